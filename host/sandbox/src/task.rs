@@ -1,0 +1,77 @@
+//! What goes into one task, what it can ask of the run around it, and what comes out.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use osier_graph::{Failure, Grants, Json, Limits};
+
+use crate::journal::{Entry, Question};
+
+/// One call of one node.
+pub struct Task {
+    /// What follows `#` in the node's `run`, or "".
+    pub function: Arc<str>,
+    pub input: Json,
+    pub config: Json,
+    pub context: Json,
+    pub grants: Arc<Grants>,
+    pub limits: Limits,
+    /// All that earlier runs of this task recorded, in order.
+    pub journal: Vec<Entry>,
+    pub host: Arc<dyn Host>,
+}
+
+/// The run, as a task sees it.
+#[async_trait]
+pub trait Host: Send + Sync {
+    /// The keys that the node may read.
+    fn keys(&self) -> Vec<String>;
+    /// A key's value as JSON text, or `None` while it is unset.
+    fn read(&self, key: &str) -> Result<Option<String>, Refusal>;
+    /// The last `n` items of a list, as JSON text.
+    fn tail(&self, key: &str, n: u32) -> Result<String, Refusal>;
+    fn count(&self, key: &str) -> Result<u32, Refusal>;
+
+    /// Notes a `goto` or, with `input`, a `send`.
+    fn choose(&self, node: &str, input: Option<Json>) -> Result<(), Failure>;
+    /// Passes on a live event. The sandbox has already counted it against the task's limits.
+    fn emit(&self, event: Live);
+
+    /// Whether every earlier step has committed. Until then the task may do nothing that lasts.
+    fn is_current(&self) -> bool;
+    /// Adds to the task's stored journal. Entries given together are stored together.
+    fn record(&self, entries: Vec<Entry>);
+    /// Waits until all that was recorded, and all that led to this task, is on disk.
+    async fn flush(&self) -> Result<(), Failure>;
+}
+
+/// Why a read has no value.
+#[derive(Debug)]
+pub enum Refusal {
+    /// An earlier step may yet write the key. The task ends as [`Outcome::Blocked`].
+    Blocked,
+    /// The node is told, and may handle it.
+    Failed(Failure),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Live {
+    Custom(Json),
+    /// One line, without its line ending.
+    Log(String),
+    Token(String),
+}
+
+/// How a task ended. Its instance is gone either way.
+#[derive(Debug)]
+pub enum Outcome {
+    Done {
+        delta: Json,
+        /// False if the task had an answer, used memory or made an unsafe request, live or replayed.
+        cacheable: bool,
+    },
+    Paused(Question),
+    /// It must wait for an earlier step, and will then run again from its journal.
+    Blocked,
+    Failed(Failure),
+}
