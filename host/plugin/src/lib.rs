@@ -1,1 +1,81 @@
+//! Turns a node's source into a component, known by its digest.
+//!
+//! A script becomes its language's interpreter, built once, plus a bundle. A Cargo project, a `.wasm`
+//! file or an `oci://` reference becomes a whole component. Tools are fetched on first use, and they and
+//! all that they make stay in the cache folder, which any number of processes may share.
 
+mod cache;
+mod cargo;
+mod component;
+mod embedded;
+mod javascript;
+mod oci;
+mod python;
+mod record;
+mod scaffold;
+mod tool;
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use osier_graph::{Blob, Code, Digest, Failure, FailureKind, Source};
+
+use crate::cache::Cache;
+pub use crate::scaffold::{Language, scaffold};
+
+/// Where compiled code lives: `OSIER_CACHE_DIR`, or else `osier` in the user's cache folder.
+pub fn cache_dir() -> Result<PathBuf, Failure> {
+    let chosen = std::env::var_os("OSIER_CACHE_DIR").filter(|dir| !dir.is_empty()).map(PathBuf::from);
+    chosen
+        .or_else(|| Some(dirs::cache_dir()?.join("osier")))
+        .ok_or_else(|| FailureKind::Graph.because("this user has no cache folder; set OSIER_CACHE_DIR to one"))
+}
+
+/// Builds plugins into a cache folder.
+#[derive(Clone)]
+pub struct Builder {
+    cache: Cache,
+    progress: Arc<dyn Fn(&str) + Send + Sync>,
+}
+
+impl Builder {
+    /// `progress` is called with a short phrase whenever slow work begins.
+    pub fn new(cache_dir: PathBuf, progress: Arc<dyn Fn(&str) + Send + Sync>) -> Self {
+        Self { cache: Cache::new(cache_dir), progress }
+    }
+
+    /// Builds `source`, unless nothing that it is made from has changed. `graph_dir` holds `osier.lock`.
+    pub async fn build(&self, source: &Source, graph_dir: &Path) -> Result<Code, Failure> {
+        match source {
+            Source::JavaScript(file) => javascript::build(self, file).await,
+            Source::Std => javascript::build_std(self).await,
+            Source::Python(file) => python::build(self, file, graph_dir).await,
+            Source::Cargo(project) => cargo::build(self, project).await,
+            Source::Component(file) => component::build(self, file).await,
+            Source::Oci(reference) => oci::build(self, reference, graph_dir).await,
+        }
+        .map_err(failure)
+    }
+
+    /// Puts bytes in the cache, such as code that comes back from the store.
+    pub fn adopt(&self, bytes: &[u8]) -> Result<Blob, Failure> {
+        self.cache.put(bytes).map_err(failure)
+    }
+
+    pub fn cached(&self, digest: Digest) -> Option<Blob> {
+        self.cache.get(digest)
+    }
+
+    /// One `.wasm` file that holds all of `code`, and that builds back into it with no tools.
+    pub fn standalone(&self, code: &Code) -> Result<Vec<u8>, Failure> {
+        component::join(code).map_err(failure)
+    }
+
+    fn report(&self, phrase: &str) {
+        (self.progress)(phrase);
+    }
+}
+
+fn failure(error: anyhow::Error) -> Failure {
+    FailureKind::Graph.because(format_args!("{error:#}"))
+}

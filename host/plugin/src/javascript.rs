@@ -1,0 +1,141 @@
+//! JavaScript and TypeScript: esbuild makes the bundle, and QuickJS with the SDK is the interpreter.
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
+
+use anyhow::{Context, Result, anyhow, ensure};
+use osier_graph::{Blob, Code};
+use percent_encoding::percent_decode_str;
+use serde::de::IgnoredAny;
+use serde::{Deserialize, Serialize};
+use tokio::process::Command;
+
+use crate::cache::read;
+use crate::embedded::Tree;
+use crate::record::{Built, remember};
+use crate::{Builder, component, tool};
+
+static SDK: LazyLock<Tree> = LazyLock::new(|| Tree::new("js", &["wit/", "plugins/js/"]));
+static STD: LazyLock<Tree> = LazyLock::new(|| Tree::new("std", &["plugins/std/"]));
+
+const NEEDS_NODE: &str = "JavaScript and TypeScript nodes are built with Node.js 20 or later and its npm, \
+                          which you can get from https://nodejs.org";
+
+/// The SDK runs promise jobs itself, so nothing may be left to the engine's own `async`.
+const ESBUILD_FLAGS: [&str; 7] = [
+    "--bundle",
+    "--target=es2024",
+    "--supported:async-await=false",
+    "--supported:async-generator=false",
+    "--supported:for-await=false",
+    "--log-level=error",
+    "--color=false",
+];
+
+pub async fn build(builder: &Builder, file: &Path) -> Result<Code> {
+    remember(&builder.cache, &SDK.name, file, |real| async move {
+        let tools = set_up(builder).await.context("cannot set up JavaScript")?;
+        let (script, inputs) =
+            bundle(builder, &tools, &real).await.with_context(|| format!("cannot build {}", file.display()))?;
+        let code = Code { component: component::interpreter(&builder.cache, &tools).await?, script: Some(script) };
+        Ok(Built { code, inputs })
+    })
+    .await
+}
+
+pub async fn build_std(builder: &Builder) -> Result<Code> {
+    let root = builder.cache.once(&STD.name, |root| async move { STD.unpack(&root) }).await?;
+    let index = root.join("plugins/std/index.ts");
+    ensure!(index.exists(), "this build of Osier has no `std:` nodes");
+    build(builder, &index).await
+}
+
+/// Installs the tools and builds the interpreter.
+async fn set_up(builder: &Builder) -> Result<PathBuf> {
+    let fill = |root: PathBuf| async move {
+        let (node, npm) = (tool::find(&["node"], NEEDS_NODE)?, tool::find(&["npm"], NEEDS_NODE)?);
+        builder.report("setting up JavaScript (first use only)");
+        SDK.unpack(&root)?;
+        let sdk = root.join("plugins/js");
+        tool::run(Command::new(npm).current_dir(&sdk).args(["ci", "--ignore-scripts", "--no-audit", "--no-fund"]))
+            .await?;
+        let flags = ["src/interpreter.ts", "--format=esm", "--external:osier:*", "--outfile=interpreter.js"];
+        tool::run(esbuild(&root)?.current_dir(&sdk).args(flags).arg("--platform=neutral")).await?;
+        let mut componentize = Command::new(node);
+        componentize.current_dir(&sdk).arg("node_modules/componentize-qjs/cli.mjs");
+        componentize.args(["--sync", "--wit=../../wit", "--world=interpreter", "--js=interpreter.js", "--output"]);
+        tool::run(componentize.arg(root.join(component::INTERPRETER))).await.map(drop)
+    };
+    builder.cache.once(&SDK.name, fill).await
+}
+
+/// The native program, which starts in a tenth of the time of its Node.js wrapper.
+fn esbuild(tools: &Path) -> Result<Command> {
+    let packages = fs::read_dir(tools.join("plugins/js/node_modules/@esbuild")).into_iter().flatten().flatten();
+    let mut programs = packages.flat_map(|package| ["bin/esbuild", "esbuild.exe"].map(|at| package.path().join(at)));
+    let mut command = Command::new(programs.find(|path| path.exists()).context("npm did not install esbuild")?);
+    command.args(ESBUILD_FLAGS);
+    Ok(command)
+}
+
+#[derive(Deserialize)]
+struct Metafile {
+    inputs: BTreeMap<PathBuf, IgnoredAny>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct SourceMap {
+    version: u32,
+    /// Relative URLs as esbuild writes them, and paths as the SDK shows them.
+    sources: Vec<String>,
+    mappings: String,
+    names: Vec<String>,
+}
+
+/// The script, in the form that the SDK's `load` takes, and the files that went into it.
+async fn bundle(builder: &Builder, tools: &Path, file: &Path) -> Result<(Blob, Vec<PathBuf>)> {
+    let folder = file.parent().context("it is not a file")?;
+    let scratch = builder.cache.scratch()?;
+    let out = fs::canonicalize(scratch.path())?;
+    let flag = |name: &str, output: &str| OsString::from_iter([name.as_ref(), out.join(output).as_os_str()]);
+    let mut command = esbuild(tools)?;
+    command.current_dir(folder).arg(file).args([flag("--outfile=", "code.js"), flag("--metafile=", "meta.json")]);
+    command.args(["--format=iife", "--global-name=__exports", "--banner:js='use strict';", "--legal-comments=none"]);
+    command.args([
+        "--platform=browser",
+        "--conditions=worker,module",
+        "--sourcemap=external",
+        "--sources-content=false",
+    ]);
+    tool::run(&mut command).await.map_err(|error| anyhow!(reword(&error.to_string())))?;
+
+    // Named from the script's folder, files read well in errors and the digest is the same anywhere.
+    let mut map: SourceMap = serde_json::from_slice(&read(&out.join("code.js.map"))?)?;
+    for source in &mut map.sources {
+        let path = path_clean::clean(out.join(&*percent_decode_str(source).decode_utf8_lossy()));
+        *source = pathdiff::diff_paths(&path, folder).unwrap_or(path).display().to_string();
+    }
+    let script = [serde_json::to_vec(&map)?, read(&out.join("code.js"))?].join(&b'\n');
+
+    let Metafile { inputs } = serde_json::from_slice(&read(&out.join("meta.json"))?)?;
+    let settings = folder.ancestors().flat_map(|above| ["package.json", "tsconfig.json"].map(|name| above.join(name)));
+    Ok((builder.cache.put(&script)?, inputs.keys().map(|input| folder.join(input)).chain(settings).collect()))
+}
+
+/// Replaces esbuild's advice about its own flags with what a node's author can do.
+fn reword(errors: &str) -> String {
+    const ADVICE: [(&str, &str); 3] = [
+        (
+            "but is built into node",
+            "  A node has no Node.js built-in modules: it has no files, sockets or processes. Use `ctx.http` for \
+             requests, `ctx.config` for settings, `import` for JSON and text files, or a pure JavaScript package.",
+        ),
+        ("as external to exclude it", "  If it is an npm package, run `npm install` for it beside the script."),
+        ("Top-level await", "✘ [ERROR] `await` works only inside a node's function, not at the top level"),
+    ];
+    let advise = |line| ADVICE.iter().find(|(mark, _)| str::contains(line, mark)).map_or(line, |(_, advice)| advice);
+    errors.lines().map(advise).collect::<Vec<_>>().join("\n")
+}

@@ -1,0 +1,113 @@
+/**
+ * Types for Osier nodes: `import type { Ctx } from "osier"`.
+ *
+ * A node is an exported function `(state, ctx) => delta`, which may be async.
+ */
+
+/** A JSON value. Integers past 2^53 are `bigint`. */
+export type Json = null | boolean | number | bigint | string | Json[] | { [key: string]: Json };
+
+/** `T`, read-only at every depth, as all of state is. */
+export type Frozen<T> = T extends object ? { readonly [K in keyof T]: Frozen<T[K]> } : T;
+
+/** A write that bypasses the key's reducer. */
+export interface Overwrite<T> {
+  __overwrite__: T;
+}
+
+/** What a node returns: a write for each key that it changes. */
+export type Delta<State> = { [K in keyof State]?: Frozen<State[K]> | Overwrite<Frozen<State[K]>> };
+
+/** A node over `State`. Returning nothing is an empty delta. */
+export type Node<State, C = Ctx> = (
+  state: Frozen<State>,
+  ctx: C,
+) => Delta<State> | undefined | Promise<Delta<State> | undefined>;
+
+/** Folds a write into a key's value, which is `undefined` while unset. It may change `current` in place. */
+export type Reducer<Value, Write = Value> = (current: Value | undefined, write: Write) => Value;
+
+export interface Message {
+  role: string;
+  content: string | null;
+  id?: string;
+  tool_calls?: readonly ToolCall[];
+  tool_call_id?: string;
+  [field: string]: unknown;
+}
+
+export interface ToolCall {
+  id: string;
+  type: "function";
+  function: { name: string; arguments: string };
+}
+
+export interface HttpRequest {
+  url: string | { href: string };
+  /** GET by default. */
+  method?: string;
+  headers?: Record<string, string>;
+  /** A string is sent as it is, `URLSearchParams` as a form, and anything else as JSON. */
+  body?: unknown;
+}
+
+export interface HttpResponse {
+  status: number;
+  headers: Record<string, string>;
+  body: string;
+}
+
+export interface ChatRequest {
+  messages: readonly Frozen<Message>[];
+  /** A name from the graph's `[models]`. */
+  model?: string;
+  tools?: readonly unknown[];
+  /** Any other field of the chat completions API, such as `temperature`. */
+  [field: string]: unknown;
+}
+
+export interface MemoryQuery {
+  /** What the keys begin with. */
+  prefix?: string;
+  /** Fields that the values must have. */
+  filter?: Record<string, unknown>;
+  limit?: number;
+  offset?: number;
+}
+
+/** Values shared across threads. Needs `allow.memory`. Each call has finished when it returns. */
+export interface Memory {
+  /** The value, or `null`. */
+  get<T = Json>(namespace: string, key: string): T | null;
+  put(namespace: string, key: string, value: unknown, options?: { ttl?: number | string }): void;
+  search<T = Json>(namespace: string, query?: MemoryQuery): { namespace: string; key: string; value: T }[];
+  delete(namespace: string, key: string): void;
+}
+
+/** All that a node can do besides reading state. */
+export interface Ctx<Input = Json, Config = Record<string, Json>, Context = Record<string, Json>> {
+  /** The fan-out item, or `null`. */
+  readonly input: Input;
+  /** The node's `config`. */
+  readonly config: Config;
+  /** The run's `--context`. */
+  readonly context: Context;
+  /** The last `n` items of a list, at the cost of those items. */
+  tail<T = Message>(key: string, n: number): T[];
+  /** How many items a list has, without reading them. */
+  count(key: string): number;
+  /** Pauses the thread. Once it is resumed the node runs again, and this call returns the answer. */
+  interrupt<T = Json>(question?: unknown): T;
+  /** Sends a live event to whoever streams the run. */
+  emit(value: unknown): void;
+  /** Chooses what runs next, among the node's `goto` list. */
+  goto(node: string | readonly string[]): void;
+  /** Adds one task of `node` to the next step, with `input` as its `ctx.input`. */
+  send(node: string, input: unknown): void;
+  sleep(ms: number): Promise<void>;
+  /** Needs `allow.http`. Any status is a response; only a refusal or a broken connection rejects. */
+  http(request: HttpRequest): Promise<HttpResponse>;
+  /** The assistant's message. Needs `allow.models`. */
+  chat(request: ChatRequest): Promise<Message>;
+  readonly memory: Memory;
+}

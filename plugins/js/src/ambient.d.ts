@@ -1,0 +1,32 @@
+/** `wit/node.wit` as componentize-qjs binds it. An `err` result is thrown. */
+declare module "osier:node/host@0.1.0" {
+  const host: {
+    keys(): string[];
+    read(key: string): string | null;
+    tail(key: string, n: number): string;
+    count(key: string): number;
+    input(): string;
+    config(): string;
+    context(): string;
+    interrupt(question: string): string;
+    emit(value: string): void;
+    log(text: string): void;
+    choose(node: string, input: string | null): void;
+    now(): bigint;
+    random(): bigint;
+    start(capability: string, request: string): number;
+    wait(call: number | null): [number, { tag: "ok" | "err"; val: string }];
+  };
+  export default host;
+}
+
+declare module "core-js-pure/*";
+
+interface JSON {
+  rawJSON(text: string): unknown;
+  parse(text: string, reviver: (key: string, value: unknown, context: { source: string }) => unknown): unknown;
+}
+
+interface ErrorConstructor {
+  stackTraceLimit: number;
+}

@@ -1,0 +1,134 @@
+"""Types for Osier nodes: `from osier import Ctx, State`.
+
+A node is a function `(state, ctx) -> delta`. A plain one takes a `Ctx`, and an `async def` an `AsyncCtx`.
+Osier has this module built in. A copy beside your script serves only your editor and type checker.
+"""
+
+from collections.abc import Awaitable, Iterable, Mapping, Sequence
+from typing import Any, Protocol, TypeAlias, TypedDict, TypeVar
+
+T = TypeVar("T")
+T_co = TypeVar("T_co", covariant=True)
+
+State: TypeAlias = Mapping[str, Any]
+"""Fetched key by key, and read-only at every depth. An unset key is missing, so use `state.get(key)`."""
+
+Delta: TypeAlias = Mapping[str, Any] | None
+"""A write for each key that the node changes."""
+
+Message: TypeAlias = dict[str, Any]
+"""`{"role": ..., "content": ...}`, as chat APIs have it."""
+
+
+class HostError(Exception):
+    """The host refused a call, or could not complete it."""
+
+
+class Response(TypedDict):
+    status: int
+    headers: dict[str, str]
+    body: str
+
+
+class Remembered(TypedDict):
+    namespace: str
+    key: str
+    value: Any
+
+
+class Memory(Protocol):
+    """Values shared across threads. Needs `allow.memory`. Each call has finished when it returns."""
+
+    def get(self, namespace: str, key: str) -> Any:
+        """The value, or `None`."""
+
+    def put(self, namespace: str, key: str, value: Any, ttl: float | str | None = None) -> None: ...
+
+    def search(
+        self,
+        namespace: str,
+        *,
+        prefix: str | None = None,
+        filter: Mapping[str, Any] | None = None,
+        limit: int | None = None,
+        offset: int | None = None,
+    ) -> list[Remembered]:
+        """The entries whose keys begin with `prefix` and whose values have the fields in `filter`."""
+
+    def delete(self, namespace: str, key: str) -> None: ...
+
+
+class Call(Protocol[T_co]):
+    """An outside call that is under way."""
+
+    def result(self) -> T_co:
+        """Waits for the reply."""
+
+
+Slept_co = TypeVar("Slept_co", covariant=True)
+Fetched_co = TypeVar("Fetched_co", covariant=True)
+Said_co = TypeVar("Said_co", covariant=True)
+
+
+class Calls(Protocol[Slept_co, Fetched_co, Said_co]):
+    """The calls that take time."""
+
+    def sleep(self, ms: float) -> Slept_co: ...
+
+    def http(
+        self, url: str, *, method: str = "GET", headers: Mapping[str, str] | None = None, body: Any = None
+    ) -> Fetched_co:
+        """Needs `allow.http`. A `body` that is not a string is sent as JSON. Any status is a response."""
+
+    def chat(self, messages: Sequence[Message], *, model: str | None = None, **options: Any) -> Said_co:
+        """The assistant's message. Needs `allow.models`. `options` are `tools`, `temperature` and the like."""
+
+
+class BaseCtx(Protocol):
+    @property
+    def input(self) -> Any:
+        """The fan-out item, or `None`."""
+
+    @property
+    def config(self) -> dict[str, Any]:
+        """The node's `config`."""
+
+    @property
+    def context(self) -> dict[str, Any]:
+        """The run's `--context`."""
+
+    @property
+    def memory(self) -> Memory: ...
+
+    @property
+    def start(self) -> Calls[Call[None], Call[Response], Call[Message]]:
+        """Starts calls without waiting, so that they overlap: `ctx.wait(ctx.start.http(u) for u in urls)`."""
+
+    def wait(self, calls: Iterable[Call[T]]) -> list[T]:
+        """The replies to `calls`, in their order."""
+
+    def tail(self, key: str, n: int) -> list[Any]:
+        """The last `n` items of a list, at the cost of those items."""
+
+    def count(self, key: str) -> int:
+        """How many items a list has, without reading them."""
+
+    def interrupt(self, question: Any = None) -> Any:
+        """Pauses the thread. Once it is resumed the node runs again, and this call returns the answer."""
+
+    def emit(self, value: Any) -> None:
+        """Sends a live event to whoever streams the run."""
+
+    def goto(self, node: str | Iterable[str]) -> None:
+        """Chooses what runs next, among the node's `goto` list."""
+
+    def send(self, node: str, input: Any) -> None:
+        """Adds one task of `node` to the next step, with `input` as its `ctx.input`."""
+
+
+class Ctx(BaseCtx, Calls[None, Response, Message], Protocol):
+    """All that a plain function can do besides reading state."""
+
+
+class AsyncCtx(BaseCtx, Calls[Awaitable[None], Awaitable[Response], Awaitable[Message]], Protocol):
+    """The same for an `async def`, which awaits `sleep`, `http` and `chat`, and may use `asyncio.gather`."""

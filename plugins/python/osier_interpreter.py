@@ -1,0 +1,67 @@
+"""The exports of the `interpreter` world. This module's top level runs once, when the interpreter is built."""
+
+import gc
+from collections.abc import Callable
+from types import CoroutineType
+from typing import Any
+
+from componentize_py_types import Err
+
+from osier_runtime import ambient, bundle, errors, loop, stdlib, unavailable
+from osier_runtime.ctx import Context
+from osier_runtime.script import Script
+from osier_runtime.state import State
+from osier_runtime.wire import dumps, loads
+
+STATE = State()
+CTX = Context()
+
+
+class WitWorld:
+    script: Script
+
+    def load(self, script: bytes) -> None:
+        try:
+            WitWorld.script = Script(bundle.mount(script))
+        except BaseException as error:
+            raise Err(ambient.printed_early() + errors.describe(error)) from None
+        ambient.finish_loading()
+        # A collection writes to every object it visits, and the host must restore each page that a task writes.
+        gc.freeze()
+
+    def functions(self) -> list[str]:
+        return list(self.script.functions)
+
+    def run(self, function: str) -> str:
+        node = self.script.find(function)
+        ambient.begin_task()
+        try:
+            delta = call(node, STATE, CTX)
+            if delta is STATE:
+                raise TypeError("the node returned `state` itself; return a delta with only the keys that change")
+            return "{}" if delta is None else dumps(delta)
+        except BaseException as error:
+            raise Err(errors.describe(error)) from None
+
+    def reduce(self, function: str, current: str | None, write: str) -> str:
+        reducer = self.script.find(function)
+        try:
+            return dumps(call(reducer, None if current is None else loads(current), loads(write)))
+        except BaseException as error:
+            raise Err(errors.describe(error)) from None
+
+
+def call(function: Callable[..., Any], first: Any, second: Any) -> Any:
+    result = function(first, second)
+    return loop.run(result) if isinstance(result, CoroutineType) else result
+
+
+stdlib.install()
+bundle.install()
+unavailable.install()
+loop.install()
+ambient.install()
+# Grows the heap once, in the memory that all scripts share.
+bytearray(4 << 20)
+gc.collect()
+gc.freeze()

@@ -1,0 +1,1 @@
+"""What runs inside the Python interpreter component, around a script."""

@@ -1,0 +1,81 @@
+"""Printing, sleeping and `random`, made to work in tasks that all start from one copy of memory."""
+
+import io
+import math
+import random
+import sys
+import time
+from collections.abc import Callable
+from typing import Any
+
+from wit_world.imports import host
+
+from .calls import Call
+
+_loading = True
+# What the top level printed. It runs once, ahead of time, but belongs in the log of every task.
+_early_prints: list[str] = []
+
+
+class Log(io.RawIOBase):
+    def writable(self) -> bool:
+        return True
+
+    def write(self, data: Any) -> int:
+        text = str(data, "utf-8", "replace")
+        if _loading:
+            _early_prints.append(text)
+        else:
+            host.log(text)
+        return len(data)
+
+
+def printed_early() -> str:
+    return "".join(_early_prints)
+
+
+def finish_loading() -> None:
+    global _loading
+    _loading = False
+
+
+def begin_task() -> None:
+    if _early_prints:
+        host.log(printed_early())
+
+
+def sleep(seconds: float) -> None:
+    Call("sleep", math.ceil(seconds * 1000)).result()
+
+
+def reseed_on_first_use() -> None:
+    """A generator that took its seed from the system before the copy takes another when a task first uses it."""
+    generator: Any = random.Random
+    native_seed = generator.seed
+
+    def seed(self: Any, a: Any = None, version: int = 2) -> None:
+        native_seed(self, a, version)
+        self._seed_is_shared = a is None and _loading
+
+    def reseeding(draw: Callable[..., Any]) -> Callable[..., Any]:
+        def method(self: Any, *args: Any) -> Any:
+            if self._seed_is_shared and not _loading:
+                self.seed(host.random() << 64 | host.random())
+            return draw(self, *args)
+
+        return method
+
+    generator._seed_is_shared = False
+    generator.seed = seed
+    generator.random, generator.getrandbits = reseeding(generator.random), reseeding(generator.getrandbits)
+    default = vars(random)["_inst"]
+    default.seed()
+    vars(random).update(seed=default.seed, random=default.random, getrandbits=default.getrandbits)
+
+
+def install() -> None:
+    log = io.TextIOWrapper(Log(), "utf-8", "backslashreplace", write_through=True)  # type: ignore[type-var]
+    vars(sys).update(stdout=log, stderr=log, __stdout__=log, __stderr__=log, stdin=io.StringIO())
+    vars(time).update(sleep=sleep)
+    sys.set_int_max_str_digits(0)
+    reseed_on_first_use()

@@ -1,0 +1,41 @@
+"""Outside calls, which are started first and waited for afterwards."""
+
+from collections.abc import Callable
+from typing import Any
+
+from componentize_py_types import Err, Ok
+from wit_world.imports import host
+
+from osier import HostError
+
+from .wire import dumps, loads
+
+_unanswered: dict[int, "Call"] = {}
+
+
+class Call:
+    def __init__(self, capability: str, request: Any) -> None:
+        self._id = host.start(capability, dumps(request))
+        self._reply: Ok[str] | Err[str] | None = None
+        self.on_reply: Callable[[], object] | None = None
+        _unanswered[self._id] = self
+
+    def result(self) -> Any:
+        if self._reply is None:
+            receive(self._id)
+        if isinstance(self._reply, Ok):
+            return loads(self._reply.value)
+        raise HostError(self._reply and self._reply.value)
+
+
+def receive(wanted: int | None = None) -> None:
+    """Waits for one call's reply or, given none, for whichever comes first."""
+    answered, reply = host.wait(wanted)
+    call = _unanswered.pop(answered)
+    call._reply = reply
+    if call.on_reply:
+        call.on_reply()
+
+
+def any_awaited() -> bool:
+    return any(call.on_reply for call in _unanswered.values())

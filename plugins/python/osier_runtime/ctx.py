@@ -1,0 +1,102 @@
+"""The `ctx` argument, whose types and documentation are in `osier.py`."""
+
+from collections.abc import Iterable, Mapping
+from functools import cached_property
+from typing import Any
+
+from wit_world.imports import host
+
+from .calls import Call
+from .loop import finish
+from .wire import ask, dumps, loads, name
+
+MAX_U32 = 2**32 - 1
+
+
+def given(**fields: Any) -> dict[str, Any]:
+    return {field: value for field, value in fields.items() if value is not None}
+
+
+class Memory:
+    def get(self, namespace: str, key: str) -> Any:
+        return Call("memory.get", {"namespace": namespace, "key": key}).result()
+
+    def put(self, namespace: str, key: str, value: Any, ttl: float | str | None = None) -> None:
+        Call("memory.put", {"namespace": namespace, "key": key, "value": value, **given(ttl=ttl)}).result()
+
+    def search(self, namespace: str, **query: Any) -> Any:
+        return Call("memory.search", given(namespace=namespace, **query)).result()
+
+    def delete(self, namespace: str, key: str) -> None:
+        Call("memory.delete", {"namespace": namespace, "key": key}).result()
+
+
+class Starter:
+    def sleep(self, ms: float) -> Call:
+        return Call("sleep", ms)
+
+    def http(
+        self, url: str, *, method: str | None = None, headers: Mapping[str, str] | None = None, body: Any = None
+    ) -> Call:
+        sent = dict(headers or {})
+        if isinstance(body, bytes):
+            body = body.decode()
+        elif body is not None and not isinstance(body, str):
+            body = dumps(body)
+            if "content-type" not in map(str.lower, sent):
+                sent["content-type"] = "application/json"
+        return Call("http", given(url=url, method=method, headers=sent or None, body=body))
+
+    def chat(self, messages: Any, **options: Any) -> Call:
+        return Call("chat", given(messages=messages, **options))
+
+
+class Context:
+    memory = Memory()
+    start = Starter()
+
+    @cached_property
+    def input(self) -> Any:
+        return loads(host.input())
+
+    @cached_property
+    def config(self) -> Any:
+        return loads(host.config())
+
+    @cached_property
+    def context(self) -> Any:
+        return loads(ask(host.context))
+
+    def tail(self, key: str, n: int) -> Any:
+        if n < 0:
+            raise ValueError(f"`tail` takes a count of zero or more, not {n}")
+        return loads(ask(host.tail, name(key, "state key"), int(min(n, MAX_U32))))
+
+    def count(self, key: str) -> int:
+        return ask(host.count, name(key, "state key"))
+
+    def interrupt(self, question: Any = None) -> Any:
+        return loads(host.interrupt(dumps(question)))
+
+    def emit(self, value: Any) -> None:
+        host.emit(dumps(value))
+
+    def goto(self, node: str | Iterable[str]) -> None:
+        for target in [node] if isinstance(node, str) else node:
+            ask(host.choose, name(target, "node"), None)
+
+    def send(self, node: str, input: Any) -> None:
+        ask(host.choose, name(node, "node"), dumps(input))
+
+    def wait(self, calls: Iterable[Call]) -> list[Any]:
+        # A generator must start all of its calls before the first is waited for.
+        return [call.result() for call in list(calls)]
+
+    def sleep(self, ms: float) -> Any:
+        return finish(self.start.sleep(ms))
+
+    def http(self, url: str, **request: Any) -> Any:
+        return finish(self.start.http(url, **request))
+
+    def chat(self, messages: Any, **options: Any) -> Any:
+        return finish(self.start.chat(messages, **options))

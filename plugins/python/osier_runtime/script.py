@@ -1,0 +1,66 @@
+"""Runs a script's top level, and finds its functions."""
+
+import contextlib
+import dis
+import importlib
+import sys
+from collections.abc import Callable, Iterator
+from importlib.util import module_from_spec
+from types import CodeType, ModuleType
+from typing import Any
+
+from componentize_py_types import Err
+
+from . import bundle, stdlib
+
+
+class Script:
+    def __init__(self, path: str) -> None:
+        name = path.removesuffix(".py")
+        module = module_from_spec(bundle.spec_for(name, path))
+        sys.modules.setdefault(name, module)
+        code = compile(bundle.read(path), path, "exec", dont_inherit=True)
+        exec(code, vars(module))
+        self.functions = dict(public_functions(module))
+        own = [function for function in self.functions.values() if getattr(function, "__module__", None) == name]
+        candidates = own or list(self.functions.values())
+        self.default = self.functions.get("default") or (candidates[0] if len(candidates) == 1 else None)
+        import_ahead(code)
+
+    def find(self, name: str) -> Callable[..., Any]:
+        function = self.functions.get(name) if name else self.default
+        if function is not None:
+            return function
+        if not self.functions:
+            raise Err("the script defines no function; write `def name(state, ctx):`")
+        problem = f"defines no function `{name}`" if name else "has several functions, so add `#name` to its path"
+        raise Err(f"the script {problem}; it defines `{'`, `'.join(self.functions)}`")
+
+
+def public_functions(module: ModuleType) -> Iterator[tuple[str, Callable[..., Any]]]:
+    """All that can be called, but for classes, private names and what was imported from a library."""
+    for name, value in vars(module).items():
+        if name.startswith("_") or not callable(value) or isinstance(value, type):
+            continue
+        home = sys.modules.get(getattr(value, "__module__", None) or "builtins", module)
+        foreign = home is not module and not bundle.is_own(getattr(home, "__file__", None))
+        if not foreign or not (hasattr(home, name) or home.__name__ in ("builtins", "typing", "collections.abc")):
+            yield name, value
+
+
+def import_ahead(code: CodeType) -> None:
+    """Imports the libraries that functions import, which every task would otherwise do anew."""
+    missing = {name for name in code.co_names if name not in sys.modules and is_library(name)}
+    for instruction in dis.get_instructions(code) if missing else ():
+        if instruction.opname == "IMPORT_NAME" and instruction.argval in missing:
+            # If it fails, it fails again at the line that asks for it.
+            with contextlib.suppress(Exception):
+                importlib.import_module(instruction.argval)
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            import_ahead(constant)
+
+
+def is_library(name: str) -> bool:
+    installed = bundle.PACKAGES + name.partition(".")[0]
+    return name in stdlib.MODULES or installed in bundle.FOLDERS or f"{installed}.py" in bundle.FILES
