@@ -3,9 +3,13 @@
 mod failure;
 mod grants;
 pub mod json;
+mod memory;
 mod plugin;
+mod usage;
 
 pub use failure::{Failure, FailureKind, suggest};
 pub use grants::{Grants, HttpGrant, Limits, MemoryGrant, Model, Template, TemplateError};
 pub use json::{Json, JsonError, JsonType};
+pub use memory::{MemoryItem, MemoryQuery, MemoryWrite};
 pub use plugin::{Blob, Code, Digest, Source};
+pub use usage::Usage;

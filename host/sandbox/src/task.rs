@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use osier_graph::{Failure, Grants, Json, Limits};
+use osier_graph::{Failure, Grants, Json, Limits, MemoryItem, MemoryQuery, MemoryWrite, Usage};
 
 use crate::journal::{Entry, Question};
 
@@ -43,6 +43,16 @@ pub trait Host: Send + Sync {
     fn record(&self, entries: Vec<Entry>);
     /// Waits until all that was recorded, and all that led to this task, is on disk.
     async fn flush(&self) -> Result<(), Failure>;
+
+    /// Counts a live model call against the run's budget.
+    fn charge_model_call(&self) -> Result<(), Failure>;
+    /// Notes what a model call cost, live or replayed.
+    fn used(&self, usage: Usage);
+
+    /// Looks in the memory that threads share. The sandbox has already checked the grant.
+    async fn recall(&self, query: MemoryQuery) -> Result<Vec<MemoryItem>, Failure>;
+    /// Writes to that memory and adds to the task's journal, both or neither.
+    fn remember(&self, write: MemoryWrite, entries: Vec<Entry>);
 }
 
 /// Why a read has no value.

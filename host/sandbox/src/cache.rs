@@ -1,0 +1,119 @@
+//! Compiled code on disk.
+//!
+//! What is read from here runs natively, so the folder must be the user's alone, and each file ends in
+//! a checksum.
+
+use std::fs::{self, DirBuilder, File, Permissions};
+use std::hash::{DefaultHasher, Hash as _, Hasher as _};
+use std::io::{self, BufRead as _, BufReader, Read as _, Write as _};
+use std::os::unix::fs::{DirBuilderExt as _, FileExt as _, MetadataExt as _, PermissionsExt as _};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use osier_graph::{Blob, Digest, Failure, FailureKind};
+use tokio::sync::Mutex;
+use wasmtime::Engine;
+use wasmtime::component::Component;
+
+use crate::compiler::{compile, off_thread};
+
+const PRIVATE: u32 = 0o700;
+
+pub struct Cache {
+    engine: Engine,
+    folder: PathBuf,
+    worker: Option<PathBuf>,
+    /// Chosen by digest, so that loads of one component compile it once.
+    turns: [Mutex<()>; 32],
+}
+
+impl Cache {
+    pub fn new(engine: Engine, cache_dir: &Path, worker: Option<PathBuf>) -> Self {
+        Self { engine, folder: cache_dir.join("compiled"), worker, turns: Default::default() }
+    }
+
+    /// The component in `blob`, which is read only if it has not been compiled before.
+    pub async fn component(self: &Arc<Self>, blob: &Blob) -> Result<Component, Failure> {
+        let digest = blob.digest;
+        let _turn = self.turns[usize::from(digest.0[0]) % self.turns.len()].lock().await;
+        let cache = self.clone();
+        let cached = off_thread(move || {
+            cache.secure_folder().map_err(|error| cache.unusable(&error))?;
+            Ok(cache.open(digest).ok())
+        });
+        if let Some(component) = cached.await? {
+            return Ok(component);
+        }
+        let code = compile(blob, self.worker.as_deref()).await?;
+        let cache = self.clone();
+        off_thread(move || {
+            cache.save(digest, &code).map_err(|error| cache.unusable(&error))?;
+            let refused = |error| format!("the plugin does not fit the sandbox's limits: {error:#}");
+            cache.open(digest).map_err(|error| FailureKind::Graph.because(refused(error)))
+        })
+        .await
+    }
+
+    fn path(&self, digest: Digest) -> PathBuf {
+        let mut compatibility = DefaultHasher::new();
+        self.engine.precompile_compatibility_hash().hash(&mut compatibility);
+        self.folder.join(format!("{}-{:016x}.cwasm", digest.hex(), compatibility.finish()))
+    }
+
+    fn secure_folder(&self) -> io::Result<()> {
+        DirBuilder::new().recursive(true).mode(PRIVATE).create(&self.folder)?;
+        let metadata = self.folder.metadata()?;
+        if !is_ours(&metadata) {
+            return Err(io::Error::other("it belongs to another user"));
+        }
+        if metadata.mode() & 0o777 != PRIVATE {
+            fs::set_permissions(&self.folder, Permissions::from_mode(PRIVATE))?;
+        }
+        Ok(())
+    }
+
+    #[expect(unsafe_code, reason = "wasmtime cannot verify compiled code")]
+    fn open(&self, digest: Digest) -> wasmtime::Result<Component> {
+        let path = self.path(digest);
+        let file = File::open(&path)?;
+        let metadata = file.metadata()?;
+        wasmtime::ensure!(is_ours(&metadata) && metadata.mode() & 0o022 == 0, "others can write its compiled code");
+        wasmtime::ensure!(is_intact(&file, metadata.len())?, "its compiled code is damaged");
+        // SAFETY: only this user can have written the file, and its checksum shows it to be as `save` left
+        // it. `save` replaces files by renaming, so the contents do not change while they are mapped.
+        unsafe { Component::deserialize_file(&self.engine, path) }
+    }
+
+    fn save(&self, digest: Digest, code: &[u8]) -> io::Result<()> {
+        let mut file = tempfile::NamedTempFile::new_in(&self.folder)?;
+        file.write_all(code)?;
+        file.write_all(&crc32fast::hash(code).to_le_bytes())?;
+        file.persist(self.path(digest))?;
+        Ok(())
+    }
+
+    fn unusable(&self, error: &io::Error) -> Failure {
+        let folder = self.folder.display();
+        FailureKind::Store.because(format_args!(
+            "cannot keep compiled code in {folder}: {error}; set OSIER_CACHE_DIR to another folder"
+        ))
+    }
+}
+
+fn is_ours(metadata: &fs::Metadata) -> bool {
+    metadata.uid() == rustix::process::geteuid().as_raw()
+}
+
+fn is_intact(file: &File, length: u64) -> io::Result<bool> {
+    let mut expected = [0; 4];
+    let code_length = length.saturating_sub(expected.len() as u64);
+    file.read_exact_at(&mut expected, code_length)?;
+    let mut code = BufReader::with_capacity(128 << 10, file.take(code_length));
+    let mut checksum = crc32fast::Hasher::new();
+    while let chunk @ [_, ..] = code.fill_buf()? {
+        checksum.update(chunk);
+        let length = chunk.len();
+        code.consume(length);
+    }
+    Ok(checksum.finalize().to_le_bytes() == expected)
+}

@@ -1,0 +1,46 @@
+//! The limits that are the same for every node. Those that a graph sets are in [`osier_graph::Limits`].
+
+use std::fmt::Display;
+
+use osier_graph::{Failure, FailureKind};
+
+pub const MIB: usize = 1 << 20;
+
+pub const COMPONENT_BYTES: usize = 256 * MIB;
+pub const STACK_BYTES: usize = MIB;
+pub const TABLE_ELEMENTS: usize = 100_000;
+/// Resources that the guest holds at once, such as streams and pollables.
+pub const HANDLES: usize = 4096;
+/// What one call may copy out of the guest. Past the limit on JSON, so that a near miss is told its size.
+pub const TRANSFER_BYTES: usize = 32 * MIB;
+pub const RANDOM_BYTES: usize = MIB;
+
+pub const CALLS: usize = 1000;
+pub const BODY_BYTES: usize = 16 * MIB;
+/// Requests and replies that a task has under way at once.
+pub const IN_FLIGHT_BYTES: usize = 64 * MIB;
+pub const JOURNAL_BYTES: usize = 64 * MIB;
+pub const EVENT_BYTES: usize = 16 * MIB;
+pub const LOG_BYTES: usize = MIB;
+pub const FAN_OUT: usize = 100_000;
+/// The least that an event or a choice counts for, since the host pays for each however short it is.
+pub const SMALLEST_ITEM_BYTES: usize = 32;
+
+/// The failure of a task that passed the limit called `name`.
+pub fn passed(name: &str, amount: impl Display) -> Failure {
+    FailureKind::Limit.because(format_args!("passed the {name} limit of {amount}"))
+}
+
+/// As [`passed`], for a limit that the graph file can change.
+pub fn passed_own(name: &str, amount: impl Display) -> Failure {
+    passed(name, format_args!("{amount}; if it needs more, raise `limits.{name}`"))
+}
+
+/// Fails if `bytes` is past the limit called `name`.
+pub fn check_size(name: &str, bytes: usize, limit: usize) -> Result<(), Failure> {
+    if bytes > limit { Err(passed(name, size(limit))) } else { Ok(()) }
+}
+
+pub fn size(bytes: usize) -> String {
+    if bytes.is_multiple_of(MIB) { format!("{} MiB", bytes / MIB) } else { format!("{bytes} bytes") }
+}

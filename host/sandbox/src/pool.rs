@@ -1,0 +1,116 @@
+//! Shares out instance slots and guest memory. Work that does not fit waits its turn.
+//!
+//! Memory is charged as it grows, so tasks that each hold some could all be waiting for more. To rule
+//! that out, one task at a time may overdraw, up to its own limit, and so always reaches its end.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use async_trait::async_trait;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, SemaphorePermit};
+use wasmtime::ResourceLimiterAsync;
+
+use crate::limits::{self, passed, passed_own, size};
+use crate::session::Session;
+
+pub const TASK_SLOTS: u32 = 2048;
+/// For reducers, which cannot wait.
+pub const RESERVED_SLOTS: u32 = 128;
+/// A slot also holds one memory.
+pub const TABLES_PER_SLOT: u32 = 3;
+
+const PAGE_BYTES: usize = 64 << 10;
+/// 4 GiB, over all tasks.
+const TOTAL_PAGES: usize = 1 << 16;
+
+pub struct Pool {
+    slots: Semaphore,
+    pages: Arc<Semaphore>,
+    overdraft: Arc<Semaphore>,
+}
+
+impl Pool {
+    pub fn new() -> Self {
+        Self {
+            slots: Semaphore::new(TASK_SLOTS as usize),
+            pages: Arc::new(Semaphore::new(TOTAL_PAGES)),
+            overdraft: Arc::new(Semaphore::new(1)),
+        }
+    }
+
+    pub async fn admit(&self, slots: u32) -> SemaphorePermit<'_> {
+        match self.slots.try_acquire_many(slots) {
+            Ok(permit) => permit,
+            Err(_) => self.slots.acquire_many(slots).await.expect("the pool is never closed"),
+        }
+    }
+}
+
+/// One instance's memories and tables, held to the node's limit and charged to the pool.
+pub struct Footprint {
+    session: Arc<Session>,
+    /// `None` once the instance no longer has to ask.
+    pool: Option<Arc<Pool>>,
+    bytes: usize,
+    /// How far `bytes` can go before the pool is charged again.
+    covered: usize,
+    pages: Option<OwnedSemaphorePermit>,
+    overdraft: Option<OwnedSemaphorePermit>,
+}
+
+impl Footprint {
+    /// `shared` bytes are free, being mapped from an image that all instances of the plugin use.
+    pub fn new(session: Arc<Session>, pool: Option<Arc<Pool>>, shared: usize) -> Self {
+        Self { session, pool, bytes: 0, covered: shared, pages: None, overdraft: None }
+    }
+
+    async fn grow(&mut self, bytes: usize) -> wasmtime::Result<()> {
+        let limit = usize::try_from(self.session.task.limits.memory).unwrap_or(usize::MAX);
+        self.bytes = self.bytes.saturating_add(bytes);
+        if self.bytes > limit {
+            return Err(passed_own("memory", size(limit)).into());
+        }
+        let count = self.bytes.saturating_sub(self.covered).div_ceil(PAGE_BYTES);
+        let Some(pool) = self.pool.as_ref().filter(|_| count > 0) else { return Ok(()) };
+        self.covered = self.covered.saturating_add(count.saturating_mul(PAGE_BYTES));
+        let count = u32::try_from(count)?;
+        let pages = match pool.pages.clone().try_acquire_many_owned(count) {
+            Ok(pages) => Some(pages),
+            Err(_) => {
+                self.session.queued.store(true, Relaxed);
+                let pages = tokio::select! {
+                    biased;
+                    pages = pool.pages.clone().acquire_many_owned(count) => Some(pages?),
+                    overdraft = pool.overdraft.clone().acquire_owned() => {
+                        self.overdraft = Some(overdraft?);
+                        None
+                    }
+                };
+                self.session.queued.store(false, Relaxed);
+                pages
+            }
+        };
+        match (pages, &mut self.pages) {
+            (Some(pages), Some(held)) => held.merge(pages),
+            (Some(pages), None) => self.pages = Some(pages),
+            (None, _) => self.pool = None,
+        }
+        Ok(())
+    }
+}
+
+#[async_trait]
+impl ResourceLimiterAsync for Footprint {
+    async fn memory_growing(&mut self, current: usize, desired: usize, _: Option<usize>) -> wasmtime::Result<bool> {
+        self.grow(desired.saturating_sub(current)).await?;
+        Ok(true)
+    }
+
+    async fn table_growing(&mut self, current: usize, desired: usize, _: Option<usize>) -> wasmtime::Result<bool> {
+        if desired > limits::TABLE_ELEMENTS {
+            return Err(passed("table", format_args!("{} elements", limits::TABLE_ELEMENTS)).into());
+        }
+        self.grow(desired.saturating_sub(current) * size_of::<usize>()).await?;
+        Ok(true)
+    }
+}

@@ -1,0 +1,175 @@
+//! Loads plugins and calls them, each time in a fresh instance.
+
+use std::path::PathBuf;
+use std::sync::{Arc, OnceLock};
+
+use osier_graph::json::{MAX_JSON_BYTES, MAX_JSON_DEPTH};
+use osier_graph::{Code, Failure, FailureKind, Json, JsonError};
+use wasmtime::component::{ComponentExportIndex, ComponentNamedList, Lift, Linker, Lower};
+use wasmtime::{Engine, Store, UpdateDeadline};
+
+use crate::cache::Cache;
+use crate::driver::Driver;
+use crate::guest::{self, Guest};
+use crate::plugin::{Linked, Plugin, Returned};
+use crate::pool::{Footprint, Pool};
+use crate::session::Session;
+use crate::stop::{Stop, bad_json, parse_json};
+use crate::task::{Outcome, Task};
+use crate::ticker::Ticker;
+use crate::{engine, limits};
+
+#[derive(Clone, Debug)]
+pub struct Options {
+    /// Compiled code is kept in a private folder under this one.
+    pub cache_dir: PathBuf,
+    /// A program that, given the argument `compile-worker`, calls [`compile_worker`](crate::compile_worker).
+    /// Without one, components are compiled in this process, under no limits.
+    pub compiler: Option<PathBuf>,
+}
+
+/// The engine and all that its instances share. Cloning is cheap.
+#[derive(Clone)]
+pub struct Sandbox(Arc<Shared>);
+
+struct Shared {
+    engine: Engine,
+    linker: OnceLock<Linker<Guest>>,
+    cache: Arc<Cache>,
+    pool: Arc<Pool>,
+    ticker: Ticker,
+}
+
+impl Sandbox {
+    pub fn new(options: Options) -> Result<Self, Failure> {
+        let start = || -> wasmtime::Result<Shared> {
+            let engine = engine::for_running()?;
+            Ok(Shared {
+                linker: OnceLock::new(),
+                cache: Arc::new(Cache::new(engine.clone(), &options.cache_dir, options.compiler)),
+                pool: Arc::new(Pool::new()),
+                ticker: Ticker::start(engine.clone())?,
+                engine,
+            })
+        };
+        let advice = "it reserves much address space, so check `ulimit -v`";
+        let failed = |error| FailureKind::Limit.because(format_args!("the sandbox cannot start: {error:#}; {advice}"));
+        Ok(Self(Arc::new(start().map_err(failed)?)))
+    }
+
+    /// Compiles `code`, or takes it from the cache, and checks it against the node contract.
+    pub async fn load(&self, code: &Code) -> Result<Plugin, Failure> {
+        if code.script.is_some() {
+            return Err(FailureKind::Graph.because("this host cannot load scripts"));
+        }
+        let component = self.0.cache.component(&code.component).await?;
+        let linked = Linked::new(self.linker(), &component, code)?;
+        let functions = match &linked.functions {
+            Some(export) => Some(self.list_functions(&linked, export).await?),
+            None => None,
+        };
+        Ok(Plugin::new(code.clone(), linked, functions))
+    }
+
+    /// Runs one task. Dropping the future cancels the task and its calls.
+    pub async fn run(&self, plugin: &Plugin, task: Task) -> Outcome {
+        let linked = plugin.linked();
+        let slot = self.0.pool.admit(linked.slots).await;
+        let session = Session::new(task);
+        let returned = Driver::new(&session, &self.0.ticker)
+            .run(async {
+                let _slot = slot;
+                let store = self.store(&session, linked, Some(self.0.pool.clone()));
+                let (delta,): Returned = call(store, linked, &linked.run, (&*session.task.function,)).await?;
+                Ok(parse_json("the delta", &delta.map_err(Stop::Raised)?, FailureKind::Delta)?)
+            })
+            .await;
+        session.outcome(returned)
+    }
+
+    /// Folds `write` into `current` with a plugin's reducer, on this thread and without waiting for anything.
+    pub fn reduce(
+        &self,
+        plugin: &Plugin,
+        function: &str,
+        current: Option<&Json>,
+        write: &Json,
+    ) -> Result<Json, Failure> {
+        let linked = plugin.linked();
+        let missing = || FailureKind::Graph.because("the plugin has no reducers: it does not export `reduce`");
+        let export = linked.reduce.as_ref().ok_or_else(missing)?;
+        let session = Session::isolated();
+        let reduced = Driver::new(&session, &self.0.ticker).run_blocking(async {
+            let mut store = self.store(&session, linked, None);
+            store.set_hostcall_fuel(session.task.limits.memory as usize);
+            let arguments = (function, current.map(Json::text), write.text());
+            let (value,): Returned = call(store, linked, export, arguments).await?;
+            let value = parse_any_size(&value.map_err(Stop::Raised)?);
+            Ok(value.map_err(|error| bad_json("the reducer's result", &error, FailureKind::Delta))?)
+        });
+        reduced.map_err(|stop| session.explain(stop))
+    }
+
+    async fn list_functions(&self, linked: &Linked, export: &ComponentExportIndex) -> Result<Vec<String>, Failure> {
+        let _slot = self.0.pool.admit(linked.slots).await;
+        let session = Session::isolated();
+        let mut store = self.store(&session, linked, None);
+        store.set_hostcall_fuel(limits::MIB);
+        let listed = Driver::new(&session, &self.0.ticker).run(call(store, linked, export, ())).await;
+        let failed = |stop| format!("the plugin failed to list its functions: {}", session.explain(stop));
+        listed.map(|(names,)| names).map_err(|stop| FailureKind::Graph.because(failed(stop)))
+    }
+
+    fn linker(&self) -> &Linker<Guest> {
+        self.0.linker.get_or_init(|| guest::linker(&self.0.engine).expect("the host's own interfaces link"))
+    }
+
+    /// A store for one instance, whose memory counts against `pool` if one is given.
+    fn store(&self, session: &Arc<Session>, linked: &Linked, pool: Option<Arc<Pool>>) -> Store<Guest> {
+        let footprint = Footprint::new(session.clone(), pool, linked.shared_bytes);
+        let mut store = Store::new(&self.0.engine, Guest::new(session.clone(), footprint));
+        store.limiter_async(|guest| &mut guest.footprint);
+        store.set_hostcall_fuel(limits::TRANSFER_BYTES);
+        store.set_max_component_handles(limits::HANDLES);
+        store.set_epoch_deadline(1);
+        // Tokio's own yield also lets it poll its timers and sockets.
+        store.epoch_deadline_callback(|_| Ok(UpdateDeadline::YieldCustom(1, Box::pin(tokio::task::yield_now()))));
+        store
+    }
+}
+
+/// Instantiates a plugin, calls one export, and discards the instance.
+async fn call<Params, Results>(
+    mut store: Store<Guest>,
+    linked: &Linked,
+    export: &ComponentExportIndex,
+    params: Params,
+) -> Result<Results, Stop>
+where
+    Params: ComponentNamedList + Lower + Send + Sync,
+    Results: ComponentNamedList + Lift + Send + Sync + 'static,
+{
+    let instance = linked.pre.instantiate_async(&mut store).await?;
+    let function = instance.get_typed_func::<Params, Results>(&mut store, export)?;
+    Ok(function.call_async(&mut store, params).await?)
+}
+
+/// As [`Json::parse`], without the limit on size: a key's value can outgrow any one delta.
+fn parse_any_size(text: &str) -> Result<Json, JsonError> {
+    if text.len() <= MAX_JSON_BYTES {
+        return Json::parse(text);
+    }
+    let value = serde_json::from_str(text)?;
+    let (mut bytes, mut depth, mut quoted) = (text.bytes(), 0, false);
+    while let Some(byte) = bytes.next() {
+        match byte {
+            b'\\' => _ = bytes.next(),
+            b'"' => quoted = !quoted,
+            b'[' | b'{' if !quoted && depth == MAX_JSON_DEPTH => return Err(JsonError::TooDeep),
+            b'[' | b'{' if !quoted => depth += 1,
+            b']' | b'}' if !quoted => depth -= 1,
+            _ => {}
+        }
+    }
+    Ok(value)
+}

@@ -1,0 +1,96 @@
+use std::time::{Duration, SystemTime};
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use crate::value::{decode, encode};
+use crate::{Memory, Pending, Request, Response, Result, Value, host};
+
+/// All that a task can ask of the host, besides state.
+pub struct Ctx(pub(crate) ());
+
+impl Ctx {
+    /// The fan-out item, or `null`.
+    pub fn input<T: DeserializeOwned>(&self) -> Result<T> {
+        decode("the input", &host::input())
+    }
+
+    /// The node's `config`, or `{}`.
+    pub fn config<T: DeserializeOwned>(&self) -> Result<T> {
+        decode("the config", &host::config())
+    }
+
+    /// The run's context, or `{}`.
+    pub fn context<T: DeserializeOwned>(&self) -> Result<T> {
+        decode("the context", &host::context()?)
+    }
+
+    /// The last `n` items of a list, at the cost of only those.
+    pub fn tail<T: DeserializeOwned>(&self, key: &str, n: u32) -> Result<Vec<T>> {
+        decode(format_args!("state key `{key}`"), &host::tail(key, n)?)
+    }
+
+    /// How many items a list has.
+    pub fn count(&self, key: &str) -> Result<u32> {
+        Ok(host::count(key)?)
+    }
+
+    /// Pauses until someone answers `question`. The task then runs again from its start, with all that it
+    /// did before replayed, and this call returns the answer.
+    pub fn interrupt<T: DeserializeOwned>(&self, question: impl Serialize) -> Result<T> {
+        decode("the answer", &host::interrupt(&encode("the question", &question)?))
+    }
+
+    /// Sends a live event to whoever streams the run.
+    pub fn emit(&self, value: impl Serialize) -> Result<()> {
+        host::emit(&encode("the event", &value)?);
+        Ok(())
+    }
+
+    /// Adds to the task's log. Unlike `println!`, this works on `wasm32-unknown-unknown` too.
+    pub fn log(&self, text: impl ToString) {
+        host::log(&text.to_string());
+    }
+
+    /// Chooses a node from this one's `goto` list to run next.
+    pub fn goto(&self, node: &str) -> Result<()> {
+        Ok(host::choose(node, None)?)
+    }
+
+    /// Starts one fan-out task of a node from this one's `goto` list.
+    pub fn send(&self, node: &str, input: impl Serialize) -> Result<()> {
+        Ok(host::choose(node, Some(&encode("the input to `send`", &input)?))?)
+    }
+
+    /// The time: real on a first run, repeated on a replay.
+    pub fn now(&self) -> SystemTime {
+        SystemTime::UNIX_EPOCH + Duration::from_nanos(host::now())
+    }
+
+    /// Random bits: fresh on a first run, repeated on a replay.
+    pub fn random(&self) -> u64 {
+        host::random()
+    }
+
+    /// Starts a wait.
+    pub fn sleep(&self, milliseconds: u64) -> Pending<()> {
+        Pending::start("sleep", &milliseconds)
+    }
+
+    /// Starts an HTTP request. Needs `allow.http`.
+    pub fn http(&self, request: Request) -> Pending<Response> {
+        Pending::start("http", &request)
+    }
+
+    /// Starts a model call, whose reply is the assistant's message. Needs `allow.models`.
+    ///
+    /// `request` is a chat completion body, such as `json!({"messages": messages})`.
+    pub fn chat(&self, request: impl Serialize) -> Pending<Value> {
+        Pending::start("chat", &request)
+    }
+
+    /// Values shared across threads. Needs `allow.memory`.
+    pub fn memory(&self) -> Memory {
+        Memory(())
+    }
+}

@@ -1,0 +1,111 @@
+//! What [`export!`](crate::export!) expands to.
+
+use std::fmt::Write as _;
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use crate::value::{decode, encode};
+use crate::{Ctx, Error, Result, State, host};
+
+/// Makes the crate a plugin, with these nodes and reducers.
+///
+/// ```no_run
+/// use osier_sdk::{Ctx, Result, State};
+///
+/// fn fetch(_: &State, _: &Ctx) -> Result<()> { Ok(()) }
+/// fn rank_all(_: &State, _: &Ctx) -> Result<()> { Ok(()) }
+/// fn longest(current: Option<String>, write: String) -> Result<String> {
+///     Ok(current.filter(|current| current.len() >= write.len()).unwrap_or(write))
+/// }
+///
+/// osier_sdk::export!(fetch, rank_all as "rank-all"; reducers: longest);
+/// # fn main() {}
+/// ```
+///
+/// A graph picks one with `#name`, which it can leave out if there is only one of that kind.
+#[macro_export]
+macro_rules! export {
+    (@name $function:ident) => { stringify!($function) };
+    (@name $function:ident $name:literal) => { $name };
+    (reducers: $($reducers:tt)*) => { $crate::export!(; reducers: $($reducers)*); };
+    (
+        $($node:ident $(as $node_name:literal)?),* $(,)?
+        $(; reducers: $($reducer:ident $(as $reducer_name:literal)?),* $(,)?)?
+    ) => {
+        const _: () = {
+            use ::std::{option::Option, result::Result, string::String, vec::Vec};
+
+            const OSIER_NODES: &[(&str, $crate::export::Node)] =
+                &[$(($crate::export!(@name $node $($node_name)?), || $crate::export::run($node))),*];
+            const OSIER_REDUCERS: &[(&str, $crate::export::Reducer)] = &[$($((
+                $crate::export!(@name $reducer $($reducer_name)?),
+                |current, write| $crate::export::reduce($reducer, current, write),
+            )),*)?];
+
+            struct OsierPlugin;
+
+            impl $crate::bindings::Guest for OsierPlugin {
+                fn run(function: String) -> Result<String, String> {
+                    $crate::export::call("node", OSIER_NODES, &function, |node| node())
+                }
+
+                fn reduce(function: String, current: Option<String>, write: String) -> Result<String, String> {
+                    $crate::export::call("reducer", OSIER_REDUCERS, &function, |f| f(current.as_deref(), &write))
+                }
+
+                fn functions() -> Vec<String> {
+                    let nodes = OSIER_NODES.iter().map(|(name, _)| *name);
+                    nodes.chain(OSIER_REDUCERS.iter().map(|(name, _)| *name)).map(String::from).collect()
+                }
+            }
+
+            #[cfg(target_family = "wasm")]
+            $crate::bindings::export_plugin!(OsierPlugin with_types_in $crate::bindings);
+            // A native build, for unit tests, has no host to export to.
+            let _ = <OsierPlugin as $crate::bindings::Guest>::run;
+        };
+    };
+}
+
+pub type Node = fn() -> Result<String>;
+pub type Reducer = fn(Option<&str>, &str) -> Result<String>;
+
+/// Finds the function called `name`, and reports its error or panic to the host.
+pub fn call<F>(
+    kind: &str,
+    functions: &[(&str, F)],
+    name: &str,
+    call: impl FnOnce(&F) -> Result<String>,
+) -> Result<String, String> {
+    std::panic::set_hook(Box::new(|panic| host::log(&panic.to_string())));
+    let is_only = name.is_empty() && functions.len() == 1;
+    let Some((_, function)) = functions.iter().find(|(known, _)| is_only || *known == name) else {
+        let known: Vec<&str> = functions.iter().map(|(name, _)| *name).collect();
+        return Err(format!("the plugin has no {kind} `{name}`; after `#`, name one of {known:?}"));
+    };
+    call(function).map_err(describe)
+}
+
+pub fn run<T: Serialize, E: Into<Error>>(node: impl FnOnce(&State, &Ctx) -> Result<T, E>) -> Result<String> {
+    let delta = encode("the delta", &node(&State(()), &Ctx(())).map_err(Into::into)?)?;
+    Ok(if delta == "null" { "{}".to_owned() } else { delta })
+}
+
+pub fn reduce<C: DeserializeOwned, W: DeserializeOwned, T: Serialize, E: Into<Error>>(
+    reducer: impl FnOnce(Option<C>, W) -> Result<T, E>,
+    current: Option<&str>,
+    write: &str,
+) -> Result<String> {
+    let current = current.map(|current| decode("the current value", current)).transpose()?;
+    encode("the reducer's result", &reducer(current, decode("the write", write)?).map_err(Into::into)?)
+}
+
+/// An error, followed by its causes.
+fn describe(error: Error) -> String {
+    let mut message = error.to_string();
+    for cause in std::iter::successors(error.source(), |cause| cause.source()) {
+        _ = write!(message, ": {cause}");
+    }
+    message
+}
