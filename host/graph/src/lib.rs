@@ -1,15 +1,23 @@
 //! Osier's rules, free of I/O: the graph file, state and its reducers, routing and scheduling.
 
 mod failure;
+mod file;
 mod grants;
 pub mod json;
 mod memory;
+mod model;
 mod plugin;
+pub mod route;
+pub mod schedule;
+pub mod state;
+mod topology;
 mod usage;
 
 pub use failure::{Failure, FailureKind, suggest};
+pub use file::{Files, GraphError};
 pub use grants::{Grants, HttpGrant, Limits, MemoryGrant, Model, Template, TemplateError};
 pub use json::{Json, JsonError, JsonType};
 pub use memory::{MemoryItem, MemoryQuery, MemoryWrite};
+pub use model::{Body, Budget, Cache, Function, Graph, Key, KeySet, Name, Node, NodeId, Pause, Retry, Schedule};
 pub use plugin::{Blob, Code, Digest, Source};
 pub use usage::Usage;

@@ -1,0 +1,82 @@
+//! Checking `start`, `next` and `route`.
+
+use toml::Spanned;
+
+use super::syntax::{self, Form, Never, Text, listed};
+use super::{Checker, GraphError};
+use crate::NodeId;
+use crate::route::{Arm, Edges, Expression};
+
+type Start = Spanned<Form<String, Never, Vec<Spanned<Form<String, syntax::Arm>>>>>;
+
+impl Checker<'_, '_> {
+    pub(super) fn start(&self, start: Start) -> Result<Edges, GraphError> {
+        let span = start.span();
+        let (mut names, mut arms) = (Vec::new(), Vec::new());
+        match start.into_inner() {
+            Form::Text(name) => names.push(Spanned::new(span.clone(), name)),
+            Form::List(entries) => {
+                for entry in entries {
+                    let span = entry.span();
+                    match entry.into_inner() {
+                        Form::Text(name) => names.push(Spanned::new(span, name)),
+                        Form::Table(arm) => arms.push(Spanned::new(span, arm)),
+                    }
+                }
+            }
+        }
+        match (names.is_empty(), arms.is_empty()) {
+            (false, true) => self.next(names),
+            (true, false) => self.route(Spanned::new(span, arms)),
+            _ => Err(self.error(span, "`start` is a node, a list of nodes, or a list of route entries")),
+        }
+    }
+
+    pub(super) fn next(&self, names: Vec<Text>) -> Result<Edges, GraphError> {
+        Ok(Edges(vec![Arm { when: None, to: self.destinations(names)?, each: None }]))
+    }
+
+    pub(super) fn route(&self, route: Spanned<Vec<Spanned<syntax::Arm>>>) -> Result<Edges, GraphError> {
+        let fallback = "end the route with an entry that has no `when`, such as `{ to = \"end\" }`";
+        match route.get_ref().last() {
+            None => return Err(self.advise(route.span(), "this route is empty", fallback)),
+            Some(last) if last.get_ref().when.is_some() => {
+                return Err(self.advise(
+                    last.span(),
+                    "the last entry of a route has a `when`, so none may match",
+                    fallback,
+                ));
+            }
+            Some(_) => {}
+        }
+        let mut arms: Vec<Arm> = Vec::new();
+        for arm in route.into_inner() {
+            let (span, arm) = (arm.span(), arm.into_inner());
+            if arms.last().is_some_and(|earlier| earlier.when.is_none()) {
+                let help = "the first match wins; to run several nodes, list them in one `to`";
+                return Err(self.advise(span, "the entry before this one always matches", help));
+            }
+            let to = self.destinations(listed(arm.to))?;
+            if to.is_empty() && arm.each.is_some() {
+                return Err(self.error(span, "`each` needs a node to send its items to"));
+            }
+            arms.push(Arm { when: self.expression(arm.when)?, to, each: self.expression(arm.each)? });
+        }
+        Ok(Edges(arms))
+    }
+
+    pub(super) fn destinations(&self, names: Vec<Text>) -> Result<Vec<NodeId>, GraphError> {
+        names.iter().filter(|name| name.get_ref() != "end").map(|name| self.node_id(name)).collect()
+    }
+
+    pub(super) fn node_id(&self, name: &Text) -> Result<NodeId, GraphError> {
+        let known = || self.node_names.iter().map(String::as_str).chain(["end"]);
+        self.node_names.get_index_of(name.get_ref()).map(NodeId).ok_or_else(|| self.unknown("node", name, known()))
+    }
+
+    fn expression(&self, text: Option<Text>) -> Result<Option<Expression>, GraphError> {
+        let Some(text) = text else { return Ok(None) };
+        let keys: Vec<&str> = self.keys.keys().map(|key| &**key).collect();
+        Expression::compile(text.get_ref(), &keys).map(Some).map_err(|why| self.error(text.span(), why))
+    }
+}

@@ -1,0 +1,77 @@
+//! An error in a graph file, which points at its line.
+
+use std::fmt;
+use std::ops::Range;
+use std::path::Path;
+use std::sync::Arc;
+
+use miette::{Diagnostic, LabeledSpan, NamedSource, SourceCode};
+
+use crate::{Failure, FailureKind, suggest};
+
+/// Displays as one line. As a [`Diagnostic`] it also shows the text around the fault.
+#[derive(Debug, thiserror::Error)]
+#[error("{}: {}", .0.place, .0.message)]
+pub struct GraphError(Box<Details>);
+
+#[derive(Debug)]
+struct Details {
+    place: String,
+    message: String,
+    help: Option<String>,
+    text: NamedSource<Arc<str>>,
+    span: Option<Range<usize>>,
+}
+
+impl GraphError {
+    pub(crate) fn new(
+        path: &Path,
+        text: &Arc<str>,
+        span: Option<Range<usize>>,
+        message: String,
+        help: Option<String>,
+    ) -> Self {
+        let line = |span: &Range<usize>| text.bytes().take(span.start).filter(|&byte| byte == b'\n').count() + 1;
+        let file = path.display().to_string();
+        let place = span.as_ref().map_or(file.clone(), |span| format!("{file}:{}", line(span)));
+        Self(Box::new(Details { place, message, help, text: NamedSource::new(file, text.clone()), span }))
+    }
+
+    /// Rewords serde's list of every valid name as a suggestion of the nearest.
+    pub(super) fn from_toml(path: &Path, text: &Arc<str>, error: &toml::de::Error) -> Self {
+        let said = error.message();
+        let quoted: Vec<&str> = said.split('`').skip(1).step_by(2).collect();
+        let unknown =
+            [("unknown field", "key"), ("unknown variant", "value")].into_iter().find(|it| said.starts_with(it.0));
+        let (message, help) = match (unknown, &quoted[..]) {
+            (Some((_, what)), [name, known @ ..]) => {
+                (format!("unknown {what} `{name}`"), Some(suggest(name, known.iter().copied())))
+            }
+            _ => (said.replace("missing field", "missing key"), None),
+        };
+        Self::new(path, text, error.span(), message, help)
+    }
+}
+
+impl From<&GraphError> for Failure {
+    fn from(error: &GraphError) -> Self {
+        match &error.0.help {
+            Some(help) => FailureKind::Graph.because(format!("{error}; {help}")),
+            None => FailureKind::Graph.because(error),
+        }
+    }
+}
+
+impl Diagnostic for GraphError {
+    fn help(&self) -> Option<Box<dyn fmt::Display + '_>> {
+        Some(Box::new(self.0.help.as_ref()?))
+    }
+
+    fn source_code(&self) -> Option<&dyn SourceCode> {
+        Some(&self.0.text)
+    }
+
+    fn labels(&self) -> Option<Box<dyn Iterator<Item = LabeledSpan> + '_>> {
+        Some(Box::new(std::iter::once(LabeledSpan::underline(self.0.span.clone()?))))
+    }
+}

@@ -1,0 +1,61 @@
+//! Checking `[state]`, and the lists that name its keys.
+
+use fixedbitset::FixedBitSet;
+use toml::Spanned;
+
+use super::syntax::{self, Form, KeyScope, Names, listed};
+use super::{Checker, GraphError};
+use crate::state::{Reducer, Schema, check_default};
+use crate::{Json, Key, KeySet};
+
+impl Checker<'_, '_> {
+    pub(super) fn key(&self, key: Spanned<Form<String, syntax::Key>>) -> Result<Key, GraphError> {
+        let span = key.span();
+        let key = match key.into_inner() {
+            Form::Text(reducer) => {
+                syntax::Key { reducer: Some(Spanned::new(span.clone(), reducer)), ..Default::default() }
+            }
+            Form::Table(key) => key,
+        };
+        let Some(name) = key.reducer else {
+            return Err(self.advise(span, "this key names no reducer", "add one, such as `reducer = \"replace\"`"));
+        };
+        let (reducer, custom) = match Reducer::BUILT_IN.iter().find(|(known, _)| known == name.get_ref()) {
+            Some((_, reducer)) => (*reducer, None),
+            None if name.get_ref().contains(['#', '.', '/']) => (Reducer::Custom, Some(self.function(&name)?)),
+            None => return Err(self.unknown("reducer", &name, Reducer::BUILT_IN.map(|(known, _)| known))),
+        };
+        let schema = key.schema.map(|schema| {
+            Schema::new(self.json(&schema)?).map_err(|why| self.error(schema.span(), format!("invalid schema: {why}")))
+        });
+        let schema = schema.transpose()?;
+        let default = key.default.map(|default| {
+            let value = Json::from(self.json(&default)?);
+            check_default(reducer, schema.as_ref(), &value)
+                .map_err(|why| self.error(default.span(), format!("this default does not suit the key: {why}")))?;
+            Ok(value)
+        });
+        Ok(Key {
+            reducer,
+            custom,
+            initial: default.transpose()?.or_else(|| reducer.start()),
+            schema,
+            per_run: key.scope == KeyScope::Run,
+            allow_repeats: key.allow_repeats,
+            renamed_from: key.renamed_from.map(|old| old.into_inner().into()),
+        })
+    }
+
+    pub(super) fn key_set(&self, names: Option<Names>) -> Result<KeySet, GraphError> {
+        let mut members = FixedBitSet::with_capacity(self.keys.len());
+        let Some(names) = names else {
+            members.insert_range(..);
+            return Ok(KeySet { members, stated: false });
+        };
+        for name in listed(names) {
+            let index = self.keys.get_index_of(name.get_ref().as_str());
+            members.insert(index.ok_or_else(|| self.unknown("state key", &name, self.keys.keys().map(|key| &**key)))?);
+        }
+        Ok(KeySet { members, stated: true })
+    }
+}

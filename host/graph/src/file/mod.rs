@@ -1,0 +1,167 @@
+//! From `graph.toml` to a checked [`Graph`].
+
+mod allow;
+mod edges;
+mod error;
+mod keys;
+mod nodes;
+mod syntax;
+
+use std::collections::HashMap;
+use std::io;
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use indexmap::{IndexMap, IndexSet};
+
+pub use error::GraphError;
+use syntax::Text;
+
+use crate::topology::Topology;
+use crate::{Body, Digest, Graph, Key, Model, Name};
+
+const MAX_FILE_BYTES: usize = 16 << 20;
+const MAX_NESTING: usize = 32;
+
+/// The files around a graph, which the caller reads so that this crate does no I/O.
+pub trait Files {
+    fn read(&self, path: &Path) -> io::Result<String>;
+    fn exists(&self, path: &Path) -> bool;
+}
+
+impl Graph {
+    /// Reads and checks the graph file at `path`, and its subgraphs.
+    pub fn load(path: &Path, files: &dyn Files) -> Result<Arc<Self>, GraphError> {
+        Loader { files, loaded: HashMap::new(), depth: 0 }.load(path)
+    }
+}
+
+struct Loader<'a> {
+    files: &'a dyn Files,
+    loaded: HashMap<PathBuf, Arc<Graph>>,
+    depth: usize,
+}
+
+/// What checking one file has found so far.
+struct Checker<'a, 'f> {
+    loader: &'a mut Loader<'f>,
+    path: &'a Path,
+    text: Arc<str>,
+    keys: IndexMap<Name, Key>,
+    node_names: IndexSet<String>,
+    models: IndexMap<String, Model>,
+}
+
+impl Loader<'_> {
+    fn load(&mut self, path: &Path) -> Result<Arc<Graph>, GraphError> {
+        if let Some(graph) = self.loaded.get(path) {
+            return Ok(graph.clone());
+        }
+        let unreadable = |why: String| GraphError::new(path, &"".into(), None, format!("cannot be read: {why}"), None);
+        let text: Arc<str> = self.files.read(path).map_err(|error| unreadable(error.to_string()))?.into();
+        if text.len() > MAX_FILE_BYTES {
+            return Err(unreadable("it is past the size limit of 16 MiB".to_owned()));
+        }
+        let file = toml::from_str(&text).map_err(|error| GraphError::from_toml(path, &text, &error))?;
+        self.depth += 1;
+        let (keys, node_names, models) = Default::default();
+        let graph = Arc::new(Checker { loader: self, path, text, keys, node_names, models }.graph(file)?);
+        self.depth -= 1;
+        self.loaded.insert(path.to_owned(), graph.clone());
+        Ok(graph)
+    }
+}
+
+impl Checker<'_, '_> {
+    fn graph(mut self, mut file: syntax::File) -> Result<Graph, GraphError> {
+        for (name, key) in file.state {
+            let (name, key) = (self.name(&name, "key")?, self.key(key)?);
+            self.keys.insert(name, key);
+        }
+        for (name, model) in file.models {
+            let model = self.model(model)?;
+            self.models.insert(name, model);
+        }
+        file.nodes.sort_by(|a, _, b, _| a.get_ref().cmp(b.get_ref()));
+        self.node_names = file.nodes.keys().map(|name| name.get_ref().clone()).collect();
+        let mut nodes = IndexMap::new();
+        for (name, node) in file.nodes {
+            let node = self.node(&name, node)?;
+            nodes.insert(node.name.clone(), node);
+        }
+        let start = self.start(file.start)?;
+
+        let subgraphs = nodes.values().filter_map(|node| match &node.body {
+            Body::Subgraph(graph) => Some(graph.digest.0),
+            Body::Plugin(_) => None,
+        });
+        let digest = Digest::of(Vec::from_iter(subgraphs.chain([Digest::of(&*self.text).0]).flatten()));
+        let stem = || self.path.file_stem().unwrap_or_default().to_string_lossy().into_owned();
+        Ok(Graph {
+            name: file.name.unwrap_or_else(stem),
+            path: self.path.to_owned(),
+            digest,
+            input: self.key_set(file.input)?,
+            output: self.key_set(file.output)?,
+            max_steps: file.max_steps.map_or(10_000, Into::into),
+            max_concurrency: file.max_concurrency.map(Into::into),
+            budget: file.budget,
+            fail_fast: file.fail_fast,
+            schedule: file.schedule,
+            topology: Topology::of(&start, &nodes),
+            text: self.text,
+            keys: self.keys,
+            nodes,
+            start,
+        })
+    }
+
+    fn name(&self, name: &Text, what: &str) -> Result<Name, GraphError> {
+        let text = name.get_ref();
+        let problem = if text.is_empty() || text.contains(char::is_control) {
+            "a name is visible text"
+        } else if text.starts_with("__") {
+            "names that begin with `__` are Osier's own"
+        } else if what == "node" && text == "end" {
+            "`end` is how a route ends its branch"
+        } else if what == "node" && text.contains('/') {
+            "`/` separates a subgraph's name from its nodes'"
+        } else {
+            return Ok(text.as_str().into());
+        };
+        Err(self.advise(name.span(), format!("{text:?} cannot name a {what}"), problem))
+    }
+
+    fn error(&self, span: Range<usize>, message: impl Into<String>) -> GraphError {
+        GraphError::new(self.path, &self.text, Some(span), message.into(), None)
+    }
+
+    fn advise(&self, span: Range<usize>, message: impl Into<String>, help: impl Into<String>) -> GraphError {
+        GraphError::new(self.path, &self.text, Some(span), message.into(), Some(help.into()))
+    }
+
+    fn unknown<'k>(&self, what: &str, name: &Text, known: impl IntoIterator<Item = &'k str>) -> GraphError {
+        let text = name.get_ref();
+        self.advise(name.span(), format!("unknown {what} `{text}`"), crate::suggest(text, known))
+    }
+
+    fn json(&self, value: &toml::Spanned<toml::Value>) -> Result<serde_json::Value, GraphError> {
+        to_json(value.get_ref()).ok_or_else(|| self.error(value.span(), "`nan` and `inf` have no JSON form"))
+    }
+}
+
+fn to_json(value: &toml::Value) -> Option<serde_json::Value> {
+    use toml::Value as Toml;
+    Some(match value {
+        Toml::String(text) => text.as_str().into(),
+        Toml::Integer(number) => (*number).into(),
+        Toml::Float(number) => serde_json::Number::from_f64(*number)?.into(),
+        Toml::Boolean(flag) => (*flag).into(),
+        Toml::Datetime(time) => time.to_string().into(),
+        Toml::Array(items) => items.iter().map(to_json).collect::<Option<_>>()?,
+        Toml::Table(table) => {
+            table.iter().map(|(name, item)| Some((name.clone(), to_json(item)?))).collect::<Option<_>>()?
+        }
+    })
+}

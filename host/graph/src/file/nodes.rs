@@ -1,0 +1,152 @@
+//! Checking a `[nodes.*]` table.
+
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::syntax::{self, Form, Text, listed};
+use super::{Checker, GraphError, MAX_NESTING};
+use crate::route::Edges;
+use crate::{Body, Cache, Function, Graph, Json, KeySet, Limits, Node, Retry, Source};
+
+impl Checker<'_, '_> {
+    pub(super) fn node(&mut self, name: &Text, node: syntax::Node) -> Result<Node, GraphError> {
+        let (mut reads, mut writes) = (self.key_set(node.reads)?, self.key_set(node.writes)?);
+        let cache = node.cache.as_ref().and_then(|cache| match cache.get_ref() {
+            Form::Flag(on) => on.then_some(Cache { ttl: None }),
+            Form::Table(cache) => Some(Cache { ttl: cache.ttl.map(|ttl| ttl.0) }),
+            Form::Text(never) | Form::List(never) => match *never {},
+        });
+        let body = match self.subgraph_path(&node.run) {
+            None => Body::Plugin(self.function(&node.run)?),
+            Some(path) => {
+                let misplaced = [
+                    ("allow", node.allow.as_ref().map(|it| it.span())),
+                    ("cache", node.cache.as_ref().map(|it| it.span())),
+                    ("config", node.config.as_ref().map(|it| it.span())),
+                    ("goto", node.goto.as_ref().map(|it| it.span())),
+                    ("limits", node.limits.as_ref().map(|it| it.span())),
+                ];
+                if let Some((key, span)) = misplaced.into_iter().find_map(|(key, span)| Some((key, span?))) {
+                    return Err(self.advise(
+                        span,
+                        format!("a subgraph takes no `{key}`"),
+                        "put it on the nodes inside",
+                    ));
+                }
+                let child = self.subgraph(&path, node.run.span())?;
+                self.narrow(&mut reads, &child, &child.input);
+                self.narrow(&mut writes, &child, &child.output);
+                Body::Subgraph(child)
+            }
+        };
+        let trusted = matches!(&body, Body::Plugin(function) if function.source.is_trusted());
+        if matches!(body, Body::Plugin(_)) && !trusted && !(reads.stated && writes.stated) {
+            let message =
+                format!("node `{}` is a prebuilt component, so it must state `reads` and `writes`", name.get_ref());
+            return Err(self.advise(node.run.span(), message, "list the keys that it needs; either list may be empty"));
+        }
+        let edges = match (node.next, node.route) {
+            (Some(next), Some(_)) => return Err(self.error(next.span(), "a node has `next` or `route`, not both")),
+            (Some(next), None) => self.next(listed(next))?,
+            (None, Some(route)) => self.route(route)?,
+            (None, None) => Edges::default(),
+        };
+        let limits = node.limits.map(toml::Spanned::into_inner).map_or_else(Limits::default, |given| Limits {
+            memory: given.memory.map_or(Limits::default().memory, |size| size.0),
+            cpu: given.cpu.map_or(Limits::default().cpu, |time| time.0),
+            timeout: given.timeout.map_or(Limits::default().timeout, |time| time.0),
+        });
+        let retry = node.retry.as_ref();
+        Ok(Node {
+            name: self.name(name, "node")?,
+            body,
+            reads,
+            writes,
+            edges,
+            goto: self.destinations(node.goto.map(listed).unwrap_or_default())?,
+            on_error: node.on_error.map(|handler| self.node_id(&handler)).transpose()?,
+            pause: node.pause,
+            retry: Retry {
+                attempts: retry.map_or(1, |retry| retry.attempts.get()),
+                backoff: retry.and_then(|retry| retry.backoff).map_or(Duration::from_millis(200), |time| time.0),
+                max_backoff: retry.and_then(|retry| retry.max_backoff).map_or(Duration::from_secs(30), |time| time.0),
+            },
+            cache,
+            config: node.config.map_or(Ok(Json::empty_object()), |config| self.json(&config).map(Json::from))?,
+            grants: Arc::new(self.grants(node.allow.map(toml::Spanned::into_inner).unwrap_or_default(), trusted)?),
+            limits,
+            renamed_from: node.renamed_from.map(|old| old.into_inner().into()),
+            join: node.join,
+            run: node.run.into_inner(),
+        })
+    }
+
+    pub(super) fn function(&self, run: &Text) -> Result<Function, GraphError> {
+        let found = |source, name: &str| Ok(Function { source, name: name.into(), span: run.span() });
+        if let Some(name) = run.get_ref().strip_prefix("std:") {
+            return found(Source::Std, name);
+        }
+        let (place, name) = run.get_ref().rsplit_once('#').unwrap_or((run.get_ref(), ""));
+        if let Some(reference) = place.strip_prefix("oci://") {
+            return found(Source::Oci(reference.to_owned()), name);
+        }
+        let path = self.beside(place);
+        if !self.loader.files.exists(&path) {
+            let help = "paths in a graph file are relative to that file";
+            return Err(self.advise(run.span(), format!("`{}` does not exist", path.display()), help));
+        }
+        match path.extension().and_then(|extension| extension.to_str()) {
+            Some("js" | "mjs" | "ts" | "mts") => found(Source::JavaScript(path), name),
+            Some("py") => found(Source::Python(path), name),
+            Some("wasm") => found(Source::Component(path), name),
+            _ if path.ends_with("Cargo.toml") => found(Source::Cargo(path.with_file_name("")), name),
+            _ if self.loader.files.exists(&path.join("Cargo.toml")) => found(Source::Cargo(path), name),
+            _ => {
+                let help = "use a .js, .ts, .py or .wasm file, a Cargo project, a graph file, `oci://…` or `std:…`";
+                Err(self.advise(run.span(), format!("`{place}` is not something that Osier can run"), help))
+            }
+        }
+    }
+
+    fn beside(&self, place: &str) -> PathBuf {
+        self.path.parent().unwrap_or(Path::new("")).join(place).components().collect()
+    }
+
+    fn subgraph_path(&self, run: &Text) -> Option<PathBuf> {
+        let path = self.beside(run.get_ref());
+        let file = if path.extension().is_some_and(|it| it == "toml") { path } else { path.join("graph.toml") };
+        let is_cargo = file.ends_with("Cargo.toml")
+            || (!run.get_ref().ends_with(".toml") && self.loader.files.exists(&file.with_file_name("Cargo.toml")));
+        (!is_cargo && self.loader.files.exists(&file)).then_some(file)
+    }
+
+    fn subgraph(&mut self, path: &Path, span: Range<usize>) -> Result<Arc<Graph>, GraphError> {
+        if self.loader.depth >= MAX_NESTING {
+            let message = format!("subgraphs are nested past the limit of {MAX_NESTING}");
+            return Err(self.advise(span, message, "a graph cannot contain itself; loop with a route"));
+        }
+        let child = self.loader.load(path)?;
+        for (name, inner) in &child.keys {
+            let Some(outer) = self.keys.get(name) else { continue };
+            let function = |key: &crate::Key| key.custom.as_ref().map(|function| function.name.clone());
+            if (outer.reducer, function(outer)) != (inner.reducer, function(inner)) {
+                let message = format!(
+                    "`{name}` has the reducer `{}` here, and `{}` in the subgraph",
+                    outer.reducer, inner.reducer
+                );
+                return Err(self.advise(span, message, "a key that both declare has the same reducer in both"));
+            }
+        }
+        Ok(child)
+    }
+
+    /// Keeps only the keys that `child` also declares, and lets cross.
+    fn narrow(&self, keys: &mut KeySet, child: &Graph, crossing: &KeySet) {
+        for (index, name) in self.keys.keys().enumerate() {
+            keys.members.set(index, keys.members[index] && child.has_key(crossing, name));
+        }
+        keys.stated = true;
+    }
+}

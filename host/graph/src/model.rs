@@ -1,0 +1,217 @@
+//! A checked graph. Every name in it resolves, so running it can only fail for reasons of data.
+
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use fixedbitset::FixedBitSet;
+use indexmap::IndexMap;
+
+use crate::route::Edges;
+use crate::state::{Reducer, Schema};
+use crate::topology::Topology;
+use crate::{Digest, Grants, GraphError, Json, Limits, Source};
+
+/// The name of a node or of a state key.
+pub type Name = Arc<str>;
+
+/// A node's place in [`Graph::nodes`], which is also its place in the fold order.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct NodeId(pub(crate) usize);
+
+#[derive(Debug)]
+pub struct Graph {
+    pub name: String,
+    pub path: PathBuf,
+    pub text: Arc<str>,
+    /// Of this file's text and that of its subgraphs.
+    pub digest: Digest,
+    /// In the order declared.
+    pub keys: IndexMap<Name, Key>,
+    /// In the order of their names.
+    pub nodes: IndexMap<Name, Node>,
+    pub start: Edges,
+    pub input: KeySet,
+    pub output: KeySet,
+    pub max_steps: u64,
+    pub max_concurrency: Option<usize>,
+    pub budget: Budget,
+    pub fail_fast: bool,
+    pub schedule: Schedule,
+    pub(crate) topology: Topology,
+}
+
+#[derive(Debug)]
+pub struct Key {
+    pub reducer: Reducer,
+    /// The function behind [`Reducer::Custom`].
+    pub custom: Option<Function>,
+    /// What the key starts as, unless that is unset.
+    pub initial: Option<Json>,
+    pub schema: Option<Schema>,
+    /// Whether the key starts afresh with each new input.
+    pub per_run: bool,
+    pub allow_repeats: bool,
+    pub renamed_from: Option<Name>,
+}
+
+#[derive(Debug)]
+pub struct Node {
+    pub name: Name,
+    /// `run` as it was written.
+    pub run: String,
+    pub body: Body,
+    pub reads: KeySet,
+    pub writes: KeySet,
+    pub edges: Edges,
+    pub goto: Vec<NodeId>,
+    pub on_error: Option<NodeId>,
+    pub pause: Option<Pause>,
+    pub retry: Retry,
+    pub cache: Option<Cache>,
+    pub config: Json,
+    pub grants: Arc<Grants>,
+    pub limits: Limits,
+    pub renamed_from: Option<Name>,
+    pub(crate) join: Option<bool>,
+}
+
+#[derive(Debug)]
+pub enum Body {
+    Plugin(Function),
+    Subgraph(Arc<Graph>),
+}
+
+/// One function of one plugin.
+#[derive(Debug)]
+pub struct Function {
+    pub source: Source,
+    /// What follows `#`, or "".
+    pub name: Name,
+    /// Where the graph file names it.
+    pub span: Range<usize>,
+}
+
+/// Some of a graph's keys, by their place in [`Graph::keys`].
+#[derive(Clone, Debug)]
+pub struct KeySet {
+    pub(crate) members: FixedBitSet,
+    /// False where the graph file left the list out, and so meant every key.
+    pub stated: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Schedule {
+    #[default]
+    Barrier,
+    Eager,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Pause {
+    Before,
+    After,
+}
+
+/// The most that one run may use, subgraphs included.
+#[derive(Clone, Copy, Debug, Default, serde::Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Budget {
+    pub tasks: Option<u64>,
+    pub model_calls: Option<u64>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Retry {
+    /// In all, the first included.
+    pub attempts: u32,
+    pub backoff: Duration,
+    pub max_backoff: Duration,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Cache {
+    pub ttl: Option<Duration>,
+}
+
+impl Graph {
+    pub fn node(&self, id: NodeId) -> &Node {
+        &self.nodes[id.0]
+    }
+
+    pub fn node_id(&self, name: &str) -> Option<NodeId> {
+        self.nodes.get_index_of(name).map(NodeId)
+    }
+
+    pub fn node_ids(&self) -> impl Iterator<Item = NodeId> + use<> {
+        (0..self.nodes.len()).map(NodeId)
+    }
+
+    /// The node that stored history knows as `name`, which it may since have given up.
+    pub fn successor_of(&self, name: &str) -> Option<NodeId> {
+        let renamed = || self.nodes.values().position(|node| node.renamed_from.as_deref() == Some(name));
+        self.node_id(name).or_else(|| renamed().map(NodeId))
+    }
+
+    pub fn is_join(&self, id: NodeId) -> bool {
+        self.topology.joins.contains_key(&id)
+    }
+
+    pub fn is_reachable(&self, id: NodeId) -> bool {
+        self.topology.reachable.contains(id.0)
+    }
+
+    pub fn folder(&self) -> &Path {
+        self.path.parent().unwrap_or(Path::new(""))
+    }
+
+    pub fn key_names<'a>(&'a self, set: &'a KeySet) -> impl Iterator<Item = &'a Name> {
+        set.members.ones().filter_map(|index| Some(self.keys.get_index(index)?.0))
+    }
+
+    pub fn has_key(&self, set: &KeySet, key: &str) -> bool {
+        self.keys.get_index_of(key).is_some_and(|index| set.members.contains(index))
+    }
+
+    /// Every function that this file names, without those of its subgraphs.
+    pub fn functions(&self) -> impl Iterator<Item = &Function> {
+        let reducers = self.keys.values().filter_map(|key| key.custom.as_ref());
+        self.nodes.values().filter_map(Node::function).chain(reducers)
+    }
+
+    /// An error that points at a place in the graph file.
+    pub fn error_at(&self, span: Range<usize>, message: String, help: Option<String>) -> GraphError {
+        GraphError::new(&self.path, &self.text, Some(span), message, help)
+    }
+}
+
+impl Key {
+    /// Whether a write of the right shape may still be rejected, depending on the key's value.
+    pub(crate) fn can_fail_to_fold(&self) -> bool {
+        self.custom.is_some() || self.schema.as_ref().is_some_and(|schema| !schema.holds_per_write(self.reducer))
+    }
+}
+
+impl Node {
+    pub fn function(&self) -> Option<&Function> {
+        match &self.body {
+            Body::Plugin(function) => Some(function),
+            Body::Subgraph(_) => None,
+        }
+    }
+
+    pub fn is_trusted(&self) -> bool {
+        self.function().is_none_or(|function| function.source.is_trusted())
+    }
+}
+
+impl Retry {
+    /// The wait after `failures` failed attempts. `jitter`, from 0 to 1, spreads it over its upper half.
+    pub fn delay(&self, failures: u32, jitter: f64) -> Duration {
+        let doubled = self.backoff.saturating_mul(2u32.saturating_pow(failures.saturating_sub(1)));
+        doubled.min(self.max_backoff).mul_f64(0.5 + jitter / 2.0)
+    }
+}

@@ -1,0 +1,90 @@
+//! Edges: what runs after a node.
+
+mod convert;
+mod expression;
+
+use serde::{Deserialize, Serialize};
+
+pub use expression::{Expression, Scope};
+
+use crate::state::Halt;
+use crate::{FailureKind, Graph, Json, Name, NodeId};
+
+/// The most tasks that one step may fan out to.
+pub const MAX_FAN_OUT: usize = 100_000;
+
+/// A node's `next` or `route`. The first arm that matches wins; with no arms the branch ends.
+#[derive(Debug, Default)]
+pub struct Edges(pub Vec<Arm>);
+
+#[derive(Debug)]
+pub struct Arm {
+    pub when: Option<Expression>,
+    /// Empty for `"end"`.
+    pub to: Vec<NodeId>,
+    pub each: Option<Expression>,
+}
+
+/// A node that was reached or, with `input`, one fan-out task of it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Target {
+    pub node: Name,
+    #[serde(default, skip_serializing_if = "Option::is_none", deserialize_with = "crate::json::present")]
+    pub input: Option<Json>,
+}
+
+impl Edges {
+    pub fn follow(&self, graph: &Graph, scope: &Scope<'_>) -> Result<Vec<Target>, Halt> {
+        let mut targets = Vec::new();
+        self.collect(graph, scope, &mut Vec::new(), &mut targets)?;
+        Ok(targets)
+    }
+
+    fn collect(
+        &self,
+        graph: &Graph,
+        scope: &Scope<'_>,
+        skipping: &mut Vec<NodeId>,
+        targets: &mut Vec<Target>,
+    ) -> Result<(), Halt> {
+        let Some(arm) = self.matching(scope)? else { return Ok(()) };
+        let items = arm.each.as_ref().map(|each| each.items(scope)).transpose()?;
+        for &id in &arm.to {
+            let node = graph.node(id);
+            let target = |input| Target { node: node.name.clone(), input };
+            match items.as_deref() {
+                None => targets.push(target(None)),
+                Some([]) if skipping.contains(&id) => {
+                    let problem = format!("`each` has no items for `{}`, whose own edges lead back to it", node.name);
+                    return Err(FailureKind::Graph.because(problem).into());
+                }
+                Some([]) => {
+                    skipping.push(id);
+                    node.edges.collect(graph, scope, skipping, targets)?;
+                    skipping.pop();
+                }
+                Some(items) if targets.len() + items.len() > MAX_FAN_OUT => return Err(too_wide(items.len()).into()),
+                Some(items) => targets.extend(items.iter().cloned().map(Some).map(target)),
+            }
+        }
+        Ok(())
+    }
+
+    fn matching(&self, scope: &Scope<'_>) -> Result<Option<&Arm>, Halt> {
+        for arm in &self.0 {
+            if arm.when.as_ref().map_or(Ok(true), |when| when.holds(scope))? {
+                return Ok(Some(arm));
+            }
+        }
+        Ok(None)
+    }
+
+    /// Every node that some arm leads to.
+    pub fn destinations(&self) -> impl Iterator<Item = NodeId> {
+        self.0.iter().flat_map(|arm| arm.to.iter().copied())
+    }
+}
+
+pub fn too_wide(tasks: usize) -> crate::Failure {
+    FailureKind::Limit.because(format!("a fan-out to {tasks} tasks is past the limit of {MAX_FAN_OUT}"))
+}

@@ -1,0 +1,186 @@
+//! Looking past the current step, for `schedule = "eager"`.
+//!
+//! Each later step has tasks that are *certain*, because a finished task leads to them, and nodes that are
+//! *possible*, because an unfinished or possible one might. Certain tasks start. A key is uncertain in a
+//! step while any earlier step has an unfinished or possible node that may write it.
+
+use std::cmp::Ordering;
+use std::collections::BTreeSet;
+
+use fixedbitset::FixedBitSet;
+
+use super::step::{Status, Step, Task};
+use super::{Machine, Slot};
+use crate::route::{Edges, MAX_FAN_OUT};
+use crate::state::{Cell, Halt, Reducers, fold};
+use crate::{Graph, NodeId, Pause};
+
+/// How many steps one branch may get ahead of the slowest. Each is held in memory until it closes.
+const MAX_LEAD: usize = 1_000;
+
+type Nodes = BTreeSet<NodeId>;
+
+/// Where some tasks might lead.
+#[derive(Default)]
+struct Prospects {
+    reached: Nodes,
+    sent_to: Nodes,
+    /// Nodes whose own edges an empty `each` would follow.
+    skipped: Nodes,
+}
+
+impl Prospects {
+    fn add_node(&mut self, graph: &Graph, id: NodeId) {
+        let node = graph.node(id);
+        self.reached.extend(&node.goto);
+        self.sent_to.extend(node.goto.iter().chain(&node.on_error));
+        self.add_edges(graph, &node.edges);
+    }
+
+    fn add_edges(&mut self, graph: &Graph, edges: &Edges) {
+        for arm in &edges.0 {
+            if arm.each.is_none() {
+                self.reached.extend(&arm.to);
+                continue;
+            }
+            self.sent_to.extend(&arm.to);
+            for &id in &arm.to {
+                if self.skipped.insert(id) {
+                    self.add_edges(graph, &graph.node(id).edges);
+                }
+            }
+        }
+    }
+}
+
+/// The joins that wait as a step is planned, for certain or possibly.
+#[derive(Default)]
+struct Waiting {
+    certain: Nodes,
+    possible: Nodes,
+}
+
+impl Waiting {
+    /// Returns the joins that are certain to run beside the `running` nodes, and adds those that might to `possible`.
+    fn release(&mut self, graph: &Graph, running: &Nodes, possible: &mut Nodes) -> Nodes {
+        let all: Nodes = self.certain.union(&self.possible).copied().collect();
+        let (mut released, mut doubtful) = (Nodes::new(), Nodes::new());
+        for &join in &all {
+            let waits = |other: &NodeId| graph.topology.joins.get(&join).is_some_and(|it| it.waits_for[other.0]);
+            if running.iter().any(waits) {
+                continue;
+            }
+            let might_wait = possible.iter().chain(all.iter().filter(|&&other| other != join)).any(waits);
+            let is_certain = self.certain.remove(&join) && !might_wait;
+            if is_certain { &mut released } else { &mut doubtful }.insert(join);
+        }
+        self.possible.retain(|join| !released.contains(join));
+        self.possible.extend(&doubtful);
+        possible.extend(doubtful);
+        released
+    }
+}
+
+impl Machine {
+    pub(super) fn start_what_is_certain(&mut self) {
+        let graph = self.graph.clone();
+        let pauses = |when: Pause, id: &NodeId| graph.node(*id).pause == Some(when);
+        let mut waiting = Waiting::default();
+        waiting.certain.extend(self.waiting.iter().filter_map(|name| graph.successor_of(name)));
+        let mut possible = Nodes::new();
+        let mut uncertain = FixedBitSet::with_capacity(graph.keys.len());
+
+        for ahead in 0..MAX_LEAD.min(self.horizon.saturating_sub(self.turn + 1) as usize) {
+            let step = &self.steps[ahead];
+            let mut prospects = Prospects::default();
+            let unfinished = step.unfinished.iter().filter(|(_, count)| **count > 0).map(|(id, _)| id);
+            for &id in unfinished.chain(&possible) {
+                uncertain.union_with(&graph.node(id).writes.members);
+                prospects.add_node(&graph, id);
+            }
+            if step.outlook.nodes.iter().chain(&possible).any(|id| pauses(Pause::After, id)) {
+                return;
+            }
+
+            let split = |nodes: &Nodes| nodes.iter().partition::<Nodes, _>(|&&id| graph.is_join(id));
+            let ((joins, mut certain), (possible_joins, others)) =
+                (split(&step.outlook.reached), split(&prospects.reached));
+            waiting.certain.extend(joins);
+            waiting.possible.extend(possible_joins);
+            possible = others.difference(&certain).chain(&prospects.sent_to).copied().collect();
+            let running = certain.union(&step.outlook.sent_to).copied().collect();
+            certain.extend(waiting.release(&graph, &running, &mut possible));
+            let is_empty = certain.is_empty() && running.is_empty();
+            if is_empty || certain.iter().chain(&running).chain(&possible).any(|id| pauses(Pause::Before, id)) {
+                return;
+            }
+            self.fill(ahead + 1, &certain);
+            self.steps[ahead + 1].outlook.uncertain.clone_from(&uncertain);
+        }
+    }
+
+    /// Gives the step `ahead` its `certain` nodes, and the fan-out tasks that the step before has sent.
+    fn fill(&mut self, ahead: usize, certain: &Nodes) {
+        if self.steps.len() == ahead {
+            self.steps.push_back(Step::default());
+        }
+        let mut tasks =
+            Vec::from_iter(certain.iter().map(|&id| (Slot::of(&self.graph.node(id).name), Task::new(id, None, None))));
+        for sender in std::mem::take(&mut self.steps[ahead - 1].outlook.senders) {
+            let Status::Finished(finished) = &self.steps[ahead - 1].tasks[&sender].status else { continue };
+            for (ordinal, target) in finished.targets.iter().enumerate().filter(|(_, target)| target.input.is_some()) {
+                let task = |id| Task::new(id, target.input.clone(), Some((sender, ordinal)));
+                tasks.extend(self.graph.successor_of(&target.node).map(|id| (sender.sending(ordinal), task(id))));
+            }
+        }
+        for (slot, task) in tasks {
+            // Past the limit the step before cannot close, so memory spent on this one would be wasted.
+            let has_room = self.steps[ahead].tasks.len() < MAX_FAN_OUT + self.graph.nodes.len();
+            if has_room && !self.steps[ahead].tasks.contains_key(&slot) {
+                self.add(ahead, slot, task);
+            }
+        }
+    }
+
+    pub(super) fn read_ahead(
+        &mut self,
+        ahead: usize,
+        key: &str,
+        reducers: &Reducers<'_>,
+    ) -> Result<Option<Cell>, Halt> {
+        let Some((index, key, _)) = self.graph.keys.get_full(key) else { return Ok(None) };
+        if self.steps[ahead].outlook.uncertain.contains(index) {
+            return Err(Halt::Blocked);
+        }
+        let known = (1..=ahead).rev().find_map(|at| Some((at, self.steps[at].outlook.values.get(key)?.clone())));
+        let (from, mut value) = known.unwrap_or_else(|| (0, self.state.get(key).cloned()));
+        for at in from..ahead {
+            let mut tasks: Vec<_> = (self.steps[at].finished())
+                .filter(|(_, _, finished)| finished.writes.iter().any(|write| write.key == *key))
+                .collect();
+            tasks.sort_by(|a, b| self.fold_order(at, a.0, b.0));
+            let writers: Vec<_> = tasks.iter().map(|(_, task, finished)| task.writer(&self.graph, finished)).collect();
+            // Writes that do not fold will stop the run at their own step.
+            let mut folded =
+                fold(&self.graph, &writers, Some(key), |_| value.clone(), reducers).map_err(|_| Halt::Blocked)?;
+            value = folded.cells.swap_remove(key).or(value);
+            self.steps[at + 1].outlook.values.insert(key.clone(), value.clone());
+        }
+        Ok(value)
+    }
+
+    /// The order in which planning will put two tasks of the step `ahead`.
+    fn fold_order(&self, mut ahead: usize, mut a: Slot, mut b: Slot) -> Ordering {
+        loop {
+            let tasks = &self.steps[ahead].tasks;
+            match (tasks[&a].origin, tasks[&b].origin) {
+                _ if ahead == 0 => return tasks.get_index_of(&a).cmp(&tasks.get_index_of(&b)),
+                (Some((from_a, _)), Some((from_b, _))) if from_a != from_b => {
+                    (ahead, a, b) = (ahead - 1, from_a, from_b)
+                }
+                (None, None) => return tasks[&a].node.cmp(&tasks[&b].node),
+                (origin_a, origin_b) => return origin_a.cmp(&origin_b),
+            }
+        }
+    }
+}

@@ -1,0 +1,140 @@
+//! Where a run stands between two steps, and how the next step is planned.
+
+use std::collections::BTreeSet;
+
+use serde::{Deserialize, Serialize};
+
+use crate::route::{MAX_FAN_OUT, Target, too_wide};
+use crate::state::Write;
+use crate::{Digest, Failure, FailureKind, Graph, Json, Name, NodeId, Usage};
+
+/// A task's name within its step. It does not depend on finishing order, so a task keeps it across
+/// resumes, and has it before its step is planned.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Slot(pub u64);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct TaskId {
+    /// How many steps of the run come before the task's own.
+    pub turn: u64,
+    pub slot: Slot,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Position {
+    pub turn: u64,
+    /// The next step's tasks, in fold order.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub tasks: Vec<Planned>,
+    /// Joins that have been reached and still wait.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub waiting: Vec<Name>,
+    /// Whether a node of the step before asked for a pause after it.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub pause: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Planned {
+    pub node: Name,
+    /// For a fan-out task, its slot and item.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub sent: Option<(Slot, Json)>,
+}
+
+/// What a finished task adds to its step.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Finished {
+    pub writes: Vec<Write>,
+    pub targets: Vec<Target>,
+    pub plugin: Option<Digest>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub usage: Option<Usage>,
+    /// The failure that the node's `on_error` took over.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub error: Option<Failure>,
+    /// Whether an edit of the paused step has already folded the writes into the state.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub applied: bool,
+}
+
+impl Slot {
+    /// The sender of the tasks that `start` fans out.
+    pub const START: Self = Self(0);
+
+    pub fn of(node: &str) -> Self {
+        Self(node.bytes().fold(node.len() as u64, |hash, byte| mix(hash, byte.into())))
+    }
+
+    /// The slot of this task's `ordinal`th target, if that is a fan-out task.
+    pub(super) fn sending(self, ordinal: usize) -> Self {
+        Self(mix(mix(self.0, u64::MAX), ordinal as u64))
+    }
+}
+
+/// SplitMix64's finaliser. Slots are stored, so this cannot be a hasher that may change between releases.
+pub fn mix(hash: u64, value: u64) -> u64 {
+    let z = hash.wrapping_mul(0x9E37_79B9_7F4A_7C15).wrapping_add(value).wrapping_add(1);
+    let z = (z ^ (z >> 30)).wrapping_mul(0xBF58_476D_1CE4_E5B9);
+    let z = (z ^ (z >> 27)).wrapping_mul(0x94D0_49BB_1331_11EB);
+    z ^ (z >> 31)
+}
+
+impl Planned {
+    pub fn slot(&self) -> Slot {
+        self.sent.as_ref().map_or_else(|| Slot::of(&self.node), |(slot, _)| *slot)
+    }
+}
+
+impl Position {
+    /// Plans step `turn` from where the tasks before it lead, given in fold order.
+    pub fn plan<'a>(
+        graph: &Graph,
+        turn: u64,
+        waiting: &[Name],
+        senders: impl IntoIterator<Item = (Slot, &'a [Target])>,
+    ) -> Result<Self, Failure> {
+        let mut waiting = waiting.iter().map(|name| resolve(graph, name)).collect::<Result<BTreeSet<_>, _>>()?;
+        let (mut reached, mut running, mut sent) = (BTreeSet::new(), BTreeSet::new(), Vec::new());
+        for (sender, targets) in senders {
+            for (ordinal, target) in targets.iter().enumerate() {
+                let id = resolve(graph, &target.node)?;
+                if let Some(input) = &target.input {
+                    sent.push(Planned {
+                        node: graph.node(id).name.clone(),
+                        sent: Some((sender.sending(ordinal), input.clone())),
+                    });
+                    running.insert(id);
+                } else if graph.is_join(id) {
+                    waiting.insert(id);
+                } else {
+                    reached.insert(id);
+                }
+            }
+        }
+        if sent.len() > MAX_FAN_OUT {
+            return Err(too_wide(sent.len()));
+        }
+        if !waiting.is_empty() {
+            running.extend(&reached);
+            for join in graph.topology.released(&waiting, &running) {
+                waiting.remove(&join);
+                reached.insert(join);
+            }
+        }
+        let name = |id: NodeId| graph.node(id).name.clone();
+        let tasks = reached.into_iter().map(|id| Planned { node: name(id), sent: None }).chain(sent).collect();
+        Ok(Self { turn, tasks, waiting: waiting.into_iter().map(name).collect(), pause: false })
+    }
+}
+
+pub(super) fn resolve(graph: &Graph, node: &str) -> Result<NodeId, Failure> {
+    graph.successor_of(node).ok_or_else(|| {
+        FailureKind::Graph.because(format!(
+            "the thread does not fit the graph: it has yet to run the node `{node}`, which the graph no longer has. \
+             Restore the node, put `renamed_from = \"{node}\"` on the one that takes its place, or start a new run"
+        ))
+    })
+}

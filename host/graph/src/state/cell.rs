@@ -1,0 +1,238 @@
+//! One key's value, held so that its reducer costs what a write adds and not what is there.
+//!
+//! Collections are persistent, so a route or an early task can fold writes into its own copy.
+
+use std::cmp::Ordering;
+use std::sync::Arc;
+
+use super::messages::{self, Edit};
+use super::{Action, Reducer, Write, number};
+use crate::{Json, JsonType, Name};
+
+#[derive(Clone, Debug)]
+pub struct Cell {
+    reducer: Reducer,
+    body: Body,
+}
+
+#[derive(Clone, Debug)]
+enum Body {
+    Value(Json),
+    Collection(Arc<Collection>),
+}
+
+/// Items in the order added, each with a name unless the reducer is `append`.
+#[derive(Clone, Debug, Default)]
+struct Collection {
+    items: imbl::OrdMap<u64, (Option<Name>, Json)>,
+    places: imbl::HashMap<Name, u64>,
+    added: u64,
+    bytes: usize,
+}
+
+impl Cell {
+    /// The cell that a write to an unset key makes.
+    pub fn first(write: &Write) -> Result<Self, String> {
+        let body = match (write.reducer, &write.action) {
+            (Reducer::Append | Reducer::Union | Reducer::Merge | Reducer::Messages, _) => {
+                let mut collection = Collection::default();
+                collection.reduce(write.reducer, &write.value)?;
+                Body::Collection(Arc::new(collection))
+            }
+            (Reducer::Custom, Action::Patch(patch)) => Body::Value(patch.apply("").ok_or(BAD_PATCH)?),
+            (Reducer::Sum | Reducer::Min | Reducer::Max, _) => {
+                number::check(&write.value)?;
+                Body::Value(write.value.clone())
+            }
+            (Reducer::Replace | Reducer::Custom, _) => Body::Value(write.value.clone()),
+        };
+        Ok(Self { reducer: write.reducer, body })
+    }
+
+    pub(super) fn apply(&mut self, write: &Write) -> Result<(), String> {
+        if write.action == Action::Overwrite {
+            *self = Self::first(write)?;
+            return Ok(());
+        }
+        if write.reducer != self.reducer {
+            *self = Self::first(&Write::overwrite(write.key.clone(), write.reducer, self.json()))?;
+        }
+        let new = &write.value;
+        match &mut self.body {
+            Body::Collection(collection) => Arc::make_mut(collection).reduce(self.reducer, new)?,
+            Body::Value(value) => match (self.reducer, &write.action) {
+                (_, Action::Patch(patch)) => *value = patch.apply(value.text()).ok_or(BAD_PATCH)?,
+                (Reducer::Sum, _) => *value = number::add(value, new)?,
+                (Reducer::Min, _) if number::compare(new, value)? != Ordering::Less => {}
+                (Reducer::Max, _) if number::compare(new, value)? != Ordering::Greater => {}
+                _ => *value = new.clone(),
+            },
+        }
+        Ok(())
+    }
+
+    pub fn reducer(&self) -> Reducer {
+        self.reducer
+    }
+
+    pub fn bytes(&self) -> usize {
+        match &self.body {
+            Body::Value(value) => value.text().len(),
+            Body::Collection(collection) => collection.bytes + 2,
+        }
+    }
+
+    pub fn kind(&self) -> JsonType {
+        match &self.body {
+            Body::Value(value) => value.kind(),
+            Body::Collection(_) if self.reducer == Reducer::Merge => JsonType::Object,
+            Body::Collection(_) => JsonType::List,
+        }
+    }
+
+    /// The value as JSON text.
+    pub fn text(&self) -> String {
+        let collection = match &self.body {
+            Body::Value(value) => return value.text().to_owned(),
+            Body::Collection(collection) => collection,
+        };
+        let is_object = self.reducer == Reducer::Merge;
+        let mut text = String::with_capacity(self.bytes());
+        text.push(if is_object { '{' } else { '[' });
+        for (name, item) in collection.items.values() {
+            if text.len() > 1 {
+                text.push(',');
+            }
+            if is_object {
+                text += Json::of(name).text();
+                text.push(':');
+            }
+            text += item.text();
+        }
+        text.push(if is_object { '}' } else { ']' });
+        text
+    }
+
+    pub fn json(&self) -> Json {
+        match &self.body {
+            Body::Value(value) => value.clone(),
+            Body::Collection(_) => Json::assembled(self.text()).expect("the items are JSON"),
+        }
+    }
+
+    /// How many items or entries there are, if this is a list or an object.
+    pub fn count(&self) -> Option<usize> {
+        match &self.body {
+            Body::Value(value) => value.items().map(|items| items.len()).or_else(|| Some(value.entries()?.len())),
+            Body::Collection(collection) => Some(collection.items.len()),
+        }
+    }
+
+    /// The last `n` items, if this is a list.
+    pub fn tail(&self, n: usize) -> Option<Vec<Json>> {
+        let mut tail: Vec<Json> = match &self.body {
+            Body::Value(value) => value.items()?.into_iter().rev().take(n).collect(),
+            Body::Collection(_) if self.reducer == Reducer::Merge => return None,
+            Body::Collection(list) => list.items.values().rev().take(n).map(|(_, item)| item.clone()).collect(),
+        };
+        tail.reverse();
+        Some(tail)
+    }
+
+    /// One item, if this is a list that has it.
+    pub(crate) fn item(&self, index: usize) -> Option<Json> {
+        match &self.body {
+            Body::Value(value) => value.items()?.into_iter().nth(index),
+            Body::Collection(_) if self.reducer == Reducer::Merge => None,
+            Body::Collection(list) => {
+                let (mut items, after) = (list.items.values(), list.items.len().checked_sub(index + 1)?);
+                if index < after { items.nth(index) } else { items.nth_back(after) }.map(|(_, item)| item.clone())
+            }
+        }
+    }
+
+    /// An object's entry, a message by its id, or a union's item by its canonical form.
+    pub(crate) fn named(&self, name: &str) -> Option<Json> {
+        match &self.body {
+            Body::Value(value) => value.get(name),
+            Body::Collection(all) => all.items.get(all.places.get(name)?).map(|(_, item)| item.clone()),
+        }
+    }
+}
+
+impl From<Json> for Cell {
+    fn from(value: Json) -> Self {
+        Self { reducer: Reducer::Replace, body: Body::Value(value) }
+    }
+}
+
+const BAD_PATCH: &str = "a custom reducer's stored change does not fit the value before it";
+
+/// Checks that `value` is something that `reducer` can take.
+pub(super) fn expect(reducer: Reducer, value: &Json) -> Result<(), String> {
+    let wanted = match reducer {
+        Reducer::Append | Reducer::Union => JsonType::List,
+        Reducer::Merge => JsonType::Object,
+        Reducer::Sum | Reducer::Min | Reducer::Max => return number::check(value),
+        Reducer::Replace | Reducer::Messages | Reducer::Custom => return Ok(()),
+    };
+    if value.kind() == wanted { Ok(()) } else { Err(format!("expected {wanted}, got {}", value.kind())) }
+}
+
+impl Collection {
+    fn reduce(&mut self, reducer: Reducer, value: &Json) -> Result<(), String> {
+        expect(reducer, value)?;
+        match reducer {
+            Reducer::Merge => {
+                value.entries().into_iter().flatten().for_each(|(name, entry)| self.put(name.into(), entry));
+            }
+            Reducer::Messages => {
+                for message in messages::listed(value) {
+                    match messages::edit(&message)? {
+                        Edit::Put(id) => self.put(id.into(), message),
+                        Edit::Remove(id) => self.remove(&id),
+                        Edit::Clear => *self = Self::default(),
+                    }
+                }
+            }
+            _ => {
+                for item in value.items().into_iter().flatten() {
+                    let name: Option<Name> = (reducer == Reducer::Union).then(|| item.canonical().into());
+                    if name.as_ref().is_none_or(|name| !self.places.contains_key(name)) {
+                        self.push(name, item);
+                    }
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn push(&mut self, name: Option<Name>, item: Json) {
+        if let Some(name) = &name {
+            self.places.insert(name.clone(), self.added);
+        }
+        self.bytes += weight(&name, &item);
+        self.items.insert(self.added, (name, item));
+        self.added += 1;
+    }
+
+    fn put(&mut self, name: Name, item: Json) {
+        match self.places.get(&name).and_then(|place| self.items.get_mut(place)) {
+            Some((_, old)) => {
+                self.bytes = self.bytes - old.text().len() + item.text().len();
+                *old = item;
+            }
+            None => self.push(Some(name), item),
+        }
+    }
+
+    fn remove(&mut self, name: &str) {
+        if let Some((name, item)) = self.places.remove(name).and_then(|place| self.items.remove(&place)) {
+            self.bytes -= weight(&name, &item);
+        }
+    }
+}
+
+fn weight(name: &Option<Name>, item: &Json) -> usize {
+    name.as_ref().map_or(0, |name| name.len() + 3) + item.text().len() + 1
+}

@@ -1,0 +1,177 @@
+//! Every check on a delta, made before anything is stored.
+
+use super::messages::{self, Edit, Header};
+use super::write::OVERWRITE;
+use super::{Action, Cell, Halt, Reducer, View, Write, cell};
+use crate::{Failure, FailureKind, Graph, Json, JsonType, Key, Name, Node, suggest};
+
+/// Who made a delta.
+#[derive(Clone, Copy)]
+pub enum Author<'a> {
+    Input,
+    Update,
+    Task { node: &'a Node, seen: &'a [Seen] },
+}
+
+/// A read that a task made: of the last `items` items of `key`, or with `usize::MAX` of all of it.
+#[derive(Clone, Debug)]
+pub struct Seen {
+    pub key: Name,
+    pub items: usize,
+}
+
+/// Turns a delta into writes, or says which key is wrong and why.
+pub fn check_delta(
+    graph: &Graph,
+    author: Author<'_>,
+    delta: &Json,
+    view: &View<'_>,
+    new_id: &mut dyn FnMut() -> String,
+) -> Result<Vec<Write>, Halt> {
+    let entries = match (delta.entries(), author) {
+        (Some(entries), _) => entries,
+        (None, Author::Task { .. }) if delta.is_null() => return Ok(Vec::new()),
+        (None, _) => {
+            let problem = format!("{} must be an object of state keys, not {}", author.noun(), delta.kind());
+            return Err(author.kind().because(problem).into());
+        }
+    };
+    let mut writes = Vec::with_capacity(entries.len());
+    for (name, value) in entries {
+        let (name, key) = author.may_write(graph, &name)?;
+        let invalid = |problem: String| author.invalid(name, key, &problem);
+        let mut write = parse_write(name, key.reducer, value).map_err(invalid)?;
+        if let Author::Task { seen, .. } = author
+            && is_resent(key, &write, seen, view)?
+        {
+            return Err(invalid(RESENT.to_owned()).into());
+        }
+        if key.reducer == Reducer::Messages {
+            write.value = messages::complete(&write.value, new_id).map_err(invalid)?;
+        }
+        check_schema(key, &write).map_err(invalid)?;
+        check_rewrite(author, key, &write, view)?;
+        writes.push(write);
+    }
+    Ok(writes)
+}
+
+/// Checks the writes that a subgraph hands up against its parent's rules.
+pub fn check_writes(graph: &Graph, node: &Node, writes: &[Write]) -> Result<(), Failure> {
+    let author = Author::Task { node, seen: &[] };
+    writes.iter().try_for_each(|write| {
+        let (name, key) = author.may_write(graph, &write.key)?;
+        check_schema(key, write).map_err(|problem| author.invalid(name, key, &problem))
+    })
+}
+
+const RESENT: &str = "it begins with all that the node read of the key, so that history would be stored twice. \
+                      Return only the new items, or set `allow_repeats = true` on the key";
+
+impl Author<'_> {
+    fn kind(self) -> FailureKind {
+        if matches!(self, Self::Task { .. }) { FailureKind::Delta } else { FailureKind::Input }
+    }
+
+    fn noun(self) -> &'static str {
+        if matches!(self, Self::Input) { "the input" } else { "the delta" }
+    }
+
+    fn invalid(self, name: &str, key: &Key, problem: &str) -> Failure {
+        let resent = if problem == RESENT { "resends history to" } else { "has a bad write to" };
+        self.kind().because(format!("{} {resent} `{name}` ({}): {problem}", self.noun(), key.reducer))
+    }
+
+    fn may_write<'g>(self, graph: &'g Graph, name: &str) -> Result<(&'g Name, &'g Key), Failure> {
+        let Some((index, name, key)) = graph.keys.get_full(name) else {
+            let advice = suggest(name, graph.keys.keys().map(|key| &**key));
+            let shown: String = name.chars().take(100).collect();
+            return Err(self.kind().because(format!("{} has the undeclared key `{shown}`; {advice}", self.noun())));
+        };
+        let (allowed, list) = match self {
+            Self::Input => (&graph.input, "the graph's `input`"),
+            Self::Task { node, .. } => (&node.writes, "the node's `writes`"),
+            Self::Update => return Ok((name, key)),
+        };
+        if !allowed.members.contains(index) {
+            return Err(self.kind().because(format!("{} has the key `{name}`, which is not in {list}", self.noun())));
+        }
+        Ok((name, key))
+    }
+}
+
+fn parse_write(key: &Name, reducer: Reducer, value: Json) -> Result<Write, String> {
+    let marked = (value.kind() == JsonType::Object && value.text().contains(OVERWRITE)).then(|| value.entries());
+    let write = match marked.flatten() {
+        Some(entries) if entries.len() == 1 && entries.contains_key(OVERWRITE) => {
+            Write::overwrite(key.clone(), reducer, entries[0].clone())
+        }
+        _ => Write { key: key.clone(), reducer, value, action: Action::Reduce },
+    };
+    cell::expect(reducer, &write.value)?;
+    Ok(write)
+}
+
+fn is_resent(key: &Key, write: &Write, seen: &[Seen], view: &View<'_>) -> Result<bool, Halt> {
+    let guarded = matches!(key.reducer, Reducer::Append | Reducer::Messages) && write.action == Action::Reduce;
+    let read = seen.iter().filter(|seen| seen.key == write.key).map(|seen| seen.items).max();
+    let (true, false, Some(read)) = (guarded, key.allow_repeats, read) else { return Ok(false) };
+    let (Some(items), Some(cell)) = (write.value.items(), view(&write.key)?) else { return Ok(false) };
+    let read = read.min(cell.count().unwrap_or(0));
+    if items.len() < 2 || read == 0 || read > items.len() {
+        return Ok(false);
+    }
+    let history = cell.tail(read).unwrap_or_default();
+    let mut pairs = items.iter().zip(&history);
+    Ok(if key.reducer == Reducer::Append {
+        pairs.all(|(new, old)| new == old || new.canonical() == old.canonical())
+    } else {
+        let lacks_id = |message: &Json| Header::of(message).is_ok_and(|header| header.id.is_none());
+        items[..read].iter().any(lacks_id) && pairs.all(|(new, old)| messages::say_the_same(new, old))
+    })
+}
+
+/// Other schemas are checked as writes fold, since they need the value.
+fn check_schema(key: &Key, write: &Write) -> Result<(), String> {
+    match &key.schema {
+        Some(schema) if schema.holds_per_write(key.reducer) => schema.check(&Cell::first(write)?.json()),
+        _ => Ok(()),
+    }
+}
+
+/// An untrusted node may add to a key, and needs `allow.rewrite` to change what is already there.
+fn check_rewrite(author: Author<'_>, key: &Key, write: &Write, view: &View<'_>) -> Result<(), Halt> {
+    let restricted = match author {
+        Author::Task { node, .. } => !node.is_trusted() && !node.grants.rewrite.iter().any(|key| **key == *write.key),
+        Author::Input | Author::Update => false,
+    };
+    let denied = |what: &str| {
+        let key = &write.key;
+        Err(FailureKind::Denied.because(format!("the delta {what} `{key}`, which needs `allow.rewrite = [\"{key}\"]`")))
+    };
+    if write.action == Action::Overwrite {
+        return Ok(if restricted {
+            denied("overwrites")?
+        });
+    }
+    if key.reducer != Reducer::Messages {
+        return Ok(());
+    }
+    let stored = |id: &str| Ok::<_, Halt>(view(&write.key)?.and_then(|cell| cell.named(id)));
+    let mut added = std::collections::HashSet::new();
+    for message in messages::listed(&write.value) {
+        match messages::edit(&message).map_err(|problem| author.invalid(&write.key, key, &problem))? {
+            Edit::Remove(_) | Edit::Clear if restricted => denied("removes messages from")?,
+            Edit::Put(id) if restricted && stored(&id)?.is_some_and(|old| old.canonical() != message.canonical()) => {
+                denied("replaces a stored message of")?;
+            }
+            Edit::Remove(id) if !added.contains(&id) && stored(&id)?.is_none() => {
+                let problem = format!("there is no message with the id {} to remove", Json::of(&id).preview(60));
+                return Err(author.invalid(&write.key, key, &problem).into());
+            }
+            Edit::Put(id) => drop(added.insert(id)),
+            Edit::Remove(_) | Edit::Clear => {}
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,135 @@
+//! Folding the deltas of one step, all or nothing.
+
+use indexmap::IndexMap;
+
+use super::{Action, Cell, Patch, Reducer, Write};
+use crate::{Failure, FailureKind, Function, Graph, Json, Name};
+
+/// Runs a custom reducer on a key's current value and a write.
+pub type Reducers<'a> = dyn Fn(&Function, Option<&Json>, &Json) -> Result<Json, Failure> + Sync + 'a;
+
+/// One task's part in a step.
+#[derive(Clone, Copy)]
+pub struct Writer<'a> {
+    pub node: &'a str,
+    pub writes: &'a [Write],
+    /// Whether an edit of the paused step has already folded these writes into the state.
+    pub applied: bool,
+}
+
+pub struct Folded {
+    /// The new value of each key that was written.
+    pub cells: IndexMap<Name, Cell>,
+    /// Each writer's writes, in the form that replays without the graph.
+    pub writes: Vec<Vec<Write>>,
+}
+
+/// The writers, by their place, that cannot stand.
+#[derive(Debug)]
+pub struct Rejected {
+    pub writers: Vec<usize>,
+    pub failure: Failure,
+}
+
+/// Folds `writers` in order over `base`: every key, or `only` one.
+pub fn fold(
+    graph: &Graph,
+    writers: &[Writer<'_>],
+    only: Option<&str>,
+    base: impl Fn(&str) -> Option<Cell>,
+    reducers: &Reducers<'_>,
+) -> Result<Folded, Rejected> {
+    let wanted = |write: &&Write| only.is_none_or(|key| *write.key == *key);
+    let winners = if writers.len() > 1 { winners(writers, wanted)? } else { IndexMap::new() };
+    let mut folded = Folded { cells: IndexMap::new(), writes: vec![Vec::new(); writers.len()] };
+    for (place, writer) in writers.iter().enumerate().filter(|(_, writer)| !writer.applied) {
+        for write in writer.writes.iter().filter(wanted) {
+            let mut write = write.clone();
+            if winners.get(&write.key).is_some_and(|&winner| winner != place) {
+                write.action = Action::Overruled;
+            } else {
+                let cell = folded.cells.swap_remove(&write.key).or_else(|| base(&write.key));
+                let cell = reduce(graph, cell, &mut write, reducers)
+                    .map_err(|failure| Rejected { writers: vec![place], failure })?;
+                folded.cells.insert(write.key.clone(), cell);
+            }
+            folded.writes[place].push(write);
+        }
+    }
+    for (name, cell) in &folded.cells {
+        let schema = graph.keys.get(name).and_then(|key| key.schema.as_ref());
+        if let Some(Err(problem)) =
+            schema.filter(|it| !it.holds_per_write(cell.reducer())).map(|it| it.check(&cell.json()))
+        {
+            let wrote = |place: &usize| folded.writes[*place].iter().any(|write| write.key == *name);
+            let failure = FailureKind::Delta.because(format!("the delta gives `{name}` a bad value: {problem}"));
+            return Err(Rejected { writers: (0..writers.len()).filter(wrote).collect(), failure });
+        }
+    }
+    Ok(folded)
+}
+
+/// The writer that overwrites each key that has one. Two that set the same key are a conflict.
+fn winners<'a>(
+    writers: &[Writer<'a>],
+    wanted: impl Fn(&&Write) -> bool,
+) -> Result<IndexMap<&'a Name, usize>, Rejected> {
+    #[derive(Default)]
+    struct Setters {
+        overwriting: Vec<usize>,
+        replacing: Vec<usize>,
+    }
+    let mut setters: IndexMap<&Name, Setters> = IndexMap::new();
+    for (place, writer) in writers.iter().enumerate() {
+        for write in writer.writes.iter().filter(&wanted) {
+            if write.action == Action::Overwrite {
+                setters.entry(&write.key).or_default().overwriting.push(place);
+            } else if write.reducer == Reducer::Replace {
+                setters.entry(&write.key).or_default().replacing.push(place);
+            }
+        }
+    }
+    let mut winners = IndexMap::new();
+    for (key, Setters { overwriting, replacing }) in setters {
+        let (rivals, verb, advice) = match overwriting[..] {
+            [winner] => {
+                winners.insert(key, winner);
+                continue;
+            }
+            [] => (replacing, "replace", "Give each its own key, or give the key a reducer such as `append`"),
+            _ => (overwriting, "overwrite", "Let only one of them overwrite it"),
+        };
+        if let [first, second, ..] = rivals[..] {
+            let who = match (writers[first].node, writers[second].node) {
+                (first, second) if first == second => format!("two tasks of `{first}`"),
+                (first, second) => format!("`{first}` and `{second}`"),
+            };
+            let message = format!("conflict on `{key}`: {who} both {verb} it in one step. {advice}");
+            let failure = Failure { kind: FailureKind::Conflict, node: Some(writers[first].node.to_owned()), message };
+            let writers = rivals.into_iter().filter(|&place| !writers[place].applied).collect();
+            return Err(Rejected { writers, failure });
+        }
+    }
+    Ok(winners)
+}
+
+fn reduce(graph: &Graph, cell: Option<Cell>, write: &mut Write, reducers: &Reducers<'_>) -> Result<Cell, Failure> {
+    let (name, reducer) = (write.key.clone(), write.reducer);
+    let invalid =
+        |problem: &str| FailureKind::Delta.because(format!("the write to `{name}` ({reducer}) fails: {problem}"));
+    if (reducer, &write.action) == (Reducer::Custom, &Action::Reduce) {
+        let function = graph.keys.get(&name).and_then(|key| key.custom.as_ref());
+        let function = function.ok_or_else(|| invalid("the key no longer has a custom reducer"))?;
+        let current = cell.as_ref().map(Cell::json);
+        let new = reducers(function, current.as_ref(), &write.value).map_err(|failure| match failure.kind {
+            FailureKind::Node => invalid(&failure.message),
+            kind => Failure { kind, ..invalid(&failure.message) },
+        })?;
+        write.action = Action::Patch(Box::new(Patch::between(current.as_ref().map_or("", Json::text), new.text())));
+    }
+    match cell {
+        Some(mut cell) => cell.apply(write).map(|()| cell),
+        None => Cell::first(write),
+    }
+    .map_err(|problem| invalid(&problem))
+}

@@ -1,0 +1,73 @@
+//! Fitting stored state to the graph that is about to run on it.
+
+use super::{Cell, Reducer, Schema, State, Write, messages};
+use crate::{Failure, FailureKind, Graph, Json, Name};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Occasion {
+    NewInput,
+    /// A resume or an edit, through which run-scoped keys keep their values.
+    SameRun,
+}
+
+/// The writes that give each key its start, carry renamed keys over and follow changed reducers.
+///
+/// Fails, naming the key, where going on would lose or misread a stored value.
+pub fn setup(
+    graph: &Graph,
+    state: &State,
+    occasion: Occasion,
+    new_id: &mut dyn FnMut() -> String,
+) -> Result<Vec<Write>, Failure> {
+    let misfit = |problem: String| FailureKind::Graph.because(format!("the thread does not fit the graph: {problem}"));
+    let mut writes = Vec::new();
+    for (name, cell) in state.iter().filter(|(name, _)| !graph.keys.contains_key(*name)) {
+        let carried = graph.keys.iter().any(|(new, key)| is_renaming(state, new, &key.renamed_from) == Some(name));
+        if !carried && cell.reducer().start().is_none_or(|start| cell.bytes() > 2 || start != cell.json()) {
+            return Err(misfit(format!(
+                "it holds a value for `{name}`, which the graph no longer declares. \
+                 Declare the key again, or put `renamed_from = \"{name}\"` on the key that takes its place"
+            )));
+        }
+        writes.push(Write::unset(name.clone(), cell.reducer()));
+    }
+    for (name, key) in &graph.keys {
+        let renamed = is_renaming(state, name, &key.renamed_from);
+        let stored = state.get(renamed.unwrap_or(name));
+        let value = match stored {
+            Some(cell) if !(key.per_run && occasion == Occasion::NewInput) => {
+                if renamed.is_none() && cell.reducer() == key.reducer {
+                    continue;
+                }
+                cell.json()
+            }
+            _ => match &key.initial {
+                Some(initial) => initial.clone(),
+                None => {
+                    writes.extend(stored.map(|_| Write::unset(name.clone(), key.reducer)));
+                    continue;
+                }
+            },
+        };
+        writes.push(starting_as(name.clone(), key.reducer, value, new_id).map_err(|problem| {
+            misfit(format!("the stored value of `{name}` does not suit the reducer `{}`: {problem}", key.reducer))
+        })?);
+    }
+    Ok(writes)
+}
+
+fn is_renaming<'a>(state: &State, new: &str, old: &'a Option<Name>) -> Option<&'a Name> {
+    old.as_ref().filter(|old| state.get(old).is_some() && state.get(new).is_none())
+}
+
+/// Checks that a key could start as `value`.
+pub(crate) fn check_default(reducer: Reducer, schema: Option<&Schema>, value: &Json) -> Result<(), String> {
+    schema.map_or(Ok(()), |schema| schema.check(value))?;
+    starting_as("".into(), reducer, value.clone(), &mut || "id".to_owned()).map(drop)
+}
+
+fn starting_as(key: Name, reducer: Reducer, value: Json, new_id: &mut dyn FnMut() -> String) -> Result<Write, String> {
+    let value = if reducer == Reducer::Messages { messages::complete(&value, new_id)? } else { value };
+    let write = Write::overwrite(key, reducer, value);
+    Cell::first(&write).map(|_| write)
+}
