@@ -1,0 +1,307 @@
+//! What the store holds. These types are the stored format: a change to one needs a migration.
+
+use std::fmt;
+use std::time::{Duration, SystemTime};
+
+use osier_graph::schedule::{Finished, Position, TaskId, mix};
+use osier_graph::state::{State, Write};
+use osier_graph::{Digest, Failure, Json, MemoryWrite, Name, Usage};
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct ThreadKey(pub i64);
+
+/// Counts up within a thread.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct CheckpointId(pub i64);
+
+/// One unbroken pass through a graph: from an input or a fork, or through one subgraph task.
+///
+/// What tasks have done is filed by leg, so a resume finds it and a fork does not.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Leg(pub i64);
+
+/// Where a task's notes are filed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Address {
+    pub leg: Leg,
+    pub task: TaskId,
+}
+
+#[derive(Clone, Debug)]
+pub struct Thread {
+    pub key: ThreadKey,
+    pub graph: String,
+    pub name: String,
+    /// The end of the current branch.
+    pub head: CheckpointId,
+    /// The highest id given out, those of subgraphs and pruned checkpoints included.
+    pub last: CheckpointId,
+    /// Goes up as each lease begins and ends. Zero if it is not yet stored.
+    pub version: i64,
+    pub(crate) owner: Option<String>,
+    /// How the last run ended; `None` while it runs, or if its process died.
+    pub stop: Option<Stop>,
+    /// Milliseconds since 1970.
+    pub created: i64,
+    pub updated: i64,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Status {
+    #[default]
+    Done,
+    Paused,
+    Failed,
+    Running,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Stop {
+    pub status: Status,
+    pub error: Option<Failure>,
+    pub pending: Vec<Pending>,
+    /// What custom reducers made of the finished siblings' writes, so that the state opens without a plugin.
+    pub reduced: Vec<Write>,
+    pub spent: Spent,
+    /// Whether the state was edited since, so that a paused task may now ask something else.
+    pub edited: bool,
+}
+
+/// A question that waits for its answer.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Pending {
+    pub id: String,
+    pub node: Name,
+    pub path: Vec<Name>,
+    pub address: Address,
+    /// In the sandbox's own form.
+    pub question: Json,
+}
+
+/// What a run has used of its budget.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct Spent {
+    pub steps: u64,
+    pub tasks: u64,
+    pub model_calls: u64,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Checkpoint {
+    pub id: CheckpointId,
+    pub parent: Option<CheckpointId>,
+    pub leg: Leg,
+    pub step: u64,
+    pub cause: Cause,
+    /// Milliseconds since 1970.
+    pub time: i64,
+    /// Set where the run's context changes.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub context: Option<Json>,
+    /// The host's own writes, which apply first: starting values, resets and renames.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub setup: Vec<Write>,
+    pub writes: Vec<Written>,
+    pub next: Position,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub within: Option<Within>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Cause {
+    Input,
+    Step,
+    Update,
+    Fork,
+}
+
+/// One task's delta, or an input or an edit.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Written {
+    pub node: Name,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub plugin: Option<Digest>,
+    pub delta: Vec<Write>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub usage: Option<Usage>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub error: Option<Failure>,
+}
+
+/// The subgraph task that an inner checkpoint belongs to.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Within {
+    pub task: Address,
+    /// The subgraph nodes that lead to it, outermost first.
+    pub path: Vec<Name>,
+}
+
+/// The whole state at a checkpoint, so that opening it need not go further back.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Snapshot {
+    pub state: Vec<Write>,
+    pub context: Json,
+}
+
+/// A checkpoint and those that led to it, back to a snapshot or to the first.
+pub struct Lineage {
+    /// The state at the first of `checkpoints`, whose own writes it includes.
+    pub snapshot: Option<Snapshot>,
+    /// Oldest first.
+    pub checkpoints: Vec<Checkpoint>,
+}
+
+/// Something that a task of an open step has done.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Note {
+    /// Journal entries, in the sandbox's own form.
+    Journal(Json),
+    /// Its result, kept until the step's checkpoint holds it.
+    Finished(Finished),
+    /// It is a subgraph, and has checkpoints of its own.
+    Entered,
+    /// It began ahead of its step, on the strength of this graph's `writes` and edges.
+    Early(Digest),
+    /// The step's breakpoint has been reported, so a resume goes past it.
+    Held,
+}
+
+/// A result that may be used again, for as long as the same reads give the same values.
+#[derive(Clone, Debug)]
+pub struct Cached {
+    /// Of the plugin, function, config, input and context.
+    pub call: Digest,
+    /// Which parts of which keys were read.
+    pub reads: Json,
+    /// Of the values read.
+    pub values: Digest,
+    pub result: Json,
+    pub ttl: Option<Duration>,
+}
+
+/// One change to a thread.
+pub enum Op {
+    Checkpoint(Checkpoint),
+    Snapshot {
+        at: CheckpointId,
+        state: State,
+        context: Json,
+    },
+    Note(Address, Note),
+    /// Forgets the results of one task or, with no task, of every task of the step.
+    DropResults {
+        leg: Leg,
+        turn: u64,
+        task: Option<TaskId>,
+    },
+    /// Forgets a subgraph task's checkpoints and results. Its journals stay.
+    DropLeg(Leg),
+    Remember(MemoryWrite),
+    Cache(Cached),
+    Prune(Pruning),
+    Delete,
+}
+
+pub struct Pruning {
+    pub delete: Vec<CheckpointId>,
+    /// Checkpoints that lose their parent, and now hold in `setup` the state that it had.
+    pub roots: Vec<Checkpoint>,
+    /// The steps whose notes go.
+    pub steps: Vec<(Leg, u64)>,
+}
+
+impl Thread {
+    /// A thread that is stored when it is first leased.
+    pub fn new(graph: &str, name: &str) -> Self {
+        let now = now_ms();
+        // Made here and not by the database, so that a run can start before its first commit.
+        // The time in front keeps a new thread's rows at the end of each index.
+        let key = ThreadKey(now << 20 | (uuid::Uuid::new_v4().as_u64_pair().1 & 0xF_FFFF) as i64);
+        let (graph, name, head) = (graph.to_owned(), name.to_owned(), CheckpointId::default());
+        Self { key, graph, name, head, last: head, version: 0, owner: None, stop: None, created: now, updated: now }
+    }
+}
+
+impl ThreadKey {
+    /// How a checkpoint is named outside. The suffix tells apart the checkpoints of different threads.
+    pub fn label(self, id: CheckpointId) -> String {
+        format!("{}-{:06x}", id.0, mix(0, self.0 as u64) >> 40)
+    }
+
+    pub fn parse_label(self, label: &str) -> Option<CheckpointId> {
+        Some(CheckpointId(label.split_once('-')?.0.parse().ok()?)).filter(|&id| self.label(id) == label)
+    }
+}
+
+impl Leg {
+    /// The leg that begins at a checkpoint of the top graph.
+    pub fn beginning_at(id: CheckpointId) -> Self {
+        Self(id.0)
+    }
+}
+
+impl Address {
+    /// The leg of the subgraph that this task runs. Negative, so that it is never that of the top graph.
+    pub fn inner_leg(&self) -> Leg {
+        Leg(mix(mix(self.leg.0 as u64, self.task.turn), self.task.slot.0) as i64 | i64::MIN)
+    }
+}
+
+impl Checkpoint {
+    /// Every write, in the order in which they apply.
+    pub fn all_writes(&self) -> impl Iterator<Item = &Write> {
+        self.setup.iter().chain(self.writes.iter().flat_map(|written| &written.delta))
+    }
+
+    /// About how many bytes it takes to store, and so how much work it is to read.
+    pub fn weight(&self) -> usize {
+        let inputs =
+            self.next.tasks.iter().map(|task| 30 + task.sent.as_ref().map_or(0, |(_, input)| input.text().len()));
+        let context = self.context.as_ref().map_or(0, |context| context.text().len());
+        120 + 100 * self.writes.len() + weight_of(self.all_writes()) + inputs.sum::<usize>() + context
+    }
+}
+
+impl Op {
+    pub(crate) fn weight(&self) -> usize {
+        match self {
+            Self::Checkpoint(checkpoint) => checkpoint.weight(),
+            Self::Snapshot { state, .. } => state.bytes(),
+            Self::Note(_, Note::Finished(finished)) => 200 + weight_of(&finished.writes),
+            Self::Note(_, Note::Journal(json)) | Self::Cache(Cached { result: json, .. }) => 100 + json.text().len(),
+            _ => 100,
+        }
+    }
+}
+
+fn weight_of<'a>(writes: impl IntoIterator<Item = &'a Write>) -> usize {
+    writes.into_iter().map(|write| 20 + write.key.len() + write.value.text().len()).sum()
+}
+
+impl Written {
+    pub fn new(node: Name, finished: Finished) -> Self {
+        let Finished { plugin, writes, usage, error, .. } = finished;
+        Self { node, plugin, delta: writes, usage, error }
+    }
+}
+
+impl fmt::Display for Status {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+impl fmt::Display for Cause {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+pub fn now_ms() -> i64 {
+    SystemTime::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_millis() as i64)
+}

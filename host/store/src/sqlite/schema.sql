@@ -1,0 +1,70 @@
+-- Format 1. Each `body` is JSON, and each `crc` is the CRC-32 of the value before it.
+
+CREATE TABLE threads (
+    key     INTEGER PRIMARY KEY,
+    graph   TEXT NOT NULL,
+    name    TEXT NOT NULL,
+    head    INTEGER NOT NULL,
+    last    INTEGER NOT NULL,
+    version INTEGER NOT NULL,
+    owner   TEXT,
+    status  TEXT NOT NULL,
+    created INTEGER NOT NULL,
+    updated INTEGER NOT NULL,
+    stop    TEXT,
+    crc     INTEGER,
+    UNIQUE (name, graph)
+);
+
+CREATE TABLE checkpoints (
+    thread INTEGER NOT NULL,
+    id     INTEGER NOT NULL,
+    parent INTEGER,
+    leg    INTEGER NOT NULL,
+    turn   INTEGER NOT NULL,
+    body   TEXT NOT NULL,
+    crc    INTEGER NOT NULL,
+    PRIMARY KEY (thread, id)
+);
+CREATE INDEX inner_checkpoints ON checkpoints (thread, leg, id) WHERE leg < 0;
+
+CREATE TABLE snapshots (
+    thread INTEGER NOT NULL,
+    id     INTEGER NOT NULL,
+    body   TEXT NOT NULL,
+    crc    INTEGER NOT NULL,
+    PRIMARY KEY (thread, id)
+);
+
+CREATE TABLE notes (
+    seq       INTEGER PRIMARY KEY,
+    thread    INTEGER NOT NULL,
+    leg       INTEGER NOT NULL,
+    turn      INTEGER NOT NULL,
+    slot      INTEGER NOT NULL,
+    is_result INTEGER NOT NULL,
+    body      TEXT NOT NULL,
+    crc       INTEGER NOT NULL
+);
+CREATE INDEX notes_by_step ON notes (thread, leg, turn);
+
+CREATE TABLE memory (
+    namespace TEXT NOT NULL,
+    key       TEXT NOT NULL,
+    expires   INTEGER,
+    body      TEXT NOT NULL,
+    crc       INTEGER NOT NULL,
+    PRIMARY KEY (namespace, key)
+);
+
+CREATE TABLE cache (
+    call    BLOB NOT NULL,
+    reads   TEXT NOT NULL,
+    input   BLOB NOT NULL,
+    thread  INTEGER NOT NULL,
+    expires INTEGER,
+    body    TEXT NOT NULL,
+    crc     INTEGER NOT NULL,
+    PRIMARY KEY (call, reads, input)
+);
+CREATE INDEX cache_by_thread ON cache (thread);
