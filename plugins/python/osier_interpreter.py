@@ -34,8 +34,12 @@ class WitWorld:
 
     def run(self, function: str) -> str:
         node = self.script.find(function)
-        ambient.begin_task()
         try:
+            if self.script.varies:
+                self.script.evaluate()
+                node = self.script.find(function)
+            else:
+                ambient.print_again()
             delta = call(node, STATE, CTX)
             if delta is STATE:
                 raise TypeError("the node returned `state` itself; return a delta with only the keys that change")

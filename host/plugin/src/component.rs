@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use osier_graph::{Blob, Code};
-use wasm_encoder::{ComponentSection, CustomSection};
-use wasmparser::{BinaryReader, Parser};
+use wasm_encoder::{Component, ComponentSection, ComponentSectionId, CustomSection};
+use wasmparser::{BinaryReader, CustomSectionReader};
 
 use crate::Builder;
 use crate::cache::{Cache, blocking, read};
@@ -65,15 +65,24 @@ pub fn join(code: &Code) -> Result<Vec<u8>> {
 
 /// The interpreter and the script, if [`join`] made `bytes` from those.
 fn split(bytes: &[u8]) -> Option<(&[u8], &[u8])> {
-    Parser::is_component(bytes).then_some(())?;
-    let mut reader = BinaryReader::new(bytes, 0);
-    reader.read_bytes(wasm_encoder::Component::HEADER.len()).ok()?;
-    loop {
-        let start = reader.current_position();
-        let (id, mut section) = (reader.read_u8().ok()?, reader.read_reader().ok()?);
-        if reader.eof() {
-            let is_script = id == 0 && section.read_string().ok()? == SCRIPT_SECTION;
-            return is_script.then_some((&bytes[..start], section.read_bytes(section.bytes_remaining()).ok()?));
-        }
-    }
+    let last = sections(bytes).last().filter(|last| last.id == u8::from(ComponentSectionId::CoreCustom))?;
+    let custom = CustomSectionReader::new(BinaryReader::new(last.data, 0)).ok()?;
+    (custom.name() == SCRIPT_SECTION).then(|| (&bytes[..last.start], custom.data()))
+}
+
+pub struct Section<'a> {
+    pub id: u8,
+    start: usize,
+    pub data: &'a [u8],
+}
+
+/// A component's outermost sections, as far as they are well formed.
+pub fn sections(bytes: &[u8]) -> impl Iterator<Item = Section<'_>> {
+    let mut reader =
+        BinaryReader::new(bytes.strip_prefix(&Component::HEADER).unwrap_or_default(), Component::HEADER.len());
+    std::iter::from_fn(move || {
+        let start = reader.original_position();
+        let (id, size) = (reader.read_u8().ok()?, reader.read_var_u32().ok()?);
+        Some(Section { id, start, data: reader.read_bytes(size as usize).ok()? })
+    })
 }

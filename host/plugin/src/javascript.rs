@@ -12,6 +12,7 @@ use percent_encoding::percent_decode_str;
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 use tokio::process::Command;
+use wasm_encoder::ComponentSectionId;
 
 use crate::cache::read;
 use crate::embedded::Tree;
@@ -66,10 +67,17 @@ async fn set_up(builder: &Builder) -> Result<PathBuf> {
         tool::run(esbuild(&root)?.current_dir(&sdk).args(flags).arg("--platform=neutral")).await?;
         let mut componentize = Command::new(node);
         componentize.current_dir(&sdk).arg("node_modules/componentize-qjs/cli.mjs");
-        componentize.args(["--sync", "--wit=../../wit", "--world=interpreter", "--js=interpreter.js", "--output"]);
-        tool::run(componentize.arg(root.join(component::INTERPRETER))).await.map(drop)
+        componentize.args(["--sync", "--wit=../../wit", "--world=interpreter", "--js=interpreter.js"]);
+        tool::run(componentize.arg("--output=wrapped.wasm")).await?;
+        Ok(fs::write(root.join(component::INTERPRETER), unwrap(&read(&sdk.join("wrapped.wasm"))?)?)?)
     };
     builder.cache.once(&SDK.name, fill).await
+}
+
+/// componentize-qjs puts the interpreter beside a stub with a memory of its own, which every task would pay for.
+fn unwrap(wrapped: &[u8]) -> Result<&[u8]> {
+    let inner = component::sections(wrapped).find(|section| section.id == u8::from(ComponentSectionId::Component));
+    Ok(inner.context("componentize-qjs made no interpreter")?.data)
 }
 
 /// The native program, which starts in a tenth of the time of its Node.js wrapper.

@@ -12,12 +12,25 @@ use std::sync::Arc;
 
 use osier_graph::{Blob, Digest, Failure, FailureKind};
 use tokio::sync::Mutex;
-use wasmtime::Engine;
 use wasmtime::component::Component;
+use wasmtime::{Engine, Module};
 
-use crate::compiler::{compile, off_thread};
+use crate::compiler::{compile, off_thread, read_component};
 
 const PRIVATE: u32 = 0o700;
+
+/// A component, or a core module that holds a script's image.
+pub trait Compiled: Sized + Send + 'static {
+    const DESERIALIZE: unsafe fn(&Engine, PathBuf) -> wasmtime::Result<Self>;
+}
+
+impl Compiled for Component {
+    const DESERIALIZE: unsafe fn(&Engine, PathBuf) -> wasmtime::Result<Self> = Self::deserialize_file;
+}
+
+impl Compiled for Module {
+    const DESERIALIZE: unsafe fn(&Engine, PathBuf) -> wasmtime::Result<Self> = Self::deserialize_file;
+}
 
 pub struct Cache {
     engine: Engine,
@@ -34,22 +47,40 @@ impl Cache {
 
     /// The component in `blob`, which is read only if it has not been compiled before.
     pub async fn component(self: &Arc<Self>, blob: &Blob) -> Result<Component, Failure> {
-        let digest = blob.digest;
-        let _turn = self.turns[usize::from(digest.0[0]) % self.turns.len()].lock().await;
-        let cache = self.clone();
-        let cached = off_thread(move || {
-            cache.secure_folder().map_err(|error| cache.unusable(&error))?;
-            Ok(cache.open(digest).ok())
-        });
-        if let Some(component) = cached.await? {
-            return Ok(component);
+        let blob = blob.clone();
+        self.get_or_compile(blob.digest, async { off_thread(move || read_component(&blob)).await }).await
+    }
+
+    /// What is kept under `key`. If nothing is, `wasm` is awaited and compiled.
+    pub async fn get_or_compile<T: Compiled>(
+        self: &Arc<Self>,
+        key: Digest,
+        wasm: impl Future<Output = Result<Vec<u8>, Failure>>,
+    ) -> Result<T, Failure> {
+        let _turn = self.turns[usize::from(key.0[0]) % self.turns.len()].lock().await;
+        match self.get(key).await? {
+            Some(compiled) => Ok(compiled),
+            None => self.compile(key, wasm.await?).await,
         }
-        let code = compile(blob, self.worker.as_deref()).await?;
+    }
+
+    pub async fn get<T: Compiled>(self: &Arc<Self>, key: Digest) -> Result<Option<T>, Failure> {
         let cache = self.clone();
         off_thread(move || {
-            cache.save(digest, &code).map_err(|error| cache.unusable(&error))?;
+            cache.secure_folder().map_err(|error| cache.unusable(&error))?;
+            Ok(cache.open(key).ok())
+        })
+        .await
+    }
+
+    /// Compiles `wasm` and keeps it under `key`, where [`get`](Self::get) has found nothing.
+    pub async fn compile<T: Compiled>(self: &Arc<Self>, key: Digest, wasm: Vec<u8>) -> Result<T, Failure> {
+        let code = compile(wasm, self.worker.as_deref()).await?;
+        let cache = self.clone();
+        off_thread(move || {
+            cache.save(key, &code).map_err(|error| cache.unusable(&error))?;
             let refused = |error| format!("the plugin does not fit the sandbox's limits: {error:#}");
-            cache.open(digest).map_err(|error| FailureKind::Graph.because(refused(error)))
+            cache.open(key).map_err(|error| FailureKind::Graph.because(refused(error)))
         })
         .await
     }
@@ -73,7 +104,7 @@ impl Cache {
     }
 
     #[expect(unsafe_code, reason = "wasmtime cannot verify compiled code")]
-    fn open(&self, digest: Digest) -> wasmtime::Result<Component> {
+    fn open<T: Compiled>(&self, digest: Digest) -> wasmtime::Result<T> {
         let path = self.path(digest);
         let file = File::open(&path)?;
         let metadata = file.metadata()?;
@@ -81,7 +112,7 @@ impl Cache {
         wasmtime::ensure!(is_intact(&file, metadata.len())?, "its compiled code is damaged");
         // SAFETY: only this user can have written the file, and its checksum shows it to be as `save` left
         // it. `save` replaces files by renaming, so the contents do not change while they are mapped.
-        unsafe { Component::deserialize_file(&self.engine, path) }
+        unsafe { T::DESERIALIZE(&self.engine, path) }
     }
 
     fn save(&self, digest: Digest, code: &[u8]) -> io::Result<()> {

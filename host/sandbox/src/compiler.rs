@@ -16,6 +16,7 @@ use tokio::process::Command;
 use crate::engine;
 use crate::limits::{self, MIB, size};
 use crate::log::clip;
+use crate::plugin::refuse;
 
 const TIME: Duration = Duration::from_secs(180);
 const MEMORY_BYTES: usize = 4096 * MIB;
@@ -25,10 +26,8 @@ const CPU_SECONDS: u64 = 1800;
 const WASM_MAGIC: &[u8] = b"\0asm";
 const CORE_MODULE_HEADER: &[u8] = b"\0asm\x01\0\0\0";
 
-/// Compiles `blob` in a child that runs `worker`, or else in this process.
-pub async fn compile(blob: &Blob, worker: Option<&Path>) -> Result<Vec<u8>, Failure> {
-    let blob = blob.clone();
-    let wasm = off_thread(move || read_component(&blob)).await?;
+/// Compiles `wasm` in a child that runs `worker`, or else in this process.
+pub async fn compile(wasm: Vec<u8>, worker: Option<&Path>) -> Result<Vec<u8>, Failure> {
     match worker {
         Some(worker) => compile_in_child(worker, wasm).await,
         None => off_thread(move || precompile(&wasm).map_err(|error| invalid(&format!("{error:#}")))).await,
@@ -73,19 +72,30 @@ fn lower_limit(resource: Resource, limit: u64) -> io::Result<()> {
 }
 
 fn precompile(wasm: &[u8]) -> wasmtime::Result<Vec<u8>> {
-    engine::for_compiling()?.precompile_component(wasm)
+    let engine = engine::for_compiling()?;
+    if wasm.starts_with(CORE_MODULE_HEADER) {
+        engine.precompile_module(wasm)
+    } else {
+        engine.precompile_component(wasm)
+    }
 }
 
-fn read_component(blob: &Blob) -> Result<Vec<u8>, Failure> {
-    let refuse = |why: &str| FailureKind::Graph.because(format_args!("the plugin {why}"));
-    let unreadable = |error| refuse(&format!("cannot be read from {}: {error}", blob.path.display()));
+pub fn read_blob(blob: &Blob) -> Result<Vec<u8>, Failure> {
+    let unreadable = |error| refuse(format!("cannot be read from {}: {error}", blob.path.display()));
     if blob.path.metadata().map_err(unreadable)?.len() > limits::COMPONENT_BYTES as u64 {
-        return Err(refuse(&format!("is past the component size limit of {}", size(limits::COMPONENT_BYTES))));
+        return Err(refuse(format!("is past the component size limit of {}", size(limits::COMPONENT_BYTES))));
     }
     let wasm = std::fs::read(&blob.path).map_err(unreadable)?;
     if Digest::of(&wasm) != blob.digest {
-        Err(refuse(&format!("at {} is damaged: its digest is not {}; delete it", blob.path.display(), blob.digest)))
-    } else if wasm.starts_with(CORE_MODULE_HEADER) {
+        Err(refuse(format!("at {} is damaged: its digest is not {}; delete it", blob.path.display(), blob.digest)))
+    } else {
+        Ok(wasm)
+    }
+}
+
+pub fn read_component(blob: &Blob) -> Result<Vec<u8>, Failure> {
+    let wasm = read_blob(blob)?;
+    if wasm.starts_with(CORE_MODULE_HEADER) {
         Err(refuse(
             "is a core WebAssembly module, and a component is needed; \
              build for `wasm32-wasip2`, or wrap it with `wasm-tools component new`",

@@ -19,6 +19,7 @@ mod log;
 mod plugin;
 mod pool;
 mod sandbox;
+mod script;
 mod session;
 mod stop;
 mod task;

@@ -10,6 +10,7 @@ use wasmtime::component::{Component, ComponentExportIndex, ComponentNamedList, I
 use crate::guest::Guest;
 use crate::log::clip;
 use crate::pool::TABLES_PER_SLOT;
+use crate::script::Interpreter;
 
 const CONTRACT: &str = "osier:node@0.1";
 
@@ -32,6 +33,12 @@ pub(crate) struct Linked {
     pub run: ComponentExportIndex,
     pub functions: Option<ComponentExportIndex>,
     pub reduce: Option<ComponentExportIndex>,
+    pub needs: Needs,
+    /// Stays loaded for other scripts while this one is.
+    _interpreter: Option<Interpreter>,
+}
+
+pub(crate) struct Needs {
     /// How many of the pool's slots an instance takes.
     pub slots: u32,
     /// The starting memory that is not charged to the pool.
@@ -68,23 +75,30 @@ impl fmt::Debug for Plugin {
 }
 
 impl Linked {
-    pub fn new(linker: &Linker<Guest>, component: &Component, code: &Code) -> Result<Self, Failure> {
+    pub fn new(linker: &Linker<Guest>, component: &Component) -> Result<Self, Failure> {
+        let needs = component.resources_required().ok_or_else(|| refuse("imports a core module"))?;
+        let slots = needs.num_memories.max(needs.num_tables.div_ceil(TABLES_PER_SLOT)).max(1);
+        Self::with_needs(linker, component, Needs { slots, shared_bytes: 0 })
+    }
+
+    pub fn keeping(self, interpreter: Interpreter) -> Self {
+        Self { _interpreter: Some(interpreter), ..self }
+    }
+
+    pub fn with_needs(linker: &Linker<Guest>, component: &Component, needs: Needs) -> Result<Self, Failure> {
         check_version(component)?;
         let pre = linker.instantiate_pre(component).map_err(|error| {
             refuse(format_args!("may import only {CONTRACT} and WASI 0.2, but: {}", clip(&format!("{error:#}"), 1000)))
         })?;
         let run = "func(function: string) -> result<string, string>";
         let reduce = "func(function: string, current: option<string>, write: string) -> result<string, string>";
-        let needs = component.resources_required().ok_or_else(|| refuse("imports a core module"))?;
-        // An interpreter writes to little of its image. A stranger's component could write to all of its own.
-        let shared_pages = needs.max_initial_memory_size.filter(|_| code.script.is_some()).unwrap_or(0);
         Ok(Self {
             run: export::<(&str,), Returned>(&pre, "run", run)?
                 .ok_or_else(|| refuse(format_args!("is not a node: {CONTRACT} needs it to export `run: {run}`")))?,
             functions: export::<(), (Vec<String>,)>(&pre, "functions", "func() -> list<string>")?,
             reduce: export::<(&str, Option<&str>, &str), Returned>(&pre, "reduce", reduce)?,
-            slots: needs.num_memories.max(needs.num_tables.div_ceil(TABLES_PER_SLOT)).max(1),
-            shared_bytes: (shared_pages as usize) << 16,
+            needs,
+            _interpreter: None,
             pre,
         })
     }
@@ -124,6 +138,6 @@ where
     }
 }
 
-fn refuse(why: impl fmt::Display) -> Failure {
+pub(crate) fn refuse(why: impl fmt::Display) -> Failure {
     FailureKind::Graph.because(format_args!("the plugin {why}"))
 }

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 
 use osier_graph::json::{MAX_JSON_BYTES, MAX_JSON_DEPTH};
-use osier_graph::{Code, Failure, FailureKind, Json, JsonError};
+use osier_graph::{Blob, Code, Failure, FailureKind, Json, JsonError};
 use wasmtime::component::{ComponentExportIndex, ComponentNamedList, Lift, Linker, Lower};
 use wasmtime::{Engine, Store, UpdateDeadline};
 
@@ -13,6 +13,7 @@ use crate::driver::Driver;
 use crate::guest::{self, Guest};
 use crate::plugin::{Linked, Plugin, Returned};
 use crate::pool::{Footprint, Pool};
+use crate::script::{self, Interpreters};
 use crate::session::Session;
 use crate::stop::{Stop, bad_json, parse_json};
 use crate::task::{Outcome, Task};
@@ -36,6 +37,7 @@ struct Shared {
     engine: Engine,
     linker: OnceLock<Linker<Guest>>,
     cache: Arc<Cache>,
+    interpreters: Interpreters,
     pool: Arc<Pool>,
     ticker: Ticker,
 }
@@ -47,6 +49,7 @@ impl Sandbox {
             Ok(Shared {
                 linker: OnceLock::new(),
                 cache: Arc::new(Cache::new(engine.clone(), &options.cache_dir, options.compiler)),
+                interpreters: Interpreters::default(),
                 pool: Arc::new(Pool::new()),
                 ticker: Ticker::start(engine.clone())?,
                 engine,
@@ -59,11 +62,10 @@ impl Sandbox {
 
     /// Compiles `code`, or takes it from the cache, and checks it against the node contract.
     pub async fn load(&self, code: &Code) -> Result<Plugin, Failure> {
-        if code.script.is_some() {
-            return Err(FailureKind::Graph.because("this host cannot load scripts"));
-        }
-        let component = self.0.cache.component(&code.component).await?;
-        let linked = Linked::new(self.linker(), &component, code)?;
+        let linked = match &code.script {
+            Some(script) => self.link_script(code, script).await?,
+            None => Linked::new(self.linker(), &self.0.cache.component(&code.component).await?)?,
+        };
         let functions = match &linked.functions {
             Some(export) => Some(self.list_functions(&linked, export).await?),
             None => None,
@@ -74,7 +76,7 @@ impl Sandbox {
     /// Runs one task. Dropping the future cancels the task and its calls.
     pub async fn run(&self, plugin: &Plugin, task: Task) -> Outcome {
         let linked = plugin.linked();
-        let slot = self.0.pool.admit(linked.slots).await;
+        let slot = self.0.pool.admit(linked.needs.slots).await;
         let session = Session::new(task);
         let returned = Driver::new(&session, &self.0.ticker)
             .run(async {
@@ -110,8 +112,23 @@ impl Sandbox {
         reduced.map_err(|stop| session.explain(stop))
     }
 
+    async fn link_script(&self, code: &Code, script: &Blob) -> Result<Linked, Failure> {
+        let interpreter = self.0.interpreters.get(&self.0.cache, &code.component).await?;
+        let take_image = async {
+            let (blank, script) = (interpreter.link(self.linker(), None)?, script::read(script).await?);
+            let _slot = self.0.pool.admit(blank.needs.slots).await;
+            let session = Session::isolated();
+            let store = self.store(&session, &blank, None);
+            let image = Driver::new(&session, &self.0.ticker).run(script::take_image(store, &blank, &script)).await;
+            let failed = |stop| format!("the script's top level failed: {}", session.explain(stop));
+            image.map_err(|stop| FailureKind::Graph.because(failed(stop)))
+        };
+        let image = self.0.cache.get_or_compile(script::image_key(code), take_image).await?;
+        interpreter.link(self.linker(), Some(&image))
+    }
+
     async fn list_functions(&self, linked: &Linked, export: &ComponentExportIndex) -> Result<Vec<String>, Failure> {
-        let _slot = self.0.pool.admit(linked.slots).await;
+        let _slot = self.0.pool.admit(linked.needs.slots).await;
         let session = Session::isolated();
         let mut store = self.store(&session, linked, None);
         store.set_hostcall_fuel(limits::MIB);
@@ -126,7 +143,7 @@ impl Sandbox {
 
     /// A store for one instance, whose memory counts against `pool` if one is given.
     fn store(&self, session: &Arc<Session>, linked: &Linked, pool: Option<Arc<Pool>>) -> Store<Guest> {
-        let footprint = Footprint::new(session.clone(), pool, linked.shared_bytes);
+        let footprint = Footprint::new(session.clone(), pool, linked.needs.shared_bytes);
         let mut store = Store::new(&self.0.engine, Guest::new(session.clone(), footprint));
         store.limiter_async(|guest| &mut guest.footprint);
         store.set_hostcall_fuel(limits::TRANSFER_BYTES);

@@ -13,9 +13,9 @@ export function printedEarly(): string {
   return earlyPrints;
 }
 
-export function startLog(): void {
+export function startLog(withEarlyPrints: boolean): void {
   live = true;
-  if (earlyPrints) host.log(earlyPrints);
+  if (withEarlyPrints && earlyPrints) host.log(earlyPrints);
 }
 
 export function inspect(value: unknown, parents: unknown[] = []): string {

@@ -8,10 +8,13 @@ import { ctx } from "./ctx";
 import { setSourceMap } from "./errors";
 import { parse, stringify } from "./json";
 import { state } from "./state";
+import { varies } from "./varying";
 
 type Exported = (first: unknown, second: unknown) => unknown;
 
 const exported = new Map<string, Exported>();
+/** A top level that reads the clock or draws random numbers, and so cannot run just once for all tasks. */
+let eachTask: (() => unknown) | undefined;
 
 /** The bindings take a thrown string for the `err` of a result. */
 function failure(thrown: unknown): string {
@@ -26,6 +29,14 @@ function find(name: string): Exported {
   throw `the script ${problem}; it exports \`${functions().join("`, `")}\``;
 }
 
+function evaluate(topLevel: () => unknown): void {
+  const module = topLevel();
+  settle(undefined);
+  for (const [name, value] of Object.entries(typeof module === "function" ? { default: module } : (module ?? {}))) {
+    if (typeof value === "function") exported.set(name, value as Exported);
+  }
+}
+
 /** `script` is a source map on one line, then code that leaves the module's exports in `__exports`. */
 export function load(script: Uint8Array): void {
   try {
@@ -33,11 +44,8 @@ export function load(script: Uint8Array): void {
     const split = text.indexOf("\n");
     setSourceMap(text.slice(0, split));
     // biome-ignore lint/security/noGlobalEval: running the script is this function's job.
-    const module = globalThis.eval(`(() => {${text.slice(split + 1)}\nreturn __exports})()`);
-    settle(undefined);
-    for (const [name, value] of Object.entries(typeof module === "function" ? { default: module } : (module ?? {}))) {
-      if (typeof value === "function") exported.set(name, value as Exported);
-    }
+    const topLevel = globalThis.eval(`() => {${text.slice(split + 1)}\nreturn __exports}`);
+    if (varies(() => evaluate(topLevel))) eachTask = topLevel;
   } catch (thrown) {
     throw printedEarly() + failure(thrown);
   }
@@ -49,7 +57,8 @@ export function functions(): string[] {
 
 export function run(name: string): string {
   try {
-    startLog();
+    startLog(!eachTask);
+    if (eachTask) evaluate(eachTask);
     const delta = settle(find(name)(state, ctx));
     if (delta === state) throw "the node returned `state` itself; return a delta with only the keys that change";
     return delta == null ? "{}" : stringify(delta);

@@ -1,14 +1,14 @@
-/** Randomness from the host, so that it differs between tasks and repeats on a replay. */
+/** `Math.random` and `crypto`. */
 
-import host from "osier:node/host@0.1.0";
+import { entropy } from "./varying";
 
-/** `Math.random`. The top 53 bits fill a double exactly. */
+/** The top 53 bits fill a double exactly. */
 export function random(): number {
-  return Number(host.random() >> 11n) / 2 ** 53;
+  return Number(entropy() >> 11n) / 2 ** 53;
 }
 
 function getRandomValues<T extends ArrayBufferView>(array: T): T {
-  const words = BigUint64Array.from({ length: Math.ceil(array.byteLength / 8) }, () => host.random());
+  const words = BigUint64Array.from({ length: Math.ceil(array.byteLength / 8) }, entropy);
   const bytes = new Uint8Array(words.buffer, 0, array.byteLength);
   new Uint8Array(array.buffer, array.byteOffset, array.byteLength).set(bytes);
   return array;

@@ -1,12 +1,12 @@
-/** Clocks and timers from the host, so that they repeat on a replay. */
+/** Clocks and timers. */
 
-import host from "osier:node/host@0.1.0";
 import { forget, start } from "./calls";
+import { clock } from "./varying";
 
 type Callback = (...args: unknown[]) => void;
 
 export function now(): number {
-  return Number(host.now() / 1_000_000n);
+  return Number(clock() / 1_000_000n);
 }
 
 export const HostDate = new Proxy(Date, {
@@ -14,7 +14,7 @@ export const HostDate = new Proxy(Date, {
   apply: (native) => new native(now()).toString(),
 });
 
-export const performance = { timeOrigin: 0, now: () => Number(host.now() / 1000n) / 1000 };
+export const performance = { timeOrigin: 0, now: () => Number(clock() / 1000n) / 1000 };
 
 /** The sleep that each timer is waiting for. */
 const sleeps = new Map<number, number>();

@@ -39,7 +39,7 @@ def finish_loading() -> None:
     _loading = False
 
 
-def begin_task() -> None:
+def print_again() -> None:
     if _early_prints:
         host.log(printed_early())
 

@@ -9,15 +9,21 @@ import posixpath
 import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cache
 from importlib.abc import SourceLoader
 from importlib.machinery import ModuleSpec
 from importlib.resources.abc import Traversable, TraversableResources
+from types import CodeType
 from typing import IO, Any
+
+from . import varying
 
 PACKAGES = "site-packages/"
 
 FILES: dict[str, memoryview] = {}
 FOLDERS: set[str] = set()
+# The files that the script's author wrote, as opposed to installing them.
+OWN: list[str] = []
 
 
 def mount(script: bytes) -> str:
@@ -29,11 +35,11 @@ def mount(script: bytes) -> str:
         start += size
         while path := posixpath.dirname(path):
             FOLDERS.add(path)
+    OWN.extend(filter(is_own, FILES))
     return str(header["main"])
 
 
 def is_own(path: object) -> bool:
-    """Whether the script's author wrote this file, as opposed to installing it."""
     return isinstance(path, str) and path in FILES and not path.startswith(PACKAGES)
 
 
@@ -90,6 +96,14 @@ class Resource(Traversable, TraversableResources):
         return open_file(self.path, mode, -1, *args, **options)
 
 
+@cache
+def compiled(path: str) -> CodeType:
+    code = compile(read(path), path, "exec", dont_inherit=True)
+    if is_own(path):
+        varying.watch(code)
+    return code
+
+
 @dataclass
 class Loader(SourceLoader):
     path: str
@@ -99,6 +113,9 @@ class Loader(SourceLoader):
 
     def get_data(self, path: str) -> bytes:
         return read(path)
+
+    def get_code(self, fullname: str) -> CodeType:
+        return compiled(self.path)
 
     def get_resource_reader(self, fullname: str) -> Resource:
         return Resource(posixpath.dirname(self.path))

@@ -11,21 +11,28 @@ from typing import Any
 
 from componentize_py_types import Err
 
-from . import bundle, stdlib
+from . import bundle, stdlib, varying
 
 
 class Script:
     def __init__(self, path: str) -> None:
-        name = path.removesuffix(".py")
-        module = module_from_spec(bundle.spec_for(name, path))
+        self.path = path
+        # If so, the top level cannot run just once for all tasks.
+        self.varies = varying.varies(self.evaluate)
+        for own in [path, *own_modules().values()]:
+            import_ahead(bundle.compiled(own))
+
+    def evaluate(self) -> None:
+        for name in own_modules():
+            del sys.modules[name]
+        name = self.path.removesuffix(".py")
+        module = module_from_spec(bundle.spec_for(name, self.path))
         sys.modules.setdefault(name, module)
-        code = compile(bundle.read(path), path, "exec", dont_inherit=True)
-        exec(code, vars(module))
+        exec(bundle.compiled(self.path), vars(module))
         self.functions = dict(public_functions(module))
         own = [function for function in self.functions.values() if getattr(function, "__module__", None) == name]
         candidates = own or list(self.functions.values())
         self.default = self.functions.get("default") or (candidates[0] if len(candidates) == 1 else None)
-        import_ahead(code)
 
     def find(self, name: str) -> Callable[..., Any]:
         function = self.functions.get(name) if name else self.default
@@ -35,6 +42,13 @@ class Script:
             raise Err("the script defines no function; write `def name(state, ctx):`")
         problem = f"defines no function `{name}`" if name else "has several functions, so add `#name` to its path"
         raise Err(f"the script {problem}; it defines `{'`, `'.join(self.functions)}`")
+
+
+def own_modules() -> dict[str, str]:
+    """The author's modules that have been imported, and their files."""
+    names = (path.removesuffix(".py").removesuffix("/__init__").replace("/", ".") for path in bundle.OWN)
+    files = {name: getattr(sys.modules[name], "__file__", "") for name in names if name in sys.modules}
+    return {name: file for name, file in files.items() if bundle.is_own(file)}
 
 
 def public_functions(module: ModuleType) -> Iterator[tuple[str, Callable[..., Any]]]:
@@ -48,17 +62,15 @@ def public_functions(module: ModuleType) -> Iterator[tuple[str, Callable[..., An
             yield name, value
 
 
-def import_ahead(code: CodeType) -> None:
+def import_ahead(module: CodeType) -> None:
     """Imports the libraries that functions import, which every task would otherwise do anew."""
-    missing = {name for name in code.co_names if name not in sys.modules and is_library(name)}
-    for instruction in dis.get_instructions(code) if missing else ():
-        if instruction.opname == "IMPORT_NAME" and instruction.argval in missing:
-            # If it fails, it fails again at the line that asks for it.
-            with contextlib.suppress(Exception):
-                importlib.import_module(instruction.argval)
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            import_ahead(constant)
+    for code in varying.nested(module):
+        missing = {name for name in code.co_names if name not in sys.modules and is_library(name)}
+        for instruction in dis.get_instructions(code) if missing else ():
+            if instruction.opname == "IMPORT_NAME" and instruction.argval in missing:
+                # If it fails, it fails again at the line that asks for it.
+                with contextlib.suppress(Exception):
+                    importlib.import_module(instruction.argval)
 
 
 def is_library(name: str) -> bool:

@@ -40,7 +40,7 @@ pub fn make(script: &Path, installed: Option<&Path>, inputs: &mut Vec<PathBuf>) 
     }
     let sizes: BTreeMap<_, _> = bundle.files.iter().map(|(name, bytes)| (name, bytes.len())).collect();
     let mut script = format!("{}\n", json!({ "main": main.to_string_lossy(), "files": sizes })).into_bytes();
-    script.extend(bundle.files.values().flatten());
+    bundle.files.values().for_each(|bytes| script.extend_from_slice(bytes));
     Ok(script)
 }
 

@@ -1,0 +1,153 @@
+//! Scripts: one compiled interpreter for each language, and an image of its memory for each script.
+//!
+//! The interpreter is rewritten to import its memory (`split`) and compiled once. A script's top level
+//! runs once too, and the memory that it leaves becomes a module of data alone (`image`), which compiles
+//! in milliseconds. Tasks start from that, so an edit never runs the compiler over the interpreter.
+//!
+//! Only memory is kept. An interpreter must leave its globals, tables and handles as `load` found them.
+
+mod image;
+mod split;
+
+use std::collections::HashMap;
+use std::sync::{Arc, Weak};
+
+use osier_graph::{Blob, Code, Digest, Failure, FailureKind};
+use parking_lot::Mutex;
+use tokio::sync::OnceCell;
+use wasmtime::component::types::ComponentItem;
+use wasmtime::component::{Component, Instance, Linker, WasmList};
+use wasmtime::{Module, Store};
+
+use self::split::{DUMP, MEMORY, PATCH, Split};
+use crate::cache::Cache;
+use crate::compiler::{off_thread, read_blob, read_component};
+use crate::guest::Guest;
+use crate::limits::MIB;
+use crate::plugin::{Linked, Needs, refuse};
+use crate::stop::Stop;
+
+/// Changes whenever `split` or `image` would make something else of the same input.
+const FORMAT: &str = "1";
+/// The most of an image that tasks use without being charged for it. An interpreter writes to little of
+/// its image, but a stranger's could write to all.
+const FREE_BYTES: usize = 32 * MIB;
+
+/// The interpreters that loaded scripts are using.
+#[derive(Default)]
+pub struct Interpreters(Mutex<HashMap<Digest, Weak<OnceCell<Parts>>>>);
+
+#[derive(Clone)]
+pub struct Interpreter(Arc<OnceCell<Parts>>);
+
+struct Parts {
+    component: Component,
+    /// The memory before any script.
+    memory: Module,
+    no_patch: Module,
+}
+
+impl Interpreters {
+    pub async fn get(&self, cache: &Arc<Cache>, blob: &Blob) -> Result<Interpreter, Failure> {
+        let cell = {
+            let mut known = self.0.lock();
+            known.retain(|_, cell| cell.strong_count() > 0);
+            let cell = known.get(&blob.digest).and_then(Weak::upgrade).unwrap_or_default();
+            known.insert(blob.digest, Arc::downgrade(&cell));
+            cell
+        };
+        cell.get_or_try_init(|| Parts::load(cache, blob)).await?;
+        Ok(Interpreter(cell))
+    }
+}
+
+impl Parts {
+    async fn load(cache: &Arc<Cache>, blob: &Blob) -> Result<Self, Failure> {
+        let [component_key, memory_key] = ["interpreter", "memory"].map(|part| key(part, blob.digest));
+        let (component, memory) = match tokio::try_join!(cache.get(component_key), cache.get(memory_key))? {
+            (Some(component), Some(memory)) => (component, memory),
+            _ => {
+                let blob = blob.clone();
+                let unfit = |why| refuse(format_args!("has a script, but no interpreter that can take one: {why:#}"));
+                let Split { component, memory } =
+                    off_thread(move || split::split(&read_component(&blob)?).map_err(unfit)).await?;
+                (cache.compile(component_key, component).await?, cache.compile(memory_key, memory).await?)
+            }
+        };
+        let empty = image::patch(&[], &[]);
+        let no_patch = cache.get_or_compile(Digest::of(&empty), async { Ok(empty) }).await?;
+        Ok(Self { component, memory, no_patch })
+    }
+}
+
+impl Interpreter {
+    fn parts(&self) -> &Parts {
+        self.0.get().expect("an interpreter is handed out only once it is loaded")
+    }
+
+    /// Links the interpreter to start from `image`, or from no script at all.
+    pub fn link(&self, linker: &Linker<Guest>, image: Option<&Module>) -> Result<Linked, Failure> {
+        let Parts { component, memory, no_patch } = self.parts();
+        let (memory, patch) = match image {
+            Some(patch) if patch.imports().len() > 0 => (memory, patch),
+            whole => (whole.unwrap_or(memory), no_patch),
+        };
+        let mut linker = linker.clone();
+        let mut define = || {
+            linker.root().module(MEMORY, memory)?;
+            linker.root().module(PATCH, patch)?;
+            stub_build_time_imports(&mut linker, component)
+        };
+        define().map_err(|error| refuse(format_args!("cannot be linked: {error:#}")))?;
+        let pages = memory.resources_required().max_initial_memory_size.unwrap_or(0);
+        let needs = Needs { slots: 1, shared_bytes: (pages as usize * image::PAGE_BYTES).min(FREE_BYTES) };
+        Ok(Linked::with_needs(&linker, component, needs)?.keeping(self.clone()))
+    }
+}
+
+/// An interpreter's toolchain may have given it `local:` imports, which served only to build it.
+fn stub_build_time_imports(linker: &mut Linker<Guest>, component: &Component) -> wasmtime::Result<()> {
+    let engine = component.engine();
+    for (name, import) in component.component_type().imports(engine).filter(|(name, _)| name.starts_with("local:")) {
+        let ComponentItem::ComponentInstance(interface) = import.ty else { continue };
+        let mut stubs = linker.instance(name)?;
+        for (function, _) in interface.exports(engine) {
+            stubs.func_new(function, |_, _, _, _| wasmtime::bail!("only the script's own bundle can be imported"))?;
+        }
+    }
+    Ok(())
+}
+
+/// Where the cache keeps the image of `code`.
+pub fn image_key(code: &Code) -> Digest {
+    key("image", code.digest())
+}
+
+fn key(part: &str, of: Digest) -> Digest {
+    Digest::of(format!("{part} {FORMAT} {of}"))
+}
+
+pub async fn read(script: &Blob) -> Result<Vec<u8>, Failure> {
+    let script = script.clone();
+    off_thread(move || read_blob(&script)).await
+}
+
+/// Runs the top level of `script` in an interpreter that has none, and returns the image as a core module.
+pub async fn take_image(mut store: Store<Guest>, blank: &Linked, script: &[u8]) -> Result<Vec<u8>, Stop> {
+    let instance = blank.pre.instantiate_async(&mut store).await?;
+    let load = instance.get_typed_func::<(&[u8],), (Result<(), String>,)>(&mut store, "load");
+    let load = load.map_err(|_| FailureKind::Graph.because("its interpreter does not export `load`"))?;
+    let before = dump(&mut store, instance).await?.as_le_slice(&store).to_vec();
+    load.call_async(&mut store, (script,)).await?.0.map_err(Stop::Raised)?;
+    let after = dump(&mut store, instance).await?;
+    Ok(image::between(&before, after.as_le_slice(&store)))
+}
+
+async fn dump(store: &mut Store<Guest>, instance: Instance) -> wasmtime::Result<WasmList<u8>> {
+    let fuel = store.hostcall_fuel();
+    store.set_hostcall_fuel(usize::MAX);
+    let dump = instance.get_typed_func::<(), (WasmList<u8>,)>(&mut *store, DUMP)?;
+    let (memory,) = dump.call_async(&mut *store, ()).await?;
+    store.set_hostcall_fuel(fuel);
+    Ok(memory)
+}

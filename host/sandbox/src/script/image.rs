@@ -1,0 +1,102 @@
+//! Core modules that hold the contents of an interpreter's memory, and next to no code.
+
+use std::ops::Range;
+
+use wasm_encoder::{
+    CodeSection, ConstExpr, DataSection, ExportKind, ExportSection, Function, FunctionSection, ImportSection, MemArg,
+    MemorySection, MemoryType, Module, RawSection, Section, SectionId, TypeSection, ValType,
+};
+
+use super::split::MEMORY;
+use crate::limits::MIB;
+
+pub const MEMORY_EXPORT: &str = "memory";
+pub const DUMP_EXPORT: &str = "dump";
+
+pub const PAGE_BYTES: usize = 64 << 10;
+const SMALL_IMAGE_BYTES: usize = 8 * MIB;
+const PATCH_BYTES: usize = MIB;
+/// Memory is compared in blocks of this size.
+const BLOCK_BYTES: usize = 256;
+/// The dump's address and length are returned at address 0, which programs leave unused as their null.
+const RETURN_AREA: usize = 8;
+
+pub fn memory_type(pages: u64) -> MemoryType {
+    MemoryType { minimum: pages, maximum: None, memory64: false, shared: false, page_size_log2: None }
+}
+
+/// A module that defines a memory, given the contents of a data section.
+pub fn with_data(pages: u64, data: &[u8]) -> Vec<u8> {
+    define(pages, &RawSection { id: SectionId::Data.into(), data })
+}
+
+/// The image of a script that turned the memory `before` into `after`.
+///
+/// A whole image costs a task nothing, but takes as much disk as the interpreter's own. A patch is
+/// small, but each task must copy it in. So a patch is for a small change to a large memory.
+pub fn between(before: &[u8], after: &[u8]) -> Vec<u8> {
+    if before.len() == after.len() && after.len() > SMALL_IMAGE_BYTES {
+        let changes = changes(before, after);
+        if changes.iter().map(Range::len).sum::<usize>() <= PATCH_BYTES {
+            return patch(after, &changes);
+        }
+    }
+    whole(after)
+}
+
+/// A module that defines a memory which starts as `dump`.
+fn whole(dump: &[u8]) -> Vec<u8> {
+    let used = |block: &[u8]| block != &[0; BLOCK_BYTES][..block.len()];
+    let mut blocks = dump[RETURN_AREA..].chunks(BLOCK_BYTES);
+    let first = blocks.position(used).unwrap_or(0);
+    let last = first + blocks.rposition(used).map_or(0, |later| later + 1);
+    let [start, end] = [first, last + 1].map(|block| (RETURN_AREA + block * BLOCK_BYTES).min(dump.len()));
+    define((dump.len() / PAGE_BYTES) as u64, &segments(dump, std::slice::from_ref(&(start..end))))
+}
+
+/// Where `after` differs from `before`, which is as long.
+fn changes(before: &[u8], after: &[u8]) -> Vec<Range<usize>> {
+    let mut changes: Vec<Range<usize>> = Vec::new();
+    let blocks = before.chunks(BLOCK_BYTES).zip(after.chunks(BLOCK_BYTES));
+    for (index, _) in blocks.enumerate().filter(|(_, (before, after))| before != after) {
+        let block = index * BLOCK_BYTES..(index + 1) * BLOCK_BYTES;
+        match changes.last_mut() {
+            Some(last) if last.end == block.start => last.end = block.end,
+            _ => changes.push(block),
+        }
+    }
+    changes
+}
+
+/// A module that copies `ranges` of `dump` into the memory that it imports.
+pub fn patch(dump: &[u8], ranges: &[Range<usize>]) -> Vec<u8> {
+    let mut module = Module::new();
+    module.section(ImportSection::new().import(MEMORY, MEMORY_EXPORT, memory_type(0)));
+    module.section(&segments(dump, ranges));
+    module.finish()
+}
+
+fn segments(dump: &[u8], ranges: &[Range<usize>]) -> DataSection {
+    let mut data = DataSection::new();
+    for range in ranges {
+        data.active(0, &ConstExpr::i32_const(range.start as i32), dump[range.clone()].to_vec());
+    }
+    data
+}
+
+fn define(pages: u64, data: &impl Section) -> Vec<u8> {
+    let mut types = TypeSection::new();
+    types.ty().function([], [ValType::I32]);
+    let mut exports = ExportSection::new();
+    exports.export(MEMORY_EXPORT, ExportKind::Memory, 0).export(DUMP_EXPORT, ExportKind::Func, 0);
+    let word = |offset| MemArg { offset, align: 2, memory_index: 0 };
+    let mut dump = Function::new([]);
+    dump.instructions().i32_const(0).i32_const(0).i32_store(word(0));
+    dump.instructions().i32_const(0).memory_size(0).i32_const(PAGE_BYTES as i32).i32_mul().i32_store(word(4));
+    dump.instructions().i32_const(0).end();
+    let mut module = Module::new();
+    module.section(&types).section(FunctionSection::new().function(0));
+    module.section(MemorySection::new().memory(memory_type(pages))).section(&exports);
+    module.section(CodeSection::new().function(&dump)).section(data);
+    module.finish()
+}
