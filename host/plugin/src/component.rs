@@ -10,10 +10,12 @@ use wasmparser::{BinaryReader, CustomSectionReader};
 
 use crate::Builder;
 use crate::cache::{Cache, blocking, read};
+use crate::link::link;
 use crate::record::{Built, remember};
 
-/// Where a language's set-up leaves its interpreter, within its folder of tools.
-pub const INTERPRETER: &str = "interpreter.wasm";
+/// Within a language's folder of tools: what its toolchain makes, and the interpreter that comes of that.
+pub const UNLINKED: &str = "unlinked.wasm";
+const INTERPRETER: &str = "interpreter.wasm";
 
 const MAX_BYTES: u64 = 256 << 20;
 const SCRIPT_SECTION: &str = "osier:script";
@@ -21,6 +23,15 @@ const SCRIPT_SECTION: &str = "osier:script";
 pub async fn build(builder: &Builder, file: &Path) -> Result<Code> {
     check_file(file)?;
     import_once(&builder.cache, file).await
+}
+
+/// Ends a language's set-up. `pick` finds the interpreter within what the toolchain made.
+pub async fn link_interpreter(tools: PathBuf, pick: fn(&[u8]) -> Result<&[u8]>) -> Result<()> {
+    blocking(move || {
+        fs::write(tools.join(INTERPRETER), link(pick(&read(&tools.join(UNLINKED))?)?)?)?;
+        Ok(fs::remove_file(tools.join(UNLINKED))?)
+    })
+    .await
 }
 
 pub async fn interpreter(cache: &Cache, tools: &Path) -> Result<Blob> {

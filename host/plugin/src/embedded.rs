@@ -17,7 +17,7 @@ pub fn under(prefix: &str) -> impl Iterator<Item = (&'static str, &'static [u8])
 /// Some of the embedded files, which keep their places relative to each other when unpacked.
 pub struct Tree {
     prefixes: &'static [&'static str],
-    /// A label and a digest of the files, fit to name a folder.
+    /// A label, this version and a digest of the files, fit to name a folder.
     pub name: String,
 }
 
@@ -25,7 +25,10 @@ impl Tree {
     pub fn new(label: &str, prefixes: &'static [&'static str]) -> Self {
         let files = prefixes.iter().flat_map(|prefix| under(prefix));
         let digests: Vec<_> = files.flat_map(|(name, bytes)| [Digest::of(name).0, Digest::of(bytes).0]).collect();
-        Self { prefixes, name: format!("{label}-{}", short(Digest::of(digests.as_flattened()))) }
+        Self {
+            prefixes,
+            name: format!("{label}-{}-{}", env!("CARGO_PKG_VERSION"), short(Digest::of(digests.as_flattened()))),
+        }
     }
 
     pub fn unpack(&self, root: &Path) -> Result<()> {

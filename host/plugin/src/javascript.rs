@@ -68,8 +68,8 @@ async fn set_up(builder: &Builder) -> Result<PathBuf> {
         let mut componentize = Command::new(node);
         componentize.current_dir(&sdk).arg("node_modules/componentize-qjs/cli.mjs");
         componentize.args(["--sync", "--wit=../../wit", "--world=interpreter", "--js=interpreter.js"]);
-        tool::run(componentize.arg("--output=wrapped.wasm")).await?;
-        Ok(fs::write(root.join(component::INTERPRETER), unwrap(&read(&sdk.join("wrapped.wasm"))?)?)?)
+        tool::run(componentize.arg("--output").arg(root.join(component::UNLINKED))).await?;
+        component::link_interpreter(root, unwrap).await
     };
     builder.cache.once(&SDK.name, fill).await
 }

@@ -9,6 +9,7 @@ mod cargo;
 mod component;
 mod embedded;
 mod javascript;
+mod link;
 mod oci;
 mod python;
 mod record;

@@ -51,7 +51,8 @@ async fn set_up(builder: &Builder) -> Result<PathBuf> {
         componentize.current_dir(&sdk).env("PYTHONPATH", tools.path()).env("VIRTUAL_ENV", environment);
         componentize.args(["-c", "import componentize_py; componentize_py.script()"]);
         componentize.args(["--wit-path=../../wit", "--world=interpreter", "componentize", "osier_interpreter"]);
-        tool::run(componentize.arg("--output").arg(root.join(component::INTERPRETER))).await.map(drop)
+        tool::run(componentize.arg("--output").arg(root.join(component::UNLINKED))).await?;
+        component::link_interpreter(root, |whole| Ok(whole)).await
     };
     builder.cache.once(&SDK.name, fill).await
 }

@@ -14,7 +14,8 @@ pub const MEMORY_EXPORT: &str = "memory";
 pub const DUMP_EXPORT: &str = "dump";
 
 pub const PAGE_BYTES: usize = 64 << 10;
-const SMALL_IMAGE_BYTES: usize = 8 * MIB;
+/// The largest patch, as a part of the whole and in all.
+const PATCH_PART: usize = 16;
 const PATCH_BYTES: usize = MIB;
 /// Memory is compared in blocks of this size.
 const BLOCK_BYTES: usize = 256;
@@ -35,9 +36,9 @@ pub fn with_data(pages: u64, data: &[u8]) -> Vec<u8> {
 /// A whole image costs a task nothing, but takes as much disk as the interpreter's own. A patch is
 /// small, but each task must copy it in. So a patch is for a small change to a large memory.
 pub fn between(before: &[u8], after: &[u8]) -> Vec<u8> {
-    if before.len() == after.len() && after.len() > SMALL_IMAGE_BYTES {
+    if before.len() == after.len() {
         let changes = changes(before, after);
-        if changes.iter().map(Range::len).sum::<usize>() <= PATCH_BYTES {
+        if changes.iter().map(Range::len).sum::<usize>() <= PATCH_BYTES.min(after.len() / PATCH_PART) {
             return patch(after, &changes);
         }
     }
