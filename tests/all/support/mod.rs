@@ -4,7 +4,7 @@
 //! let project = Project::new(
 //!     r#"start = "a"
 //!        state = { n = "sum" }
-//!        nodes.a = { run = "nodes.js#a" }"#,
+//!        nodes.a = {}"#,
 //!     "export const a = () => ({ n: 1 });",
 //! );
 //! assert_eq!(project.run(json!({ "n": 2 })).done()["n"], 3);
@@ -26,6 +26,11 @@ pub use server::{Gate, Reply, Request, Server};
 
 /// How long anything may take before it counts as hung. The first use of a language installs its tools.
 pub const PATIENCE: Duration = Duration::from_secs(600);
+
+/// Nodes `a` to `f`, each of which appends its own name to `log`.
+pub const LOGGERS: &str = r#"
+    const logs = (name) => () => ({ log: [name] });
+    export const a = logs("a"), b = logs("b"), c = logs("c"), d = logs("d"), e = logs("e"), f = logs("f");"#;
 
 /// A path in the repository.
 pub fn repository(path: &str) -> PathBuf {
@@ -68,4 +73,9 @@ pub fn assert_mentions(text: &str, words: &[&str]) {
     for word in words {
         assert!(text.contains(word), "expected {word:?} in:\n{text}");
     }
+}
+
+/// A function of the Rust fixture, as a TOML string.
+pub fn rust_node(function: &str) -> String {
+    toml::Value::from(format!("{}#{function}", repository("tests/fixtures/rust").display())).to_string()
 }

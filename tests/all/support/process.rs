@@ -1,6 +1,6 @@
 //! A command that is still running. It is killed when dropped, so a failed test leaves nothing behind.
 
-use std::io::{self, BufRead, BufReader};
+use std::io::{self, BufRead, BufReader, Write};
 use std::process::{Child, Command};
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
 use std::thread::{self, JoinHandle};
@@ -49,6 +49,15 @@ impl Process {
         panic!("the stream ended with no {kind} event from {node}\n{}", self.outcome());
     }
 
+    pub fn has_ended(&mut self) -> bool {
+        self.child.try_wait().unwrap().is_some()
+    }
+
+    /// Needs a command whose stdin is piped.
+    pub fn type_in(&mut self, text: &str) {
+        self.child.stdin.as_mut().unwrap().write_all(text.as_bytes()).unwrap();
+    }
+
     pub fn ctrl_c(&self) {
         let sent = Command::new("sh").arg("-c").arg(format!("kill -INT {}", self.id())).status().unwrap();
         assert!(sent.success());
@@ -62,6 +71,7 @@ impl Process {
 
     #[track_caller]
     pub fn finish(mut self) -> Outcome {
+        drop(self.child.stdin.take());
         while self.line().is_some() {}
         self.outcome()
     }

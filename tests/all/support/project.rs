@@ -27,7 +27,24 @@ impl Project {
 
     /// With a `graph.toml` and a `nodes.js`.
     pub fn new(graph: &str, nodes: &str) -> Self {
-        Self::empty().with("graph.toml", graph).with("nodes.js", nodes)
+        Self::empty().with_graph("graph.toml", graph).with("nodes.js", nodes)
+    }
+
+    pub fn with_graph(self, name: &str, graph: &str) -> Self {
+        self.write_graph(name, graph);
+        self
+    }
+
+    /// A node with no `run` gets the function of its own name in `nodes.js`.
+    pub fn write_graph(&self, name: &str, graph: &str) {
+        let mut completed: toml::Table = graph.parse().unwrap_or_default();
+        let nodes = completed.get_mut("nodes").and_then(toml::Value::as_table_mut).into_iter().flatten();
+        let mut is_complete = true;
+        for (name, node) in nodes.filter(|(_, node)| node.get("run").is_none()) {
+            node.as_table_mut().unwrap().insert("run".to_owned(), format!("nodes.js#{name}").into());
+            is_complete = false;
+        }
+        self.write(name, if is_complete { graph.to_owned() } else { completed.to_string() });
     }
 
     pub fn with(self, name: &str, content: impl AsRef<[u8]>) -> Self {
@@ -40,9 +57,15 @@ impl Project {
         self
     }
 
-    /// Lets grants name `server` as `${SERVER}`, and `nodes.js` import its URL as `SERVER` from `./server.js`.
+    /// Lets grants name `server` as `${SERVER}`, and gives `./server.js` the exports `SERVER`, `get(ctx, path)`
+    /// and `post(ctx, path, body)`. The last two resolve to the response's body.
     pub fn with_server(self, server: &Server) -> Self {
-        self.with("server.js", format!("export const SERVER = {:?};", server.url())).with_env("SERVER", server.url())
+        let calls = r#"
+            export const get = async (ctx, path) => (await ctx.http({ url: SERVER + path })).body;
+            export const post = async (ctx, path, body) =>
+              (await ctx.http({ method: "POST", url: SERVER + path, body })).body;"#;
+        self.with("server.js", format!("export const SERVER = {:?};{calls}", server.url()))
+            .with_env("SERVER", server.url())
     }
 
     /// The same project, acting on another thread.
@@ -90,6 +113,11 @@ impl Project {
         command
     }
 
+    /// Starts `run --stream`.
+    pub fn stream(&self, input: impl Display) -> Process {
+        self.start("run", &["--stream", "--input", &input.to_string()])
+    }
+
     /// Runs `osier ARGS`.
     pub fn osier(&self, args: &[&str]) -> Outcome {
         Process::start(&mut self.command(args)).finish()
@@ -118,6 +146,15 @@ impl Project {
         self.exec("resume", &["--answer", &answer.to_string()])
     }
 
+    /// `interrupt` is one of those that [`Outcome::paused`] returns.
+    pub fn answer_to(&self, interrupt: &Value, answer: impl Display) -> Outcome {
+        self.exec("resume", &["--interrupt", text(&interrupt["id"]), "--answer", &answer.to_string()])
+    }
+
+    pub fn fork(&self, checkpoint: &Value) -> Outcome {
+        self.exec("resume", &["--checkpoint", text(checkpoint)])
+    }
+
     pub fn update(&self, delta: impl Display) -> Outcome {
         self.exec("update", &["--delta", &delta.to_string()])
     }
@@ -141,6 +178,30 @@ impl Project {
     #[track_caller]
     pub fn history(&self) -> Value {
         self.exec("history", &[]).ok()
+    }
+
+    /// The first checkpoint of the current branch that holds a write by `node`.
+    #[track_caller]
+    pub fn checkpoint_after(&self, node: &str) -> Value {
+        let history = self.history();
+        let found = items(&history).iter().find(|entry| items(&entry["writes"]).iter().any(|w| w["node"] == node));
+        found.unwrap_or_else(|| panic!("{node} wrote nothing in {history:#}"))["checkpoint"].clone()
+    }
+
+    #[track_caller]
+    pub fn explain(&self, key: &str) -> Value {
+        self.exec("explain", &[key]).ok()
+    }
+
+    /// The store, opened behind Osier's back.
+    pub fn database(&self) -> rusqlite::Connection {
+        rusqlite::Connection::open(self.store_path()).unwrap()
+    }
+
+    /// Every byte of the store, its write-ahead log included.
+    pub fn stored_bytes(&self) -> Vec<u8> {
+        let files = fs::read_dir(self.path(".osier")).unwrap().map(|entry| entry.unwrap().path());
+        files.filter(|path| path.is_file()).flat_map(|path| fs::read(path).unwrap()).collect()
     }
 
     /// The nodes that wrote in each step of the top graph, as in `"a | b c | d"`.
