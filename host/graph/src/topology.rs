@@ -1,6 +1,7 @@
 //! What the edges alone decide: which nodes are joins, and what each join waits for.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::OnceLock;
 
 use fixedbitset::FixedBitSet;
 use indexmap::{IndexMap, IndexSet};
@@ -12,16 +13,19 @@ use crate::{Name, Node, NodeId};
 
 #[derive(Debug)]
 pub(crate) struct Topology {
-    pub joins: BTreeMap<NodeId, Join>,
+    /// Each join's surroundings take a walk of the graph to find, so they are found only when it has to wait.
+    pub joins: BTreeMap<NodeId, OnceLock<Join>>,
     pub reachable: FixedBitSet,
+    forward: Links,
+    arriving: Links,
 }
 
 #[derive(Debug)]
 pub(crate) struct Join {
+    /// The nodes that forward edges lead to from the join.
+    later: FixedBitSet,
     /// The nodes that can reach the join other than by way of a later join.
-    pub waits_for: FixedBitSet,
-    /// The join's place in topological order, with ties going by name.
-    rank: usize,
+    waits_for: FixedBitSet,
 }
 
 type Links = Vec<Vec<usize>>;
@@ -45,36 +49,47 @@ impl Topology {
             let forward = count(&arriving_forward);
             nodes[id].join.unwrap_or(forward > 1 || count(&arriving) - forward > 1)
         };
-        let join_ids: BTreeSet<usize> = (0..nodes.len()).filter(|&id| is_join(id)).collect();
-        let ranks = topological_ranks(&forward, &arriving_forward);
-        let join = |&id: &usize| {
-            let later = spread(&forward, id, |_| true);
-            let waits_for = spread(&arriving, id, |from| !(later[from] && join_ids.contains(&from)));
-            (NodeId(id), Join { waits_for, rank: ranks[id] })
-        };
-        Self { joins: join_ids.iter().map(join).collect(), reachable }
+        let joins = (0..nodes.len()).filter(|&id| is_join(id)).map(|id| (NodeId(id), OnceLock::new())).collect();
+        Self { joins, reachable, forward, arriving }
+    }
+
+    /// Whether `join`, once reached, waits while `other` is unfinished.
+    pub fn waits(&self, join: NodeId, other: NodeId) -> bool {
+        self.join(join).is_some_and(|join| join.waits_for[other.0])
     }
 
     /// Which of the `waiting` joins run in a step that already has tasks of the `running` nodes.
     pub fn released(&self, waiting: &BTreeSet<NodeId>, running: &BTreeSet<NodeId>) -> Vec<NodeId> {
-        let waits = |join: NodeId, other: NodeId| self.joins.get(&join).is_some_and(|join| join.waits_for[other.0]);
         let mut waiters = DiGraph::<NodeId, ()>::new();
         let places: Vec<_> = waiting.iter().map(|&join| waiters.add_node(join)).collect();
         for &a in &places {
             for &b in &places {
-                if a != b && waits(waiters[a], waiters[b]) {
+                if a != b && self.waits(waiters[a], waiters[b]) {
                     waiters.add_edge(a, b, ());
                 }
             }
         }
         // A join that waits for nothing is a group of one. Of joins that wait only on each other, one goes.
         let free = tarjan_scc(&waiters).into_iter().filter(|group| {
-            let on_a_task = |&member: &_| running.iter().any(|&task| waits(waiters[member], task));
+            let on_a_task = |&member: &_| running.iter().any(|&task| self.waits(waiters[member], task));
             let on_another_group = |&member: &_| waiters.neighbors(member).any(|other| !group.contains(&other));
             !group.iter().any(|member| on_a_task(member) || on_another_group(member))
         });
-        let rank = |id: &NodeId| self.joins.get(id).map(|join| join.rank);
-        free.filter_map(|group| group.iter().map(|&member| waiters[member]).min_by_key(rank)).collect()
+        free.filter_map(|group| self.first(&Vec::from_iter(group.iter().map(|&member| waiters[member])))).collect()
+    }
+
+    /// The first by name, among the `joins` that are not later than another of them.
+    fn first(&self, joins: &[NodeId]) -> Option<NodeId> {
+        let is_later = |id: NodeId, than: NodeId| id != than && self.join(than).is_some_and(|it| it.later[id.0]);
+        joins.iter().copied().filter(|&id| !joins.iter().any(|&other| is_later(id, other))).min()
+    }
+
+    fn join(&self, id: NodeId) -> Option<&Join> {
+        Some(self.joins.get(&id)?.get_or_init(|| {
+            let later = spread(&self.forward, id.0, |_| true);
+            let is_later_join = |from: usize| later[from] && self.joins.contains_key(&NodeId(from));
+            Join { waits_for: spread(&self.arriving, id.0, |from| !is_later_join(from)), later }
+        }))
     }
 }
 
@@ -121,19 +136,4 @@ fn without_loop_closers(edges: &Links, start: usize) -> Links {
         }
     }
     forward
-}
-
-fn topological_ranks(forward: &Links, arriving: &Links) -> Vec<usize> {
-    let mut unranked: Vec<usize> = arriving.iter().map(Vec::len).collect();
-    let mut ready: BTreeSet<usize> = (0..forward.len()).filter(|&id| unranked[id] == 0).collect();
-    let mut ranks = vec![0; forward.len()];
-    for rank in 0..forward.len() {
-        let Some(id) = ready.pop_first() else { break };
-        ranks[id] = rank;
-        for &to in &forward[id] {
-            unranked[to] -= 1;
-            ready.extend((unranked[to] == 0).then_some(to));
-        }
-    }
-    ranks
 }

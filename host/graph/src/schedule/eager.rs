@@ -62,15 +62,18 @@ struct Waiting {
 
 impl Waiting {
     /// Returns the joins that are certain to run beside the `running` nodes, and adds those that might to `possible`.
-    fn release(&mut self, graph: &Graph, running: &Nodes, possible: &mut Nodes) -> Nodes {
+    ///
+    /// A join also waits for the `behind` nodes of earlier steps, even where they cannot change which step it is in.
+    fn release(&mut self, graph: &Graph, behind: &Nodes, running: &Nodes, possible: &mut Nodes) -> Nodes {
         let all: Nodes = self.certain.union(&self.possible).copied().collect();
         let (mut released, mut doubtful) = (Nodes::new(), Nodes::new());
         for &join in &all {
-            let waits = |other: &NodeId| graph.topology.joins.get(&join).is_some_and(|it| it.waits_for[other.0]);
+            let waits = |other: &NodeId| graph.topology.waits(join, *other);
             if running.iter().any(waits) {
                 continue;
             }
-            let might_wait = possible.iter().chain(all.iter().filter(|&&other| other != join)).any(waits);
+            let other_joins = all.iter().filter(|&&other| other != join);
+            let might_wait = behind.iter().chain(&*possible).chain(other_joins).any(waits);
             let is_certain = self.certain.remove(&join) && !might_wait;
             if is_certain { &mut released } else { &mut doubtful }.insert(join);
         }
@@ -87,7 +90,7 @@ impl Machine {
         let pauses = |when: Pause, id: &NodeId| graph.node(*id).pause == Some(when);
         let mut waiting = Waiting::default();
         waiting.certain.extend(self.waiting.iter().filter_map(|name| graph.successor_of(name)));
-        let mut possible = Nodes::new();
+        let (mut possible, mut behind) = (Nodes::new(), Nodes::new());
         let mut uncertain = FixedBitSet::with_capacity(graph.keys.len());
 
         for ahead in 0..MAX_LEAD.min(self.horizon.saturating_sub(self.turn + 1) as usize) {
@@ -97,6 +100,7 @@ impl Machine {
             for &id in unfinished.chain(&possible) {
                 uncertain.union_with(&graph.node(id).writes.members);
                 prospects.add_node(&graph, id);
+                behind.insert(id);
             }
             if step.outlook.nodes.iter().chain(&possible).any(|id| pauses(Pause::After, id)) {
                 return;
@@ -109,7 +113,7 @@ impl Machine {
             waiting.possible.extend(possible_joins);
             possible = others.difference(&certain).chain(&prospects.sent_to).copied().collect();
             let running = certain.union(&step.outlook.sent_to).copied().collect();
-            certain.extend(waiting.release(&graph, &running, &mut possible));
+            certain.extend(waiting.release(&graph, &behind, &running, &mut possible));
             let is_empty = certain.is_empty() && running.is_empty();
             if is_empty || certain.iter().chain(&running).chain(&possible).any(|id| pauses(Pause::Before, id)) {
                 return;
