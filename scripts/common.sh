@@ -1,0 +1,71 @@
+# What scripts/test and scripts/lint share. Tools go into git-ignored folders of the checkout.
+# shellcheck shell=bash
+set -euo pipefail
+cd "$(dirname "${BASH_SOURCE[0]}")/.."
+
+export CARGO_TARGET_DIR="${CARGO_TARGET_DIR:-$PWD/target}"
+# Osier puts each language's build tools here on first use, the Rust wasm target included.
+export OSIER_CACHE_DIR="${OSIER_CACHE_DIR:-$CARGO_TARGET_DIR/tmp/cache}"
+export PATH="$PWD/.venv/bin:$PWD/node_modules/.bin:$PATH"
+
+failures=()
+
+# Runs a command and goes on if it fails, so that one run shows every fault.
+check() {
+  printf '\n==> %s\n' "$*"
+  "$@" || failures+=("$*")
+}
+
+report() {
+  [ ${#failures[@]} -eq 0 ] && return
+  printf 'FAILED: %s\n' "${failures[@]}" >&2
+  exit 1
+}
+
+# sources NAME [FOLDER...]: the files called NAME, leaving out what tools put among them.
+sources() {
+  local name=$1
+  shift
+  find "${@:-.}" \( -name target -o -name node_modules -o -name '.?*' \) -prune -o -name "$name" -print | sort
+}
+
+guest_crates() {
+  sources Cargo.toml plugins examples bench tests
+}
+
+# guest_cargo VERB MANIFEST [ARG...]: builds natively, with this checkout's SDK in place of a published one.
+guest_cargo() {
+  local verb=$1 manifest=$2
+  shift 2
+  if grep -q '^osier-sdk *= *"' "$manifest"; then
+    set -- --config 'patch.crates-io.osier-sdk.path="plugins/rust"' "$@"
+  fi
+  CARGO_TARGET_DIR="$CARGO_TARGET_DIR/guests" cargo "$verb" --quiet --manifest-path "$manifest" "$@"
+}
+
+# install_into FOLDER LIST COMMAND...: runs COMMAND unless FOLDER already holds what LIST pins.
+install_into() {
+  local stamp="$1/.installed" list=$2
+  shift 2
+  [ -f "$stamp" ] && [ "$(<"$stamp")" = "$list" ] && return
+  "$@"
+  printf '%s' "$list" >"$stamp"
+}
+
+install_tools() {
+  local tool
+  for tool in cargo node npm python3; do
+    command -v "$tool" >/dev/null || { echo "$tool is needed and is not on PATH" >&2 && exit 1; }
+  done
+  cargo clippy --version >/dev/null 2>&1 && cargo fmt --version >/dev/null 2>&1 || rustup component add clippy rustfmt
+
+  [ -x .venv/bin/pip ] || python3 -m venv .venv
+  local pins
+  pins=$(sources requirements.txt scripts tests | xargs cat)
+  install_into .venv "$pins" .venv/bin/pip install --quiet --disable-pip-version-check -r <(echo "$pins")
+
+  for tool in . plugins/js; do
+    install_into "$tool/node_modules" "$(<"$tool/package-lock.json")" \
+      npm ci --prefix "$tool" --ignore-scripts --no-audit --no-fund
+  done
+}
