@@ -75,13 +75,17 @@ export interface MemoryQuery {
   offset?: number;
 }
 
+/** `"users/ada"`, or its segments: `["users", "ada"]`. */
+export type Namespace = string | readonly string[];
+
 /** Values shared across threads. Needs `allow.memory`. Each call has finished when it returns. */
 export interface Memory {
   /** The value, or `null`. */
-  get<T = Json>(namespace: string, key: string): T | null;
-  put(namespace: string, key: string, value: unknown, options?: { ttl?: number | string }): void;
-  search<T = Json>(namespace: string, query?: MemoryQuery): { namespace: string; key: string; value: T }[];
-  delete(namespace: string, key: string): void;
+  get<T = Json>(namespace: Namespace, key: string): T | null;
+  /** `ttl` is in seconds. */
+  put(namespace: Namespace, key: string, value: unknown, options?: { ttl?: number }): void;
+  search<T = Json>(namespace: Namespace, query?: MemoryQuery): { namespace: string; key: string; value: T }[];
+  delete(namespace: Namespace, key: string): void;
 }
 
 /** All that a node can do besides reading state. */

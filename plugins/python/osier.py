@@ -19,6 +19,9 @@ Delta: TypeAlias = Mapping[str, Any] | None
 Message: TypeAlias = dict[str, Any]
 """`{"role": ..., "content": ...}`, as chat APIs have it."""
 
+Namespace: TypeAlias = str | Sequence[str]
+"""`"users/ada"`, or its segments: `["users", "ada"]`."""
+
 
 class HostError(Exception):
     """The host refused a call, or could not complete it."""
@@ -39,14 +42,15 @@ class Remembered(TypedDict):
 class Memory(Protocol):
     """Values shared across threads. Needs `allow.memory`. Each call has finished when it returns."""
 
-    def get(self, namespace: str, key: str) -> Any:
+    def get(self, namespace: Namespace, key: str) -> Any:
         """The value, or `None`."""
 
-    def put(self, namespace: str, key: str, value: Any, ttl: float | str | None = None) -> None: ...
+    def put(self, namespace: Namespace, key: str, value: Any, ttl: float | None = None) -> None:
+        """`ttl` is in seconds."""
 
     def search(
         self,
-        namespace: str,
+        namespace: Namespace,
         *,
         prefix: str | None = None,
         filter: Mapping[str, Any] | None = None,
@@ -55,7 +59,7 @@ class Memory(Protocol):
     ) -> list[Remembered]:
         """The entries whose keys begin with `prefix` and whose values have the fields in `filter`."""
 
-    def delete(self, namespace: str, key: str) -> None: ...
+    def delete(self, namespace: Namespace, key: str) -> None: ...
 
 
 class Call(Protocol[T_co]):

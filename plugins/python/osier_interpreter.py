@@ -24,7 +24,7 @@ class WitWorld:
         try:
             WitWorld.script = Script(bundle.mount(script))
         except BaseException as error:
-            raise Err(ambient.printed_early() + errors.describe(error)) from None
+            raise Err(ambient.printed_early() + errors.describe(error)) from error
         ambient.finish_loading()
         # A collection writes to every object it visits, and the host must restore each page that a task writes.
         gc.freeze()
@@ -45,14 +45,14 @@ class WitWorld:
                 raise TypeError("the node returned `state` itself; return a delta with only the keys that change")
             return "{}" if delta is None else dumps(delta)
         except BaseException as error:
-            raise Err(errors.describe(error)) from None
+            raise Err(errors.describe(error)) from error
 
     def reduce(self, function: str, current: str | None, write: str) -> str:
         reducer = self.script.find(function)
         try:
             return dumps(call(reducer, None if current is None else loads(current), loads(write)))
         except BaseException as error:
-            raise Err(errors.describe(error)) from None
+            raise Err(errors.describe(error)) from error
 
 
 def call(function: Callable[..., Any], first: Any, second: Any) -> Any:

@@ -64,6 +64,8 @@ async fn compile(builder: &Builder, project: &Path) -> Result<Built> {
     for above in project.ancestors() {
         inputs.extend([".cargo/config.toml", "rust-toolchain.toml"].map(|name| above.join(name)));
     }
+    // The SDK and generated files follow from the rest.
+    inputs.retain(|input| !input.starts_with(builder.cache.path("tools")) && !input.starts_with(&cargo.target_dir));
     Ok(Built { code: component::import(&builder.cache, &wasm).await?, inputs })
 }
 

@@ -22,11 +22,6 @@ declare module "osier:node/host@0.1.0" {
 
 declare module "core-js-pure/*";
 
-interface JSON {
-  rawJSON(text: string): unknown;
-  parse(text: string, reviver: (key: string, value: unknown, context: { source: string }) => unknown): unknown;
-}
-
 interface ErrorConstructor {
   stackTraceLimit: number;
 }

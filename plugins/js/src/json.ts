@@ -4,7 +4,7 @@ const LONG_INTEGER = /(?<![.\d])\d{16}/;
 
 export function parse<T>(text: string): T {
   if (text.length < 16 || !LONG_INTEGER.test(text)) return JSON.parse(text);
-  return JSON.parse(text, (_key, value, { source }) =>
+  return JSON.parse(text, (_key, value, { source = "" }) =>
     typeof value === "number" && !Number.isSafeInteger(value) && /^-?\d+$/.test(source) ? BigInt(source) : value,
   ) as T;
 }

@@ -95,6 +95,12 @@ class Resource(Traversable, TraversableResources):
     def open(self, mode: str = "r", *args: Any, **options: Any) -> Any:
         return open_file(self.path, mode, -1, *args, **options)
 
+    def read_bytes(self) -> bytes:
+        return read(self.path)
+
+    def read_text(self, encoding: str | None = None, errors: str | None = None) -> str:
+        return str(self.open(encoding=encoding, errors=errors).read())
+
 
 @cache
 def compiled(path: str) -> CodeType:
@@ -156,4 +162,4 @@ def install() -> None:
     # Ahead of the standard library, as a script's folder is.
     sys.meta_path.insert(-1, Finder())
     for module in (builtins, io):
-        setattr(module, "open", open_file)
+        vars(module).update(open=open_file)

@@ -6,6 +6,8 @@ from typing import Any
 
 from wit_world.imports import host
 
+from osier import Namespace
+
 from .calls import Call
 from .loop import finish
 from .wire import ask, dumps, loads, name
@@ -18,16 +20,16 @@ def given(**fields: Any) -> dict[str, Any]:
 
 
 class Memory:
-    def get(self, namespace: str, key: str) -> Any:
+    def get(self, namespace: Namespace, key: str) -> Any:
         return Call("memory.get", {"namespace": namespace, "key": key}).result()
 
-    def put(self, namespace: str, key: str, value: Any, ttl: float | str | None = None) -> None:
+    def put(self, namespace: Namespace, key: str, value: Any, ttl: float | None = None) -> None:
         Call("memory.put", {"namespace": namespace, "key": key, "value": value, **given(ttl=ttl)}).result()
 
-    def search(self, namespace: str, **query: Any) -> Any:
+    def search(self, namespace: Namespace, **query: Any) -> Any:
         return Call("memory.search", given(namespace=namespace, **query)).result()
 
-    def delete(self, namespace: str, key: str) -> None:
+    def delete(self, namespace: Namespace, key: str) -> None:
         Call("memory.delete", {"namespace": namespace, "key": key}).result()
 
 

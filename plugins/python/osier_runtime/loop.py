@@ -54,7 +54,7 @@ def complete(future: asyncio.Future[Any], outcome: Callable[[], Any]) -> None:
         return
     try:
         future.set_result(outcome())
-    except Exception as error:
+    except Exception as error:  # noqa: BLE001 (it is raised where the future is awaited)
         future.set_exception(error)
 
 
@@ -80,4 +80,4 @@ def run(coroutine: Coroutine[Any, Any, Any]) -> Any:
 def install() -> None:
     """Makes `asyncio.run` work within a plain function too."""
     for module in (asyncio, asyncio.events):
-        setattr(module, "new_event_loop", Loop)
+        vars(module).update(new_event_loop=Loop)

@@ -13,7 +13,9 @@ from types import ModuleType
 ROOT = Path(os.environ["PYTHONHOME"])
 
 # For windows, terminals and installing Python.
-LEFT_OUT = set("__pycache__ antigravity curses ensurepip idlelib pydoc_data test tkinter turtle turtledemo venv".split())
+LEFT_OUT = set(
+    "__pycache__ antigravity curses ensurepip idlelib pydoc_data test tkinter turtle turtledemo venv".split()
+)
 
 # Imported ahead of time, so that they cost a script neither time nor memory of its own.
 COMMON = """

@@ -53,5 +53,5 @@ def start_thread(_thread: object) -> NoReturn:
 
 
 def install() -> None:
-    setattr(builtins, "__import__", checked_import)
-    setattr(threading.Thread, "start", start_thread)
+    vars(builtins).update(__import__=checked_import)
+    threading.Thread.start = start_thread  # type: ignore[assignment, method-assign]

@@ -1,0 +1,8 @@
+//! Builds plugins with the real tools, and runs them in the real sandbox.
+
+mod cache;
+mod javascript;
+mod oci;
+mod python;
+mod scaffold;
+mod support;

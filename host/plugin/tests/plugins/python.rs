@@ -1,0 +1,121 @@
+use osier_graph::Json;
+
+use crate::support::{Folder, SANDBOX, STATE};
+
+/// A script whose line 3 is `body`.
+fn node(prefix: &str, body: &str) -> Folder {
+    Folder::new(&[("a.py", &format!("import asyncio, copy, json\n{prefix}def a(state, ctx):\n    {body}"))])
+}
+
+#[tokio::test]
+async fn state_reads_as_ordinary_values_and_exactly() {
+    for (body, delta) in [
+        ("return dict(state)", STATE),
+        ("return json.loads(json.dumps(state))", STATE),
+        ("return copy.deepcopy(state)", STATE),
+        (
+            "return {'a': ['unset' in state, state.get('unset', 0), len(state), state.name]}",
+            r#"{"a":[false,0,4,"Ada"]}"#,
+        ),
+        ("return {'a': sorted(state['docs'][0]['ranks']) + [4]}", r#"{"a":[1,2,3,4]}"#),
+        ("d = copy.deepcopy(state['docs']); d[0]['ranks'].sort(); return d[0]", r#"{"ranks":[1,2,3]}"#),
+        ("return {'a': len(str(10**5000))}", r#"{"a":5001}"#),
+        ("pass", "{}"),
+    ] {
+        node("", body).returns("a.py", delta).await;
+    }
+}
+
+#[tokio::test]
+async fn changing_state_fails_at_that_line() {
+    for body in ["state['name'] = 1", "state.name = 1", "state['docs'].append(1)", "del state['docs'][0]['ranks']"] {
+        node("", body).fails("a.py", &["return a delta", r#""a.py", line 3"#]).await;
+    }
+    node("", "return state").fails("a.py", &["return a delta"]).await;
+}
+
+#[tokio::test]
+async fn mistakes_are_named() {
+    for (body, words) in [
+        ("print('lit'); raise ValueError('bang')", &["ValueError: bang", "lit", r#""a.py", line 3"#][..]),
+        ("state['nmae']", &["there is no key `nmae`", "line 3"]),
+        ("state['unset']", &["`unset` is not set"]),
+        ("return {'a': float('nan')}", &["NaN"]),
+        (r"return {'a': '\ud800'}", &["lone surrogate"]),
+        ("ctx.count(7)", &["name of a state key", "line 3"]),
+        ("import socket", &["`socket`", "ctx.http", "line 3"]),
+        ("from urllib import request", &["`urllib.request`", "ctx.http"]),
+        ("import numpy", &["numpy", "requirements.txt"]),
+        ("import threading; threading.Thread().start()", &["`threading`", "asyncio.gather"]),
+        ("open('notes.txt')", &["no files", "notes.txt"]),
+        ("raise SystemExit(3)", &["SystemExit: 3"]),
+        ("return a(state, ctx)", &["RecursionError", "line 3"]),
+        ("def", &["top level", "SyntaxError", r#""a.py", line 3"#]),
+    ] {
+        node("", body).fails("a.py", words).await;
+    }
+    node("async ", "await asyncio.Future()").fails("a.py", &["never finish"]).await;
+}
+
+#[tokio::test]
+async fn calls_overlap_in_plain_and_async_functions() {
+    let plain = "ctx.start.sleep(600_000); return {'a': ctx.wait(ctx.start.sleep(n) for n in (2, 1))}";
+    node("", plain).returns("a.py", r#"{"a":[null,null]}"#).await;
+    node("", "return {'a': asyncio.run(asyncio.sleep(0.001, 1))}").returns("a.py", r#"{"a":1}"#).await;
+    let gathered = "return {'a': await asyncio.gather(ctx.sleep(2), asyncio.sleep(0.001, 1), asyncio.to_thread(int))}";
+    node("async ", gathered).returns("a.py", r#"{"a":[null,1,0]}"#).await;
+    node("async ", "await asyncio.wait_for(ctx.sleep(600_000), 0.001)").fails("a.py", &["TimeoutError"]).await;
+}
+
+#[tokio::test]
+async fn the_standard_library_is_there_wherever_it_is_imported() {
+    let body = "import difflib, tomllib, xml.etree.ElementTree as xml; sql = __import__('sql' + 'ite3'); \
+                return {'a': [xml.XML('<b/>').tag, tomllib.loads('n=1'), sql.connect(':memory:').execute('select 2').fetchone(), \
+                'é'.encode('cp1252')[0]]}";
+    node("", body).returns("a.py", r#"{"a":["b",{"n":1},[2],233]}"#).await;
+}
+
+#[tokio::test]
+async fn sibling_modules_and_packages_are_bundled() {
+    let script = "\u{feff}from osier import Ctx\r\nfrom lib.words import word\r\n\
+                  def a(state, ctx: Ctx):\r\n    import six, importlib.metadata as about\r\n    \
+                  return {'a': six.ensure_str(word), 'v': about.version('six')}";
+    let words = "from pathlib import Path\nword = (Path(__file__).parent / 'word.txt').read_text()";
+    for list in [("requirements.txt", "six==1.16.0"), ("pyproject.toml", "[project]\ndependencies = ['six==1.16.0']")] {
+        let package = [("n/lib/__init__.py", ""), ("n/lib/words.py", words), ("n/lib/word.txt", "é")];
+        let folder = Folder::new(&[&[("n/a.py", script), list][..], &package].concat());
+        folder.returns("n/a.py", r#"{"a":"é","v":"1.16.0"}"#).await;
+    }
+}
+
+#[tokio::test]
+async fn tasks_share_neither_variables_nor_randomness() {
+    let folder = Folder::new(&[
+        ("count.py", "seen = []\ndef a(s, c):\n    seen.append(1)\n    return {'n': len(seen)}"),
+        ("seeded.py", "import random\nrandom.seed(1)\ndef a(s, c): return {'n': random.randint(0, 99)}"),
+        ("inner.py", "from random import random\ndef a(s, c): return {'n': random()}"),
+        ("own.py", "import random\nmine = random.Random()\ndef a(s, c): return {'n': mine.randrange(2**64)}"),
+        ("top.py", "from ids import ID\ndef a(s, c): return {'n': ID}"),
+        ("ids.py", "import uuid\nID = uuid.uuid4().hex"),
+    ]);
+    for _ in 0..2 {
+        folder.returns("count.py", r#"{"n":1}"#).await;
+        folder.returns("seeded.py", r#"{"n":17}"#).await;
+    }
+    for script in ["inner.py", "own.py", "top.py"] {
+        assert_ne!(folder.run(script).await.unwrap(), folder.run(script).await.unwrap(), "{script}");
+    }
+}
+
+#[tokio::test]
+async fn functions_are_listed_and_reduce() {
+    let script = "from json import dumps\nfrom functools import partial\nfrom typing import Optional\nclass C: pass\n\
+                  def _hidden(): pass\ndef push(all, one): return [*(all or []), one]\na = partial(push)\ndef b(s, c): pass";
+    let folder = Folder::new(&[("a.py", script)]);
+    let plugin = folder.load("a.py").await.unwrap();
+    assert_eq!(plugin.functions().unwrap(), ["push", "a", "b"]);
+    let first = SANDBOX.reduce(&plugin, "push", None, &Json::of(&u64::MAX)).unwrap();
+    let second = SANDBOX.reduce(&plugin, "push", Some(&first), &Json::null()).unwrap();
+    assert_eq!(second.text(), "[18446744073709551615,null]");
+    folder.fails("a.py", &["#name", "`push`, `a`, `b`"]).await;
+}
