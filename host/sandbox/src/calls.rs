@@ -10,7 +10,6 @@ use futures::channel::oneshot;
 use osier_graph::{Digest, Failure, Json, MemoryWrite};
 
 use crate::driver::Job;
-use crate::isolated;
 use crate::journal::{CallId, Keep, Plan, Question, Reply};
 use crate::limits::{self, check_size, passed};
 use crate::session::Session;
@@ -122,8 +121,7 @@ pub fn start<C: Call>(session: &Arc<Session>, call: Result<C, Failure>, bytes: u
     if session.calls.fetch_add(1, Relaxed) >= limits::CALLS {
         return Err(passed("outside call", format_args!("{} calls per task", limits::CALLS)).into());
     }
-    let call = match call {
-        _ if session.isolated => return Started::refused(isolated::denial()),
+    let call = match session.network().and(call) {
         Ok(call) => call,
         Err(failure) => return Started::refused(failure),
     };

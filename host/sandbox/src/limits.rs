@@ -17,6 +17,8 @@ pub const RANDOM_BYTES: usize = MIB;
 
 pub const CALLS: usize = 1000;
 pub const BODY_BYTES: usize = 16 * MIB;
+/// Each part of a `wasi:http` request that is built up in the host: the URL's parts, the headers, a write.
+pub const REQUEST_PART_BYTES: usize = 32 << 10;
 /// Requests and replies that a task has under way at once.
 pub const IN_FLIGHT_BYTES: usize = 64 * MIB;
 pub const JOURNAL_BYTES: usize = 64 * MIB;

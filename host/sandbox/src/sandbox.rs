@@ -11,6 +11,7 @@ use wasmtime::{Engine, Store, UpdateDeadline};
 use crate::cache::Cache;
 use crate::driver::Driver;
 use crate::guest::{self, Guest};
+use crate::network::Network;
 use crate::plugin::{Linked, Plugin, Returned};
 use crate::pool::{Footprint, Pool};
 use crate::script::{self, Interpreters};
@@ -39,6 +40,7 @@ struct Shared {
     cache: Arc<Cache>,
     interpreters: Interpreters,
     pool: Arc<Pool>,
+    network: Arc<Network>,
     ticker: Ticker,
 }
 
@@ -51,6 +53,7 @@ impl Sandbox {
                 cache: Arc::new(Cache::new(engine.clone(), &options.cache_dir, options.compiler)),
                 interpreters: Interpreters::default(),
                 pool: Arc::new(Pool::new()),
+                network: Arc::default(),
                 ticker: Ticker::start(engine.clone())?,
                 engine,
             })
@@ -77,7 +80,7 @@ impl Sandbox {
     pub async fn run(&self, plugin: &Plugin, task: Task) -> Outcome {
         let linked = plugin.linked();
         let slot = self.0.pool.admit(linked.needs.slots).await;
-        let session = Session::new(task);
+        let session = Session::new(task, self.0.network.clone());
         let returned = Driver::new(&session, &self.0.ticker)
             .run(async {
                 let _slot = slot;

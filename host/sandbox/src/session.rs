@@ -15,6 +15,7 @@ use crate::isolated;
 use crate::journal::{Journal, Question};
 use crate::limits::{self, check_size};
 use crate::log::{Log, clip};
+use crate::network::Network;
 use crate::stop::{Stop, is_fatal};
 use crate::task::{Live, Outcome, Task};
 
@@ -25,8 +26,8 @@ const REFUSAL_BYTES: usize = 120;
 
 pub struct Session {
     pub task: Task,
-    /// Whether this is not a task at all, but code with no surroundings.
-    pub isolated: bool,
+    /// `None` if this is not a task at all, but code with no surroundings.
+    network: Option<Arc<Network>>,
     pub journal: Mutex<Journal>,
     pub log: Mutex<Log>,
     /// Calls that were started, for the driver to pick up.
@@ -41,19 +42,19 @@ pub struct Session {
 }
 
 impl Session {
-    pub fn new(mut task: Task) -> Arc<Self> {
+    pub fn new(mut task: Task, network: Arc<Network>) -> Arc<Self> {
         let journal = Journal::open(std::mem::take(&mut task.journal));
-        Self::with(task, journal, false)
+        Self::with(task, journal, Some(network))
     }
 
     pub fn isolated() -> Arc<Self> {
-        Self::with(isolated::task(), Journal::frozen(), true)
+        Self::with(isolated::task(), Journal::frozen(), None)
     }
 
-    fn with(task: Task, journal: Journal, isolated: bool) -> Arc<Self> {
+    fn with(task: Task, journal: Journal, network: Option<Arc<Network>>) -> Arc<Self> {
         Arc::new(Self {
             task,
-            isolated,
+            network,
             journal: Mutex::new(journal),
             log: Mutex::default(),
             launched: Mutex::default(),
@@ -64,6 +65,11 @@ impl Session {
             event_bytes: AtomicUsize::new(0),
             refusals: Mutex::default(),
         })
+    }
+
+    /// The way out, which only a task has.
+    pub fn network(&self) -> Result<&Network, Failure> {
+        self.network.as_deref().ok_or_else(isolated::denial)
     }
 
     pub fn emit(&self, event: Live) -> Result<(), Failure> {
@@ -79,9 +85,7 @@ impl Session {
 
     /// The answer to `question`, or else the pause that asks it.
     pub fn interrupt(&self, question: Json) -> Result<Json, Stop> {
-        if self.isolated {
-            return Err(isolated::denial().into());
-        }
+        self.network()?;
         self.cacheable.store(false, Relaxed);
         let answer = self.journal.lock().answer(question);
         answer.map_err(|question| self.pause(question))

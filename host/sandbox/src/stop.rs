@@ -50,7 +50,8 @@ fn limit_behind(error: &wasmtime::Error) -> Option<Failure> {
             "stack",
             format_args!("{} (stack overflow); look for endless recursion", size(limits::STACK_BYTES)),
         ))
-    } else if matches!(error.downcast_ref(), Some(ResourceTableError::Full)) || cause.contains("too many handles") {
+    } else if matches!(error.downcast_ref(), Some(ResourceTableError::Full)) || cause.contains("handle limit exceeded")
+    {
         Some(passed("handle", limits::HANDLES))
     } else if cause.contains("fuel allocated for hostcalls") {
         Some(passed("size", "16 MiB on a value handed to the host"))

@@ -8,7 +8,7 @@ use crate::{Pending, Result, Value, json, to_value};
 /// Values shared across threads, each under a namespace and a key.
 pub struct Memory(pub(crate) ());
 
-/// A namespace: text such as `"users/ada"`, or segments such as `["users", name]`, which may hold a `/`.
+/// A namespace: text such as `"users/ada"`, or segments such as `["users", name]`.
 pub trait Namespace: Serialize {}
 
 impl Namespace for str {}

@@ -1,5 +1,8 @@
 //! What `start` can start. Each capability reads its own requests and checks its own grant.
 
+mod chat;
+pub mod http;
+mod memory;
 mod sleep;
 
 use std::sync::Arc;
@@ -20,6 +23,11 @@ pub fn start(session: &Arc<Session>, capability: &str, request: &str) -> Result<
     let request = parse_json("the request", request, FailureKind::Node);
     match capability {
         "sleep" => calls::start(session, request.and_then(|request| sleep::Sleep::parse(&request)), bytes),
+        "http" => calls::start(session, request.and_then(|request| http::Request::parse(&request)), bytes),
+        "chat" => calls::start(session, request.and_then(|request| chat::Chat::parse(&request)), bytes),
+        _ if NAMES.contains(&capability) => {
+            calls::start(session, request.and_then(|request| memory::Access::parse(capability, &request)), bytes)
+        }
         _ => {
             let unknown = format!("there is no capability `{}`; {}", clip(capability, 100), suggest(capability, NAMES));
             calls::start::<sleep::Sleep>(session, Err(FailureKind::Node.because(unknown)), bytes)

@@ -10,6 +10,8 @@ mod clock;
 mod entry;
 mod past;
 mod question;
+#[cfg(test)]
+mod tests;
 
 use std::collections::{HashMap, HashSet};
 use std::time::Duration;

@@ -1,8 +1,10 @@
 //! WASI 0.2 with nothing in it: no files, sockets, arguments or environment.
 //!
-//! Clocks and randomness come from the journal, and prints go to the task's log.
+//! Clocks and randomness come from the journal, prints go to the task's log, and `wasi:http` is
+//! another way to make an `http` call.
 
 mod clocks;
+mod http;
 mod random;
 mod stdio;
 
@@ -17,6 +19,7 @@ use crate::limits;
 pub struct Wasi {
     table: ResourceTable,
     ctx: Option<WasiCtx>,
+    http: Option<http::Http>,
 }
 
 pub fn link(linker: &mut Linker<Guest>) -> wasmtime::Result<()> {
@@ -30,7 +33,7 @@ pub fn link(linker: &mut Linker<Guest>) -> wasmtime::Result<()> {
     wasi_random::insecure_seed::add_to_linker::<_, Own>(linker, |guest| guest)?;
     cli::stdout::add_to_linker::<_, Own>(linker, |guest| guest)?;
     cli::stderr::add_to_linker::<_, Own>(linker, |guest| guest)?;
-    Ok(())
+    http::link(linker)
 }
 
 impl Guest {
@@ -38,7 +41,7 @@ impl Guest {
         self.wasi.get_or_insert_with(|| {
             let mut table = ResourceTable::new();
             table.set_max_capacity(limits::HANDLES);
-            Box::new(Wasi { table, ctx: None })
+            Box::new(Wasi { table, ctx: None, http: None })
         })
     }
 }

@@ -1,0 +1,108 @@
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use axum::http::{HeaderMap, StatusCode};
+use axum::response::{IntoResponse as _, Response};
+use osier_graph::{Model, Template, Usage};
+use osier_sandbox::Live;
+use parking_lot::Mutex;
+use serde_json::{Value, json};
+
+use crate::support::{Bench, CALL, SECRET, done, failed, serve};
+
+type Requests = Arc<Mutex<Vec<(HeaderMap, Value)>>>;
+
+/// A bench whose one model gives these responses in turn.
+async fn scripted(responses: impl IntoIterator<Item = Response>) -> (Bench, Requests) {
+    let (responses, requests) = (Arc::new(Mutex::new(VecDeque::from_iter(responses))), Requests::default());
+    let seen = requests.clone();
+    let respond = move |headers, axum::Json(body)| {
+        seen.lock().push((headers, body));
+        std::future::ready(responses.lock().pop_front().unwrap())
+    };
+    let origin = serve(axum::Router::new().route("/v1/chat/completions", axum::routing::post(respond))).await;
+    let (url, key) = (Template(format!("{origin}/v1/")), Some(Template(SECRET.0.into())));
+    let mut bench = Bench::new();
+    bench.grants.models.insert("small".into(), Model { url, model: Template("smol".into()), key });
+    (bench, requests)
+}
+
+fn stream(deltas: &[Value], finish: bool) -> Response {
+    let mut events: Vec<_> = deltas.iter().map(|delta| json!({"choices": [{"delta": delta}]}).to_string()).collect();
+    if finish {
+        events.push(json!({"choices": [{"delta": {}, "finish_reason": "stop"}]}).to_string());
+        events.push(json!({"choices": [], "usage": {"prompt_tokens": 3, "completion_tokens": 5}}).to_string());
+        events.push("[DONE]".into());
+    }
+    events.iter().map(|event| format!("data: {event}\n\n")).collect::<String>().into_response()
+}
+
+fn hello() -> Value {
+    json!({"messages": [{"id": "m", "role": "user", "content": "hello"}]})
+}
+
+#[tokio::test]
+async fn fragments_become_one_message_that_is_paid_for_once() {
+    let piece = |index, id: Option<&str>, name: Option<&str>, arguments| json!({"tool_calls": [{"index": index, "id": id, "function": {"name": name, "arguments": arguments}}]});
+    let deltas = [
+        json!({"role": "assistant", "content": "Let me"}),
+        json!({"content": " look"}),
+        piece(0, Some("a"), Some("find"), "{\"q\""),
+        piece(1, Some("b"), Some("time"), ""),
+        piece(0, None, None, ":1}"),
+    ];
+    let (bench, requests) = scripted([stream(&deltas, true)]).await;
+    let call =
+        |id, name, arguments| json!({"id": id, "type": "function", "function": {"name": name, "arguments": arguments}});
+    let calls = [call("a", "find", "{\"q\":1}"), call("b", "time", "{}")];
+    for _ in 0..2 {
+        let message = done(bench.run(CALL, "chat", &hello()).await);
+        assert_eq!(message, json!({"role": "assistant", "content": "Let me look", "tool_calls": calls}));
+    }
+    assert_eq!(*bench.run.events.lock(), [Live::Token("Let me".into()), Live::Token(" look".into())]);
+    assert_eq!(*bench.run.usage.lock(), Usage { input_tokens: 6, output_tokens: 10 });
+    let [(headers, body)] = &requests.lock().clone()[..] else { panic!("it was not sent exactly once") };
+    assert_eq!(headers["authorization"], format!("Bearer {}", SECRET.1));
+    assert_eq!((&body["model"], &body["messages"]), (&json!("smol"), &json!([{"role": "user", "content": "hello"}])));
+}
+
+#[tokio::test]
+async fn a_busy_endpoint_is_tried_again_when_it_says() {
+    let busy = (StatusCode::TOO_MANY_REQUESTS, [("retry-after", "1")], "slow down").into_response();
+    let broken = StatusCode::INTERNAL_SERVER_ERROR.into_response();
+    let (bench, _) = scripted([busy, broken, stream(&[json!({"content": "hi"})], true)]).await;
+    let began = Instant::now();
+    assert_eq!(done(bench.run(CALL, "chat", &hello()).await)["content"], "hi");
+    assert!(began.elapsed() >= Duration::from_secs(1));
+}
+
+#[tokio::test]
+async fn each_failure_says_which_it_is() {
+    let echo = json!({"error": {"message": format!("bad key {}", SECRET.1)}}).to_string();
+    let cases = [
+        ((StatusCode::UNAUTHORIZED, echo).into_response(), "401 Unauthorized (bad key [redacted]); check its `key`"),
+        (StatusCode::NOT_FOUND.into_response(), "404 Not Found; check its `url`"),
+        (stream(&[json!({"content": "The answer is"})], false), "was cut off"),
+        ("data: {oops\n\n".into_response(), "malformed reply"),
+        ("<html>".into_response(), "not a stream of events"),
+    ];
+    let (responses, expected): (Vec<_>, Vec<_>) = cases.into_iter().unzip();
+    let (bench, _) = scripted(responses).await;
+    for expected in expected {
+        bench.new_task();
+        let failure = failed(bench.run(CALL, "chat", &hello()).await);
+        assert!(failure.starts_with("node: model `small` at http://") && failure.contains(expected), "{failure}");
+    }
+    let other = json!({"model": "large", "messages": hello()["messages"]});
+    assert!(failed(bench.run(CALL, "chat", &other).await).starts_with("denied: the model `large` is not granted"));
+}
+
+#[tokio::test]
+async fn a_key_that_is_echoed_in_pieces_is_not_shown() {
+    let (start, end) = SECRET.1.split_at(4);
+    let deltas = ["it is ", start, end, "!"].map(|token| json!({"content": token}));
+    let (bench, _) = scripted([stream(&deltas, true)]).await;
+    assert_eq!(done(bench.run(CALL, "chat", &hello()).await)["content"], "it is [redacted]!");
+    assert_eq!(*bench.run.events.lock(), ["it is ", "[redacted]", "!"].map(|token| Live::Token(token.into())));
+}

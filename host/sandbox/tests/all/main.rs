@@ -1,0 +1,8 @@
+//! The sandbox through its public API, with small components and loopback servers.
+
+mod calls;
+mod chat;
+mod http;
+mod limits;
+mod loading;
+mod support;
