@@ -61,7 +61,12 @@ impl Lease {
 
     /// Queues `ops`, which commit together and after all that was queued before them.
     pub fn write(&self, ops: impl IntoIterator<Item = Op>) {
-        self.queue.push(&self.tenancy, ops.into_iter().map(Job::Op));
+        let note_id = |op: &Op| {
+            if let Op::Checkpoint(checkpoint) = op {
+                self.last.fetch_max(checkpoint.id.0, Ordering::Relaxed);
+            }
+        };
+        self.queue.push(&self.tenancy, ops.into_iter().inspect(note_id).map(Job::Op));
     }
 
     /// A receipt for all that has been queued so far.

@@ -60,6 +60,11 @@ impl Store {
         self.0.owners.is_held(thread)
     }
 
+    /// Fails as `busy` if one is.
+    pub fn check_free(&self, thread: &Thread) -> Result<(), Failure> {
+        if self.is_busy(thread) { Err(owner::busy(&thread.name)) } else { Ok(()) }
+    }
+
     /// Takes the sole right to write `thread`, as it was read or as [`Thread::new`] made it.
     ///
     /// The claim commits with the lease's first writes. If another process got there first, those

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::time::{Duration, SystemTime};
 
-use osier_graph::schedule::{Finished, Position, TaskId, mix};
+use osier_graph::schedule::{Finished, Position, Slot, TaskId, mix};
 use osier_graph::state::{State, Write};
 use osier_graph::{Digest, Failure, Json, MemoryWrite, Name, Usage};
 use serde::{Deserialize, Serialize};
@@ -106,6 +106,9 @@ pub struct Checkpoint {
     pub setup: Vec<Write>,
     pub writes: Vec<Written>,
     pub next: Position,
+    /// Tasks of the next step that have already finished, and whose writes the state includes.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub carried: Vec<(Slot, Finished)>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub within: Option<Within>,
 }
@@ -115,6 +118,8 @@ pub struct Checkpoint {
 pub enum Cause {
     Input,
     Step,
+    /// The finished tasks of a stopped step, folded so that an edit or a new input comes after them.
+    Partial,
     Update,
     Fork,
 }

@@ -47,7 +47,11 @@ impl GraphError {
             (Some((_, what)), [name, known @ ..]) => {
                 (format!("unknown {what} `{name}`"), Some(suggest(name, known.iter().copied())))
             }
-            _ => (said.replace("missing field", "missing key"), None),
+            _ => {
+                let plain = ["a nonzero u32", "a nonzero u64", "a nonzero usize"];
+                let said = plain.iter().fold(said.to_owned(), |said, it| said.replace(it, "a whole number above 0"));
+                (said.replace("missing field", "missing key"), None)
+            }
         };
         Self::new(path, text, error.span(), message, help)
     }

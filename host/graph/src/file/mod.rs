@@ -5,6 +5,7 @@ mod edges;
 mod error;
 mod keys;
 mod nodes;
+mod standalone;
 mod syntax;
 
 use std::collections::HashMap;

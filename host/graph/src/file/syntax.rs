@@ -145,29 +145,29 @@ pub struct Limits {
 }
 
 #[derive(Clone, Copy, Deserialize)]
-#[serde(try_from = "String")]
+#[serde(try_from = "toml::Value")]
 pub struct Time(pub Duration);
 
-impl TryFrom<String> for Time {
+impl TryFrom<toml::Value> for Time {
     type Error = String;
 
-    fn try_from(text: String) -> Result<Self, String> {
+    fn try_from(value: toml::Value) -> Result<Self, String> {
         const CENTURY: Duration = Duration::from_secs(100 * 365 * 86_400);
-        let time = humantime::parse_duration(&text).ok().filter(|time| *time <= CENTURY);
-        time.map(Self).ok_or_else(|| format!("`{text}` is not a duration such as \"500ms\", \"2s\" or \"10m\""))
+        let time = value.as_str().and_then(|text| humantime::parse_duration(text).ok()).filter(|time| *time <= CENTURY);
+        time.map(Self).ok_or_else(|| format!("{value} is not a duration such as \"500ms\", \"2s\" or \"10m\""))
     }
 }
 
 #[derive(Clone, Copy, Deserialize)]
-#[serde(try_from = "String")]
+#[serde(try_from = "toml::Value")]
 pub struct Size(pub u64);
 
-impl TryFrom<String> for Size {
+impl TryFrom<toml::Value> for Size {
     type Error = String;
 
-    fn try_from(text: String) -> Result<Self, String> {
-        let size = text.parse::<bytesize::ByteSize>();
-        size.map(|size| Self(size.as_u64())).map_err(|_| format!("`{text}` is not a size such as \"64MiB\""))
+    fn try_from(value: toml::Value) -> Result<Self, String> {
+        let size = value.as_str().and_then(|text| text.parse::<bytesize::ByteSize>().ok());
+        size.map(|size| Self(size.as_u64())).ok_or_else(|| format!("{value} is not a size such as \"64MiB\""))
     }
 }
 
@@ -185,7 +185,7 @@ pub enum Never {}
 
 impl<'de> Deserialize<'de> for Never {
     fn deserialize<D: Deserializer<'de>>(_: D) -> Result<Self, D::Error> {
-        Err(D::Error::custom("a value of this type cannot stand here"))
+        Err(D::Error::custom("wrong type of value: names are a string or a list of strings, settings are a table"))
     }
 }
 

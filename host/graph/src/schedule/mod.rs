@@ -18,7 +18,7 @@ pub use judge::Judge;
 pub use position::{Finished, Planned, Position, Slot, TaskId, mix};
 use step::{Status, Step, Task};
 
-use crate::state::{Cell, Halt, Reducers, State, Write, Writer, fold};
+use crate::state::{Cell, Halt, Reducers, State, Writer, fold};
 use crate::{Failure, Graph, Json, Name, NodeId, Pause, Schedule};
 
 pub struct Machine {
@@ -188,9 +188,9 @@ impl Machine {
         Ok(Closed { tasks, next })
     }
 
-    /// The writes of the tasks that have finished in the current step, in fold order.
-    pub fn finished_writes(&self) -> impl Iterator<Item = &Write> {
-        self.steps[0].finished().flat_map(|(_, _, finished)| &finished.writes)
+    /// The results that the current step has so far, in fold order.
+    pub fn results(&self) -> impl Iterator<Item = (Slot, &Finished)> {
+        self.steps[0].finished().map(|(slot, _, finished)| (slot, finished))
     }
 
     /// Makes `position` the current step, adopting the tasks that began early.

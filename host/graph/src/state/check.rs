@@ -3,7 +3,7 @@
 use super::messages::{self, Edit, Header};
 use super::write::OVERWRITE;
 use super::{Action, Cell, Halt, Reducer, View, Write, cell};
-use crate::{Failure, FailureKind, Graph, Json, JsonType, Key, Name, Node, suggest};
+use crate::{Failure, FailureKind, Graph, Json, Key, Name, Node, suggest};
 
 /// Who made a delta.
 #[derive(Clone, Copy)]
@@ -101,7 +101,8 @@ impl Author<'_> {
 }
 
 fn parse_write(key: &Name, reducer: Reducer, value: Json) -> Result<Write, String> {
-    let marked = (value.kind() == JsonType::Object && value.text().contains(OVERWRITE)).then(|| value.entries());
+    // Most objects are ruled out by how they begin, without being parsed. The name may be written with escapes.
+    let marked = (value.text().starts_with("{\"_") || value.text().starts_with("{\"\\u")).then(|| value.entries());
     let write = match marked.flatten() {
         Some(entries) if entries.len() == 1 && entries.contains_key(OVERWRITE) => {
             Write::overwrite(key.clone(), reducer, entries[0].clone())

@@ -31,7 +31,7 @@ impl Header {
 
     /// The chat APIs' role, which LangChain's `type` also gives.
     pub fn role(&self) -> Option<&str> {
-        self.role.as_deref().or(match self.kind.as_deref()? {
+        self.role.as_deref().or_else(|| match self.kind.as_deref()? {
             "human" => Some("user"),
             "ai" => Some("assistant"),
             kind @ ("tool" | "system") => Some(kind),

@@ -1,0 +1,106 @@
+//! A graph as a Mermaid flowchart.
+
+use crate::route::Edges;
+use crate::{Body, Graph, NodeId, Pause};
+
+impl Graph {
+    /// Shows routes with their conditions, and subgraphs as boxes around their nodes.
+    pub fn mermaid(&self) -> String {
+        let mut lines = vec!["flowchart TD".to_owned()];
+        Chart { graph: self, prefix: "n".to_owned(), depth: 1, lines: &mut lines, has_end: false }.draw();
+        lines.join("\n") + "\n"
+    }
+}
+
+struct Chart<'a> {
+    graph: &'a Graph,
+    /// Ids are made up, since a name may be anything, and only labels can be escaped.
+    prefix: String,
+    depth: usize,
+    lines: &'a mut Vec<String>,
+    has_end: bool,
+}
+
+impl Chart<'_> {
+    fn draw(mut self) {
+        let (graph, start) = (self.graph, format!("{}_start", self.prefix));
+        self.line(format!("{start}([start])"));
+        graph.node_ids().for_each(|id| self.node(id));
+        self.edges(&start, &graph.start);
+        for id in graph.node_ids() {
+            let (from, node) = (self.id(Some(id)), graph.node(id));
+            self.edges(&from, &node.edges);
+            node.goto.iter().for_each(|&to| self.arrow(&from, "-.->", "goto", Some(to)));
+            node.on_error.into_iter().for_each(|to| self.arrow(&from, "-.->", "on error", Some(to)));
+            if node.edges.0.is_empty() && node.goto.is_empty() {
+                self.arrow(&from, "-->", "", None);
+            }
+        }
+        if self.has_end {
+            self.line(format!("{}([\"end\"])", self.id(None)));
+        }
+    }
+
+    fn node(&mut self, id: NodeId) {
+        let (node, name) = (self.graph.node(id), self.id(Some(id)));
+        let label = escape(&match node.pause {
+            Some(Pause::Before) => format!("{} (pause before)", node.name),
+            Some(Pause::After) => format!("{} (pause after)", node.name),
+            None => node.name.to_string(),
+        });
+        match &node.body {
+            Body::Subgraph(graph) => {
+                self.line(format!("subgraph {name} [\"{label}\"]"));
+                Chart { graph, prefix: name, depth: self.depth + 1, lines: self.lines, has_end: false }.draw();
+                self.line("end".to_owned());
+            }
+            Body::Plugin(_) if self.graph.is_join(id) => self.line(format!("{name}{{{{\"{label}\"}}}}")),
+            Body::Plugin(_) => self.line(format!("{name}[\"{label}\"]")),
+        }
+    }
+
+    fn edges(&mut self, from: &str, edges: &Edges) {
+        let is_route = edges.0.len() > 1;
+        for arm in &edges.0 {
+            let when = arm.when.as_ref().map(|when| when.text.clone()).or(is_route.then(|| "otherwise".to_owned()));
+            let label =
+                Vec::from_iter(when.into_iter().chain(arm.each.as_ref().map(|each| format!("each of {}", each.text))));
+            let style = if is_route { "-.->" } else { "-->" };
+            for to in arm.to.iter().copied().map(Some).chain(arm.to.is_empty().then_some(None)) {
+                self.arrow(from, style, &label.join(", "), to);
+            }
+        }
+    }
+
+    fn arrow(&mut self, from: &str, style: &str, label: &str, to: Option<NodeId>) {
+        self.has_end |= to.is_none();
+        let label = if label.is_empty() { String::new() } else { format!("|\"{}\"|", escape(label)) };
+        self.line(format!("{from} {style}{label} {}", self.id(to)));
+    }
+
+    fn id(&self, node: Option<NodeId>) -> String {
+        node.map_or_else(|| format!("{}_done", self.prefix), |id| format!("{}_{}", self.prefix, id.0))
+    }
+
+    fn line(&mut self, text: String) {
+        self.lines.push(format!("{}{text}", "    ".repeat(self.depth)));
+    }
+}
+
+/// Mermaid reads a label as HTML and Markdown, and has `#code;` for a character that is meant as it is.
+fn escape(text: &str) -> String {
+    let mut escaped = String::new();
+    let mut characters = text.chars().peekable();
+    while let Some(character) = characters.next() {
+        let opens_markup = |next: &char| next.is_alphabetic() || "/!?#".contains(*next);
+        match character {
+            '"' | '#' | '`' => escaped += &format!("#{};", u32::from(character)),
+            '<' | '&' if characters.peek().is_some_and(opens_markup) => {
+                escaped += &format!("#{};", u32::from(character))
+            }
+            _ if character.is_control() => escaped.push(' '),
+            _ => escaped.push(character),
+        }
+    }
+    escaped
+}

@@ -1,0 +1,42 @@
+//! Writing a graph file again, for plugins that are already built.
+
+use toml::{Table, Value};
+
+use crate::{Body, Function, Graph, KeySet};
+
+impl Graph {
+    /// This graph's text, with each plugin and subgraph at the path that `component` or `subgraph` gives it.
+    ///
+    /// A component grants itself nothing, so what a node could do as source is stated in full.
+    pub fn standalone(&self, component: impl Fn(&Function) -> String, subgraph: impl Fn(&Graph) -> String) -> String {
+        let mut file: Table = self.text.parse().expect("the text was parsed when the graph was loaded");
+        let run = |function: &Function| match &*function.name {
+            "" => Value::from(component(function)),
+            name => Value::from(format!("{}#{name}", component(function))),
+        };
+        let names = |keys: &KeySet| Value::from(Vec::from_iter(self.key_names(keys).map(|key| &**key)));
+        file.insert("name".to_owned(), self.name.as_str().into());
+
+        for (name, key) in &self.keys {
+            match (&key.custom, &mut file["state"][&**name]) {
+                (Some(function), Value::Table(key)) => key["reducer"] = run(function),
+                (Some(function), reducer) => *reducer = run(function),
+                (None, _) => {}
+            }
+        }
+        for (name, node) in &self.nodes {
+            let Value::Table(table) = &mut file["nodes"][&**name] else { continue };
+            table["run"] = match &node.body {
+                Body::Plugin(function) => run(function),
+                Body::Subgraph(child) => subgraph(child).into(),
+            };
+            if node.function().is_some_and(|function| function.source.is_trusted()) {
+                table.extend([("reads".to_owned(), names(&node.reads)), ("writes".to_owned(), names(&node.writes))]);
+                if let Value::Table(allow) = table.entry("allow").or_insert(Table::new().into()) {
+                    allow.extend([("context".to_owned(), true.into()), ("rewrite".to_owned(), names(&node.writes))]);
+                }
+            }
+        }
+        file.to_string()
+    }
+}
