@@ -1,1 +1,44 @@
+//! Runs state graphs whose nodes are sandboxed WebAssembly components.
+//!
+//! A [`Runtime`] is one graph with its store. Everything that the `osier` command does is a method of it.
+//!
+//! ```no_run
+//! use osier::{Json, Resume, Run, Runtime, Status};
+//!
+//! # async fn example() -> Result<(), Box<dyn std::error::Error>> {
+//! let reviews = Runtime::open("examples/reviews")?;
+//! let input = Json::parse(r#"{"review": "It broke after a day."}"#)?;
+//! let mut thread = reviews.run(Run::new(input).thread("t1")).await?;
+//! if thread.status == Status::Paused {
+//!     thread = reviews.resume(Resume::new("t1").answer(Json::of(&true))).await?;
+//! }
+//! println!("{:?}", thread.state.get("reply"));
+//! # Ok(()) }
+//! ```
+//!
+//! A run that starts and then fails is not an [`Error`]: it is a [`ThreadState`] whose status is
+//! [`Status::Failed`], and can be resumed. An `Error` means that the thread is as it was, or that the store failed.
 
+mod error;
+mod events;
+mod inspect;
+mod plugins;
+mod request;
+mod run;
+mod runtime;
+mod standalone;
+mod thread;
+
+pub use error::Error;
+pub use events::{Event, EventKind, EventReader, EventSender, events};
+pub use inspect::{Explained, HistoryEntry, HistoryWrite, Interrupt, ThreadState, ThreadSummary, Values};
+/// The checked graph and its parts.
+pub use osier_graph as graph;
+pub use osier_graph::{Failure, FailureKind, Json};
+pub use osier_plugin::{Language, scaffold};
+pub use osier_sandbox::compile_worker;
+pub use osier_store::{Cause, Status};
+pub use request::{Call, Resume, Run, Update};
+pub use runtime::{Options, Runtime};
+pub use thread::Pruned;
+pub use tokio_util::sync::CancellationToken;

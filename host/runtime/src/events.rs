@@ -1,0 +1,111 @@
+//! Streaming a run.
+//!
+//! Events wait in one queue, in order. An update carries the receipt for its writes, and the *reader*
+//! waits for that, so the run never stops for the disk and nobody sees an update that a crash could undo.
+
+use std::sync::Arc;
+
+use osier_graph::{Json, Name};
+use osier_store::Receipt;
+use serde::Serialize;
+use tokio::sync::{mpsc, watch};
+
+/// With this much unread, the run starts no more tasks until the reader catches up.
+const MAX_UNREAD_BYTES: usize = 4 << 20;
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Event {
+    #[serde(rename = "event")]
+    pub kind: EventKind,
+    pub node: Name,
+    /// The subgraph nodes that lead to `node`, outermost first.
+    pub path: Vec<Name>,
+    pub step: u64,
+    pub data: Json,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum EventKind {
+    /// A task's delta, once it is on disk.
+    Update,
+    /// A value from `ctx.emit`.
+    Custom,
+    /// A piece of a model's reply.
+    Token,
+    /// A line that a node printed.
+    Log,
+}
+
+pub struct EventSender {
+    queue: mpsc::UnboundedSender<(Event, Option<Receipt>)>,
+    unread: Arc<watch::Sender<usize>>,
+    only: Option<EventKind>,
+}
+
+/// Dropping it discards all further events, and the run goes on.
+pub struct EventReader {
+    queue: mpsc::UnboundedReceiver<(Event, Option<Receipt>)>,
+    /// Taken from the queue but not yet on disk. Kept here so that [`EventReader::next`] can be cancelled.
+    next: Option<(Event, Option<Receipt>)>,
+    unread: Arc<watch::Sender<usize>>,
+}
+
+/// Makes the two ends of a stream. Read it while the run goes on, since a full stream holds the run back.
+pub fn events() -> (EventSender, EventReader) {
+    let ((sender, queue), unread) = (mpsc::unbounded_channel(), Arc::new(watch::Sender::new(0)));
+    (EventSender { queue: sender, unread: unread.clone(), only: None }, EventReader { queue, next: None, unread })
+}
+
+impl EventSender {
+    /// Leaves out events of every other kind, at no cost to the run.
+    #[must_use]
+    pub fn only(self, kind: EventKind) -> Self {
+        Self { only: Some(kind), ..self }
+    }
+
+    pub(crate) fn wants(&self, kind: EventKind) -> bool {
+        self.only.is_none_or(|only| only == kind) && !self.queue.is_closed()
+    }
+
+    pub(crate) fn send(&self, event: Event, after: Option<Receipt>) {
+        self.unread.send_modify(|unread| *unread += event.weight());
+        self.queue.send((event, after)).ok();
+    }
+
+    pub(crate) async fn pace(&self) {
+        if *self.unread.borrow() > MAX_UNREAD_BYTES {
+            let mut unread = self.unread.subscribe();
+            tokio::select! {
+                _ = unread.wait_for(|&unread| unread <= MAX_UNREAD_BYTES / 2) => {}
+                () = self.queue.closed() => {}
+            }
+        }
+    }
+}
+
+impl EventReader {
+    /// The next event, or `None` once the run has ended.
+    pub async fn next(&mut self) -> Option<Event> {
+        loop {
+            if self.next.is_none() {
+                self.next = Some(self.queue.recv().await?);
+            }
+            let is_kept = match &self.next {
+                Some((_, Some(receipt))) => receipt.on_disk().await.is_ok(),
+                _ => true,
+            };
+            let (event, _) = self.next.take()?;
+            self.unread.send_modify(|unread| *unread -= event.weight());
+            if is_kept {
+                return Some(event);
+            }
+        }
+    }
+}
+
+impl Event {
+    fn weight(&self) -> usize {
+        size_of::<Self>() + self.data.text().len()
+    }
+}

@@ -1,0 +1,85 @@
+//! A thread's checkpoints, with the delta of each task.
+
+use std::collections::{HashMap, HashSet};
+
+use osier_graph::state::delta_json;
+use osier_graph::{Digest, Failure, Json, Name, Usage};
+use osier_store::{Cause, Checkpoint, Written};
+use serde::Serialize;
+
+use crate::thread::Tree;
+use crate::{Error, Runtime};
+
+#[derive(Clone, Debug, Serialize)]
+pub struct HistoryEntry {
+    pub checkpoint: String,
+    /// For a subgraph's first checkpoint, the one from which its task started.
+    pub parent: Option<String>,
+    pub step: u64,
+    pub writes: Vec<HistoryWrite>,
+    pub next: Vec<Name>,
+    pub cause: Cause,
+    /// The subgraph nodes that lead to this step, outermost first.
+    pub path: Vec<Name>,
+    /// Milliseconds since 1970.
+    pub time: i64,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct HistoryWrite {
+    /// `__input__` for an input, and `__update__` for an edit.
+    pub node: Name,
+    pub plugin: Option<Digest>,
+    pub delta: Json,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub usage: Option<Usage>,
+    /// The failure that the node's `on_error` took over.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub error: Option<Failure>,
+}
+
+impl Runtime {
+    /// The current branch, oldest first, with the steps of its subgraphs.
+    pub fn history(&self, thread: &str) -> Result<Vec<HistoryEntry>, Error> {
+        self.entries(thread, false)
+    }
+
+    /// Every checkpoint of every branch, oldest first.
+    pub fn history_with_forks(&self, thread: &str) -> Result<Vec<HistoryEntry>, Error> {
+        self.entries(thread, true)
+    }
+
+    fn entries(&self, thread: &str, with_forks: bool) -> Result<Vec<HistoryEntry>, Error> {
+        let (tree, thread) =
+            self.read_thread(thread, |reader, thread| Ok((Tree::read(reader, thread.key, thread.head)?, thread)))?;
+        let checkpoints = if with_forks {
+            tree.checkpoints.values().collect()
+        } else {
+            tree.with_inner_steps(&tree.line(thread.head, usize::MAX))
+        };
+        let step_starts: HashMap<_, _> = tree.checkpoints.values().map(|it| ((it.leg, it.next.turn), it.id)).collect();
+        let entry = |checkpoint: &Checkpoint| {
+            let within = checkpoint.within.as_ref();
+            let outer = within.and_then(|within| step_starts.get(&(within.task.leg, within.task.task.turn))).copied();
+            let finished: HashSet<_> = checkpoint.carried.iter().map(|(slot, _)| *slot).collect();
+            let next = checkpoint.next.tasks.iter().filter(|task| !finished.contains(&task.slot()));
+            HistoryEntry {
+                checkpoint: thread.key.label(checkpoint.id),
+                parent: checkpoint.parent.or(outer).map(|id| thread.key.label(id)),
+                step: checkpoint.step,
+                writes: checkpoint.writes.iter().map(Into::into).collect(),
+                next: next.map(|task| task.node.clone()).collect(),
+                cause: checkpoint.cause,
+                path: within.map_or(Vec::new(), |within| within.path.clone()),
+                time: checkpoint.time,
+            }
+        };
+        Ok(checkpoints.into_iter().map(entry).collect())
+    }
+}
+
+impl From<&Written> for HistoryWrite {
+    fn from(Written { node, plugin, delta, usage, error }: &Written) -> Self {
+        Self { node: node.clone(), plugin: *plugin, delta: delta_json(delta), usage: *usage, error: error.clone() }
+    }
+}

@@ -1,0 +1,10 @@
+//! Looking at threads. Nothing here writes, or needs a plugin.
+
+mod explain;
+mod history;
+mod state;
+
+pub use explain::Explained;
+pub use history::{HistoryEntry, HistoryWrite};
+pub(crate) use state::cut_short;
+pub use state::{Interrupt, ThreadState, ThreadSummary, Values};

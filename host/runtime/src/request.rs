@@ -1,0 +1,147 @@
+//! What a caller asks for.
+
+use osier_graph::Json;
+use tokio_util::sync::CancellationToken;
+
+use crate::EventSender;
+
+/// How a caller watches and stops a run.
+#[derive(Default)]
+pub(crate) struct Control {
+    pub events: Option<EventSender>,
+    pub cancel: CancellationToken,
+}
+
+/// A new run, for [`Runtime::run`](crate::Runtime::run).
+#[must_use]
+pub struct Run {
+    pub(crate) input: Json,
+    pub(crate) thread: Option<String>,
+    pub(crate) context: Option<Json>,
+    pub(crate) abandon: bool,
+    pub(crate) control: Control,
+}
+
+/// Going on with a thread, for [`Runtime::resume`](crate::Runtime::resume).
+#[must_use]
+pub struct Resume {
+    pub(crate) thread: String,
+    pub(crate) answers: Vec<(Option<String>, Json)>,
+    pub(crate) checkpoint: Option<String>,
+    pub(crate) control: Control,
+}
+
+/// An edit of a thread's state, for [`Runtime::update`](crate::Runtime::update).
+#[must_use]
+pub struct Update {
+    pub(crate) thread: String,
+    pub(crate) delta: Json,
+    pub(crate) as_node: Option<String>,
+    pub(crate) checkpoint: Option<String>,
+}
+
+/// One task outside any thread, for [`Runtime::call`](crate::Runtime::call).
+#[must_use]
+pub struct Call {
+    pub(crate) node: String,
+    pub(crate) state: Json,
+    pub(crate) input: Option<Json>,
+    pub(crate) context: Option<Json>,
+    pub(crate) control: Control,
+}
+
+impl Run {
+    pub fn new(input: impl Into<Json>) -> Self {
+        Self { input: input.into(), thread: None, context: None, abandon: false, control: Control::default() }
+    }
+
+    /// Goes on from this thread's state. Without one, the run gets a new thread.
+    pub fn thread(self, name: impl Into<String>) -> Self {
+        Self { thread: Some(name.into()), ..self }
+    }
+
+    /// An object that nodes and routes can read. It is kept for resumes.
+    pub fn context(self, context: impl Into<Json>) -> Self {
+        Self { context: Some(context.into()), ..self }
+    }
+
+    /// Lets the run start on a paused thread, whose questions then go unanswered.
+    pub fn abandon(self, abandon: bool) -> Self {
+        Self { abandon, ..self }
+    }
+}
+
+impl Resume {
+    pub fn new(thread: impl Into<String>) -> Self {
+        Self { thread: thread.into(), answers: Vec::new(), checkpoint: None, control: Control::default() }
+    }
+
+    /// Answers the one question that is pending.
+    pub fn answer(mut self, answer: impl Into<Json>) -> Self {
+        self.answers.push((None, answer.into()));
+        self
+    }
+
+    /// Answers one of several questions, by its id. May be given for each.
+    pub fn answer_to(mut self, interrupt: impl Into<String>, answer: impl Into<Json>) -> Self {
+        self.answers.push((Some(interrupt.into()), answer.into()));
+        self
+    }
+
+    /// Goes on from this checkpoint, which forks the thread unless it is the latest.
+    pub fn checkpoint(self, checkpoint: impl Into<String>) -> Self {
+        Self { checkpoint: Some(checkpoint.into()), ..self }
+    }
+}
+
+impl Update {
+    pub fn new(thread: impl Into<String>, delta: impl Into<Json>) -> Self {
+        Self { thread: thread.into(), delta: delta.into(), as_node: None, checkpoint: None }
+    }
+
+    /// Makes the edit as if this node had returned it, so that the node's edges say what runs next.
+    pub fn as_node(self, node: impl Into<String>) -> Self {
+        Self { as_node: Some(node.into()), ..self }
+    }
+
+    /// Edits the state at this checkpoint, which forks the thread unless it is the latest.
+    pub fn checkpoint(self, checkpoint: impl Into<String>) -> Self {
+        Self { checkpoint: Some(checkpoint.into()), ..self }
+    }
+}
+
+impl Call {
+    /// Each key of `state` is that key's whole value; the others have their starting values.
+    pub fn new(node: impl Into<String>, state: impl Into<Json>) -> Self {
+        Self { node: node.into(), state: state.into(), input: None, context: None, control: Control::default() }
+    }
+
+    /// What the node sees as its fan-out item.
+    pub fn input(self, input: impl Into<Json>) -> Self {
+        Self { input: Some(input.into()), ..self }
+    }
+
+    pub fn context(self, context: impl Into<Json>) -> Self {
+        Self { context: Some(context.into()), ..self }
+    }
+}
+
+macro_rules! controlled {
+    ($($request:ty),*) => {$(
+        impl $request {
+            /// Streams what happens to the reader that [`events`](crate::events) made with this sender.
+            pub fn events(mut self, events: EventSender) -> Self {
+                self.control.events = Some(events);
+                self
+            }
+
+            /// Stops the tasks once `cancel` is cancelled. What had finished is kept.
+            pub fn cancel_on(mut self, cancel: CancellationToken) -> Self {
+                self.control.cancel = cancel;
+                self
+            }
+        }
+    )*};
+}
+
+controlled!(Run, Resume, Call);

@@ -1,0 +1,68 @@
+//! Running one node alone, to try it.
+
+use std::sync::Arc;
+
+use osier_graph::schedule::{Planned, Position, Slot};
+use osier_graph::state::{Occasion, State, delta_json};
+use osier_graph::{FailureKind, Json, suggest};
+use osier_store::{Spent, Store, Thread};
+
+use super::{Frame, Shared, cancelled, frame, task};
+use crate::thread::{Draft, INPUT, Notes, Tip, checked_context, starting_values};
+use crate::{Call, Error, Interrupt, Runtime};
+
+impl Runtime {
+    /// Runs one task, with its grants, limits and checks, and returns its delta.
+    ///
+    /// Its outside calls are real. Its journal and memory go to a store that is thrown away.
+    pub async fn call(&self, call: Call) -> Result<Json, Error> {
+        let Call { node, state, input, context, control } = call;
+        let graph = &self.0.graph;
+        let Some(id) = graph.node_id(&node) else {
+            let advice = suggest(&node, graph.nodes.keys().map(|name| &**name));
+            return Err(FailureKind::Input
+                .because(format!("the graph `{}` has no node `{node}`; {advice}", graph.name))
+                .into());
+        };
+        let not_an_object = || FailureKind::Input.because(format!("the state must be an object, not {}", state.kind()));
+        let values = state.entries().ok_or_else(not_an_object)?;
+        match graph.node(id).function() {
+            Some(function) => self.0.plugins.load(graph, function).await.map(drop)?,
+            None => self.build().await?,
+        }
+        self.0.plugins.load_reducers().await?;
+
+        let thread = Thread::new(&graph.name, "call");
+        let mut tip = Tip::empty(graph.clone(), State::default(), None);
+        let reducers = self.reducers();
+        let draft = Draft::after(&thread, &reducers);
+        draft.set_up(&mut tip, Occasion::NewInput)?;
+        let writes = starting_values(&tip, values)?;
+        draft.write(&mut tip, INPUT, &writes)?;
+        tip.context = checked_context(context)?;
+        let planned = Planned { node: graph.node(id).name.clone(), sent: input.map(|input| (Slot::START, input)) };
+        tip.position = Position { tasks: vec![planned], ..Position::default() };
+
+        let folder = tempfile::tempdir().map_err(|error| FailureKind::Store.because(error))?;
+        let store = Store::open(&folder.path().join("call.db"))?;
+        let run = Arc::new(Shared::new(self, &store, &thread, &tip, control.events, Spent::default(), Vec::new())?);
+        let (mut machine, _) = frame::machine(&tip, Notes::default(), 1)?;
+        machine.pass_breakpoint();
+        let start = machine.start_next(false).ok_or_else(cancelled)?;
+        let outcome = task::run(&Frame::top(run, &tip, machine, &control.cancel), &start, task::Past::default()).await;
+        match outcome {
+            Ok(finished) => {
+                finished.error.map_or(Ok(delta_json(&finished.writes)), |failure| Err(failure.at(&node).into()))
+            }
+            Err(stall) => {
+                let asked = stall.pending.first().map(|pending| {
+                    let question = Interrupt::from(pending).value;
+                    FailureKind::Node
+                        .because(format!("it paused to ask {question}; run it in a thread to answer"))
+                        .at(&node)
+                });
+                Err(stall.failure.or(asked).unwrap_or_else(cancelled).into())
+            }
+        }
+    }
+}

@@ -1,0 +1,255 @@
+//! Driving one frame: starting what the scheduler offers, and storing what comes of it.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+
+use osier_graph::schedule::{Finished, Refused, Slot, Start, TaskId};
+use osier_graph::state::{State, delta_json};
+use osier_graph::{FailureKind, Json, NodeId, Schedule};
+use osier_sandbox::Entry as JournalEntry;
+use osier_store::{Cause, Note, Op, Written};
+use tokio::task::JoinSet;
+
+use super::task::{self, Past};
+use super::{Frame, Stall};
+use crate::thread::{Entry, Notes, Tip};
+use crate::{Event, EventKind};
+
+/// How many tasks of the current step exist at once, so that a wide fan-out costs little memory.
+const WINDOW: usize = 1_024;
+/// The same for later steps. They are counted apart, since they may be waiting for the current one.
+const EARLY_WINDOW: usize = 256;
+
+type Ended = (TaskId, NodeId, Result<Finished, Stall>);
+
+/// Runs steps until none is left or one cannot close. `observe` sees the writes of each that does.
+pub(super) async fn drive(
+    frame: &Arc<Frame>,
+    tip: &mut Tip,
+    notes: Notes,
+    observe: &mut (dyn FnMut(&[Written]) + Send),
+) -> Result<(), Stall> {
+    // The machine holds the state meanwhile, and changes it in place while it is the only one that does.
+    tip.state = State::default();
+    let mut driver = Driver {
+        frame,
+        tip,
+        notes,
+        observe,
+        tasks: JoinSet::new(),
+        running: BTreeMap::new(),
+        stalls: HashMap::new(),
+        unnoted: None,
+        revoked: HashSet::new(),
+    };
+    let outcome = match driver.steps().await {
+        Ok(()) => Ok(()),
+        Err(stall) => Err(driver.wind_down(stall).await),
+    };
+    tip.state = frame.machine.lock().state().clone();
+    outcome
+}
+
+struct Driver<'a> {
+    frame: &'a Arc<Frame>,
+    tip: &'a mut Tip,
+    notes: Notes,
+    observe: &'a mut (dyn FnMut(&[Written]) + Send),
+    tasks: JoinSet<Ended>,
+    /// How many tasks of each turn are running.
+    running: BTreeMap<u64, usize>,
+    stalls: HashMap<TaskId, Stall>,
+    /// Set when a step's only task has finished. Its result needs no note, since the checkpoint comes next;
+    /// its update waits for that checkpoint.
+    unnoted: Option<Option<Event>>,
+    revoked: HashSet<TaskId>,
+}
+
+impl Driver<'_> {
+    async fn steps(&mut self) -> Result<(), Stall> {
+        while let Some(width) = self.open()? {
+            self.frame.run.tasks.charge(width)?;
+            let outcome = self.settle().await.and_then(|()| self.close());
+            // A resume charges for the step again.
+            outcome.inspect_err(|_| self.frame.run.tasks.refund(width))?;
+            tokio::task::coop::consume_budget().await;
+        }
+        Ok(())
+    }
+
+    /// How many tasks the current step has, if it has any and may start.
+    fn open(&mut self) -> Result<Option<u64>, Stall> {
+        let mut machine = self.frame.machine.lock();
+        if machine.width() == 0 {
+            return Ok(None);
+        }
+        if machine.is_at_breakpoint() {
+            if !self.notes.held.contains(&machine.turn()) {
+                return Err(Stall { breakpoints: vec![self.tip.address(Slot::START)], ..Stall::default() });
+            }
+            machine.pass_breakpoint();
+        }
+        if machine.is_past_max_steps() {
+            let (limit, next) = (self.frame.graph.max_steps, &self.tip.position.tasks[0].node);
+            let problem = format!(
+                "the run has taken {limit} steps (`max_steps`), and `{next}` is still to come. Check its routes, or raise the limit"
+            );
+            return Err(FailureKind::Limit.because(problem).into());
+        }
+        Ok(Some(machine.width() as u64))
+    }
+
+    /// Runs the current step's tasks until each has finished, paused or failed.
+    async fn settle(&mut self) -> Result<(), Stall> {
+        let (frame, turn) = (self.frame, self.tip.position.turn);
+        if self.stalls.iter().any(|(id, stall)| id.turn == turn && stall.failure.is_some()) && frame.graph.fail_fast {
+            frame.cancel.cancel();
+        }
+        while !frame.machine.lock().is_settled() {
+            frame.cancellable(frame.run.pace()).await??;
+            let first = self.next_start();
+            let second = first.as_ref().and_then(|_| self.next_start());
+            let ended = match (first, second) {
+                // A lone task runs right here, which saves two hand-overs between threads on each step of a chain.
+                (Some((start, past)), None) if self.tasks.is_empty() => run(frame.clone(), start, past).await,
+                (first, second) => {
+                    let mut offered = first.into_iter().chain(second);
+                    while let Some((start, past)) = offered.next().or_else(|| self.next_start()) {
+                        self.tasks.spawn(run(frame.clone(), start, past));
+                    }
+                    self.next_ended().await.ok_or_else(Stall::default)?
+                }
+            };
+            self.take(ended);
+        }
+        if frame.machine.lock().unfinished() == 0 { Ok(()) } else { Err(Stall::default()) }
+    }
+
+    fn next_start(&mut self) -> Option<(Start, Past)> {
+        let current = self.running.get(&self.tip.position.turn).copied().unwrap_or(0);
+        let early = self.running.values().sum::<usize>() - current;
+        let start = (current < WINDOW).then(|| self.frame.machine.lock().start_next(early < EARLY_WINDOW))??;
+        *self.running.entry(start.id.turn).or_default() += 1;
+        let journal = self.notes.journals.remove(&start.id).unwrap_or_default();
+        let past = Past { journal, entered: self.notes.entered.contains(&start.id) };
+        Some((start, past))
+    }
+
+    async fn next_ended(&mut self) -> Option<Ended> {
+        match self.tasks.join_next().await? {
+            Ok(ended) => Some(ended),
+            Err(error) => error.try_into_panic().ok().map(|panic| std::panic::resume_unwind(panic)),
+        }
+    }
+
+    fn take(&mut self, (id, node, outcome): Ended) {
+        let (frame, is_current) = (self.frame, id.turn == self.tip.position.turn);
+        self.running.entry(id.turn).and_modify(|count| *count -= 1);
+        match outcome {
+            Ok(finished) => {
+                let update = frame
+                    .event(EventKind::Update, &frame.graph.node(node).name, id.turn, || delta_json(&finished.writes));
+                if is_current && self.tip.position.tasks.len() == 1 && !frame.stopping.is_cancelled() {
+                    self.unnoted = Some(update);
+                } else {
+                    let early = (!is_current).then_some(Note::Early(frame.graph.digest));
+                    let notes = early.into_iter().chain([Note::Finished(finished.clone())]);
+                    frame.run.lease.write(notes.map(|note| Op::Note(frame.address(id), note)));
+                    frame.send(update);
+                }
+                frame.machine.lock().finish(id, finished);
+                self.wake_blocked();
+            }
+            Err(stall) => {
+                if stall.failure.is_some() && is_current && frame.graph.fail_fast {
+                    frame.cancel.cancel();
+                }
+                frame.machine.lock().stall(id);
+                self.stalls.insert(id, stall);
+            }
+        }
+    }
+
+    fn close(&mut self) -> Result<(), Stall> {
+        let (frame, turn) = (self.frame, self.tip.position.turn);
+        let mut machine = frame.machine.lock();
+        let closed = machine.close(&frame.run.runtime.reducers()).map_err(|refused| self.revoke(refused))?;
+        let writes: Vec<_> = closed.tasks.into_iter().map(|(node, finished)| Written::new(node, finished)).collect();
+        (self.observe)(&writes);
+        let entry = Entry { writes, ..Entry::new(Cause::Step, closed.next) };
+        let ops = self.tip.advance(frame.run.lease.next_id(), entry, machine.state());
+        let unnoted = self.unnoted.take();
+        frame.run.lease.write(ops.chain(unnoted.is_none().then_some(Op::DropResults {
+            leg: frame.leg,
+            turn,
+            task: None,
+        })));
+        drop(machine);
+        frame.send(unnoted.flatten());
+        // Only now, so that a task that sees itself current and flushes finds this checkpoint queued.
+        frame.turn.store(turn + 1, Ordering::Release);
+        self.running.remove(&turn);
+        self.wake_blocked();
+        Ok(())
+    }
+
+    fn wake_blocked(&self) {
+        if self.frame.graph.schedule == Schedule::Eager {
+            self.frame.run.progress.notify_waiters();
+        }
+    }
+
+    fn revoke(&mut self, refused: Refused) -> Stall {
+        self.revoked.extend(refused.tasks);
+        refused.failure.into()
+    }
+
+    /// Lets running tasks end, keeps the results that can stand, and gathers why the step stopped.
+    async fn wind_down(&mut self, mut why: Stall) -> Stall {
+        let frame = self.frame;
+        frame.stopping.cancel();
+        if why.failure.as_ref().is_some_and(|failure| matches!(failure.kind, FailureKind::Store | FailureKind::Busy)) {
+            frame.cancel.cancel();
+        }
+        while let Some(ended) = self.next_ended().await {
+            self.take(ended);
+        }
+        for task in &self.tip.position.tasks {
+            why.absorb(self.stalls.remove(&self.tip.address(task.slot()).task).unwrap_or_default());
+        }
+        loop {
+            let Err(refused) = frame.machine.lock().fold_finished(&frame.run.runtime.reducers()) else { break };
+            let is_last = refused.tasks.is_empty();
+            why.absorb(self.revoke(refused));
+            if is_last {
+                break;
+            }
+        }
+        if let Err(failure) = self.forget_revoked().await {
+            why.absorb(failure.into());
+        }
+        why
+    }
+
+    /// A task whose result was refused has failed, and whatever began on the strength of it is void.
+    async fn forget_revoked(&mut self) -> Result<(), osier_graph::Failure> {
+        let (frame, run) = (self.frame, &self.frame.run);
+        if self.revoked.is_empty() {
+            return Ok(());
+        }
+        run.lease.flush().await?;
+        let mut ops = run.store.read(|reader| Notes::default().forget_early(reader, run.thread, self.tip))?;
+        let failed = Json::of(&[JournalEntry::failed()]);
+        for &task in &self.revoked {
+            ops.push(Op::DropResults { leg: frame.leg, turn: task.turn, task: Some(task) });
+            ops.push(Op::Note(frame.address(task), Note::Journal(failed.clone())));
+        }
+        run.lease.write(ops);
+        Ok(())
+    }
+}
+
+async fn run(frame: Arc<Frame>, start: Start, past: Past) -> Ended {
+    (start.id, start.node, task::run(&frame, &start, past).await)
+}

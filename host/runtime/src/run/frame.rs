@@ -1,0 +1,161 @@
+//! One graph in motion: what its driver and its tasks share.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use osier_graph::schedule::{Machine, TaskId};
+use osier_graph::state::{Cell, Halt, Reducer, Write};
+use osier_graph::{Failure, Graph, Json, Name};
+use osier_store::{Address, Leg};
+use parking_lot::Mutex;
+use tokio::sync::{Semaphore, SemaphorePermit};
+use tokio_util::sync::CancellationToken;
+
+use super::{Shared, Stall};
+use crate::thread::{Notes, Tip};
+use crate::{Event, EventKind};
+
+pub(super) struct Frame {
+    pub run: Arc<Shared>,
+    pub graph: Arc<Graph>,
+    pub leg: Leg,
+    pub path: Vec<Name>,
+    /// What tasks that have no fan-out item of their own see as `ctx.input`: that of the subgraph's task.
+    pub input: Json,
+    pub machine: Mutex<Machine>,
+    /// The machine's turn, for reading without its lock.
+    pub turn: AtomicU64,
+    /// Ends every task at once.
+    pub cancel: CancellationToken,
+    /// Ends the tasks that wait for an earlier step, because that step will not close.
+    pub stopping: CancellationToken,
+    /// The frame around this one, and the turn of the task that this one is.
+    outer: Option<(Arc<Frame>, u64)>,
+    /// What to add to a task's turn to get the number of its step.
+    first_step: u64,
+    slots: Option<Semaphore>,
+}
+
+/// Makes the scheduler for `tip`, which takes the results out of `notes`.
+pub(super) fn machine(tip: &Tip, mut notes: Notes, max_steps: u64) -> Result<(Machine, Notes), Failure> {
+    let results = std::mem::take(&mut notes.results);
+    Ok((Machine::new(tip.graph.clone(), tip.state.clone(), &tip.position, results, max_steps)?, notes))
+}
+
+impl Frame {
+    pub fn top(run: Arc<Shared>, tip: &Tip, machine: Machine, cancel: &CancellationToken) -> Arc<Self> {
+        Arc::new(Self::new(run, tip, machine, cancel.child_token()))
+    }
+
+    pub fn inner(self: &Arc<Self>, turn: u64, tip: &Tip, machine: Machine, input: Json) -> Arc<Self> {
+        let frame = Self::new(self.run.clone(), tip, machine, self.cancel.child_token());
+        Arc::new(Self { outer: Some((self.clone(), turn)), stopping: self.stopping.child_token(), input, ..frame })
+    }
+
+    fn new(run: Arc<Shared>, tip: &Tip, machine: Machine, cancel: CancellationToken) -> Self {
+        Self {
+            run,
+            graph: tip.graph.clone(),
+            leg: tip.leg,
+            path: tip.within.as_ref().map_or(Vec::new(), |within| within.path.clone()),
+            input: Json::null(),
+            machine: Mutex::new(machine),
+            turn: tip.position.turn.into(),
+            cancel,
+            stopping: CancellationToken::new(),
+            outer: None,
+            first_step: (tip.step + 1).wrapping_sub(tip.position.turn),
+            slots: tip.graph.max_concurrency.map(|slots| Semaphore::new(slots.min(Semaphore::MAX_PERMITS))),
+        }
+    }
+
+    pub fn address(&self, task: TaskId) -> Address {
+        Address { leg: self.leg, task }
+    }
+
+    pub fn read(&self, turn: u64, key: &str) -> Result<Option<Cell>, Halt> {
+        self.machine.lock().read(turn, key, &self.run.runtime.reducers())
+    }
+
+    /// Whether every step before `turn` has committed, here and in the graphs around.
+    pub fn is_current(&self, turn: u64) -> bool {
+        self.turn.load(Ordering::Acquire) == turn
+            && self.outer.as_ref().is_none_or(|(outer, turn)| outer.is_current(*turn))
+    }
+
+    /// Tries `attempt` until it is no longer blocked by an earlier step.
+    pub async fn unblocked<T>(&self, mut attempt: impl FnMut() -> Result<T, Halt>) -> Result<T, Stall> {
+        loop {
+            let progress = self.run.progress.notified();
+            match attempt() {
+                Ok(value) => return Ok(value),
+                Err(Halt::Failed(failure)) => return Err(failure.into()),
+                Err(Halt::Blocked) => tokio::select! {
+                    () = progress => {}
+                    () = self.stopping.cancelled() => return Err(Stall::default()),
+                    () = self.cancel.cancelled() => return Err(Stall::default()),
+                },
+            }
+        }
+    }
+
+    /// Runs `work` unless the frame is cancelled first.
+    pub async fn cancellable<T>(&self, work: impl Future<Output = T>) -> Result<T, Stall> {
+        if self.cancel.is_cancelled() {
+            return Err(Stall::default());
+        }
+        tokio::select! {
+            biased;
+            value = work => Ok(value),
+            () = self.cancel.cancelled() => Err(Stall::default()),
+        }
+    }
+
+    /// Waits for a place under the `max_concurrency` of this graph and of each around it.
+    pub async fn take_slots(&self) -> Vec<SemaphorePermit<'_>> {
+        let (mut permits, mut frame) = (Vec::new(), Some(self));
+        while let Some(Self { slots, outer, .. }) = frame {
+            if let Some(slots) = slots {
+                permits.extend(slots.acquire().await);
+            }
+            frame = outer.as_ref().map(|(outer, _)| &**outer);
+        }
+        permits
+    }
+
+    /// The event, if anyone is listening for its kind.
+    pub fn event(&self, kind: EventKind, node: &Name, turn: u64, data: impl FnOnce() -> Json) -> Option<Event> {
+        self.run.events.as_ref().filter(|events| events.wants(kind))?;
+        Some(Event {
+            kind,
+            node: node.clone(),
+            path: self.path.clone(),
+            step: self.first_step.wrapping_add(turn),
+            data: data(),
+        })
+    }
+
+    pub fn send(&self, event: Option<Event>) {
+        if let (Some(events), Some(event)) = (&self.run.events, event) {
+            let receipt = (event.kind == EventKind::Update).then(|| self.run.lease.receipt());
+            events.send(event, receipt);
+        }
+    }
+
+    /// The results that the stopped step keeps.
+    pub fn results(&self, tip: &Tip) -> Notes {
+        let machine = self.machine.lock();
+        let results = machine.results().map(|(slot, finished)| (tip.address(slot).task, finished.clone()));
+        Notes { results: results.collect(), ..Notes::default() }
+    }
+
+    /// What those results make of the keys that have custom reducers.
+    pub fn custom_values(&self) -> Vec<Write> {
+        if self.graph.keys.values().all(|key| key.custom.is_none()) {
+            return Vec::new();
+        }
+        let cells = self.machine.lock().fold_finished(&self.run.runtime.reducers()).into_iter().flat_map(|it| it.cells);
+        let custom = cells.filter(|(_, cell)| cell.reducer() == Reducer::Custom);
+        custom.map(|(key, cell)| Write::overwrite(key, Reducer::Custom, cell.json())).collect()
+    }
+}

@@ -1,0 +1,285 @@
+//! The run, as one task sees it from the sandbox.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use indexmap::IndexMap;
+use osier_graph::route::{MAX_FAN_OUT, Target, too_wide};
+use osier_graph::schedule::{Judge, Start, TaskId};
+use osier_graph::state::{Cell, Halt, Seen};
+use osier_graph::{
+    Digest, Failure, FailureKind, Json, JsonType, MemoryItem, MemoryQuery, MemoryWrite, Name, Node, NodeId, Usage,
+    suggest,
+};
+use osier_sandbox::{Entry, Host, Live, Refusal};
+use osier_store::{Note, Op};
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+
+use super::Frame;
+use crate::EventKind;
+
+/// The most that one task may send to fan-out tasks, all inputs together.
+const MAX_SENT_BYTES: usize = 64 << 20;
+
+pub(super) struct TaskHost {
+    pub frame: Arc<Frame>,
+    pub id: TaskId,
+    /// The task's fan-out item, and what it sees as `ctx.input`, which may be that of a subgraph around it.
+    pub own_input: Option<Json>,
+    pub input: Json,
+    node: NodeId,
+    record: Mutex<Record>,
+}
+
+#[derive(Default)]
+struct Record {
+    journal: Vec<Entry>,
+    /// How many events this attempt has sent. A run that follows a block does not send them again.
+    events_sent: usize,
+    run: OneRun,
+}
+
+/// What one run of the plugin has done.
+#[derive(Default)]
+struct OneRun {
+    reads: IndexMap<Name, Part>,
+    choices: Option<Vec<Target>>,
+    sent_bytes: usize,
+    usage: Option<Usage>,
+    events: usize,
+    blocked_on: Option<Name>,
+}
+
+/// How much of a key a task read.
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+pub(super) struct Part {
+    pub all: bool,
+    pub tail: u32,
+    pub count: bool,
+}
+
+impl Part {
+    fn with(self, other: Self) -> Self {
+        Self { all: self.all || other.all, tail: self.tail.max(other.tail), count: self.count || other.count }
+    }
+}
+
+/// What a plugin returned, and what it read and chose on the way.
+#[derive(Serialize, Deserialize)]
+pub(super) struct Returned {
+    pub delta: Json,
+    pub choices: Option<Vec<Target>>,
+    pub reads: Vec<(Name, Part)>,
+}
+
+impl Returned {
+    pub fn seen(&self) -> Vec<Seen> {
+        let items = |part: &Part| if part.all { usize::MAX } else { part.tail as usize };
+        self.reads.iter().map(|(key, part)| Seen { key: key.clone(), items: items(part) }).collect()
+    }
+}
+
+impl TaskHost {
+    pub fn new(frame: Arc<Frame>, start: &Start, journal: &[Json]) -> Result<Self, Failure> {
+        let journal = journal.iter().map(Json::to::<Vec<Entry>>).collect::<Result<Vec<_>, _>>();
+        let journal =
+            journal.map_err(|error| FailureKind::Store.because(format!("a journal cannot be read: {error}")))?;
+        let record = Mutex::new(Record { journal: journal.concat(), ..Record::default() });
+        let input = start.input.clone().unwrap_or_else(|| frame.input.clone());
+        Ok(Self { frame, id: start.id, own_input: start.input.clone(), input, node: start.node, record })
+    }
+
+    pub fn node(&self) -> &Node {
+        self.frame.graph.node(self.node)
+    }
+
+    pub fn judge<T>(&self, decide: impl FnOnce(&Judge<'_>) -> T) -> T {
+        let Frame { graph, run, .. } = &*self.frame;
+        let view = |key: &str| self.frame.read(self.id.turn, key);
+        decide(&Judge {
+            graph,
+            view: &view,
+            reducers: &run.runtime.reducers(),
+            context: &run.context,
+            input: &self.input,
+        })
+    }
+
+    /// Clears what the last run of the plugin did, and returns the journal for the next.
+    pub fn begin_run(&self) -> Vec<Entry> {
+        let mut record = self.record.lock();
+        record.run = OneRun::default();
+        record.journal.clone()
+    }
+
+    pub fn returned(&self, delta: Json) -> Returned {
+        let run = &mut self.record.lock().run;
+        Returned { delta, choices: run.choices.take(), reads: run.reads.drain(..).collect() }
+    }
+
+    pub fn usage(&self) -> Option<Usage> {
+        self.record.lock().run.usage
+    }
+
+    pub fn plugin_digest(&self) -> Option<Digest> {
+        Some(self.frame.run.runtime.0.plugins.get(self.node().function()?).ok()?.digest())
+    }
+
+    pub fn mark_failed(&self) {
+        let mut record = self.record.lock();
+        record.events_sent = 0;
+        if !record.journal.is_empty() {
+            drop(record);
+            self.record(vec![Entry::failed()]);
+        }
+    }
+
+    /// Whether what the last run was blocked on has come.
+    pub fn check_unblocked(&self) -> Result<(), Halt> {
+        let key = self.record.lock().run.blocked_on.clone();
+        match key {
+            Some(key) => self.frame.read(self.id.turn, &key).map(drop),
+            None if self.is_current() => Ok(()),
+            None => Err(Halt::Blocked),
+        }
+    }
+
+    pub fn readable(&self, key: &str) -> Result<&Name, Failure> {
+        let (graph, reads) = (&self.frame.graph, &self.node().reads);
+        match graph.keys.get_key_value(key) {
+            Some((name, _)) if graph.has_key(reads, key) => Ok(name),
+            Some(_) => Err(FailureKind::Denied.because(format!("the key `{key}` is not in the node's `reads`"))),
+            None => {
+                let advice = suggest(key, graph.key_names(reads).map(|name| &**name));
+                Err(FailureKind::Node.because(format!("the key `{key:.100}` is not declared in the state; {advice}")))
+            }
+        }
+    }
+
+    /// Reads for the plugin, noting what it read.
+    fn give(&self, key: &str, part: Part) -> Result<Option<Cell>, Refusal> {
+        let name = self.readable(key).map_err(Refusal::Failed)?.clone();
+        let value = self.frame.read(self.id.turn, key);
+        let run = &mut self.record.lock().run;
+        match value {
+            Ok(value) => {
+                let most = run.reads.entry(name).or_insert(part);
+                *most = most.with(part);
+                Ok(value)
+            }
+            Err(Halt::Failed(failure)) => Err(Refusal::Failed(failure)),
+            Err(Halt::Blocked) => {
+                run.blocked_on = Some(name);
+                Err(Refusal::Blocked)
+            }
+        }
+    }
+
+    /// As `give`, for a key that must hold a list if it is set.
+    fn give_list(&self, key: &str, part: Part) -> Result<Option<Cell>, Refusal> {
+        match self.give(key, part)? {
+            Some(cell) if cell.kind() != JsonType::List => Err(Refusal::Failed(
+                FailureKind::Node.because(format!("the key `{key}` holds {}, not a list", cell.kind())),
+            )),
+            list => Ok(list),
+        }
+    }
+
+    fn journal_op(&self, entries: Vec<Entry>) -> Op {
+        let note = Note::Journal(Json::of(&entries));
+        self.record.lock().journal.extend(entries);
+        Op::Note(self.frame.address(self.id), note)
+    }
+}
+
+#[async_trait]
+impl Host for TaskHost {
+    fn keys(&self) -> Vec<String> {
+        self.frame.graph.key_names(&self.node().reads).map(ToString::to_string).collect()
+    }
+
+    fn read(&self, key: &str) -> Result<Option<String>, Refusal> {
+        Ok(self.give(key, Part { all: true, ..Part::default() })?.map(|cell| cell.text()))
+    }
+
+    fn tail(&self, key: &str, n: u32) -> Result<String, Refusal> {
+        let list = self.give_list(key, Part { tail: n, ..Part::default() })?;
+        Ok(Json::of(&list.and_then(|list| list.tail(n as usize)).unwrap_or_default()).to_string())
+    }
+
+    fn count(&self, key: &str) -> Result<u32, Refusal> {
+        let list = self.give_list(key, Part { count: true, ..Part::default() })?;
+        Ok(list.and_then(|list| list.count()).map_or(0, |count| count.try_into().unwrap_or(u32::MAX)))
+    }
+
+    fn choose(&self, node: &str, input: Option<Json>) -> Result<(), Failure> {
+        let allowed = || self.node().goto.iter().map(|&id| &self.frame.graph.node(id).name);
+        let target = allowed().find(|name| ***name == *node).map(|name| Target { node: name.clone(), input });
+        if target.is_none() && node != "end" {
+            let advice = suggest(node, allowed().map(|name| &**name));
+            return Err(
+                FailureKind::Denied.because(format!("`{node:.100}` is not in the node's `goto` list; {advice}"))
+            );
+        }
+        let run = &mut self.record.lock().run;
+        let choices = run.choices.get_or_insert_default();
+        let bytes = target.as_ref().and_then(|target| target.input.as_ref()).map_or(0, |input| input.text().len());
+        if choices.len() >= MAX_FAN_OUT {
+            return Err(too_wide(choices.len() + 1));
+        }
+        if run.sent_bytes + bytes > MAX_SENT_BYTES {
+            return Err(FailureKind::Limit.because("the inputs that the task sends are past the limit of 64 MiB"));
+        }
+        run.sent_bytes += bytes;
+        choices.extend(target);
+        Ok(())
+    }
+
+    fn emit(&self, event: Live) {
+        // Replayed calls send no tokens, so those need no counting.
+        if !matches!(event, Live::Token(_)) {
+            let record = &mut *self.record.lock();
+            record.run.events += 1;
+            if record.run.events <= record.events_sent {
+                return;
+            }
+            record.events_sent = record.run.events;
+        }
+        let (node, turn) = (&self.node().name, self.id.turn);
+        self.frame.send(match event {
+            Live::Custom(value) => self.frame.event(EventKind::Custom, node, turn, || value),
+            Live::Log(line) => self.frame.event(EventKind::Log, node, turn, || Json::of(&line)),
+            Live::Token(token) => self.frame.event(EventKind::Token, node, turn, || Json::of(&token)),
+        });
+    }
+
+    fn is_current(&self) -> bool {
+        self.frame.is_current(self.id.turn)
+    }
+
+    fn record(&self, entries: Vec<Entry>) {
+        self.frame.run.lease.write([self.journal_op(entries)]);
+    }
+
+    async fn flush(&self) -> Result<(), Failure> {
+        self.frame.run.lease.flush().await
+    }
+
+    fn charge_model_call(&self) -> Result<(), Failure> {
+        self.frame.run.model_calls.charge(1)
+    }
+
+    fn used(&self, usage: Usage) {
+        *self.record.lock().run.usage.get_or_insert_default() += usage;
+    }
+
+    async fn recall(&self, query: MemoryQuery) -> Result<Vec<MemoryItem>, Failure> {
+        self.flush().await?;
+        self.frame.run.store.read(|reader| reader.recall(&query))
+    }
+
+    fn remember(&self, write: MemoryWrite, entries: Vec<Entry>) {
+        self.frame.run.lease.write([Op::Remember(write), self.journal_op(entries)]);
+    }
+}

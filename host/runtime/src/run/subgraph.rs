@@ -1,0 +1,109 @@
+//! A task that is a graph: it runs in a frame of its own, and hands its deltas up as one.
+
+use std::sync::Arc;
+
+use futures::FutureExt;
+use futures::future::BoxFuture;
+use osier_graph::schedule::Finished;
+use osier_graph::state::{Occasion, Reducer, State, Write, check_writes, compose};
+use osier_graph::{Failure, FailureKind, Graph};
+use osier_store::{Cause, Note, Op, Within, Written};
+
+use super::host::TaskHost;
+use super::{Stall, driver, frame};
+use crate::thread::{Draft, Notes, Tip, inherit, starting_values};
+
+/// Boxed, since graphs nest. `entered` says that the store may already hold some of the task's steps.
+pub(super) fn attempt<'a>(
+    host: &'a TaskHost,
+    child: &'a Arc<Graph>,
+    entered: bool,
+) -> BoxFuture<'a, Result<Finished, Stall>> {
+    async move {
+        let (outer, node) = (&host.frame, host.node());
+        let inherited = outer.unblocked(|| inherit(&outer.graph, node, |key| outer.read(host.id.turn, key))).await?;
+        let mut handed_up = Vec::new();
+        let mut observe = |writes: &[Written]| {
+            let crosses =
+                |write: &&Write| outer.graph.keys.contains_key(&write.key) && child.has_key(&child.output, &write.key);
+            handed_up.extend(writes.iter().flat_map(|written| &written.delta).filter(crosses).cloned());
+        };
+
+        if entered {
+            outer.run.lease.flush().await?;
+        }
+        let (mut tip, notes) = enter(host, child, inherited, entered, &mut observe)?;
+        let (machine, notes) = frame::machine(&tip, notes, child.max_steps)?;
+        let frame = outer.inner(host.id.turn, &tip, machine, host.input.clone());
+        driver::drive(&frame, &mut tip, notes, &mut observe).await?;
+
+        let writes = compose(handed_up).map_err(|why| FailureKind::Delta.because(why))?;
+        check_writes(&outer.graph, node, &writes)?;
+        outer.unblocked(|| host.judge(|judge| judge.accept(node, writes.clone(), None))).await
+    }
+    .boxed()
+}
+
+/// Finds where the subgraph stands, on the parent's state as it is now, or else starts it.
+fn enter(
+    host: &TaskHost,
+    child: &Arc<Graph>,
+    inherited: State,
+    entered: bool,
+    observe: &mut dyn FnMut(&[Written]),
+) -> Result<(Tip, Notes), Failure> {
+    let (outer, run) = (&host.frame, &host.frame.run);
+    let within = Within {
+        task: outer.address(host.id),
+        path: [&outer.path[..], std::slice::from_ref(&host.node().name)].concat(),
+    };
+    let mut tip = Tip::empty(child.clone(), inherited, Some(within));
+    let reducers = run.runtime.reducers();
+    let mut draft = Draft::new(&reducers, || run.lease.next_id());
+    let mut notes = Notes::default();
+    if entered {
+        run.store.read(|reader| {
+            let Some(head) = reader.latest(run.thread, tip.leg, None)? else {
+                // It began early and was forgotten, but its journals were kept.
+                reader.notes(run.thread, tip.leg, 0)?.into_iter().for_each(|(task, note)| notes.add(&tip, task, note));
+                return Ok(());
+            };
+            let lineage = reader.lineage(run.thread, head)?;
+            lineage.checkpoints.iter().filter(|it| it.cause != Cause::Input).for_each(|it| observe(&it.writes));
+            tip = tip.clone().replay(reader, run.thread, lineage)?;
+            notes = Notes::read(reader, run.thread, &tip)?;
+            if notes.has_stale {
+                draft.ops.extend(notes.forget_early(reader, run.thread, &tip)?);
+            }
+            Ok(())
+        })?;
+    }
+    if tip.head.is_some() {
+        draft.fit(&mut tip, &mut notes)?;
+        let written =
+            draft.ops.iter().filter_map(|op| if let Op::Checkpoint(it) = op { Some(&it.writes) } else { None });
+        written.for_each(|writes| observe(writes));
+    } else {
+        begin(host, &mut draft, &mut tip)?;
+    }
+    run.lease.write(draft.ops);
+    Ok((tip, notes))
+}
+
+fn begin(host: &TaskHost, draft: &mut Draft<'_>, tip: &mut Tip) -> Result<(), Failure> {
+    let (outer, child) = (&host.frame, tip.graph.clone());
+    let early = (!outer.is_current(host.id.turn)).then_some(Note::Early(outer.graph.digest));
+    draft.ops.extend(early.into_iter().chain([Note::Entered]).map(|note| Op::Note(outer.address(host.id), note)));
+
+    // A custom reducer's changes are stored as patches, which need the very value that they were made on.
+    let custom = tip.state.iter().filter(|(_, cell)| cell.reducer() == Reducer::Custom);
+    let mut setup: Vec<_> =
+        custom.map(|(key, cell)| Write::overwrite(key.clone(), Reducer::Custom, cell.json())).collect();
+    setup.extend(draft.set_up(tip, Occasion::SameRun)?);
+    let mut item = host.own_input.as_ref().and_then(osier_graph::Json::entries).unwrap_or_default();
+    item.retain(|key, _| child.has_key(&child.input, key));
+    let bad_item =
+        |failure: Failure| FailureKind::Delta.because(format!("its fan-out item does not suit it: {failure}"));
+    let input = starting_values(tip, item).map_err(bad_item)?;
+    draft.begin(tip, setup, &input, &outer.run.context, &host.input)
+}

@@ -1,0 +1,149 @@
+//! Checkpoints that a call is about to write.
+
+use osier_graph::schedule::{Finished, Slot};
+use osier_graph::state::{Occasion, Reducers, Write, Writer, fold, setup};
+use osier_graph::{Failure, FailureKind};
+use osier_store::{Cause, CheckpointId, Leg, Note, Op, Reader, Thread, Within, Written};
+
+use super::{Entry, Notes, Tip, locate, new_id};
+use crate::Runtime;
+
+pub(crate) struct Draft<'a> {
+    pub ops: Vec<Op>,
+    pub reducers: &'a Reducers<'a>,
+    next_id: Box<dyn FnMut() -> CheckpointId + Send + 'a>,
+}
+
+impl<'a> Draft<'a> {
+    pub fn new(reducers: &'a Reducers<'a>, next_id: impl FnMut() -> CheckpointId + Send + 'a) -> Self {
+        Self { ops: Vec::new(), reducers, next_id: Box::new(next_id) }
+    }
+
+    /// For a thread that is not yet leased.
+    pub fn after(thread: &Thread, reducers: &'a Reducers<'a>) -> Self {
+        let mut last = thread.last;
+        Self::new(reducers, move || {
+            last.0 += 1;
+            last
+        })
+    }
+
+    /// Adds a checkpoint whose writes are already in the tip's state.
+    pub fn push(&mut self, tip: &mut Tip, entry: Entry) {
+        let id = (self.next_id)();
+        if matches!(entry.cause, Cause::Input | Cause::Fork) && tip.within.is_none() {
+            tip.leg = Leg::beginning_at(id);
+        }
+        let state = tip.state.clone();
+        self.ops.extend(tip.advance(id, entry, &state));
+    }
+
+    /// Applies the host's own writes, which fit the state to the graph, and returns them.
+    pub fn set_up(&self, tip: &mut Tip, occasion: Occasion) -> Result<Vec<Write>, Failure> {
+        let writes = setup(&tip.graph, &tip.state, occasion, &mut new_id)?;
+        writes.iter().try_for_each(|write| tip.state.apply(write)).map_err(|why| FailureKind::Graph.because(why))?;
+        Ok(writes)
+    }
+
+    /// Folds a caller's checked `writes` into the tip's state.
+    pub fn write(&self, tip: &mut Tip, node: &str, writes: &[Write]) -> Result<Written, Failure> {
+        let writer = Writer { node, writes, applied: false };
+        let folded = fold(&tip.graph, &[writer], None, |key| tip.state.get(key).cloned(), self.reducers);
+        let mut folded = folded.map_err(|rejected| FailureKind::Input.because(rejected.failure))?;
+        folded.cells.into_iter().for_each(|(key, cell)| tip.state.set(key, cell));
+        Ok(Written::new(node.into(), Finished { writes: folded.writes.swap_remove(0), ..Finished::default() }))
+    }
+
+    /// Folds the finished tasks of a stopped step, so that what comes next sees the state that the caller saw.
+    pub fn fold_finished(&mut self, tip: &mut Tip, notes: &mut Notes) {
+        if notes.finished(tip).all(|(_, finished)| finished.applied) {
+            return;
+        }
+        // Results that conflict are left for the resume that will refuse them; the caller never saw them.
+        let Ok(folded) = fold(&tip.graph, &notes.writers(tip), None, |key| tip.state.get(key).cloned(), self.reducers)
+        else {
+            return;
+        };
+        let mut entry = Entry::new(Cause::Partial, tip.position.clone());
+        for ((task, finished), writes) in notes.finished(tip).zip(folded.writes) {
+            if !finished.applied {
+                entry.writes.push(Written::new(task.node.clone(), Finished { writes, ..finished.clone() }));
+            }
+            entry.carried.push((task.slot(), Finished { applied: true, ..finished.clone() }));
+        }
+        folded.cells.into_iter().for_each(|(key, cell)| tip.state.set(key, cell));
+        self.ops.push(Op::DropResults { leg: tip.leg, turn: tip.position.turn, task: None });
+        self.push(tip, entry);
+        notes.results.extend(Notes::carried(tip).results);
+    }
+
+    /// Carries a stopped run over to the graph as it is now, if that has other keys or reducers.
+    pub fn fit(&mut self, tip: &mut Tip, notes: &mut Notes) -> Result<(), Failure> {
+        if !setup(&tip.graph, &tip.state, Occasion::SameRun, &mut new_id)?.is_empty() {
+            self.fold_finished(tip, notes);
+            let setup = self.set_up(tip, Occasion::SameRun)?;
+            self.push(tip, Entry { setup, ..Entry::in_place(Cause::Update, tip) });
+        }
+        Ok(())
+    }
+
+    /// Begins a new leg at each of `tips`, so that the tasks after them run anew.
+    pub fn fork(&mut self, tips: &mut [Tip]) {
+        let mut outer: Option<&Tip> = None;
+        for tip in tips {
+            if let (Some(outer), Some(within)) = (outer, tip.within.take()) {
+                let task = outer.address(within.task.task.slot);
+                self.ops.push(Op::Note(task, Note::Entered));
+                (tip.leg, tip.within) = (task.inner_leg(), Some(Within { task, ..within }));
+            }
+            self.push(tip, Entry::in_place(Cause::Fork, tip));
+            // Whoever asked to go on from here has seen any breakpoint that is here.
+            self.ops.push(Op::Note(tip.address(Slot::START), Note::Held));
+            outer = Some(tip);
+        }
+    }
+
+    /// The notes after `tip`, as they will be once this draft is written.
+    pub fn notes(&self, reader: &Reader, thread: &Thread, tip: &Tip) -> Result<Notes, Failure> {
+        let mut notes = Notes::read(reader, thread.key, tip)?;
+        for op in &self.ops {
+            if let Op::Note(address, note) = op
+                && address.leg == tip.leg
+            {
+                notes.add(tip, address.task, note.clone());
+            }
+        }
+        Ok(notes)
+    }
+}
+
+impl Entry {
+    /// A checkpoint that leaves what runs next as it is.
+    pub fn in_place(cause: Cause, tip: &Tip) -> Self {
+        Self { carried: tip.carried.clone(), ..Self::new(cause, tip.position.clone()) }
+    }
+}
+
+impl Runtime {
+    /// The tips at `checkpoint` or at the head, outermost first, and whether they are where the thread stands now.
+    pub(crate) fn tips_at(
+        &self,
+        reader: &Reader,
+        thread: &Thread,
+        checkpoint: Option<&str>,
+    ) -> Result<(Vec<Tip>, bool), Failure> {
+        let Some(label) = checkpoint else {
+            return Ok((vec![self.0.tips.head(reader, &self.0.graph, thread)?], true));
+        };
+        let stored = thread.key.parse_label(label).map(|id| reader.checkpoint(thread.key, id)).transpose()?.flatten();
+        let unknown =
+            || format!("thread `{}` has no checkpoint `{label}`; its history lists those that it has", thread.name);
+        let tips =
+            locate(reader, &self.0.graph, thread.key, stored.ok_or_else(|| FailureKind::Input.because(unknown()))?.id)?;
+        let mut is_current = tips[0].head == Some(thread.head);
+        for inner in &tips[1..] {
+            is_current &= !inner.position.tasks.is_empty() && reader.latest(thread.key, inner.leg, None)? == inner.head;
+        }
+        Ok((tips, is_current))
+    }
+}

@@ -1,0 +1,59 @@
+//! All of a thread's checkpoints, and the branches that they form.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+
+use osier_graph::Failure;
+use osier_graph::schedule::TaskId;
+use osier_store::{Address, Checkpoint, CheckpointId, Leg, Reader, ThreadKey};
+
+pub(crate) struct Tree {
+    pub checkpoints: BTreeMap<CheckpointId, Checkpoint>,
+    inner_heads: HashMap<Leg, CheckpointId>,
+}
+
+impl Tree {
+    pub fn read(reader: &Reader, thread: ThreadKey, head: CheckpointId) -> Result<Self, Failure> {
+        let checkpoints: BTreeMap<_, _> = reader.checkpoints(thread)?.into_iter().map(|it| (it.id, it)).collect();
+        let mut named = checkpoints.values().filter_map(|checkpoint| checkpoint.parent).chain([head]);
+        if let Some(missing) = named.find(|id| !checkpoints.contains_key(id)) {
+            return Err(reader.damaged(&format!("checkpoint {} is missing", thread.label(missing))));
+        }
+        let inner = checkpoints.values().filter(|checkpoint| checkpoint.within.is_some());
+        Ok(Self { inner_heads: inner.map(|checkpoint| (checkpoint.leg, checkpoint.id)).collect(), checkpoints })
+    }
+
+    /// At most `length` checkpoints that lead to `end`, oldest first.
+    pub fn line(&self, end: CheckpointId, length: usize) -> Vec<&Checkpoint> {
+        let parent = |checkpoint: &&Checkpoint| self.checkpoints.get(&checkpoint.parent?);
+        let mut line: Vec<_> = std::iter::successors(self.checkpoints.get(&end), parent).take(length).collect();
+        line.reverse();
+        line
+    }
+
+    /// A line, with the steps of each subgraph before the checkpoint that closes its task.
+    pub fn with_inner_steps<'a>(&'a self, line: &[&'a Checkpoint]) -> Vec<&'a Checkpoint> {
+        let mut all = Vec::new();
+        for (place, &checkpoint) in line.iter().enumerate() {
+            all.push(checkpoint);
+            // The tasks after a checkpoint belong to this line unless it goes on from there in some other way.
+            let is_left = line.get(place + 1).is_some_and(|after| match after.cause {
+                osier_store::Cause::Input => false,
+                _ => after.leg != checkpoint.leg || after.next.turn == checkpoint.next.turn,
+            });
+            for task in checkpoint.next.tasks.iter().filter(|_| !is_left && !self.inner_heads.is_empty()) {
+                let address =
+                    Address { leg: checkpoint.leg, task: TaskId { turn: checkpoint.next.turn, slot: task.slot() } };
+                if let Some(&head) = self.inner_heads.get(&address.inner_leg()) {
+                    all.extend(self.with_inner_steps(&self.line(head, usize::MAX)));
+                }
+            }
+        }
+        all
+    }
+
+    /// The last checkpoint of each branch of the top graph.
+    pub fn leaves(&self) -> impl Iterator<Item = CheckpointId> {
+        let parents: HashSet<_> = self.checkpoints.values().filter_map(|checkpoint| checkpoint.parent).collect();
+        self.checkpoints.values().filter(move |it| it.within.is_none() && !parents.contains(&it.id)).map(|it| it.id)
+    }
+}

@@ -1,0 +1,80 @@
+//! Editing a thread's state.
+
+use osier_graph::schedule::{Judge, Position, Slot};
+use osier_graph::state::{Author, Halt, Write, check_delta};
+use osier_graph::{Failure, FailureKind, Json, suggest};
+use osier_store::{Cause, Note, Op, Status, Stop};
+
+use super::{Draft, Entry, Tip, UPDATE, new_id, within_limits};
+use crate::{Error, Runtime, ThreadState, Update};
+
+impl Runtime {
+    /// Folds a delta into a thread's state, through the reducers. Nothing runs until the thread is resumed.
+    pub async fn update(&self, update: Update) -> Result<ThreadState, Error> {
+        let Update { thread: name, delta, as_node, checkpoint } = update;
+        within_limits("delta", &delta)?;
+        self.0.plugins.load_reducers().await?;
+        let reducers = self.reducers();
+        let (thread, ops, stop) = self.read_thread(&name, |reader, thread| {
+            self.store()?.check_free(&thread)?;
+            let (mut tips, is_current) = self.tips_at(reader, &thread, checkpoint.as_deref())?;
+            let (mut draft, innermost) = (Draft::after(&thread, &reducers), tips.len() - 1);
+            if !is_current {
+                draft.fork(&mut tips);
+            }
+            let tip = &mut tips[innermost];
+            let mut notes = draft.notes(reader, &thread, tip)?;
+            draft.ops.extend(notes.forget_early(reader, thread.key, tip)?);
+            draft.fold_finished(tip, &mut notes);
+            draft.fit(tip, &mut notes)?;
+            let writes = check_delta(&tip.graph, Author::Update, &delta, &tip.state.view(), &mut new_id);
+            let writes = writes.map_err(Halt::into_failure)?;
+            match &as_node {
+                Some(node) => draft.edit_as(node, tip, &writes)?,
+                None => {
+                    let written = draft.write(tip, UPDATE, &writes)?;
+                    draft.push(tip, Entry { writes: vec![written], ..Entry::in_place(Cause::Update, tip) });
+                }
+            }
+
+            let status = if tips[0].position.tasks.is_empty() { Status::Done } else { Status::Paused };
+            let mut stop = match &thread.stop {
+                Some(stop) if is_current && as_node.is_none() => Stop { edited: true, ..stop.clone() },
+                None if is_current && as_node.is_none() => crate::inspect::cut_short(),
+                _ => Stop { status, ..Stop::default() },
+            };
+            stop.reduced.retain(|_| innermost > 0);
+            Ok((thread, draft.ops, stop))
+        })?;
+        self.store()?.lease(&thread)?.release(ops, Some(stop)).await?;
+        self.state(&name)
+    }
+}
+
+impl Draft<'_> {
+    /// Closes the next step as if `node` were its one task, beside any that had finished.
+    fn edit_as(&mut self, node: &str, tip: &mut Tip, writes: &[Write]) -> Result<(), Failure> {
+        let graph = tip.graph.clone();
+        let Some(id) = graph.node_id(node) else {
+            let advice = suggest(node, graph.nodes.keys().map(|name| &**name));
+            return Err(
+                FailureKind::Input.because(format!("the graph `{}` has no node `{node}`; {advice}", graph.name))
+            );
+        };
+        let written = self.write(tip, node, writes)?;
+        let (view, input) = (tip.state.view(), Json::null());
+        let judge = Judge { graph: &graph, view: &view, reducers: self.reducers, context: &tip.context, input: &input };
+        let targets = judge.follow(&graph.node(id).edges, &[]).map_err(Halt::into_failure)?;
+        drop(view);
+
+        let siblings = tip.carried.iter().filter(|(slot, _)| *slot != Slot::of(node));
+        let senders =
+            siblings.map(|(slot, finished)| (*slot, &finished.targets[..])).chain([(Slot::of(node), &targets[..])]);
+        let waiting: Vec<_> = tip.position.waiting.iter().filter(|join| ***join != *node).cloned().collect();
+        let next = Position::plan(&graph, tip.position.turn + 1, &waiting, senders)?;
+        self.push(tip, Entry { writes: vec![written], ..Entry::new(Cause::Update, next) });
+        // The thread now shows as paused here, so a breakpoint here would only stop it twice.
+        self.ops.push(Op::Note(tip.address(Slot::START), Note::Held));
+        Ok(())
+    }
+}
