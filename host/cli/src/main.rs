@@ -1,1 +1,36 @@
-fn main() {}
+//! The `osier` command: arguments and printing, over the `osier` library.
+
+mod args;
+mod commands;
+mod input;
+mod live;
+mod show;
+mod terminal;
+
+use std::process::ExitCode;
+
+use args::{Cli, Command};
+use clap::Parser;
+use osier::FailureKind;
+
+/// Each task makes and drops many small values, often on different threads.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+fn main() -> ExitCode {
+    let Cli { command, json, store } = Cli::parse();
+    if matches!(command, Command::CompileWorker) {
+        return osier::compile_worker();
+    }
+    let session = commands::Session { json, store, terminal: terminal::Terminal::default() };
+    let outcome = match tokio::runtime::Runtime::new() {
+        Ok(tokio) => {
+            let outcome = tokio.block_on(session.execute(command));
+            // A build that Ctrl-C left behind must not keep the process alive.
+            tokio.shutdown_background();
+            outcome
+        }
+        Err(error) => Err(FailureKind::Limit.because(format!("threads cannot be started: {error}")).into()),
+    };
+    outcome.unwrap_or_else(|error| session.refuse(error))
+}

@@ -1,0 +1,159 @@
+//! What each command does.
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::sync::Arc;
+
+use clap::CommandFactory;
+use osier::{Call, Error, FailureKind, Json, Options, Resume, Run, Runtime, Update};
+use serde::Serialize;
+use serde_json::json;
+
+use crate::args::{Cli, Command, GraphArg, ThreadArgs};
+use crate::live::Watch;
+use crate::terminal::{self, Terminal, inert};
+use crate::{input, show};
+
+pub struct Session {
+    pub json: bool,
+    pub store: Option<PathBuf>,
+    pub terminal: Terminal,
+}
+
+impl Session {
+    pub async fn execute(&self, command: Command) -> Result<ExitCode, Error> {
+        match command {
+            Command::Run { graph, input, thread, context, stream, abandon } => {
+                let runtime = self.open(&graph)?;
+                let mut run =
+                    Run::new(input::optional("input", input)?.unwrap_or_else(Json::empty_object)).abandon(abandon);
+                run = thread.into_iter().fold(run, Run::thread);
+                run = input::optional("context", context)?.into_iter().fold(run, Run::context);
+                self.build(&runtime).await?;
+                return Watch::new(runtime, self.json, stream).run(run).await;
+            }
+            Command::Resume { at: ThreadArgs { graph, thread }, answer, interrupt, checkpoint, stream } => {
+                let runtime = self.open(&graph)?;
+                let resume = checkpoint.into_iter().fold(Resume::new(thread), Resume::checkpoint);
+                let resume = match (input::optional("answer", answer)?, interrupt) {
+                    (Some(answer), Some(id)) => resume.answer_to(id, answer),
+                    (Some(answer), None) => resume.answer(answer),
+                    (None, _) => resume,
+                };
+                self.build(&runtime).await?;
+                return Watch::new(runtime, self.json, stream).resume(resume).await;
+            }
+            Command::Update { at, delta, as_node, checkpoint } => {
+                let runtime = self.open(&at.graph)?;
+                let update =
+                    as_node.into_iter().fold(Update::new(at.thread, input::json("delta", &delta)?), Update::as_node);
+                let state = runtime.update(checkpoint.into_iter().fold(update, Update::checkpoint)).await?;
+                self.report(&state, |state| show::thread(state, runtime.graph()));
+            }
+            Command::State { at, checkpoint } => {
+                let runtime = self.open(&at.graph)?;
+                let state =
+                    checkpoint.map_or_else(|| runtime.state(&at.thread), |it| runtime.state_at(&at.thread, &it))?;
+                self.report(&state, |state| show::thread(state, runtime.graph()));
+            }
+            Command::History { at, all } => {
+                let runtime = self.open(&at.graph)?;
+                let history = if all { runtime.history_with_forks(&at.thread) } else { runtime.history(&at.thread) };
+                self.report(&history?[..], show::history);
+            }
+            Command::Threads(graph) => self.report(&self.open(&graph)?.threads()?[..], show::threads),
+            Command::Explain { at, key } => {
+                self.report(&self.open(&at.graph)?.explain(&at.thread, &key)?[..], |writes| {
+                    show::explain(&key, writes)
+                });
+            }
+            Command::Prune { graph, keep } => self.report(&self.open(&graph)?.prune(keep).await?, show::pruned),
+            Command::Delete(at) => {
+                self.open(&at.graph)?.delete(&at.thread).await?;
+                self.report(&json!({"deleted": at.thread}), |_| inert(format!("Deleted thread {}.", at.thread)));
+            }
+            Command::New { dir, lang } => {
+                osier::scaffold(&dir, lang)?;
+                let (graph, place) = (dir.join("graph.toml"), show::shell_word(dir.display()));
+                let made = format!("Made {}. Run it with:\n\n  osier run {place}", graph.display());
+                self.report(&json!({"graph": graph.to_string_lossy()}), |_| inert(made));
+            }
+            Command::Check { graph, no_build } => {
+                let runtime = self.open(&graph)?;
+                if !no_build {
+                    self.build(&runtime).await?;
+                }
+                self.report(&show::Checked::of(runtime.graph()), show::Checked::text);
+            }
+            Command::Build { graph, out } => {
+                let runtime = self.open(&graph)?;
+                let graph =
+                    runtime.write_standalone(&out.unwrap_or_else(|| runtime.graph().folder().join("dist"))).await?;
+                self.report(&json!({"graph": graph.to_string_lossy()}), |_| {
+                    inert(format!("Wrote {}", graph.display()))
+                });
+            }
+            Command::Draw(graph) => {
+                let chart = self.open(&graph)?.graph().mermaid();
+                self.report(&json!({"mermaid": chart}), |_| chart.trim_end().to_owned());
+            }
+            Command::Call { graph, node, state, input, context } => {
+                let mut call = Call::new(node, input::optional("state", state)?.unwrap_or_else(Json::empty_object));
+                call = input::optional("input", input)?.into_iter().fold(call, Call::input);
+                call = input::optional("context", context)?.into_iter().fold(call, Call::context);
+                self.report(&Watch::new(self.open(&graph)?, self.json, false).call(call).await?, |delta| inert(delta));
+            }
+            Command::Completions { shell } => {
+                let mut script = Vec::new();
+                clap_complete::generate(shell, &mut Cli::command(), "osier", &mut script);
+                terminal::print(String::from_utf8_lossy(&script));
+            }
+            Command::CompileWorker => return Ok(osier::compile_worker()),
+        }
+        Ok(ExitCode::SUCCESS)
+    }
+
+    /// Says why a command could not be carried out.
+    pub fn refuse(&self, error: Error) -> ExitCode {
+        self.terminal.end_progress();
+        let failure = error.failure();
+        terminal::note(show::error(&error));
+        if self.json {
+            terminal::print(json!({
+                "thread": null, "status": "failed", "checkpoint": null, "state": {}, "next": [], "interrupts": [],
+                "error": failure, "event": "result",
+            }));
+        }
+        ExitCode::from(if matches!(failure.kind, FailureKind::Graph | FailureKind::Input) { 2 } else { 1 })
+    }
+
+    fn open(&self, GraphArg { graph }: &GraphArg) -> Result<Runtime, Error> {
+        if let Some(url) = self.store.as_ref().and_then(|store| store.to_str()).filter(|store| store.contains("://")) {
+            let scheme = url.split("://").next().unwrap_or_default();
+            return Err(FailureKind::Input
+                .because(format!("--store takes a SQLite file's path, not a {scheme}:// URL"))
+                .into());
+        }
+        let terminal = self.terminal.clone();
+        let options = Options {
+            store: self.store.clone(),
+            compiler: std::env::current_exe().ok(),
+            progress: Some(Arc::new(move |phrase| terminal.progress(phrase))),
+            ..Options::default()
+        };
+        Runtime::open_with(graph, options)
+    }
+
+    async fn build(&self, runtime: &Runtime) -> Result<(), Error> {
+        runtime.build().await.inspect(|()| self.terminal.end_progress())
+    }
+
+    fn report<T: Serialize + ?Sized>(&self, value: &T, for_people: impl FnOnce(&T) -> String) {
+        self.terminal.end_progress();
+        if self.json {
+            terminal::print(Json::of(value))
+        } else {
+            terminal::print(for_people(value))
+        };
+    }
+}

@@ -1,0 +1,97 @@
+//! What each node can read, write and reach.
+
+use osier::graph::{Body, Graph, KeySet, Name, Node, Schedule};
+use serde::Serialize;
+
+use super::{place, table};
+use crate::terminal::inert;
+
+#[derive(Serialize)]
+pub struct Checked {
+    graph: String,
+    nodes: Vec<Powers>,
+    warnings: Vec<String>,
+}
+
+#[derive(Serialize)]
+struct Powers {
+    node: Name,
+    path: Vec<Name>,
+    run: String,
+    trusted: bool,
+    reads: Vec<Name>,
+    writes: Vec<Name>,
+    reaches: Vec<String>,
+    #[serde(skip)]
+    key_count: usize,
+}
+
+impl Checked {
+    pub fn of(graph: &Graph) -> Self {
+        let mut checked = Self { graph: graph.name.clone(), nodes: Vec::new(), warnings: Vec::new() };
+        checked.add(graph, &[]);
+        checked
+    }
+
+    fn add(&mut self, graph: &Graph, path: &[Name]) {
+        let keys = |set: &KeySet| graph.key_names(set).cloned().collect();
+        for id in graph.node_ids() {
+            let node = graph.node(id);
+            let name = place(path, &node.name);
+            if !graph.is_reachable(id) {
+                self.warnings.push(format!("no edge leads to `{name}` from the start"));
+            }
+            if graph.schedule == Schedule::Eager && !node.writes.stated {
+                self.warnings.push(format!(
+                    "`{name}` has no `writes`, which defeats `eager`: while it may run, later steps wait at their first read"
+                ));
+            }
+            self.nodes.push(Powers {
+                node: node.name.clone(),
+                path: path.to_vec(),
+                run: node.run.clone(),
+                trusted: node.is_trusted(),
+                reads: keys(&node.reads),
+                writes: keys(&node.writes),
+                reaches: reaches(node),
+                key_count: graph.keys.len(),
+            });
+            if let Body::Subgraph(child) = &node.body {
+                self.add(child, &[path, std::slice::from_ref(&node.name)].concat());
+            }
+        }
+    }
+
+    pub fn text(&self) -> String {
+        let row = |powers: &Powers| {
+            let keys = |keys: &[Name]| match keys.len() {
+                0 => "-".to_owned(),
+                count if count == powers.key_count && count > 3 => "every key".to_owned(),
+                _ => keys.join(", "),
+            };
+            let run = if powers.trusted { powers.run.clone() } else { format!("{} (untrusted)", powers.run) };
+            let reaches = if powers.reaches.is_empty() { "-".to_owned() } else { powers.reaches.join("\n") };
+            vec![place(&powers.path, &powers.node), run, keys(&powers.reads), keys(&powers.writes), reaches]
+        };
+        let table = table(&["NODE", "RUNS", "READS", "WRITES", "REACHES"], self.nodes.iter().map(row));
+        let warnings: String = self.warnings.iter().map(|warning| format!("warning: {warning}\n")).collect();
+        format!("{table}\n\n{}", inert(format!("{warnings}The graph `{}` is valid.", self.graph)))
+    }
+}
+
+/// Grants are shown as written, so a secret shows as the name of its variable, or not at all.
+fn reaches(node: &Node) -> Vec<String> {
+    let grants = &node.grants;
+    let http = grants
+        .http
+        .iter()
+        .map(|grant| format!("http {}{}", grant.url.0, if grant.private { " (private)" } else { "" }));
+    let models = grants.models.keys().map(|name| format!("model {name}"));
+    let memory = grants
+        .memory
+        .iter()
+        .map(|it| format!("memory {}{}", it.namespace, if it.read_only { " (read only)" } else { "" }));
+    let context = (grants.context && !node.is_trusted()).then(|| "context".to_owned());
+    let rewrite = grants.rewrite.iter().map(|key| format!("rewrite {key}"));
+    http.chain(models).chain(memory).chain(context).chain(rewrite).collect()
+}

@@ -1,0 +1,64 @@
+//! What happened in a thread: step by step, or to one key.
+
+use console::style;
+use osier::graph::state::Replacement;
+use osier::{Cause, Explained, HistoryEntry};
+
+use super::{brief, item, place};
+use crate::terminal::inert;
+
+pub fn history(entries: &[HistoryEntry]) -> String {
+    let mut lines = Vec::new();
+    let mut previous = None;
+    for entry in entries {
+        let indent = "    ".repeat(entry.path.len());
+        let mut notes = vec![entry.checkpoint.clone()];
+        if entry.cause != Cause::Step {
+            notes.push(entry.cause.to_string());
+        }
+        if entry.path.is_empty() {
+            let is_a_branch = previous.replace(&entry.checkpoint) != entry.parent.as_ref();
+            notes.extend(entry.parent.iter().filter(|_| is_a_branch).map(|parent| format!("from {parent}")));
+        }
+        lines.push(format!(
+            "{indent}{} {}",
+            style(format!("step {}", entry.step)).bold(),
+            style(notes.join(" · ")).dim()
+        ));
+        for write in &entry.writes {
+            let error = write.error.iter().map(|failure| inert(format!(" failed: {failure}")));
+            let usage =
+                write.usage.iter().map(|it| format!(" ({} tokens in, {} out)", it.input_tokens, it.output_tokens));
+            let node = style(place(&entry.path, &write.node)).cyan();
+            lines.push(format!("{indent}  {node} {}{}", brief(&write.delta), error.chain(usage).collect::<String>()));
+        }
+    }
+    lines.join("\n")
+}
+
+pub fn explain(key: &str, writes: &[Explained]) -> String {
+    let mut lines = Vec::new();
+    for Explained { checkpoint, step, node, plugin, reducer, action, delta, change } in writes {
+        let how = match *action {
+            "reset" => "gave it its starting value".to_owned(),
+            "overwrite" => format!("overwrote it, bypassing {reducer}"),
+            "overruled" => format!("wrote {}, but another task overwrote the key", brief(delta)),
+            _ => format!("wrote it ({reducer})"),
+        };
+        let mut notes = vec![checkpoint.clone().unwrap_or_else(|| "step not yet closed".to_owned())];
+        notes.extend(plugin.map(|digest| format!("plugin {:.12}", digest.hex())));
+        let (step, node) = (style(format!("step {step}")).bold(), style(inert(node)).cyan());
+        lines.push(format!("{step} {node} {how} {}", style(notes.join(" · ")).dim()));
+
+        let before = lines.len();
+        for Replacement { old, new } in &change.replaced {
+            lines.push(format!("  {} {}\n        with {}", style("~ replaced").yellow(), item(old), item(new)));
+        }
+        lines.extend(change.added.iter().map(|added| format!("  {} {}", style("+ added").green(), item(added))));
+        lines.extend(change.dropped.iter().map(|dropped| format!("  {} {}", style("- dropped").red(), item(dropped))));
+        if lines.len() == before {
+            lines.push("  no change".to_owned());
+        }
+    }
+    if lines.is_empty() { inert(format!("Nothing has written `{key}`.")) } else { lines.join("\n") }
+}

@@ -1,0 +1,91 @@
+//! A thread's state, and lists of threads.
+
+use std::time::{Duration, SystemTime};
+
+use console::style;
+use indexmap::IndexMap;
+use osier::graph::Graph;
+use osier::{Interrupt, Json, Pruned, Status, ThreadState, ThreadSummary};
+
+use super::{item, place, shell_word, table};
+use crate::terminal::inert;
+
+/// How many of a list's last items are shown.
+const SHOWN_ITEMS: usize = 20;
+
+pub fn thread(state: &ThreadState, graph: &Graph) -> String {
+    let error =
+        state.error.iter().map(|failure| format!("\n{} {}", style(format!("{}:", failure.kind)).red(), inert(failure)));
+    outcome(state, graph) + &error.collect::<String>()
+}
+
+/// As [`thread`], without the error, which a run reports on standard error.
+pub fn outcome(state: &ThreadState, graph: &Graph) -> String {
+    let mut lines: Vec<String> = state.state.iter().map(|(key, value)| entry(key, &value)).collect();
+    let status = match state.status {
+        Status::Done => style(state.status).green(),
+        Status::Failed => style(state.status).red(),
+        Status::Paused | Status::Running => style(state.status).yellow(),
+    };
+    lines.push(format!("\n{} · thread {} · checkpoint {}", status.bold(), inert(&state.thread), state.checkpoint));
+    if !state.next.is_empty() {
+        let mut counts = IndexMap::new();
+        state.next.iter().for_each(|node| *counts.entry(node).or_insert(0) += 1);
+        let next =
+            counts.iter().map(|(node, count)| if *count == 1 { node.to_string() } else { format!("{node} ×{count}") });
+        lines.push(inert(format!("next: {}", next.collect::<Vec<_>>().join(", "))));
+    }
+    lines.extend(state.interrupts.iter().map(question));
+    if !state.next.is_empty() && state.status != Status::Running {
+        let answer = match state.interrupts.len() {
+            0 => "",
+            1 => " --answer JSON",
+            _ => " --interrupt ID --answer JSON",
+        };
+        let (graph, thread) = (shell_word(graph.path.display()), shell_word(&state.thread));
+        lines.push(style(format!("to go on: osier resume {graph} --thread {thread}{answer}")).dim().to_string());
+    }
+    lines.join("\n").trim_start().to_owned()
+}
+
+/// A question is shown whole, since someone decides on it.
+pub fn question(Interrupt { id, node, path, value }: &Interrupt) -> String {
+    let lines = match value.entries() {
+        Some(entries) => entries.iter().map(|(name, value)| format!("{}: {}", inert(name), whole(value))).collect(),
+        None => vec![whole(value)],
+    };
+    format!("{} asks ({id}):\n  {}", place(path, node), lines.join("\n").replace('\n', "\n  "))
+}
+
+fn entry(key: &str, value: &Json) -> String {
+    let text = match value.items().filter(|items| !items.is_empty() && value.text().len() > 80) {
+        Some(items) => {
+            let earlier = items.len().saturating_sub(SHOWN_ITEMS);
+            let left_out = (earlier > 0).then(|| format!("\n… {earlier} earlier; --json shows all"));
+            left_out.into_iter().chain(items[earlier..].iter().map(|it| format!("\n- {}", item(it)))).collect()
+        }
+        None => format!(" {}", whole(value)),
+    };
+    format!("{}:{}", style(inert(key)).bold(), text.replace('\n', "\n  "))
+}
+
+fn whole(value: &Json) -> String {
+    value.string().map_or_else(|| inert(value), inert)
+}
+
+pub fn threads(threads: &[ThreadSummary]) -> String {
+    let row = |thread: &ThreadSummary| {
+        let updated = SystemTime::UNIX_EPOCH + Duration::from_millis(thread.updated.try_into().unwrap_or(0));
+        let updated = humantime::format_rfc3339_seconds(updated).to_string();
+        vec![thread.thread.clone(), thread.status.to_string(), thread.checkpoint.clone(), updated]
+    };
+    match threads {
+        [] => "No threads yet.".to_owned(),
+        _ => table(&["THREAD", "STATUS", "CHECKPOINT", "UPDATED"], threads.iter().map(row)),
+    }
+}
+
+pub fn pruned(Pruned { threads, checkpoints, busy }: &Pruned) -> String {
+    let skipped = busy.iter().map(|thread| inert(format!("\nThread {thread} is running, and was left as it is.")));
+    format!("Dropped {checkpoints} checkpoints from {threads} threads.{}", skipped.collect::<String>())
+}

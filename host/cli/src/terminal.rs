@@ -1,0 +1,53 @@
+//! Writing to a terminal. Text from state, logs and errors comes from plugins, and must never drive it.
+
+use std::fmt::Display;
+use std::io::{self, IsTerminal, Write};
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use indicatif::ProgressBar;
+
+/// Shows progress on standard error: a spinner at a terminal, and otherwise a line for each phrase.
+#[derive(Clone, Default)]
+pub struct Terminal {
+    spinner: Arc<OnceLock<ProgressBar>>,
+}
+
+impl Terminal {
+    pub fn progress(&self, phrase: &str) {
+        if !io::stderr().is_terminal() {
+            return note(inert(phrase));
+        }
+        let spinner = self.spinner.get_or_init(ProgressBar::new_spinner);
+        spinner.enable_steady_tick(Duration::from_millis(100));
+        spinner.set_message(inert(phrase));
+    }
+
+    pub fn end_progress(&self) {
+        self.spinner.get().inspect(|spinner| spinner.finish_and_clear());
+    }
+}
+
+/// Text in which control characters, and those that reorder a line, are spelled out.
+pub fn inert(text: impl Display) -> String {
+    let mut inert = String::new();
+    for character in text.to_string().chars() {
+        let reorders = matches!(character, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+        if reorders || (character.is_control() && !matches!(character, '\n' | '\t')) {
+            inert.extend(character.escape_default());
+        } else {
+            inert.push(character);
+        }
+    }
+    inert
+}
+
+/// Writes a line to standard output. False if nobody is reading any more.
+pub fn print(text: impl Display) -> bool {
+    writeln!(io::stdout().lock(), "{text}").is_ok()
+}
+
+/// Writes a line to standard error.
+pub fn note(text: impl Display) {
+    writeln!(io::stderr().lock(), "{text}").ok();
+}
