@@ -46,6 +46,8 @@ class WitWorld:
             return "{}" if delta is None else dumps(delta)
         except BaseException as error:
             raise Err(errors.describe(error)) from error
+        finally:
+            ambient.LOG.flush()
 
     def reduce(self, function: str, current: str | None, write: str) -> str:
         reducer = self.script.find(function)

@@ -119,10 +119,10 @@ impl Sandbox {
         let interpreter = self.0.interpreters.get(&self.0.cache, &code.component).await?;
         let take_image = async {
             let (blank, script) = (interpreter.link(self.linker(), None)?, script::read(script).await?);
-            let _slot = self.0.pool.admit(blank.needs.slots).await;
+            let _slot = self.0.pool.admit(2 * blank.needs.slots).await;
             let session = Session::isolated();
-            let store = self.store(&session, &blank, None);
-            let image = Driver::new(&session, &self.0.ticker).run(script::take_image(store, &blank, &script)).await;
+            let stores = [(); 2].map(|()| self.store(&session, &blank, None));
+            let image = Driver::new(&session, &self.0.ticker).run(script::take_image(stores, &blank, &script)).await;
             let failed = |stop| format!("the script's top level failed: {}", session.explain(stop));
             image.map_err(|stop| FailureKind::Graph.because(failed(stop)))
         };

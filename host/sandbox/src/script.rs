@@ -133,21 +133,27 @@ pub async fn read(script: &Blob) -> Result<Vec<u8>, Failure> {
 }
 
 /// Runs the top level of `script` in an interpreter that has none, and returns the image as a core module.
-pub async fn take_image(mut store: Store<Guest>, blank: &Linked, script: &[u8]) -> Result<Vec<u8>, Stop> {
+///
+/// The second store holds an untouched instance to compare with, which is cheaper than a copy.
+pub async fn take_image(
+    [mut store, mut untouched]: [Store<Guest>; 2],
+    blank: &Linked,
+    script: &[u8],
+) -> Result<Vec<u8>, Stop> {
     let instance = blank.pre.instantiate_async(&mut store).await?;
     let load = instance.get_typed_func::<(&[u8],), (Result<(), String>,)>(&mut store, "load");
     let load = load.map_err(|_| FailureKind::Graph.because("its interpreter does not export `load`"))?;
-    let before = dump(&mut store, instance).await?.as_le_slice(&store).to_vec();
     load.call_async(&mut store, (script,)).await?.0.map_err(Stop::Raised)?;
     let after = dump(&mut store, instance).await?;
-    Ok(image::between(&before, after.as_le_slice(&store)))
+    let instance = blank.pre.instantiate_async(&mut untouched).await?;
+    let before = dump(&mut untouched, instance).await?;
+    Ok(image::between(before.as_le_slice(&untouched), after.as_le_slice(&store)))
 }
 
 async fn dump(store: &mut Store<Guest>, instance: Instance) -> wasmtime::Result<WasmList<u8>> {
-    let fuel = store.hostcall_fuel();
+    // The list is only looked at, never copied out.
     store.set_hostcall_fuel(usize::MAX);
     let dump = instance.get_typed_func::<(), (WasmList<u8>,)>(&mut *store, DUMP)?;
     let (memory,) = dump.call_async(&mut *store, ()).await?;
-    store.set_hostcall_fuel(fuel);
     Ok(memory)
 }

@@ -3,8 +3,14 @@
 import { originalPositionFor, TraceMap } from "@jridgewell/trace-mapping";
 
 /** A frame of evaluated code, as opposed to the SDK's. */
-const SCRIPT_FRAME = /^\s*at (?:(.*) \()?<input>:(\d+):(\d+)\)?$/;
+const SCRIPT_FRAME = /^ *at (?:(.*) \()?<input>:(\d+):(\d+)\)?$/gm;
 const SHOWN_FRAMES = 10;
+
+interface Frame {
+  name?: string;
+  line: number;
+  column: number;
+}
 
 let sourceMap = "";
 let decoded: TraceMap | undefined;
@@ -15,16 +21,20 @@ export function setSourceMap(text: string): void {
 }
 
 export function describe(error: Error): string {
-  const frames = String(error.stack).split("\n").flatMap(original).slice(0, SHOWN_FRAMES);
+  const frames = scriptFrames(error).flatMap(original).slice(0, SHOWN_FRAMES);
   const cause = error.cause instanceof Error ? [`caused by ${error.cause}`] : [];
   return [`${error.name}: ${error.message}`, ...frames, ...cause].join("\n");
 }
 
-function original(frame: string): string[] {
-  const [, name, row, offset] = SCRIPT_FRAME.exec(frame) ?? [];
-  if (!row) return [];
+/** Where `error` arose within the bundle, innermost first. */
+export function scriptFrames(error: Error): Frame[] {
+  const found = [...String(error.stack).matchAll(SCRIPT_FRAME)];
+  return found.map(([, name, line, column]) => ({ name, line: Number(line), column: Number(column) - 1 }));
+}
+
+function original({ name, ...position }: Frame): string[] {
   decoded ??= new TraceMap(sourceMap);
-  const { source, line, column } = originalPositionFor(decoded, { line: Number(row), column: Number(offset) - 1 });
+  const { source, line, column } = originalPositionFor(decoded, position);
   if (source === null) return [];
   const place = `${source}:${line}:${column + 1}`;
   return [name && !name.startsWith("<") ? `    at ${name} (${place})` : `    at ${place}`];

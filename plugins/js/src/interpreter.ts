@@ -43,9 +43,10 @@ export function load(script: Uint8Array): void {
     const text = new TextDecoder().decode(script);
     const split = text.indexOf("\n");
     setSourceMap(text.slice(0, split));
+    const code = text.slice(split + 1);
     // biome-ignore lint/security/noGlobalEval: running the script is this function's job.
-    const topLevel = globalThis.eval(`() => {${text.slice(split + 1)}\nreturn __exports}`);
-    if (varies(() => evaluate(topLevel))) eachTask = topLevel;
+    const topLevel = globalThis.eval(`() => {${code}\nreturn __exports}`);
+    if (varies(code, () => evaluate(topLevel))) eachTask = topLevel;
   } catch (thrown) {
     throw printedEarly() + failure(thrown);
   }

@@ -1,24 +1,56 @@
 /** The two things that differ from one task to the next. They come from the host, so they repeat on a replay. */
 
 import host from "osier:node/host@0.1.0";
+import { scriptFrames } from "./errors";
 
-let reads = 0;
+/** How esbuild begins the line that names each file of a bundle. */
+const FILE_COMMENT = "  // ";
+
+interface BundledFile {
+  start: number;
+  isAuthors: boolean;
+}
+
+let watch: { code: string; files?: BundledFile[]; varied: boolean } | undefined;
 
 /** Nanoseconds since 1970. */
 export function clock(): bigint {
-  reads++;
+  // Packages such as Lodash note the time as they load, to no effect.
+  if (watch && !watch.varied) {
+    watch.files ??= bundledFiles(watch.code);
+    watch.varied = isAuthorCalling(watch.files);
+  }
   return host.now();
 }
 
 /** 64 random bits. */
 export function entropy(): bigint {
-  reads++;
+  if (watch) watch.varied = true;
   return host.random();
 }
 
-/** Does `work`, and says whether it could come out differently in another task. */
-export function varies(work: () => void): boolean {
-  const before = reads;
+/** Does `work`, which runs the bundle `code`, and says whether it could come out differently in another task. */
+export function varies(code: string, work: () => void): boolean {
+  watch = { code, varied: false };
   work();
-  return reads > before;
+  const { varied } = watch;
+  watch = undefined;
+  return varied;
+}
+
+function bundledFiles(code: string): BundledFile[] {
+  const files: BundledFile[] = [];
+  code.split("\n").forEach((text, start) => {
+    if (text.startsWith(FILE_COMMENT)) files.push({ start, isAuthors: !text.includes("node_modules/") });
+  });
+  return files;
+}
+
+/** Whether the author's code led to this call, other than by importing a package. */
+function isAuthorCalling(files: BundledFile[]): boolean {
+  for (const { name, line } of scriptFrames(new Error())) {
+    if (name?.startsWith("__require")) return false;
+    if (files.findLast(({ start }) => start < line)?.isAuthors) return true;
+  }
+  return false;
 }

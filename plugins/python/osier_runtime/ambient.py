@@ -30,12 +30,18 @@ class Log(io.RawIOBase):
         return len(data)
 
 
+# The host takes whole lines.
+LOG = io.TextIOWrapper(Log(), "utf-8", "backslashreplace", line_buffering=True)  # type: ignore[type-var]
+
+
 def printed_early() -> str:
+    LOG.flush()
     return "".join(_early_prints)
 
 
 def finish_loading() -> None:
     global _loading
+    LOG.flush()
     _loading = False
 
 
@@ -74,8 +80,7 @@ def reseed_on_first_use() -> None:
 
 
 def install() -> None:
-    log = io.TextIOWrapper(Log(), "utf-8", "backslashreplace", write_through=True)  # type: ignore[type-var]
-    vars(sys).update(stdout=log, stderr=log, __stdout__=log, __stderr__=log, stdin=io.StringIO())
+    vars(sys).update(stdout=LOG, stderr=LOG, __stdout__=LOG, __stderr__=LOG, stdin=io.StringIO())
     vars(time).update(sleep=sleep)
     sys.set_int_max_str_digits(0)
     reseed_on_first_use()

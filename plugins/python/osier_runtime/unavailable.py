@@ -1,6 +1,7 @@
 """Modules that cannot work in WebAssembly, and what to use in their place."""
 
 import builtins
+import sys
 import threading
 from types import ModuleType
 from typing import Any, NoReturn
@@ -52,6 +53,13 @@ def start_thread(_thread: object) -> NoReturn:
     raise RuntimeError(f"`threading` cannot start threads in WebAssembly; {OVERLAP}")
 
 
+def no_bzip2(*_args: object) -> NoReturn:
+    raise RuntimeError(f"`bz2` cannot work in WebAssembly: {ADVICE['bz2']}")
+
+
 def install() -> None:
+    # Packages such as NetworkX import `bz2` outright, for files that a node does not have.
+    sys.modules["_bz2"] = ModuleType("_bz2")
+    vars(sys.modules["_bz2"]).update(BZ2Compressor=no_bzip2, BZ2Decompressor=no_bzip2)
     vars(builtins).update(__import__=checked_import)
     threading.Thread.start = start_thread  # type: ignore[assignment, method-assign]

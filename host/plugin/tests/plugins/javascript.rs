@@ -94,6 +94,18 @@ async fn tasks_share_neither_variables_nor_randomness() {
 }
 
 #[tokio::test]
+async fn a_top_level_that_asks_the_time_gets_the_tasks() {
+    let folder = Folder::new(&[
+        (
+            "a.js",
+            "import { now } from 'clock'; const at = now(); export const a = () => ({ a: Date.now() - at < 6e5 });",
+        ),
+        ("node_modules/clock/index.js", "exports.now = () => Date.now();"),
+    ]);
+    folder.returns("a.js", r#"{"a":true}"#).await;
+}
+
+#[tokio::test]
 async fn a_top_level_that_grows_memory_is_kept_whole() {
     let script =
         "const squares = Array.from({ length: 1e6 }, (_, n) => n * n); export const a = () => ({ a: squares[999] });";

@@ -37,7 +37,10 @@ async fn changing_state_fails_at_that_line() {
 #[tokio::test]
 async fn mistakes_are_named() {
     for (body, words) in [
-        ("print('lit'); raise ValueError('bang')", &["ValueError: bang", "lit", r#""a.py", line 3"#][..]),
+        (
+            "print('lit', 1); print('é', end=''); raise ValueError('bang')",
+            &["ValueError: bang", "lit 1", "é", r#""a.py", line 3"#][..],
+        ),
         ("state['nmae']", &["there is no key `nmae`", "line 3"]),
         ("state['unset']", &["`unset` is not set"]),
         ("return {'a': float('nan')}", &["NaN"]),
