@@ -1,0 +1,13 @@
+//! The rules of `osier-graph`, tested without wasm, a store or a clock.
+
+mod change;
+mod deltas;
+mod eager;
+mod graph_file;
+mod joins;
+mod malformed;
+mod reducers;
+mod replay;
+mod routes;
+mod simulation;
+mod support;
