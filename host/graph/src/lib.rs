@@ -11,6 +11,7 @@ mod plugin;
 pub mod route;
 pub mod schedule;
 pub mod state;
+mod tool;
 mod topology;
 mod usage;
 
@@ -21,4 +22,5 @@ pub use json::{Json, JsonError, JsonType};
 pub use memory::{MemoryItem, MemoryQuery, MemoryWrite};
 pub use model::{Body, Budget, Cache, Function, Graph, Key, KeySet, Name, Node, NodeId, Pause, Retry, Schedule};
 pub use plugin::{Blob, Code, Digest, Source};
+pub use tool::{Tool, ToolCall};
 pub use usage::Usage;

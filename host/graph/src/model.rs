@@ -67,6 +67,7 @@ pub struct Node {
     pub edges: Edges,
     pub goto: Vec<NodeId>,
     pub on_error: Option<NodeId>,
+    pub tool: Option<crate::Tool>,
     pub pause: Option<Pause>,
     pub retry: Retry,
     pub cache: Option<Cache>,

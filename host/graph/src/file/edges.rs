@@ -70,6 +70,14 @@ impl Checker<'_, '_> {
     }
 
     pub(super) fn node_id(&self, name: &Text) -> Result<NodeId, GraphError> {
+        if self.tools.contains_key(name.get_ref()) {
+            let help = "list it in the `tools` of the node that calls it";
+            return Err(self.advise(
+                name.span(),
+                format!("`{}` is a tool, so no edge leads to it", name.get_ref()),
+                help,
+            ));
+        }
         let known = || self.node_names.iter().map(String::as_str).chain(["end"]);
         self.node_names.get_index_of(name.get_ref()).map(NodeId).ok_or_else(|| self.unknown("node", name, known()))
     }

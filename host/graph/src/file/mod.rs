@@ -7,6 +7,7 @@ mod keys;
 mod nodes;
 mod standalone;
 mod syntax;
+mod tools;
 
 use std::collections::HashMap;
 use std::io;
@@ -20,7 +21,7 @@ pub use error::GraphError;
 use syntax::Text;
 
 use crate::topology::Topology;
-use crate::{Body, Digest, Graph, Key, Model, Name};
+use crate::{Body, Digest, Graph, Key, Model, Name, NodeId};
 
 const MAX_FILE_BYTES: usize = 16 << 20;
 const MAX_NESTING: usize = 32;
@@ -52,6 +53,7 @@ struct Checker<'a, 'f> {
     keys: IndexMap<Name, Key>,
     node_names: IndexSet<String>,
     models: IndexMap<String, Model>,
+    tools: IndexMap<String, tools::Declared>,
 }
 
 impl Loader<'_> {
@@ -66,8 +68,8 @@ impl Loader<'_> {
         }
         let file = toml::from_str(&text).map_err(|error| GraphError::from_toml(path, &text, &error))?;
         self.depth += 1;
-        let (keys, node_names, models) = Default::default();
-        let graph = Arc::new(Checker { loader: self, path, text, keys, node_names, models }.graph(file)?);
+        let (keys, node_names, models, tools) = Default::default();
+        let graph = Arc::new(Checker { loader: self, path, text, keys, node_names, models, tools }.graph(file)?);
         self.depth -= 1;
         self.loaded.insert(path.to_owned(), graph.clone());
         Ok(graph)
@@ -86,12 +88,15 @@ impl Checker<'_, '_> {
         }
         file.nodes.sort_by(|a, _, b, _| a.get_ref().cmp(b.get_ref()));
         self.node_names = file.nodes.keys().map(|name| name.get_ref().clone()).collect();
-        let mut nodes = IndexMap::new();
-        for (name, node) in file.nodes {
+        self.declare_tools(&mut file.nodes)?;
+        let (mut nodes, mut callers) = (IndexMap::new(), Vec::new());
+        for (name, mut node) in file.nodes {
+            callers.extend(node.tools.take().map(|tools| (NodeId(nodes.len()), tools)));
             let node = self.node(&name, node)?;
             nodes.insert(node.name.clone(), node);
         }
         let start = self.start(file.start)?;
+        self.connect_tools(&mut nodes, callers)?;
 
         let subgraphs = nodes.values().filter_map(|node| match &node.body {
             Body::Subgraph(graph) => Some(graph.digest.0),

@@ -67,6 +67,7 @@ impl Checker<'_, '_> {
             edges,
             goto: self.destinations(node.goto.map(listed).unwrap_or_default())?,
             on_error: node.on_error.map(|handler| self.node_id(&handler)).transpose()?,
+            tool: None,
             pause: node.pause,
             retry: Retry {
                 attempts: retry.map_or(1, |retry| retry.attempts.get()),

@@ -69,6 +69,8 @@ pub struct Node {
     pub next: Option<Names>,
     pub route: Option<Spanned<Vec<Spanned<Arm>>>>,
     pub goto: Option<Names>,
+    pub tools: Option<Names>,
+    pub tool: Option<Spanned<Tool>>,
     pub join: Option<bool>,
     pub pause: Option<Pause>,
     pub retry: Option<Retry>,
@@ -86,6 +88,15 @@ pub struct Arm {
     pub when: Option<Text>,
     pub to: Names,
     pub each: Option<Text>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Tool {
+    pub description: String,
+    pub schema: Option<Spanned<toml::Value>>,
+    #[serde(default)]
+    pub approve: bool,
 }
 
 #[derive(Deserialize)]

@@ -39,7 +39,15 @@ fn call_digest(host: &TaskHost, plugin: &Plugin, function: &Function) -> Digest 
     let goto: Vec<_> = node.goto.iter().map(|&id| &frame.graph.node(id).name).collect();
     let setting = (format!("{:?}", node.grants), goto, Vec::from_iter(frame.graph.key_names(&node.reads)));
     Digest::of(
-        Json::of(&(plugin.digest(), &function.name, &node.config, &host.input, &frame.run.context, setting)).text(),
+        Json::of(&(
+            plugin.digest(),
+            &function.name,
+            &node.config,
+            &host.plugin_input().ok(),
+            &frame.run.context,
+            setting,
+        ))
+        .text(),
     )
 }
 

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use osier_graph::schedule::{Planned, Position, Slot};
 use osier_graph::state::{Occasion, State, delta_json};
-use osier_graph::{FailureKind, Json, suggest};
+use osier_graph::{FailureKind, Json, ToolCall, suggest};
 use osier_store::{Spent, Store, Thread};
 
 use super::{Frame, Shared, cancelled, frame, task};
@@ -40,6 +40,13 @@ impl Runtime {
         let writes = starting_values(&tip, values)?;
         draft.write(&mut tip, INPUT, &writes)?;
         tip.context = checked_context(context)?;
+        let input = match graph.node(id).tool {
+            Some(_) => {
+                let arguments = input.unwrap_or_else(Json::empty_object).to_string();
+                Some(Json::of(&ToolCall { caller: node.as_str().into(), id: "call".to_owned(), arguments }))
+            }
+            None => input,
+        };
         let planned = Planned { node: graph.node(id).name.clone(), sent: input.map(|input| (Slot::START, input)) };
         tip.position = Position { tasks: vec![planned], ..Position::default() };
 

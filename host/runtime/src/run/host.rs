@@ -8,8 +8,8 @@ use osier_graph::route::{MAX_FAN_OUT, Target, too_wide};
 use osier_graph::schedule::{Judge, Start, TaskId};
 use osier_graph::state::{Cell, Halt, Seen};
 use osier_graph::{
-    Digest, Failure, FailureKind, Json, JsonType, MemoryItem, MemoryQuery, MemoryWrite, Name, Node, NodeId, Usage,
-    suggest,
+    Digest, Failure, FailureKind, Json, JsonType, MemoryItem, MemoryQuery, MemoryWrite, Name, Node, NodeId, ToolCall,
+    Usage, suggest,
 };
 use osier_sandbox::{Entry, Host, Live, Refusal};
 use osier_store::{Note, Op};
@@ -28,6 +28,8 @@ pub(super) struct TaskHost {
     /// The task's fan-out item, and what it sees as `ctx.input`, which may be that of a subgraph around it.
     pub own_input: Option<Json>,
     pub input: Json,
+    /// What the task answers, if its node is a tool.
+    pub call: Option<ToolCall>,
     node: NodeId,
     record: Mutex<Record>,
 }
@@ -86,8 +88,17 @@ impl TaskHost {
         let journal =
             journal.map_err(|error| FailureKind::Store.because(format!("a journal cannot be read: {error}")))?;
         let record = Mutex::new(Record { journal: journal.concat(), ..Record::default() });
+        let call = frame.graph.node(start.node).tool.as_ref().and_then(|_| start.input.as_ref()?.to::<ToolCall>().ok());
         let input = start.input.clone().unwrap_or_else(|| frame.input.clone());
-        Ok(Self { frame, id: start.id, own_input: start.input.clone(), input, node: start.node, record })
+        Ok(Self { frame, id: start.id, own_input: start.input.clone(), input, call, node: start.node, record })
+    }
+
+    /// What the plugin sees as `ctx.input`: for a tool, the arguments of its call.
+    pub fn plugin_input(&self) -> Result<Json, Failure> {
+        match (&self.call, &self.node().tool) {
+            (Some(call), Some(tool)) => call.checked_arguments(tool),
+            _ => Ok(self.input.clone()),
+        }
     }
 
     pub fn node(&self) -> &Node {
@@ -215,6 +226,10 @@ impl Host for TaskHost {
 
     fn choose(&self, node: &str, input: Option<Json>) -> Result<(), Failure> {
         let allowed = || self.node().goto.iter().map(|&id| &self.frame.graph.node(id).name);
+        let graph = &self.frame.graph;
+        let is_tool =
+            graph.node_id(node).is_some_and(|id| self.node().goto.contains(&id) && graph.node(id).tool.is_some());
+        let input = if is_tool { Some(Json::of(&ToolCall::sent_by(self.node(), input.as_ref())?)) } else { input };
         let target = allowed().find(|name| ***name == *node).map(|name| Target { node: name.clone(), input });
         if target.is_none() && node != "end" {
             let advice = suggest(node, allowed().map(|name| &**name));

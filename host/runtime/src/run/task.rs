@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use osier_graph::schedule::{Finished, Judge, Start, mix};
 use osier_graph::state::{Author, Halt, check_delta};
-use osier_graph::{Body, Failure, FailureKind, Function, Json, Node};
+use osier_graph::{Body, Failure, FailureKind, Function, Json, Node, ToolCall};
 use osier_sandbox::{Outcome, Plugin, Task};
 use osier_store::Pending;
 
@@ -46,7 +46,11 @@ pub(super) async fn run(frame: &Arc<Frame>, start: &Start, past: Past) -> Result
             frame.cancellable(tokio::time::sleep(node.retry.delay(failures, rand::random()))).await?;
             continue;
         }
-        return match host.judge(|judge| judge.recover(node, &failure)) {
+        let recovered = match &host.call {
+            Some(call) => Some(call.answer(node, Err(&failure), new_id(), Finished::default())),
+            None => host.judge(|judge| judge.recover(node, &failure)),
+        };
+        return match recovered {
             Some(recovered) => Ok(Finished { plugin: host.plugin_digest(), usage: host.usage(), ..recovered }),
             None => Err(blame(failure, node).into()),
         };
@@ -71,17 +75,24 @@ async fn attempt(host: &Arc<TaskHost>, function: &Function) -> Result<Finished, 
         Some(returned) => (returned, false),
         None => execute(host, &plugin, function).await?,
     };
-    let finished = frame.unblocked(|| host.judge(|judge| accept(judge, node, &returned))).await?;
+    let finished = frame.unblocked(|| host.judge(|judge| accept(judge, host, &returned))).await?;
     if is_worth_caching && let Some(cache) = node.cache {
         cache::keep(host, &plugin, function, &returned, cache);
     }
     Ok(Finished { plugin: Some(plugin.digest()), usage: host.usage(), ..finished })
 }
 
-fn accept(judge: &Judge<'_>, node: &Node, returned: &Returned) -> Result<Finished, Halt> {
+fn accept(judge: &Judge<'_>, host: &TaskHost, returned: &Returned) -> Result<Finished, Halt> {
+    let node = host.node();
+    let delta =
+        if host.call.is_some() { &ToolCall::delta(judge.graph, node, &returned.delta) } else { &returned.delta };
     let author = Author::Task { node, seen: &returned.seen() };
-    let writes = check_delta(judge.graph, author, &returned.delta, judge.view, &mut new_id)?;
-    judge.accept(node, writes, returned.choices.clone())
+    let writes = check_delta(judge.graph, author, delta, judge.view, &mut new_id)?;
+    let finished = judge.accept(node, writes, returned.choices.clone())?;
+    Ok(match &host.call {
+        Some(call) => call.answer(node, Ok(&returned.delta), new_id(), finished),
+        None => finished,
+    })
 }
 
 /// Runs the plugin to its end. A task that must wait for an earlier step gives up its instance, and
@@ -92,7 +103,7 @@ async fn execute(host: &Arc<TaskHost>, plugin: &Plugin, function: &Function) -> 
     loop {
         let task = Task {
             function: function.name.clone(),
-            input: host.input.clone(),
+            input: host.plugin_input()?,
             config: node.config.clone(),
             context: frame.run.context.clone(),
             grants: node.grants.clone(),
