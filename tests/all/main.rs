@@ -2,4 +2,5 @@
 //!
 //! One binary with a file per topic, so that wasmtime is linked once. Start from [`support::Project`].
 
+mod examples;
 pub mod support;
