@@ -30,7 +30,7 @@ sources() {
 }
 
 guest_crates() {
-  sources Cargo.toml plugins examples bench tests
+  sources Cargo.toml plugins examples bench/graphs tests
 }
 
 # guest_cargo VERB MANIFEST [ARG...]: builds natively, with this checkout's SDK in place of a published one.
@@ -61,7 +61,7 @@ install_tools() {
 
   [ -x .venv/bin/pip ] || python3 -m venv .venv
   local pins
-  pins=$(sources requirements.txt scripts tests | xargs cat)
+  pins=$(sources requirements.txt scripts bench tests | xargs cat)
   install_into .venv "$pins" .venv/bin/pip install --quiet --disable-pip-version-check -r <(echo "$pins")
 
   for tool in . plugins/js; do

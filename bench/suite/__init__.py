@@ -1,0 +1,1 @@
+"""What the workloads share: the two runtimes, scratch space and the table of figures."""
