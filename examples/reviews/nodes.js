@@ -15,6 +15,9 @@ import { sentimentOf } from "./sentiment.js";
  * @typedef {import("osier").Node<State>} Node
  */
 
+/** One shared word can score up to about this much. */
+const CHANCE = 6;
+
 const OPENINGS = {
   positive: "Thank you for the kind review. We are glad to hear it.",
   neutral: "Thank you for taking the time to write to us.",
@@ -50,10 +53,12 @@ export function retrieve(state, ctx) {
 export function rerank(state, ctx) {
   // A happy customer who mentions the delivery needs no advice on lost parcels.
   if (state.intent === "praise") return { reranked: [] };
+  /** @param {Hit} hit */
+  const isWanted = (hit) => article(hit.id).intent === state.intent;
   const ranked = state.retrieved
-    .map((hit) => ({ ...hit, score: hit.score * (article(hit.id).intent === state.intent ? 2 : 1) }))
+    .map((hit) => ({ ...hit, score: hit.score * (isWanted(hit) ? 2 : 1) }))
     .sort((a, b) => b.score - a.score);
-  const good = ranked.filter((hit) => hit.score >= Math.max(6, ranked[0].score / 2));
+  const good = ranked.filter((hit) => hit.score > ranked[0].score * 0.6 && (isWanted(hit) || hit.score >= CHANCE));
   return { reranked: good.slice(0, Number(ctx.config.limit)) };
 }
 
