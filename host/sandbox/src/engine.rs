@@ -6,7 +6,7 @@
 use wasmtime::{Config, Enabled, Engine, PoolingAllocationConfig, WasmBacktraceDetails};
 
 use crate::limits::{self, MIB};
-use crate::pool::{RESERVED_SLOTS, TABLES_PER_SLOT, TASK_SLOTS};
+use crate::pool::{RESERVED_SLOTS, TABLES_PER_SLOT};
 
 const MEMORIES_PER_COMPONENT: u32 = 8;
 const CORE_INSTANCES_PER_COMPONENT: u32 = 256;
@@ -18,8 +18,8 @@ pub fn for_compiling() -> wasmtime::Result<Engine> {
     Engine::new(&config())
 }
 
-pub fn for_running() -> wasmtime::Result<Engine> {
-    let slots = TASK_SLOTS + RESERVED_SLOTS;
+pub fn for_running(task_slots: u32) -> wasmtime::Result<Engine> {
+    let slots = task_slots + RESERVED_SLOTS;
     // Without a scan for written pages, all that is kept resident must be overwritten after each task.
     let resident = if PoolingAllocationConfig::is_pagemap_scan_available() { 16 * MIB } else { MIB / 8 };
     let mut pool = PoolingAllocationConfig::new();

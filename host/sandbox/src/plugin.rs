@@ -4,6 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use osier_graph::{Code, Digest, Failure, FailureKind};
+use tokio::sync::OnceCell;
 use wasmtime::component::types::ComponentItem;
 use wasmtime::component::{Component, ComponentExportIndex, ComponentNamedList, InstancePre, Lift, Linker, Lower};
 
@@ -26,6 +27,8 @@ struct Loaded {
     digest: Digest,
     functions: Option<Vec<String>>,
     linked: Linked,
+    /// The same code in the overflow engine, once a task has needed it there.
+    overflow: OnceCell<Linked>,
 }
 
 pub(crate) struct Linked {
@@ -47,7 +50,7 @@ pub(crate) struct Needs {
 
 impl Plugin {
     pub(crate) fn new(code: Code, linked: Linked, functions: Option<Vec<String>>) -> Self {
-        Self(Arc::new(Loaded { digest: code.digest(), code, functions, linked }))
+        Self(Arc::new(Loaded { digest: code.digest(), code, functions, linked, overflow: OnceCell::new() }))
     }
 
     pub fn digest(&self) -> Digest {
@@ -65,6 +68,10 @@ impl Plugin {
 
     pub(crate) fn linked(&self) -> &Linked {
         &self.0.linked
+    }
+
+    pub(crate) fn overflow(&self) -> &OnceCell<Linked> {
+        &self.0.overflow
     }
 }
 

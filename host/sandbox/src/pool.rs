@@ -13,9 +13,10 @@ use wasmtime::ResourceLimiterAsync;
 use crate::limits::{self, passed, passed_own, size};
 use crate::session::Session;
 
-pub const TASK_SLOTS: u32 = 2048;
-/// For reducers, which cannot wait.
-pub const RESERVED_SLOTS: u32 = 128;
+/// For loading plugins, which must not wait behind tasks.
+const LOADING_SLOTS: u32 = 16;
+/// The rest of these are for reducers, which cannot wait at all.
+pub const RESERVED_SLOTS: u32 = LOADING_SLOTS + 80;
 /// A slot also holds one memory.
 pub const TABLES_PER_SLOT: u32 = 3;
 
@@ -23,26 +24,39 @@ const PAGE_BYTES: usize = 64 << 10;
 /// 4 GiB, over all tasks.
 const TOTAL_PAGES: usize = 1 << 16;
 
+/// The instances that one engine has room for.
+pub struct Slots {
+    tasks: Semaphore,
+    loading: Semaphore,
+}
+
+impl Slots {
+    pub fn new(tasks: u32) -> Self {
+        Self { tasks: Semaphore::new(tasks as usize), loading: Semaphore::new(LOADING_SLOTS as usize) }
+    }
+
+    pub fn try_for_task(&self, count: u32) -> Option<SemaphorePermit<'_>> {
+        self.tasks.try_acquire_many(count).ok()
+    }
+
+    pub async fn for_task(&self, count: u32) -> SemaphorePermit<'_> {
+        self.tasks.acquire_many(count).await.expect("slots are never closed")
+    }
+
+    pub async fn for_loading(&self, count: u32) -> SemaphorePermit<'_> {
+        self.loading.acquire_many(count).await.expect("slots are never closed")
+    }
+}
+
+/// The memory that all tasks share.
 pub struct Pool {
-    slots: Semaphore,
     pages: Arc<Semaphore>,
     overdraft: Arc<Semaphore>,
 }
 
 impl Pool {
     pub fn new() -> Self {
-        Self {
-            slots: Semaphore::new(TASK_SLOTS as usize),
-            pages: Arc::new(Semaphore::new(TOTAL_PAGES)),
-            overdraft: Arc::new(Semaphore::new(1)),
-        }
-    }
-
-    pub async fn admit(&self, slots: u32) -> SemaphorePermit<'_> {
-        match self.slots.try_acquire_many(slots) {
-            Ok(permit) => permit,
-            Err(_) => self.slots.acquire_many(slots).await.expect("the pool is never closed"),
-        }
+        Self { pages: Arc::new(Semaphore::new(TOTAL_PAGES)), overdraft: Arc::new(Semaphore::new(1)) }
     }
 }
 

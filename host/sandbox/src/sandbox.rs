@@ -1,25 +1,33 @@
 //! Loads plugins and calls them, each time in a fresh instance.
+//!
+//! Each slot of an engine costs a system call when it starts, which for thousands is longer than a short
+//! run takes. So the first engine is small, and a large one is started when tasks overflow it.
 
 use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 
 use osier_graph::json::{MAX_JSON_BYTES, MAX_JSON_DEPTH};
 use osier_graph::{Blob, Code, Failure, FailureKind, Json, JsonError};
+use tokio::sync::{OnceCell, SemaphorePermit};
 use wasmtime::component::{ComponentExportIndex, ComponentNamedList, Lift, Linker, Lower};
 use wasmtime::{Engine, Store, UpdateDeadline};
 
 use crate::cache::Cache;
+use crate::compiler::off_thread;
 use crate::driver::Driver;
 use crate::guest::{self, Guest};
 use crate::network::Network;
 use crate::plugin::{Linked, Plugin, Returned};
-use crate::pool::{Footprint, Pool};
+use crate::pool::{Footprint, Pool, Slots};
 use crate::script::{self, Interpreters};
 use crate::session::Session;
 use crate::stop::{Stop, bad_json, parse_json};
 use crate::task::{Outcome, Task};
 use crate::ticker::Ticker;
 use crate::{engine, limits};
+
+const FIRST_SLOTS: u32 = 128;
+const OVERFLOW_SLOTS: u32 = 2048;
 
 #[derive(Clone, Debug)]
 pub struct Options {
@@ -42,19 +50,29 @@ struct Shared {
     pool: Arc<Pool>,
     network: Arc<Network>,
     ticker: Ticker,
+    slots: Slots,
+    options: Options,
+    overflow: OnceCell<Option<Sandbox>>,
 }
 
 impl Sandbox {
     pub fn new(options: Options) -> Result<Self, Failure> {
+        Self::start(options, FIRST_SLOTS, Arc::new(Pool::new()), Arc::default())
+    }
+
+    fn start(options: Options, slots: u32, pool: Arc<Pool>, network: Arc<Network>) -> Result<Self, Failure> {
         let start = || -> wasmtime::Result<Shared> {
-            let engine = engine::for_running()?;
+            let engine = engine::for_running(slots)?;
             Ok(Shared {
                 linker: OnceLock::new(),
-                cache: Arc::new(Cache::new(engine.clone(), &options.cache_dir, options.compiler)),
+                cache: Arc::new(Cache::new(engine.clone(), &options.cache_dir, options.compiler.clone())),
                 interpreters: Interpreters::default(),
-                pool: Arc::new(Pool::new()),
-                network: Arc::default(),
+                slots: Slots::new(slots),
                 ticker: Ticker::start(engine.clone())?,
+                overflow: OnceCell::new(),
+                pool,
+                network,
+                options,
                 engine,
             })
         };
@@ -65,10 +83,7 @@ impl Sandbox {
 
     /// Compiles `code`, or takes it from the cache, and checks it against the node contract.
     pub async fn load(&self, code: &Code) -> Result<Plugin, Failure> {
-        let linked = match &code.script {
-            Some(script) => self.link_script(code, script).await?,
-            None => Linked::new(self.linker(), &self.0.cache.component(&code.component).await?)?,
-        };
+        let linked = self.link(code).await?;
         let functions = match &linked.functions {
             Some(export) => Some(self.list_functions(&linked, export).await?),
             None => None,
@@ -78,13 +93,15 @@ impl Sandbox {
 
     /// Runs one task. Dropping the future cancels the task and its calls.
     pub async fn run(&self, plugin: &Plugin, task: Task) -> Outcome {
-        let linked = plugin.linked();
-        let slot = self.0.pool.admit(linked.needs.slots).await;
+        let (sandbox, linked, slot) = match self.0.slots.try_for_task(plugin.linked().needs.slots) {
+            Some(slot) => (self, plugin.linked(), slot),
+            None => Box::pin(self.admit_elsewhere(plugin)).await,
+        };
         let session = Session::new(task, self.0.network.clone());
-        let returned = Driver::new(&session, &self.0.ticker)
+        let returned = Driver::new(&session, &sandbox.0.ticker)
             .run(async {
                 let _slot = slot;
-                let store = self.store(&session, linked, Some(self.0.pool.clone()));
+                let store = sandbox.store(&session, linked, Some(self.0.pool.clone()));
                 let (delta,): Returned = call(store, linked, &linked.run, (&*session.task.function,)).await?;
                 Ok(parse_json("the delta", &delta.map_err(Stop::Raised)?, FailureKind::Delta)?)
             })
@@ -115,11 +132,32 @@ impl Sandbox {
         reduced.map_err(|stop| session.explain(stop))
     }
 
+    /// Finds a task room when this engine has none: in the overflow engine or, if that fails to start, here in time.
+    async fn admit_elsewhere<'a>(&'a self, plugin: &'a Plugin) -> (&'a Self, &'a Linked, SemaphorePermit<'a>) {
+        let start = || {
+            let (options, pool, network) = (self.0.options.clone(), self.0.pool.clone(), self.0.network.clone());
+            off_thread(|| Self::start(options, OVERFLOW_SLOTS, pool, network))
+        };
+        let overflow = async {
+            let sandbox = self.0.overflow.get_or_init(async || start().await.ok()).await.as_ref()?;
+            Some((sandbox, plugin.overflow().get_or_try_init(|| sandbox.link(plugin.code())).await.ok()?))
+        };
+        let (sandbox, linked) = overflow.await.unwrap_or((self, plugin.linked()));
+        (sandbox, linked, sandbox.0.slots.for_task(linked.needs.slots).await)
+    }
+
+    async fn link(&self, code: &Code) -> Result<Linked, Failure> {
+        match &code.script {
+            Some(script) => self.link_script(code, script).await,
+            None => Linked::new(self.linker(), &self.0.cache.component(&code.component).await?),
+        }
+    }
+
     async fn link_script(&self, code: &Code, script: &Blob) -> Result<Linked, Failure> {
         let interpreter = self.0.interpreters.get(&self.0.cache, &code.component).await?;
         let take_image = async {
             let (blank, script) = (interpreter.link(self.linker(), None)?, script::read(script).await?);
-            let _slot = self.0.pool.admit(2 * blank.needs.slots).await;
+            let _slot = self.0.slots.for_loading(2 * blank.needs.slots).await;
             let session = Session::isolated();
             let stores = [(); 2].map(|()| self.store(&session, &blank, None));
             let image = Driver::new(&session, &self.0.ticker).run(script::take_image(stores, &blank, &script)).await;
@@ -131,7 +169,7 @@ impl Sandbox {
     }
 
     async fn list_functions(&self, linked: &Linked, export: &ComponentExportIndex) -> Result<Vec<String>, Failure> {
-        let _slot = self.0.pool.admit(linked.needs.slots).await;
+        let _slot = self.0.slots.for_loading(linked.needs.slots).await;
         let session = Session::isolated();
         let mut store = self.store(&session, linked, None);
         store.set_hostcall_fuel(limits::MIB);

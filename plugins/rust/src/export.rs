@@ -23,7 +23,7 @@ use crate::{Ctx, Error, Result, State, host};
 /// # fn main() {}
 /// ```
 ///
-/// A graph picks one with `#name`, which it can leave out if there is only one of that kind.
+/// A graph picks one with `#name`, which it can leave out if there is only one node.
 #[macro_export]
 macro_rules! export {
     (@name $function:ident) => { stringify!($function) };
@@ -55,8 +55,7 @@ macro_rules! export {
                 }
 
                 fn functions() -> Vec<String> {
-                    let nodes = OSIER_NODES.iter().map(|(name, _)| *name);
-                    nodes.chain(OSIER_REDUCERS.iter().map(|(name, _)| *name)).map(String::from).collect()
+                    $crate::export::functions(OSIER_NODES, OSIER_REDUCERS)
                 }
             }
 
@@ -71,6 +70,15 @@ macro_rules! export {
 pub type Node = fn() -> Result<String>;
 pub type Reducer = fn(Option<&str>, &str) -> Result<String>;
 
+/// Listed to tell the host that a graph need not name the node.
+const DEFAULT: &str = "default";
+
+pub fn functions(nodes: &[(&str, Node)], reducers: &[(&str, Reducer)]) -> Vec<String> {
+    let names = nodes.iter().map(|(name, _)| *name).chain(reducers.iter().map(|(name, _)| *name));
+    let default = (nodes.len() == 1 && !reducers.is_empty()).then_some(DEFAULT);
+    names.chain(default).map(String::from).collect()
+}
+
 /// Finds the function called `name`, and reports its error or panic to the host.
 pub fn call<F>(
     kind: &str,
@@ -79,7 +87,7 @@ pub fn call<F>(
     call: impl FnOnce(&F) -> Result<String>,
 ) -> Result<String, String> {
     std::panic::set_hook(Box::new(|panic| host::log(&panic.to_string())));
-    let is_only = name.is_empty() && functions.len() == 1;
+    let is_only = matches!(name, "" | DEFAULT) && functions.len() == 1;
     let Some((_, function)) = functions.iter().find(|(known, _)| is_only || *known == name) else {
         let known: Vec<&str> = functions.iter().map(|(name, _)| *name).collect();
         return Err(format!("the plugin has no {kind} `{name}`; after `#`, name one of {known:?}"));

@@ -17,6 +17,8 @@
 //! The delta can be of any type that implements `Serialize`, and `()` is an empty one. Build the crate as a
 //! `cdylib`, for `wasm32-wasip2` or `wasm32-unknown-unknown`.
 
+#[cfg(all(feature = "allocator", target_family = "wasm", not(target_feature = "atomics")))]
+mod allocator;
 mod ctx;
 #[doc(hidden)]
 pub mod export;

@@ -27,6 +27,8 @@ pub struct Recorded {
     /// What the call was, if it is an unsafe request that the task is expected to make again.
     pub expected: Option<String>,
     was_unsafe: bool,
+    /// Whether it was sent again after a sending of unknown outcome, which a later error does not undo.
+    in_doubt: bool,
     /// How much of the clock led up to the call.
     readings: usize,
     bytes: usize,
@@ -64,6 +66,8 @@ impl Past {
             Record::Intent { call, request } => {
                 let readings = self.clock.len();
                 let recorded = self.recorded(call);
+                // Until the task fails, a request stays expected even if a decision reopened it.
+                recorded.in_doubt |= recorded.expected.is_some();
                 (recorded.expected, recorded.was_unsafe, recorded.readings) = (Some(request), true, readings);
                 (call, State::Unknown)
             }
@@ -92,7 +96,8 @@ impl Past {
 
     fn recorded(&mut self, call: CallId) -> &mut Recorded {
         let readings = self.clock.len();
-        let new = Recorded { state: State::Open, expected: None, was_unsafe: false, readings, bytes: 0 };
+        let new =
+            Recorded { state: State::Open, expected: None, was_unsafe: false, in_doubt: false, readings, bytes: 0 };
         self.calls.entry(call).or_insert(new)
     }
 
@@ -112,8 +117,20 @@ impl Past {
 
     /// Forgets all that a new attempt should do afresh.
     fn fail(&mut self) {
-        // Giving up on a request does not settle it, so the next attempt asks again.
+        // What was never settled, the next attempt asks about again.
         self.calls.retain(|_, call| !matches!(call.state, State::GivenUp { sent: false, .. }));
+        for call in self.calls.values_mut() {
+            let is_unsettled = match &call.state {
+                State::GivenUp { .. } => true,
+                State::Replied { reply, .. } => call.in_doubt && reply.keep != Keep::Always,
+                // A decision to retry was given, and not yet acted on.
+                State::Open => call.expected.is_some(),
+                _ => false,
+            };
+            if is_unsettled {
+                call.state = State::Unknown;
+            }
+        }
         let last_effect = self.calls.values().rposition(|call| call.state.is_effect());
         let mut survivors = HashMap::<Digest, Vec<u32>>::new();
         let mut readings = 0;
@@ -127,9 +144,6 @@ impl Past {
                 self.bytes -= std::mem::take(&mut call.bytes);
                 (call.state, call.expected) = (State::Open, None);
                 continue;
-            }
-            if matches!(call.state, State::GivenUp { .. }) {
-                call.state = State::Unknown;
             }
             readings = readings.max(call.readings);
             survivors.entry(id.content).or_default().push(id.serial);

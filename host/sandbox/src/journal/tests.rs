@@ -129,6 +129,16 @@ fn an_unknown_outcome_waits_for_a_decision() {
 }
 
 #[test]
+fn a_resending_that_fails_leaves_the_outcome_unknown() {
+    let mut task = Task::default();
+    let (call, _) = task.start("POST");
+    task.answer(&Question::unknown(call, "POST"), r#""retry""#);
+    task.call("POST", 503, Keep::Never);
+    task.fail_and_resume();
+    assert_eq!(task.start("POST"), (call, Plan::Unknown));
+}
+
+#[test]
 fn a_changed_request_waits_for_a_decision_once() {
     let mut task = Task::default();
     task.call("POST Wednesday", 1, Keep::Always);

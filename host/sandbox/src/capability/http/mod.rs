@@ -62,7 +62,12 @@ impl Call for Request {
             match self.exchange(&permit, session).await {
                 Ok(response) => break response,
                 Err(Trouble::Cut(_)) if is_unsafe && !permit.idempotent => return Ok(Performed::Unknown),
-                Err(Trouble::Cut(failure)) if is_unsafe => tokio::time::sleep(*resends.next().ok_or(failure)?).await,
+                Err(Trouble::Cut(failure)) if is_unsafe => {
+                    tokio::time::sleep(*resends.next().ok_or(failure)?).await;
+                    // A second intent tells later attempts that the first may have had its effect.
+                    let entries = session.journal.lock().intend(id, &self.describe());
+                    session.task.host.record(entries);
+                }
                 Err(Trouble::Unsent(failure) | Trouble::Cut(failure) | Trouble::Limit(failure)) => return Err(failure),
             }
         };
