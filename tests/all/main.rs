@@ -1,6 +1,25 @@
 //! End-to-end tests: a small graph, the commands a person would type, and what they must see.
 //!
-//! One binary with a file per topic, so that wasmtime is linked once. Start from [`support::Project`].
+//! One binary with a file per topic, so that wasmtime is linked once. Start from `support::Project`.
 
+mod branches;
+mod cache;
+mod cli;
+mod crashes;
+mod deltas;
+mod eager;
 mod examples;
+mod explain;
+mod failures;
+mod http;
+mod journal;
+mod pauses;
+mod pruning;
+mod rebuild;
+mod reducers;
+mod state;
+mod store;
+mod streaming;
+mod subgraphs;
 pub mod support;
+mod time_travel;

@@ -1,0 +1,73 @@
+//! Custom reducers, and graphs whose reducers change under a stored thread.
+
+use crate::support::*;
+
+fn top_two() -> Project {
+    Project::new(
+        r#"start = ["a", "b"]
+           state.best = "reducers.js#top"
+           nodes = { a = {}, b = {} }"#,
+        "export const a = () => ({ best: 5 }), b = () => ({ best: 9 });",
+    )
+    .with(
+        "reducers.js",
+        r#"export function top(current = [], write) {
+             if (typeof write !== "number") throw new Error("scores are numbers");
+             return [...current, write].sort((x, y) => y - x).slice(0, 2);
+           }"#,
+    )
+}
+
+#[test]
+fn a_custom_reducer_folds_inputs_parallel_writes_and_updates() {
+    let project = top_two();
+    assert_eq!(project.run(json!({ "best": 7 })).done()["best"], json!([9, 7]));
+    assert_eq!(project.update(json!({ "best": 8 })).done()["best"], json!([9, 8]));
+    assert_eq!(project.update(json!({ "best": { "__overwrite__": [] } })).done()["best"], json!([]));
+}
+
+#[test]
+fn a_reducer_that_throws_fails_the_writer_and_leaves_the_thread_usable() {
+    let project = top_two();
+    project.edit("nodes.js", "9", "'nine'");
+    assert_eq!(project.run("{}").failed("delta", &["best", "scores are numbers"])["node"], "b");
+    project.edit("nodes.js", "'nine'", "9");
+    assert_eq!(project.resume().done()["best"], json!([9, 5]));
+}
+
+#[test]
+fn a_reducer_can_be_written_in_rust() {
+    let graph = format!("start = 'a'\nstate.word = {}\nnodes.a = {{}}", rust_node("longest"));
+    let project = Project::new(&graph, "export const a = () => ({ word: 'four' });");
+    assert_eq!(project.run(json!({ "word": "to" })).done()["word"], "four");
+    assert_eq!(project.run(json!({ "word": "longer" })).done()["word"], "longer");
+}
+
+fn logging(state: &str) -> String {
+    format!("start = 'a'\nstate = {{ {state} }}\nnodes.a = {{}}")
+}
+
+#[test]
+fn stored_history_keeps_its_meaning_when_a_reducer_changes() {
+    let project = Project::new(&logging("log = 'replace'"), LOGGERS);
+    project.run(json!({ "log": ["gone"] })).done();
+    let old = project.inspect()["checkpoint"].take();
+
+    project.write_graph("graph.toml", &logging("log = 'append'"));
+    assert_eq!(project.state()["log"], json!(["a"]));
+    assert_eq!(project.run(json!({ "log": ["kept"] })).done()["log"], json!(["a", "kept", "a"]));
+    assert_eq!(project.state()["log"], json!(["a", "kept", "a"]));
+    assert_eq!(project.state_at(&old)["log"], json!(["a"]));
+}
+
+#[test]
+fn state_that_does_not_fit_the_new_graph_is_named() {
+    let project = Project::new(&logging("log = 'append', title = 'replace'"), LOGGERS);
+    project.run(json!({ "title": "Willows" })).done();
+    project.write_graph("graph.toml", &logging("log = 'append', title = 'sum'"));
+    project.run("{}").refused("graph", &["title"]);
+
+    let renamed = "log = 'append', heading = { reducer = 'replace', renamed_from = 'title' }";
+    project.write_graph("graph.toml", &logging(renamed));
+    assert_eq!(project.run("{}").done(), json!({ "log": ["a", "a"], "heading": "Willows" }));
+}

@@ -1,0 +1,130 @@
+//! Stores that are shared, foreign, damaged or out of room.
+
+use std::fs;
+
+use crate::support::*;
+
+fn logging() -> Project {
+    Project::new("start = 'a'\nstate.log = 'append'\nnodes = { a.next = 'b', b = {} }", LOGGERS)
+}
+
+#[track_caller]
+fn assert_refused_and_untouched(project: &Project, words: &[&str]) {
+    let before = fs::read(project.store_path()).unwrap();
+    project.run("{}").failed("store", words);
+    project.exec("state", &[]).failed("store", words);
+    project.osier(&["prune", ".", "--keep", "1"]).exits(1).mentions(words);
+    assert!(fs::read(project.store_path()).unwrap() == before, "the file was changed");
+}
+
+#[test]
+fn a_file_that_is_no_store_is_refused() {
+    let project = logging().with(".osier/osier.db", "Dear diary,\n".repeat(100));
+    assert_refused_and_untouched(&project, &["osier.db", "not an Osier store"]);
+}
+
+#[test]
+fn another_programs_database_is_refused() {
+    let project = logging().with(".osier/osier.db", "");
+    project.database().execute_batch("CREATE TABLE invoices (total); INSERT INTO invoices VALUES (10)").unwrap();
+    assert_refused_and_untouched(&project, &["osier.db", "not an Osier store"]);
+}
+
+#[test]
+fn a_store_of_a_newer_format_is_refused() {
+    let project = logging();
+    project.run("{}").done();
+    project.database().pragma_update(None, "user_version", 999).unwrap();
+    assert_refused_and_untouched(&project, &["osier.db", "newer"]);
+}
+
+#[test]
+fn a_truncated_or_overwritten_store_is_refused() {
+    let damages: [fn(&mut Vec<u8>); 2] = [|file| file.truncate(file.len() / 2), |file| file[4096..].fill(0xA5)];
+    for damage in damages {
+        let project = logging();
+        project.run("{}").done();
+        project.database().execute_batch("PRAGMA wal_checkpoint(TRUNCATE)").unwrap();
+        let mut file = fs::read(project.store_path()).unwrap();
+        damage(&mut file);
+        fs::write(project.store_path(), file).unwrap();
+        assert_refused_and_untouched(&project, &["osier.db", "damaged"]);
+    }
+}
+
+#[test]
+fn one_damaged_value_names_its_checkpoint_and_spares_other_threads() {
+    let project = logging();
+    project.run(json!({ "log": ["Wednesday"] })).done();
+    project.on("other").run("{}").done();
+    let damaged = project.checkpoint_after("__input__");
+    // Still valid JSON, so only a checksum can tell.
+    project.database().execute("UPDATE checkpoints SET body = replace(body, 'Wednesday', 'Wodnesday')", []).unwrap();
+    for verb in ["state", "history", "run"] {
+        project.exec(verb, &[]).failed("store", &[text(&damaged)]);
+    }
+    assert_eq!(project.on("other").run("{}").done()["log"], json!(["a", "b", "a", "b"]));
+    project.exec("delete", &[]).exits(0);
+}
+
+#[test]
+fn a_full_disk_fails_the_run_which_resumes_once_there_is_room() {
+    let project = Project::new(
+        r#"start = "fill"
+           state = { n = "sum", padding = "replace" }
+           nodes.fill.route = [{ when = "state.n < 100", to = "fill" }, { to = "end" }]"#,
+        "export const fill = () => ({ n: 1, padding: 'x'.repeat(100_000) });",
+    );
+    project.osier(&["build", "."]).exits(0);
+    // With the signal ignored, a write past the limit fails as it does on a full disk.
+    let mut limited = project.program("sh");
+    limited.args(["-c", r#"trap "" XFSZ; ulimit -f 8192; exec "$0" "$@""#, env!("CARGO_BIN_EXE_osier")]);
+    let outcome = Process::start(limited.args(["run", ".", "--thread", "t", "--stream", "--json"])).finish();
+    outcome.failed("store", &["osier.db"]);
+
+    let acknowledged = items(&outcome.events("update")).len() as u64;
+    assert!((acknowledged..100).contains(&project.state()["n"].as_u64().unwrap()));
+    assert_eq!(project.resume().done()["n"], 100);
+}
+
+#[test]
+fn a_second_writer_of_a_thread_is_told_that_it_is_busy() {
+    let (server, gate) = Server::gated();
+    let project = Project::new(
+        "start = 'wait'\nstate.log = 'append'\nnodes.wait.allow.http = ['${SERVER}']",
+        "import { get } from './server.js'; export const wait = async (_, ctx) => ({ log: [await get(ctx, '/gate')] });",
+    )
+    .with_server(&server);
+    let first = project.start("run", &[]);
+    server.wait_for("/gate", 1);
+    assert_eq!(project.inspect()["status"], "running");
+    for second in [project.run("{}"), project.resume(), project.update("{}"), project.exec("delete", &[])] {
+        second.failed("busy", &[]);
+    }
+    gate.open();
+    assert_eq!(first.finish().done()["log"], json!(["1"]));
+}
+
+#[test]
+fn racing_processes_lose_no_write() {
+    let project = logging();
+    let runs: Vec<_> = (0..8).map(|n| project.start("run", &["--input", &json!({ "log": [n] }).to_string()])).collect();
+    let mut accepted = Vec::new();
+    for (n, outcome) in runs.into_iter().map(Process::finish).enumerate() {
+        match outcome.code {
+            Some(0) => accepted.push(json!([n, "a", "b"])),
+            _ => drop(outcome.failed("busy", &[])),
+        }
+    }
+    let mut stored: Vec<_> = items(&project.state()["log"]).chunks(3).map(|run| json!(run)).collect();
+    stored.sort_by_key(Value::to_string);
+    assert_eq!(stored, accepted);
+}
+
+#[test]
+fn the_store_can_be_put_elsewhere() {
+    let project = logging();
+    project.exec("run", &["--store", "other place.db"]).done();
+    assert!(project.path("other place.db").exists() && !project.store_path().exists());
+    assert_eq!(project.exec("state", &["--store", "other place.db"]).done()["log"], json!(["a", "b"]));
+}
