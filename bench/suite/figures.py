@@ -55,4 +55,4 @@ def heading(workload: str) -> str:
 
 
 def line(what: str, value: str, peer: str, baseline: str, ratio: str, goal: str) -> str:
-    return f"{what:<50}{value:>10}{peer:>11}{baseline:>10}{ratio:>15}  {goal}".rstrip()
+    return f"{what:<54}{value:>10}{peer:>11}{baseline:>10}{ratio:>15}  {goal}".rstrip()
