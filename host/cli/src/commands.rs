@@ -80,6 +80,7 @@ impl Session {
             }
             Command::Check { graph, no_build } => {
                 let runtime = self.open(&graph)?;
+                runtime.graph().check_files()?;
                 if !no_build {
                     self.build(&runtime).await?;
                 }

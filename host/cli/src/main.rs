@@ -22,6 +22,8 @@ fn main() -> ExitCode {
     if matches!(command, Command::CompileWorker) {
         return osier::compile_worker();
     }
+    // Each task that waits on a model or a server holds a socket, and the usual soft limit is 1,024.
+    rlimit::increase_nofile_limit(u64::MAX).ok();
     let session = commands::Session { json, store, terminal: terminal::Terminal::default() };
     let outcome = match tokio::runtime::Runtime::new() {
         Ok(tokio) => {

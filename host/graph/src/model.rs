@@ -11,7 +11,7 @@ use indexmap::IndexMap;
 use crate::route::Edges;
 use crate::state::{Reducer, Schema};
 use crate::topology::Topology;
-use crate::{Digest, Grants, GraphError, Json, Limits, Source};
+use crate::{Digest, Failure, FailureKind, Grants, GraphError, Json, Limits, Source, Tool, suggest};
 
 /// The name of a node or of a state key.
 pub type Name = Arc<str>;
@@ -67,7 +67,7 @@ pub struct Node {
     pub edges: Edges,
     pub goto: Vec<NodeId>,
     pub on_error: Option<NodeId>,
-    pub tool: Option<crate::Tool>,
+    pub tool: Option<Tool>,
     pub pause: Option<Pause>,
     pub retry: Retry,
     pub cache: Option<Cache>,
@@ -92,6 +92,8 @@ pub struct Function {
     pub name: Name,
     /// Where the graph file names it.
     pub span: Range<usize>,
+    /// Its file or folder, if that was not there.
+    pub(crate) missing: Option<PathBuf>,
 }
 
 /// Some of a graph's keys, by their place in [`Graph::keys`].
@@ -145,6 +147,14 @@ impl Graph {
 
     pub fn node_id(&self, name: &str) -> Option<NodeId> {
         self.nodes.get_index_of(name).map(NodeId)
+    }
+
+    /// The node that a caller asked for by name.
+    pub fn named(&self, name: &str) -> Result<NodeId, Failure> {
+        self.node_id(name).ok_or_else(|| {
+            let advice = suggest(name, self.nodes.keys().map(|name| &**name));
+            FailureKind::Input.because(format!("the graph `{}` has no node `{name}`; {advice}", self.name))
+        })
     }
 
     pub fn node_ids(&self) -> impl Iterator<Item = NodeId> + use<> {

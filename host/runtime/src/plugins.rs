@@ -1,14 +1,14 @@
 //! A graph's plugins: built, compiled, and checked against what the graph file asks of them.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::path::PathBuf;
 use std::sync::{Arc, LazyLock, OnceLock};
 
-use osier_graph::{Body, Failure, FailureKind, Function, Graph, Json, Source, suggest};
+use osier_graph::{Blob, Code, Digest, Failure, FailureKind, Function, Graph, Json, Name, Source, suggest};
 use osier_plugin::Builder;
 use osier_sandbox::{Plugin, Sandbox};
+use osier_store::{Store, StoredCode};
 use parking_lot::{Mutex, RwLock};
-use tokio::sync::OnceCell;
 
 use crate::{Error, Options};
 
@@ -18,20 +18,28 @@ type SandboxKey = (PathBuf, Option<PathBuf>);
 
 pub(crate) struct Plugins {
     graph: Arc<Graph>,
-    options: Options,
+    pub options: Options,
     tools: OnceLock<Result<(Builder, Sandbox), Failure>>,
     /// Looked up for each task, so a plugin that is put here takes effect at the next one.
-    loaded: RwLock<HashMap<Source, Plugin>>,
-    all_loaded: OnceCell<()>,
+    serving: RwLock<Serving>,
+}
+
+#[derive(Clone, Default)]
+struct Serving {
+    by_source: HashMap<Source, Plugin>,
+    /// By node, after the subgraphs around it.
+    swapped: HashMap<String, Plugin>,
+    revoked: BTreeSet<Digest>,
 }
 
 impl Plugins {
     pub fn new(graph: Arc<Graph>, options: Options) -> Self {
-        Self { graph, options, tools: OnceLock::new(), loaded: RwLock::default(), all_loaded: OnceCell::new() }
+        Self { graph, options, tools: OnceLock::new(), serving: RwLock::default() }
     }
 
     pub async fn load_all(&self) -> Result<(), Error> {
-        self.all_loaded.get_or_try_init(|| self.load_each(|graph| graph.functions().collect())).await.copied()
+        self.graph.check_files()?;
+        self.load_each(|graph| graph.functions().collect()).await
     }
 
     /// Loads what editing state needs, so that a thread can be mended while one of its nodes does not build.
@@ -40,7 +48,7 @@ impl Plugins {
     }
 
     async fn load_each(&self, functions: fn(&Graph) -> Vec<&Function>) -> Result<(), Error> {
-        for graph in graphs_within(&self.graph) {
+        for graph in self.graph.with_subgraphs() {
             for function in functions(graph) {
                 self.load(graph, function).await?;
             }
@@ -48,39 +56,67 @@ impl Plugins {
         Ok(())
     }
 
-    pub async fn load(&self, graph: &Graph, function: &Function) -> Result<Plugin, Error> {
+    pub async fn load(&self, graph: &Graph, function: &Function) -> Result<(), Error> {
         let at_its_line = |message, help| graph.error_at(function.span.clone(), message, help);
-        let plugin = match self.get(function) {
-            Ok(plugin) => plugin,
-            Err(_) => {
-                let (builder, sandbox) = self.tools()?;
-                let load = async { sandbox.load(&builder.build(&function.source, self.graph.folder()).await?).await };
-                let plugin = load.await.map_err(|failure| at_its_line(failure.message, None))?;
-                self.loaded.write().insert(function.source.clone(), plugin.clone());
-                plugin
-            }
-        };
-        let Some(known) = plugin.functions() else { return Ok(plugin) };
-        let names = || known.iter().map(String::as_str);
-        let (message, help) = match &*function.name {
-            name if names().any(|known| known == name) => return Ok(plugin),
-            "" if known.len() == 1 || names().any(|name| name == "default") => return Ok(plugin),
-            "" => (
-                "this plugin does not have exactly one function, so name one after a `#`".to_owned(),
-                suggest("", names()),
-            ),
-            name => (format!("this plugin has no function `{name}`"), suggest(name, names())),
-        };
-        Err(at_its_line(message, Some(help)).into())
+        if self.get(function).is_err() {
+            let (builder, sandbox) = self.tools()?;
+            let load = async { sandbox.load(&builder.build(&function.source, self.graph.folder()).await?).await };
+            let plugin = load.await.map_err(|failure| at_its_line(failure.message, None))?;
+            self.serving.write().by_source.insert(function.source.clone(), plugin);
+        }
+        let checked = check_function(&self.get(function)?, &function.name);
+        Ok(checked.map_err(|(problem, advice)| at_its_line(problem, Some(advice)))?)
     }
 
+    /// Loads code that the store keeps, from the cache if that still has it.
+    pub async fn load_stored(&self, store: &Store, code: &StoredCode) -> Result<Plugin, Failure> {
+        let (builder, sandbox) = self.tools()?;
+        let blob = |digest| -> Result<Blob, Failure> {
+            builder.cached(digest).map_or_else(|| builder.adopt(&store.read(|reader| reader.file(digest))?), Ok)
+        };
+        sandbox.load(&Code { component: blob(code.component)?, script: code.script.map(blob).transpose()? }).await
+    }
+
+    /// The plugin that the graph file names.
     pub fn get(&self, function: &Function) -> Result<Plugin, Failure> {
-        let plugin = self.loaded.read().get(&function.source).cloned();
+        let plugin = self.serving.read().by_source.get(&function.source).cloned();
         plugin.ok_or_else(|| FailureKind::Graph.because("its plugin has not been built"))
     }
 
+    /// The plugin that a new task of `node` runs on.
+    pub fn serving(&self, path: &[Name], node: &str, function: &Function) -> Result<Plugin, Failure> {
+        let swapped = {
+            let swapped = &self.serving.read().swapped;
+            let place = || Vec::from_iter(path.iter().map(|name| &**name).chain([node])).join("/");
+            if swapped.is_empty() { None } else { swapped.get(&place()).cloned() }
+        };
+        self.unrevoked(swapped.map_or_else(|| self.get(function), Ok)?)
+    }
+
+    pub fn is_revoked(&self, digest: Digest) -> bool {
+        self.serving.read().revoked.contains(&digest)
+    }
+
+    fn unrevoked(&self, plugin: Plugin) -> Result<Plugin, Failure> {
+        if self.is_revoked(plugin.digest()) {
+            return Err(
+                FailureKind::Denied.because(format!("its plugin {} is revoked; change or swap it", plugin.digest()))
+            );
+        }
+        Ok(plugin)
+    }
+
+    pub fn set_swaps(&self, swapped: HashMap<String, Plugin>, revoked: BTreeSet<Digest>) {
+        let serving = &mut *self.serving.write();
+        (serving.swapped, serving.revoked) = (swapped, revoked);
+    }
+
+    pub fn take_from(&self, other: &Self) {
+        *self.serving.write() = other.serving.read().clone();
+    }
+
     pub fn reduce(&self, function: &Function, current: Option<&Json>, write: &Json) -> Result<Json, Failure> {
-        self.tools()?.1.reduce(&self.get(function)?, &function.name, current, write)
+        self.tools()?.1.reduce(&self.unrevoked(self.get(function)?)?, &function.name, current, write)
     }
 
     pub fn tools(&self) -> Result<&(Builder, Sandbox), Failure> {
@@ -99,18 +135,15 @@ impl Plugins {
     }
 }
 
-/// A graph and all of its subgraphs, each once.
-pub(crate) fn graphs_within(graph: &Graph) -> Vec<&Graph> {
-    let (mut graphs, mut visited) = (vec![graph], 0);
-    while let Some(&graph) = graphs.get(visited) {
-        visited += 1;
-        for node in graph.nodes.values() {
-            if let Body::Subgraph(child) = &node.body
-                && !graphs.iter().any(|known| known.path == child.path)
-            {
-                graphs.push(child);
-            }
-        }
-    }
-    graphs
+/// Fails, with the problem and some advice, if the plugin says that it has no such function.
+pub(crate) fn check_function(plugin: &Plugin, function: &str) -> Result<(), (String, String)> {
+    let Some(known) = plugin.functions() else { return Ok(()) };
+    let names = || known.iter().map(String::as_str);
+    let problem = match function {
+        _ if names().any(|known| known == function) => return Ok(()),
+        "" if known.len() == 1 || names().any(|name| name == "default") => return Ok(()),
+        "" => "this plugin does not have exactly one function, so name one after a `#`".to_owned(),
+        _ => format!("this plugin has no function `{function}`"),
+    };
+    Err((problem, suggest(function, names())))
 }

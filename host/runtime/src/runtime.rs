@@ -4,8 +4,9 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
-use osier_graph::{Failure, FailureKind, Files, Graph, suggest};
+use osier_graph::{Failure, FailureKind, Files, Graph, Wiring, suggest};
 use osier_store::{Reader, Store, Thread};
+use tokio::sync::{Mutex, OnceCell};
 
 use crate::Error;
 use crate::plugins::Plugins;
@@ -36,7 +37,12 @@ pub(crate) struct Shared {
     pub plugins: Plugins,
     pub tips: Tips,
     store_path: PathBuf,
-    store: OnceLock<Store>,
+    pub store: OnceLock<Store>,
+    built: OnceCell<()>,
+    pub wiring: OnceLock<Arc<Wiring>>,
+    /// What a reload made of a changed graph file.
+    pub successor: OnceLock<Runtime>,
+    pub swapping: Mutex<()>,
 }
 
 impl Runtime {
@@ -50,7 +56,8 @@ impl Runtime {
         let graph = Graph::load(&if path.is_dir() { path.join("graph.toml") } else { path.to_owned() }, &Disk)?;
         let store_path = options.store.clone().unwrap_or_else(|| graph.folder().join(".osier").join("osier.db"));
         let plugins = Plugins::new(graph.clone(), options);
-        Ok(Self(Arc::new(Shared { graph, plugins, tips: Tips::default(), store_path, store: OnceLock::new() })))
+        let (tips, store, built, wiring, successor, swapping) = Default::default();
+        Ok(Self(Arc::new(Shared { graph, plugins, tips, store_path, store, built, wiring, successor, swapping })))
     }
 
     pub fn graph(&self) -> &Graph {
@@ -59,7 +66,11 @@ impl Runtime {
 
     /// Builds, compiles and checks every plugin. The first run does this if nothing has before.
     pub async fn build(&self) -> Result<(), Error> {
-        self.0.plugins.load_all().await
+        let build = || async {
+            self.0.plugins.load_all().await?;
+            Ok(self.load_swaps(None).await?)
+        };
+        self.0.built.get_or_try_init(build).await.copied()
     }
 
     pub(crate) fn store(&self) -> Result<&Store, Failure> {
@@ -95,7 +106,7 @@ impl Runtime {
     }
 }
 
-struct Disk;
+pub(crate) struct Disk;
 
 impl Files for Disk {
     fn read(&self, path: &Path) -> io::Result<String> {

@@ -6,7 +6,6 @@ use std::path::{Path, PathBuf};
 
 use osier_graph::{FailureKind, Function, Graph, Source};
 
-use crate::plugins::graphs_within;
 use crate::{Error, Runtime};
 
 impl Runtime {
@@ -15,7 +14,7 @@ impl Runtime {
         self.build().await?;
         let unwritable = |error| FailureKind::Input.because(format!("{} cannot be written: {error}", folder.display()));
         fs::create_dir_all(folder).map_err(unwritable)?;
-        let graphs = graphs_within(self.graph());
+        let graphs = self.graph().with_subgraphs();
         let file_name = |graph: &Graph| match graphs.iter().position(|known| known.path == graph.path) {
             Some(0) | None => "graph.toml".to_owned(),
             Some(place) => format!("subgraph-{place}.toml"),

@@ -3,6 +3,7 @@
 //! A run writes through a [`Lease`] and does not wait: one thread commits what every run has queued, many
 //! steps to a transaction. A run waits, with [`Lease::flush`], only before something leaves the host.
 
+mod code;
 mod lease;
 mod owner;
 mod record;
@@ -12,8 +13,9 @@ mod writer;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
+pub use code::{NodeSwaps, Pin, StoredCode, Swaps};
 pub use lease::{Lease, Receipt};
-use osier_graph::{Failure, FailureKind};
+use osier_graph::{Code, Failure, FailureKind};
 use owner::Owners;
 use parking_lot::Mutex;
 pub use record::*;
@@ -73,6 +75,16 @@ impl Store {
         let writer = self.writer()?;
         let hold = self.0.owners.hold(thread)?;
         Ok(Lease::new(self.clone(), writer.queue.clone(), thread, hold))
+    }
+
+    /// Changes what is swapped in `graph`, and stores `upload` with the change.
+    pub fn edit_swaps(
+        &self,
+        graph: &str,
+        upload: Option<&Code>,
+        edit: impl FnOnce(&mut Swaps) -> Result<(), Failure>,
+    ) -> Result<(), Failure> {
+        sqlite::edit_swaps(&self.0.path, graph, upload, edit)
     }
 
     /// Gives free space back to the file system. `thorough` repacks the whole file, which takes longer.

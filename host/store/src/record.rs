@@ -1,12 +1,15 @@
 //! What the store holds. These types are the stored format: a change to one needs a migration.
 
 use std::fmt;
+use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use osier_graph::schedule::{Finished, Position, Slot, TaskId, mix};
 use osier_graph::state::{State, Write};
-use osier_graph::{Digest, Failure, Json, MemoryWrite, Name, Usage};
+use osier_graph::{Code, Digest, Failure, Json, MemoryWrite, Name, Usage, Wiring};
 use serde::{Deserialize, Serialize};
+
+use crate::Pin;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct ThreadKey(pub i64);
@@ -68,6 +71,17 @@ pub struct Stop {
     pub spent: Spent,
     /// Whether the state was edited since, so that a paused task may now ask something else.
     pub edited: bool,
+    /// The edges that a paused run began with, and keeps.
+    pub wiring: Option<Arc<Wiring>>,
+    pub partial: Vec<Partial>,
+}
+
+/// The tokens of a model's reply that had been streamed when its task was cancelled or failed.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Partial {
+    pub node: Name,
+    pub path: Vec<Name>,
+    pub text: String,
 }
 
 /// A question that waits for its answer.
@@ -168,6 +182,8 @@ pub enum Note {
     Journal(Json),
     /// Its result, kept until the step's checkpoint holds it.
     Finished(Finished),
+    /// The code that it finishes on. `None` once it has failed, and so may take new code.
+    Pinned(Option<Box<Pin>>),
     /// It is a subgraph, and has checkpoints of its own.
     Entered,
     /// It began ahead of its step, on the strength of this graph's `writes` and edges.
@@ -206,6 +222,8 @@ pub enum Op {
     },
     /// Forgets a subgraph task's checkpoints and results. Its journals stay.
     DropLeg(Leg),
+    /// Stores a plugin that a task of the thread is pinned to.
+    Keep(Code),
     Remember(MemoryWrite),
     Cache(Cached),
     Prune(Pruning),
@@ -218,6 +236,8 @@ pub struct Pruning {
     pub roots: Vec<Checkpoint>,
     /// The steps whose notes go.
     pub steps: Vec<(Leg, u64)>,
+    /// Whether the thread has nothing left to run, and so needs no stored plugin.
+    pub is_done: bool,
 }
 
 impl Thread {

@@ -16,6 +16,7 @@ use crate::{Op, Stop};
 /// How long writes that nobody waits for gather before they commit. A short run thus syncs the disk once.
 const LINGER: Duration = Duration::from_millis(5);
 
+#[expect(clippy::large_enum_variant, reason = "nearly every job is an op, and boxing each would cost every step")]
 pub(crate) enum Job {
     Claim,
     Op(Op),

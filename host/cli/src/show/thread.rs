@@ -35,6 +35,9 @@ pub fn outcome(state: &ThreadState, graph: &Graph) -> String {
             counts.iter().map(|(node, count)| if *count == 1 { node.to_string() } else { format!("{node} ×{count}") });
         lines.push(inert(format!("next: {}", next.collect::<Vec<_>>().join(", "))));
     }
+    lines.extend(
+        state.partial.iter().map(|it| format!("{} had said (partial): {}", place(&it.path, &it.node), inert(&it.text))),
+    );
     lines.extend(state.interrupts.iter().map(question));
     if !state.next.is_empty() && state.status != Status::Running {
         let answer = match state.interrupts.len() {

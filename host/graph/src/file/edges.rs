@@ -2,12 +2,10 @@
 
 use toml::Spanned;
 
-use super::syntax::{self, Form, Never, Text, listed};
+use super::syntax::{self, Form, Start, Text, listed};
 use super::{Checker, GraphError};
 use crate::NodeId;
 use crate::route::{Arm, Edges, Expression};
-
-type Start = Spanned<Form<String, Never, Vec<Spanned<Form<String, syntax::Arm>>>>>;
 
 impl Checker<'_, '_> {
     pub(super) fn start(&self, start: Start) -> Result<Edges, GraphError> {

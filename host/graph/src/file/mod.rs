@@ -8,6 +8,7 @@ mod nodes;
 mod standalone;
 mod syntax;
 mod tools;
+mod wiring;
 
 use std::collections::HashMap;
 use std::io;
@@ -19,6 +20,7 @@ use indexmap::{IndexMap, IndexSet};
 
 pub use error::GraphError;
 use syntax::Text;
+pub use wiring::Wiring;
 
 use crate::topology::Topology;
 use crate::{Body, Digest, Graph, Key, Model, Name, NodeId};
@@ -36,6 +38,17 @@ impl Graph {
     /// Reads and checks the graph file at `path`, and its subgraphs.
     pub fn load(path: &Path, files: &dyn Files) -> Result<Arc<Self>, GraphError> {
         Loader { files, loaded: HashMap::new(), depth: 0 }.load(path)
+    }
+
+    /// Checks that each plugin's file was there. Loading does not, so that history opens without them.
+    pub fn check_files(&self) -> Result<(), GraphError> {
+        for graph in self.with_subgraphs() {
+            if let Some((span, path)) = graph.functions().find_map(|it| Some((it.span.clone(), it.missing.as_ref()?))) {
+                let help = "paths in a graph file are relative to that file".to_owned();
+                return Err(graph.error_at(span, format!("`{}` does not exist", path.display()), Some(help)));
+            }
+        }
+        Ok(())
     }
 }
 

@@ -85,7 +85,7 @@ impl Checker<'_, '_> {
     }
 
     pub(super) fn function(&self, run: &Text) -> Result<Function, GraphError> {
-        let found = |source, name: &str| Ok(Function { source, name: name.into(), span: run.span() });
+        let found = |source, name: &str| Ok(Function { source, name: name.into(), span: run.span(), missing: None });
         if let Some(name) = run.get_ref().strip_prefix("std:") {
             return found(Source::Std, name);
         }
@@ -94,16 +94,20 @@ impl Checker<'_, '_> {
             return found(Source::Oci(reference.to_owned()), name);
         }
         let path = self.beside(place);
-        if !self.loader.files.exists(&path) {
-            let help = "paths in a graph file are relative to that file";
-            return Err(self.advise(run.span(), format!("`{}` does not exist", path.display()), help));
-        }
+        let missing = (!self.loader.files.exists(&path)).then(|| path.clone());
+        let found =
+            |source, name| found(source, name).map(|function| Function { missing: missing.clone(), ..function });
         match path.extension().and_then(|extension| extension.to_str()) {
             Some("js" | "mjs" | "ts" | "mts") => found(Source::JavaScript(path), name),
             Some("py") => found(Source::Python(path), name),
             Some("wasm") => found(Source::Component(path), name),
             _ if path.ends_with("Cargo.toml") => found(Source::Cargo(path.with_file_name("")), name),
-            _ if self.loader.files.exists(&path.join("Cargo.toml")) => found(Source::Cargo(path), name),
+            Some("toml") if missing.is_some() => {
+                Err(self.error(run.span(), format!("`{}` does not exist", path.display())))
+            }
+            _ if missing.is_some() || self.loader.files.exists(&path.join("Cargo.toml")) => {
+                found(Source::Cargo(path), name)
+            }
             _ => {
                 let help = "use a .js, .ts, .py or .wasm file, a Cargo project, a graph file, `oci://…` or `std:…`";
                 Err(self.advise(run.span(), format!("`{place}` is not something that Osier can run"), help))

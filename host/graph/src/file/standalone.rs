@@ -9,7 +9,7 @@ impl Graph {
     ///
     /// A component grants itself nothing, so what a node could do as source is stated in full.
     pub fn standalone(&self, component: impl Fn(&Function) -> String, subgraph: impl Fn(&Graph) -> String) -> String {
-        let mut file: Table = self.text.parse().expect("the text was parsed when the graph was loaded");
+        let mut file = self.table();
         let run = |function: &Function| match &*function.name {
             "" => Value::from(component(function)),
             name => Value::from(format!("{}#{name}", component(function))),

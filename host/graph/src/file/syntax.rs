@@ -16,6 +16,8 @@ use crate::{Budget, Pause, Schedule};
 pub type Text = Spanned<String>;
 /// One name or a list of them.
 pub type Names = Spanned<Form<String, Never, Vec<Text>>>;
+/// A name, or a list of names or of route entries.
+pub type Start = Spanned<Form<String, Never, Vec<Spanned<Form<String, Arm>>>>>;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -23,7 +25,7 @@ pub struct File {
     pub name: Option<String>,
     #[serde(rename = "description")]
     pub _description: Option<String>,
-    pub start: Spanned<Form<String, Never, Vec<Spanned<Form<String, Arm>>>>>,
+    pub start: Start,
     #[serde(default)]
     pub state: IndexMap<Text, Spanned<Form<String, Key>>>,
     pub nodes: IndexMap<Text, Node>,

@@ -3,14 +3,19 @@
 use super::messages::{self, Edit, Header};
 use super::write::OVERWRITE;
 use super::{Action, Cell, Halt, Reducer, View, Write, cell};
-use crate::{Failure, FailureKind, Graph, Json, Key, Name, Node, suggest};
+use crate::{Failure, FailureKind, Graph, Json, Key, Name, Node, Powers, suggest};
 
 /// Who made a delta.
 #[derive(Clone, Copy)]
 pub enum Author<'a> {
     Input,
     Update,
-    Task { node: &'a Node, seen: &'a [Seen] },
+    /// `earlier` is what the task was allowed when it began, if the graph may have changed since.
+    Task {
+        node: &'a Node,
+        seen: &'a [Seen],
+        earlier: Option<&'a Powers>,
+    },
 }
 
 /// A read that a task made: of the last `items` items of `key`, or with `usize::MAX` of all of it.
@@ -58,7 +63,7 @@ pub fn check_delta(
 
 /// Checks the writes that a subgraph hands up against its parent's rules.
 pub fn check_writes(graph: &Graph, node: &Node, writes: &[Write]) -> Result<(), Failure> {
-    let author = Author::Task { node, seen: &[] };
+    let author = Author::Task { node, seen: &[], earlier: None };
     writes.iter().try_for_each(|write| {
         let (name, key) = author.may_write(graph, &write.key)?;
         check_schema(key, write).map_err(|problem| author.invalid(name, key, &problem))
@@ -93,7 +98,8 @@ impl Author<'_> {
             Self::Task { node, .. } => (&node.writes, "the node's `writes`"),
             Self::Update => return Ok((name, key)),
         };
-        if !allowed.members.contains(index) {
+        let is_new = matches!(self, Self::Task { earlier: Some(earlier), .. } if !earlier.writes.contains(name));
+        if is_new || !allowed.members.contains(index) {
             return Err(self.kind().because(format!("{} has the key `{name}`, which is not in {list}", self.noun())));
         }
         Ok((name, key))
@@ -143,7 +149,11 @@ fn check_schema(key: &Key, write: &Write) -> Result<(), String> {
 /// An untrusted node may add to a key, and needs `allow.rewrite` to change what is already there.
 fn check_rewrite(author: Author<'_>, key: &Key, write: &Write, view: &View<'_>) -> Result<(), Halt> {
     let restricted = match author {
-        Author::Task { node, .. } => !node.is_trusted() && !node.grants.rewrite.iter().any(|key| **key == *write.key),
+        Author::Task { node, earlier, .. } => {
+            let lists =
+                [(!node.is_trusted()).then_some(&node.grants.rewrite), earlier.and_then(|it| it.rewrite.as_ref())];
+            lists.into_iter().flatten().any(|keys| !keys.iter().any(|key| **key == *write.key))
+        }
         Author::Input | Author::Update => false,
     };
     let denied = |what: &str| {
@@ -151,9 +161,7 @@ fn check_rewrite(author: Author<'_>, key: &Key, write: &Write, view: &View<'_>) 
         Err(FailureKind::Denied.because(format!("the delta {what} `{key}`, which needs `allow.rewrite = [\"{key}\"]`")))
     };
     if write.action == Action::Overwrite {
-        return Ok(if restricted {
-            denied("overwrites")?
-        });
+        return if restricted { Ok(denied("overwrites")?) } else { Ok(()) };
     }
     if key.reducer != Reducer::Messages {
         return Ok(());

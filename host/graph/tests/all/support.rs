@@ -25,7 +25,8 @@ impl Files for Folder<'_> {
 
 /// Loads the first of `files`.
 pub fn load_files(files: &[(&str, &str)]) -> Result<Arc<Graph>, GraphError> {
-    Graph::load(Path::new(files[0].0), &Folder(files))
+    let graph = Graph::load(Path::new(files[0].0), &Folder(files))?;
+    graph.check_files().map(|()| graph)
 }
 
 pub fn try_load(text: &str) -> Result<Arc<Graph>, GraphError> {
@@ -101,7 +102,7 @@ impl Thread {
     }
 
     pub fn check_task(&self, node: &str, seen: &[Seen], delta: &str) -> Result<Vec<Write>, Failure> {
-        self.check(Author::Task { node: &self.graph.nodes[node], seen }, delta)
+        self.check(Author::Task { node: &self.graph.nodes[node], seen, earlier: None }, delta)
     }
 
     /// One step, in which tasks named `a`, `b` and so on return `deltas`.

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use osier_graph::state::{Cell, Folded, Reducer, State, Writer, fold};
 use osier_graph::{Failure, FailureKind, Graph, Json, Name};
 use osier_sandbox::Question;
-use osier_store::{Pending, Status, Stop, Thread};
+use osier_store::{Partial, Pending, Status, Stop, Thread};
 use serde::{Serialize, Serializer};
 
 use crate::thread::{Notes, Tip};
@@ -24,6 +24,9 @@ pub struct ThreadState {
     pub next: Vec<Name>,
     pub interrupts: Vec<Interrupt>,
     pub error: Option<Failure>,
+    /// Replies that a model had begun when the run was cancelled or failed. They are in no state.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub partial: Vec<Partial>,
 }
 
 /// The values of a graph's `output` keys. Each is turned into JSON only when it is asked for.
@@ -142,6 +145,7 @@ impl ThreadState {
             next: unfinished.map(|task| task.node.clone()).collect(),
             interrupts: stop.pending.iter().map(Into::into).collect(),
             error: stop.error,
+            partial: stop.partial,
         }
     }
 }

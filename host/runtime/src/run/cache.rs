@@ -1,15 +1,15 @@
 //! Reusing a result for as long as the call, and the values that it read, are the same.
 
 use osier_graph::state::Halt;
-use osier_graph::{Cache, Digest, Function, Json, Name};
-use osier_sandbox::Plugin;
+use osier_graph::{Cache, Digest, Json, Name};
 use osier_store::{Cached, Op};
 
 use super::Stall;
 use super::host::{Part, Returned, TaskHost};
+use super::pin::Chosen;
 
-pub(super) async fn look_up(host: &TaskHost, plugin: &Plugin, function: &Function) -> Result<Option<Returned>, Stall> {
-    let (run, call) = (&host.frame.run, call_digest(host, plugin, function));
+pub(super) async fn look_up(host: &TaskHost, chosen: &Chosen) -> Result<Option<Returned>, Stall> {
+    let (run, call) = (&host.frame.run, call_digest(host, chosen));
     let latest = run.cached.lock().clone();
     if let Some(receipt) = latest {
         receipt.on_disk().await?;
@@ -25,23 +25,23 @@ pub(super) async fn look_up(host: &TaskHost, plugin: &Plugin, function: &Functio
     Ok(None)
 }
 
-pub(super) fn keep(host: &TaskHost, plugin: &Plugin, function: &Function, returned: &Returned, Cache { ttl }: Cache) {
+pub(super) fn keep(host: &TaskHost, chosen: &Chosen, returned: &Returned, Cache { ttl }: Cache) {
     let Ok(values) = values_digest(host, &returned.reads) else { return };
-    let (call, reads, result) = (call_digest(host, plugin, function), Json::of(&returned.reads), Json::of(returned));
+    let (call, reads, result) = (call_digest(host, chosen), Json::of(&returned.reads), Json::of(returned));
     let run = &host.frame.run;
     run.lease.write([Op::Cache(Cached { call, reads, values, result, ttl })]);
     *run.cached.lock() = Some(run.lease.receipt());
 }
 
-fn call_digest(host: &TaskHost, plugin: &Plugin, function: &Function) -> Digest {
+fn call_digest(host: &TaskHost, chosen: &Chosen) -> Digest {
     let (frame, node) = (&host.frame, host.node());
     // A result must not outlive the grants, the choices or the keys that it was made under.
     let goto: Vec<_> = node.goto.iter().map(|&id| &frame.graph.node(id).name).collect();
-    let setting = (format!("{:?}", node.grants), goto, Vec::from_iter(frame.graph.key_names(&node.reads)));
+    let setting = (format!("{:?}", chosen.grants), goto, Vec::from_iter(frame.graph.key_names(&node.reads)));
     Digest::of(
         Json::of(&(
-            plugin.digest(),
-            &function.name,
+            chosen.plugin.digest(),
+            &chosen.function,
             &node.config,
             &host.plugin_input().ok(),
             &frame.run.context,

@@ -3,11 +3,12 @@
 use std::sync::Arc;
 
 use osier_graph::schedule::{Planned, Position, Slot};
-use osier_graph::state::{Occasion, State, delta_json};
-use osier_graph::{FailureKind, Json, ToolCall, suggest};
+use osier_graph::state::{Occasion, State, Write, delta_json};
+use osier_graph::{Failure, FailureKind, Json, ToolCall};
 use osier_store::{Spent, Store, Thread};
 
 use super::{Frame, Shared, cancelled, frame, task};
+use crate::request::Control;
 use crate::thread::{Draft, INPUT, Notes, Tip, checked_context, starting_values};
 use crate::{Call, Error, Interrupt, Runtime};
 
@@ -18,16 +19,11 @@ impl Runtime {
     pub async fn call(&self, call: Call) -> Result<Json, Error> {
         let Call { node, state, input, context, control } = call;
         let graph = &self.0.graph;
-        let Some(id) = graph.node_id(&node) else {
-            let advice = suggest(&node, graph.nodes.keys().map(|name| &**name));
-            return Err(FailureKind::Input
-                .because(format!("the graph `{}` has no node `{node}`; {advice}", graph.name))
-                .into());
-        };
+        let id = graph.named(&node)?;
         let not_an_object = || FailureKind::Input.because(format!("the state must be an object, not {}", state.kind()));
         let values = state.entries().ok_or_else(not_an_object)?;
         match graph.node(id).function() {
-            Some(function) => self.0.plugins.load(graph, function).await.map(drop)?,
+            Some(function) => self.0.plugins.load(graph, function).await?,
             None => self.build().await?,
         }
         self.0.plugins.load_reducers().await?;
@@ -50,25 +46,28 @@ impl Runtime {
         let planned = Planned { node: graph.node(id).name.clone(), sent: input.map(|input| (Slot::START, input)) };
         tip.position = Position { tasks: vec![planned], ..Position::default() };
 
+        Ok(delta_json(&self.run_alone(&tip, task::Past::default(), control).await?))
+    }
+
+    /// Runs the one task that comes after `tip`, on a store that is thrown away.
+    pub(super) async fn run_alone(&self, tip: &Tip, past: task::Past, control: Control) -> Result<Vec<Write>, Failure> {
         let folder = tempfile::tempdir().map_err(|error| FailureKind::Store.because(error))?;
-        let store = Store::open(&folder.path().join("call.db"))?;
-        let run = Arc::new(Shared::new(self, &store, &thread, &tip, control.events, Spent::default(), Vec::new())?);
-        let (mut machine, _) = frame::machine(&tip, Notes::default(), 1)?;
+        let (store, thread) = (Store::open(&folder.path().join("alone.db"))?, Thread::new(&tip.graph.name, "alone"));
+        let run = Arc::new(Shared::new(&store, &thread, tip, control.events, Spent::default(), Vec::new())?);
+        let (mut machine, _) = frame::machine(tip, Notes::default(), 1)?;
         machine.pass_breakpoint();
         let start = machine.start_next(false).ok_or_else(cancelled)?;
-        let outcome = task::run(&Frame::top(run, &tip, machine, &control.cancel), &start, task::Past::default()).await;
-        match outcome {
-            Ok(finished) => {
-                finished.error.map_or(Ok(delta_json(&finished.writes)), |failure| Err(failure.at(&node).into()))
-            }
+        let node = &tip.graph.node(start.node).name;
+        match task::run(&Frame::top(self.clone(), run, tip, machine, &control.cancel), &start, past).await {
+            Ok(finished) => finished.error.map_or(Ok(finished.writes), |failure| Err(failure.at(node))),
             Err(stall) => {
                 let asked = stall.pending.first().map(|pending| {
                     let question = Interrupt::from(pending).value;
                     FailureKind::Node
                         .because(format!("it paused to ask {question}; run it in a thread to answer"))
-                        .at(&node)
+                        .at(node)
                 });
-                Err(stall.failure.or(asked).unwrap_or_else(cancelled).into())
+                Err(stall.failure.or(asked).unwrap_or_else(cancelled))
             }
         }
     }

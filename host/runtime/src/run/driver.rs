@@ -23,7 +23,8 @@ const EARLY_WINDOW: usize = 256;
 
 type Ended = (TaskId, NodeId, Result<Finished, Stall>);
 
-/// Runs steps until none is left or one cannot close. `observe` sees the writes of each that does.
+/// Runs steps until none is left, one cannot close, or the frame is superseded.
+/// `observe` sees the writes of each that does.
 pub(super) async fn drive(
     frame: &Arc<Frame>,
     tip: &mut Tip,
@@ -73,6 +74,9 @@ impl Driver<'_> {
             let outcome = self.settle().await.and_then(|()| self.close());
             // A resume charges for the step again.
             outcome.inspect_err(|_| self.frame.run.tasks.refund(width))?;
+            if self.frame.is_superseded() && self.tasks.is_empty() {
+                break;
+            }
             tokio::task::coop::consume_budget().await;
         }
         Ok(())
@@ -132,7 +136,8 @@ impl Driver<'_> {
         let start = (current < WINDOW).then(|| self.frame.machine.lock().start_next(early < EARLY_WINDOW))??;
         *self.running.entry(start.id.turn).or_default() += 1;
         let journal = self.notes.journals.remove(&start.id).unwrap_or_default();
-        let past = Past { journal, entered: self.notes.entered.contains(&start.id) };
+        let pin = self.notes.pins.remove(&start.id).flatten();
+        let past = Past { journal, pin, entered: self.notes.entered.contains(&start.id), trial: None };
         Some((start, past))
     }
 
@@ -174,7 +179,7 @@ impl Driver<'_> {
     fn close(&mut self) -> Result<(), Stall> {
         let (frame, turn) = (self.frame, self.tip.position.turn);
         let mut machine = frame.machine.lock();
-        let closed = machine.close(&frame.run.runtime.reducers()).map_err(|refused| self.revoke(refused))?;
+        let closed = machine.close(&frame.runtime.reducers()).map_err(|refused| self.revoke(refused))?;
         let writes: Vec<_> = closed.tasks.into_iter().map(|(node, finished)| Written::new(node, finished)).collect();
         (self.observe)(&writes);
         let entry = Entry { writes, ..Entry::new(Cause::Step, closed.next) };
@@ -219,7 +224,7 @@ impl Driver<'_> {
             why.absorb(self.stalls.remove(&self.tip.address(task.slot()).task).unwrap_or_default());
         }
         loop {
-            let Err(refused) = frame.machine.lock().fold_finished(&frame.run.runtime.reducers()) else { break };
+            let Err(refused) = frame.machine.lock().fold_finished(&frame.runtime.reducers()) else { break };
             let is_last = refused.tasks.is_empty();
             why.absorb(self.revoke(refused));
             if is_last {
@@ -243,7 +248,9 @@ impl Driver<'_> {
         let failed = Json::of(&[JournalEntry::failed()]);
         for &task in &self.revoked {
             ops.push(Op::DropResults { leg: frame.leg, turn: task.turn, task: Some(task) });
-            ops.push(Op::Note(frame.address(task), Note::Journal(failed.clone())));
+            ops.extend(
+                [Note::Journal(failed.clone()), Note::Pinned(None)].map(|note| Op::Note(frame.address(task), note)),
+            );
         }
         run.lease.write(ops);
         Ok(())

@@ -13,9 +13,10 @@ use tokio_util::sync::CancellationToken;
 
 use super::{Shared, Stall};
 use crate::thread::{Notes, Tip};
-use crate::{Event, EventKind};
+use crate::{Event, EventKind, Runtime};
 
 pub(super) struct Frame {
+    pub runtime: Runtime,
     pub run: Arc<Shared>,
     pub graph: Arc<Graph>,
     pub leg: Leg,
@@ -43,17 +44,24 @@ pub(super) fn machine(tip: &Tip, mut notes: Notes, max_steps: u64) -> Result<(Ma
 }
 
 impl Frame {
-    pub fn top(run: Arc<Shared>, tip: &Tip, machine: Machine, cancel: &CancellationToken) -> Arc<Self> {
-        Arc::new(Self::new(run, tip, machine, cancel.child_token()))
+    pub fn top(
+        runtime: Runtime,
+        run: Arc<Shared>,
+        tip: &Tip,
+        machine: Machine,
+        cancel: &CancellationToken,
+    ) -> Arc<Self> {
+        Arc::new(Self::new(runtime, run, tip, machine, cancel.child_token()))
     }
 
     pub fn inner(self: &Arc<Self>, turn: u64, tip: &Tip, machine: Machine, input: Json) -> Arc<Self> {
-        let frame = Self::new(self.run.clone(), tip, machine, self.cancel.child_token());
+        let frame = Self::new(self.runtime.clone(), self.run.clone(), tip, machine, self.cancel.child_token());
         Arc::new(Self { outer: Some((self.clone(), turn)), stopping: self.stopping.child_token(), input, ..frame })
     }
 
-    fn new(run: Arc<Shared>, tip: &Tip, machine: Machine, cancel: CancellationToken) -> Self {
+    fn new(runtime: Runtime, run: Arc<Shared>, tip: &Tip, machine: Machine, cancel: CancellationToken) -> Self {
         Self {
+            runtime,
             run,
             graph: tip.graph.clone(),
             leg: tip.leg,
@@ -69,12 +77,17 @@ impl Frame {
         }
     }
 
+    /// Whether the run should move to a reloaded graph before its next step.
+    pub fn is_superseded(&self) -> bool {
+        self.runtime.0.successor.get().is_some() && self.outer.is_none() && !self.run.stays.load(Ordering::Relaxed)
+    }
+
     pub fn address(&self, task: TaskId) -> Address {
         Address { leg: self.leg, task }
     }
 
     pub fn read(&self, turn: u64, key: &str) -> Result<Option<Cell>, Halt> {
-        self.machine.lock().read(turn, key, &self.run.runtime.reducers())
+        self.machine.lock().read(turn, key, &self.runtime.reducers())
     }
 
     /// Whether every step before `turn` has committed, here and in the graphs around.
@@ -154,7 +167,7 @@ impl Frame {
         if self.graph.keys.values().all(|key| key.custom.is_none()) {
             return Vec::new();
         }
-        let cells = self.machine.lock().fold_finished(&self.run.runtime.reducers()).into_iter().flat_map(|it| it.cells);
+        let cells = self.machine.lock().fold_finished(&self.runtime.reducers()).into_iter().flat_map(|it| it.cells);
         let custom = cells.filter(|(_, cell)| cell.reducer() == Reducer::Custom);
         custom.map(|(key, cell)| Write::overwrite(key, Reducer::Custom, cell.json())).collect()
     }

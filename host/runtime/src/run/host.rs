@@ -11,12 +11,14 @@ use osier_graph::{
     Digest, Failure, FailureKind, Json, JsonType, MemoryItem, MemoryQuery, MemoryWrite, Name, Node, NodeId, ToolCall,
     Usage, suggest,
 };
-use osier_sandbox::{Entry, Host, Live, Refusal};
-use osier_store::{Note, Op};
+use osier_sandbox::{Entry, Host, Live, Plugin, Refusal};
+use osier_store::{Note, Op, Partial};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use super::Frame;
+use super::pin::Chosen;
+use super::task::Past;
 use crate::EventKind;
 
 /// The most that one task may send to fan-out tasks, all inputs together.
@@ -30,6 +32,8 @@ pub(super) struct TaskHost {
     pub input: Json,
     /// What the task answers, if its node is a tool.
     pub call: Option<ToolCall>,
+    /// In a dry run, the plugin on trial. No call that the journal lacks is then made.
+    pub trial: Option<Plugin>,
     node: NodeId,
     record: Mutex<Record>,
 }
@@ -37,6 +41,8 @@ pub(super) struct TaskHost {
 #[derive(Default)]
 struct Record {
     journal: Vec<Entry>,
+    chosen: Option<Arc<Chosen>>,
+    is_pinned: bool,
     /// How many events this attempt has sent. A run that follows a block does not send them again.
     events_sent: usize,
     run: OneRun,
@@ -50,6 +56,8 @@ struct OneRun {
     sent_bytes: usize,
     usage: Option<Usage>,
     events: usize,
+    /// The tokens of the reply that is being streamed.
+    partial: String,
     blocked_on: Option<Name>,
 }
 
@@ -83,14 +91,23 @@ impl Returned {
 }
 
 impl TaskHost {
-    pub fn new(frame: Arc<Frame>, start: &Start, journal: &[Json]) -> Result<Self, Failure> {
-        let journal = journal.iter().map(Json::to::<Vec<Entry>>).collect::<Result<Vec<_>, _>>();
+    pub fn new(frame: Arc<Frame>, start: &Start, past: &Past) -> Result<Self, Failure> {
+        let journal = past.journal.iter().map(Json::to::<Vec<Entry>>).collect::<Result<Vec<_>, _>>();
         let journal =
             journal.map_err(|error| FailureKind::Store.because(format!("a journal cannot be read: {error}")))?;
         let record = Mutex::new(Record { journal: journal.concat(), ..Record::default() });
         let call = frame.graph.node(start.node).tool.as_ref().and_then(|_| start.input.as_ref()?.to::<ToolCall>().ok());
         let input = start.input.clone().unwrap_or_else(|| frame.input.clone());
-        Ok(Self { frame, id: start.id, own_input: start.input.clone(), input, call, node: start.node, record })
+        Ok(Self {
+            frame,
+            id: start.id,
+            own_input: start.input.clone(),
+            input,
+            call,
+            trial: past.trial.clone(),
+            node: start.node,
+            record,
+        })
     }
 
     /// What the plugin sees as `ctx.input`: for a tool, the arguments of its call.
@@ -106,15 +123,9 @@ impl TaskHost {
     }
 
     pub fn judge<T>(&self, decide: impl FnOnce(&Judge<'_>) -> T) -> T {
-        let Frame { graph, run, .. } = &*self.frame;
+        let Frame { graph, run, runtime, .. } = &*self.frame;
         let view = |key: &str| self.frame.read(self.id.turn, key);
-        decide(&Judge {
-            graph,
-            view: &view,
-            reducers: &run.runtime.reducers(),
-            context: &run.context,
-            input: &self.input,
-        })
+        decide(&Judge { graph, view: &view, reducers: &runtime.reducers(), context: &run.context, input: &self.input })
     }
 
     /// Clears what the last run of the plugin did, and returns the journal for the next.
@@ -134,15 +145,27 @@ impl TaskHost {
     }
 
     pub fn plugin_digest(&self) -> Option<Digest> {
-        Some(self.frame.run.runtime.0.plugins.get(self.node().function()?).ok()?.digest())
+        Some(self.record.lock().chosen.as_ref()?.plugin.digest())
+    }
+
+    pub fn begin_attempt(&self, chosen: Arc<Chosen>) {
+        let record = &mut *self.record.lock();
+        (record.chosen, record.is_pinned) = (Some(chosen), false);
+    }
+
+    pub fn partial(&self) -> Option<Partial> {
+        let text = std::mem::take(&mut self.record.lock().run.partial);
+        (!text.is_empty()).then(|| Partial { node: self.node().name.clone(), path: self.frame.path.clone(), text })
     }
 
     pub fn mark_failed(&self) {
         let mut record = self.record.lock();
         record.events_sent = 0;
         if !record.journal.is_empty() {
+            record.is_pinned = true;
             drop(record);
-            self.record(vec![Entry::failed()]);
+            let unpin = Op::Note(self.frame.address(self.id), Note::Pinned(None));
+            self.frame.run.lease.write(self.journal_ops(vec![Entry::failed()]).chain([unpin]));
         }
     }
 
@@ -158,8 +181,14 @@ impl TaskHost {
 
     pub fn readable(&self, key: &str) -> Result<&Name, Failure> {
         let (graph, reads) = (&self.frame.graph, &self.node().reads);
+        let earlier =
+            |chosen: &Chosen| chosen.earlier.as_ref().is_none_or(|it| it.reads.iter().any(|name| **name == *key));
         match graph.keys.get_key_value(key) {
-            Some((name, _)) if graph.has_key(reads, key) => Ok(name),
+            Some((name, _))
+                if graph.has_key(reads, key) && self.record.lock().chosen.as_deref().is_none_or(earlier) =>
+            {
+                Ok(name)
+            }
             Some(_) => Err(FailureKind::Denied.because(format!("the key `{key}` is not in the node's `reads`"))),
             None => {
                 let advice = suggest(key, graph.key_names(reads).map(|name| &**name));
@@ -197,10 +226,13 @@ impl TaskHost {
         }
     }
 
-    fn journal_op(&self, entries: Vec<Entry>) -> Op {
-        let note = Note::Journal(Json::of(&entries));
-        self.record.lock().journal.extend(entries);
-        Op::Note(self.frame.address(self.id), note)
+    /// The first entries of an attempt also pin the task to its code.
+    fn journal_ops(&self, entries: Vec<Entry>) -> impl Iterator<Item = Op> {
+        let (note, record) = (Note::Journal(Json::of(&entries)), &mut *self.record.lock());
+        record.journal.extend(entries);
+        let unpinned = record.chosen.as_ref().filter(|_| !std::mem::replace(&mut record.is_pinned, true));
+        let pin = unpinned.map_or(Vec::new(), |chosen| chosen.pin(self));
+        pin.into_iter().chain([Op::Note(self.frame.address(self.id), note)])
     }
 }
 
@@ -253,7 +285,9 @@ impl Host for TaskHost {
 
     fn emit(&self, event: Live) {
         // Replayed calls send no tokens, so those need no counting.
-        if !matches!(event, Live::Token(_)) {
+        if let Live::Token(token) = &event {
+            self.record.lock().run.partial.push_str(token);
+        } else {
             let record = &mut *self.record.lock();
             record.run.events += 1;
             if record.run.events <= record.events_sent {
@@ -274,10 +308,15 @@ impl Host for TaskHost {
     }
 
     fn record(&self, entries: Vec<Entry>) {
-        self.frame.run.lease.write([self.journal_op(entries)]);
+        self.frame.run.lease.write(self.journal_ops(entries));
     }
 
     async fn flush(&self) -> Result<(), Failure> {
+        if self.trial.is_some() {
+            return Err(
+                FailureKind::Denied.because("it makes a call that the recorded task did not, which a dry run cannot")
+            );
+        }
         self.frame.run.lease.flush().await
     }
 
@@ -286,7 +325,9 @@ impl Host for TaskHost {
     }
 
     fn used(&self, usage: Usage) {
-        *self.record.lock().run.usage.get_or_insert_default() += usage;
+        let run = &mut self.record.lock().run;
+        *run.usage.get_or_insert_default() += usage;
+        run.partial.clear();
     }
 
     async fn recall(&self, query: MemoryQuery) -> Result<Vec<MemoryItem>, Failure> {
@@ -295,6 +336,6 @@ impl Host for TaskHost {
     }
 
     fn remember(&self, write: MemoryWrite, entries: Vec<Entry>) {
-        self.frame.run.lease.write([Op::Remember(write), self.journal_op(entries)]);
+        self.frame.run.lease.write(self.journal_ops(entries).chain([Op::Remember(write)]));
     }
 }

@@ -6,23 +6,27 @@
 mod cache;
 mod call;
 mod driver;
+mod dry_run;
 mod frame;
 mod host;
+mod pin;
 mod subgraph;
 mod task;
 
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
+pub use dry_run::Replayed;
 use frame::Frame;
+use osier_graph::schedule::Machine;
 use osier_graph::{Failure, FailureKind, Function, Json};
-use osier_store::{Address, Lease, Note, Op, Pending, Receipt, Spent, Status, Stop, Store, Thread, ThreadKey};
+use osier_store::{Address, Lease, Note, Op, Partial, Pending, Receipt, Spent, Status, Stop, Store, Thread, ThreadKey};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
 use crate::request::Control;
-use crate::thread::{Notes, Tip};
+use crate::thread::{Draft, Notes, Tip};
 use crate::{Error, EventSender, Runtime, ThreadState};
 
 /// A run that is ready to go.
@@ -40,7 +44,6 @@ pub(crate) struct Launch {
 
 /// What every frame and task of a run shares.
 struct Shared {
-    runtime: Runtime,
     store: Store,
     lease: Lease,
     thread: ThreadKey,
@@ -53,6 +56,8 @@ struct Shared {
     progress: Notify,
     /// For the latest result put in the cache, which a lookup sees only once it is on disk.
     cached: Mutex<Option<Receipt>>,
+    /// Set once a reloaded graph has been found not to fit the run.
+    stays: AtomicBool,
 }
 
 /// One part of a run's budget.
@@ -68,6 +73,7 @@ struct Stall {
     failure: Option<Failure>,
     pending: Vec<Pending>,
     breakpoints: Vec<Address>,
+    partial: Vec<Partial>,
 }
 
 impl Runtime {
@@ -75,18 +81,30 @@ impl Runtime {
         let Launch { thread, mut tip, notes, ops, spent, unanswered, control } = launch;
         let first_turn = tip.position.turn;
         let (machine, notes) = frame::machine(&tip, notes, tip.graph.max_steps.saturating_sub(spent.steps))?;
-        let run = Arc::new(Shared::new(self, self.store()?, &thread, &tip, control.events, spent, unanswered)?);
+        let run = Arc::new(Shared::new(self.store()?, &thread, &tip, control.events, spent, unanswered)?);
         run.lease.write(ops);
 
-        let frame = Frame::top(run.clone(), &tip, machine, &control.cancel);
+        let mut frame = Frame::top(self.clone(), run.clone(), &tip, machine, &control.cancel);
+        let mut outcome = driver::drive(&frame, &mut tip, notes, &mut |_| {}).await;
+        // The driver stops early, between two steps, when the graph file has been reloaded.
+        while outcome.is_ok() && !tip.position.tasks.is_empty() {
+            run.lease.flush().await?;
+            let steps_left = tip.graph.max_steps.saturating_sub(spent.steps + tip.position.turn - first_turn);
+            let (runtime, (machine, notes)) = frame.runtime.hand_over(&run, &mut tip, steps_left)?;
+            frame = Frame::top(runtime, run.clone(), &tip, machine, &control.cancel);
+            outcome = driver::drive(&frame, &mut tip, notes, &mut |_| {}).await;
+        }
         let mut stop = Stop::default();
         let mut held = Vec::new();
-        if let Err(stall) = driver::drive(&frame, &mut tip, notes, &mut |_| {}).await {
+        if let Err(stall) = outcome {
             stop.error =
                 stall.failure.clone().or_else(|| (stall.is_empty() || control.cancel.is_cancelled()).then(cancelled));
             stop.status = if stop.error.is_some() { Status::Failed } else { Status::Paused };
             stop.reduced = frame.custom_values();
-            stop.pending = stall.pending;
+            (stop.pending, stop.partial) = (stall.pending, stall.partial);
+            let is_own = Arc::ptr_eq(&tip.graph, &frame.runtime.0.graph);
+            let wiring = || if is_own { frame.runtime.wiring().clone() } else { Arc::new(tip.graph.wiring()) };
+            stop.wiring = (stop.status == Status::Paused).then(wiring);
             // Noted only with the stop that reports them, so that a crash never skips a breakpoint.
             held.extend(stall.breakpoints.into_iter().map(|address| Op::Note(address, Note::Held)));
         }
@@ -100,6 +118,29 @@ impl Runtime {
         Ok(state)
     }
 
+    /// Moves a run to the latest runtime, keeping its edges. If its state does not fit that graph, it stays on this one.
+    fn hand_over(&self, run: &Shared, tip: &mut Tip, steps_left: u64) -> Result<(Runtime, (Machine, Notes)), Failure> {
+        let latest = self.latest();
+        let moved = run.store.read(|reader| {
+            let reducers = latest.reducers();
+            let mut draft = Draft::new(&reducers, || run.lease.next_id());
+            let mut moved = Tip { graph: latest.graph_wired_as(&tip.graph.wiring()), ..tip.clone() };
+            let mut notes = Notes::read(reader, run.thread, &moved)?;
+            draft.ops = notes.forget_early(reader, run.thread, &moved)?;
+            draft.fit(&mut moved, &mut notes)?;
+            let machine = frame::machine(&moved, notes, steps_left)?;
+            run.lease.write(draft.ops);
+            *tip = moved;
+            Ok(machine)
+        });
+        if let Ok(machine) = moved {
+            return Ok((latest, machine));
+        }
+        run.stays.store(true, Ordering::Relaxed);
+        let notes = run.store.read(|reader| Notes::read(reader, run.thread, tip))?;
+        Ok((self.clone(), frame::machine(tip, notes, steps_left)?))
+    }
+
     pub(crate) fn reducers(&self) -> impl Fn(&Function, Option<&Json>, &Json) -> Result<Json, Failure> + Sync {
         |function, current, write| self.0.plugins.reduce(function, current, write)
     }
@@ -107,7 +148,6 @@ impl Runtime {
 
 impl Shared {
     fn new(
-        runtime: &Runtime,
         store: &Store,
         thread: &Thread,
         tip: &Tip,
@@ -115,9 +155,8 @@ impl Shared {
         spent: Spent,
         unanswered: Vec<Pending>,
     ) -> Result<Self, Failure> {
-        let budget = runtime.graph().budget;
+        let budget = tip.graph.budget;
         Ok(Self {
-            runtime: runtime.clone(),
             lease: store.lease(thread)?,
             store: store.clone(),
             thread: thread.key,
@@ -128,6 +167,7 @@ impl Shared {
             model_calls: Allowance { name: "model_calls", limit: budget.model_calls, used: spent.model_calls.into() },
             progress: Notify::new(),
             cached: Mutex::default(),
+            stays: AtomicBool::new(false),
         })
     }
 
@@ -169,6 +209,7 @@ impl Stall {
     fn absorb(&mut self, later: Self) {
         self.failure = self.failure.take().or(later.failure);
         self.pending.extend(later.pending);
+        self.partial.extend(later.partial);
         self.breakpoints.extend(later.breakpoints);
     }
 }

@@ -58,7 +58,7 @@ fn enter(
         path: [&outer.path[..], std::slice::from_ref(&host.node().name)].concat(),
     };
     let mut tip = Tip::empty(child.clone(), inherited, Some(within));
-    let reducers = run.runtime.reducers();
+    let reducers = outer.runtime.reducers();
     let mut draft = Draft::new(&reducers, || run.lease.next_id());
     let mut notes = Notes::default();
     if entered {

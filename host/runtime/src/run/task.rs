@@ -6,9 +6,10 @@ use osier_graph::schedule::{Finished, Judge, Start, mix};
 use osier_graph::state::{Author, Halt, check_delta};
 use osier_graph::{Body, Failure, FailureKind, Function, Json, Node, ToolCall};
 use osier_sandbox::{Outcome, Plugin, Task};
-use osier_store::Pending;
+use osier_store::{Pending, Pin};
 
 use super::host::{Returned, TaskHost};
+use super::pin::{self, Chosen};
 use super::{Frame, Stall, cache, subgraph};
 use crate::thread::new_id;
 
@@ -16,25 +17,30 @@ use crate::thread::new_id;
 #[derive(Default)]
 pub(super) struct Past {
     pub journal: Vec<Json>,
+    pub pin: Option<Box<Pin>>,
     pub entered: bool,
+    /// A plugin to try the task on, in place of its own.
+    pub trial: Option<Plugin>,
 }
 
-pub(super) async fn run(frame: &Arc<Frame>, start: &Start, past: Past) -> Result<Finished, Stall> {
+pub(super) async fn run(frame: &Arc<Frame>, start: &Start, mut past: Past) -> Result<Finished, Stall> {
     if let Some(pending) = frame.run.unanswered.get(&frame.address(start.id)) {
         return Err(Stall { pending: vec![pending.clone()], ..Stall::default() });
     }
-    let host = Arc::new(TaskHost::new(frame.clone(), start, &past.journal)?);
+    let host = Arc::new(TaskHost::new(frame.clone(), start, &past)?);
     let (node, mut failures) = (host.node(), 0);
     loop {
         let attempt = match &node.body {
             Body::Subgraph(child) => subgraph::attempt(&host, child, past.entered || failures > 0).await,
-            Body::Plugin(function) => attempt(&host, function).await,
+            Body::Plugin(function) => attempt(&host, function, past.pin.take()).await,
         };
         let (failure, stall) = match attempt {
-            Err(Stall { failure: Some(failure), pending, breakpoints }) => {
-                (failure, Stall { failure: None, pending, breakpoints })
+            Ok(finished) => return Ok(finished),
+            Err(mut stall) => {
+                stall.partial.extend(host.partial());
+                let Some(failure) = stall.failure.take() else { return Err(stall) };
+                (failure, stall)
             }
-            other => return other,
         };
         // These are not the node's doing. Nor is a failure handled while a question inside it waits.
         if matches!(failure.kind, FailureKind::Store | FailureKind::Busy) || !stall.is_empty() {
@@ -42,7 +48,7 @@ pub(super) async fn run(frame: &Arc<Frame>, start: &Start, past: Past) -> Result
         }
         host.mark_failed();
         failures += 1;
-        if failures < node.retry.attempts {
+        if failures < node.retry.attempts && host.trial.is_none() {
             frame.cancellable(tokio::time::sleep(node.retry.delay(failures, rand::random()))).await?;
             continue;
         }
@@ -52,7 +58,7 @@ pub(super) async fn run(frame: &Arc<Frame>, start: &Start, past: Past) -> Result
         };
         return match recovered {
             Some(recovered) => Ok(Finished { plugin: host.plugin_digest(), usage: host.usage(), ..recovered }),
-            None => Err(blame(failure, node).into()),
+            None => Err(Stall { failure: Some(blame(failure, node)), ..stall }),
         };
     }
 }
@@ -64,29 +70,30 @@ fn blame(failure: Failure, node: &Node) -> Failure {
     }
 }
 
-async fn attempt(host: &Arc<TaskHost>, function: &Function) -> Result<Finished, Stall> {
+async fn attempt(host: &Arc<TaskHost>, function: &Function, pin: Option<Box<Pin>>) -> Result<Finished, Stall> {
     let (frame, node) = (&host.frame, host.node());
-    let plugin = frame.run.runtime.0.plugins.get(function)?;
+    let chosen = Arc::new(pin::choose(host, function, pin).await?);
+    host.begin_attempt(chosen.clone());
     let cached = match node.cache {
-        Some(_) => Box::pin(cache::look_up(host, &plugin, function)).await?,
+        Some(_) => Box::pin(cache::look_up(host, &chosen)).await?,
         None => None,
     };
     let (returned, is_worth_caching) = match cached {
         Some(returned) => (returned, false),
-        None => execute(host, &plugin, function).await?,
+        None => execute(host, &chosen).await?,
     };
-    let finished = frame.unblocked(|| host.judge(|judge| accept(judge, host, &returned))).await?;
+    let finished = frame.unblocked(|| host.judge(|judge| accept(judge, host, &chosen, &returned))).await?;
     if is_worth_caching && let Some(cache) = node.cache {
-        cache::keep(host, &plugin, function, &returned, cache);
+        cache::keep(host, &chosen, &returned, cache);
     }
-    Ok(Finished { plugin: Some(plugin.digest()), usage: host.usage(), ..finished })
+    Ok(Finished { plugin: Some(chosen.plugin.digest()), usage: host.usage(), ..finished })
 }
 
-fn accept(judge: &Judge<'_>, host: &TaskHost, returned: &Returned) -> Result<Finished, Halt> {
+fn accept(judge: &Judge<'_>, host: &TaskHost, chosen: &Chosen, returned: &Returned) -> Result<Finished, Halt> {
     let node = host.node();
     let delta =
         if host.call.is_some() { &ToolCall::delta(judge.graph, node, &returned.delta) } else { &returned.delta };
-    let author = Author::Task { node, seen: &returned.seen() };
+    let author = Author::Task { node, seen: &returned.seen(), earlier: chosen.earlier.as_ref() };
     let writes = check_delta(judge.graph, author, delta, judge.view, &mut new_id)?;
     let finished = judge.accept(node, writes, returned.choices.clone())?;
     Ok(match &host.call {
@@ -97,23 +104,23 @@ fn accept(judge: &Judge<'_>, host: &TaskHost, returned: &Returned) -> Result<Fin
 
 /// Runs the plugin to its end. A task that must wait for an earlier step gives up its instance, and
 /// later starts again from its journal, so it holds nothing while it waits.
-async fn execute(host: &Arc<TaskHost>, plugin: &Plugin, function: &Function) -> Result<(Returned, bool), Stall> {
+async fn execute(host: &Arc<TaskHost>, chosen: &Chosen) -> Result<(Returned, bool), Stall> {
     let (frame, node) = (&host.frame, host.node());
-    let (_, sandbox) = frame.run.runtime.0.plugins.tools()?;
+    let (_, sandbox) = frame.runtime.0.plugins.tools()?;
     loop {
         let task = Task {
-            function: function.name.clone(),
+            function: chosen.function.clone(),
             input: host.plugin_input()?,
             config: node.config.clone(),
             context: frame.run.context.clone(),
-            grants: node.grants.clone(),
+            grants: chosen.grants.clone(),
             limits: node.limits,
             journal: host.begin_run(),
             host: host.clone(),
         };
         let outcome = frame.cancellable(async {
             let _slots = frame.take_slots().await;
-            sandbox.run(plugin, task).await
+            sandbox.run(&chosen.plugin, task).await
         });
         match outcome.await? {
             Outcome::Done { delta, cacheable } => return Ok((host.returned(delta), cacheable)),

@@ -5,7 +5,7 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 use osier_graph::schedule::{Finished, Planned, TaskId};
 use osier_graph::state::Writer;
 use osier_graph::{Failure, Json};
-use osier_store::{Address, Leg, Note, Op, Reader, ThreadKey};
+use osier_store::{Address, Leg, Note, Op, Pin, Reader, ThreadKey};
 
 use super::Tip;
 
@@ -13,6 +13,7 @@ use super::Tip;
 pub(crate) struct Notes {
     /// Each is a list of entries.
     pub journals: HashMap<TaskId, Vec<Json>>,
+    pub pins: HashMap<TaskId, Option<Box<Pin>>>,
     pub results: HashMap<TaskId, Finished>,
     pub entered: HashSet<TaskId>,
     /// The turns whose breakpoint has been reported.
@@ -42,6 +43,7 @@ impl Notes {
         match note {
             Note::Journal(entries) => self.journals.entry(task).or_default().push(entries),
             Note::Finished(finished) => drop(self.results.insert(task, finished)),
+            Note::Pinned(pin) => drop(self.pins.insert(task, pin)),
             Note::Entered => drop(self.entered.insert(task)),
             Note::Held => drop(self.held.insert(task.turn)),
             Note::Early(graph) => self.has_stale |= task.turn > tip.position.turn && graph != tip.graph.digest,

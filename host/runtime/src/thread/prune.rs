@@ -78,6 +78,11 @@ impl Runtime {
         let head = &tree.checkpoints[&thread.head];
         let mut steps = reader.noted_steps(thread.key)?;
         steps.retain(|&(leg, turn)| !(kept_steps.contains(&(leg, turn)) || (leg == head.leg && turn > head.next.turn)));
-        Ok(Pruning { delete: tree.checkpoints.keys().filter(|id| !kept.contains(id)).copied().collect(), roots, steps })
+        Ok(Pruning {
+            delete: tree.checkpoints.keys().filter(|id| !kept.contains(id)).copied().collect(),
+            roots,
+            steps,
+            is_done: head.next.tasks.is_empty(),
+        })
     }
 }

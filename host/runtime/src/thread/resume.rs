@@ -31,6 +31,9 @@ impl Runtime {
                 draft.ops.push(answer_one(&mut stop.pending, id.as_deref(), answer)?);
             }
             let mut tip = tips.swap_remove(0);
+            if let Some(wiring) = &stop.wiring {
+                tip.graph = self.graph_wired_as(wiring);
+            }
             let mut notes = draft.notes(reader, &thread, &tip)?;
             if notes.has_stale {
                 draft.ops.extend(notes.forget_early(reader, thread.key, &tip)?);

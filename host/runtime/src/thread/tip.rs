@@ -29,7 +29,7 @@ pub(crate) struct Tip {
     pub position: Position,
     pub carried: Vec<(Slot, Finished)>,
     /// How many bytes it takes to rebuild `state` from the store.
-    replay: usize,
+    pub replay: usize,
 }
 
 /// What a new checkpoint says of itself.
@@ -164,7 +164,7 @@ impl Tips {
     pub fn head(&self, reader: &Reader, root: &Arc<Graph>, thread: &Thread) -> Result<Tip, Failure> {
         // A checkpoint's state never changes, so a tip is good for as long as it is the head.
         if let Some(tip) = self.0.lock().tips.get(&thread.key).filter(|tip| tip.head == Some(thread.head)) {
-            return Ok(tip.clone());
+            return Ok(Tip { graph: root.clone(), ..tip.clone() });
         }
         Ok(locate(reader, root, thread.key, thread.head)?.swap_remove(0))
     }

@@ -2,7 +2,7 @@
 
 use osier_graph::schedule::{Judge, Position, Slot};
 use osier_graph::state::{Author, Halt, Write, check_delta};
-use osier_graph::{Failure, FailureKind, Json, suggest};
+use osier_graph::{Failure, Json};
 use osier_store::{Cause, Note, Op, Status, Stop};
 
 use super::{Draft, Entry, Tip, UPDATE, new_id, within_limits};
@@ -55,12 +55,7 @@ impl Draft<'_> {
     /// Closes the next step as if `node` were its one task, beside any that had finished.
     fn edit_as(&mut self, node: &str, tip: &mut Tip, writes: &[Write]) -> Result<(), Failure> {
         let graph = tip.graph.clone();
-        let Some(id) = graph.node_id(node) else {
-            let advice = suggest(node, graph.nodes.keys().map(|name| &**name));
-            return Err(
-                FailureKind::Input.because(format!("the graph `{}` has no node `{node}`; {advice}", graph.name))
-            );
-        };
+        let id = graph.named(node)?;
         let written = self.write(tip, node, writes)?;
         let (view, input) = (tip.state.view(), Json::null());
         let judge = Judge { graph: &graph, view: &view, reducers: self.reducers, context: &tip.context, input: &input };

@@ -113,6 +113,7 @@ impl Appender<'_> {
                 self.run("DELETE FROM notes WHERE thread = ? AND leg = ? AND is_result", [thread, leg.0])?;
                 self.run("DELETE FROM checkpoints WHERE thread = ? AND leg = ? AND leg < 0", [thread, leg.0])
             }
+            Op::Keep(code) => super::code::keep(self.transaction, thread, code),
             Op::Remember(write) => self.remember(write),
             Op::Cache(cached) => {
                 let ((body, crc), expires) = (encode(&cached.result)?, self.expiry(cached.ttl));
@@ -121,7 +122,7 @@ impl Appender<'_> {
             }
             Op::Prune(pruning) => self.prune(pruning),
             Op::Delete => {
-                for table in ["checkpoints", "snapshots", "notes", "cache"] {
+                for table in ["checkpoints", "snapshots", "notes", "cache", "uses"] {
                     self.run(&format!("DELETE FROM {table} WHERE thread = ?"), [thread])?;
                 }
                 self.run("DELETE FROM threads WHERE key = ?", [thread])
@@ -157,6 +158,7 @@ impl Appender<'_> {
         for (leg, turn) in &pruning.steps {
             self.run("DELETE FROM notes WHERE thread = ? AND leg = ? AND turn = ?", [thread, leg.0, *turn as i64])?;
         }
+        self.run("DELETE FROM uses WHERE thread = ? AND ?", params![thread, pruning.is_done])?;
         self.run("DELETE FROM cache WHERE thread = ?", [thread])
     }
 
@@ -173,7 +175,7 @@ impl Appender<'_> {
     }
 }
 
-fn encode(value: &impl Serialize) -> rusqlite::Result<(String, u32)> {
+pub(super) fn encode(value: &impl Serialize) -> rusqlite::Result<(String, u32)> {
     let body = serde_json::to_string(value).map_err(|error| rusqlite::Error::ToSqlConversionFailure(error.into()))?;
     let crc = crc32fast::hash(body.as_bytes());
     Ok((body, crc))

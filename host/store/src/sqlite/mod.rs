@@ -1,11 +1,13 @@
 //! The store as a SQLite file. No SQL is written outside this module.
 
+mod code;
 mod log;
 mod reader;
 
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
+pub(crate) use code::edit_swaps;
 pub(crate) use log::Log;
 use osier_graph::{Failure, FailureKind};
 pub use reader::Reader;
@@ -63,7 +65,7 @@ impl Database {
             transaction.commit()?;
         }
         self.connection
-            .execute_batch("PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA journal_size_limit = 8388608")?;
+            .execute_batch("PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA secure_delete = FAST; PRAGMA journal_size_limit = 8388608")?;
         Ok((identity.0, identity.1))
     }
 
@@ -99,6 +101,7 @@ pub(crate) fn shrink(path: &Path, thorough: bool) -> Result<(), Failure> {
     let connection = Database::open(path)?.connection;
     let run = |sql: &str| connection.prepare(sql)?.query_map([], |_| Ok(()))?.collect::<rusqlite::Result<()>>();
     run(&format!("DELETE FROM memory WHERE expires <= {}", crate::now_ms()))
+        .and_then(|()| run("DELETE FROM files WHERE digest NOT IN (SELECT digest FROM uses)"))
         .and_then(|()| run(if thorough { "VACUUM" } else { "PRAGMA incremental_vacuum" }))
         .and_then(|()| run("PRAGMA wal_checkpoint(TRUNCATE)"))
         .map_err(|error| failure(path, &error))

@@ -10,12 +10,12 @@ use serde::de::DeserializeOwned;
 use super::{Database, failure};
 use crate::{Checkpoint, CheckpointId, Leg, Lineage, Note, Thread, ThreadKey, now_ms};
 
-pub struct Reader(Database);
+pub struct Reader(pub(super) Database);
 
 const THREAD_COLUMNS: &str = "stop, crc, key, graph, name, head, last, version, owner, created, updated";
 
 /// Why a row could not be read.
-enum Fault {
+pub(super) enum Fault {
     Sql(rusqlite::Error),
     /// Names the value.
     Damaged(String),
@@ -105,8 +105,22 @@ impl Reader {
 
     /// What the tasks of a leg have done from step `turn` on, in the order noted.
     pub fn notes(&self, thread: ThreadKey, leg: Leg, turn: u64) -> Result<Vec<(TaskId, Note)>, Failure> {
-        let sql = "SELECT body, crc, turn, slot FROM notes WHERE thread = ? AND leg = ? AND turn >= ? ORDER BY seq";
-        self.rows(sql, [thread.0, leg.0, turn as i64], |row| {
+        self.notes_between(thread, leg, turn as i64, i64::MAX)
+    }
+
+    pub fn notes_of_step(&self, thread: ThreadKey, leg: Leg, turn: u64) -> Result<Vec<(TaskId, Note)>, Failure> {
+        self.notes_between(thread, leg, turn as i64, turn as i64)
+    }
+
+    fn notes_between(
+        &self,
+        thread: ThreadKey,
+        leg: Leg,
+        first: i64,
+        last: i64,
+    ) -> Result<Vec<(TaskId, Note)>, Failure> {
+        let sql = "SELECT body, crc, turn, slot FROM notes WHERE thread = ? AND leg = ? AND turn BETWEEN ? AND ? ORDER BY seq";
+        self.rows(sql, [thread.0, leg.0, first, last], |row| {
             let task = TaskId { turn: row.get::<_, i64>(2)? as u64, slot: Slot(row.get::<_, i64>(3)? as u64) };
             Ok((task, decode(row, || "the journal or result of a task after the last checkpoint".to_owned())?))
         })
@@ -174,7 +188,7 @@ impl Reader {
         FailureKind::Store.because(format!("the store {} is damaged: {what}", self.0.path.display()))
     }
 
-    fn rows<T>(
+    pub(super) fn rows<T>(
         &self,
         sql: &str,
         values: impl Params,
@@ -206,7 +220,7 @@ impl Reader {
 }
 
 /// Reads a row's first two columns, which are a value and its checksum.
-fn decode<T: DeserializeOwned>(row: &Row<'_>, name: impl FnOnce() -> String) -> Result<T, Fault> {
+pub(super) fn decode<T: DeserializeOwned>(row: &Row<'_>, name: impl FnOnce() -> String) -> Result<T, Fault> {
     let body = row.get_ref(0)?.as_bytes().ok().filter(|body| row.get(1).ok() == Some(crc32fast::hash(body)));
     body.and_then(|body| serde_json::from_slice(body).ok()).ok_or_else(|| Fault::Damaged(name()))
 }

@@ -68,3 +68,20 @@ CREATE TABLE cache (
     PRIMARY KEY (call, reads, input)
 );
 CREATE INDEX cache_by_thread ON cache (thread);
+
+CREATE TABLE files (
+    digest BLOB PRIMARY KEY,
+    bytes  BLOB NOT NULL
+);
+
+CREATE TABLE uses (
+    thread INTEGER NOT NULL,
+    digest BLOB NOT NULL,
+    PRIMARY KEY (thread, digest)
+) WITHOUT ROWID;
+
+CREATE TABLE swaps (
+    graph TEXT PRIMARY KEY,
+    body  TEXT NOT NULL,
+    crc   INTEGER NOT NULL
+);

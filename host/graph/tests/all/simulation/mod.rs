@@ -87,7 +87,8 @@ pub fn attempt(graph: &Graph, machine: &mut Machine, code: &Code<'_>, task: &Sta
     let (context, input) = (Json::null(), task.input.clone().unwrap_or_else(Json::null));
     let judge = Judge { graph, view: &view, reducers: &last_three, context: &context, input: &input };
     let judged = code(graph, task, &view).and_then(|(delta, choices)| {
-        let writes = check_delta(graph, Author::Task { node, seen: &[] }, &delta, &view, &mut String::new)?;
+        let writes =
+            check_delta(graph, Author::Task { node, seen: &[], earlier: None }, &delta, &view, &mut String::new)?;
         judge.accept(node, writes, choices)
     });
     match judged {

@@ -1,0 +1,106 @@
+//! A graph's edges alone, so that a run can keep them while the rest of its graph changes.
+//!
+//! Only the edges are stored with a paused run, since the rest of a graph file may hold secrets.
+
+use std::io;
+use std::path::Path;
+use std::sync::Arc;
+
+use indexmap::IndexMap;
+use serde::{Deserialize, Serialize};
+use toml::{Table, Value};
+
+use super::Files;
+use crate::{Body, Graph};
+
+const EDGE_KEYS: [&str; 6] = ["next", "route", "goto", "on_error", "join", "tools"];
+
+/// By graph file, relative to the top one, and then by node: the keys that make edges.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Wiring(IndexMap<String, IndexMap<String, Table>>);
+
+impl Graph {
+    /// This graph and all of its subgraphs, each once.
+    pub fn with_subgraphs(&self) -> Vec<&Graph> {
+        let (mut graphs, mut visited) = (vec![self], 0);
+        while let Some(&graph) = graphs.get(visited) {
+            visited += 1;
+            for node in graph.nodes.values() {
+                if let Body::Subgraph(child) = &node.body
+                    && !graphs.iter().any(|known| known.path == child.path)
+                {
+                    graphs.push(child);
+                }
+            }
+        }
+        graphs
+    }
+
+    pub fn wiring(&self) -> Wiring {
+        let edges = |graph: &Graph| {
+            let file = graph.table();
+            let of = |name: &str| {
+                let entry = |key: &&str| Some((key.to_string(), file["nodes"][name].get(key)?.clone()));
+                (name.to_owned(), EDGE_KEYS.iter().filter_map(entry).collect())
+            };
+            graph.nodes.keys().map(|name| of(name)).collect()
+        };
+        Wiring(self.with_subgraphs().into_iter().map(|graph| (self.relative(graph), edges(graph))).collect())
+    }
+
+    /// This graph with the edges of `wiring`, unless those lead to nodes or read keys that it no longer has.
+    pub fn rewired(&self, wiring: &Wiring, files: &dyn Files) -> Option<Arc<Graph>> {
+        Graph::load(&self.path, &Rewired { top: self, wiring, files }).ok()
+    }
+
+    pub(super) fn table(&self) -> Table {
+        self.text.parse().expect("the text was parsed when the graph was loaded")
+    }
+
+    fn relative(&self, graph: &Graph) -> String {
+        let is_top = graph.path == self.path;
+        let path = graph.path.strip_prefix(self.folder()).unwrap_or(&graph.path);
+        if is_top { String::new() } else { path.display().to_string() }
+    }
+}
+
+struct Rewired<'a> {
+    top: &'a Graph,
+    wiring: &'a Wiring,
+    files: &'a dyn Files,
+}
+
+impl Files for Rewired<'_> {
+    fn read(&self, path: &Path) -> io::Result<String> {
+        let graph =
+            self.top.with_subgraphs().into_iter().find(|graph| graph.path == path).ok_or(io::ErrorKind::NotFound)?;
+        let mut file = graph.table();
+        for (name, edges) in self.wiring.0.get(&self.top.relative(graph)).into_iter().flatten() {
+            let node = graph.successor_of(name).map(|id| &mut file["nodes"][&*graph.node(id).name]);
+            if let Some(Value::Table(node)) = node {
+                node.retain(|key, _| !EDGE_KEYS.contains(&key));
+                node.extend(edges.iter().map(|(key, value)| (key.clone(), renamed(graph, value))));
+            }
+        }
+        Ok(file.to_string())
+    }
+
+    fn exists(&self, path: &Path) -> bool {
+        self.files.exists(path)
+    }
+}
+
+/// An edge key's value, with each node under the name that it has now.
+fn renamed(graph: &Graph, value: &Value) -> Value {
+    match value {
+        Value::String(name) => graph.successor_of(name).map_or(name.as_str(), |id| &graph.node(id).name).into(),
+        Value::Array(items) => Value::Array(items.iter().map(|item| renamed(graph, item)).collect()),
+        Value::Table(arm) => {
+            let entry = |(key, value): (&String, &Value)| {
+                (key.clone(), if key == "to" { renamed(graph, value) } else { value.clone() })
+            };
+            Value::Table(arm.iter().map(entry).collect())
+        }
+        other => other.clone(),
+    }
+}

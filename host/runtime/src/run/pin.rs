@@ -1,0 +1,50 @@
+//! Which code a task runs on. One that has recorded anything finishes on the code that it began with.
+
+use std::sync::Arc;
+
+use osier_graph::{Failure, Function, Grants, Name, Powers};
+use osier_sandbox::Plugin;
+use osier_store::{Note, Op, Pin};
+
+use super::host::TaskHost;
+
+/// What one attempt of a task runs.
+pub(super) struct Chosen {
+    pub plugin: Plugin,
+    pub function: Name,
+    pub grants: Arc<Grants>,
+    /// What the task was allowed when it began, if it began in an earlier run.
+    pub earlier: Option<Powers>,
+}
+
+pub(super) async fn choose(host: &TaskHost, function: &Function, pin: Option<Box<Pin>>) -> Result<Chosen, Failure> {
+    let (frame, node) = (&host.frame, host.node());
+    let plugins = &frame.runtime.0.plugins;
+    let serving = plugins.serving(&frame.path, &node.name, function);
+    let Some(Pin { code, function, powers }) = pin.map(|pin| *pin).filter(|pin| !plugins.is_revoked(pin.code.digest))
+    else {
+        return Ok(Chosen {
+            plugin: host.trial.clone().map_or(serving, Ok)?,
+            function: function.name.clone(),
+            grants: node.grants.clone(),
+            earlier: None,
+        });
+    };
+    let plugin = match serving {
+        Ok(serving) if serving.digest() == code.digest => serving,
+        _ => Box::pin(plugins.load_stored(&frame.run.store, &code)).await?,
+    };
+    Ok(Chosen { plugin, function, grants: Arc::new(powers.narrow(&node.grants)), earlier: Some(powers) })
+}
+
+impl Chosen {
+    /// The writes that tie the task to this code, unless an earlier run has made them.
+    pub fn pin(&self, host: &TaskHost) -> Vec<Op> {
+        if self.earlier.is_some() {
+            return Vec::new();
+        }
+        let (code, powers) = (self.plugin.code(), Powers::of(&host.frame.graph, host.node()));
+        let pin = Pin { code: code.into(), function: self.function.clone(), powers };
+        vec![Op::Keep(code.clone()), Op::Note(host.frame.address(host.id), Note::Pinned(Some(Box::new(pin))))]
+    }
+}
