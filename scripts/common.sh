@@ -69,3 +69,19 @@ install_tools() {
       npm ci --prefix "$tool" --ignore-scripts --no-audit --no-fund
   done
 }
+
+# A registry for the `oci://` tests, and what builds the C and Go examples.
+install_test_programs() {
+  local debian=(docker-registry clang lld wasi-libc libclang-rt-dev-wasm32) jco=@bytecodealliance/jco@1.42.0
+  if ! command -v docker-registry >/dev/null ||
+    ! "${CLANG:-clang}" --target=wasm32-wasi -xc -o /dev/null - <<<'int main(void) {}' 2>/dev/null; then
+    [ "$EUID" -eq 0 ] || { echo "run: sudo apt install ${debian[*]}" >&2 && exit 1; }
+    apt-get update -qq
+    DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends "${debian[@]}"
+  fi
+  if ! PATH="$PWD/.tools/go/bin:$PATH" go list -f '{{context.ReleaseTags}}' runtime 2>/dev/null | grep -qw go1.24; then
+    command -v micromamba >/dev/null || { echo "Go 1.24 or later is needed and is not on PATH" >&2 && exit 1; }
+    micromamba create --yes --quiet --override-channels --channel conda-forge --prefix "$PWD/.tools/go" 'go-nocgo>=1.24'
+  fi
+  install_into .tools "$jco" npm install --prefix .tools --ignore-scripts --no-audit --no-fund "$jco"
+}
