@@ -2,7 +2,8 @@
 
 import gc
 from collections.abc import Callable
-from types import CoroutineType
+from inspect import CO_VARARGS
+from types import CoroutineType, FunctionType
 from typing import Any
 
 from componentize_py_types import Err
@@ -40,7 +41,7 @@ class WitWorld:
                 node = self.script.find(function)
             else:
                 ambient.print_again()
-            delta = call(node, STATE, CTX)
+            delta = call(node, STATE) if takes_only_state(node) else call(node, STATE, CTX)
             if delta is STATE:
                 raise TypeError("the node returned `state` itself; return a delta with only the keys that change")
             return "{}" if delta is None else dumps(delta)
@@ -57,8 +58,13 @@ class WitWorld:
             raise Err(errors.describe(error)) from error
 
 
-def call(function: Callable[..., Any], first: Any, second: Any) -> Any:
-    result = function(first, second)
+def takes_only_state(node: object) -> bool:
+    """Reads the code object, since `inspect.signature` would evaluate annotations and cost more than a task."""
+    return isinstance(node, FunctionType) and node.__code__.co_argcount == 1 and not node.__code__.co_flags & CO_VARARGS
+
+
+def call(function: Callable[..., Any], *args: Any) -> Any:
+    result = function(*args)
     return loop.run(result) if isinstance(result, CoroutineType) else result
 
 
