@@ -1,0 +1,3 @@
+module titles
+
+go 1.24
