@@ -6,7 +6,7 @@ use std::path::Path;
 use crate::support::{Process, Project, Reply, Server, Value, assert_mentions, items, json, pluck, repository, text};
 
 /// A copy of the example, with no model configured.
-fn example(name: &str) -> Project {
+pub fn example(name: &str) -> Project {
     let project = Project::empty().with_env("MODEL_URL", "").with_env("MODEL_NAME", "");
     copy(&repository("examples").join(name), project.root());
     project

@@ -2,9 +2,11 @@
 //!
 //! One binary with a file per topic, so that wasmtime is linked once. Start from `support::Project`.
 
+mod authoring;
 mod branches;
 mod cache;
 mod cli;
+mod conformance;
 mod crashes;
 mod deltas;
 mod eager;
@@ -13,6 +15,9 @@ mod explain;
 mod failures;
 mod http;
 mod journal;
+mod languages;
+mod oci;
+mod other_languages;
 mod pauses;
 mod pruning;
 mod rebuild;

@@ -2,7 +2,6 @@
 
 mod cache;
 mod javascript;
-mod oci;
 mod python;
 mod scaffold;
 mod support;
