@@ -58,11 +58,10 @@ impl Folder {
 
     pub async fn build(&self, name: &str) -> Result<Code, String> {
         let path = self.path(name);
-        let source = match (name.strip_prefix("oci://"), path.extension().and_then(|extension| extension.to_str())) {
-            (Some(reference), _) => Source::Oci(reference.to_owned()),
-            (_, Some("js" | "ts")) => Source::JavaScript(path),
-            (_, Some("py")) => Source::Python(path),
-            (_, Some("wasm")) => Source::Component(path),
+        let source = match path.extension().and_then(|extension| extension.to_str()) {
+            Some("js" | "ts") => Source::JavaScript(path),
+            Some("py") => Source::Python(path),
+            Some("wasm") => Source::Component(path),
             _ => Source::Cargo(path),
         };
         self.builder.build(&source, self.dir.path()).await.map_err(|failure| failure.message)
