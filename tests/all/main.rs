@@ -26,5 +26,5 @@ mod state;
 mod store;
 mod streaming;
 mod subgraphs;
-pub mod support;
+mod support;
 mod time_travel;
