@@ -119,6 +119,7 @@ impl Watch {
             EventKind::Token => write!(io::stdout(), "{}", text()).and_then(|()| io::stdout().flush()).is_ok(),
             EventKind::Update => terminal::print(format!("{} {}", style(who).cyan(), show::brief(&event.data))),
             EventKind::Custom => terminal::print(format!("{} emits {}", style(who).cyan(), show::brief(&event.data))),
+            EventKind::Checkpoint => true,
             EventKind::Log => {
                 terminal::note(format!("{} {}", style(format!("[{who}]")).for_stderr().dim(), text()));
                 true

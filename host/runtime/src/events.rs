@@ -10,6 +10,8 @@ use osier_store::Receipt;
 use serde::Serialize;
 use tokio::sync::{mpsc, watch};
 
+use crate::{Moment, TaskKey};
+
 /// With this much unread, the run starts no more tasks until the reader catches up.
 const MAX_UNREAD_BYTES: usize = 4 << 20;
 
@@ -22,6 +24,14 @@ pub struct Event {
     pub path: Vec<Name>,
     pub step: u64,
     pub data: Json,
+    #[serde(skip)]
+    pub task: TaskKey,
+    /// The task of each node in `path`.
+    #[serde(skip)]
+    pub within: Vec<TaskKey>,
+    /// Set in a [`EventKind::Checkpoint`], which has no node, task or data.
+    #[serde(skip)]
+    pub moment: Option<Box<Moment>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -35,12 +45,14 @@ pub enum EventKind {
     Token,
     /// A line that a node printed.
     Log,
+    /// Where a graph stands as it starts and after each step, once that is on disk. Sent only if asked for by name.
+    Checkpoint,
 }
 
 pub struct EventSender {
     queue: mpsc::UnboundedSender<(Event, Option<Receipt>)>,
     unread: Arc<watch::Sender<usize>>,
-    only: Option<EventKind>,
+    only: Option<Vec<EventKind>>,
 }
 
 /// Dropping it discards all further events, and the run goes on.
@@ -61,11 +73,17 @@ impl EventSender {
     /// Leaves out events of every other kind, at no cost to the run.
     #[must_use]
     pub fn only(self, kind: EventKind) -> Self {
-        Self { only: Some(kind), ..self }
+        self.only_these(vec![kind])
+    }
+
+    /// As [`EventSender::only`], for several kinds.
+    #[must_use]
+    pub fn only_these(self, kinds: Vec<EventKind>) -> Self {
+        Self { only: Some(kinds), ..self }
     }
 
     pub(crate) fn wants(&self, kind: EventKind) -> bool {
-        self.only.is_none_or(|only| only == kind) && !self.queue.is_closed()
+        self.only.as_ref().map_or(kind != EventKind::Checkpoint, |only| only.contains(&kind)) && !self.queue.is_closed()
     }
 
     pub(crate) fn send(&self, event: Event, after: Option<Receipt>) {
@@ -106,6 +124,7 @@ impl EventReader {
 
 impl Event {
     fn weight(&self) -> usize {
-        size_of::<Self>() + self.data.text().len()
+        let moment = self.moment.as_ref().map_or(0, |it| it.state.state.bytes() + size_of_val(&it.tasks[..]));
+        size_of::<Self>() + self.data.text().len() + moment
     }
 }

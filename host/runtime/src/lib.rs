@@ -19,6 +19,7 @@
 //! A run that starts and then fails is not an [`Error`]: it is a [`ThreadState`] whose status is
 //! [`Status::Failed`], and can be resumed. An `Error` means that the thread is as it was, or that the store failed.
 
+pub mod catalog;
 mod error;
 mod events;
 mod inspect;
@@ -28,11 +29,14 @@ mod run;
 mod runtime;
 mod standalone;
 mod swap;
+mod terms;
 mod thread;
 
 pub use error::Error;
 pub use events::{Event, EventKind, EventReader, EventSender, events};
-pub use inspect::{Explained, HistoryEntry, HistoryWrite, Interrupt, ThreadState, ThreadSummary, Values};
+pub use inspect::{
+    Explained, HistoryEntry, HistoryWrite, Interrupt, Moment, TaskKey, TaskState, ThreadState, ThreadSummary, Values,
+};
 /// The checked graph and its parts.
 pub use osier_graph as graph;
 pub use osier_graph::{Failure, FailureKind, Json};
@@ -43,5 +47,6 @@ pub use request::{Call, Resume, Run, Update};
 pub use run::Replayed;
 pub use runtime::{Options, Runtime};
 pub use swap::Version;
+pub use terms::Terms;
 pub use thread::Pruned;
 pub use tokio_util::sync::CancellationToken;

@@ -1,15 +1,19 @@
 //! What a caller asks for.
 
+use std::sync::Arc;
+
 use osier_graph::Json;
 use tokio_util::sync::CancellationToken;
 
-use crate::EventSender;
+use crate::catalog::Ticket;
+use crate::{EventSender, Terms};
 
 /// How a caller watches and stops a run.
 #[derive(Default)]
 pub(crate) struct Control {
     pub events: Option<EventSender>,
     pub cancel: CancellationToken,
+    pub terms: Terms,
 }
 
 /// A new run, for [`Runtime::run`](crate::Runtime::run).
@@ -19,6 +23,7 @@ pub struct Run {
     pub(crate) thread: Option<String>,
     pub(crate) context: Option<Json>,
     pub(crate) abandon: bool,
+    pub(crate) checkpoint: Option<String>,
     pub(crate) control: Control,
 }
 
@@ -27,6 +32,7 @@ pub struct Run {
 pub struct Resume {
     pub(crate) thread: String,
     pub(crate) answers: Vec<(Option<String>, Json)>,
+    pub(crate) context: Option<Json>,
     pub(crate) checkpoint: Option<String>,
     pub(crate) control: Control,
 }
@@ -37,6 +43,7 @@ pub struct Update {
     pub(crate) thread: String,
     pub(crate) delta: Json,
     pub(crate) as_node: Option<String>,
+    pub(crate) ticket: Option<Arc<Ticket>>,
     pub(crate) checkpoint: Option<String>,
 }
 
@@ -52,7 +59,14 @@ pub struct Call {
 
 impl Run {
     pub fn new(input: impl Into<Json>) -> Self {
-        Self { input: input.into(), thread: None, context: None, abandon: false, control: Control::default() }
+        Self {
+            input: input.into(),
+            thread: None,
+            context: None,
+            abandon: false,
+            checkpoint: None,
+            control: Control::default(),
+        }
     }
 
     /// Goes on from this thread's state. Without one, the run gets a new thread.
@@ -69,11 +83,37 @@ impl Run {
     pub fn abandon(self, abandon: bool) -> Self {
         Self { abandon, ..self }
     }
+
+    /// Goes on from the state at this checkpoint, which forks the thread unless it is the latest.
+    pub fn checkpoint(self, checkpoint: impl Into<String>) -> Self {
+        Self { checkpoint: Some(checkpoint.into()), ..self }
+    }
+
+    pub fn terms(mut self, terms: Terms) -> Self {
+        self.control.terms = terms;
+        self
+    }
 }
 
 impl Resume {
     pub fn new(thread: impl Into<String>) -> Self {
-        Self { thread: thread.into(), answers: Vec::new(), checkpoint: None, control: Control::default() }
+        Self {
+            thread: thread.into(),
+            answers: Vec::new(),
+            context: None,
+            checkpoint: None,
+            control: Control::default(),
+        }
+    }
+
+    /// Replaces the context that the run began with.
+    pub fn context(self, context: impl Into<Json>) -> Self {
+        Self { context: Some(context.into()), ..self }
+    }
+
+    pub fn terms(mut self, terms: Terms) -> Self {
+        self.control.terms = terms;
+        self
     }
 
     /// Answers the one question that is pending.
@@ -96,7 +136,12 @@ impl Resume {
 
 impl Update {
     pub fn new(thread: impl Into<String>, delta: impl Into<Json>) -> Self {
-        Self { thread: thread.into(), delta: delta.into(), as_node: None, checkpoint: None }
+        Self { thread: thread.into(), delta: delta.into(), as_node: None, ticket: None, checkpoint: None }
+    }
+
+    /// Makes the edit as the first part of an accepted run, whose record then says so.
+    pub fn ticket(self, ticket: Arc<Ticket>) -> Self {
+        Self { ticket: Some(ticket), ..self }
     }
 
     /// Makes the edit as if this node had returned it, so that the node's edges say what runs next.

@@ -81,6 +81,10 @@ impl Runtime {
         Ok(self.0.store.get_or_init(|| store))
     }
 
+    pub(crate) fn use_store(&self, store: &Store) {
+        self.0.store.get_or_init(|| store.clone());
+    }
+
     /// Whether anything was ever stored. Looking at a graph's threads must not make a store.
     pub(crate) fn has_store(&self) -> bool {
         self.0.store.get().is_some() || self.0.store_path.exists()

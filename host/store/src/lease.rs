@@ -42,15 +42,17 @@ pub struct Receipt {
     place: u64,
 }
 
+impl Tenancy {
+    fn new(thread: Thread, hold: Option<Hold>) -> Arc<Self> {
+        let owner = hold.as_ref().map_or(String::new(), |hold| hold.owner().to_owned());
+        let (queued, written) = (AtomicU64::new(0), watch::Sender::new(Ok(0)));
+        Arc::new(Self { thread, owner, queued, written, hold: Mutex::new(hold) })
+    }
+}
+
 impl Lease {
     pub(crate) fn new(store: Store, queue: Arc<Queue>, thread: &Thread, hold: Hold) -> Self {
-        let tenancy = Arc::new(Tenancy {
-            thread: Thread { stop: None, ..thread.clone() },
-            owner: hold.owner().to_owned(),
-            queued: AtomicU64::new(0),
-            written: watch::Sender::new(Ok(0)),
-            hold: Mutex::new(Some(hold)),
-        });
+        let tenancy = Tenancy::new(Thread { stop: None, ..thread.clone() }, Some(hold));
         queue.push(&tenancy, [Job::Claim]);
         Self { _store: store, queue, tenancy, last: AtomicI64::new(thread.last.0), released: AtomicBool::new(false) }
     }
@@ -108,6 +110,12 @@ impl Drop for Lease {
 }
 
 impl Receipt {
+    pub(crate) fn without_lease(queue: Arc<Queue>, ops: Vec<Op>) -> Self {
+        let tenancy = Tenancy::new(Thread::new("", ""), None);
+        queue.push(&tenancy, ops.into_iter().map(Job::Op));
+        Self { place: tenancy.queued.load(Ordering::Acquire), queue, tenancy }
+    }
+
     pub async fn on_disk(&self) -> Result<(), Failure> {
         let is_known = |written: &Result<u64, Failure>| written.as_ref().map_or(true, |&written| written >= self.place);
         let mut written = self.tenancy.written.subscribe();

@@ -4,6 +4,7 @@
 //! steps to a transaction. A run waits, with [`Lease::flush`], only before something leaves the host.
 
 mod code;
+mod catalog;
 mod lease;
 mod owner;
 mod record;
@@ -14,6 +15,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
 pub use code::{NodeSwaps, Pin, StoredCode, Swaps};
+pub use catalog::*;
 pub use lease::{Lease, Receipt};
 use osier_graph::{Code, Failure, FailureKind};
 use owner::Owners;

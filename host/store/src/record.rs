@@ -226,6 +226,7 @@ pub enum Op {
     Keep(Code),
     Remember(MemoryWrite),
     Cache(Cached),
+    Catalog(crate::Change),
     Prune(Pruning),
     Delete,
 }

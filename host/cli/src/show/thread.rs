@@ -52,7 +52,7 @@ pub fn outcome(state: &ThreadState, graph: &Graph) -> String {
 }
 
 /// A question is shown whole, since someone decides on it.
-pub fn question(Interrupt { id, node, path, value }: &Interrupt) -> String {
+pub fn question(Interrupt { id, node, path, value, .. }: &Interrupt) -> String {
     let lines = match value.entries() {
         Some(entries) => entries.iter().map(|(name, value)| format!("{}: {}", inert(name), whole(value))).collect(),
         None => vec![whole(value)],

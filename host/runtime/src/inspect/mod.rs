@@ -2,9 +2,12 @@
 
 mod explain;
 mod history;
+mod moment;
 mod state;
 
 pub use explain::Explained;
 pub use history::{HistoryEntry, HistoryWrite};
+pub(crate) use moment::is_origin;
+pub use moment::{Moment, TaskKey, TaskState};
 pub(crate) use state::cut_short;
 pub use state::{Interrupt, ThreadState, ThreadSummary, Values};

@@ -32,9 +32,9 @@ pub struct ThreadState {
 /// The values of a graph's `output` keys. Each is turned into JSON only when it is asked for.
 #[derive(Clone)]
 pub struct Values {
-    graph: Arc<Graph>,
-    state: State,
-    every_key: bool,
+    pub(super) graph: Arc<Graph>,
+    pub(crate) state: State,
+    pub(super) every_key: bool,
 }
 
 /// A question that a paused task is waiting to have answered.
@@ -45,6 +45,8 @@ pub struct Interrupt {
     /// The subgraph nodes that lead to `node`, outermost first.
     pub path: Vec<Name>,
     pub value: Json,
+    #[serde(skip)]
+    pub task: crate::TaskKey,
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -100,7 +102,7 @@ impl Runtime {
         Ok(state)
     }
 
-    fn stop_of(&self, thread: &Thread) -> Result<Stop, Failure> {
+    pub(super) fn stop_of(&self, thread: &Thread) -> Result<Stop, Failure> {
         Ok(match &thread.stop {
             Some(stop) => stop.clone(),
             None if self.store()?.is_busy(thread) => Stop { status: Status::Running, ..Stop::default() },
@@ -193,6 +195,12 @@ impl From<&Pending> for Interrupt {
     fn from(pending: &Pending) -> Self {
         let value =
             pending.question.to::<Question>().map_or_else(|_| pending.question.clone(), |it| it.value().clone());
-        Self { id: pending.id.clone(), node: pending.node.clone(), path: pending.path.clone(), value }
+        Self {
+            id: pending.id.clone(),
+            node: pending.node.clone(),
+            path: pending.path.clone(),
+            value,
+            task: pending.address.into(),
+        }
     }
 }

@@ -10,6 +10,7 @@ use osier_graph::{FailureKind, Json, NodeId, Schedule};
 use osier_sandbox::Entry as JournalEntry;
 use osier_store::{Cause, Note, Op, Written};
 use tokio::task::JoinSet;
+use tracing::{Instrument, info_span};
 
 use super::task::{self, Past};
 use super::{Frame, Stall};
@@ -69,9 +70,14 @@ struct Driver<'a> {
 
 impl Driver<'_> {
     async fn steps(&mut self) -> Result<(), Stall> {
+        self.frame.announce(self.tip);
         while let Some(width) = self.open()? {
+            if let Some(terms) = self.frame.stopping_terms() {
+                terms.check_steps(self.tip.position.turn - self.frame.run.first_turn)?;
+            }
             self.frame.run.tasks.charge(width)?;
-            let outcome = self.settle().await.and_then(|()| self.close());
+            let span = info_span!("step", step = self.tip.step + 1, tasks = width);
+            let outcome = self.settle().instrument(span).await.and_then(|()| self.close());
             // A resume charges for the step again.
             outcome.inspect_err(|_| self.frame.run.tasks.refund(width))?;
             if self.frame.is_superseded() && self.tasks.is_empty() {
@@ -88,7 +94,8 @@ impl Driver<'_> {
         if machine.width() == 0 {
             return Ok(None);
         }
-        if machine.is_at_breakpoint() {
+        if machine.is_at_breakpoint() || self.frame.stopping_terms().is_some_and(|it| it.pauses_at(&self.tip.position))
+        {
             if !self.notes.held.contains(&machine.turn()) {
                 return Err(Stall { breakpoints: vec![self.tip.address(Slot::START)], ..Stall::default() });
             }
@@ -133,7 +140,8 @@ impl Driver<'_> {
     fn next_start(&mut self) -> Option<(Start, Past)> {
         let current = self.running.get(&self.tip.position.turn).copied().unwrap_or(0);
         let early = self.running.values().sum::<usize>() - current;
-        let start = (current < WINDOW).then(|| self.frame.machine.lock().start_next(early < EARLY_WINDOW))??;
+        let may_be_early = early < EARLY_WINDOW && self.frame.stopping_terms().is_none();
+        let start = (current < WINDOW).then(|| self.frame.machine.lock().start_next(may_be_early))??;
         *self.running.entry(start.id.turn).or_default() += 1;
         let journal = self.notes.journals.remove(&start.id).unwrap_or_default();
         let pin = self.notes.pins.remove(&start.id).flatten();
@@ -153,8 +161,8 @@ impl Driver<'_> {
         self.running.entry(id.turn).and_modify(|count| *count -= 1);
         match outcome {
             Ok(finished) => {
-                let update = frame
-                    .event(EventKind::Update, &frame.graph.node(node).name, id.turn, || delta_json(&finished.writes));
+                let update =
+                    frame.event(EventKind::Update, &frame.graph.node(node).name, id, || delta_json(&finished.writes));
                 if is_current && self.tip.position.tasks.len() == 1 && !frame.stopping.is_cancelled() {
                     self.unnoted = Some(update);
                 } else {
@@ -179,9 +187,10 @@ impl Driver<'_> {
     fn close(&mut self) -> Result<(), Stall> {
         let (frame, turn) = (self.frame, self.tip.position.turn);
         let mut machine = frame.machine.lock();
-        let closed = machine.close(&frame.runtime.reducers()).map_err(|refused| self.revoke(refused))?;
+        let mut closed = machine.close(&frame.runtime.reducers()).map_err(|refused| self.revoke(refused))?;
         let writes: Vec<_> = closed.tasks.into_iter().map(|(node, finished)| Written::new(node, finished)).collect();
         (self.observe)(&writes);
+        closed.next.pause |= frame.stopping_terms().is_some_and(|terms| terms.pauses_after(&writes, &closed.next));
         let entry = Entry { writes, ..Entry::new(Cause::Step, closed.next) };
         let ops = self.tip.advance(frame.run.lease.next_id(), entry, machine.state());
         let unnoted = self.unnoted.take();
@@ -192,6 +201,7 @@ impl Driver<'_> {
         })));
         drop(machine);
         frame.send(unnoted.flatten());
+        frame.announce(self.tip);
         // Only now, so that a task that sees itself current and flushes finds this checkpoint queued.
         frame.turn.store(turn + 1, Ordering::Release);
         self.running.remove(&turn);
@@ -257,6 +267,7 @@ impl Driver<'_> {
     }
 }
 
-async fn run(frame: Arc<Frame>, start: Start, past: Past) -> Ended {
-    (start.id, start.node, task::run(&frame, &start, past).await)
+fn run(frame: Arc<Frame>, start: Start, past: Past) -> impl Future<Output = Ended> {
+    let span = info_span!("task", node = &*frame.graph.node(start.node).name);
+    async move { (start.id, start.node, task::run(&frame, &start, past).await) }.instrument(span)
 }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use osier_graph::schedule::{Machine, TaskId};
+use osier_graph::schedule::{Machine, Slot, TaskId};
 use osier_graph::state::{Cell, Halt, Reducer, Write};
 use osier_graph::{Failure, Graph, Json, Name};
 use osier_store::{Address, Leg};
@@ -13,7 +13,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::{Shared, Stall};
 use crate::thread::{Notes, Tip};
-use crate::{Event, EventKind, Runtime};
+use crate::{Event, EventKind, Moment, Runtime, TaskKey, Terms};
 
 pub(super) struct Frame {
     pub runtime: Runtime,
@@ -137,20 +137,44 @@ impl Frame {
     }
 
     /// The event, if anyone is listening for its kind.
-    pub fn event(&self, kind: EventKind, node: &Name, turn: u64, data: impl FnOnce() -> Json) -> Option<Event> {
+    pub fn event(&self, kind: EventKind, node: &Name, task: TaskId, data: impl FnOnce() -> Json) -> Option<Event> {
         self.run.events.as_ref().filter(|events| events.wants(kind))?;
         Some(Event {
             kind,
             node: node.clone(),
             path: self.path.clone(),
-            step: self.first_step.wrapping_add(turn),
+            step: self.first_step.wrapping_add(task.turn),
             data: data(),
+            task: self.address(task).into(),
+            within: self.within(),
+            moment: None,
         })
+    }
+
+    /// Tells whoever is listening that the graph is now at `tip`, whose checkpoint has been queued.
+    pub fn announce(&self, tip: &Tip) {
+        if self.run.events.as_ref().is_some_and(|events| events.wants(EventKind::Checkpoint)) {
+            let within = self.path.iter().cloned().zip(self.within()).collect();
+            let state = self.machine.lock().state().clone();
+            let moment = Some(Box::new(Moment::of(self.run.thread, tip, state, within, &self.results(tip))));
+            let event = self.event(EventKind::Checkpoint, &Name::default(), tip.address(Slot::START).task, Json::null);
+            self.send(event.map(|event| Event { moment, step: tip.step, ..event }));
+        }
+    }
+
+    fn within(&self) -> Vec<TaskKey> {
+        self.outer.as_ref().map_or(Vec::new(), |(outer, _)| [outer.within(), vec![self.leg.into()]].concat())
+    }
+
+    /// The run's terms, where they stop this graph.
+    pub fn stopping_terms(&self) -> Option<&Terms> {
+        Some(&self.run.terms).filter(|terms| self.outer.is_none() && terms.may_stop())
     }
 
     pub fn send(&self, event: Option<Event>) {
         if let (Some(events), Some(event)) = (&self.run.events, event) {
-            let receipt = (event.kind == EventKind::Update).then(|| self.run.lease.receipt());
+            let receipt =
+                matches!(event.kind, EventKind::Update | EventKind::Checkpoint).then(|| self.run.lease.receipt());
             events.send(event, receipt);
         }
     }

@@ -58,6 +58,7 @@ struct OneRun {
     events: usize,
     /// The tokens of the reply that is being streamed.
     partial: String,
+    has_streamed: bool,
     blocked_on: Option<Name>,
 }
 
@@ -137,6 +138,10 @@ impl TaskHost {
 
     pub fn returned(&self, delta: Json) -> Returned {
         let run = &mut self.record.lock().run;
+        // A cached result is used again, and so must not hold an id.
+        let ticket = self.frame.run.terms.ticket.as_ref().filter(|_| run.has_streamed && self.node().cache.is_none());
+        let id = ticket.map(|ticket| crate::TaskKey::from(self.frame.address(self.id)).reply_id(ticket));
+        let delta = id.and_then(|id| super::reply::named(&self.frame.graph, &delta, &id)).unwrap_or(delta);
         Returned { delta, choices: run.choices.take(), reads: run.reads.drain(..).collect() }
     }
 
@@ -286,7 +291,9 @@ impl Host for TaskHost {
     fn emit(&self, event: Live) {
         // Replayed calls send no tokens, so those need no counting.
         if let Live::Token(token) = &event {
-            self.record.lock().run.partial.push_str(token);
+            let run = &mut self.record.lock().run;
+            run.partial.push_str(token);
+            run.has_streamed = true;
         } else {
             let record = &mut *self.record.lock();
             record.run.events += 1;
@@ -295,11 +302,11 @@ impl Host for TaskHost {
             }
             record.events_sent = record.run.events;
         }
-        let (node, turn) = (&self.node().name, self.id.turn);
+        let (node, task) = (&self.node().name, self.id);
         self.frame.send(match event {
-            Live::Custom(value) => self.frame.event(EventKind::Custom, node, turn, || value),
-            Live::Log(line) => self.frame.event(EventKind::Log, node, turn, || Json::of(&line)),
-            Live::Token(token) => self.frame.event(EventKind::Token, node, turn, || Json::of(&token)),
+            Live::Custom(value) => self.frame.event(EventKind::Custom, node, task, || value),
+            Live::Log(line) => self.frame.event(EventKind::Log, node, task, || Json::of(&line)),
+            Live::Token(token) => self.frame.event(EventKind::Token, node, task, || Json::of(&token)),
         });
     }
 

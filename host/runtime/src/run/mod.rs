@@ -10,6 +10,7 @@ mod dry_run;
 mod frame;
 mod host;
 mod pin;
+mod reply;
 mod subgraph;
 mod task;
 
@@ -24,10 +25,11 @@ use osier_graph::{Failure, FailureKind, Function, Json};
 use osier_store::{Address, Lease, Note, Op, Partial, Pending, Receipt, Spent, Status, Stop, Store, Thread, ThreadKey};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
+use tracing::Instrument;
 
 use crate::request::Control;
 use crate::thread::{Draft, Notes, Tip};
-use crate::{Error, EventSender, Runtime, ThreadState};
+use crate::{Error, EventSender, Runtime, Terms, ThreadState};
 
 /// A run that is ready to go.
 pub(crate) struct Launch {
@@ -49,6 +51,8 @@ struct Shared {
     thread: ThreadKey,
     context: Json,
     events: Option<EventSender>,
+    terms: Terms,
+    first_turn: u64,
     unanswered: HashMap<Address, Pending>,
     tasks: Allowance,
     model_calls: Allowance,
@@ -81,18 +85,21 @@ impl Runtime {
         let Launch { thread, mut tip, notes, ops, spent, unanswered, control } = launch;
         let first_turn = tip.position.turn;
         let (machine, notes) = frame::machine(&tip, notes, tip.graph.max_steps.saturating_sub(spent.steps))?;
-        let run = Arc::new(Shared::new(self.store()?, &thread, &tip, control.events, spent, unanswered)?);
-        run.lease.write(ops);
+        let run = Shared::new(self.store()?, &thread, &tip, control.events, spent, unanswered)?;
+        let run = Arc::new(Shared { terms: control.terms, ..run });
+        run.lease.write(run.terms.begin(&thread).into_iter().chain(ops));
+        let id = run.terms.ticket.as_ref().map(|ticket| &ticket.id);
+        let span = tracing::info_span!("run", graph = thread.graph, thread = thread.name, id);
 
         let mut frame = Frame::top(self.clone(), run.clone(), &tip, machine, &control.cancel);
-        let mut outcome = driver::drive(&frame, &mut tip, notes, &mut |_| {}).await;
+        let mut outcome = driver::drive(&frame, &mut tip, notes, &mut |_| {}).instrument(span.clone()).await;
         // The driver stops early, between two steps, when the graph file has been reloaded.
         while outcome.is_ok() && !tip.position.tasks.is_empty() {
             run.lease.flush().await?;
             let steps_left = tip.graph.max_steps.saturating_sub(spent.steps + tip.position.turn - first_turn);
             let (runtime, (machine, notes)) = frame.runtime.hand_over(&run, &mut tip, steps_left)?;
             frame = Frame::top(runtime, run.clone(), &tip, machine, &control.cancel);
-            outcome = driver::drive(&frame, &mut tip, notes, &mut |_| {}).await;
+            outcome = driver::drive(&frame, &mut tip, notes, &mut |_| {}).instrument(span.clone()).await;
         }
         let mut stop = Stop::default();
         let mut held = Vec::new();
@@ -111,6 +118,7 @@ impl Runtime {
         let steps = spent.steps + tip.position.turn - first_turn;
         stop.spent = Spent { steps, tasks: run.tasks.used(), model_calls: run.model_calls.used() };
         let notes = frame.results(&tip);
+        held.extend(run.terms.end(&thread, tip.head, &stop));
         run.lease.release(held, Some(stop.clone())).await?;
 
         let state = ThreadState::new(&thread, &tip, &notes, stop);
@@ -162,6 +170,8 @@ impl Shared {
             thread: thread.key,
             context: tip.context.clone(),
             events,
+            terms: Terms::default(),
+            first_turn: tip.position.turn,
             unanswered: unanswered.into_iter().map(|pending| (pending.address, pending)).collect(),
             tasks: Allowance { name: "tasks", limit: budget.tasks, used: spent.tasks.into() },
             model_calls: Allowance { name: "model_calls", limit: budget.model_calls, used: spent.model_calls.into() },

@@ -16,6 +16,7 @@ pub(crate) use draft::Draft;
 pub(crate) use notes::Notes;
 use osier_graph::{Failure, FailureKind, Json};
 pub use prune::Pruned;
+pub use start::check_name;
 pub(crate) use start::{checked_context, starting_values};
 pub(crate) use tip::{Entry, Tip, Tips, inherit, locate};
 pub(crate) use tree::Tree;

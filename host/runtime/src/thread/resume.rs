@@ -2,16 +2,16 @@
 
 use osier_graph::{Failure, FailureKind, Json};
 use osier_sandbox::Question;
-use osier_store::{Note, Op, Pending, Spent, Status};
+use osier_store::{Cause, Note, Op, Pending, Spent, Status};
 
-use super::{Draft, within_limits};
+use super::{Draft, Entry, checked_context, within_limits};
 use crate::run::Launch;
 use crate::{Error, Resume, Runtime, ThreadState};
 
 impl Runtime {
     /// Runs what is unfinished, until the thread is done, pauses or fails. Nothing recorded happens again.
     pub async fn resume(&self, resume: Resume) -> Result<ThreadState, Error> {
-        let Resume { thread, answers, checkpoint, control } = resume;
+        let Resume { thread, answers, context, checkpoint, control } = resume;
         self.read_thread(&thread, |_, _| Ok(()))?;
         self.build().await?;
         let reducers = self.reducers();
@@ -39,6 +39,12 @@ impl Runtime {
                 draft.ops.extend(notes.forget_early(reader, thread.key, &tip)?);
             }
             draft.fit(&mut tip, &mut notes)?;
+            if let Some(context) = context.filter(|context| context.canonical() != tip.context.canonical()) {
+                let context = Some(checked_context(Some(context))?);
+                draft.ops.extend(notes.forget_early(reader, thread.key, &tip)?);
+                let entry = Entry { context, ..Entry::in_place(Cause::Update, &tip) };
+                draft.push(&mut tip, entry);
+            }
             // A task that has no new answer would only ask the same again, unless its state has changed.
             let unanswered = if answers.is_empty() || stop.edited { Vec::new() } else { stop.pending };
             let spent = if stop.status == Status::Paused { stop.spent } else { Spent::default() };

@@ -15,26 +15,30 @@ const MAX_THREAD_NAME_BYTES: usize = 256;
 impl Runtime {
     /// Runs the graph until it is done, pauses or fails. What is returned is on disk.
     pub async fn run(&self, run: Run) -> Result<ThreadState, Error> {
-        let Run { input, thread, context, abandon, control } = run;
+        let Run { input, thread, context, abandon, checkpoint, control } = run;
         let name = thread.unwrap_or_else(|| uuid::Uuid::now_v7().to_string());
-        if name.is_empty() || name.len() > MAX_THREAD_NAME_BYTES || name.contains(char::is_control) {
-            let problem = format!("a thread's name is 1 to {MAX_THREAD_NAME_BYTES} bytes of visible text");
-            return Err(FailureKind::Input.because(problem).into());
-        }
+        check_name(&name)?;
         within_limits("input", &input)?;
         let context = checked_context(context)?;
         self.build().await?;
 
         let (graph, store) = (&self.0.graph, self.store()?);
         let (thread, mut tip, mut notes) = store.read(|reader| match reader.thread(&graph.name, &name)? {
+            None if checkpoint.is_some() => {
+                Err(FailureKind::Input.because(format!("thread `{name}` is new, and so has no checkpoints")))
+            }
             None => Ok((
                 Thread::new(&graph.name, &name),
                 Tip::empty(graph.clone(), State::default(), None),
                 Notes::default(),
             )),
+            Some(thread) if checkpoint.as_ref().is_some_and(|label| crate::inspect::is_origin(&thread, label)) => {
+                Ok((thread, Tip::empty(graph.clone(), State::default(), None), Notes::default()))
+            }
             Some(thread) => {
-                let tip = self.0.tips.head(reader, graph, &thread)?;
-                let notes = Notes::read(reader, thread.key, &tip)?;
+                let (mut tips, is_current) = self.tips_at(reader, &thread, checkpoint.as_deref())?;
+                let tip = tips.swap_remove(0);
+                let notes = if is_current { Notes::read(reader, thread.key, &tip)? } else { Notes::carried(&tip) };
                 Ok((thread, tip, notes))
             }
         })?;
@@ -77,6 +81,15 @@ impl Draft<'_> {
         self.push(tip, Entry { context, setup, writes: vec![written], ..Entry::new(Cause::Input, next) });
         Ok(())
     }
+}
+
+/// Fails unless a thread may have this name.
+pub fn check_name(thread: &str) -> Result<(), Failure> {
+    if thread.is_empty() || thread.len() > MAX_THREAD_NAME_BYTES || thread.contains(char::is_control) {
+        let problem = format!("a thread's name is 1 to {MAX_THREAD_NAME_BYTES} bytes of visible text");
+        return Err(FailureKind::Input.because(problem));
+    }
+    Ok(())
 }
 
 pub(crate) fn checked_context(context: Option<Json>) -> Result<Json, Failure> {

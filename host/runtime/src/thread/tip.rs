@@ -21,6 +21,9 @@ pub(crate) struct Tip {
     pub graph: Arc<Graph>,
     /// `None` before the first checkpoint.
     pub head: Option<CheckpointId>,
+    pub parent: Option<CheckpointId>,
+    pub cause: Cause,
+    pub time: i64,
     pub step: u64,
     pub leg: Leg,
     pub within: Option<Within>,
@@ -52,7 +55,8 @@ impl Tip {
     pub fn empty(graph: Arc<Graph>, state: State, within: Option<Within>) -> Self {
         let leg = within.as_ref().map_or(Leg(0), |within| within.task.inner_leg());
         let (context, position, carried) = (Json::empty_object(), Position::default(), Vec::new());
-        Self { graph, head: None, step: 0, leg, within, state, context, position, carried, replay: 0 }
+        let (head, parent, cause) = (None, None, Cause::Input);
+        Self { graph, head, parent, cause, time: 0, step: 0, leg, within, state, context, position, carried, replay: 0 }
     }
 
     /// Replays stored checkpoints on an empty tip.
@@ -91,6 +95,7 @@ impl Tip {
 
     fn move_to(&mut self, checkpoint: &Checkpoint) {
         (self.head, self.step, self.leg) = (Some(checkpoint.id), checkpoint.step, checkpoint.leg);
+        (self.parent, self.cause, self.time) = (checkpoint.parent, checkpoint.cause, checkpoint.time);
         self.within.clone_from(&checkpoint.within);
         self.position.clone_from(&checkpoint.next);
         self.carried.clone_from(&checkpoint.carried);

@@ -1,9 +1,9 @@
 //! Editing a thread's state.
 
 use osier_graph::schedule::{Judge, Position, Slot};
-use osier_graph::state::{Author, Halt, Write, check_delta};
+use osier_graph::state::{Author, Halt, Occasion, State, Write, check_delta};
 use osier_graph::{Failure, Json};
-use osier_store::{Cause, Note, Op, Status, Stop};
+use osier_store::{Cause, Change, Note, Op, Stage, Status, Stop, Thread};
 
 use super::{Draft, Entry, Tip, UPDATE, new_id, within_limits};
 use crate::{Error, Runtime, ThreadState, Update};
@@ -11,7 +11,7 @@ use crate::{Error, Runtime, ThreadState, Update};
 impl Runtime {
     /// Folds a delta into a thread's state, through the reducers. Nothing runs until the thread is resumed.
     pub async fn update(&self, update: Update) -> Result<ThreadState, Error> {
-        let Update { thread: name, delta, as_node, checkpoint } = update;
+        let Update { thread: name, delta, as_node, ticket, checkpoint } = update;
         within_limits("delta", &delta)?;
         self.0.plugins.load_reducers().await?;
         let reducers = self.reducers();
@@ -19,6 +19,7 @@ impl Runtime {
             self.store()?.check_free(&thread)?;
             let (mut tips, is_current) = self.tips_at(reader, &thread, checkpoint.as_deref())?;
             let (mut draft, innermost) = (Draft::after(&thread, &reducers), tips.len() - 1);
+            draft.ops.extend(ticket.map(|ticket| Change::begin(ticket, Stage::Edited, &thread).into()));
             if !is_current {
                 draft.fork(&mut tips);
             }
@@ -48,6 +49,17 @@ impl Runtime {
         })?;
         self.store()?.lease(&thread)?.release(ops, Some(stop)).await?;
         self.state(&name)
+    }
+
+    /// Gives a new thread its starting values and runs nothing, so that it can be edited before its first run.
+    pub async fn prepare(&self, thread: &str) -> Result<(), Error> {
+        super::check_name(thread)?;
+        let (thread, reducers) = (Thread::new(&self.graph().name, thread), self.reducers());
+        let mut tip = Tip::empty(self.0.graph.clone(), State::default(), None);
+        let mut draft = Draft::after(&thread, &reducers);
+        let setup = draft.set_up(&mut tip, Occasion::NewInput)?;
+        draft.push(&mut tip, Entry { setup, ..Entry::new(Cause::Input, Position::default()) });
+        Ok(self.store()?.lease(&thread)?.release(draft.ops, Some(Stop::default())).await?)
     }
 }
 

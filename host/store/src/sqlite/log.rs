@@ -1,5 +1,7 @@
 //! The statements that write.
 
+mod catalog;
+
 use std::path::Path;
 use std::time::Duration;
 
@@ -10,7 +12,7 @@ use serde::Serialize;
 use super::{Database, failure};
 use crate::lease::Tenancy;
 use crate::writer::{Batch, Job};
-use crate::{Checkpoint, CheckpointId, Note, Op, Pruning, Snapshot, Status, Stop, now_ms};
+use crate::{Checkpoint, CheckpointId, Note, Op, Pruning, Snapshot, Standing, Stop, now_ms};
 
 pub(crate) struct Log(Database);
 
@@ -57,7 +59,7 @@ impl Appender<'_> {
                         head = checkpoint.within.is_none().then_some(checkpoint.id.0).or(head);
                         last = last.max(Some(checkpoint.id.0));
                     }
-                    self.op(op)?;
+                    self.op(batch, op)?;
                 }
             }
         }
@@ -70,8 +72,12 @@ impl Appender<'_> {
 
     /// Succeeds only if nobody has leased the thread since it was read.
     fn claim(&self, Tenancy { thread, owner, .. }: &Tenancy) -> rusqlite::Result<bool> {
-        let changed = if thread.version == 0 {
-            let sql = "INSERT OR IGNORE INTO threads VALUES (?1, ?2, ?3, 0, 0, 1, ?4, 'running', ?5, ?5, NULL, NULL)";
+        let changed = if thread.version == 0 && self.adopt(thread, owner)? {
+            Ok(1)
+        } else if thread.version == 0 {
+            let sql =
+                "INSERT OR IGNORE INTO threads (key, graph, name, head, last, version, owner, status, created, updated)
+                       VALUES (?1, ?2, ?3, 0, 0, 1, ?4, 'running', ?5, ?5)";
             self.count(sql, params![self.thread, thread.graph, thread.name, owner, thread.created])
         } else {
             let sql =
@@ -84,14 +90,14 @@ impl Appender<'_> {
 
     /// Counts as a new version too, so that what was read during the lease cannot be claimed from.
     fn release(&self, tenancy: &Tenancy, stop: Option<&Stop>) -> Done {
-        let status = stop.map_or(Status::Running, |stop| stop.status).to_string();
+        let status = Standing::of(stop).name();
         let (stop, crc) = stop.map(encode).transpose()?.unzip();
         let sql = "UPDATE threads SET version = version + 1, owner = NULL, status = ?4, stop = ?5, crc = ?6
                    WHERE key = ?1 AND owner = ?2 AND version = ?3 + 1";
         self.run(sql, params![self.thread, tenancy.owner, tenancy.thread.version, status, stop, crc])
     }
 
-    fn op(&self, op: &Op) -> Done {
+    fn op(&self, batch: &Batch, op: &Op) -> Done {
         let thread = self.thread;
         match op {
             Op::Checkpoint(checkpoint) => self.checkpoint(checkpoint),
@@ -120,8 +126,10 @@ impl Appender<'_> {
                 let values = params![cached.call.0, cached.reads.text(), cached.values.0, thread, expires, body, crc];
                 self.run("INSERT OR REPLACE INTO cache VALUES (?, ?, ?, ?, ?, ?, ?)", values)
             }
+            Op::Catalog(change) => self.change(change).map(|refusal| refusal.into_iter().for_each(|it| batch.fail(it))),
             Op::Prune(pruning) => self.prune(pruning),
             Op::Delete => {
+                self.unlist()?;
                 for table in ["checkpoints", "snapshots", "notes", "cache", "uses"] {
                     self.run(&format!("DELETE FROM {table} WHERE thread = ?"), [thread])?;
                 }
@@ -143,8 +151,9 @@ impl Appender<'_> {
         };
         let (body, crc) = encode(value)?;
         self.run(
-            "INSERT OR REPLACE INTO memory VALUES (?, ?, ?, ?, ?)",
-            params![namespace, key, self.expiry(*ttl), body, crc],
+            "INSERT INTO memory VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?6)
+             ON CONFLICT DO UPDATE SET expires = ?3, body = ?4, crc = ?5, updated = ?6",
+            params![namespace, key, self.expiry(*ttl), body, crc, self.now],
         )
     }
 

@@ -51,7 +51,7 @@ impl Database {
             connection.query_row(query, [], |row| <(i64, i64, i64)>::try_from(row))
         };
         self.connection.busy_timeout(PATIENCE)?;
-        self.connection.set_prepared_statement_cache_capacity(32);
+        self.connection.set_prepared_statement_cache_capacity(64);
         let mut identity = identify(&self.connection)?;
         if identity == (0, 0, 0) {
             self.switch_to_wal()?;

@@ -1,5 +1,7 @@
 //! The statements that read. Every stored value is checked as it is read.
 
+mod catalog;
+
 use std::path::Path;
 
 use osier_graph::schedule::{Slot, TaskId};

@@ -13,8 +13,37 @@ CREATE TABLE threads (
     updated INTEGER NOT NULL,
     stop    TEXT,
     crc     INTEGER,
+    -- A thread that is made ahead of its first run has an empty `graph`, and may be meant for this one.
+    intended TEXT,
+    metadata TEXT NOT NULL DEFAULT '{}',
     UNIQUE (name, graph)
 );
+CREATE INDEX threads_by_created ON threads (created);
+CREATE INDEX threads_by_updated ON threads (updated);
+CREATE INDEX threads_by_status ON threads (status);
+
+-- Each entry of each thread's metadata, for searching. Here and in `runs`, a thread is known by its name.
+CREATE TABLE labels (
+    thread TEXT NOT NULL,
+    label  TEXT NOT NULL,
+    value  TEXT NOT NULL,
+    PRIMARY KEY (thread, label)
+) WITHOUT ROWID;
+CREATE INDEX labels_by_value ON labels (label, value);
+
+CREATE TABLE runs (
+    thread    TEXT NOT NULL,
+    id        TEXT NOT NULL,
+    stage     TEXT NOT NULL,
+    updated   INTEGER NOT NULL,
+    ending    TEXT,
+    before    TEXT,
+    last_note INTEGER,
+    body      TEXT NOT NULL,
+    crc       INTEGER NOT NULL,
+    PRIMARY KEY (thread, id)
+);
+CREATE INDEX open_runs ON runs (id) WHERE ending IS NULL;
 
 CREATE TABLE checkpoints (
     thread INTEGER NOT NULL,
@@ -54,6 +83,8 @@ CREATE TABLE memory (
     expires   INTEGER,
     body      TEXT NOT NULL,
     crc       INTEGER NOT NULL,
+    created   INTEGER NOT NULL,
+    updated   INTEGER NOT NULL,
     PRIMARY KEY (namespace, key)
 );
 

@@ -1,0 +1,212 @@
+//! A checkpoint with its state and the tasks that follow it.
+
+use std::collections::HashMap;
+use std::fmt;
+
+use osier_graph::state::{State, delta_json};
+use osier_graph::{Failure, FailureKind, Json, Name};
+use osier_store::{Address, Cause, Checkpoint, CheckpointId, Leg, Lineage, Reader, Stop, Thread, ThreadKey};
+
+use super::{Interrupt, ThreadState, Values};
+use crate::thread::{Notes, Tip, locate};
+use crate::{Error, Runtime};
+
+/// Tells a task from every other of its thread, and stays the same when it is resumed.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct TaskKey(pub(crate) i64);
+
+#[derive(Clone, Debug)]
+pub struct Moment {
+    pub checkpoint: String,
+    pub parent: Option<String>,
+    /// `None` at a thread's origin: the empty state before its first input, from which a run can also start.
+    pub step: Option<u64>,
+    pub cause: Cause,
+    /// Milliseconds since 1970.
+    pub time: i64,
+    /// The subgraph tasks that lead here, outermost first.
+    pub within: Vec<(Name, TaskKey)>,
+    /// Every key, with the writes of finished siblings.
+    pub state: Values,
+    pub tasks: Vec<TaskState>,
+}
+
+#[derive(Clone, Debug)]
+pub struct TaskState {
+    pub key: TaskKey,
+    pub node: Name,
+    /// Its fan-out item.
+    pub input: Option<Json>,
+    /// Whether the moment's state already holds what it wrote.
+    pub is_finished: bool,
+    /// What it wrote, where that is known.
+    pub delta: Option<Json>,
+    pub error: Option<Failure>,
+    /// Its own questions, and those of the tasks inside it.
+    pub interrupts: Vec<Interrupt>,
+    /// Where it stands, if it is a subgraph that has begun and has not finished.
+    pub inner: Option<Box<Moment>>,
+}
+
+impl Runtime {
+    /// A thread at a checkpoint or, with none, as it stands.
+    pub fn moment(&self, thread: &str, checkpoint: Option<&str>) -> Result<Moment, Error> {
+        Ok(self.read_thread(thread, |reader, thread| {
+            if checkpoint.is_some_and(|label| is_origin(&thread, label)) {
+                return Ok(self.origin(&thread));
+            }
+            let (tips, is_current) = self.tips_at(reader, &thread, checkpoint)?;
+            let (tip, within) = (&tips[tips.len() - 1], tips.iter().filter_map(step_into).collect());
+            if is_current {
+                self.current(reader, &thread, tip, within, &self.stop_of(&thread)?)
+            } else {
+                Ok(Moment::of(thread.key, tip, tip.state.clone(), within, &Notes::carried(tip)))
+            }
+        })?)
+    }
+
+    /// The top graph's latest checkpoints before `before`, of every branch, newest first.
+    pub fn moments(&self, thread: &str, before: Option<&str>, limit: u32) -> Result<Vec<Moment>, Error> {
+        Ok(self.read_thread(thread, |reader, thread| {
+            let unknown = || FailureKind::Input.because(format!("thread `{}` has no such checkpoint", thread.name));
+            let before = before.map(|label| thread.key.parse_label(label).ok_or_else(unknown)).transpose()?;
+            let page = reader.page(thread.key, before.unwrap_or(CheckpointId(i64::MAX)), limit)?;
+            let reaches_origin = page.len() < limit as usize && before != Some(CheckpointId::default());
+            let mut moments = Vec::from_iter(reaches_origin.then(|| self.origin(&thread)));
+            let mut known: HashMap<CheckpointId, (usize, Tip)> = HashMap::new();
+            for checkpoint in page.into_iter().rev() {
+                let id = checkpoint.id;
+                let tip = match checkpoint.parent.and_then(|parent| known.get(&parent)) {
+                    Some((place, parent)) => {
+                        moments[*place].learn_deltas(&checkpoint);
+                        let lineage = Lineage { snapshot: None, checkpoints: vec![checkpoint] };
+                        parent.clone().replay(reader, thread.key, lineage)?
+                    }
+                    None => locate(reader, &self.0.graph, thread.key, id)?.swap_remove(0),
+                };
+                moments.push(if id == thread.head {
+                    self.current(reader, &thread, &tip, Vec::new(), &self.stop_of(&thread)?)?
+                } else {
+                    Moment::of(thread.key, &tip, tip.state.clone(), Vec::new(), &Notes::carried(&tip))
+                });
+                known.insert(id, (moments.len() - 1, tip));
+            }
+            moments.reverse();
+            Ok(moments)
+        })?)
+    }
+
+    fn origin(&self, thread: &Thread) -> Moment {
+        let tip = Tip::empty(self.0.graph.clone(), State::default(), None);
+        Moment { time: thread.created, ..Moment::of(thread.key, &tip, State::default(), Vec::new(), &Notes::default()) }
+    }
+
+    fn current(
+        &self,
+        reader: &Reader,
+        thread: &Thread,
+        tip: &Tip,
+        within: Vec<(Name, TaskKey)>,
+        stop: &Stop,
+    ) -> Result<Moment, Failure> {
+        let notes = Notes::read(reader, thread.key, tip)?;
+        let reduced = if within.is_empty() { stop.reduced.clone() } else { Vec::new() };
+        let state = ThreadState::new(thread, tip, &notes, Stop { reduced, ..Stop::default() }).state.state;
+        let mut moment = Moment::of(thread.key, tip, state, within, &notes);
+        let mut questions: HashMap<_, _> = stop.pending.iter().map(|pending| (pending.address, pending)).collect();
+        for (task, planned) in moment.tasks.iter_mut().zip(&tip.position.tasks).filter(|(task, _)| !task.is_finished) {
+            let address = tip.address(planned.slot());
+            task.interrupts.extend(questions.remove(&address).map(Interrupt::from));
+            task.error = stop.error.clone().filter(|error| error.node.as_deref() == Some(&task.node));
+            if notes.entered.contains(&address.task)
+                && let Some(head) = reader.latest(thread.key, address.inner_leg(), None)?
+            {
+                let tips = locate(reader, &self.0.graph, thread.key, head)?;
+                let within = tips.iter().filter_map(step_into).collect();
+                let inner = self.current(reader, thread, &tips[tips.len() - 1], within, stop)?;
+                task.interrupts.extend(inner.tasks.iter().flat_map(|task| task.interrupts.clone()));
+                task.error = inner.tasks.iter().find_map(|task| task.error.clone()).or(task.error.take());
+                task.inner = Some(Box::new(inner));
+            }
+        }
+        Ok(moment)
+    }
+}
+
+pub(crate) fn is_origin(thread: &Thread, label: &str) -> bool {
+    thread.key.parse_label(label) == Some(CheckpointId::default())
+}
+
+fn step_into(tip: &Tip) -> Option<(Name, TaskKey)> {
+    Some((tip.within.as_ref()?.path.last()?.clone(), tip.leg.into()))
+}
+
+impl Moment {
+    pub(crate) fn of(thread: ThreadKey, tip: &Tip, state: State, within: Vec<(Name, TaskKey)>, notes: &Notes) -> Self {
+        let tasks = tip.position.tasks.iter().map(|planned| {
+            let address = tip.address(planned.slot());
+            let delta = notes.results.get(&address.task).map(|finished| delta_json(&finished.writes));
+            TaskState {
+                key: address.into(),
+                node: planned.node.clone(),
+                input: planned.sent.as_ref().map(|(_, input)| input.clone()),
+                is_finished: delta.is_some(),
+                delta,
+                error: None,
+                interrupts: Vec::new(),
+                inner: None,
+            }
+        });
+        let follows_origin = tip.head.is_some() && tip.step == 0 && within.is_empty();
+        Self {
+            checkpoint: thread.label(tip.head.unwrap_or_default()),
+            parent: tip.parent.or(follows_origin.then(CheckpointId::default)).map(|id| thread.label(id)),
+            step: tip.head.map(|_| tip.step),
+            cause: tip.cause,
+            time: tip.time,
+            within,
+            state: Values { graph: tip.graph.clone(), state, every_key: true },
+            tasks: tasks.collect(),
+        }
+    }
+
+    /// Takes the tasks' deltas from the checkpoint that closed their step.
+    fn learn_deltas(&mut self, after: &Checkpoint) {
+        if after.cause == Cause::Step {
+            for (task, written) in self.tasks.iter_mut().filter(|task| !task.is_finished).zip(&after.writes) {
+                task.delta = Some(delta_json(&written.delta));
+            }
+        }
+    }
+}
+
+impl Values {
+    /// The graph or subgraph whose state this is.
+    pub fn graph(&self) -> &osier_graph::Graph {
+        &self.graph
+    }
+
+    /// The same, without the keys that the graph's `output` leaves out.
+    #[must_use]
+    pub fn output(&self) -> Self {
+        Self { every_key: false, ..self.clone() }
+    }
+}
+
+impl From<Address> for TaskKey {
+    fn from(address: Address) -> Self {
+        address.inner_leg().into()
+    }
+}
+
+impl From<Leg> for TaskKey {
+    fn from(leg: Leg) -> Self {
+        Self(leg.0)
+    }
+}
+
+impl fmt::Display for TaskKey {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:016x}", self.0)
+    }
+}
