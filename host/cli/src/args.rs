@@ -149,6 +149,10 @@ pub enum Command {
         #[arg(long, value_name = "JSON")]
         context: Option<String>,
     },
+    /// Serve graphs over the LangGraph Server API
+    Serve(crate::serve::Serve),
+    /// Change a node's plugin in a running server, or list its versions
+    Swap(crate::swap::Swap),
     /// Print a completion script for a shell
     Completions { shell: clap_complete::Shell },
     #[command(hide = true)]

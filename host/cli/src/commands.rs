@@ -104,6 +104,8 @@ impl Session {
                 call = input::optional("context", context)?.into_iter().fold(call, Call::context);
                 self.report(&Watch::new(self.open(&graph)?, self.json, false).call(call).await?, |delta| inert(delta));
             }
+            Command::Serve(serve) => serve.execute(self).await?,
+            Command::Swap(swap) => swap.execute(self).await?,
             Command::Completions { shell } => {
                 let mut script = Vec::new();
                 clap_complete::generate(shell, &mut Cli::command(), "osier", &mut script);
@@ -129,17 +131,25 @@ impl Session {
     }
 
     fn open(&self, GraphArg { graph }: &GraphArg) -> Result<Runtime, Error> {
+        let terminal = self.terminal.clone();
+        self.open_with(graph, move |phrase| terminal.progress(phrase))
+    }
+
+    pub fn open_with(
+        &self,
+        graph: impl AsRef<std::path::Path>,
+        progress: impl Fn(&str) + Send + Sync + 'static,
+    ) -> Result<Runtime, Error> {
         if let Some(url) = self.store.as_ref().and_then(|store| store.to_str()).filter(|store| store.contains("://")) {
             let scheme = url.split("://").next().unwrap_or_default();
             return Err(FailureKind::Input
                 .because(format!("--store takes a SQLite file's path, not a {scheme}:// URL"))
                 .into());
         }
-        let terminal = self.terminal.clone();
         let options = Options {
             store: self.store.clone(),
             compiler: std::env::current_exe().ok(),
-            progress: Some(Arc::new(move |phrase| terminal.progress(phrase))),
+            progress: Some(Arc::new(progress)),
             ..Options::default()
         };
         Runtime::open_with(graph, options)
@@ -149,7 +159,7 @@ impl Session {
         runtime.build().await.inspect(|()| self.terminal.end_progress())
     }
 
-    fn report<T: Serialize + ?Sized>(&self, value: &T, for_people: impl FnOnce(&T) -> String) {
+    pub fn report<T: Serialize + ?Sized>(&self, value: &T, for_people: impl FnOnce(&T) -> String) {
         self.terminal.end_progress();
         if self.json {
             terminal::print(Json::of(value))

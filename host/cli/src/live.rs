@@ -129,7 +129,7 @@ impl Watch {
 }
 
 /// The first Ctrl-C or SIGTERM stops the run in good order. A second ends the process, which loses nothing either.
-fn cancel_on_signal() -> CancellationToken {
+pub fn cancel_on_signal() -> CancellationToken {
     use tokio::signal::unix::{SignalKind, signal};
     let cancel = CancellationToken::new();
     for kind in [SignalKind::interrupt(), SignalKind::terminate()] {

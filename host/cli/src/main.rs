@@ -4,7 +4,9 @@ mod args;
 mod commands;
 mod input;
 mod live;
+mod serve;
 mod show;
+mod swap;
 mod terminal;
 
 use std::process::ExitCode;

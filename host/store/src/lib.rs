@@ -3,8 +3,8 @@
 //! A run writes through a [`Lease`] and does not wait: one thread commits what every run has queued, many
 //! steps to a transaction. A run waits, with [`Lease::flush`], only before something leaves the host.
 
-mod code;
 mod catalog;
+mod code;
 mod lease;
 mod owner;
 mod record;
@@ -14,8 +14,8 @@ mod writer;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
-pub use code::{NodeSwaps, Pin, StoredCode, Swaps};
 pub use catalog::*;
+pub use code::{NodeSwaps, Pin, StoredCode, Swaps};
 pub use lease::{Lease, Receipt};
 use osier_graph::{Code, Failure, FailureKind};
 use owner::Owners;

@@ -5,6 +5,7 @@ mod history;
 mod thread;
 
 use std::fmt::Display;
+use std::time::{Duration, SystemTime};
 
 pub use check::Checked;
 use console::style;
@@ -37,6 +38,11 @@ pub fn brief(value: &Json) -> String {
     inert(value.preview(BRIEF_WIDTH))
 }
 
+pub fn time(milliseconds: i64) -> String {
+    let time = SystemTime::UNIX_EPOCH + Duration::from_millis(milliseconds.try_into().unwrap_or(0));
+    humantime::format_rfc3339_seconds(time).to_string()
+}
+
 /// A node's name, after those of the subgraphs around it.
 pub fn place(path: &[Name], node: &str) -> String {
     inert(path.iter().map(|name| &**name).chain([node]).collect::<Vec<_>>().join("/"))
@@ -61,7 +67,7 @@ fn item(value: &Json) -> String {
     }
 }
 
-fn table(header: &[&str], rows: impl IntoIterator<Item = Vec<String>>) -> String {
+pub fn table(header: &[&str], rows: impl IntoIterator<Item = Vec<String>>) -> String {
     let mut table = comfy_table::Table::new();
     table.load_preset(comfy_table::presets::NOTHING).set_header(header);
     table.add_rows(rows.into_iter().map(|row| row.into_iter().map(inert)));

@@ -1,7 +1,5 @@
 //! A thread's state, and lists of threads.
 
-use std::time::{Duration, SystemTime};
-
 use console::style;
 use indexmap::IndexMap;
 use osier::graph::Graph;
@@ -78,9 +76,7 @@ fn whole(value: &Json) -> String {
 
 pub fn threads(threads: &[ThreadSummary]) -> String {
     let row = |thread: &ThreadSummary| {
-        let updated = SystemTime::UNIX_EPOCH + Duration::from_millis(thread.updated.try_into().unwrap_or(0));
-        let updated = humantime::format_rfc3339_seconds(updated).to_string();
-        vec![thread.thread.clone(), thread.status.to_string(), thread.checkpoint.clone(), updated]
+        vec![thread.thread.clone(), thread.status.to_string(), thread.checkpoint.clone(), super::time(thread.updated)]
     };
     match threads {
         [] => "No threads yet.".to_owned(),

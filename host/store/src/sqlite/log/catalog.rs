@@ -93,6 +93,7 @@ impl Appender<'_> {
         self.run("INSERT INTO labels SELECT ?1, label, value FROM labels WHERE thread = ?2", [to, &from.name])?;
         [
             "INSERT INTO checkpoints SELECT ?1, id, parent, leg, turn, body, crc FROM checkpoints WHERE thread = ?2",
+            "INSERT INTO uses SELECT ?1, digest FROM uses WHERE thread = ?2",
             "INSERT INTO snapshots SELECT ?1, id, body, crc FROM snapshots WHERE thread = ?2",
             "INSERT INTO notes SELECT NULL, ?1, leg, turn, slot, is_result, body, crc FROM notes WHERE thread = ?2 ORDER BY seq",
         ]

@@ -1,0 +1,132 @@
+//! `osier swap`: a client of a running server's hot swap endpoints.
+
+use std::path::PathBuf;
+
+use clap::{ArgGroup, Args};
+use osier::graph::Digest;
+use osier::{Error, Failure, FailureKind, Json};
+use reqwest::{Client, RequestBuilder, Url};
+use serde_json::json;
+
+use crate::commands::Session;
+use crate::serve::api_key;
+use crate::show;
+use crate::terminal::inert;
+
+#[derive(Args)]
+#[command(group = ArgGroup::new("action").args(["component", "roll_back", "revoke"]))]
+#[command(after_help = "With no component and no flag, it lists the node's versions. The key is OSIER_API_KEY.")]
+pub struct Swap {
+    /// The name of a graph that is being served, or its file or folder
+    graph: String,
+    /// The node, or SUBGRAPH/NODE
+    #[arg(required_unless_present = "revoke")]
+    node: Option<String>,
+    /// A .wasm component to run the node's tasks from now on
+    component: Option<PathBuf>,
+    /// Change nothing: replay the node's recent tasks on the component, and show which deltas would differ
+    #[arg(long, requires = "component")]
+    dry_run: bool,
+    /// How many tasks a dry run replays
+    #[arg(long, value_name = "N", default_value_t = 20, requires = "dry_run")]
+    limit: u32,
+    /// Go back to the version before, or to this one
+    #[arg(long, value_name = "DIGEST", alias = "rollback")]
+    roll_back: Option<Option<Digest>>,
+    /// Stop all use of this plugin, even by paused tasks
+    #[arg(long, value_name = "DIGEST")]
+    revoke: Option<Digest>,
+    /// The server
+    #[arg(long, env = "OSIER_URL", default_value = "http://127.0.0.1:2024")]
+    url: Url,
+}
+
+impl Swap {
+    pub async fn execute(self, session: &Session) -> Result<(), Error> {
+        let is_file = std::path::Path::new(&self.graph).join("graph.toml").is_file() || self.graph.ends_with(".toml");
+        let graph = if is_file { osier::Runtime::open(&self.graph)?.graph().name.clone() } else { self.graph.clone() };
+        let endpoint = |rest: &[&str]| {
+            let mut url = self.url.clone();
+            url.path_segments_mut()
+                .iter_mut()
+                .for_each(|path| _ = path.pop_if_empty().extend(["osier", "graphs", &graph]).extend(rest));
+            url
+        };
+        let node = self.node.as_deref().unwrap_or_default();
+        let (client, of_node) = (client()?, |action| endpoint(&["nodes", node, action]));
+        let serving = |version: &Json| inert(format!("{node} now runs {}", text(version, "digest")));
+        if let Some(digest) = self.revoke {
+            send(client.post(endpoint(&["revoke"])).json(&json!({"digest": digest}))).await?;
+            session.report(&json!({"revoked": digest}), |_| format!("Revoked {digest}"));
+        } else if let Some(digest) = self.roll_back {
+            session.report(&send(client.post(of_node("roll-back")).json(&json!({"digest": digest}))).await?, serving);
+        } else if let Some(path) = &self.component {
+            let unreadable = |error| FailureKind::Input.because(format!("{} cannot be read: {error}", path.display()));
+            let component = std::fs::read(path).map_err(unreadable)?;
+            if self.dry_run {
+                let request = client.post(of_node("dry-run")).query(&[("limit", self.limit)]);
+                session.report(&send(request.body(component)).await?, replays);
+            } else {
+                session.report(&send(client.post(of_node("versions")).body(component)).await?, serving);
+            }
+        } else {
+            session.report(&send(client.get(of_node("versions"))).await?, versions);
+        }
+        Ok(())
+    }
+}
+
+/// The key and the component go to the server that was named, and not to a proxy or where a redirect points.
+fn client() -> Result<Client, Failure> {
+    rustls::crypto::ring::default_provider().install_default().ok();
+    let client = Client::builder().no_proxy().redirect(reqwest::redirect::Policy::none()).build();
+    client.map_err(|error| FailureKind::Input.because(error))
+}
+
+async fn send(request: RequestBuilder) -> Result<Json, Failure> {
+    let unreachable = |error| FailureKind::Input.because(format!("{error}; is `osier serve` running at --url?"));
+    let response =
+        api_key().into_iter().fold(request, RequestBuilder::bearer_auth).send().await.map_err(unreachable)?;
+    let (status, body) = (response.status(), response.text().await.map_err(unreachable)?);
+    match Json::parse(&body) {
+        Ok(reply) if status.is_success() => Ok(reply),
+        Ok(reply) => {
+            Err(FailureKind::Input.because(format!("the server refused ({status}): {}", text(&reply, "detail"))))
+        }
+        Err(_) => {
+            Err(FailureKind::Input.because(format!("the answer ({status}) is not from an Osier server: {body:.200}")))
+        }
+    }
+}
+
+fn text(object: &Json, name: &str) -> String {
+    object.get(name).and_then(|value| value.string()).unwrap_or_default()
+}
+
+fn is_set(object: &Json, name: &str) -> bool {
+    object.get(name).is_some_and(|value| value.text() == "true")
+}
+
+fn versions(all: &Json) -> String {
+    let row = |version: Json| {
+        let uploaded = version.get("uploaded").and_then(|time| time.to().ok());
+        let from = uploaded.map_or("the graph file".to_owned(), |time| format!("an upload, {}", show::time(time)));
+        let status = ["revoked", "active"].into_iter().find(|status| is_set(&version, status));
+        vec![text(&version, "digest"), from, status.unwrap_or_default().to_owned()]
+    };
+    show::table(&["PLUGIN", "FROM", "STATUS"], all.items().into_iter().flatten().map(row))
+}
+
+fn replays(all: &Json) -> String {
+    let all = all.items().unwrap_or_default();
+    let difference = |task: &Json| {
+        let value = |name| task.get(name).filter(|value| !value.is_null());
+        let failure = value("error").map(|error| format!("fails: {}", inert(text(&error, "message"))));
+        let (old, new) =
+            (value("recorded").map(|it| show::brief(&it)), value("delta").map(|it| show::brief(&it)).or(failure));
+        let place = inert(format!("thread {}, checkpoint {}", text(task, "thread"), text(task, "checkpoint")));
+        format!("{place}\n  - {}\n  + {}\n", old.unwrap_or_default(), new.unwrap_or_default())
+    };
+    let differences: Vec<_> = all.iter().filter(|task| is_set(task, "differs")).map(difference).collect();
+    format!("{}{} of {} tasks would differ", differences.concat(), differences.len(), all.len())
+}

@@ -1,0 +1,94 @@
+//! The endpoints.
+
+mod assistants;
+mod follow;
+mod memory;
+mod plugins;
+mod runs;
+mod state;
+mod threads;
+
+use std::sync::Arc;
+
+use axum::Router;
+use axum::extract::{DefaultBodyLimit, State};
+use axum::http::{Method, StatusCode, Uri, header};
+use axum::response::IntoResponse;
+use axum::routing::{get, post};
+use osier::graph::json::MAX_JSON_BYTES;
+
+use crate::app::App;
+use crate::error::{Refusal, Result};
+use crate::guard::{self, Guard};
+use crate::wire::{Reply, object};
+
+type Shared = State<Arc<App>>;
+
+pub fn router(app: Arc<App>, guard: Guard) -> Router {
+    Router::new()
+        .route("/ok", get(async || Reply(object! {"ok": true})))
+        .route("/info", get(info))
+        .route("/metrics", get(metrics))
+        .route("/assistants/search", post(assistants::search))
+        .route("/assistants/count", post(assistants::count))
+        .route("/assistants/{graph}", get(assistants::get))
+        .route("/assistants/{graph}/graph", get(assistants::drawing))
+        .route("/assistants/{graph}/schemas", get(assistants::schemas))
+        .route("/assistants/{graph}/subgraphs", get(assistants::subgraphs))
+        .route("/assistants/{graph}/subgraphs/{namespace}", get(assistants::subgraph))
+        .route("/threads", post(threads::create))
+        .route("/threads/search", post(threads::search))
+        .route("/threads/count", post(threads::count))
+        .route("/threads/{thread}", get(threads::get).patch(threads::patch).delete(threads::delete))
+        .route("/threads/{thread}/copy", post(threads::copy))
+        .route("/threads/{thread}/state", get(state::latest).post(state::update))
+        .route("/threads/{thread}/state/checkpoint", post(state::at_checkpoint))
+        .route("/threads/{thread}/state/{checkpoint}", get(state::at_id))
+        .route("/threads/{thread}/history", post(state::history))
+        .route("/threads/{thread}/runs", get(runs::list).post(runs::create))
+        .route("/threads/{thread}/runs/wait", post(follow::wait))
+        .route("/threads/{thread}/runs/stream", post(follow::stream))
+        .route("/threads/{thread}/runs/{run}", get(runs::get).delete(runs::delete))
+        .route("/threads/{thread}/runs/{run}/cancel", post(runs::cancel))
+        .route("/threads/{thread}/runs/{run}/join", get(follow::join))
+        .route("/threads/{thread}/runs/{run}/stream", get(follow::join_stream))
+        .route("/runs", post(runs::create))
+        .route("/runs/wait", post(follow::wait))
+        .route("/runs/stream", post(follow::stream))
+        .route("/runs/cancel", post(runs::cancel_many))
+        .route("/store/items", get(memory::get).put(memory::put).delete(memory::delete))
+        .route("/store/items/search", post(memory::search))
+        .route("/store/namespaces", post(memory::namespaces))
+        .route("/osier/graphs/{graph}/nodes/{node}/versions", get(plugins::versions).post(plugins::swap))
+        .route("/osier/graphs/{graph}/nodes/{node}/dry-run", post(plugins::dry_run))
+        .route("/osier/graphs/{graph}/nodes/{node}/roll-back", post(plugins::roll_back))
+        .route("/osier/graphs/{graph}/revoke", post(plugins::revoke))
+        .fallback(async |method, uri| unsupported(StatusCode::NOT_FOUND, &method, &uri))
+        .method_not_allowed_fallback(async |method, uri| unsupported(StatusCode::METHOD_NOT_ALLOWED, &method, &uri))
+        .layer(DefaultBodyLimit::max(MAX_JSON_BYTES))
+        .layer(axum::middleware::from_fn_with_state(Arc::new(guard), guard::admit))
+        .with_state(app)
+}
+
+fn unsupported(status: StatusCode, method: &Method, uri: &Uri) -> Refusal {
+    Refusal { status, ..Refusal::unsupported(format!("{method} {:.300}", uri.path())) }
+}
+
+async fn info() -> Reply {
+    Reply(object! {
+        "name": "osier",
+        "version": env!("CARGO_PKG_VERSION"),
+        "flags": object! {"assistants": true, "crons": false, "langsmith": false},
+        "host": object! {"kind": "self-hosted"},
+    })
+}
+
+async fn metrics(State(app): Shared) -> Result<impl IntoResponse> {
+    let text = app.metrics.text(app.board.count()).map_err(Refusal::internal)?;
+    Ok(([(header::CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")], text))
+}
+
+/// The header that gives the next page's offset, if this page is full.
+fn next_page(found: usize, (limit, offset): (u32, u32)) -> Option<[(&'static str, String); 1]> {
+    (found == limit as usize).then(|| [("x-pagination-next", offset.saturating_add(limit).to_string())])
+}

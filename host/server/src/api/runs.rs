@@ -1,0 +1,94 @@
+//! Starting runs in the background, and listing, cancelling and deleting them.
+
+use axum::extract::{Path, State};
+use axum::http::{StatusCode, header};
+use axum::response::IntoResponse;
+use osier::catalog::{Ending, RunRecord, Stage, Ticket};
+
+use super::Shared;
+use crate::app::App;
+use crate::error::{Refusal, Result};
+use crate::fields::{Fields, Params, Payload, checked_limit};
+use crate::runs::submit;
+use crate::wire::run::{record, stages};
+use crate::wire::{Reply, selected};
+
+pub async fn create(
+    State(app): Shared,
+    thread: Option<Path<String>>,
+    Payload(body): Payload,
+) -> Result<impl IntoResponse> {
+    let job = submit(&app, thread.map(|Path(thread)| thread), body, true)?;
+    job.accepted().await?;
+    let (ticket, ending) = (job.ticket.clone(), Ending::default());
+    let accepted = RunRecord { updated: ticket.created, ticket, stage: Stage::Pending, ending };
+    Ok(([(header::CONTENT_LOCATION, path(&job.ticket))], Reply(record(&accepted))))
+}
+
+pub async fn get(State(app): Shared, Path((thread, id)): Path<(String, String)>) -> Result<Reply> {
+    Ok(Reply(record(&stored(&app, &thread, &id)?)))
+}
+
+pub async fn list(State(app): Shared, Path(thread): Path<String>, params: Params) -> Result<Reply> {
+    let (limit, offset) = (checked_limit(params.number("limit", 10)?)?, params.number("offset", 0)?);
+    let (stages, select) = (params.text("status").map(stages).transpose()?.unwrap_or_default(), params.list("select")?);
+    app.aside(move |app| {
+        let runs = app.catalog.runs(&app.thread(&thread)?.name, &stages, limit, offset)?;
+        Ok(Reply::list(runs.iter().map(|run| selected(record(run), &select))))
+    })
+    .await
+}
+
+pub async fn delete(State(app): Shared, Path((thread, id)): Path<(String, String)>) -> Result<StatusCode> {
+    if app.board.find(&thread, &id).is_some_and(|job| !job.is_over()) {
+        return Err(Refusal::conflict(format!("run `{id}` has not ended; cancel it first")));
+    }
+    app.catalog.forget(&stored(&app, &thread, &id)?.ticket).await?;
+    Ok(StatusCode::NO_CONTENT)
+}
+
+/// Always waits for the run to stop, which takes milliseconds, so that a restart cannot bring it back.
+pub async fn cancel(State(app): Shared, Path((thread, id)): Path<(String, String)>, params: Params) -> Result<Reply> {
+    let job = app.board.find(&thread, &id).filter(|job| !job.is_over());
+    let job = job
+        .ok_or_else(|| Refusal::not_found(format!("thread `{thread}` has no run `{id}` that is queued or running")))?;
+    job.cancel(rolls_back(&params)?);
+    job.result().await.map(|_| Reply(osier::Json::empty_object()))
+}
+
+pub async fn cancel_many(State(app): Shared, params: Params, mut fields: Fields) -> Result<StatusCode> {
+    let (thread, ids) = (fields.take::<String>("thread_id")?, fields.take::<Vec<String>>("run_ids")?);
+    let (status, roll_back) = (fields.take::<String>("status")?, rolls_back(&params)?);
+    fields.finish()?;
+    let has_started = match (status.as_deref(), &thread) {
+        (Some("pending"), _) => Some(false),
+        (Some("running"), _) => Some(true),
+        (Some("all"), _) | (None, Some(_)) => None,
+        _ => return Err(Refusal::invalid("give a `thread_id`, or a `status` of `pending`, `running` or `all`")),
+    };
+    let mut jobs = thread.map_or_else(|| app.board.all(), |thread| app.board.line(&thread));
+    jobs.retain(|job| has_started.is_none_or(|wanted| job.has_started() == wanted));
+    jobs.retain(|job| ids.as_ref().is_none_or(|ids| ids.contains(&job.ticket.id)));
+    jobs.iter().rev().for_each(|job| job.cancel(roll_back));
+    for job in jobs {
+        job.result().await?;
+    }
+    Ok(StatusCode::NO_CONTENT)
+}
+
+fn rolls_back(params: &Params) -> Result<bool> {
+    match params.text("action") {
+        None | Some("interrupt") => Ok(false),
+        Some("rollback") => Ok(true),
+        Some(_) => Err(Refusal::invalid("`action` is `interrupt` or `rollback`")),
+    }
+}
+
+pub(super) fn stored(app: &App, thread: &str, id: &str) -> Result<RunRecord> {
+    app.catalog.run(thread, id)?.ok_or_else(|| Refusal::not_found(format!("thread `{thread}` has no run `{id}`")))
+}
+
+pub(super) fn path(ticket: &Ticket) -> String {
+    let thread: String = url::form_urlencoded::byte_serialize(ticket.thread.as_bytes()).collect();
+    format!("/threads/{}/runs/{}", thread.replace('+', "%20"), ticket.id)
+}

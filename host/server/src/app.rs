@@ -1,0 +1,95 @@
+//! What every request shares.
+
+use std::sync::Arc;
+
+use indexmap::IndexMap;
+use osier::catalog::{Catalog, Listed, now_ms};
+use osier::graph::suggest;
+use osier::{CancellationToken, Failure, FailureKind, Runtime};
+use parking_lot::RwLock;
+
+use crate::Config;
+use crate::error::{Refusal, Result};
+use crate::metrics::Metrics;
+use crate::runs::Board;
+
+pub struct App {
+    pub config: Config,
+    pub catalog: Catalog,
+    pub board: Board,
+    pub metrics: Metrics,
+    /// Cancelled once the server takes no more runs.
+    pub closing: CancellationToken,
+    /// Milliseconds since 1970.
+    pub started: i64,
+    /// Held while a graph is reloaded or one of its plugins is changed, so that neither undoes the other.
+    pub swapping: tokio::sync::Mutex<()>,
+    graphs: RwLock<IndexMap<String, Runtime>>,
+}
+
+impl App {
+    pub fn new(runtimes: Vec<Runtime>, config: Config) -> Result<Self, Failure> {
+        let catalog = runtimes.first().ok_or_else(|| FailureKind::Input.because("name a graph to serve"))?.catalog()?;
+        let mut graphs = IndexMap::new();
+        for runtime in runtimes {
+            catalog.enrol(&runtime);
+            if let Some(twin) = graphs.insert(runtime.graph().name.clone(), runtime.clone()) {
+                let (name, one, other) =
+                    (&twin.graph().name, twin.graph().path.display(), runtime.graph().path.display());
+                let problem = format!("{one} and {other} both have the name `{name}`; give each graph its own");
+                return Err(FailureKind::Input.because(problem));
+            }
+        }
+        Ok(Self {
+            board: Board::new(config.max_runs),
+            config,
+            catalog,
+            metrics: Metrics::new(),
+            closing: CancellationToken::new(),
+            started: now_ms(),
+            swapping: tokio::sync::Mutex::default(),
+            graphs: RwLock::new(graphs),
+        })
+    }
+
+    pub fn graphs(&self) -> Vec<Runtime> {
+        self.graphs.read().values().cloned().collect()
+    }
+
+    pub fn graph(&self, name: &str) -> Result<Runtime> {
+        let graphs = self.graphs.read();
+        graphs.get(name).cloned().ok_or_else(|| {
+            let advice = suggest(name, graphs.keys().map(String::as_str));
+            Refusal::not_found(format!("no graph called `{name:.100}` is being served; {advice}"))
+        })
+    }
+
+    /// Has new runs use a graph that was reloaded.
+    pub fn replace(&self, runtime: Runtime) {
+        self.graphs.write().insert(runtime.graph().name.clone(), runtime);
+    }
+
+    /// The thread of this name, preferring one whose graph is served.
+    pub fn find_thread(&self, name: &str) -> Result<Option<Listed>> {
+        let is_served = |thread: &Listed| thread.graph.as_ref().is_some_and(|it| self.graphs.read().contains_key(it));
+        Ok(self.catalog.threads_named(name)?.into_iter().max_by_key(is_served))
+    }
+
+    pub fn thread(&self, name: &str) -> Result<Listed> {
+        self.find_thread(name)?.ok_or_else(|| Refusal::no_thread(name))
+    }
+
+    /// The graph that holds a thread's state, if it has any yet.
+    pub fn graph_of(&self, thread: &Listed) -> Result<Option<Runtime>> {
+        thread.graph.as_ref().filter(|_| thread.has_begun).map(|name| self.graph(name)).transpose()
+    }
+
+    /// Does a long read where it holds up no run.
+    pub async fn aside<T: Send + 'static>(
+        self: &Arc<Self>,
+        read: impl FnOnce(&Self) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let app = self.clone();
+        tokio::task::spawn_blocking(move || read(&app)).await.map_err(Refusal::internal)?
+    }
+}
