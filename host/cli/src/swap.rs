@@ -77,6 +77,7 @@ impl Swap {
 }
 
 /// The key and the component go to the server that was named, and not to a proxy or where a redirect points.
+#[expect(deprecated, reason = "ring is the provider that the rest of the host is built with")]
 fn client() -> Result<Client, Failure> {
     rustls::crypto::ring::default_provider().install_default().ok();
     let client = Client::builder().no_proxy().redirect(reqwest::redirect::Policy::none()).build();

@@ -1,0 +1,74 @@
+"""A real `osier serve`, on a free port of loopback."""
+
+import json
+import os
+import subprocess
+import time
+import uuid
+from pathlib import Path
+
+import httpx
+from langgraph_sdk import get_sync_client
+
+GRAPHS = Path(__file__).parent / "graphs"
+OSIER = os.environ["OSIER_BIN"]
+PATIENCE = 180
+
+
+class Server:
+    def __init__(self, folder, *arguments, key=None, env=None):
+        self.folder, self.arguments, self.key, self.port = folder, arguments, key, 0
+        self.env = {**os.environ, "OSIER_API_KEY": key or "", **(env or {})}
+        self.start()
+
+    def start(self):
+        """Takes the same store and port as before, if it has run before."""
+        command = [OSIER, "serve", *self.arguments, "--json", "--port", str(self.port), "--store", self.folder / "s.db"]
+        with open(self.folder / "log", "a") as log:
+            self.process = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=log, env=self.env)
+        self.url = json.loads(self.process.stdout.readline() or "{}").get("url")
+        assert self.url, self.log()
+        self.port = httpx.URL(self.url).port
+        self.sdk = get_sync_client(url=self.url, api_key=self.key, timeout=PATIENCE)
+        self.threads, self.runs = self.sdk.threads, self.sdk.runs
+        self.http = httpx.Client(base_url=self.url, timeout=PATIENCE, trust_env=False)
+
+    def kill(self):
+        self.process.kill()
+        self.process.communicate()
+
+    def log(self):
+        return (self.folder / "log").read_text()
+
+    def thread(self, **options):
+        return self.threads.create(**options)["thread_id"]
+
+    def log_of(self, thread):
+        return self.threads.get_state(thread)["values"]["log"]
+
+    def statuses(self, thread):
+        return [run["status"] for run in reversed(self.runs.list(thread))]
+
+    def osier(self, *arguments):
+        env = {**self.env, "OSIER_URL": self.url}
+        return subprocess.run([OSIER, *arguments], capture_output=True, text=True, env=env, check=False)
+
+
+def until(condition):
+    deadline = time.monotonic() + PATIENCE
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.02)
+    return value
+
+
+def unique():
+    return uuid.uuid4().hex
+
+
+def held_run(server, world, thread, tag="", **options):
+    """Starts a run of `work`, and returns its id and its gate once it waits there."""
+    gate = unique()
+    run = server.runs.create(thread, "work", input={"tag": tag, "with": {"url": world.url, "gate": gate}}, **options)
+    until(lambda: world.count(f"/gate/{gate}"))
+    return run["run_id"], world.gate(gate)

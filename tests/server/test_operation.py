@@ -1,0 +1,122 @@
+"""Crashes, stopping, overload, access and metrics."""
+
+import signal
+
+import pytest
+from harness import GRAPHS, held_run, unique, until
+from langgraph_sdk.errors import RateLimitError
+
+WORK = GRAPHS / "work"
+
+
+def test_a_hundred_runs_in_flight_finish_once_each_after_a_kill(serve, world):
+    server, gate = serve(WORK), unique()
+    runs = {}
+    for thread in [server.thread() for _ in range(50)]:
+        for tag in (f"{thread}-running", f"{thread}-queued"):
+            input = {"tag": tag, "with": {"url": world.url, "post": True, "gate": gate}}
+            runs[tag] = server.runs.create(thread, "work", input=input)
+    until(lambda: world.count(f"/gate/{gate}") == 50)
+    server.kill()
+    world.gate(gate).set()
+    server.start()
+
+    until(lambda: "osier_runs_in_flight 0" in server.http.get("/metrics").text)
+    assert [world.count(f"/post/{tag}") for tag in runs] == [1] * 100
+    for thread in {run["thread_id"] for run in runs.values()}:
+        assert server.statuses(thread) == ["success", "success"]
+        assert server.log_of(thread) == [
+            f"{n}{thread}-{run}" for run in ("running", "queued") for n in ("first", "second")
+        ]
+
+
+def test_a_restart_repeats_no_edit_and_keeps_results(serve, world):
+    server, gate = serve(WORK), unique()
+    thread = server.thread()
+    server.runs.wait(thread, "work", input={"with": {"url": world.url, "gate": gate}}, interrupt_before="second")
+    server.runs.create(thread, "work", command={"update": {"log": ["edit"]}})
+    until(lambda: world.count(f"/gate/{gate}"))
+    server.kill()
+    world.gate(gate).set()
+    server.start()
+    results = [server.runs.join(thread, run["run_id"])["log"] for run in server.runs.list(thread)]
+    assert results == [["first", "edit", "second"], ["first"]]
+
+
+def test_a_client_that_is_streaming_rides_out_a_restart(serve, world):
+    server, gate = serve(WORK), unique()
+    input = {"with": {"url": world.url, "gate": gate}}
+    parts = server.runs.stream(server.thread(), "work", input=input, stream_mode="updates")
+    assert [next(parts).event, list(next(parts).data)] == ["metadata", ["first"]]
+    server.kill()
+    server.start()
+    world.gate(gate).set()
+    assert [list(part.data) for part in parts if part.event == "updates"] == [["second"], ["inner"]]
+
+
+def test_sigterm_finishes_what_runs_and_keeps_what_is_queued(serve, world):
+    server = serve(WORK, "--drain", "3m")
+    thread = server.thread()
+    _, gate = held_run(server, world, thread, "A")
+    queued = server.runs.create(thread, "work", input={"tag": "B"})["run_id"]
+    with server.http.stream("GET", f"/threads/{thread}/runs/{queued}/stream") as reply:
+        server.process.send_signal(signal.SIGTERM)
+        reply.read()
+    assert server.process.poll() is None
+    gate.set()
+    assert server.process.wait() == 0 and "next start: 1" in server.log()
+    server.start()
+    assert server.runs.join(thread, queued)["log"] == ["firstA", "secondA", "firstB", "secondB"]
+
+
+def test_overload_is_a_429_that_passes(serve, world):
+    server = serve(WORK, "--max-runs", "1")
+    thread = server.thread()
+    run, gate = held_run(server, world, thread)
+    with pytest.raises(RateLimitError) as refusal:
+        server.runs.create(None, "work", input={})
+    assert refusal.value.response.headers["retry-after"] == "1"
+    gate.set()
+    server.runs.join(thread, run)
+    server.runs.wait(None, "work", input={})
+    metrics = server.http.get("/metrics").text
+    assert "osier_overloads_total 1" in metrics and 'osier_runs_total{graph="work",status="success"} 2' in metrics
+
+
+def test_only_this_machines_programs_and_named_origins_get_in(serve):
+    server, page = serve(WORK, "--allow-origin", "http://localhost:3000/"), "http://localhost:3000"
+    for headers, status in [
+        ({}, 200),
+        ({"origin": server.url}, 200),
+        ({"origin": page}, 200),
+        ({"origin": "http://localhost:3001"}, 403),
+        ({"origin": "null"}, 403),
+        ({"sec-fetch-site": "cross-site"}, 403),
+        ({"host": "rebound.test"}, 403),
+    ]:
+        assert server.http.post("/threads", headers=headers).status_code == status, headers
+    allowed = server.http.options("/threads", headers={"origin": page, "access-control-request-headers": "x-api-key"})
+    assert (allowed.headers["access-control-allow-origin"], allowed.status_code) == (page, 204)
+    upload = server.http.post("/osier/graphs/work/nodes/first/versions", content=b"\0asm")
+    assert upload.status_code == 403 and "OSIER_API_KEY" in upload.text
+
+
+def test_a_key_is_needed_once_it_is_set(serve):
+    server = serve(WORK, key="sesame")
+    for headers, status in [
+        ({}, 401),
+        ({"x-api-key": "sesam"}, 401),
+        ({"x-api-key": "sesame"}, 200),
+        ({"authorization": "Bearer sesame"}, 200),
+    ]:
+        assert server.http.get("/metrics", headers=headers).status_code == status, headers
+    assert server.http.get("/ok").json() == {"ok": True}
+    assert server.runs.wait(None, "work", input={})["log"]
+
+
+def test_a_store_has_one_server_and_the_command_line_shares_it(server):
+    store = ["--store", server.folder / "s.db"]
+    assert "another server" in server.osier("serve", WORK, "--port", "0", *store).stderr
+    thread = unique()
+    server.osier("run", WORK, "--thread", thread, "--input", '{"with": {"ask": ["q"]}}', *store).check_returncode()
+    assert server.runs.wait(thread, "work", command={"resume": 0})["log"][-1] == ["q", 0]
