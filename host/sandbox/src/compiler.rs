@@ -29,7 +29,7 @@ const CORE_MODULE_HEADER: &[u8] = b"\0asm\x01\0\0\0";
 /// Compiles `wasm` in a child that runs `worker`, or else in this process.
 pub async fn compile(wasm: Vec<u8>, worker: Option<&Path>) -> Result<Vec<u8>, Failure> {
     match worker {
-        Some(worker) => compile_in_child(worker, wasm).await,
+        Some(worker) => compile_in_child(Command::new(worker).arg("compile-worker"), wasm, TIME).await,
         None => off_thread(move || precompile(&wasm).map_err(|error| invalid(&format!("{error:#}")))).await,
     }
 }
@@ -107,10 +107,10 @@ pub fn read_component(blob: &Blob) -> Result<Vec<u8>, Failure> {
     }
 }
 
-async fn compile_in_child(worker: &Path, wasm: Vec<u8>) -> Result<Vec<u8>, Failure> {
+async fn compile_in_child(command: &mut Command, wasm: Vec<u8>, time: Duration) -> Result<Vec<u8>, Failure> {
+    let worker = command.as_std().get_program().to_owned();
     let broken = |error| FailureKind::Graph.because(format_args!("cannot run {}: {error}", worker.display()));
-    let mut command = Command::new(worker);
-    command.arg("compile-worker").env_clear().kill_on_drop(true);
+    command.env_clear().kill_on_drop(true);
     let mut child =
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().map_err(broken)?;
     let mut input = child.stdin.take().expect("standard input is piped");
@@ -118,8 +118,8 @@ async fn compile_in_child(worker: &Path, wasm: Vec<u8>) -> Result<Vec<u8>, Failu
     let feed = async move { input.write_all(&wasm).await.ok() };
     let exchange = async { tokio::join!(feed, child.wait_with_output()).1 };
     let too_costly = |limit: String| FailureKind::Graph.because(format_args!("compiling the plugin {limit}"));
-    let output = tokio::time::timeout(TIME, exchange).await;
-    let output = output.map_err(|_| too_costly(format!("passed the time limit of {TIME:?}")))?.map_err(broken)?;
+    let output = tokio::time::timeout(time, exchange).await;
+    let output = output.map_err(|_| too_costly(format!("passed the time limit of {time:?}")))?.map_err(broken)?;
     match output.status.code() {
         Some(0) => Ok(output.stdout),
         Some(_) => Err(invalid(&String::from_utf8_lossy(&output.stderr))),
@@ -133,4 +133,16 @@ async fn compile_in_child(worker: &Path, wasm: Vec<u8>) -> Result<Vec<u8>, Failu
 
 fn invalid(why: &str) -> Failure {
     FailureKind::Graph.because(format_args!("the plugin is not a valid component: {}", clip(why.trim(), 1000)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_compiler_that_hangs_is_stopped() {
+        let time = Duration::from_millis(100);
+        let failure = compile_in_child(Command::new("sleep").arg("600"), vec![0; MIB], time).await.unwrap_err();
+        assert_eq!(failure.message, "compiling the plugin passed the time limit of 100ms");
+    }
 }

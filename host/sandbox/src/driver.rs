@@ -1,12 +1,12 @@
 //! Polls a guest and its calls, and holds them to the limits on time.
 //!
-//! A guest yields at every tick, so no poll lasts long, and the time spent inside polls is its cpu time.
+//! A guest yields at every tick, so no poll lasts long, and what its thread uses inside polls is its cpu time.
 
 use std::future::poll_fn;
 use std::pin::{Pin, pin};
 use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Poll, Waker};
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use futures::future::BoxFuture;
 use futures::stream::{FuturesUnordered, StreamExt as _};
@@ -32,7 +32,6 @@ pub struct Driver<'a> {
     ticker: &'a Ticker,
     jobs: Option<FuturesUnordered<BoxFuture<'static, Finished>>>,
     costly_jobs: usize,
-    cpu: Duration,
     /// When the task began, moved later by the time it has spent queued for memory.
     began: Instant,
     queued_since: Option<Instant>,
@@ -41,16 +40,7 @@ pub struct Driver<'a> {
 
 impl<'a> Driver<'a> {
     pub fn new(session: &'a Session, ticker: &'a Ticker) -> Self {
-        Self {
-            session,
-            ticker,
-            jobs: None,
-            costly_jobs: 0,
-            cpu: Duration::ZERO,
-            began: Instant::now(),
-            queued_since: None,
-            alarm: None,
-        }
+        Self { session, ticker, jobs: None, costly_jobs: 0, began: Instant::now(), queued_since: None, alarm: None }
     }
 
     /// Runs `guest` to its end, and then the costly calls that it left in flight.
@@ -105,21 +95,18 @@ impl<'a> Driver<'a> {
         cx: &mut Context<'_>,
     ) -> Poll<Result<T, Stop>> {
         let _ticking = self.ticker.keep_ticking();
-        let resumed = Instant::now();
         if let Some(since) = self.queued_since {
-            self.began += resumed - since;
+            self.began += since.elapsed();
         }
-        if let Poll::Ready(ending) = guest.poll(cx) {
-            return Poll::Ready(ending);
+        self.session.cpu.lock().resume();
+        let polled = guest.poll(cx);
+        let mut cpu = self.session.cpu.lock();
+        if polled.is_pending() {
+            cpu.suspend();
+            self.queued_since = self.session.queued.load(Relaxed).then(Instant::now);
         }
-        let now = Instant::now();
-        self.cpu += now - resumed;
-        self.queued_since = self.session.queued.load(Relaxed).then_some(now);
-        let limit = self.session.task.limits.cpu;
-        if self.cpu > limit {
-            return Poll::Ready(Err(passed_own("cpu", format_args!("{limit:?}")).into()));
-        }
-        Poll::Pending
+        cpu.check().map_err(Stop::from)?;
+        polled
     }
 
     fn adopt_jobs(&mut self) {

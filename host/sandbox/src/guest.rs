@@ -119,6 +119,7 @@ impl host::Host for Guest {
     }
 
     fn emit(&mut self, value: String) -> Result<()> {
+        self.session.cpu.lock().host_call()?;
         Ok(self.session.emit(Live::Custom(parse_json("the event", &value, FailureKind::Node)?))?)
     }
 
@@ -140,6 +141,7 @@ impl host::Host for Guest {
     }
 
     fn start(&mut self, capability: String, request: String) -> Result<u32> {
+        self.session.cpu.lock().host_call()?;
         let started = capability::start(&self.session, &capability, &request)?;
         let call = self.next_call;
         self.next_call += 1;

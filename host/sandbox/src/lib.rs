@@ -9,6 +9,7 @@ mod cache;
 mod calls;
 mod capability;
 mod compiler;
+mod cpu;
 mod driver;
 mod engine;
 mod guest;

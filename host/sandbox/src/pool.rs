@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use async_trait::async_trait;
+use osier_graph::Failure;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, SemaphorePermit};
 use wasmtime::ResourceLimiterAsync;
 
@@ -78,12 +79,15 @@ impl Footprint {
         Self { session, pool, bytes: 0, covered: shared, pages: None, overdraft: None }
     }
 
-    async fn grow(&mut self, bytes: usize) -> wasmtime::Result<()> {
+    /// Fails once the instance has asked for more than its limit.
+    pub fn check(&self) -> Result<(), Failure> {
         let limit = usize::try_from(self.session.task.limits.memory).unwrap_or(usize::MAX);
+        if self.bytes > limit { Err(passed_own("memory", size(limit))) } else { Ok(()) }
+    }
+
+    async fn grow(&mut self, bytes: usize) -> wasmtime::Result<()> {
         self.bytes = self.bytes.saturating_add(bytes);
-        if self.bytes > limit {
-            return Err(passed_own("memory", size(limit)).into());
-        }
+        self.check()?;
         let count = self.bytes.saturating_sub(self.covered).div_ceil(PAGE_BYTES);
         let Some(pool) = self.pool.as_ref().filter(|_| count > 0) else { return Ok(()) };
         self.covered = self.covered.saturating_add(count.saturating_mul(PAGE_BYTES));

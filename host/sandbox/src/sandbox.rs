@@ -209,7 +209,10 @@ where
 {
     let instance = linked.pre.instantiate_async(&mut store).await?;
     let function = instance.get_typed_func::<Params, Results>(&mut store, export)?;
-    Ok(function.call_async(&mut store, params).await?)
+    let returned = function.call_async(&mut store, params).await;
+    // When a GC heap may not grow, wasmtime traps without saying why.
+    store.data().footprint.check()?;
+    Ok(returned?)
 }
 
 /// As [`Json::parse`], without the limit on size: a key's value can outgrow any one delta.

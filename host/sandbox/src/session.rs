@@ -10,6 +10,7 @@ use std::sync::atomic::{AtomicBool, AtomicUsize};
 use osier_graph::{Failure, FailureKind, Json};
 use parking_lot::Mutex;
 
+use crate::cpu::Meter;
 use crate::driver::Job;
 use crate::isolated;
 use crate::journal::{Journal, Question};
@@ -28,6 +29,7 @@ pub struct Session {
     pub task: Task,
     /// `None` if this is not a task at all, but code with no surroundings.
     network: Option<Arc<Network>>,
+    pub cpu: Mutex<Meter>,
     pub journal: Mutex<Journal>,
     pub log: Mutex<Log>,
     /// Calls that were started, for the driver to pick up.
@@ -53,6 +55,7 @@ impl Session {
 
     fn with(task: Task, journal: Journal, network: Option<Arc<Network>>) -> Arc<Self> {
         Arc::new(Self {
+            cpu: Mutex::new(Meter::new(task.limits.cpu)),
             task,
             network,
             journal: Mutex::new(journal),

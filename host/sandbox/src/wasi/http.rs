@@ -9,7 +9,9 @@ use http_body_util::{BodyExt as _, Full};
 use osier_graph::{Failure, FailureKind, Json};
 use wasmtime::StoreContextMut;
 use wasmtime::component::{ComponentType, Lift, Linker, LinkerInstance, Resource};
-use wasmtime_wasi_http::p2::bindings::http::types::{HostOutgoingRequest as _, Method, OutgoingRequest, Scheme};
+use wasmtime_wasi_http::p2::bindings::http::types::{
+    HostFields as _, HostOutgoingRequest as _, Method, OutgoingRequest, Scheme,
+};
 use wasmtime_wasi_http::{Error, RequestOptions, WasiBody, WasiHttpCtx, WasiHttpCtxView, WasiHttpHooks, WasiHttpView};
 
 use super::Wasi;
@@ -40,6 +42,14 @@ pub fn link(linker: &mut Linker<Guest>) -> wasmtime::Result<()> {
     let scheme = |scheme: &Option<Scheme>| if let Some(Scheme::Other(name)) = scheme { name.len() } else { 0 };
     let text = |text: &Option<String>| text.as_ref().map_or(0, String::len);
     let types = &mut linker.instance(TYPES)?;
+    // The one call that takes a large value and no handle, and so must be told when the guest is out of cpu.
+    types.func_wrap("[static]fields.from-list", |mut store: StoreContextMut<'_, Guest>, (entries,)| {
+        store.data().session.cpu.lock().check()?;
+        Ok((match store.data_mut().http().from_list(entries) {
+            Ok(fields) => Ok(fields),
+            Err(error) => Err(error.downcast()?),
+        },))
+    })?;
     bound_setter(types, "method", method, |http, request, value| http.set_method(request, value))?;
     bound_setter(types, "scheme", scheme, |http, request, value| http.set_scheme(request, value))?;
     bound_setter(types, "authority", text, |http, request, value| http.set_authority(request, value))?;

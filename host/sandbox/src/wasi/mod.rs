@@ -38,6 +38,10 @@ pub fn link(linker: &mut Linker<Guest>) -> wasmtime::Result<()> {
 
 impl Guest {
     fn wasi(&mut self) -> &mut Wasi {
+        // This cannot fail, so a guest that is out of cpu loses its handles, and traps as it uses one.
+        if self.session.cpu.lock().host_call().is_err() {
+            self.wasi = None;
+        }
         self.wasi.get_or_insert_with(|| {
             let mut table = ResourceTable::new();
             table.set_max_capacity(limits::HANDLES);

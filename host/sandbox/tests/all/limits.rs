@@ -1,10 +1,11 @@
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures::future::join_all;
 use osier_graph::Json;
 use serde_json::json;
 
-use crate::support::{BEGIN, Bench, CALL, done, failed};
+use crate::support::{BEGIN, Bench, CALL, Run, done, failed};
 
 #[tokio::test]
 async fn each_limit_is_named() {
@@ -32,6 +33,15 @@ async fn waiting_counts_against_the_timeout_and_not_the_cpu() {
     let mut bench = Bench::new();
     (bench.limits.cpu, bench.limits.timeout) = (Duration::from_millis(300), Duration::from_millis(600));
     assert!(failed(bench.run(CALL, "sleep", &json!(60_000)).await).contains("timeout limit of 600ms"));
+}
+
+#[tokio::test]
+async fn time_off_the_processor_is_not_cpu_time() {
+    let mut bench = Bench::new();
+    bench.limits.cpu = Duration::from_millis(200);
+    bench.run = Arc::new(Run { stall: bench.limits.cpu, ..Run::default() });
+    let stall_then_yield = "(call $log (call $input)) (loop)";
+    assert_eq!(done(bench.run(&stall_then_yield.repeat(4), "", &json!(null)).await), json!({}));
 }
 
 #[tokio::test]

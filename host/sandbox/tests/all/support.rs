@@ -1,4 +1,5 @@
 use std::sync::Arc;
+use std::time::Duration;
 
 use async_trait::async_trait;
 use osier_graph::{Blob, Code, Digest, Failure, Grants, Json, Limits, MemoryItem, MemoryQuery, MemoryWrite, Usage};
@@ -31,6 +32,8 @@ pub struct Run {
     pub memory: Mutex<Vec<MemoryWrite>>,
     pub usage: Mutex<Usage>,
     pub is_early: bool,
+    /// How long each event keeps the guest's thread off the processor.
+    pub stall: Duration,
 }
 
 impl Bench {
@@ -128,6 +131,7 @@ impl Host for Run {
     }
 
     fn emit(&self, event: Live) {
+        std::thread::sleep(self.stall);
         self.events.lock().push(event);
     }
 
