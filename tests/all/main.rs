@@ -28,3 +28,4 @@ mod streaming;
 mod subgraphs;
 mod support;
 mod time_travel;
+mod untrusted;
