@@ -1,5 +1,7 @@
 //! Custom reducers, and graphs whose reducers change under a stored thread.
 
+use std::fs;
+
 use crate::support::*;
 
 fn top_two() -> Project {
@@ -24,6 +26,17 @@ fn a_custom_reducer_folds_inputs_parallel_writes_and_updates() {
     assert_eq!(project.run(json!({ "best": 7 })).done()["best"], json!([9, 7]));
     assert_eq!(project.update(json!({ "best": 8 })).done()["best"], json!([9, 8]));
     assert_eq!(project.update(json!({ "best": { "__overwrite__": [] } })).done()["best"], json!([]));
+}
+
+#[test]
+fn history_opens_without_the_reducers_plugin() {
+    let project = top_two();
+    project.run(json!({ "best": 7 })).done();
+    fs::remove_file(project.path("reducers.js")).unwrap();
+    fs::remove_file(project.path("nodes.js")).unwrap();
+    assert_eq!(project.state()["best"], json!([9, 7]));
+    assert_eq!(project.state_at(&project.history()[0]["checkpoint"])["best"], json!([7]));
+    assert_eq!(project.explain("best")[2]["dropped"], json!([5]));
 }
 
 #[test]
