@@ -28,7 +28,6 @@ mod store;
 mod streaming;
 mod subgraphs;
 mod support;
-pub mod support;
 mod swaps;
 mod time_travel;
 mod untrusted;

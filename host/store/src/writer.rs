@@ -1,5 +1,6 @@
 //! Group commit: one thread that writes whatever every run has queued, in one transaction at a time.
 
+use std::collections::HashMap;
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
@@ -11,10 +12,12 @@ use parking_lot::{Condvar, Mutex};
 
 use crate::lease::Tenancy;
 use crate::sqlite::Log;
-use crate::{Op, Stop};
+use crate::{Note, Op, Stop};
 
 /// How long writes that nobody waits for gather before they commit. A short run thus syncs the disk once.
 const LINGER: Duration = Duration::from_millis(5);
+/// The same for tasks' results alone. If their step closes meanwhile, they need never be written.
+const RESULTS_LINGER: Duration = Duration::from_millis(50);
 
 #[expect(clippy::large_enum_variant, reason = "nearly every job is an op, and boxing each would cost every step")]
 pub(crate) enum Job {
@@ -26,7 +29,7 @@ pub(crate) enum Job {
 /// Jobs that one lease queued in a row.
 pub(crate) struct Batch {
     pub tenancy: Arc<Tenancy>,
-    pub jobs: Vec<Job>,
+    jobs: Vec<Job>,
     place: u64,
 }
 
@@ -39,6 +42,7 @@ pub(crate) struct Queue {
 #[derive(Default)]
 struct Waiting {
     batches: Vec<Batch>,
+    has_more_than_results: bool,
     awaited: bool,
     closed: bool,
 }
@@ -50,10 +54,8 @@ pub(crate) struct Writer {
 
 impl Queue {
     pub fn push(&self, tenancy: &Arc<Tenancy>, jobs: impl IntoIterator<Item = Job>) {
-        let mut waiting = self.waiting.lock();
-        if waiting.batches.is_empty() {
-            self.changed.notify_one();
-        }
+        let waiting = &mut *self.waiting.lock();
+        let before = (waiting.batches.is_empty(), waiting.has_more_than_results);
         if waiting.batches.last().is_none_or(|batch| !Arc::ptr_eq(&batch.tenancy, tenancy)) {
             let place = tenancy.queued.load(Ordering::Acquire);
             waiting.batches.push(Batch { tenancy: tenancy.clone(), jobs: Vec::new(), place });
@@ -61,9 +63,13 @@ impl Queue {
         let Some(batch) = waiting.batches.last_mut() else { return };
         for job in jobs {
             batch.place += if let Job::Op(op) = &job { op.weight() as u64 + 1 } else { 1 };
+            waiting.has_more_than_results |= !matches!(job, Job::Op(Op::Note(_, Note::Finished(_))));
             batch.jobs.push(job);
         }
         tenancy.queued.store(batch.place, Ordering::Release);
+        if before != (false, waiting.has_more_than_results) {
+            self.changed.notify_one();
+        }
     }
 
     /// Has what is queued committed without lingering.
@@ -76,8 +82,10 @@ impl Queue {
     fn take(&self) -> Option<Vec<Batch>> {
         let mut waiting = self.waiting.lock();
         self.changed.wait_while(&mut waiting, |waiting| waiting.batches.is_empty() && !waiting.closed);
-        self.changed.wait_while_for(&mut waiting, |waiting| !waiting.awaited && !waiting.closed, LINGER);
-        waiting.awaited = false;
+        let can_wait = |waiting: &mut Waiting| !waiting.awaited && !waiting.closed;
+        self.changed.wait_while_for(&mut waiting, |it| can_wait(it) && !it.has_more_than_results, RESULTS_LINGER);
+        self.changed.wait_while_for(&mut waiting, can_wait, LINGER);
+        (waiting.awaited, waiting.has_more_than_results) = (false, false);
         Some(std::mem::take(&mut waiting.batches)).filter(|batches| !batches.is_empty())
     }
 }
@@ -98,6 +106,19 @@ impl Writer {
 }
 
 impl Batch {
+    /// The jobs, without the results of steps that close within the batch.
+    pub fn needed(&self) -> impl Iterator<Item = &Job> {
+        let closing = |(place, job): (usize, &Job)| match job {
+            Job::Op(Op::DropResults { leg, turn, task: None }) => Some(((*leg, *turn), place)),
+            _ => None,
+        };
+        let closed: HashMap<_, _> = self.jobs.iter().enumerate().filter_map(closing).collect();
+        self.jobs.iter().enumerate().filter_map(move |(place, job)| match job {
+            Job::Op(Op::Note(at, Note::Finished(_))) if closed.get(&(at.leg, at.task.turn)) > Some(&place) => None,
+            _ => Some(job),
+        })
+    }
+
     pub fn has_failed(&self) -> bool {
         self.tenancy.written.borrow().is_err()
     }

@@ -3,11 +3,13 @@
 //! A [`Frame`] is one graph in motion, the top one or a subgraph task. Its `driver` takes tasks from the
 //! scheduler and writes checkpoints; each `task` runs a plugin through its `host`, or a `subgraph` in a frame of its own.
 
+mod budget;
 mod cache;
 mod call;
 mod driver;
 mod dry_run;
 mod frame;
+mod hand_over;
 mod host;
 mod pin;
 mod reply;
@@ -16,11 +18,11 @@ mod task;
 
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::atomic::AtomicBool;
 
+use budget::Allowance;
 pub use dry_run::Replayed;
 use frame::Frame;
-use osier_graph::schedule::Machine;
 use osier_graph::{Failure, FailureKind, Function, Json};
 use osier_store::{Address, Lease, Note, Op, Partial, Pending, Receipt, Spent, Status, Stop, Store, Thread, ThreadKey};
 use parking_lot::Mutex;
@@ -28,7 +30,7 @@ use tokio::sync::Notify;
 use tracing::Instrument;
 
 use crate::request::Control;
-use crate::thread::{Draft, Notes, Tip};
+use crate::thread::{Notes, Tip};
 use crate::{Error, EventSender, Runtime, Terms, ThreadState};
 
 /// A run that is ready to go.
@@ -62,13 +64,6 @@ struct Shared {
     cached: Mutex<Option<Receipt>>,
     /// Set once a reloaded graph has been found not to fit the run.
     stays: AtomicBool,
-}
-
-/// One part of a run's budget.
-struct Allowance {
-    name: &'static str,
-    limit: Option<u64>,
-    used: AtomicU64,
 }
 
 /// Why tasks have no result. With nothing in it, they were only told to stop.
@@ -126,29 +121,6 @@ impl Runtime {
         Ok(state)
     }
 
-    /// Moves a run to the latest runtime, keeping its edges. If its state does not fit that graph, it stays on this one.
-    fn hand_over(&self, run: &Shared, tip: &mut Tip, steps_left: u64) -> Result<(Runtime, (Machine, Notes)), Failure> {
-        let latest = self.latest();
-        let moved = run.store.read(|reader| {
-            let reducers = latest.reducers();
-            let mut draft = Draft::new(&reducers, || run.lease.next_id());
-            let mut moved = Tip { graph: latest.graph_wired_as(&tip.graph.wiring()), ..tip.clone() };
-            let mut notes = Notes::read(reader, run.thread, &moved)?;
-            draft.ops = notes.forget_early(reader, run.thread, &moved)?;
-            draft.fit(&mut moved, &mut notes)?;
-            let machine = frame::machine(&moved, notes, steps_left)?;
-            run.lease.write(draft.ops);
-            *tip = moved;
-            Ok(machine)
-        });
-        if let Ok(machine) = moved {
-            return Ok((latest, machine));
-        }
-        run.stays.store(true, Ordering::Relaxed);
-        let notes = run.store.read(|reader| Notes::read(reader, run.thread, tip))?;
-        Ok((self.clone(), frame::machine(tip, notes, steps_left)?))
-    }
-
     pub(crate) fn reducers(&self) -> impl Fn(&Function, Option<&Json>, &Json) -> Result<Json, Failure> + Sync {
         |function, current, write| self.0.plugins.reduce(function, current, write)
     }
@@ -173,8 +145,8 @@ impl Shared {
             terms: Terms::default(),
             first_turn: tip.position.turn,
             unanswered: unanswered.into_iter().map(|pending| (pending.address, pending)).collect(),
-            tasks: Allowance { name: "tasks", limit: budget.tasks, used: spent.tasks.into() },
-            model_calls: Allowance { name: "model_calls", limit: budget.model_calls, used: spent.model_calls.into() },
+            tasks: Allowance::new("tasks", budget.tasks, spent.tasks),
+            model_calls: Allowance::new("model_calls", budget.model_calls, spent.model_calls),
             progress: Notify::new(),
             cached: Mutex::default(),
             stays: AtomicBool::new(false),
@@ -187,27 +159,6 @@ impl Shared {
             events.pace().await;
         }
         self.lease.pace().await
-    }
-}
-
-impl Allowance {
-    fn charge(&self, amount: u64) -> Result<(), Failure> {
-        let within = |used: u64| Some(used + amount).filter(|&used| self.limit.is_none_or(|limit| used <= limit));
-        self.used.fetch_update(Ordering::Relaxed, Ordering::Relaxed, within).map(drop).map_err(|_| {
-            let (name, limit) = (self.name, self.limit.unwrap_or_default());
-            FailureKind::Limit.because(format!(
-                "the run would pass its budget of {limit} {} (`budget.{name}`)",
-                name.replace('_', " ")
-            ))
-        })
-    }
-
-    fn refund(&self, amount: u64) {
-        self.used.fetch_sub(amount, Ordering::Relaxed);
-    }
-
-    fn used(&self) -> u64 {
-        self.used.load(Ordering::Relaxed)
     }
 }
 

@@ -120,7 +120,8 @@ async fn execute(host: &Arc<TaskHost>, chosen: &Chosen) -> Result<(Returned, boo
         };
         let outcome = frame.cancellable(async {
             let _slots = frame.take_slots().await;
-            sandbox.run(&chosen.plugin, task).await
+            // Boxed, or its kilobytes would be copied each time the task's future moves.
+            Box::pin(sandbox.run(&chosen.plugin, task)).await
         });
         match outcome.await? {
             Outcome::Done { delta, cacheable } => return Ok((host.returned(delta), cacheable)),

@@ -46,7 +46,7 @@ type Done = rusqlite::Result<()>;
 impl Appender<'_> {
     fn batch(&self, batch: &Batch) -> Done {
         let (mut head, mut last) = (None, None);
-        for job in &batch.jobs {
+        for job in batch.needed() {
             match job {
                 Job::Claim if !self.claim(&batch.tenancy)? => {
                     batch.fail(crate::owner::busy(&batch.tenancy.thread.name))

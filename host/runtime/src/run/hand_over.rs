@@ -1,0 +1,40 @@
+//! Moving a run under way to a reloaded graph, between two of its steps.
+
+use std::sync::atomic::Ordering;
+
+use osier_graph::Failure;
+use osier_graph::schedule::Machine;
+
+use super::{Shared, frame};
+use crate::Runtime;
+use crate::thread::{Draft, Notes, Tip};
+
+impl Runtime {
+    /// Moves a run to the latest runtime, keeping its edges. If its state does not fit that graph, it stays on this one.
+    pub(super) fn hand_over(
+        &self,
+        run: &Shared,
+        tip: &mut Tip,
+        steps_left: u64,
+    ) -> Result<(Runtime, (Machine, Notes)), Failure> {
+        let latest = self.latest();
+        let moved = run.store.read(|reader| {
+            let reducers = latest.reducers();
+            let mut draft = Draft::new(&reducers, || run.lease.next_id());
+            let mut moved = Tip { graph: latest.graph_wired_as(&tip.graph.wiring()), ..tip.clone() };
+            let mut notes = Notes::read(reader, run.thread, &moved)?;
+            draft.ops = notes.forget_early(reader, run.thread, &moved)?;
+            draft.fit(&mut moved, &mut notes)?;
+            let machine = frame::machine(&moved, notes, steps_left)?;
+            run.lease.write(draft.ops);
+            *tip = moved;
+            Ok(machine)
+        });
+        if let Ok(machine) = moved {
+            return Ok((latest, machine));
+        }
+        run.stays.store(true, Ordering::Relaxed);
+        let notes = run.store.read(|reader| Notes::read(reader, run.thread, tip))?;
+        Ok((self.clone(), frame::machine(tip, notes, steps_left)?))
+    }
+}
