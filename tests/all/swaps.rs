@@ -146,29 +146,32 @@ async fn a_dry_run_shows_which_deltas_would_differ() {
     assert_eq!(project.history(), before);
 }
 
-#[tokio::test(flavor = "multi_thread")]
-async fn a_run_under_way_takes_up_a_reload_and_keeps_its_edges() {
+#[test]
+fn a_run_under_way_takes_up_a_reload_and_keeps_its_edges() {
     let (server, gate) = Server::gated();
     let graph = format!(
         "start = 'a'\nstate = {{ log = 'append' }}\nnodes.a = {{ next = 'b', allow.http = ['{}'] }}\nnodes.b = {{}}",
         server.url()
     );
     let nodes = "import { get } from './server.js';
-        export const a = async (_, ctx) => (await get(ctx, '/wait'), { log: ['old a'] }), b = () => ({ log: ['old b'] });";
+        export const a = async (_, ctx) => (await get(ctx, '/gate'), { log: ['old a'] }), b = () => ({ log: ['old b'] });";
     let project = Project::new(&graph, nodes).with_server(&server);
-    let runtime = open(&project);
+    let (runtime, tokio) = (open(&project), tokio::runtime::Runtime::new().unwrap());
     let first = runtime.clone();
-    let running = tokio::spawn(async move { first.run(Run::new(json!({}))).await.unwrap() });
-    server.wait_for("/wait", 1);
+    let running = tokio.spawn(async move { first.run(Run::new(json!({}))).await.unwrap() });
+    server.wait_for("/gate", 1);
 
     project.write("nodes.js", "export const a = (");
-    assert!(runtime.reload().await.is_err());
+    assert!(tokio.block_on(runtime.reload()).is_err());
     project.write_graph("graph.toml", &graph.replace("next = 'b', ", "").replace("log = ", "n = 'sum', log = "));
     project.write("nodes.js", "export const a = () => ({ log: ['new a'] }), b = () => ({ log: ['new b'], n: 1 });");
-    let reloaded = runtime.reload().await.unwrap();
+    let reloaded = tokio.block_on(runtime.reload()).unwrap();
     gate.open();
 
-    let old = running.await.unwrap();
+    let old = tokio.block_on(running).unwrap();
     assert_eq!((old.status, json!(old.state)), (Status::Done, json!({ "log": ["old a", "new b"], "n": 1 })));
-    assert_eq!(json!(reloaded.run(Run::new(json!({}))).await.unwrap().state), json!({ "n": 0, "log": ["new a"] }));
+    assert_eq!(
+        json!(tokio.block_on(reloaded.run(Run::new(json!({})))).unwrap().state),
+        json!({ "n": 0, "log": ["new a"] })
+    );
 }

@@ -166,7 +166,7 @@ impl TaskHost {
     pub fn mark_failed(&self) {
         let mut record = self.record.lock();
         record.events_sent = 0;
-        if !record.journal.is_empty() {
+        if !record.journal.is_empty() || record.chosen.as_ref().is_some_and(|chosen| chosen.earlier.is_some()) {
             record.is_pinned = true;
             drop(record);
             let unpin = Op::Note(self.frame.address(self.id), Note::Pinned(None));

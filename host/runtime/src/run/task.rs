@@ -5,7 +5,7 @@ use std::sync::Arc;
 use osier_graph::schedule::{Finished, Judge, Start, mix};
 use osier_graph::state::{Author, Halt, check_delta};
 use osier_graph::{Body, Failure, FailureKind, Function, Json, Node, ToolCall};
-use osier_sandbox::{Outcome, Plugin, Task};
+use osier_sandbox::{Host, Outcome, Plugin, Task};
 use osier_store::{Pending, Pin};
 
 use super::host::{Returned, TaskHost};
@@ -128,6 +128,8 @@ async fn execute(host: &Arc<TaskHost>, chosen: &Chosen) -> Result<(Returned, boo
             Outcome::Failed(failure) => return Err(failure.into()),
             Outcome::Blocked => frame.unblocked(|| host.check_unblocked()).await?,
             Outcome::Paused(question) => {
+                // Even with nothing in its journal the task has begun, and is pinned to its code.
+                host.record(Vec::new());
                 let address = frame.address(host.id);
                 let id = format!(
                     "{:016x}",
