@@ -9,7 +9,7 @@ use crate::{Checkpoint, CheckpointId, DatedMemory, Listing, Order, RunRecord, Se
 const GRAPH: &str = "coalesce(nullif(graph, ''), intended)";
 const RUN_COLUMNS: &str = "body, crc, stage, updated, ending";
 /// With fewer matches than this, sorting them all beats walking the threads in order until a page is full.
-const FEW: i64 = 5_000;
+const FEW: i64 = 20_000;
 
 impl Reader {
     /// The threads of this name: one for each graph that has one.
