@@ -64,16 +64,16 @@ install_tools() {
   pins=$(sources requirements.txt scripts bench tests | xargs cat)
   install_into .venv "$pins" .venv/bin/pip install --quiet --disable-pip-version-check -r <(echo "$pins")
 
-  for tool in . plugins/js; do
+  for tool in . plugins/js tests/server; do
     install_into "$tool/node_modules" "$(<"$tool/package-lock.json")" \
       npm ci --prefix "$tool" --ignore-scripts --no-audit --no-fund
   done
 }
 
-# A registry for the `oci://` tests, and what builds the C and Go examples.
+# A registry for the `oci://` tests, a browser for the server's, and what builds the C and Go examples.
 install_test_programs() {
-  local debian=(docker-registry clang lld wasi-libc libclang-rt-dev-wasm32) jco=@bytecodealliance/jco@1.42.0
-  if ! command -v docker-registry >/dev/null ||
+  local debian=(chromium docker-registry clang lld wasi-libc libclang-rt-dev-wasm32) jco=@bytecodealliance/jco@1.42.0
+  if ! command -v docker-registry >/dev/null || ! command -v "${CHROMIUM:-chromium}" >/dev/null ||
     ! "${CLANG:-clang}" --target=wasm32-wasi -xc -o /dev/null - <<<'int main(void) {}' 2>/dev/null; then
     [ "$EUID" -eq 0 ] || { echo "run: sudo apt install ${debian[*]}" >&2 && exit 1; }
     apt-get update -qq

@@ -79,7 +79,9 @@ def paused(bench: Bench) -> Iterator[Figure]:
             return seconds
 
         before, after = pause(warm_up, "old"), pause(threads, "new")
-        yield Figure(f"memory with {threads:,} more paused threads", after, "bytes", baseline=before, times_at_most=1.25)
+        yield Figure(
+            f"memory with {threads:,} more paused threads", after, "bytes", baseline=before, times_at_most=1.25
+        )
         queries = {
             "paused, latest first": ({"status": "interrupted", "sort_by": "updated_at"}, 10),
             "a status that none has": ({"status": "error"}, 0),

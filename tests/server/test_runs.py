@@ -31,6 +31,8 @@ def test_a_thread_is_made_only_if_asked_and_keeps_to_one_graph(server):
     name = f"a/b é{unique()}"
     with pytest.raises(NotFoundError):
         server.runs.create(name, "work", input={})
+    with pytest.raises(UnprocessableEntityError, match="first run needs an `input`"):
+        server.runs.create(name, "work", if_not_exists="create")
     list(server.runs.stream(name, "work", input={}, if_not_exists="create"))
     with pytest.raises(ConflictError, match="belongs to the graph `work`"):
         server.runs.create(name, "chat", input={})

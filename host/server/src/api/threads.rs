@@ -15,6 +15,7 @@ use crate::wire::state::{STATUSES, thread};
 use crate::wire::{Reply, selected};
 
 const MAX_METADATA_BYTES: usize = 64 << 10;
+const MAX_FILTERS: usize = 32;
 
 pub async fn create(State(app): Shared, mut fields: Fields) -> Result<Reply> {
     let name = fields.take("thread_id")?.unwrap_or_else(|| uuid::Uuid::now_v7().to_string());
@@ -84,6 +85,10 @@ pub async fn count(State(app): Shared, fields: Fields) -> Result<Reply> {
 
 fn filter(app: &App, mut fields: Fields) -> Result<Search> {
     let (graph, metadata) = take_metadata(&mut fields)?;
+    let entries = metadata.entries().unwrap_or_default();
+    if entries.len() > MAX_FILTERS {
+        return Err(Refusal::invalid(format!("a search has at most {MAX_FILTERS} entries of `metadata`")));
+    }
     let standings = fields.take::<String>("status")?.map(|wanted| {
         let known = STATUSES.iter().find(|(status, _)| *status == wanted).map(|(_, standings)| standings.to_vec());
         known.ok_or_else(|| Refusal::invalid("a thread's `status` is `idle`, `busy`, `interrupted` or `error`"))
@@ -94,7 +99,7 @@ fn filter(app: &App, mut fields: Fields) -> Result<Search> {
         graphs: graph.map_or_else(served, |graph| vec![graph]),
         names: fields.take("ids")?,
         standings: standings.transpose()?.unwrap_or_default(),
-        metadata: metadata.entries().into_iter().flatten().collect(),
+        metadata: entries.into_iter().collect(),
         ..Search::default()
     };
     fields.finish().map(|()| search)

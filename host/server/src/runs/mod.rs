@@ -51,13 +51,9 @@ pub fn submit(app: &Arc<App>, thread: Option<String>, body: Json, is_streamed: b
     let request = RunRequest::parse(&body)?;
     let runtime = app.graph(&request.graph)?;
     breakpoints(runtime.graph(), &request.pause_before).and(breakpoints(runtime.graph(), &request.pause_after))?;
-    if let Some(name) = &thread {
-        osier::catalog::check_name(name)?;
-        match app.find_thread(name)?.map(|thread| thread.graph.filter(|_| thread.has_begun)) {
-            None if !request.creates_thread && !app.board.is_busy(name) => return Err(Refusal::no_thread(name)),
-            Some(Some(graph)) if graph != request.graph => return Err(board::other_graph(name, &graph)),
-            _ => {}
-        }
+    let has_state = thread.as_ref().map_or(Ok(false), |name| check_thread(app, name, &request))?;
+    if !has_state && request.input.is_none() {
+        return Err(Refusal::invalid("a thread's first run needs an `input`, which may be `{}`"));
     }
     let new_id = || uuid::Uuid::now_v7().to_string();
     let ticket = Ticket {
@@ -72,6 +68,17 @@ pub fn submit(app: &Arc<App>, thread: Option<String>, body: Json, is_streamed: b
     let ahead = app.board.admit(&job)?;
     tokio::spawn(execute::carry_out(app.clone(), job.clone(), Stage::Pending, ahead));
     Ok(job)
+}
+
+/// Refuses a thread that cannot take the run, and says whether it will have any state to go on from.
+fn check_thread(app: &App, name: &str, request: &RunRequest) -> Result<bool> {
+    osier::catalog::check_name(name)?;
+    let is_busy = app.board.is_busy(name);
+    match app.find_thread(name)?.map(|thread| thread.graph.filter(|_| thread.has_begun)) {
+        None if !request.creates_thread && !is_busy => Err(Refusal::no_thread(name)),
+        Some(Some(graph)) if graph != request.graph => Err(board::other_graph(name, &graph)),
+        graph => Ok(is_busy || graph.flatten().is_some()),
+    }
 }
 
 /// Sets going the runs that an earlier process accepted and did not end. Those of other graphs wait for theirs.

@@ -18,7 +18,7 @@ CREATE TABLE threads (
     metadata TEXT NOT NULL DEFAULT '{}',
     UNIQUE (name, graph)
 );
-CREATE INDEX threads_by_created ON threads (created);
+CREATE INDEX threads_by_created ON threads (created, key, graph, intended);
 CREATE INDEX threads_by_updated ON threads (updated);
 CREATE INDEX threads_by_status ON threads (status);
 
@@ -27,9 +27,11 @@ CREATE TABLE labels (
     thread TEXT NOT NULL,
     label  TEXT NOT NULL,
     value  TEXT NOT NULL,
+    -- The thread's `created`, so that the threads with a label can be read in that order.
+    since  INTEGER NOT NULL,
     PRIMARY KEY (thread, label)
 ) WITHOUT ROWID;
-CREATE INDEX labels_by_value ON labels (label, value);
+CREATE INDEX labels_by_value ON labels (label, value, since);
 
 CREATE TABLE runs (
     thread    TEXT NOT NULL,

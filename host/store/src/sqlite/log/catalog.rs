@@ -71,13 +71,16 @@ impl Appender<'_> {
     }
 
     fn label(&self, name: &str, graph: Option<&str>, metadata: &Json) -> rusqlite::Result<bool> {
-        let mut select = self.transaction.prepare_cached("SELECT metadata FROM threads WHERE name = ?")?;
-        let Some(stored) = select.query_row([name], |row| row.get::<_, String>(0)).optional()? else {
+        let mut select = self.transaction.prepare_cached("SELECT metadata, created FROM threads WHERE name = ?")?;
+        let Some((stored, created)) = select.query_row([name], |row| <(String, i64)>::try_from(row)).optional()? else {
             return Ok(false);
         };
         let mut entries = Json::parse(&stored).ok().and_then(|stored| stored.entries()).unwrap_or_default();
         for (label, value) in metadata.entries().unwrap_or_default() {
-            self.run("INSERT OR REPLACE INTO labels VALUES (?, ?, ?)", [name, &label, &value.canonical()])?;
+            self.run(
+                "INSERT OR REPLACE INTO labels VALUES (?, ?, ?, ?)",
+                params![name, label, value.canonical(), created],
+            )?;
             entries.insert(label, value);
         }
         let sql = "UPDATE threads SET metadata = ?2, intended = coalesce(?3, intended), updated = ?4 WHERE name = ?1";
@@ -90,7 +93,10 @@ impl Appender<'_> {
             "INSERT INTO threads SELECT ?1, graph, ?3, head, last, 1, NULL, replace(status, 'running', 'cancelled'),
                    ?4, ?4, stop, crc, intended, metadata FROM threads WHERE key = ?2";
         self.run(sql, params![keys[0], keys[1], to, self.now])?;
-        self.run("INSERT INTO labels SELECT ?1, label, value FROM labels WHERE thread = ?2", [to, &from.name])?;
+        self.run(
+            "INSERT INTO labels SELECT ?1, label, value, ?3 FROM labels WHERE thread = ?2",
+            params![to, from.name, self.now],
+        )?;
         [
             "INSERT INTO checkpoints SELECT ?1, id, parent, leg, turn, body, crc FROM checkpoints WHERE thread = ?2",
             "INSERT INTO uses SELECT ?1, digest FROM uses WHERE thread = ?2",

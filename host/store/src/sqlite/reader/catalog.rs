@@ -9,7 +9,18 @@ use crate::{Checkpoint, CheckpointId, DatedMemory, Listing, Order, RunRecord, Se
 const GRAPH: &str = "coalesce(nullif(graph, ''), intended)";
 const RUN_COLUMNS: &str = "body, crc, stage, updated, ending";
 /// With fewer matches than this, sorting them all beats walking the threads in order until a page is full.
-const FEW: i64 = 20_000;
+const FEW: i64 = 5_000;
+
+const LABEL: &str = "label = ? AND value = ?";
+
+/// How to find the threads that a search asks for.
+struct Plan {
+    /// What follows `FROM`.
+    rows: String,
+    values: Vec<String>,
+    /// Whether it walks one label's threads, which are in the order of their making.
+    follows_label: bool,
+}
 
 impl Reader {
     /// The threads of this name: one for each graph that has one.
@@ -18,35 +29,35 @@ impl Reader {
     }
 
     pub fn search(&self, search: &Search) -> Result<Vec<Listing>, Failure> {
-        let (condition, values) = self.condition(search)?;
+        let Plan { rows, values, follows_label } = self.plan(search)?;
         let direction = if search.ascending { "ASC" } else { "DESC" };
         let order = match search.order {
+            Order::Created if follows_label => format!("since {direction}, thread"),
             Order::Created => format!("created {direction}, key"),
             Order::Updated => format!("updated {direction}, key"),
             Order::Standing => format!("status {direction}, key"),
             Order::Name => "name".to_owned(),
         };
         let sql = format!(
-            "SELECT {THREAD_COLUMNS}, {GRAPH}, metadata FROM threads WHERE {condition}
-             ORDER BY {order} {direction} LIMIT {} OFFSET {}",
+            "SELECT {THREAD_COLUMNS}, {GRAPH}, metadata FROM {rows} ORDER BY {order} {direction} LIMIT {} OFFSET {}",
             search.limit, search.offset
         );
         self.rows(&sql, params_from_iter(values), listing)
     }
 
     pub fn count(&self, search: &Search) -> Result<i64, Failure> {
-        let (condition, values) = self.condition(search)?;
-        self.number(&format!("SELECT count(*) FROM threads WHERE {condition}"), &values)
+        let Plan { rows, values, .. } = self.plan(search)?;
+        self.number(&format!("SELECT count(*) FROM {rows}"), &values)
     }
 
     /// SQLite cannot know which filters are narrow, so each is tried, and only a narrow one may use its index.
-    fn condition(&self, search: &Search) -> Result<(String, Vec<String>), Failure> {
-        let is_narrow = |rows: &str, values: &[String]| {
-            self.number(&format!("SELECT count(*) FROM (SELECT 1 FROM {rows} LIMIT {FEW})"), values).map(|it| it < FEW)
+    fn plan(&self, search: &Search) -> Result<Plan, Failure> {
+        let (mut values, mut has_narrow) = (search.graphs.clone(), search.names.is_some());
+        let mut is_narrow = |rows: &str, values: &[String]| {
+            let count = self.number(&format!("SELECT count(*) FROM (SELECT 1 FROM {rows} LIMIT {FEW})"), values);
+            count.map(|count| count < FEW).inspect(|is_narrow| has_narrow |= is_narrow)
         };
-        let mut values = search.graphs.clone();
-        let or_none = if search.unassigned { "true" } else { "false" };
-        let mut terms = vec![format!("coalesce({GRAPH} IN ({}), {or_none})", marks(values.len()))];
+        let mut terms = vec![format!("coalesce({GRAPH} IN ({}), {})", marks(values.len()), search.unassigned)];
         if let Some(names) = &search.names {
             terms.push("name IN (SELECT value FROM json_each(?))".to_owned());
             values.push(Json::of(names).to_string());
@@ -58,15 +69,21 @@ impl Reader {
             values.extend(names);
         }
         for (label, value) in &search.metadata {
-            let (rows, pair) = ("labels WHERE label = ? AND value = ?", [label.clone(), value.canonical()]);
-            terms.push(if is_narrow(rows, &pair)? {
+            let (rows, pair) = (format!("labels WHERE {LABEL}"), [label.clone(), value.canonical()]);
+            terms.push(if is_narrow(&rows, &pair)? {
                 format!("name IN (SELECT thread FROM {rows})")
             } else {
                 format!("EXISTS (SELECT 1 FROM {rows} AND thread = +name)")
             });
             values.extend(pair);
         }
-        Ok((terms.join(" AND "), values))
+        let follows_label = !has_narrow && !search.metadata.is_empty() && matches!(search.order, Order::Created);
+        if follows_label {
+            terms.pop();
+            terms.push(LABEL.to_owned());
+        }
+        let tables = if follows_label { "labels CROSS JOIN threads ON name = thread" } else { "threads" };
+        Ok(Plan { rows: format!("{tables} WHERE {}", terms.join(" AND ")), values, follows_label })
     }
 
     fn number(&self, sql: &str, values: &[String]) -> Result<i64, Failure> {
