@@ -57,8 +57,15 @@ export interface HttpResponse {
   body: string;
 }
 
+/** Stands for the messages in a state key, which the host then sends without passing them through the node. */
+export interface StoredMessages {
+  stored: string;
+  /** How many of the latest. All by default. */
+  last?: number;
+}
+
 export interface ChatRequest {
-  messages: readonly Frozen<Message>[];
+  messages: readonly (Frozen<Message> | StoredMessages)[];
   /** A name from the graph's `[models]`. */
   model?: string;
   tools?: readonly unknown[];

@@ -1,7 +1,7 @@
 import type { Ctx, Json, Message, ToolCall } from "osier";
-import { isYes } from "./approve.ts";
-import { MODEL_SETTINGS, type ModelSettings, recent, request } from "./conversation.ts";
-import { type Delta, type State, settings } from "./settings.ts";
+import { isYes } from "./approve";
+import { MODEL_SETTINGS, type ModelSettings, recent, request } from "./conversation";
+import { type Delta, type State, settings } from "./settings";
 
 /** The host fills in `tools` and `node` from the node's `tools` list. */
 interface Settings extends ModelSettings {
@@ -27,17 +27,18 @@ export async function agent(state: State, ctx: Ctx): Promise<Delta> {
     type: "function",
     function: { name, description, parameters: schema },
   }));
-  const asked = request(config, state, ctx, recent(ctx, config.history));
-  const reply = await ctx.chat(offered.length > 0 ? { ...asked, tools: offered } : asked);
+  const reply = await ctx.chat({ ...request(config, state, ctx, recent(config)), tools: offered });
 
   const refusals: Message[] = [];
-  for (const call of reply.tool_calls ?? []) {
+  const calls = reply.tool_calls ?? [];
+  for (const call of calls) {
     const { id, function: called } = call;
     const content = refusal(call, tools, ctx);
     if (content === undefined) ctx.send(called.name, { id, arguments: called.arguments });
     else refusals.push({ role: "tool", tool_call_id: id, name: called.name, content, status: "error" });
   }
-  if (refusals.length > 0 && node !== undefined) ctx.goto(node);
+  // With no tool to lead back here, the model would never hear of the refusals.
+  if (calls.length > 0 && refusals.length === calls.length && node !== undefined) ctx.goto(node);
   return { messages: [reply, ...refusals] };
 }
 

@@ -1,5 +1,5 @@
 import type { Ctx, Json } from "osier";
-import { type Delta, fillText, type State, settings } from "./settings.ts";
+import { type Delta, fillText, type State, settings } from "./settings";
 
 interface Settings {
   question: string;
@@ -12,8 +12,8 @@ interface Settings {
 /** Pauses for a person's yes or no. */
 export function approve(state: State, ctx: Ctx): Delta {
   const { question = "Approve?", show = [], to = "approved" } = settings<Settings>(ctx, ["question", "show", "to"]);
-  const shown = Object.fromEntries(show.map((key) => [key, state[key]]));
-  return { [to]: isYes(ctx.interrupt({ question: fillText(question, state, ctx), ...shown })) };
+  const shown = show.length > 0 ? Object.fromEntries(show.map((key) => [key, state[key]])) : undefined;
+  return { [to]: isYes(ctx.interrupt({ question: fillText(question, state, ctx), state: shown })) };
 }
 
 /** Only a plain yes approves: `true`, "yes", or `{"approved": true}`. */

@@ -1,5 +1,6 @@
 import type { Ctx, Json } from "osier";
-import { type Delta, fill, fillText, type State, settings } from "./settings.ts";
+import { parse as parseExactly } from "../js/src/json";
+import { type Delta, fill, fillText, type State, settings } from "./settings";
 
 interface Settings {
   url: string;
@@ -23,16 +24,11 @@ export async function http(state: State, ctx: Ctx): Promise<Delta> {
   if (response.status >= 400) throw new Error(`the server answered ${response.status}: ${response.body.slice(0, 200)}`);
   if (to === undefined) return {};
   const isJson = /[/+]json\b/.test(response.headers["content-type"] ?? "") && response.body !== "";
-  return { [to]: isJson ? JSON.parse(response.body, exactly) : response.body };
+  return { [to]: isJson ? parseExactly(response.body) : response.body };
 }
 
 /** A value stays one segment or one parameter. Dots cannot be escaped in a path, so those that would climb are refused. */
 function asUrlPart(text: string): string {
   if (text === "." || text === "..") throw new Error(`"${text}" cannot be put in a URL`);
   return encodeURIComponent(text);
-}
-
-/** Keeps integers past 2^53, such as ids, from being rounded. */
-function exactly(_: string, value: unknown, { source = "" } = {}): unknown {
-  return typeof value === "number" && !Number.isSafeInteger(value) && /^-?\d+$/.test(source) ? BigInt(source) : value;
 }

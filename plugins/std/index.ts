@@ -1,9 +1,9 @@
 /** The ready-made nodes, by the names that follow `std:`. They use nothing that another plugin could not. */
 
-import { trimMessages } from "./trim-messages.ts";
+import { trimMessages } from "./trim-messages";
 
-export { agent } from "./agent.ts";
-export { approve } from "./approve.ts";
-export { chat } from "./chat.ts";
-export { http } from "./http.ts";
+export { agent } from "./agent";
+export { approve } from "./approve";
+export { chat } from "./chat";
+export { http } from "./http";
 export { trimMessages as "trim-messages" };

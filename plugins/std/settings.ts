@@ -1,6 +1,7 @@
 /** Reading a node's `config`, and filling in the `{{state.key}}` placeholders in it. */
 
 import type { Ctx, Json } from "osier";
+import { stringify } from "../js/src/json";
 
 export type State = Readonly<Record<string, unknown>>;
 export type Delta = Record<string, unknown>;
@@ -43,6 +44,5 @@ function lookUp(path: string, state: State, ctx: Ctx): unknown {
 }
 
 function asText(value: unknown): string {
-  if (typeof value !== "object" || value === null) return String(value);
-  return JSON.stringify(value, (_, item) => (typeof item === "bigint" ? String(item) : item));
+  return typeof value === "string" ? value : stringify(value);
 }

@@ -1,5 +1,5 @@
 import type { Ctx } from "osier";
-import { type Delta, type State, settings } from "./settings.ts";
+import { type Delta, type State, settings } from "./settings";
 
 interface Settings {
   /** How many of the latest messages stay, besides system messages. */

@@ -20,7 +20,7 @@ use crate::record::{Built, remember};
 use crate::{Builder, component, tool};
 
 static SDK: LazyLock<Tree> = LazyLock::new(|| Tree::new("js", &["wit/", "plugins/js/"]));
-static STD: LazyLock<Tree> = LazyLock::new(|| Tree::new("std", &["plugins/std/"]));
+static STD: LazyLock<Tree> = LazyLock::new(|| Tree::new("std", &["plugins/std/", "plugins/js/src/json.ts"]));
 
 const NEEDS_NODE: &str = "JavaScript and TypeScript nodes are built with Node.js 20 or later and its npm, \
                           which you can get from https://nodejs.org";

@@ -36,6 +36,10 @@ impl Checker<'_, '_> {
                     "declare `messages = \"messages\"`",
                 ));
             }
+            if !is_function_name(name.get_ref()) {
+                let help = "models take names of up to 64 letters, digits, `_` and `-`";
+                return Err(self.advise(name.span(), format!("{:?} cannot name a tool", name.get_ref()), help));
+            }
             let json = schema.map_or(Ok(json!({"type": "object", "properties": {}})), |schema| self.json(&schema))?;
             let offer = json!({"name": name.get_ref(), "description": description, "schema": json, "approve": approve});
             let schema = Schema::new(json).map_err(|why| self.error(span, format!("invalid schema: {why}")))?;
@@ -57,6 +61,9 @@ impl Checker<'_, '_> {
                 let (Some(declared), Some(id)) = (self.tools.get(name.get_ref()), id) else {
                     return Err(self.unknown("tool", &name, self.tools.keys().map(String::as_str)));
                 };
+                if offers.contains(&declared.offer) {
+                    return Err(self.error(name.span(), format!("the tool `{}` is listed twice", name.get_ref())));
+                }
                 self.expect_plugin(&nodes[id], &name)?;
                 offers.push(declared.offer.clone());
                 nodes[id].goto.push(caller);
@@ -86,4 +93,8 @@ impl Checker<'_, '_> {
         let message = || format!("`{}` is a subgraph, which can neither be a tool nor call one", node.name);
         node.function().map(drop).ok_or_else(|| self.error(name.span(), message()))
     }
+}
+
+fn is_function_name(name: &str) -> bool {
+    name.len() <= 64 && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-".contains(&byte))
 }

@@ -24,7 +24,7 @@ pub fn start(session: &Arc<Session>, capability: &str, request: &str) -> Result<
     match capability {
         "sleep" => calls::start(session, request.and_then(|request| sleep::Sleep::parse(&request)), bytes),
         "http" => calls::start(session, request.and_then(|request| http::Request::parse(&request)), bytes),
-        "chat" => calls::start(session, request.and_then(|request| chat::Chat::parse(&request)), bytes),
+        "chat" => chat::start(session, request),
         _ if NAMES.contains(&capability) => {
             calls::start(session, request.and_then(|request| memory::Access::parse(capability, &request)), bytes)
         }

@@ -3,6 +3,7 @@
 mod endpoint;
 mod reply;
 mod request;
+mod stored;
 
 use std::sync::Arc;
 
@@ -15,20 +16,28 @@ use self::endpoint::{Endpoint, error_text};
 use self::reply::{Chunk, Draft};
 use self::request::Object;
 use super::{bad_request, content};
-use crate::calls::{Call, Held, Nature, Performed};
+use crate::calls::{self, Call, Held, Nature, Performed, Started};
 use crate::journal::{CallId, Keep, Reply};
 use crate::log::clip;
 use crate::network::Reach;
 use crate::session::Session;
-use crate::task::Live;
+use crate::stop::Stop;
+use crate::task::{Live, Refusal};
 
 const DEFAULT_MODEL: &str = "default";
 
-pub struct Chat(Object);
+struct Chat(Object);
 
-impl Chat {
-    pub fn parse(request: &Json) -> Result<Self, Failure> {
-        request::body(request).map(Self).map_err(|why| bad_request("chat", &why))
+/// Stored messages are read first, so that the journal matches the call by all that the model is sent.
+pub fn start(session: &Arc<Session>, request: Result<Json, Failure>) -> Result<Started, Stop> {
+    let tail = |key: &str, n| session.task.host.tail(key, n);
+    match request.map_err(Refusal::Failed).and_then(|request| request::body(&request, &tail)) {
+        Ok(body) => {
+            let bytes = body.iter().map(|(name, value)| name.len() + value.text().len()).sum();
+            calls::start(session, Ok(Chat(body)), bytes)
+        }
+        Err(Refusal::Failed(failure)) => calls::start::<Chat>(session, Err(failure), 0),
+        Err(Refusal::Blocked) => Err(Stop::Blocked),
     }
 }
 

@@ -3,6 +3,10 @@
 use indexmap::IndexMap;
 use osier_graph::{Json, JsonType};
 
+use super::stored::{self, Tail};
+use crate::capability::bad_request;
+use crate::task::Refusal;
+
 pub type Object = IndexMap<String, Json>;
 
 /// What state and LangChain add to a message, and endpoints reject.
@@ -18,15 +22,14 @@ const BOOKKEEPING: [&str; 8] = [
 ];
 
 /// The body, whose `model` is still the graph's name for it.
-pub fn body(request: &Json) -> Result<Object, String> {
-    let mut body = request.entries().ok_or("expected an object with `messages`")?;
+pub fn body(request: &Json, tail: Tail<'_>) -> Result<Object, Refusal> {
+    let mut body = request.entries().ok_or_else(|| bad("expected an object with `messages`"))?;
     body.retain(|name, value| !value.is_null() && name != "stream" && name != "stream_options");
-    let messages = body.get("messages").and_then(Json::items).filter(|messages| !messages.is_empty());
-    let messages = messages.ok_or("`messages` is a list of one or more messages")?;
-    let messages: Vec<Object> = messages.iter().map(message).collect::<Result<_, _>>()?;
-    body.insert("messages".into(), Json::of(&messages));
+    let given = body.get("messages").and_then(Json::items).filter(|messages| !messages.is_empty());
+    let given = given.ok_or_else(|| bad("`messages` is a list of one or more messages"))?;
+    body.insert("messages".into(), Json::of(&messages(&given, tail)?));
     if let Some(tools) = body.shift_remove("tools") {
-        let tools: Vec<Json> = tools.items().ok_or("`tools` is a list")?.into_iter().map(tool).collect();
+        let tools: Vec<Json> = tools.items().ok_or_else(|| bad("`tools` is a list"))?.into_iter().map(tool).collect();
         if !tools.is_empty() {
             body.insert("tools".into(), Json::of(&tools));
         }
@@ -36,7 +39,7 @@ pub fn body(request: &Json) -> Result<Object, String> {
         body.insert("response_format".into(), Json::of(&format));
     }
     if body.get("n").is_some_and(|n| n.text() != "1") {
-        return Err("`n` must be 1, since the reply is one message".into());
+        return Err(bad("`n` must be 1, since the reply is one message"));
     }
     Ok(body)
 }
@@ -47,10 +50,32 @@ pub fn wants_json(body: &Object) -> bool {
     matches!(format.as_deref(), Some("json_schema" | "json_object"))
 }
 
-fn message(given: &Json) -> Result<Object, String> {
-    let bad = || format!("a message is an object with a `role`, unlike {}", given.preview(80));
-    let mut message = given.entries().ok_or_else(bad)?;
-    let role = ["role", "type"].iter().find_map(|name| message.get(*name)?.string()).ok_or_else(bad)?;
+pub fn bad(why: &str) -> Refusal {
+    Refusal::Failed(bad_request("chat", why))
+}
+
+fn not_a_message(given: &Json) -> Refusal {
+    bad(&format!("a message is an object with a `role`, unlike {}", given.preview(80)))
+}
+
+fn messages(given: &[Json], tail: Tail<'_>) -> Result<Vec<Object>, Refusal> {
+    // Used once, so that a short request cannot make the host copy a long conversation many times.
+    let (mut messages, mut tail) = (Vec::new(), Some(tail));
+    for item in given {
+        let item = item.entries().ok_or_else(|| not_a_message(item))?;
+        if stored::is_reference(&item) {
+            let tail = tail.take().ok_or_else(|| bad("only one of the `messages` may be `stored`"))?;
+            messages.extend(stored::messages(&item, tail)?);
+        } else {
+            messages.push(message(item)?);
+        }
+    }
+    Ok(messages)
+}
+
+pub fn message(mut message: Object) -> Result<Object, Refusal> {
+    let role = ["role", "type"].iter().find_map(|name| message.get(*name)?.string());
+    let role = role.ok_or_else(|| not_a_message(&Json::of(&message)))?;
     let role = match role.as_str() {
         "human" => "user",
         "ai" => "assistant",
@@ -73,7 +98,8 @@ fn message(given: &Json) -> Result<Object, String> {
 
 /// Accepts LangChain's `{id, name, args}`.
 fn tool_call(call: Json) -> Json {
-    let (Some(id), Some(name), Some(args)) = (call.get("id"), call.get("name"), call.get("args")) else { return call };
+    let Some(args) = call.get("args") else { return call };
+    let (Some(id), Some(name)) = (call.get("id"), call.get("name")) else { return call };
     let mut call = tagged("function", &object([("name", name), ("arguments", Json::of(args.text()))]));
     call.insert("id".into(), id);
     Json::of(&call)
@@ -120,7 +146,7 @@ mod tests {
             "tools": [{"type": "function", "function": {"name": "f"}}],
             "response_format": {"type": "json_schema", "json_schema": {"name": "reply", "schema": {"type": "object"}}},
         });
-        let body = body(&request.into()).unwrap();
+        let body = body(&request.into(), &|_, _| Err(Refusal::Blocked)).unwrap();
         assert!(wants_json(&body));
         assert_eq!(Json::of(&body).to::<Value>().unwrap(), expected);
     }
