@@ -61,7 +61,7 @@ install_tools() {
 
   [ -x .venv/bin/pip ] || python3 -m venv .venv
   local pins
-  pins=$(sources requirements.txt scripts bench tests | xargs cat)
+  pins=$(sources requirements.txt scripts bench examples tests | xargs cat)
   install_into .venv "$pins" .venv/bin/pip install --quiet --disable-pip-version-check -r <(echo "$pins")
 
   for tool in . plugins/js tests/server; do

@@ -3,6 +3,7 @@
 use std::fs;
 use std::path::Path;
 
+use crate::support::model::{calls, says, scripted, user};
 use crate::support::{Process, Project, Reply, Server, Value, assert_mentions, items, json, pluck, repository, text};
 
 /// A copy of the example, with no model configured.
@@ -18,23 +19,14 @@ fn copy(from: &Path, to: &Path) {
         let (source, name) = (entry.path(), entry.file_name());
         if source.is_file() {
             fs::copy(source, to.join(name)).unwrap();
-        } else if name != ".osier" && name != "target" {
+        } else if ![".osier", ".tools", "target"].iter().any(|ignored| name == *ignored) {
             copy(&source, &to.join(name));
         }
     }
 }
 
-fn with_model(project: Project, model: &Server) -> Project {
-    project.with_env("MODEL_URL", model.url()).with_env("MODEL_NAME", "scripted")
-}
-
 fn model_saying(content: &'static str) -> Server {
-    Server::new(move |_| {
-        let choice = json!({"index": 0, "delta": {"role": "assistant", "content": content}, "finish_reason": "stop"});
-        let chunk =
-            json!({"id": "1", "object": "chat.completion.chunk", "created": 0, "model": "m", "choices": [choice]});
-        Reply::ok(format!("data: {chunk}\n\ndata: [DONE]\n\n")).header("content-type", "text/event-stream")
-    })
+    Server::new(move |_| says(content))
 }
 
 mod reviews {
@@ -89,7 +81,7 @@ mod reviews {
     #[test]
     fn a_model_drafts_from_the_articles_once() {
         let model = model_saying("We will replace the lid.");
-        let project = with_model(example("reviews"), &model);
+        let project = example("reviews").with_model(&model);
         project.run(COMPLAINT).paused();
         assert_eq!(project.answer(true).done()["reply"], "We will replace the lid.");
         let [request] = &model.requests()[..] else { panic!("the model was not asked exactly once") };
@@ -99,7 +91,7 @@ mod reviews {
     #[test]
     fn a_model_that_fails_is_not_taken_for_no_model() {
         let model = Server::new(|_| Reply::status(401, r#"{"error": {"message": "bad key"}}"#));
-        with_model(example("reviews"), &model).run(COMPLAINT).failed("node", &["401"]);
+        example("reviews").with_model(&model).run(COMPLAINT).failed("node", &["401"]);
     }
 }
 
@@ -146,7 +138,7 @@ mod approval {
     #[test]
     fn a_model_reads_the_day_and_a_resume_does_not_ask_it_again() {
         let model = model_saying("Tuesday");
-        let project = with_model(example("approval"), &model);
+        let project = example("approval").with_model(&model);
         assert_eq!(project.run(request("The day after Monday.")).paused()[0]["value"]["day"], "Tuesday");
         project.answer(false).done();
         assert_eq!(model.requests().len(), 1);
@@ -200,7 +192,7 @@ mod dual_track {
     #[test]
     fn a_model_writes_both_tracks() {
         let model = model_saying("Words.");
-        assert_eq!(with_model(example("dual-track"), &model).run(QUESTION).done()["answer"], "Words.\n\nWords.");
+        assert_eq!(example("dual-track").with_model(&model).run(QUESTION).done()["answer"], "Words.\n\nWords.");
         assert_eq!(model.requests().len(), 2);
     }
 }
@@ -236,4 +228,27 @@ fn polyglot_untangles_a_trip() {
     let square = "name,latitude,longitude\r\nA,0,0\r\nC,1,1\r\nB,0,1\r\nD,1,0\r\n";
     assert_mentions(text(&project.run(json!({ "csv": square })).done()["itinerary"]), &["In all: 445 km"]);
     project.run(json!({"csv": "name,latitude,longitude\nA,0,0\nB,north,1"})).failed("node", &["line 3 of the CSV"]);
+}
+
+#[test]
+fn the_agent_converts_keeps_an_approved_note_and_recalls_it_in_another_thread() {
+    let (marathon, nonsense) =
+        (r#"{"amount": 26.2, "from": "mi", "to": "km"}"#, r#"{"amount": 1, "from": "kg", "to": "m"}"#);
+    let model = scripted([
+        calls(&[("convert", marathon), ("convert", nonsense)]),
+        calls(&[("remember", r#"{"topic": "marathon", "note": "42 km"}"#)]),
+        says("About 42 km."),
+        calls(&[("recall", "")]),
+        says("A marathon is 42 km."),
+    ]);
+    let project = example("agent").with_model(&model).with_env("MODEL_KEY", "");
+    assert_eq!(project.run(user("How far is 26.2 miles?")).paused()[0]["value"]["tool"], "remember");
+    let said = pluck(&project.answer(true).done()["messages"], "content");
+    assert_eq!((text(&said[2]), text(&said[5])), ("42.1648 km", "Noted."));
+    assert_mentions(text(&said[3]), &["kg cannot be converted to m"]);
+
+    let recalled = project.on("later").run(user("What is in my notes?")).done();
+    assert_eq!(recalled["messages"][2]["content"], r#"{"marathon":"42 km"}"#);
+    assert_eq!(model.requests()[0].header("authorization"), None);
+    project.osier(&["check", "local"]).exits(0);
 }

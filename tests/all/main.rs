@@ -2,6 +2,7 @@
 //!
 //! One binary with a file per topic, so that wasmtime is linked once. Start from `support::Project`.
 
+mod agent;
 mod authoring;
 mod branches;
 mod cache;
@@ -17,10 +18,13 @@ mod failures;
 mod http;
 mod journal;
 mod languages;
+mod memory;
+mod models;
 mod oci;
 mod other_languages;
 mod pauses;
 mod pruning;
+mod ready_made;
 mod rebuild;
 mod reducers;
 mod state;

@@ -10,6 +10,7 @@
 //! assert_eq!(project.run(json!({ "n": 2 })).done()["n"], 3);
 //! ```
 
+pub mod model;
 mod outcome;
 mod process;
 mod project;

@@ -5,6 +5,7 @@ use std::sync::{Arc, Mutex};
 
 use axum::body::Body;
 use axum::http::{HeaderMap, Method, Response, Uri};
+use futures::{StreamExt as _, stream};
 use tokio::net::TcpListener;
 use tokio::runtime::{self, Runtime};
 
@@ -45,6 +46,16 @@ impl Reply {
     /// Closes the connection with no response, which leaves the request's outcome unknown.
     pub fn hang_up() -> Self {
         Self(None)
+    }
+
+    /// Holds the response open after its body, and breaks the connection once `gate` opens.
+    pub fn breaks_at(self, gate: &Gate) -> Self {
+        let gate = gate.clone();
+        let broken = stream::once(async move {
+            _ = tokio::task::spawn_blocking(move || gate.wait()).await;
+            Err(axum::Error::new("broken on purpose"))
+        });
+        Self(self.0.map(|response| response.map(|body| Body::from_stream(body.into_data_stream().chain(broken)))))
     }
 
     pub fn header(mut self, name: &'static str, value: &str) -> Self {

@@ -1,0 +1,250 @@
+//! `std:agent` and its tools.
+
+use crate::support::model::{MODELS, PATH, calls, says, scripted, sent, user};
+use crate::support::{Project, Server, Value, assert_mentions, items, json, pluck, text};
+
+const GRAPH: &str = r#"
+    start = "agent"
+    state = { messages = "messages", spent = "sum", log = "append" }
+
+    [nodes.agent]
+    run = "std:agent"
+    tools = ["add", "fetch", "stray", "book", "buy"]
+    allow.models = ["default"]
+    next = "after"
+
+    [nodes.after]
+    run = "nodes.js#after"
+
+    [nodes.add]
+    run = "nodes.js#add"
+    tool.description = "Adds."
+    tool.schema = { type = "object", required = ["a", "b"], additionalProperties.type = "integer" }
+
+    [nodes.fetch]
+    run = "nodes.js#fetch"
+    allow.http = ["${SERVER}"]
+    tool.description = "Fetches."
+
+    [nodes.stray]
+    run = "nodes.js#fetch"
+    tool.description = "Fetches, with no grant."
+
+    [nodes.book]
+    run = "nodes.js#book"
+    allow.http = ["${SERVER}/book"]
+    tool = { description = "Books.", approve = true }
+
+    [nodes.buy]
+    run = "nodes.js#buy"
+    writes = ["spent"]
+    tool.description = "Buys.""#;
+
+const NODES: &str = r#"
+    import { get, post } from "./server.js";
+    export const after = () => ({ log: ["after"] });
+    export function add(_, { input: { a, b } }) {
+      if (a < 0) throw new Error("too small");
+      return a + b;
+    }
+    export const fetch = (_, ctx) => get(ctx, ctx.input.path);
+    export const book = (_, ctx) => post(ctx, "/book", ctx.input);
+    export const buy = (_, ctx) => ctx.input.result;"#;
+
+fn project(model: &Server, server: &Server) -> Project {
+    Project::new(&format!("{GRAPH}{MODELS}"), NODES).with_model(model).with_server(server)
+}
+
+/// What the tools' messages in the model's last request say, in the order of their calls.
+fn results(model: &Server) -> Vec<String> {
+    let messages = sent(model.requests().last().unwrap());
+    let mut results: Vec<&Value> = items(&messages).iter().filter(|message| message["role"] == "tool").collect();
+    results.sort_by_key(|message| text(&message["tool_call_id"]));
+    results.iter().map(|message| text(&message["content"]).to_owned()).collect()
+}
+
+#[test]
+fn it_calls_tools_until_the_model_answers_and_then_follows_its_edges() {
+    for schedule in ["barrier", "eager"] {
+        let big = r#"{"a": 9007199254740993, "b": 9007199254740994}"#;
+        let model = scripted([calls(&[("add", r#"{"a": 1, "b": 2}"#)]), calls(&[("add", big)]), says("Done")]);
+        let project = project(&model, &model);
+        project.edit("graph.toml", "start =", &format!("schedule = '{schedule}'\nstart ="));
+        let messages = project.run(user("Add")).done()["messages"].take();
+        assert_eq!(pluck(&messages, "content"), json!(["Add", "", "3", "", "18014398509481987", "Done"]));
+        assert_eq!(project.steps(), "agent | add | agent | add | agent | after");
+        assert_eq!(results(&model), ["3", "18014398509481987"]);
+
+        let offered = pluck(&model.requests()[0].json()["tools"], "function");
+        assert_eq!(pluck(&offered, "name"), json!(["add", "fetch", "stray", "book", "buy"]));
+        assert_eq!(offered[0]["description"], "Adds.");
+        assert_eq!(offered[0]["parameters"]["required"], json!(["a", "b"]));
+    }
+}
+
+#[test]
+fn tools_run_in_parallel_and_each_has_only_its_own_grants() {
+    let gated = r#"{"path": "/gate"}"#;
+    let model = scripted([calls(&[("fetch", gated), ("stray", gated), ("fetch", gated)]), says("Done")]);
+    let (server, gate) = Server::gated();
+    let project = project(&model, &server);
+    let run = project.stream(user("Fetch"));
+    server.wait_for("/gate", 2);
+    gate.open();
+    run.finish().done();
+    assert_eq!(project.steps(), "agent | fetch stray fetch | agent | after");
+    let mut results = results(&model);
+    assert_mentions(&results.remove(1), &["The tool failed", "allow.http"]);
+    results.sort();
+    assert_eq!(results, ["1", "2"]);
+    assert_eq!(server.count("/gate"), 2);
+}
+
+#[test]
+fn a_call_that_goes_wrong_becomes_a_message_to_the_model() {
+    let cases: [(_, &[&str]); 6] = [
+        (("add", r#"{"a": -1, "b": 2}"#), &["The tool failed", "too small"]),
+        (("add", r#"{"a": 1}"#), &["bad arguments", r#""b""#]),
+        (("add", r#"{"a": 1, "b": "2"}"#), &["bad arguments", "integer"]),
+        (("add", r#"{"a": 1,"#), &["bad arguments", "JSON"]),
+        (("after", "{}"), &["no tool named after", "add, fetch"]),
+        (("add", r#"{"a": 1, "b": 2}"#), &["3"]),
+    ];
+    let model = scripted([calls(&cases.map(|(call, _)| call)), says("Sorry")]);
+    let project = project(&model, &model);
+    project.edit("graph.toml", r#"next = "after""#, "join = false");
+    project.run(user("Add")).done();
+    assert_eq!((model.count(PATH), results(&model).len()), (2, cases.len()));
+    for (result, (_, words)) in results(&model).iter().zip(cases) {
+        assert_mentions(result, words);
+        assert!(!result.contains('\n'), "{result}");
+    }
+}
+
+#[test]
+fn a_model_that_only_calls_unknown_tools_is_told_until_the_budget_ends() {
+    let model = Server::new(|_| calls(&[("guess", "{}")]));
+    let project = project(&model, &model);
+    project.edit("graph.toml", "start =", "budget.model_calls = 3\nstart =");
+    project.run(user("Go")).failed("limit", &["budget.model_calls"]);
+    assert_eq!((project.steps().as_str(), results(&model).len()), ("agent | agent | agent", 2));
+}
+
+#[test]
+fn each_approval_is_asked_for_and_only_a_yes_runs_the_tool() {
+    let days = [r#"{"day": "Monday"}"#, r#"{"day": "Friday"}"#, r#"{"day": "Sunday"}"#];
+    let (model, server) = (scripted([calls(&days.map(|day| ("book", day))), says("Booked")]), Server::counting());
+    let project = project(&model, &server);
+    let asked = project.run(user("Book")).paused();
+    assert_eq!(asked[0]["value"], json!({"question": "Allow book?", "tool": "book", "arguments": days[0]}));
+    assert_eq!(project.answer(false).paused()[0]["value"]["arguments"], days[1]);
+    assert_eq!(project.answer(true).paused()[0]["value"]["arguments"], days[2]);
+    assert_eq!(server.count("/book"), 0);
+    project.answer(r#""we are closed""#).done();
+
+    let [booking] = &server.requests()[..] else { panic!("there was not exactly one booking") };
+    assert_eq!(booking.json(), json!({"day": "Friday"}));
+    assert_eq!(
+        results(&model),
+        ["A person declined this call.", "1", "A person declined this call, saying: we are closed"]
+    );
+    assert_eq!(model.count(PATH), 2);
+}
+
+#[test]
+fn a_cancelled_call_can_be_resumed_or_given_up() {
+    let gated = || calls(&[("fetch", r#"{"path": "/gate"}"#)]);
+    let model = scripted([gated(), gated(), says("Very well"), says("Fetched")]);
+    let (server, gate) = Server::gated();
+    let project = project(&model, &server);
+    for (count, thread) in [(1, "given up"), (2, "resumed")] {
+        let run = project.on(thread).stream(user("Fetch"));
+        server.wait_for("/gate", count);
+        run.ctrl_c();
+        run.finish().failed("cancelled", &[]);
+    }
+    gate.open();
+
+    project.on("given up").exec("run", &["--abandon", "--input", &user("Never mind").to_string()]).done();
+    assert_eq!(pluck(&sent(&model.requests()[2]), "role"), json!(["user", "assistant", "tool", "user"]));
+    assert_eq!(results(&model), ["The call was not completed."]);
+    project.on("resumed").resume().done();
+    assert_eq!(results(&model), ["3"]);
+}
+
+#[test]
+fn an_abandoned_approval_books_nothing() {
+    let (model, server) = (scripted([calls(&[("book", "{}")]), says("Very well")]), Server::counting());
+    let project = project(&model, &server);
+    project.run(user("Book")).paused();
+    let state = project.exec("run", &["--abandon", "--input", &user("Never mind").to_string()]).done();
+    assert_eq!(pluck(&state["messages"], "content"), json!(["Book", "Never mind", "Very well"]));
+    assert_eq!(server.count("/book"), 0);
+}
+
+#[test]
+fn a_short_history_still_holds_the_last_calls_and_their_results() {
+    let sum = ("add", r#"{"a": 1, "b": 2}"#);
+    let model = scripted([calls(&[sum, sum, sum]), says("Done")]);
+    let project = project(&model, &model);
+    project.edit("graph.toml", r#"next = "after""#, "config.history = 2");
+    project.run(user("Add")).done();
+    assert_eq!(pluck(&sent(&model.requests()[1]), "role"), json!(["assistant", "tool", "tool", "tool"]));
+}
+
+#[test]
+fn a_tool_writes_the_keys_in_its_writes_and_no_others() {
+    let bought = r#"{"result": {"spent": 4, "log": ["x"], "messages": []}}"#;
+    let model =
+        scripted([calls(&[("buy", bought), ("buy", bought), ("buy", r#"{"result": {"spent": "x"}}"#)]), says("Ok")]);
+    let state = project(&model, &model).run(user("Buy")).done();
+    assert_eq!((&state["spent"], &state["log"]), (&json!(8), &json!(["after"])));
+    assert_eq!(results(&model)[0], r#"{"spent":4,"log":["x"],"messages":[]}"#);
+    assert_mentions(&results(&model)[2], &["The tool failed", "spent"]);
+}
+
+#[test]
+fn a_shared_tool_returns_to_the_agent_that_called_it() {
+    let sum = || calls(&[("add", r#"{"a": 1, "b": 2}"#)]);
+    let model = scripted([sum(), says("One"), sum(), says("Two")]);
+    let project = project(&model, &model);
+    project.edit(
+        "graph.toml",
+        r#"run = "nodes.js#after""#,
+        "run = 'std:agent'\ntools = 'add'\nallow.models = ['default']",
+    );
+    project.run(user("Add")).done();
+    assert_eq!(project.steps(), "agent | add | agent | after | add | after");
+}
+
+#[test]
+fn a_tool_can_be_called_alone() {
+    let server = Server::counting();
+    let project = project(&server, &server);
+    let call = |input| project.osier(&["call", ".", "add", "--input", input, "--json"]);
+    assert_eq!(call(r#"{"a": 1, "b": 2}"#).ok()["messages"][0]["content"], "3");
+    call(r#"{"a": -1, "b": 2}"#).failed("node", &["too small", "nodes.js:5"]);
+    call(r#"{"a": 1}"#).refused("input", &["bad arguments"]);
+}
+
+#[test]
+fn mistakes_with_tools_are_errors_in_the_graph_file() {
+    let cases: [(_, _, &[&str]); 10] = [
+        (r#"["add","#, r#"["ad","#, &["unknown tool `ad`", "`add`"]),
+        (r#"["add","#, r#"["after","#, &["unknown tool `after`"]),
+        (r#"["add","#, r#"["add", "add","#, &["listed twice"]),
+        (r#"next = "after""#, r#"next = "add""#, &["`add` is a tool", "`tools`"]),
+        (r#"writes = ["spent"]"#, r#"next = "after""#, &["a tool has no edges"]),
+        (r#"messages = "messages""#, r#"messages = "append""#, &["the key `messages`"]),
+        (r#"type = "object""#, r#"type = "thing""#, &["invalid schema"]),
+        (r#"tool.description = "Adds.""#, "", &["description"]),
+        ("[nodes.add]", "[nodes.'add up']", &["cannot name a tool"]),
+        ("nodes.js#add", "inner.toml", &["`add` is a subgraph"]),
+    ];
+    for (old, new, words) in cases {
+        let project = Project::new(&format!("{GRAPH}{MODELS}"), NODES);
+        project.write_graph("inner.toml", "start = 'after'\nstate = {}\nnodes.after = {}");
+        project.edit("graph.toml", old, new);
+        project.osier(&["check", ".", "--no-build"]).exits(2).mentions(&["graph.toml:"]).mentions(words);
+    }
+}

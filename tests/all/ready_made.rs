@@ -1,0 +1,113 @@
+//! The `std:` nodes, but for the agent.
+
+use crate::support::model::{MODELS, says, scripted, sent, user};
+use crate::support::{Project, Reply, Server, Value, items, json, pluck};
+
+/// A graph of one node, with the given keys.
+fn project(node: &str) -> Project {
+    let graph = r#"
+        start = "a"
+        state = { messages = "messages", topic = "replace", result = "replace", approved = "replace" }
+        [nodes.a]
+    "#;
+    Project::empty().with("graph.toml", format!("{graph}{node}{MODELS}"))
+}
+
+fn chat(model: &Server, config: &str) -> Project {
+    project(&format!("run = 'std:chat'\nallow.models = ['default']\nconfig = {config}")).with_model(model)
+}
+
+fn http(server: &Server, config: &str) -> Project {
+    let config = config.replace("SERVER", server.url());
+    project(&format!("run = 'std:http'\nallow.http = ['${{SERVER}}/items']\nconfig = {config}")).with_server(server)
+}
+
+#[test]
+fn chat_continues_the_latest_messages() {
+    let model = scripted([says("Hello"), says("Fine")]);
+    let project = chat(&model, r#"{ system = "Be {{ context.tone }}.", history = 2, options.temperature = 0.5 }"#);
+    let say = |text| project.exec("run", &["--input", &user(text).to_string(), "--context", r#"{"tone": "kind"}"#]);
+    say("Hi").done();
+    assert_eq!(pluck(&say("And you?").done()["messages"], "content"), json!(["Hi", "Hello", "And you?", "Fine"]));
+    let request = &model.requests()[1];
+    assert_eq!(pluck(&sent(request), "content"), json!(["Be kind.", "Hello", "And you?"]));
+    assert_eq!(request.json()["temperature"], 0.5);
+}
+
+#[test]
+fn chat_fills_in_a_prompt_once_and_writes_text_or_parsed_json() {
+    let model = scripted([says("Tea is good"), says(r#"{"id": 9007199254740993}"#)]);
+    let state = chat(&model, r#"{ prompt = "On {{state.topic}}", to = "result" }"#)
+        .run(json!({"topic": "{{context.secret}} $&"}))
+        .done();
+    assert_eq!((&state["result"], &state["messages"]), (&json!("Tea is good"), &json!([])));
+
+    let project = chat(&model, r#"{ prompt = "On {{state.topic}}", to = "result", schema.type = "object" }"#);
+    let big = json!({"id": 9_007_199_254_740_993_u64});
+    assert_eq!(project.run(json!({ "topic": big })).done()["result"], big);
+
+    let prompts: Vec<_> = model.requests().iter().map(|request| sent(request)[0]["content"].take()).collect();
+    assert_eq!(prompts, ["On {{context.secret}} $&", r#"On {"id":9007199254740993}"#]);
+    assert_eq!(model.requests()[1].json()["response_format"]["json_schema"]["schema"], json!({"type": "object"}));
+}
+
+#[test]
+fn a_bad_setting_is_named() {
+    let model = scripted([]);
+    chat(&model, "{ sytem = 'x' }").run(user("Hi")).failed("node", &["`sytem`", "system"]);
+    chat(&model, "{ prompt = '{{topic}}' }").run("{}").failed("node", &["{{topic}}", "begins with state"]);
+    chat(&model, "{ history = 'all' }").run(user("Hi")).failed("node", &["`history`"]);
+    chat(&model, "{}").run("{}").failed("node", &["no messages"]);
+    http(&model, "{}").run("{}").failed("node", &["`url`"]);
+    project("run = 'std:trim-messages'\nconfig.keep = -1").run("{}").failed("node", &["`keep`"]);
+    project("run = 'std:chta'").run("{}").refused("graph", &["chta", "chat"]);
+    assert_eq!(model.requests().len(), 0);
+}
+
+#[test]
+fn approve_takes_only_a_plain_yes() {
+    let project = project("run = 'std:approve'\nconfig = { question = 'Send {{state.topic}}?', show = ['topic'] }");
+    let yes = [json!(true), json!(" Yes "), json!({"approved": true})].map(|answer| (answer, true));
+    let no = [json!(false), json!(null), json!("yes, but no"), json!({"approved": "no"})].map(|answer| (answer, false));
+    for (answer, approved) in yes.into_iter().chain(no) {
+        let asked = project.run(json!({"topic": "tea"})).paused();
+        assert_eq!(asked[0]["value"], json!({"question": "Send tea?", "state": {"topic": "tea"}}));
+        assert_eq!(project.answer(&answer).done()["approved"], approved, "{answer}");
+    }
+}
+
+#[test]
+fn http_keeps_a_value_within_its_part_of_the_url() {
+    let server = Server::new(|_| Reply::ok(r#"{"id": 9007199254740993}"#).header("content-type", "application/json"));
+    let project = http(&server, "{ url = 'SERVER/items/{{state.topic}}?q={{state.topic}}', to = 'result' }");
+    assert_eq!(project.run(json!({"topic": "a/b&c=é"})).done()["result"]["id"], 9_007_199_254_740_993_u64);
+    project.run(json!({"topic": ".."})).failed("node", &["cannot be put in a URL"]);
+    http(&server, "{ url = 'SERVER/admin' }").run("{}").failed("denied", &["allow.http"]);
+    let [request] = &server.requests()[..] else { panic!("the server was not asked exactly once") };
+    assert_eq!((&*request.method, &*request.path), ("GET", "/items/a%2Fb%26c%3D%C3%A9?q=a%2Fb%26c%3D%C3%A9"));
+}
+
+#[test]
+fn http_posts_a_body_with_its_types_and_fails_on_an_error_status() {
+    let server = scripted([Reply::ok("stored"), Reply::status(422, "no such topic")]);
+    let body = "{ whole = '{{state.topic}}', text = 'n is {{state.topic.n}}' }";
+    let config =
+        format!("{{ url = 'SERVER/items', body = {body}, headers.x-n = '{{{{state.topic.n}}}}', to = 'result' }}");
+    let project = http(&server, &config);
+    assert_eq!(project.run(json!({"topic": {"n": 1}})).done()["result"], "stored");
+    let request = &server.requests()[0];
+    assert_eq!((&*request.method, request.header("x-n")), ("POST", Some("1")));
+    assert_eq!(request.json(), json!({"whole": {"n": 1}, "text": "n is 1"}));
+    project.run("{}").failed("node", &["422", "no such topic"]);
+}
+
+#[test]
+fn trim_messages_keeps_system_messages_and_no_result_without_its_call() {
+    let roles = ["system", "user", "assistant", "tool", "tool", "assistant", "user"];
+    let messages: Value = (0..).zip(roles).map(|(n, role)| json!({"role": role, "content": format!("{n}")})).collect();
+    for (keep, expected) in [(9, "0123456"), (5, "023456"), (4, "056"), (1, "06"), (0, "0")] {
+        let project = project(&format!("run = 'std:trim-messages'\nconfig.keep = {keep}"));
+        let kept = pluck(&project.run(json!({ "messages": messages })).done()["messages"], "content");
+        assert_eq!(items(&kept).iter().filter_map(Value::as_str).collect::<String>(), expected);
+    }
+}
