@@ -7,6 +7,7 @@ use std::time::Instant;
 use anyhow::{Context, Result, ensure};
 use osier::{EventKind, Json, Options, Run, Runtime, Status};
 use serde::{Deserialize, Serialize};
+use tokio::task::JoinSet;
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
@@ -16,6 +17,8 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 enum Request {
     /// Times a run for each input, one after another.
     Run { thread: String, inputs: Vec<Json> },
+    /// Times a run on each thread, all at once.
+    Together { threads: Vec<String>, input: Json },
     /// Times each node's update, from the start of the run.
     Stream { thread: String, input: Json },
     /// Times reading the whole state as JSON.
@@ -53,6 +56,15 @@ async fn answer(runtime: Runtime, request: Request) -> Result<Reply> {
                 seconds.push(started.elapsed().as_secs_f64());
             }
             Json::of(&last)
+        }
+        Request::Together { threads, input } => {
+            let start = |thread| {
+                let (runtime, run) = (runtime.clone(), Run::new(input.clone()).thread(thread));
+                async move { finish(&runtime, run).await }
+            };
+            let outputs = threads.into_iter().map(start).collect::<JoinSet<_>>().join_all().await;
+            seconds.push(started.elapsed().as_secs_f64());
+            Json::of(&outputs.into_iter().collect::<Result<Vec<_>>>()?)
         }
         Request::Stream { thread, input } => {
             let (sender, mut events) = osier::events();

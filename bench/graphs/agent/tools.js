@@ -1,0 +1,2 @@
+/** @type {(state: unknown, ctx: import("osier").Ctx<{ a: number, b: number }>) => number} */
+export const add = (_, ctx) => ctx.input.a + ctx.input.b;
