@@ -1,6 +1,7 @@
 """Crashes, stopping, overload, access and metrics."""
 
 import signal
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from harness import GRAPHS, held_run, unique, until
@@ -28,6 +29,24 @@ def test_a_hundred_runs_in_flight_finish_once_each_after_a_kill(serve, world):
         assert server.log_of(thread) == [
             f"{n}{thread}-{run}" for run in ("running", "queued") for n in ("first", "second")
         ]
+
+
+@pytest.mark.parametrize("accepted", [7, 30, 61])
+def test_a_kill_among_commits_loses_and_repeats_nothing(serve, accepted):
+    server = serve(WORK)
+    threads = [server.thread() for _ in range(4)]
+
+    def submit(n):
+        server.runs.create(threads[n % 4], "work", input={"tag": str(n)})
+
+    with ThreadPoolExecutor(16) as pool:
+        list(pool.map(submit, range(accepted)))
+        server.kill()
+    server.start()
+    until(lambda: "osier_runs_in_flight 0" in server.http.get("/metrics").text)
+    logs = [server.log_of(thread) for thread in threads]
+    assert sorted(entry for log in logs for entry in log[::2]) == sorted(f"first{n}" for n in range(accepted))
+    assert all(log[1::2] == [entry.replace("first", "second") for entry in log[::2]] for log in logs)
 
 
 def test_a_restart_repeats_no_edit_and_keeps_results(serve, world):

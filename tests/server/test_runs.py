@@ -146,3 +146,22 @@ def test_a_long_wait_is_kept_alive(server, world):
         world.gate(gate).set()
         reply.read()
     assert reply.json()["log"] == ["first", "second"]
+
+
+def test_a_breakpoint_holds_back_a_task_that_would_start_early(serve, tmp_path):
+    (tmp_path / "nodes.js").write_text("""
+        export const log = (_, ctx) => (ctx.emit(0), { log: [ctx.config.word] });
+        export const slow = (_, ctx) => ctx.sleep(300);""")
+    (tmp_path / "graph.toml").write_text("""
+        name = "eager"
+        schedule = "eager"
+        start = ["fast", "slow"]
+        state.log = "append"
+        nodes.fast = { run = "nodes.js#log", config.word = "fast", next = "next" }
+        nodes.next = { run = "nodes.js#log", config.word = "next" }
+        nodes.slow = { run = "nodes.js#slow", writes = [] }""")
+    server = serve(tmp_path)
+    thread = server.thread()
+    parts = server.runs.stream(thread, "eager", input={}, interrupt_before=["next"], stream_mode="custom")
+    assert [part.event for part in parts] == ["metadata", "custom"]
+    assert server.runs.wait(thread, "eager")["log"] == ["fast", "next"]

@@ -114,7 +114,20 @@ fn is_loopback(authority: &str) -> bool {
 
 #[cfg(test)]
 mod tests {
-    use super::is_loopback;
+    use super::*;
+
+    #[test]
+    fn other_interfaces_need_a_key() {
+        let is_allowed = |address: &str, key: Option<&str>| {
+            let (host, api_key, notify) =
+                (address.to_owned(), key.map(str::to_owned), Box::new(|_: crate::Notice<'_>| {}));
+            let (allowed_origins, drain) = Default::default();
+            let config = Config { host, port: 0, api_key, allowed_origins, max_runs: 1, drain, watch: false, notify };
+            Guard::new(&config, &[SocketAddr::new(address.parse().unwrap(), 0)]).is_ok()
+        };
+        assert!(is_allowed("127.0.0.1", None) && is_allowed("::1", None) && is_allowed("0.0.0.0", Some("key")));
+        assert!(!is_allowed("0.0.0.0", None) && !is_allowed("::", None) && !is_allowed("192.0.2.1", None));
+    }
 
     #[test]
     fn only_loopback_names_pass_as_loopback() {

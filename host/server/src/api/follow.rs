@@ -2,7 +2,6 @@
 
 use std::convert::Infallible;
 use std::sync::Arc;
-use std::time::Duration;
 
 use axum::body::Body;
 use axum::extract::{Path, State};
@@ -19,13 +18,10 @@ use super::runs::{path, stored};
 use crate::app::App;
 use crate::error::{Refusal, Result};
 use crate::fields::{Params, Payload};
-use crate::runs::{Job, submit};
+use crate::runs::{HEARTBEAT, Job, submit};
 use crate::wire::Reply;
 use crate::wire::events::{Mode, Part};
 use crate::wire::run::result;
-
-/// A wait that lasts longer gets its headers, which say where to come back to, and then blank lines until the result.
-const HEARTBEAT: Duration = Duration::from_secs(1);
 
 /// A client that follows a run, and may have asked that the run not outlive its connection.
 struct Follower {

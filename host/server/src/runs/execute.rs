@@ -7,10 +7,10 @@ use std::time::{Duration, Instant};
 
 use axum::http::StatusCode;
 use futures::FutureExt;
-use osier::catalog::{Ending, Stage};
+use osier::catalog::{Ending, Stage, now_ms};
 use osier::{EventSender, Failure, FailureKind, Json, Resume, Run, Runtime, Terms, ThreadState, Update};
 
-use super::{Feed, Job, Phase};
+use super::{Feed, HEARTBEAT, Job, Phase};
 use crate::app::App;
 use crate::error::{Refusal, Result};
 use crate::wire::events::{Part, Translator, kinds};
@@ -25,7 +25,9 @@ pub(super) async fn carry_out(app: Arc<App>, job: Arc<Job>, stage: Stage, ahead:
     let result = AssertUnwindSafe(see_through(&app, &job, stage, ahead)).catch_unwind().await;
     let result = result.unwrap_or_else(|_| Err(Refusal::internal("the run crashed; the server's log says where")));
     let result_bytes = result.as_ref().map_or(0, |result| result.text().len());
-    app.board.remove(&job, job.feed.as_ref().map(|feed| feed.bytes() + result_bytes));
+    // Only a client that has been told where the run is can come back for it.
+    let is_known = job.feed.is_some() || now_ms() - job.ticket.created >= HEARTBEAT.as_millis() as i64;
+    app.board.remove(&job, is_known.then(|| job.feed.as_ref().map_or(0, Feed::bytes) + result_bytes));
     job.phase.send_replace(Phase::Over(result));
     job.feed.iter().for_each(Feed::close);
 }
@@ -82,9 +84,10 @@ async fn run_when_free(app: &App, job: &Job, mut stage: Stage) -> Result<ThreadS
     job.has_started.store(true, Ordering::Relaxed);
     loop {
         let runtime = app.graph(&job.ticket.graph).map_err(|refusal| FailureKind::Graph.because(refusal.detail))?;
+        // Boxed, since these futures are large and would be copied with each one around them.
         let outcome = match &job.feed {
             Some(feed) => Box::pin(run_streamed(&runtime, job, &mut stage, feed)).await,
-            None => run(&runtime, job, &mut stage, None).await,
+            None => Box::pin(run(&runtime, job, &mut stage, None)).await,
         };
         match outcome {
             Err(Failure { kind: FailureKind::Busy, .. }) if job.request.strategy != Strategy::Reject => {

@@ -9,6 +9,7 @@ mod feed;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
 
 use axum::http::StatusCode;
 pub use board::Board;
@@ -21,6 +22,9 @@ use crate::Notice;
 use crate::app::App;
 use crate::error::{Refusal, Result};
 use crate::wire::run::{RunRequest, breakpoints};
+
+/// A wait that lasts longer gets its headers, which say where to come back to, and then blank lines until the result.
+pub const HEARTBEAT: Duration = Duration::from_secs(1);
 
 pub struct Job {
     pub ticket: Arc<Ticket>,
