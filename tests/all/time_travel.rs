@@ -82,3 +82,16 @@ fn a_fork_runs_on_from_its_checkpoint_with_todays_code() {
     assert_eq!(pluck(&project.history(), "cause"), json!(["input", "step", "fork", "step"]));
     assert_eq!(project.state_at(&first)["log"], json!(["a", "c"]));
 }
+
+#[test]
+fn a_fork_can_answer_its_question_differently() {
+    let nodes = "export const ask = (_, ctx) => ({ log: [ctx.interrupt('which?')] });";
+    let project = Project::new("start = 'ask'\nstate.log = 'append'\nnodes.ask = {}", nodes);
+    let asked_at = project.run("{}").json()["checkpoint"].clone();
+    assert_eq!(project.answer(1).done()["log"], json!([1]));
+    assert_eq!(project.exec("resume", &["--checkpoint", text(&asked_at), "--answer", "2"]).done()["log"], json!([2]));
+
+    project.edit("nodes.js", "which?", "how many?");
+    let asked = project.exec("resume", &["--checkpoint", text(&asked_at), "--answer", "3"]).paused();
+    assert_eq!(pluck(&asked, "value"), json!(["how many?"]));
+}

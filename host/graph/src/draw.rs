@@ -3,18 +3,34 @@
 use crate::route::Edges;
 use crate::{Body, Graph, NodeId, Pause};
 
+const KEYWORDS: [&str; 13] = [
+    "call",
+    "class",
+    "click",
+    "default",
+    "direction",
+    "end",
+    "flowchart",
+    "graph",
+    "href",
+    "interpolate",
+    "linkStyle",
+    "style",
+    "subgraph",
+];
+
 impl Graph {
     /// Shows routes with their conditions, and subgraphs as boxes around their nodes.
     pub fn mermaid(&self) -> String {
         let mut lines = vec!["flowchart TD".to_owned()];
-        Chart { graph: self, prefix: "n".to_owned(), depth: 1, lines: &mut lines, has_end: false }.draw();
+        Chart { graph: self, prefix: String::new(), depth: 1, lines: &mut lines, has_end: false }.draw();
         lines.join("\n") + "\n"
     }
 }
 
 struct Chart<'a> {
     graph: &'a Graph,
-    /// Ids are made up, since a name may be anything, and only labels can be escaped.
+    /// Keeps the ids inside a subgraph apart from those outside.
     prefix: String,
     depth: usize,
     lines: &'a mut Vec<String>,
@@ -23,7 +39,7 @@ struct Chart<'a> {
 
 impl Chart<'_> {
     fn draw(mut self) {
-        let (graph, start) = (self.graph, format!("{}_start", self.prefix));
+        let (graph, start) = (self.graph, format!("{}__start", self.prefix));
         self.line(format!("{start}([start])"));
         graph.node_ids().for_each(|id| self.node(id));
         self.edges(&start, &graph.start);
@@ -51,7 +67,8 @@ impl Chart<'_> {
         match &node.body {
             Body::Subgraph(graph) => {
                 self.line(format!("subgraph {name} [\"{label}\"]"));
-                Chart { graph, prefix: name, depth: self.depth + 1, lines: self.lines, has_end: false }.draw();
+                Chart { graph, prefix: format!("{name}__"), depth: self.depth + 1, lines: self.lines, has_end: false }
+                    .draw();
                 self.line("end".to_owned());
             }
             Body::Plugin(_) if self.graph.is_join(id) => self.line(format!("{name}{{{{\"{label}\"}}}}")),
@@ -78,8 +95,14 @@ impl Chart<'_> {
         self.line(format!("{from} {style}{label} {}", self.id(to)));
     }
 
+    /// A node's name if Mermaid would take that for an id, and otherwise its number. Only labels can be escaped.
     fn id(&self, node: Option<NodeId>) -> String {
-        node.map_or_else(|| format!("{}_done", self.prefix), |id| format!("{}_{}", self.prefix, id.0))
+        let Some(id) = node else { return format!("{}__end", self.prefix) };
+        let name = &*self.graph.node(id).name;
+        let is_word =
+            |word: &str| word.starts_with(char::is_alphabetic) && word.chars().all(|it| it.is_ascii_alphanumeric());
+        let is_plain = name.split('_').all(is_word) && !KEYWORDS.iter().any(|word| name.starts_with(word));
+        if is_plain { format!("{}{name}", self.prefix) } else { format!("{}__{}", self.prefix, id.0) }
     }
 
     fn line(&mut self, text: String) {

@@ -184,6 +184,8 @@ pub enum Note {
     Finished(Finished),
     /// The code that it finishes on. `None` once it has failed, and so may take new code.
     Pinned(Option<Box<Pin>>),
+    /// It paused on this question, which a fork from its step may answer differently.
+    Asked(Pending),
     /// It is a subgraph, and has checkpoints of its own.
     Entered,
     /// It began ahead of its step, on the strength of this graph's `writes` and edges.

@@ -231,10 +231,19 @@ impl TaskHost {
         }
     }
 
-    /// The first entries of an attempt also pin the task to its code.
+    pub fn note(&self, note: Note) {
+        self.frame.run.lease.write(self.pinning(note));
+    }
+
     fn journal_ops(&self, entries: Vec<Entry>) -> impl Iterator<Item = Op> {
-        let (note, record) = (Note::Journal(Json::of(&entries)), &mut *self.record.lock());
-        record.journal.extend(entries);
+        let note = Note::Journal(Json::of(&entries));
+        self.record.lock().journal.extend(entries);
+        self.pinning(note)
+    }
+
+    /// The first note of an attempt also pins the task to its code.
+    fn pinning(&self, note: Note) -> impl Iterator<Item = Op> + use<> {
+        let record = &mut *self.record.lock();
         let unpinned = record.chosen.as_ref().filter(|_| !std::mem::replace(&mut record.is_pinned, true));
         let pin = unpinned.map_or(Vec::new(), |chosen| chosen.pin(self));
         pin.into_iter().chain([Op::Note(self.frame.address(self.id), note)])

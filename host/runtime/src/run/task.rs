@@ -5,8 +5,8 @@ use std::sync::Arc;
 use osier_graph::schedule::{Finished, Judge, Start, mix};
 use osier_graph::state::{Author, Halt, check_delta};
 use osier_graph::{Body, Failure, FailureKind, Function, Json, Node, ToolCall};
-use osier_sandbox::{Host, Outcome, Plugin, Task};
-use osier_store::{Pending, Pin};
+use osier_sandbox::{Outcome, Plugin, Task};
+use osier_store::{Note, Pending, Pin};
 
 use super::host::{Returned, TaskHost};
 use super::pin::{self, Chosen};
@@ -128,15 +128,15 @@ async fn execute(host: &Arc<TaskHost>, chosen: &Chosen) -> Result<(Returned, boo
             Outcome::Failed(failure) => return Err(failure.into()),
             Outcome::Blocked => frame.unblocked(|| host.check_unblocked()).await?,
             Outcome::Paused(question) => {
-                // Even with nothing in its journal the task has begun, and is pinned to its code.
-                host.record(Vec::new());
                 let address = frame.address(host.id);
                 let id = format!(
                     "{:016x}",
                     mix(mix(address.inner_leg().0 as u64, frame.run.thread.0 as u64), question.id())
                 );
                 let (node, path, question) = (node.name.clone(), frame.path.clone(), Json::of(&question));
-                return Err(Stall { pending: vec![Pending { id, node, path, address, question }], ..Stall::default() });
+                let pending = Pending { id, node, path, address, question };
+                host.note(Note::Asked(pending.clone()));
+                return Err(Stall { pending: vec![pending], ..Stall::default() });
             }
         }
     }

@@ -43,6 +43,7 @@ impl Notes {
         match note {
             Note::Journal(entries) => self.journals.entry(task).or_default().push(entries),
             Note::Finished(finished) => drop(self.results.insert(task, finished)),
+            Note::Asked(_) => {}
             Note::Pinned(pin) => drop(self.pins.insert(task, pin)),
             Note::Entered => drop(self.entered.insert(task)),
             Note::Held => drop(self.held.insert(task.turn)),

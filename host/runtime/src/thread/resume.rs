@@ -1,10 +1,11 @@
 //! Going on after a pause, a failure or a crash, or from an old checkpoint.
 
+use indexmap::IndexMap;
 use osier_graph::{Failure, FailureKind, Json};
 use osier_sandbox::Question;
-use osier_store::{Cause, Note, Op, Pending, Spent, Status};
+use osier_store::{Cause, Note, Op, Pending, Reader, Spent, Status, Thread};
 
-use super::{Draft, Entry, checked_context, within_limits};
+use super::{Draft, Entry, Tip, checked_context, within_limits};
 use crate::run::Launch;
 use crate::{Error, Resume, Runtime, ThreadState};
 
@@ -21,11 +22,12 @@ impl Runtime {
             let mut draft = Draft::after(&thread, &reducers);
             let mut stop = thread.stop.clone().filter(|_| is_current).unwrap_or_default();
             if !is_current {
+                let innermost = tips.len() - 1;
                 if !answers.is_empty() {
-                    let problem = "a fork asks its questions anew, so resume from the checkpoint first and then answer";
-                    return Err(FailureKind::Input.because(problem));
+                    stop.pending = first_questions(reader, &thread, &tips[innermost])?;
                 }
                 draft.fork(&mut tips);
+                stop.pending.iter_mut().for_each(|question| question.address.leg = tips[innermost].leg);
             }
             for (id, answer) in &answers {
                 draft.ops.push(answer_one(&mut stop.pending, id.as_deref(), answer)?);
@@ -46,12 +48,23 @@ impl Runtime {
                 draft.push(&mut tip, entry);
             }
             // A task that has no new answer would only ask the same again, unless its state has changed.
-            let unanswered = if answers.is_empty() || stop.edited { Vec::new() } else { stop.pending };
+            let unanswered = if answers.is_empty() || stop.edited || !is_current { Vec::new() } else { stop.pending };
             let spent = if stop.status == Status::Paused { stop.spent } else { Spent::default() };
             Ok(Launch { thread, tip, notes, ops: draft.ops, spent, unanswered, control })
         })?;
         self.launch(launch).await
     }
+}
+
+/// What each task after `tip` asked first. A fork's task gets the answer if it asks the same.
+fn first_questions(reader: &Reader, thread: &Thread, tip: &Tip) -> Result<Vec<Pending>, Failure> {
+    let mut first = IndexMap::new();
+    for (task, note) in reader.notes_of_step(thread.key, tip.leg, tip.position.turn)? {
+        if let Note::Asked(question) = note {
+            first.entry(task).or_insert(question);
+        }
+    }
+    Ok(first.into_values().collect())
 }
 
 /// Takes the question that `answer` is for out of `pending`, and returns the journal entry for it.
