@@ -64,7 +64,7 @@ install_tools() {
   pins=$(sources requirements.txt scripts bench examples tests | xargs cat)
   install_into .venv "$pins" .venv/bin/pip install --quiet --disable-pip-version-check -r <(echo "$pins")
 
-  for tool in . plugins/js tests/server; do
+  for tool in . plugins/js host/server/inspector tests/server; do
     install_into "$tool/node_modules" "$(<"$tool/package-lock.json")" \
       npm ci --prefix "$tool" --ignore-scripts --no-audit --no-fund
   done

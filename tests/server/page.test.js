@@ -1,13 +1,9 @@
 // A React page on `useStream`, in Chromium, served from another origin than the API.
 
 import assert from "node:assert/strict";
-import { execFileSync } from "node:child_process";
 import { test } from "node:test";
 import { build } from "esbuild";
-import { chromium } from "playwright-core";
-import { here, listen, serve } from "./support.js";
-
-const onPath = (program) => execFileSync("which", [program], { encoding: "utf8" }).trim();
+import { here, launch, listen, serve } from "./support.js";
 
 test("a page chats, rejoins after a reload, approves and edits", async (t) => {
   const { outputFiles } = await build({
@@ -23,7 +19,7 @@ test("a page chats, rejoins after a reload, approves and edits", async (t) => {
   });
   const server = await serve("--allow-origin", origin);
   t.after(server.stop);
-  const browser = await chromium.launch({ executablePath: process.env.CHROMIUM ?? onPath("chromium") });
+  const browser = await launch();
   t.after(() => browser.close());
   const page = await browser.newPage();
   page.setDefaultTimeout(120_000);

@@ -1,6 +1,6 @@
-// A real `osier serve` of the chat graph, and the model that it calls.
+// A real `osier serve`, the model that it calls, and a browser.
 
-import { spawn } from "node:child_process";
+import { execFileSync, spawn } from "node:child_process";
 import { once } from "node:events";
 import { mkdtemp, rm } from "node:fs/promises";
 import { createServer } from "node:http";
@@ -9,6 +9,7 @@ import { join } from "node:path";
 import { createInterface } from "node:readline";
 import { json } from "node:stream/consumers";
 import { fileURLToPath } from "node:url";
+import { chromium } from "playwright-core";
 
 export const here = (path) => fileURLToPath(new URL(path, import.meta.url));
 
@@ -18,8 +19,17 @@ export async function listen(handler) {
   return `http://127.0.0.1:${server.address().port}`;
 }
 
+export function launch() {
+  const executablePath = process.env.CHROMIUM ?? execFileSync("which", ["chromium"], { encoding: "utf8" }).trim();
+  const quiet = ["gpu", "quic", "background-networking", "component-update", "sync"].map((it) => `--disable-${it}`);
+  return chromium.launch({ executablePath, args: [...quiet, "--no-first-run"] });
+}
+
+/** Serves the chat graph, with no key. */
+export const serve = (...options) => serveWith({}, ...options);
+
 /** The model repeats what it is told. If that is "slowly", it holds back its last token until `release`. */
-export async function serve(...options) {
+export async function serveWith(variables, ...options) {
   const held = [];
   const model = await listen(async (request, response) => {
     const said = (await json(request)).messages.at(-1).content;
@@ -31,7 +41,7 @@ export async function serve(...options) {
   });
   const folder = await mkdtemp(join(tmpdir(), "osier-"));
   const command = ["serve", here("graphs/chat"), "--json", "--port", "0", "--store", join(folder, "s.db"), ...options];
-  const env = { ...process.env, MOCK_URL: model, OSIER_API_KEY: "" };
+  const env = { ...process.env, MOCK_URL: model, OSIER_API_KEY: "", ...variables };
   const server = spawn(process.env.OSIER_BIN, command, { env, stdio: ["ignore", "pipe", "inherit"] });
   const [line] = await once(createInterface(server.stdout), "line");
   return {

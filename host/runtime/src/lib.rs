@@ -35,7 +35,8 @@ mod thread;
 pub use error::Error;
 pub use events::{Event, EventKind, EventReader, EventSender, events};
 pub use inspect::{
-    Explained, HistoryEntry, HistoryWrite, Interrupt, Moment, TaskKey, TaskState, ThreadState, ThreadSummary, Values,
+    Attempt, Explained, HistoryEntry, HistoryWrite, Interrupt, Moment, Step, Steps, TaskKey, TaskState, ThreadState,
+    ThreadSummary, Values,
 };
 /// The checked graph and its parts.
 pub use osier_graph as graph;

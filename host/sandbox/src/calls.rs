@@ -12,6 +12,7 @@ use osier_graph::{Digest, Failure, Json, MemoryWrite};
 use crate::driver::Job;
 use crate::journal::{CallId, Keep, Plan, Question, Reply};
 use crate::limits::{self, check_size, passed};
+use crate::log::clip;
 use crate::session::Session;
 use crate::stop::{Stop, is_fatal};
 
@@ -23,6 +24,8 @@ pub trait Call: Send + Sized + 'static {
     /// The same for two calls exactly if one can stand in for the other.
     fn content(&self) -> Digest;
     fn nature(&self) -> Nature;
+    /// A few words for the task's trace, which is stored, and so must hold nothing that may be a secret.
+    fn summary(&self) -> String;
     fn authorize(&self, session: &Session) -> Result<Self::Permit, Failure>;
     /// Whether an unsafe request of unknown outcome may be sent again without asking.
     fn is_idempotent(_permit: &Self::Permit) -> bool {
@@ -132,7 +135,9 @@ pub fn start<C: Call>(session: &Arc<Session>, call: Result<C, Failure>, bytes: u
     }
 
     let (id, plan) = session.journal.lock().plan(call.content(), matches!(nature, Nature::Unsafe(_)));
+    let note = |replayed| host.called(clip(&call.summary(), 200).into_owned(), replayed);
     if let Plan::Replay { order, reply } = plan {
+        note(true);
         return Ok(Started::Ended(deliver(session, order, reply)));
     }
     let permit = match call.authorize(session) {
@@ -155,6 +160,7 @@ pub fn start<C: Call>(session: &Arc<Session>, call: Result<C, Failure>, bytes: u
         }
     }
 
+    note(false);
     let (sender, receiver) = oneshot::channel();
     let costly = matches!(nature, Nature::Paid | Nature::MemoryWrite | Nature::Unsafe(_));
     let shared = session.clone();

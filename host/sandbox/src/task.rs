@@ -49,6 +49,9 @@ pub trait Host: Send + Sync {
     /// Notes what a model call cost, live or replayed.
     fn used(&self, usage: Usage);
 
+    /// Notes an outside call as it starts. `what` has no header, body or query.
+    fn called(&self, _what: String, _replayed: bool) {}
+
     /// Looks in the memory that threads share. The sandbox has already checked the grant.
     async fn recall(&self, query: MemoryQuery) -> Result<Vec<MemoryItem>, Failure>;
     /// Writes to that memory and adds to the task's journal, both or neither.

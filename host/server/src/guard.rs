@@ -39,7 +39,8 @@ impl Guard {
         Ok(Self { key: config.api_key.as_ref().map(Digest::of), origins })
     }
 
-    fn check_caller(&self, headers: &HeaderMap) -> Result<()> {
+    /// Any site may link to what `is_public`.
+    fn check_caller(&self, headers: &HeaderMap, is_public: bool) -> Result<()> {
         let forbidden = |detail: String| Err(Refusal::new(StatusCode::FORBIDDEN, detail));
         let host = text(headers, "host").unwrap_or_default();
         if self.key.is_none() && !is_loopback(host) {
@@ -50,7 +51,7 @@ impl Guard {
         match text(headers, "origin") {
             Some(origin) if is_own(origin) || self.origins.iter().any(|allowed| allowed == origin) => Ok(()),
             Some(origin) => forbidden(format!("pages of `{origin}` may not use this server; see --allow-origin")),
-            None if is_embedded => forbidden("another site's page may not use this server".to_owned()),
+            None if is_embedded && !is_public => forbidden("another site's page may not use this server".to_owned()),
             None => Ok(()),
         }
     }
@@ -68,7 +69,8 @@ impl Guard {
 
 pub async fn admit(State(guard): State<Arc<Guard>>, request: Request, next: Next) -> Response {
     let headers = request.headers();
-    if let Err(refusal) = guard.check_caller(headers) {
+    let is_public = crate::inspector::is_file(request.uri().path());
+    if let Err(refusal) = guard.check_caller(headers, is_public) {
         return refusal.into_response();
     }
     let origin = headers.get(header::ORIGIN).cloned();
@@ -83,7 +85,7 @@ pub async fn admit(State(guard): State<Arc<Guard>>, request: Request, next: Next
     } else {
         // Health checks have no key.
         match guard.check_key(headers) {
-            Err(refusal) if request.uri().path() != "/ok" => refusal.into_response(),
+            Err(refusal) if request.uri().path() != "/ok" && !is_public => refusal.into_response(),
             _ => next.run(request).await,
         }
     };

@@ -8,6 +8,7 @@ mod app;
 mod error;
 mod fields;
 mod guard;
+mod inspector;
 mod metrics;
 mod runs;
 mod watch;

@@ -149,6 +149,18 @@ pub struct Written {
     pub usage: Option<Usage>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub error: Option<Failure>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub trace: Option<Json>,
+}
+
+/// An attempt of a task that left no result.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Stopped {
+    pub is_paused: bool,
+    pub plugin: Option<Digest>,
+    pub usage: Option<Usage>,
+    pub error: Option<Failure>,
+    pub trace: Json,
 }
 
 /// The subgraph task that an inner checkpoint belongs to.
@@ -182,6 +194,8 @@ pub enum Note {
     Journal(Json),
     /// Its result, kept until the step's checkpoint holds it.
     Finished(Finished),
+    /// It paused, failed or was cancelled. Only people read this.
+    Stopped(Box<Stopped>),
     /// The code that it finishes on. `None` once it has failed, and so may take new code.
     Pinned(Option<Box<Pin>>),
     /// It paused on this question, which a fork from its step may answer differently.
@@ -291,7 +305,8 @@ impl Checkpoint {
         let inputs =
             self.next.tasks.iter().map(|task| 30 + task.sent.as_ref().map_or(0, |(_, input)| input.text().len()));
         let context = self.context.as_ref().map_or(0, |context| context.text().len());
-        120 + 100 * self.writes.len() + weight_of(self.all_writes()) + inputs.sum::<usize>() + context
+        let tasks = self.writes.iter().map(|it| 100 + it.trace.as_ref().map_or(0, |trace| trace.text().len()));
+        120 + tasks.sum::<usize>() + weight_of(self.all_writes()) + inputs.sum::<usize>() + context
     }
 }
 
@@ -313,8 +328,8 @@ fn weight_of<'a>(writes: impl IntoIterator<Item = &'a Write>) -> usize {
 
 impl Written {
     pub fn new(node: Name, finished: Finished) -> Self {
-        let Finished { plugin, writes, usage, error, .. } = finished;
-        Self { node, plugin, delta: writes, usage, error }
+        let Finished { plugin, writes, usage, error, trace, .. } = finished;
+        Self { node, plugin, delta: writes, usage, error, trace }
     }
 }
 

@@ -55,6 +55,9 @@ pub struct Finished {
     /// The failure that the node's `on_error` took over.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub error: Option<Failure>,
+    /// What the task did and when, in the runtime's own form.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub trace: Option<Json>,
     /// Whether an edit of the paused step has already folded the writes into the state.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub applied: bool,

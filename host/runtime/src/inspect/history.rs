@@ -79,7 +79,7 @@ impl Runtime {
 }
 
 impl From<&Written> for HistoryWrite {
-    fn from(Written { node, plugin, delta, usage, error }: &Written) -> Self {
+    fn from(Written { node, plugin, delta, usage, error, .. }: &Written) -> Self {
         Self { node: node.clone(), plugin: *plugin, delta: delta_json(delta), usage: *usage, error: error.clone() }
     }
 }

@@ -4,6 +4,7 @@ mod explain;
 mod history;
 mod moment;
 mod state;
+mod steps;
 
 pub use explain::Explained;
 pub use history::{HistoryEntry, HistoryWrite};
@@ -11,3 +12,4 @@ pub(crate) use moment::is_origin;
 pub use moment::{Moment, TaskKey, TaskState};
 pub(crate) use state::cut_short;
 pub use state::{Interrupt, ThreadState, ThreadSummary, Values};
+pub use steps::{Attempt, Step, Steps};

@@ -19,6 +19,7 @@ use serde::{Deserialize, Serialize};
 use super::Frame;
 use super::pin::Chosen;
 use super::task::Past;
+use super::trace::Trace;
 use crate::EventKind;
 
 /// The most that one task may send to fan-out tasks, all inputs together.
@@ -46,6 +47,7 @@ struct Record {
     /// How many events this attempt has sent. A run that follows a block does not send them again.
     events_sent: usize,
     run: OneRun,
+    trace: Trace,
 }
 
 /// What one run of the plugin has done.
@@ -142,7 +144,17 @@ impl TaskHost {
         let ticket = self.frame.run.terms.ticket.as_ref().filter(|_| run.has_streamed && self.node().cache.is_none());
         let id = ticket.map(|ticket| crate::TaskKey::from(self.frame.address(self.id)).reply_id(ticket));
         let delta = id.and_then(|id| super::reply::named(&self.frame.graph, &delta, &id)).unwrap_or(delta);
-        Returned { delta, choices: run.choices.take(), reads: run.reads.drain(..).collect() }
+        Returned { delta, choices: run.choices.take(), reads: run.reads.clone().into_iter().collect() }
+    }
+
+    pub fn trace(&self, note: impl FnOnce(&mut Trace)) {
+        note(&mut self.record.lock().trace);
+    }
+
+    /// Ends the attempt's trace.
+    pub fn take_trace(&self) -> Json {
+        let record = &mut *self.record.lock();
+        std::mem::take(&mut record.trace).end(record.run.reads.drain(..))
     }
 
     pub fn usage(&self) -> Option<Usage> {
@@ -310,6 +322,9 @@ impl Host for TaskHost {
                 return;
             }
             record.events_sent = record.run.events;
+            if let Live::Log(line) = &event {
+                record.trace.log(line);
+            }
         }
         let (node, task) = (&self.node().name, self.id);
         self.frame.send(match event {
@@ -344,6 +359,10 @@ impl Host for TaskHost {
         let run = &mut self.record.lock().run;
         *run.usage.get_or_insert_default() += usage;
         run.partial.clear();
+    }
+
+    fn called(&self, what: String, replayed: bool) {
+        self.trace(|trace| trace.called(what, replayed));
     }
 
     async fn recall(&self, query: MemoryQuery) -> Result<Vec<MemoryItem>, Failure> {

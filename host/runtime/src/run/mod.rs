@@ -15,6 +15,7 @@ mod pin;
 mod reply;
 mod subgraph;
 mod task;
+mod trace;
 
 use std::collections::HashMap;
 use std::sync::Arc;

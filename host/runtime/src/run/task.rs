@@ -1,15 +1,17 @@
 //! One task, through all of its attempts.
 
 use std::sync::Arc;
+use std::time::Instant;
 
 use osier_graph::schedule::{Finished, Judge, Start, mix};
 use osier_graph::state::{Author, Halt, check_delta};
 use osier_graph::{Body, Failure, FailureKind, Function, Json, Node, ToolCall};
 use osier_sandbox::{Outcome, Plugin, Task};
-use osier_store::{Note, Pending, Pin};
+use osier_store::{Note, Op, Pending, Pin, Stopped};
 
 use super::host::{Returned, TaskHost};
 use super::pin::{self, Chosen};
+use super::trace::Trace;
 use super::{Frame, Stall, cache, subgraph};
 use crate::thread::new_id;
 
@@ -35,21 +37,23 @@ pub(super) async fn run(frame: &Arc<Frame>, start: &Start, mut past: Past) -> Re
             Body::Plugin(function) => attempt(&host, function, past.pin.take()).await,
         };
         let (failure, stall) = match attempt {
-            Ok(finished) => return Ok(finished),
+            Ok(finished) => return Ok(Finished { trace: Some(host.take_trace()), ..finished }),
             Err(mut stall) => {
                 stall.partial.extend(host.partial());
-                let Some(failure) = stall.failure.take() else { return Err(stall) };
+                let Some(failure) = stall.failure.take() else { return Err(noted(&host, stall)) };
                 (failure, stall)
             }
         };
         // These are not the node's doing. Nor is a failure handled while a question inside it waits.
         if matches!(failure.kind, FailureKind::Store | FailureKind::Busy) || !stall.is_empty() {
-            return Err(Stall { failure: Some(failure), ..stall });
+            return Err(noted(&host, Stall { failure: Some(failure), ..stall }));
         }
         host.mark_failed();
         failures += 1;
         if failures < node.retry.attempts && host.trial.is_none() {
+            noted(&host, failure.into());
             frame.cancellable(tokio::time::sleep(node.retry.delay(failures, rand::random()))).await?;
+            host.trace(|trace| *trace = Trace::default());
             continue;
         }
         let recovered = match &host.call {
@@ -57,10 +61,24 @@ pub(super) async fn run(frame: &Arc<Frame>, start: &Start, mut past: Past) -> Re
             None => host.judge(|judge| judge.recover(node, &failure)),
         };
         return match recovered {
-            Some(recovered) => Ok(Finished { plugin: host.plugin_digest(), usage: host.usage(), ..recovered }),
-            None => Err(Stall { failure: Some(blame(failure, node)), ..stall }),
+            Some(recovered) => Ok(Finished {
+                plugin: host.plugin_digest(),
+                usage: host.usage(),
+                trace: Some(host.take_trace()),
+                ..recovered
+            }),
+            None => Err(noted(&host, Stall { failure: Some(blame(failure, node)), ..stall })),
         };
     }
+}
+
+/// Stores the trace of an attempt that ended in `stall`.
+fn noted(host: &TaskHost, stall: Stall) -> Stall {
+    let (is_paused, error) = (!(stall.pending.is_empty() && stall.breakpoints.is_empty()), stall.failure.clone());
+    let stopped =
+        Stopped { is_paused, plugin: host.plugin_digest(), usage: host.usage(), error, trace: host.take_trace() };
+    host.frame.run.lease.write([Op::Note(host.frame.address(host.id), Note::Stopped(Box::new(stopped)))]);
+    stall
 }
 
 fn blame(failure: Failure, node: &Node) -> Failure {
@@ -79,7 +97,10 @@ async fn attempt(host: &Arc<TaskHost>, function: &Function, pin: Option<Box<Pin>
         None => None,
     };
     let (returned, is_worth_caching) = match cached {
-        Some(returned) => (returned, false),
+        Some(returned) => {
+            host.trace(|trace| trace.cached = true);
+            (returned, false)
+        }
         None => execute(host, &chosen).await?,
     };
     let finished = frame.unblocked(|| host.judge(|judge| accept(judge, host, &chosen, &returned))).await?;
@@ -119,14 +140,21 @@ async fn execute(host: &Arc<TaskHost>, chosen: &Chosen) -> Result<(Returned, boo
             host: host.clone(),
         };
         let outcome = frame.cancellable(async {
+            let since = Instant::now();
             let _slots = frame.take_slots().await;
+            host.trace(|trace| trace.waited(since));
             // Boxed, or its kilobytes would be copied each time the task's future moves.
             Box::pin(sandbox.run(&chosen.plugin, task)).await
         });
         match outcome.await? {
             Outcome::Done { delta, cacheable } => return Ok((host.returned(delta), cacheable)),
             Outcome::Failed(failure) => return Err(failure.into()),
-            Outcome::Blocked => frame.unblocked(|| host.check_unblocked()).await?,
+            Outcome::Blocked => {
+                let since = Instant::now();
+                let unblocked = frame.unblocked(|| host.check_unblocked()).await;
+                host.trace(|trace| trace.waited(since));
+                unblocked?;
+            }
             Outcome::Paused(question) => {
                 let address = frame.address(host.id);
                 let id = format!(

@@ -45,6 +45,7 @@ impl Notes {
             Note::Finished(finished) => drop(self.results.insert(task, finished)),
             Note::Asked(_) => {}
             Note::Pinned(pin) => drop(self.pins.insert(task, pin)),
+            Note::Stopped(_) => {}
             Note::Entered => drop(self.entered.insert(task)),
             Note::Held => drop(self.held.insert(task.turn)),
             Note::Early(graph) => self.has_stale |= task.turn > tip.position.turn && graph != tip.graph.digest,

@@ -87,6 +87,13 @@ impl Call for Access {
         }
     }
 
+    fn summary(&self) -> String {
+        match self {
+            Self::Read(query) => format!("read memory {}", query.namespace),
+            Self::Write(write) => format!("write memory {}", write.namespace),
+        }
+    }
+
     fn nature(&self) -> Nature {
         match self {
             Self::Read(_) => Nature::MemoryRead,

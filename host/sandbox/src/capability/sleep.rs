@@ -27,6 +27,10 @@ impl Call for Sleep {
         content("sleep", self.0)
     }
 
+    fn summary(&self) -> String {
+        format!("sleep {:?}", self.0)
+    }
+
     fn nature(&self) -> Nature {
         Nature::Wait
     }

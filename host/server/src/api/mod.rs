@@ -63,6 +63,7 @@ pub fn router(app: Arc<App>, guard: Guard) -> Router {
         .route("/osier/graphs/{graph}/nodes/{node}/dry-run", post(plugins::dry_run))
         .route("/osier/graphs/{graph}/nodes/{node}/roll-back", post(plugins::roll_back))
         .route("/osier/graphs/{graph}/revoke", post(plugins::revoke))
+        .merge(crate::inspector::router())
         .fallback(async |method, uri| unsupported(StatusCode::NOT_FOUND, &method, &uri))
         .method_not_allowed_fallback(async |method, uri| unsupported(StatusCode::METHOD_NOT_ALLOWED, &method, &uri))
         .layer(DefaultBodyLimit::max(MAX_JSON_BYTES))

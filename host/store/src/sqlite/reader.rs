@@ -66,6 +66,17 @@ impl Reader {
         self.rows(sql, [thread.0], |row| checkpoint(thread, row))
     }
 
+    /// The latest checkpoints up to `end`, of every branch and subgraph, newest first.
+    pub fn checkpoints_through(
+        &self,
+        thread: ThreadKey,
+        end: CheckpointId,
+        limit: i64,
+    ) -> Result<Vec<Checkpoint>, Failure> {
+        let sql = "SELECT body, crc, id FROM checkpoints WHERE thread = ? AND id <= ? ORDER BY id DESC LIMIT ?";
+        self.rows(sql, [thread.0, end.0, limit], |row| checkpoint(thread, row))
+    }
+
     /// All that it takes to rebuild the state at `id`.
     pub fn lineage(&self, thread: ThreadKey, id: CheckpointId) -> Result<Lineage, Failure> {
         let sql = "WITH RECURSIVE line (body, crc, id, parent) AS (

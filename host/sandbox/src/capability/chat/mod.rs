@@ -48,6 +48,10 @@ impl Call for Chat {
         content("chat", &self.0)
     }
 
+    fn summary(&self) -> String {
+        self.0.get("model").and_then(|name| name.string()).map_or("chat".to_owned(), |name| format!("chat with {name}"))
+    }
+
     fn nature(&self) -> Nature {
         Nature::Paid
     }

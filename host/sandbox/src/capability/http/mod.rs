@@ -38,6 +38,10 @@ impl Call for Request {
         content("http", (self.method.as_str(), self.url.as_str(), headers, Digest::of(&self.body), self.binary))
     }
 
+    fn summary(&self) -> String {
+        format!("{} {}{}", self.method, self.url.origin().ascii_serialization(), self.url.path())
+    }
+
     fn nature(&self) -> Nature {
         if self.method.is_safe() { Nature::Fetch } else { Nature::Unsafe(self.describe()) }
     }

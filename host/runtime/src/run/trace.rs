@@ -1,0 +1,114 @@
+//! What one attempt of a task did and when, for people to look at. No run ever reads it back.
+//!
+//! A finished task's trace rides in its checkpoint, so it costs no row of its own.
+
+use std::collections::VecDeque;
+use std::time::{Duration, Instant, SystemTime};
+
+use osier_graph::{Json, Name};
+use serde::Serialize;
+
+use super::host::Part;
+
+/// The end of a log is kept, since that is where a failure shows.
+const MAX_LOG_BYTES: usize = 8 << 10;
+const MAX_LINE_BYTES: usize = 1 << 10;
+const MAX_CALLS: usize = 100;
+const MAX_WAITS: usize = 100;
+const SHORTEST_WAIT: Duration = Duration::from_millis(1);
+
+/// `at` is in microseconds since 1970, and every other time in microseconds from `at`.
+#[derive(Serialize)]
+pub(super) struct Trace {
+    at: u128,
+    took: u128,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    reads: Vec<(Name, String)>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    waits: Vec<(u128, u128)>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    calls: Vec<Called>,
+    #[serde(skip_serializing_if = "VecDeque::is_empty")]
+    log: VecDeque<String>,
+    /// How many log lines and calls were left out.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    omitted: Option<u64>,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub cached: bool,
+    #[serde(skip)]
+    began: Instant,
+    #[serde(skip)]
+    log_bytes: usize,
+}
+
+#[derive(Serialize)]
+struct Called {
+    what: String,
+    at: u128,
+    replayed: bool,
+}
+
+impl Default for Trace {
+    fn default() -> Self {
+        let (reads, waits, calls, log) = Default::default();
+        let (at, began) = (SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_micros(), Instant::now());
+        Self { at, took: 0, reads, waits, calls, log, omitted: None, cached: false, began, log_bytes: 0 }
+    }
+}
+
+impl Trace {
+    pub fn log(&mut self, line: &str) {
+        let kept = &line[..line.floor_char_boundary(MAX_LINE_BYTES)];
+        let line = if kept.len() < line.len() { format!("{kept}…") } else { kept.to_owned() };
+        self.log_bytes += line.len() + 1;
+        self.log.push_back(line);
+        while let Some(oldest) = self.log.pop_front_if(|_| self.log_bytes > MAX_LOG_BYTES) {
+            self.log_bytes -= oldest.len() + 1;
+            *self.omitted.get_or_insert(0) += 1;
+        }
+    }
+
+    pub fn called(&mut self, what: String, replayed: bool) {
+        if self.calls.len() < MAX_CALLS {
+            self.calls.push(Called { what, at: self.began.elapsed().as_micros(), replayed });
+        } else {
+            *self.omitted.get_or_insert(0) += 1;
+        }
+    }
+
+    /// Notes a wait that ends now.
+    pub fn waited(&mut self, since: Instant) {
+        if since.elapsed() >= SHORTEST_WAIT && self.waits.len() < MAX_WAITS {
+            self.waits.push(((since - self.began).as_micros(), self.began.elapsed().as_micros()));
+        }
+    }
+
+    pub fn end(mut self, reads: impl Iterator<Item = (Name, Part)>) -> Json {
+        let extent = |part: Part| match part {
+            Part { all: true, .. } => String::new(),
+            Part { tail: 0, count: true, .. } => "count".to_owned(),
+            Part { tail, .. } => format!("last {tail}"),
+        };
+        self.reads = reads.map(|(key, part)| (key, extent(part))).collect();
+        self.took = self.began.elapsed().as_micros();
+        Json::of(&self)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_trace_stays_small_and_keeps_the_end_of_its_log() {
+        let mut trace = Trace::default();
+        for n in 0..1_000 {
+            trace.log(&format!("{n} {}", "é".repeat(n)));
+            trace.called("sleep 1ms".to_owned(), false);
+        }
+        let stored = trace.end(std::iter::empty());
+        let log: Vec<String> = stored.get("log").unwrap().to().unwrap();
+        assert!(stored.text().len() < 16 << 10 && log.last().unwrap().starts_with("999 é"));
+        assert_eq!(stored.get("omitted").unwrap().to::<usize>().unwrap(), 2_000 - MAX_CALLS - log.len());
+    }
+}

@@ -1,0 +1,74 @@
+import { useAction } from "../api";
+import { nodePath } from "../format";
+import { isObject, parseField } from "../json";
+import { answer, edit, resume, type Target } from "../runs";
+import type { Interrupt } from "../types";
+import { Problem, Some, submitted, Value } from "./basics";
+import { jsonOrText } from "./RunForm";
+
+/** What a paused thread waits for: each of its questions or, at a breakpoint, leave to go on. */
+export function Questions({ target, interrupts }: { target: Target; interrupts: Interrupt[] }) {
+  if (interrupts.length === 0) return <Question target={target} />;
+  return (
+    <Some of={interrupts} step={5}>
+      {(interrupt) => <Question key={interrupt.id} target={target} interrupt={interrupt} />}
+    </Some>
+  );
+}
+
+function Question({ target, interrupt }: { target: Target; interrupt?: Interrupt }) {
+  const action = useAction();
+  const send = (fields: Record<string, string>, form: HTMLFormElement) =>
+    action.run(async () => {
+      const reply = jsonOrText(fields.quick ?? fields.answer ?? "");
+      if (fields.edit?.trim()) {
+        await edit(target, parseField("The edit", fields.edit));
+        // Were the answer now refused, trying again must not make the edit twice.
+        (form.elements.namedItem("edit") as HTMLTextAreaElement).value = "";
+      }
+      await (interrupt ? answer(target, interrupt.id, reply) : resume(target));
+    });
+  const value = interrupt?.value;
+  const isHosts = isObject(value) && (value.reason === "unknown-outcome" || value.reason === "changed-request");
+  const quick = isHosts ? { Retry: "retry", Fail: "fail" } : { Yes: "true", No: "false" };
+  return (
+    <form class="question stack" onSubmit={submitted(send)}>
+      <h3>{interrupt ? `${nodePath(interrupt.path, interrupt.node)} asks` : "Paused before its next step"}</h3>
+      {isObject(value) ? <Entries of={value} /> : interrupt && <Value value={value} />}
+      <details>
+        <summary>Edit the state first</summary>
+        <textarea name="edit" class="code" rows={3} aria-label="Edit" placeholder='A delta, such as {"key": "value"}' />
+      </details>
+      <fieldset class="row" disabled={action.isBusy}>
+        {interrupt && <input name="answer" aria-label="Answer" placeholder="An answer, as JSON or text" required />}
+        <button type="submit" class="primary">
+          {interrupt ? "Answer" : "Resume"}
+        </button>
+        {interrupt &&
+          Object.entries(quick).map(([title, text]) => (
+            <button key={title} type="submit" name="quick" value={text} formNoValidate title={`Answers ${text}`}>
+              {title}
+            </button>
+          ))}
+      </fieldset>
+      <Problem text={action.error} />
+    </form>
+  );
+}
+
+export function Entries({ of }: { of: Record<string, unknown> }) {
+  return (
+    <dl class="entries">
+      <Some of={Object.entries(of)}>
+        {([name, value]) => (
+          <div key={name}>
+            <dt>{name}</dt>
+            <dd>
+              <Value value={value} />
+            </dd>
+          </div>
+        )}
+      </Some>
+    </dl>
+  );
+}
