@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from harness import GRAPHS, held_run, unique, until
 from langgraph_sdk.errors import RateLimitError
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
 WORK = GRAPHS / "work"
 
@@ -139,3 +140,22 @@ def test_a_store_has_one_server_and_the_command_line_shares_it(server):
     thread = unique()
     server.osier("run", WORK, "--thread", thread, "--input", '{"with": {"ask": ["q"]}}', *store).check_returncode()
     assert server.runs.wait(thread, "work", command={"resume": 0})["log"][-1] == ["q", 0]
+
+
+def test_spans_of_runs_steps_and_tasks_reach_a_collector(serve, world):
+    server = serve(WORK, OTEL_EXPORTER_OTLP_ENDPOINT=world.url, OTEL_BSP_SCHEDULE_DELAY="600000")
+    thread = server.thread()
+    server.runs.wait(thread, "work", input={"with": {"ask": ["a", "b"]}})
+    server.process.terminate()
+    assert server.process.wait() == 0
+    [resource] = ExportTraceServiceRequest.FromString(world.bodies["/v1/traces"]).resource_spans
+    spans = {span.span_id: span for scope in resource.scope_spans for span in scope.spans}
+
+    def path(span):
+        named = [one.value.string_value for one in span.attributes if one.key in ("node", "thread")]
+        return (path(spans[span.parent_span_id]) if span.parent_span_id else []) + (named or [span.name])
+
+    tasks = sorted("/".join(path(span)) for span in spans.values() if span.name == "task")
+    assert tasks == [
+        f"{thread}/step/{task}" for task in ("first", "inner", "inner/step/ask", "inner/step/ask", "second")
+    ]

@@ -8,6 +8,7 @@ mod serve;
 mod show;
 mod swap;
 mod terminal;
+mod traces;
 
 use std::process::ExitCode;
 

@@ -52,6 +52,7 @@ impl Serve {
         let names: Vec<_> = graphs.iter().map(|runtime| runtime.graph().name.clone()).collect();
         let (api_key, max_runs, notify) = (api_key(), max_runs.get(), Box::new(notify));
         let config = Config { host, port, api_key, allowed_origins, max_runs, drain, watch, notify };
+        let _traces = crate::traces::Traces::start()?;
         let server = Server::bind(graphs, config).await?;
         let (stop, url) = (cancel_on_signal(), format!("http://{}", server.address()));
         session
