@@ -30,6 +30,7 @@ mod reducers;
 mod state;
 mod store;
 mod streaming;
+mod subgraph_edits;
 mod subgraphs;
 mod support;
 mod swaps;

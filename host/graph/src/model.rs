@@ -167,6 +167,12 @@ impl Graph {
         self.node_id(name).or_else(|| renamed().map(NodeId))
     }
 
+    /// The same for a key.
+    pub fn key_successor_of(&self, name: &str) -> Option<&Name> {
+        let renamed = || self.keys.iter().find(|(_, key)| key.renamed_from.as_deref() == Some(name));
+        self.keys.get_key_value(name).or_else(renamed).map(|(name, _)| name)
+    }
+
     pub fn is_join(&self, id: NodeId) -> bool {
         self.topology.joins.contains_key(&id)
     }

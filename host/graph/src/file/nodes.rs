@@ -133,6 +133,13 @@ impl Checker<'_, '_> {
             return Err(self.advise(span, message, "a graph cannot contain itself; loop with a route"));
         }
         let child = self.loader.load(path)?;
+        if child.budget.tasks.or(child.budget.model_calls).is_some() {
+            return Err(self.advise(
+                span,
+                "this subgraph has a `budget`",
+                "a run has one budget; set it in the top graph",
+            ));
+        }
         for (name, inner) in &child.keys {
             let Some(outer) = self.keys.get(name) else { continue };
             let function = |key: &crate::Key| key.custom.as_ref().map(|function| function.name.clone());

@@ -48,7 +48,9 @@ impl Graph {
         Wiring(self.with_subgraphs().into_iter().map(|graph| (self.relative(graph), edges(graph))).collect())
     }
 
-    /// This graph with the edges of `wiring`, unless those lead to nodes or read keys that it no longer has.
+    /// This graph with the edges of `wiring`, unless those read keys that it no longer has.
+    ///
+    /// A node whose edges lead to one that is gone keeps its current edges.
     pub fn rewired(&self, wiring: &Wiring, files: &dyn Files) -> Option<Arc<Graph>> {
         Graph::load(&self.path, &Rewired { top: self, wiring, files }).ok()
     }
@@ -77,9 +79,10 @@ impl Files for Rewired<'_> {
         let mut file = graph.table();
         for (name, edges) in self.wiring.0.get(&self.top.relative(graph)).into_iter().flatten() {
             let node = graph.successor_of(name).map(|id| &mut file["nodes"][&*graph.node(id).name]);
-            if let Some(Value::Table(node)) = node {
+            let edges = edges.iter().map(|(key, value)| Some((key.clone(), renamed(graph, value)?)));
+            if let (Some(Value::Table(node)), Some(edges)) = (node, edges.collect::<Option<Table>>()) {
                 node.retain(|key, _| !EDGE_KEYS.contains(&key));
-                node.extend(edges.iter().map(|(key, value)| (key.clone(), renamed(graph, value))));
+                node.extend(edges);
             }
         }
         Ok(file.to_string())
@@ -90,17 +93,16 @@ impl Files for Rewired<'_> {
     }
 }
 
-/// An edge key's value, with each node under the name that it has now.
-fn renamed(graph: &Graph, value: &Value) -> Value {
-    match value {
-        Value::String(name) => graph.successor_of(name).map_or(name.as_str(), |id| &graph.node(id).name).into(),
-        Value::Array(items) => Value::Array(items.iter().map(|item| renamed(graph, item)).collect()),
+/// An edge key's value, with each node under the name that it has now. `None` if one is gone.
+fn renamed(graph: &Graph, value: &Value) -> Option<Value> {
+    Some(match value {
+        Value::String(name) if name != "end" => Value::from(&*graph.node(graph.successor_of(name)?).name),
+        Value::Array(items) => Value::Array(items.iter().map(|item| renamed(graph, item)).collect::<Option<_>>()?),
         Value::Table(arm) => {
-            let entry = |(key, value): (&String, &Value)| {
-                (key.clone(), if key == "to" { renamed(graph, value) } else { value.clone() })
-            };
-            Value::Table(arm.iter().map(entry).collect())
+            let mut arm = arm.clone();
+            arm.insert("to".to_owned(), renamed(graph, arm.get("to")?)?);
+            Value::Table(arm)
         }
         other => other.clone(),
-    }
+    })
 }

@@ -56,7 +56,7 @@ impl Judge<'_> {
             Some(write) if write.sets_outright() => None,
             Some(_) => (self.view)(key)?,
         };
-        let writer = Writer { node: "", writes, applied: false };
+        let writer = Writer { node: "", writes };
         let folded = fold(self.graph, &[writer], Some(key), |_| base.clone(), self.reducers);
         Ok(folded.map_err(|rejected| rejected.failure)?.cells.swap_remove(key))
     }

@@ -172,20 +172,29 @@ impl Machine {
         let folded = self.fold_finished(reducers)?;
         let whole_step = |failure| Refused { tasks: Vec::new(), failure };
         let senders = self.steps[0].finished().map(|(slot, _, finished)| (slot, &finished.targets[..]));
-        let mut next = Position::plan(&self.graph, self.turn + 1, &self.waiting, senders).map_err(whole_step)?;
+        let next = Position::plan(&self.graph, self.turn + 1, &self.waiting, senders);
+        let mut next = next.map_err(|failure| self.revoke_senders(failure))?;
         folded.cells.into_iter().for_each(|(key, cell)| self.state.set(key, cell));
 
         let step = self.steps.pop_front().unwrap_or_default();
         let mut tasks = Vec::with_capacity(step.tasks.len());
         for (task, writes) in step.tasks.into_values().zip(folded.writes) {
             let node = self.graph.node(task.node);
-            next.pause |= node.pause == Some(Pause::After) && !next.tasks.is_empty();
+            next.pause |= node.pause == Some(Pause::After);
             if let Status::Finished(finished @ Finished { applied: false, .. }) = task.status {
                 tasks.push((node.name.clone(), Finished { writes, ..finished }));
             }
         }
         self.open(&next).map_err(whole_step)?;
         Ok(Closed { tasks, next })
+    }
+
+    fn revoke_senders(&mut self, failure: Failure) -> Refused {
+        let senders =
+            self.results().filter(|(_, it)| !it.applied && it.targets.iter().any(|target| target.input.is_some()));
+        let tasks: Vec<_> = senders.map(|(slot, _)| TaskId { turn: self.turn, slot }).collect();
+        tasks.iter().for_each(|id| self.steps[0].revoke(id.slot));
+        Refused { tasks, failure }
     }
 
     /// The results that the current step has so far, in fold order.

@@ -58,7 +58,7 @@ pub struct Finished {
     /// What the task did and when, in the runtime's own form.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub trace: Option<Json>,
-    /// Whether an edit of the paused step has already folded the writes into the state.
+    /// Whether an edit of the paused step has already folded its writes, which are then left out here.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub applied: bool,
 }

@@ -57,7 +57,7 @@ impl Task {
     }
 
     pub fn writer<'a>(&self, graph: &'a Graph, finished: &'a Finished) -> Writer<'a> {
-        Writer { node: &graph.node(self.node).name, writes: &finished.writes, applied: finished.applied }
+        Writer { node: &graph.node(self.node).name, writes: &finished.writes }
     }
 }
 

@@ -13,8 +13,6 @@ pub type Reducers<'a> = dyn Fn(&Function, Option<&Json>, &Json) -> Result<Json, 
 pub struct Writer<'a> {
     pub node: &'a str,
     pub writes: &'a [Write],
-    /// Whether an edit of the paused step has already folded these writes into the state.
-    pub applied: bool,
 }
 
 pub struct Folded {
@@ -42,7 +40,7 @@ pub fn fold(
     let wanted = |write: &&Write| only.is_none_or(|key| *write.key == *key);
     let winners = if writers.len() > 1 { winners(writers, wanted)? } else { IndexMap::new() };
     let mut folded = Folded { cells: IndexMap::new(), writes: vec![Vec::new(); writers.len()] };
-    for (place, writer) in writers.iter().enumerate().filter(|(_, writer)| !writer.applied) {
+    for (place, writer) in writers.iter().enumerate() {
         for write in writer.writes.iter().filter(wanted) {
             let mut write = write.clone();
             if winners.get(&write.key).is_some_and(|&winner| winner != place) {
@@ -106,8 +104,7 @@ fn winners<'a>(
             };
             let message = format!("conflict on `{key}`: {who} both {verb} it in one step. {advice}");
             let failure = Failure { kind: FailureKind::Conflict, node: Some(writers[first].node.to_owned()), message };
-            let writers = rivals.into_iter().filter(|&place| !writers[place].applied).collect();
-            return Err(Rejected { writers, failure });
+            return Err(Rejected { writers: rivals, failure });
         }
     }
     Ok(winners)

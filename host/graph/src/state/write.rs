@@ -10,6 +10,8 @@ use super::{Cell, messages};
 use crate::{Json, Name};
 
 pub(super) const OVERWRITE: &str = "__overwrite__";
+/// How a delta shows a subgraph's writes to one key where they cannot be composed.
+const SEVERAL: &str = "__writes__";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -135,7 +137,11 @@ pub fn delta_json(writes: &[Write]) -> Json {
         Action::Overwrite => Json::of(&IndexMap::from([(OVERWRITE, &write.value)])),
         _ => write.value.clone(),
     };
-    Json::of(&writes.iter().map(|write| (&write.key, written(write))).collect::<IndexMap<_, _>>())
+    let mut by_key: IndexMap<&Name, Vec<Json>> = IndexMap::new();
+    writes.iter().for_each(|write| by_key.entry(&write.key).or_default().push(written(write)));
+    let one =
+        |all: Vec<Json>| if let [one] = &all[..] { one.clone() } else { Json::of(&IndexMap::from([(SEVERAL, all)])) };
+    Json::of(&by_key.into_iter().map(|(key, all)| (key, one(all))).collect::<IndexMap<_, _>>())
 }
 
 /// Writes that were made one after another, as one delta with the same effect.
@@ -154,10 +160,11 @@ pub fn compose(writes: impl IntoIterator<Item = Write>) -> Result<Vec<Write>, St
         earlier.push(write);
     }
     let mut composed = Vec::new();
-    for writes in by_key.into_values() {
-        let [first, rest @ ..] = writes.as_slice() else { continue };
+    // A key's reducer may have changed while the subgraph was paused.
+    for writes in by_key.values().flat_map(|writes| writes.chunk_by(|a, b| a.reducer == b.reducer)) {
+        let [first, rest @ ..] = writes else { continue };
         if rest.is_empty() || first.reducer == Reducer::Custom {
-            composed.extend(writes);
+            composed.extend_from_slice(writes);
             continue;
         }
         let value = if (first.reducer, &first.action) == (Reducer::Messages, &Action::Reduce) {

@@ -112,7 +112,7 @@ impl Thread {
     }
 
     pub fn commit(&mut self, tasks: &[Vec<Write>]) -> Result<(), Failure> {
-        let writer = |(writes, node)| Writer { node, writes, applied: false };
+        let writer = |(writes, node)| Writer { node, writes };
         let writers: Vec<_> = tasks.iter().map(Vec::as_slice).zip(["a", "b", "c", "d"]).map(writer).collect();
         let folded = fold(&self.graph, &writers, None, |key| self.state.get(key).cloned(), &last_three)
             .map_err(|rejected| rejected.failure)?;

@@ -125,7 +125,7 @@ pub(super) fn fold_siblings(tip: &Tip, notes: &Notes) -> Option<Folded> {
     let writers = notes.writers(tip);
     let writes: Vec<_> = writers.iter().map(built_in).collect();
     let writers: Vec<_> =
-        writers.into_iter().zip(&writes).map(|(writer, writes)| Writer { writes, ..writer }).collect();
+        writers.into_iter().zip(&writes).map(|(writer, writes)| Writer { node: writer.node, writes }).collect();
     fold(&tip.graph, &writers, None, |key| tip.state.get(key).cloned(), &|_, _, write| Ok(write.clone())).ok()
 }
 

@@ -14,7 +14,7 @@ use tracing::{Instrument, info_span};
 
 use super::task::{self, Past};
 use super::{Frame, Stall};
-use crate::thread::{Entry, Notes, Tip};
+use crate::thread::{Entry, Notes, Tip, forget_subgraph};
 use crate::{Event, EventKind};
 
 /// How many tasks of the current step exist at once, so that a wide fan-out costs little memory.
@@ -91,7 +91,8 @@ impl Driver<'_> {
     /// How many tasks the current step has, if it has any and may start.
     fn open(&mut self) -> Result<Option<u64>, Stall> {
         let mut machine = self.frame.machine.lock();
-        if machine.width() == 0 {
+        // After a subgraph's last node there is still its parent to hold.
+        if machine.width() == 0 && self.tip.within.is_none() {
             return Ok(None);
         }
         if machine.is_at_breakpoint() || self.frame.stopping_terms().is_some_and(|it| it.pauses_at(&self.tip.position))
@@ -100,6 +101,9 @@ impl Driver<'_> {
                 return Err(Stall { breakpoints: vec![self.tip.address(Slot::START)], ..Stall::default() });
             }
             machine.pass_breakpoint();
+        }
+        if machine.width() == 0 {
+            return Ok(None);
         }
         if machine.is_past_max_steps() {
             let (limit, next) = (self.frame.graph.max_steps, &self.tip.position.tasks[0].node);
@@ -257,6 +261,7 @@ impl Driver<'_> {
         let mut ops = run.store.read(|reader| Notes::default().forget_early(reader, run.thread, self.tip))?;
         let failed = Json::of(&[JournalEntry::failed()]);
         for &task in &self.revoked {
+            ops.extend(run.store.read(|reader| forget_subgraph(reader, run.thread, frame.address(task)))?);
             ops.push(Op::DropResults { leg: frame.leg, turn: task.turn, task: Some(task) });
             ops.extend(
                 [Note::Journal(failed.clone()), Note::Pinned(None)].map(|note| Op::Note(frame.address(task), note)),

@@ -109,7 +109,8 @@ impl Runtime {
             let wiring = || if is_own { frame.runtime.wiring().clone() } else { Arc::new(tip.graph.wiring()) };
             stop.wiring = (stop.status == Status::Paused).then(wiring);
             // Noted only with the stop that reports them, so that a crash never skips a breakpoint.
-            held.extend(stall.breakpoints.into_iter().map(|address| Op::Note(address, Note::Held)));
+            let reported = stall.breakpoints.into_iter().filter(|_| stop.status == Status::Paused);
+            held.extend(reported.map(|address| Op::Note(address, Note::Held)));
         }
         let steps = spent.steps + tip.position.turn - first_turn;
         stop.spent = Spent { steps, tasks: run.tasks.used(), model_calls: run.model_calls.used() };

@@ -6,12 +6,12 @@ use futures::FutureExt;
 use futures::future::BoxFuture;
 use osier_graph::schedule::Finished;
 use osier_graph::state::{Occasion, Reducer, State, Write, check_writes, compose};
-use osier_graph::{Failure, FailureKind, Graph};
-use osier_store::{Cause, Note, Op, Within, Written};
+use osier_graph::{Failure, FailureKind, Graph, Name};
+use osier_store::{Cause, Checkpoint, Lineage, Note, Op, Within, Written};
 
 use super::host::TaskHost;
 use super::{Stall, driver, frame};
-use crate::thread::{Draft, Notes, Tip, inherit, starting_values};
+use crate::thread::{Draft, Notes, Tip, forget_subgraph, inherit, starting_values};
 
 /// Boxed, since graphs nest. `entered` says that the store may already hold some of the task's steps.
 pub(super) fn attempt<'a>(
@@ -24,9 +24,12 @@ pub(super) fn attempt<'a>(
         let inherited = outer.unblocked(|| inherit(&outer.graph, node, |key| outer.read(host.id.turn, key))).await?;
         let mut handed_up = Vec::new();
         let mut observe = |writes: &[Written]| {
-            let crosses =
-                |write: &&Write| outer.graph.keys.contains_key(&write.key) && child.has_key(&child.output, &write.key);
-            handed_up.extend(writes.iter().flat_map(|written| &written.delta).filter(crosses).cloned());
+            let crossing = writes.iter().flat_map(|written| &written.delta).filter_map(|write| {
+                let key = child.key_successor_of(&write.key)?;
+                let crosses = outer.graph.keys.contains_key(key) && child.has_key(&child.output, key);
+                crosses.then(|| Write { key: key.clone(), ..write.clone() })
+            });
+            handed_up.extend(crossing);
         };
 
         if entered {
@@ -37,11 +40,33 @@ pub(super) fn attempt<'a>(
         let frame = outer.inner(host.id.turn, &tip, machine, host.input.clone());
         driver::drive(&frame, &mut tip, notes, &mut observe).await?;
 
-        let writes = compose(handed_up).map_err(|why| FailureKind::Delta.because(why))?;
-        check_writes(&outer.graph, node, &writes)?;
-        outer.unblocked(|| host.judge(|judge| judge.accept(node, writes.clone(), None))).await
+        let accepted = hand_up(host, handed_up).await;
+        if accepted.as_ref().is_err_and(|stall| stall.failure.is_some()) {
+            let run = &outer.run;
+            run.lease.flush().await?;
+            run.lease.write(run.store.read(|reader| forget_subgraph(reader, run.thread, outer.address(host.id)))?);
+        }
+        accepted
     }
     .boxed()
+}
+
+async fn hand_up(host: &TaskHost, writes: Vec<Write>) -> Result<Finished, Stall> {
+    let writes = compose(writes).map_err(|why| FailureKind::Delta.because(why))?;
+    check_writes(&host.frame.graph, host.node(), &writes)?;
+    host.frame.unblocked(|| host.judge(|judge| judge.accept(host.node(), writes.clone(), None))).await
+}
+
+/// Gives inherited keys the names that they had when `lineage` was written, for `fit` to carry over afterwards.
+fn restore_old_names(tip: &mut Tip, lineage: &Lineage) {
+    let mut state = State::default();
+    for (name, cell) in tip.state.iter() {
+        let is_used =
+            |old: &&Name| lineage.checkpoints.iter().flat_map(Checkpoint::all_writes).any(|write| write.key == **old);
+        let old = tip.graph.keys.get(name).and_then(|key| key.renamed_from.as_ref()).filter(is_used);
+        state.set(old.unwrap_or(name).clone(), cell.clone());
+    }
+    tip.state = state;
 }
 
 /// Finds where the subgraph stands, on the parent's state as it is now, or else starts it.
@@ -70,6 +95,7 @@ fn enter(
             };
             let lineage = reader.lineage(run.thread, head)?;
             lineage.checkpoints.iter().filter(|it| it.cause != Cause::Input).for_each(|it| observe(&it.writes));
+            restore_old_names(&mut tip, &lineage);
             tip = tip.clone().replay(reader, run.thread, lineage)?;
             notes = Notes::read(reader, run.thread, &tip)?;
             if notes.has_stale {

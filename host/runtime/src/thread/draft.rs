@@ -47,7 +47,7 @@ impl<'a> Draft<'a> {
 
     /// Folds a caller's checked `writes` into the tip's state.
     pub fn write(&self, tip: &mut Tip, node: &str, writes: &[Write]) -> Result<Written, Failure> {
-        let writer = Writer { node, writes, applied: false };
+        let writer = Writer { node, writes };
         let folded = fold(&tip.graph, &[writer], None, |key| tip.state.get(key).cloned(), self.reducers);
         let mut folded = folded.map_err(|rejected| FailureKind::Input.because(rejected.failure))?;
         folded.cells.into_iter().for_each(|(key, cell)| tip.state.set(key, cell));
@@ -55,32 +55,48 @@ impl<'a> Draft<'a> {
     }
 
     /// Folds the finished tasks of a stopped step, so that what comes next sees the state that the caller saw.
-    pub fn fold_finished(&mut self, tip: &mut Tip, notes: &mut Notes) {
+    pub fn fold_finished(&mut self, tip: &mut Tip, notes: &mut Notes) -> Result<(), Failure> {
         if notes.finished(tip).all(|(_, finished)| finished.applied) {
-            return;
+            return Ok(());
         }
-        // Results that conflict are left for the resume that will refuse them; the caller never saw them.
-        let Ok(folded) = fold(&tip.graph, &notes.writers(tip), None, |key| tip.state.get(key).cloned(), self.reducers)
-        else {
-            return;
+        let folded = match fold(&tip.graph, &notes.writers(tip), None, |key| tip.state.get(key).cloned(), self.reducers)
+        {
+            Ok(folded) => folded,
+            // These are left for the resume that will refuse them; the caller never saw them.
+            Err(rejected) if rejected.failure.kind == FailureKind::Conflict => return Ok(()),
+            Err(rejected) => {
+                let problem =
+                    format!("the thread does not fit the graph: for a task that had finished, {}", rejected.failure);
+                return Err(FailureKind::Graph.because(problem));
+            }
         };
         let mut entry = Entry::new(Cause::Partial, tip.position.clone());
         for ((task, finished), writes) in notes.finished(tip).zip(folded.writes) {
             if !finished.applied {
                 entry.writes.push(Written::new(task.node.clone(), Finished { writes, ..finished.clone() }));
             }
-            entry.carried.push((task.slot(), Finished { applied: true, ..finished.clone() }));
+            entry.carried.push((
+                task.slot(),
+                Finished { applied: true, targets: finished.targets.clone(), ..Finished::default() },
+            ));
         }
         folded.cells.into_iter().for_each(|(key, cell)| tip.state.set(key, cell));
         self.ops.push(Op::DropResults { leg: tip.leg, turn: tip.position.turn, task: None });
         self.push(tip, entry);
         notes.results.extend(Notes::carried(tip).results);
+        Ok(())
     }
 
     /// Carries a stopped run over to the graph as it is now, if that has other keys or reducers.
     pub fn fit(&mut self, tip: &mut Tip, notes: &mut Notes) -> Result<(), Failure> {
-        if !setup(&tip.graph, &tip.state, Occasion::SameRun, &mut new_id)?.is_empty() {
-            self.fold_finished(tip, notes);
+        let needed = setup(&tip.graph, &tip.state, Occasion::SameRun, &mut new_id)?;
+        // A finished task's write that was made for another key or reducer must fold before that changes.
+        let is_outdated = |write: &Write| tip.graph.keys.get(&write.key).is_none_or(|key| key.reducer != write.reducer);
+        let has_outdated = notes.finished(tip).flat_map(|(_, finished)| &finished.writes).any(is_outdated);
+        if has_outdated {
+            self.fold_finished(tip, notes)?;
+        }
+        if has_outdated || !needed.is_empty() {
             let setup = self.set_up(tip, Occasion::SameRun)?;
             self.push(tip, Entry { setup, ..Entry::in_place(Cause::Update, tip) });
         }

@@ -5,6 +5,7 @@
 
 mod draft;
 mod notes;
+mod pass_down;
 mod prune;
 mod resume;
 mod start;
@@ -13,7 +14,7 @@ mod tree;
 mod update;
 
 pub(crate) use draft::Draft;
-pub(crate) use notes::Notes;
+pub(crate) use notes::{Notes, forget_subgraph};
 use osier_graph::{Failure, FailureKind, Json};
 pub use prune::Pruned;
 pub use start::check_name;

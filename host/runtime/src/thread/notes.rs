@@ -25,7 +25,7 @@ pub(crate) struct Notes {
 impl Notes {
     pub fn read(reader: &Reader, thread: ThreadKey, tip: &Tip) -> Result<Self, Failure> {
         let mut notes = Self::carried(tip);
-        if !tip.position.tasks.is_empty() {
+        if !tip.position.tasks.is_empty() || tip.position.pause {
             for (task, note) in reader.notes(thread, tip.leg, tip.position.turn)? {
                 notes.add(tip, task, note);
             }
@@ -58,11 +58,8 @@ impl Notes {
     }
 
     pub fn writers<'a>(&'a self, tip: &'a Tip) -> Vec<Writer<'a>> {
-        let writer = |(task, finished): (&'a Planned, &'a Finished)| Writer {
-            node: &task.node,
-            writes: &finished.writes,
-            applied: finished.applied,
-        };
+        let writer =
+            |(task, finished): (&'a Planned, &'a Finished)| Writer { node: &task.node, writes: &finished.writes };
         self.finished(tip).map(writer).collect()
     }
 
@@ -77,6 +74,13 @@ impl Notes {
     }
 }
 
+/// Has a subgraph task whose result was refused start again, on the current code. Its journals stay.
+pub(crate) fn forget_subgraph(reader: &Reader, thread: ThreadKey, task: Address) -> Result<Vec<Op>, Failure> {
+    let mut ops = Vec::new();
+    forget(reader, thread, task.inner_leg(), None, &mut ops)?;
+    Ok(ops)
+}
+
 /// Forgets all of a leg that comes after step `turn` or, with no turn, all of it.
 fn forget(reader: &Reader, thread: ThreadKey, leg: Leg, turn: Option<u64>, ops: &mut Vec<Op>) -> Result<(), Failure> {
     let mut early = BTreeSet::new();
@@ -89,6 +93,7 @@ fn forget(reader: &Reader, thread: ThreadKey, leg: Leg, turn: Option<u64>, ops: 
             }
             Note::Entered => forget(reader, thread, inner, None, ops)?,
             Note::Finished(_) if Some(task.turn) != turn => drop(early.insert(task.turn)),
+            Note::Pinned(Some(_)) if turn.is_none() => ops.push(Op::Note(Address { leg, task }, Note::Pinned(None))),
             _ => {}
         }
     }

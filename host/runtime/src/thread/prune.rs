@@ -3,7 +3,7 @@
 use std::collections::{BTreeSet, HashSet};
 
 use osier_graph::{Failure, FailureKind};
-use osier_store::{Checkpoint, Op, Pruning, Reader, Thread};
+use osier_store::{Address, Checkpoint, Op, Pruning, Reader, Thread};
 use serde::Serialize;
 
 use super::{Tree, locate};
@@ -62,8 +62,20 @@ impl Runtime {
 
     fn plan(&self, reader: &Reader, thread: &Thread, keep: usize) -> Result<Pruning, Failure> {
         let tree = Tree::read(reader, thread.key, thread.head)?;
-        let kept: BTreeSet<_> =
+        let mut kept: BTreeSet<_> =
             tree.leaves().flat_map(|leaf| tree.with_inner_steps(&tree.line(leaf, keep))).map(|it| it.id).collect();
+        // Tasks that began ahead of an open step have notes too, and those that are subgraphs have checkpoints.
+        let head = &tree.checkpoints[&thread.head];
+        let mut open_legs = HashSet::from([head.leg]);
+        for checkpoint in tree.checkpoints.values() {
+            let is_open = |task: &Address| {
+                open_legs.contains(&task.leg) && (task.leg != head.leg || task.task.turn >= head.next.turn)
+            };
+            if checkpoint.within.as_ref().is_some_and(|within| is_open(&within.task)) {
+                open_legs.insert(checkpoint.leg);
+                kept.insert(checkpoint.id);
+            }
+        }
         let (mut roots, mut kept_steps) = (Vec::new(), HashSet::new());
         for checkpoint in kept.iter().map(|id| &tree.checkpoints[id]) {
             kept_steps.insert((checkpoint.leg, checkpoint.next.turn));
@@ -74,10 +86,11 @@ impl Runtime {
                 roots.push(Checkpoint { parent: None, setup, context, ..checkpoint.clone() });
             }
         }
-        // Tasks that began ahead of the head's step have notes too.
-        let head = &tree.checkpoints[&thread.head];
         let mut steps = reader.noted_steps(thread.key)?;
-        steps.retain(|&(leg, turn)| !(kept_steps.contains(&(leg, turn)) || (leg == head.leg && turn > head.next.turn)));
+        steps.retain(|&(leg, turn)| {
+            !(kept_steps.contains(&(leg, turn))
+                || (open_legs.contains(&leg) && (leg != head.leg || turn > head.next.turn)))
+        });
         Ok(Pruning {
             delete: tree.checkpoints.keys().filter(|id| !kept.contains(id)).copied().collect(),
             roots,

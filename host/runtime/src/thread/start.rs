@@ -51,7 +51,7 @@ impl Runtime {
 
         let reducers = self.reducers();
         let mut draft = Draft::after(&thread, &reducers);
-        draft.fold_finished(&mut tip, &mut notes);
+        draft.fold_finished(&mut tip, &mut notes)?;
         let setup = draft.set_up(&mut tip, Occasion::NewInput)?;
         let writes = check_delta(graph, Author::Input, &input, &tip.state.view(), &mut new_id);
         let writes = writes.map_err(Halt::into_failure)?;

@@ -139,7 +139,14 @@ pub(crate) fn locate(
     };
     let unusable =
         |why: &str| FailureKind::Input.because(format!("checkpoint {} is inside a subgraph {why}", thread.label(id)));
-    let outer = reader.latest(thread, within.task.leg, Some(within.task.task.turn))?;
+    // A subgraph's head goes on from its parent's latest state. Its earlier checkpoints stay as they were.
+    let Address { leg, task } = within.task;
+    let is_head = reader.latest(thread, within.task.inner_leg(), None)? == Some(id);
+    let outer = if is_head {
+        reader.latest(thread, leg, Some(task.turn))?
+    } else {
+        reader.step_start(thread, leg, task.turn, id)?
+    };
     let mut tips = locate(reader, root, thread, outer.ok_or_else(|| unusable("whose own step is not stored"))?)?;
     let outer = &tips[tips.len() - 1];
     let node = within.path.last().and_then(|name| outer.graph.successor_of(name)).map(|id| outer.graph.node(id));

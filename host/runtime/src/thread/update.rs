@@ -3,7 +3,7 @@
 use osier_graph::schedule::{Judge, Position, Slot};
 use osier_graph::state::{Author, Halt, Occasion, State, Write, check_delta};
 use osier_graph::{Failure, Json};
-use osier_store::{Cause, Change, Note, Op, Stage, Status, Stop, Thread};
+use osier_store::{Cause, Change, Note, Op, Pending, Stage, Status, Stop, Thread};
 
 use super::{Draft, Entry, Tip, UPDATE, new_id, within_limits};
 use crate::{Error, Runtime, ThreadState, Update};
@@ -23,10 +23,15 @@ impl Runtime {
             if !is_current {
                 draft.fork(&mut tips);
             }
+            let wiring = thread.stop.as_ref().and_then(|stop| stop.wiring.clone()).filter(|_| is_current);
+            if let Some(wiring) = wiring.as_ref().filter(|_| as_node.is_some()) {
+                tips[0].graph = self.graph_wired_as(wiring);
+            }
             let tip = &mut tips[innermost];
             let mut notes = draft.notes(reader, &thread, tip)?;
             draft.ops.extend(notes.forget_early(reader, thread.key, tip)?);
-            draft.fold_finished(tip, &mut notes);
+            let unedited = tip.clone();
+            draft.fold_finished(tip, &mut notes)?;
             draft.fit(tip, &mut notes)?;
             let writes = check_delta(&tip.graph, Author::Update, &delta, &tip.state.view(), &mut new_id);
             let writes = writes.map_err(Halt::into_failure)?;
@@ -35,6 +40,7 @@ impl Runtime {
                 None => {
                     let written = draft.write(tip, UPDATE, &writes)?;
                     draft.push(tip, Entry { writes: vec![written], ..Entry::in_place(Cause::Update, tip) });
+                    draft.pass_down(reader, thread.key, &unedited, &notes, &writes)?;
                 }
             }
 
@@ -42,7 +48,17 @@ impl Runtime {
             let mut stop = match &thread.stop {
                 Some(stop) if is_current && as_node.is_none() => Stop { edited: true, ..stop.clone() },
                 None if is_current && as_node.is_none() => crate::inspect::cut_short(),
-                _ => Stop { status, ..Stop::default() },
+                // The edit closed a subgraph's step, and the questions of tasks outside that subgraph still wait.
+                Some(stop) if is_current && innermost > 0 => {
+                    let path = tips[innermost].within.as_ref().map_or(&[][..], |within| &within.path);
+                    let is_closed = |it: &Pending| {
+                        it.address.leg == tips[innermost].leg
+                            || (it.path.len() > path.len() && it.path.starts_with(path))
+                    };
+                    let pending = stop.pending.iter().filter(|question| !is_closed(question)).cloned().collect();
+                    Stop { status, pending, wiring, edited: true, ..Stop::default() }
+                }
+                _ => Stop { status, wiring, ..Stop::default() },
             };
             stop.reduced.retain(|_| innermost > 0);
             Ok((thread, draft.ops, stop))

@@ -116,6 +116,18 @@ impl Reader {
         Ok(self.rows(&sql, values, |row| Ok(CheckpointId(row.get(0)?)))?.pop())
     }
 
+    /// The last checkpoint before `id` from which step `turn` of a leg starts or, if the step began early, the first.
+    pub fn step_start(
+        &self,
+        thread: ThreadKey,
+        leg: Leg,
+        turn: u64,
+        id: CheckpointId,
+    ) -> Result<Option<CheckpointId>, Failure> {
+        let sql = "SELECT id FROM checkpoints WHERE thread = ?1 AND leg = ?2 AND turn = ?3 ORDER BY id > ?4, abs(id - ?4) LIMIT 1";
+        Ok(self.rows(sql, [thread.0, leg.0, turn as i64, id.0], |row| Ok(CheckpointId(row.get(0)?)))?.pop())
+    }
+
     /// What the tasks of a leg have done from step `turn` on, in the order noted.
     pub fn notes(&self, thread: ThreadKey, leg: Leg, turn: u64) -> Result<Vec<(TaskId, Note)>, Failure> {
         self.notes_between(thread, leg, turn as i64, i64::MAX)
