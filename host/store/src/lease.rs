@@ -53,7 +53,6 @@ impl Tenancy {
 impl Lease {
     pub(crate) fn new(store: Store, queue: Arc<Queue>, thread: &Thread, hold: Hold) -> Self {
         let tenancy = Tenancy::new(Thread { stop: None, ..thread.clone() }, Some(hold));
-        queue.push(&tenancy, [Job::Claim]);
         Self { _store: store, queue, tenancy, last: AtomicI64::new(thread.last.0), released: AtomicBool::new(false) }
     }
 
@@ -68,7 +67,13 @@ impl Lease {
                 self.last.fetch_max(checkpoint.id.0, Ordering::Relaxed);
             }
         };
-        self.queue.push(&self.tenancy, ops.into_iter().inspect(note_id).map(Job::Op));
+        self.push(ops.into_iter().inspect(note_id).map(Job::Op));
+    }
+
+    /// The claim goes with the first writes. Alone it could commit without them, and lose how the last run stopped.
+    fn push(&self, jobs: impl Iterator<Item = Job>) {
+        let claim = (self.tenancy.queued.load(Ordering::Acquire) == 0).then_some(Job::Claim);
+        self.queue.push(&self.tenancy, claim.into_iter().chain(jobs));
     }
 
     /// A receipt for all that has been queued so far.
@@ -93,7 +98,7 @@ impl Lease {
     /// Commits `ops` together with how the run ended, and frees the thread.
     pub async fn release(&self, ops: Vec<Op>, stop: Option<Stop>) -> Result<(), Failure> {
         self.released.store(true, Ordering::Relaxed);
-        self.queue.push(&self.tenancy, ops.into_iter().map(Job::Op).chain([Job::Release(stop.map(Box::new))]));
+        self.push(ops.into_iter().map(Job::Op).chain([Job::Release(stop.map(Box::new))]));
         let outcome = self.flush().await;
         self.tenancy.hold.lock().take();
         outcome
