@@ -1,10 +1,9 @@
 //! A graph's plugins: built, compiled, and checked against what the graph file asks of them.
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap};
 use std::path::PathBuf;
 use std::sync::{Arc, LazyLock, OnceLock};
 
-use futures::{StreamExt, TryStreamExt, stream};
 use osier_graph::{Blob, Code, Digest, Failure, FailureKind, Function, Graph, Json, Name, Source, suggest};
 use osier_plugin::Builder;
 use osier_sandbox::{Plugin, Sandbox};
@@ -16,8 +15,6 @@ use crate::{Error, Options};
 /// A sandbox reserves address space for its whole pool and bounds all guest memory, so graphs share one.
 static SANDBOXES: LazyLock<Mutex<HashMap<SandboxKey, Sandbox>>> = LazyLock::new(Mutex::default);
 type SandboxKey = (PathBuf, Option<PathBuf>);
-
-const BUILDS_AT_ONCE: usize = 4;
 
 pub(crate) struct Plugins {
     graph: Arc<Graph>,
@@ -51,15 +48,10 @@ impl Plugins {
     }
 
     async fn load_each(&self, functions: fn(&Graph) -> Vec<&Function>) -> Result<(), Error> {
-        let graphs = self.graph.with_subgraphs().into_iter();
-        let mut sources = HashSet::new();
-        let (first, again): (Vec<_>, Vec<_>) = graphs
-            .flat_map(|graph| functions(graph).into_iter().map(move |function| (graph, function)))
-            .partition(|(_, function)| sources.insert(&function.source));
-        // Most of a build is spent waiting for a tool, so several go at once.
-        for named in [first, again] {
-            let loads = Vec::from_iter(named.into_iter().map(|(graph, function)| self.load(graph, function)));
-            stream::iter(loads).buffered(BUILDS_AT_ONCE).try_collect::<()>().await?;
+        for graph in self.graph.with_subgraphs() {
+            for function in functions(graph) {
+                self.load(graph, function).await?;
+            }
         }
         Ok(())
     }
