@@ -89,7 +89,7 @@ impl Store {
         sqlite::edit_swaps(&self.0.path, graph, upload, edit)
     }
 
-    /// Gives free space back to the file system. `thorough` repacks the whole file, which takes longer.
+    /// Gives free space back to the file system. `thorough` also sweeps and repacks it, which takes longer.
     pub fn shrink(&self, thorough: bool) -> Result<(), Failure> {
         sqlite::shrink(&self.0.path, thorough)
     }

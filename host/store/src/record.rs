@@ -245,6 +245,8 @@ pub enum Op {
     Catalog(crate::Change),
     Prune(Pruning),
     Delete,
+    /// Drops the plugins that nothing uses and the memory that has expired, in the whole store.
+    Sweep,
 }
 
 pub struct Pruning {

@@ -46,7 +46,7 @@ impl Runtime {
     /// Removes a thread with all of its history, and gives the space back.
     pub async fn delete(&self, thread: &str) -> Result<(), Error> {
         let thread = self.read_thread(thread, |_, thread| Ok(thread))?;
-        self.store()?.lease(&thread)?.release(vec![Op::Delete], None).await?;
+        self.store()?.lease(&thread)?.release(vec![Op::Delete, Op::Sweep], None).await?;
         Ok(self.store()?.shrink(false)?)
     }
 

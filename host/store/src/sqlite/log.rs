@@ -128,6 +128,7 @@ impl Appender<'_> {
             }
             Op::Catalog(change) => self.change(change).map(|refusal| refusal.into_iter().for_each(|it| batch.fail(it))),
             Op::Prune(pruning) => self.prune(pruning),
+            Op::Sweep => super::sweep(self.transaction),
             Op::Delete => {
                 self.unlist()?;
                 for table in ["checkpoints", "snapshots", "notes", "cache", "uses"] {

@@ -97,12 +97,15 @@ fn failure(path: &Path, error: &rusqlite::Error) -> Failure {
     })
 }
 
+fn sweep(connection: &Connection) -> rusqlite::Result<()> {
+    connection.execute("DELETE FROM memory WHERE expires <= ?", [crate::now_ms()])?;
+    connection.execute("DELETE FROM files WHERE digest NOT IN (SELECT digest FROM uses)", []).map(drop)
+}
+
 pub(crate) fn shrink(path: &Path, thorough: bool) -> Result<(), Failure> {
     let connection = Database::open(path)?.connection;
     let run = |sql: &str| connection.prepare(sql)?.query_map([], |_| Ok(()))?.collect::<rusqlite::Result<()>>();
-    run(&format!("DELETE FROM memory WHERE expires <= {}", crate::now_ms()))
-        .and_then(|()| run("DELETE FROM files WHERE digest NOT IN (SELECT digest FROM uses)"))
-        .and_then(|()| run(if thorough { "VACUUM" } else { "PRAGMA incremental_vacuum" }))
+    if thorough { sweep(&connection).and_then(|()| run("VACUUM")) } else { run("PRAGMA incremental_vacuum") }
         .and_then(|()| run("PRAGMA wal_checkpoint(TRUNCATE)"))
         .map_err(|error| failure(path, &error))
 }
