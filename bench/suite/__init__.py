@@ -1,1 +1,1 @@
-"""What the workloads share: the two runtimes, scratch space and the table of figures."""
+"""What the workloads share: the clients of both sides, scratch space, and the table and chart of figures."""

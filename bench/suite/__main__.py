@@ -1,25 +1,22 @@
-"""Runs Osier beside LangGraph with SqliteSaver, checks the results of both, and prints the ratios."""
+"""Runs Osier beside LangGraph, checks the results of both, and writes the figures to docs/performance.md."""
 
 import argparse
-import importlib
 import os
-import pkgutil
 import platform
+import re
 import subprocess
 import tempfile
 from importlib.metadata import version
 from pathlib import Path
 
-import workloads
+from workloads import SECTIONS, WORKLOADS
 
-from suite import figures
+from suite import page
 from suite.bench import FOLDER, Bench
 
 
 def main() -> None:
-    names = [module.name for module in pkgutil.iter_modules(workloads.__path__)]
-    known = {name.replace("_", "-"): importlib.import_module(f"workloads.{name}") for name in names}
-    listing = "\n".join(f"  {name:<16}{(module.__doc__ or '').splitlines()[0]}" for name, module in known.items())
+    listing = "\n".join(f"  {name:<16}{(measure.__doc__ or '').splitlines()[0]}" for name, measure in WORKLOADS.items())
     parser = argparse.ArgumentParser(
         prog="bench/run",
         description=__doc__,
@@ -27,25 +24,39 @@ def main() -> None:
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument("workloads", nargs="*", metavar="WORKLOAD", help="all of them by default")
-    parser.add_argument("--quick", action="store_true", help="small sizes, once each: checks results but not goals")
+    parser.add_argument("--quick", action="store_true", help="small sizes only: checks results, and writes nothing")
+    parser.add_argument("--no-write", action="store_true", help="only print the figures")
     options = parser.parse_args()
-    if unknown := set(options.workloads) - set(known):
-        parser.error(f"there is no workload {min(unknown)}; choose from {', '.join(known)}")
+    if unknown := set(options.workloads) - set(WORKLOADS):
+        parser.error(f"there is no workload {min(unknown)}; choose from {', '.join(WORKLOADS)}")
 
-    binary = Path(os.environ.get("OSIER_BIN") or build_release())
-    for program in (binary, binary.with_name("osier-bench")):
+    binary = Path(os.environ.get("OSIER_BIN") or build_release()).absolute()
+    for program in (binary, binary.with_name("osier-bench"), binary.with_name("osier-load")):
         if not program.is_file():
             parser.error(f"{program} is missing; build it with `cargo build --release --workspace`")
 
-    print(f"{binary}, LangGraph {version('langgraph')} on Python {platform.python_version()}")
-    print(f"{os.cpu_count()} cores, {platform.platform()}")
+    print(binary, "on", setting())
     # Beside the checkout, since the system's temporary folder may be in memory, where a sync costs nothing.
     (FOLDER / ".osier").mkdir(exist_ok=True)
-    for name in options.workloads or known:
-        print(f"\n{figures.heading(name)}", flush=True)
+    for name in options.workloads or WORKLOADS:
+        print(f"\n{name}", flush=True)
+        result = page.Result(setting(), [])
         with tempfile.TemporaryDirectory(dir=FOLDER / ".osier") as scratch:
-            for figure in known[name].measure(Bench(binary, Path(scratch), options.quick)):
-                print(figure.row(judge=not options.quick), flush=True)
+            for figure in WORKLOADS[name](Bench(binary, Path(scratch), options.quick)):
+                print(figure.line(judge=not options.quick), flush=True)
+                result.figures.append(figure)
+        if not (options.quick or options.no_write):
+            page.record(name, result, {title: list(workloads) for title, workloads in SECTIONS.items()})
+
+
+def setting() -> str:
+    cpus = Path("/proc/cpuinfo")
+    named = re.search(r"model name\s*: (.*)", cpus.read_text()) if cpus.exists() else None
+    return (
+        f"{os.cpu_count()} cores ({named[1] if named else platform.machine()}) "
+        f"with {platform.system()} {platform.release().partition('-')[0]}, "
+        f"beside LangGraph {version('langgraph')} on Python {platform.python_version()}"
+    )
 
 
 def build_release() -> Path:

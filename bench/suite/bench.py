@@ -1,22 +1,24 @@
 """What a workload is handed."""
 
-import json
 import statistics
-import subprocess
+import sys
 import time
 import uuid
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
-from suite.driver import Driver
+from suite import graphs
+from suite.clients import Client, Command, Http, Library, OsierCommand, OsierHttp, Program, Timed
+from suite.figures import Interface
 
 T = TypeVar("T")
 
 FOLDER = Path(__file__).parent.parent
-GRAPHS = FOLDER / "graphs"
+TURNS = 3
+SAMPLES_A_TURN = 7
+SECONDS_A_TURN = 0.25
 
 
 @dataclass
@@ -28,10 +30,17 @@ class Bench:
     def size(self, full: T, quick: T) -> T:
         return quick if self.quick else full
 
-    def medians(self, *samplers: Callable[[], float], samples: int = 5) -> list[float]:
+    def medians(self, *samplers: Callable[[], float]) -> list[float]:
         """Each sampler's median. They take turns, so that a change in the machine's load falls on all alike."""
-        rounds = [[sample() for sample in samplers] for _ in range(1 + self.size(samples, 1))]
-        return [statistics.median(column) for column in zip(*rounds[1:], strict=True)]  # The first warms up.
+        samples: list[list[float]] = [[] for _ in samplers]
+        for _ in range(self.size(TURNS, 1)):
+            for sample, taken in zip(samplers, samples, strict=True):
+                deadline = time.perf_counter() + SECONDS_A_TURN
+                for _ in range(SAMPLES_A_TURN):
+                    taken.append(sample())
+                    if time.perf_counter() > deadline:
+                        break
+        return [statistics.median(taken) for taken in samples]
 
     def folder(self) -> Path:
         folder = self.scratch / unique()
@@ -42,45 +51,51 @@ class Bench:
         """The path of a new store, alone in its folder."""
         return self.folder() / "store.db"
 
-    @contextmanager
-    def osier(self, graph: str | Path, store: Path | None = None) -> Iterator[Driver]:
-        """A process with the graph open, for timing runs without its start-up."""
-        command = [self.binary.with_name("osier-bench"), GRAPHS / graph, store or self.store()]
-        with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, encoding="utf-8") as process:
-            yield Driver(process)
+    def library(self, graph: str | Path, store: Path | str | None = None, size: int = 0) -> Library:
+        path = graphs.locate(graph, size, self.scratch)
+        return Library([self.binary.with_name("osier-bench"), path, store or self.store()])
 
-    def command(self, graph: str | Path, input: Any, store: Path) -> tuple[float, Any]:
-        """Times a whole `osier run`, and gives the state that it printed."""
-        seconds, result = program(
-            self.binary, "run", GRAPHS / graph, "--store", store, "--json", "--input", json.dumps(input)
-        )
-        return seconds, result["state"]
+    def command(self, graph: str | Path, store: Path | str | None = None, size: int = 0) -> OsierCommand:
+        return OsierCommand([self.binary, *self.arguments(graph, store, size)])
+
+    def server(self, graph: str, store: Path | str | None = None, size: int = 0) -> OsierHttp:
+        return OsierHttp([self.binary, "serve", *self.arguments(graph, store, size), "--port=0"])
+
+    def arguments(self, graph: str | Path, store: Path | str | None, size: int) -> Program:
+        return [graphs.locate(graph, size, self.scratch), f"--store={store or self.store()}", "--json"]
+
+    def osier(self, through: Interface, graph: str, store: Path | str | None = None, size: int = 0) -> Client:
+        if through == "HTTP":
+            return self.server(graph, store, size)
+        return self.library(graph, store, size) if through == "Library" else self.command(graph, store, size)
+
+    def langgraph(self, through: Interface, graph: str, store: Path | str | None = None, size: int = 0) -> Client:
+        program = [sys.executable, "-m", "peer", graph, str(size), str(store or self.store())]
+        if through == "HTTP":
+            return Http([*program, "serve"])
+        return Library(program) if through == "Library" else Command(program)
 
 
-def program(*command: str | Path) -> tuple[float, Any]:
-    """Times a program that prints JSON."""
-    seconds, done = timed(lambda: subprocess.run(command, check=False, capture_output=True, encoding="utf-8"))
-    if done.returncode != 0:
-        raise SystemExit(f"{command[0]} failed:\n{done.stderr}{done.stdout}")
-    return seconds, json.loads(done.stdout)
-
-
-def timed(work: Callable[[], T]) -> tuple[float, T]:
+def timed(work: Callable[[], Any]) -> Timed:
     started = time.perf_counter()
     result = work()
-    return time.perf_counter() - started, result
+    return Timed(time.perf_counter() - started, result)
 
 
-def checked(outcome: tuple[float, Any], expected: Any) -> float:
-    """The time of an outcome, if its result is right."""
-    seconds, result = outcome
-    check(result, expected)
-    return seconds
+def checked(outcome: Timed, expected: Any) -> float:
+    """The time of a run, if it left the state that is expected."""
+    check(outcome.value["state"], expected)
+    return outcome.seconds
 
 
 def check(result: Any, expected: Any) -> None:
     if result != expected:
         raise AssertionError(f"wrong result: expected {expected!r:.300}, got {result!r:.300}")
+
+
+def count_to(call: Client, limit: int, thread: str | None = None) -> float:
+    """Times a run of one of the loop graphs."""
+    return checked(call("run", thread=thread or unique(), input={"n": 0, "limit": limit}), {"n": limit, "limit": limit})
 
 
 def unique() -> str:

@@ -3,6 +3,10 @@
 from dataclasses import dataclass
 from typing import Literal
 
+Interface = Literal["Library", "Command line", "HTTP"]
+INTERFACES: tuple[Interface, ...] = ("Library", "Command line", "HTTP")
+USUAL_GOAL = 5
+
 SCALES = {
     "seconds": [(1, "s"), (1e-3, "ms"), (1e-6, "µs")],
     "bytes": [(1e9, "GB"), (1e6, "MB"), (1e3, "kB")],
@@ -11,48 +15,47 @@ SCALES = {
 
 @dataclass
 class Figure:
-    """Less is better in every figure."""
+    """One cell of the table. Less is better in every figure."""
 
     what: str
     value: float
     unit: Literal["seconds", "bytes"] = "seconds"
+    through: Interface = "Library"
     peer: float | None = None
-    """The same in LangGraph."""
+    """The same in LangGraph, unless `what` names another peer."""
     baseline: float | None = None
     """Another measurement of Osier, which `what` names."""
-    times_better: float | None = None
+    times_better: float | None = USUAL_GOAL
     """The goal against `peer`."""
     times_at_most: float | None = None
     """The goal against `baseline`."""
     under: float | None = None
     """The goal for `value` itself."""
 
-    def row(self, judge: bool) -> str:
-        peer = baseline = ratio = ""
-        goals = []
-        if self.under:
-            goals.append((f"under {self.show(self.under)}", self.value < self.under))
+    def amounts(self) -> str:
+        return " / ".join(self.show(amount) for amount in (self.value, self.peer or self.baseline) if amount)
+
+    def ratio(self) -> str:
         if self.peer:
-            better = self.peer / self.value
-            peer, ratio = self.show(self.peer), f"{better:.1f}x better" if better >= 1 else f"{1 / better:.1f}x worse"
-            if self.times_better:
-                goals.append((f"{self.times_better:g}x better", better >= self.times_better))
-        if self.baseline:
-            baseline, ratio = self.show(self.baseline), f"{self.value / self.baseline:.2f}x as much"
-            if self.times_at_most:
-                goals.append((f"at most {self.times_at_most:g}x", self.value <= self.baseline * self.times_at_most))
-        verdicts = ", ".join(f"{goal}: {'met' if met else 'MISSED'}" for goal, met in goals if judge)
-        return line(f"  {self.what}", self.show(self.value), peer, baseline, ratio, verdicts)
+            return f"{digits(self.peer / self.value, 2)}×"
+        return f"{digits(self.value / self.baseline, 3)} times" if self.baseline else ""
+
+    def missed_goal(self) -> str | None:
+        if self.peer and self.times_better and self.peer < self.value * self.times_better:
+            return f"{self.times_better:g}×"
+        if self.baseline and self.times_at_most and self.value > self.baseline * self.times_at_most:
+            return f"at most {self.times_at_most:g} times"
+        return f"under {self.show(self.under)}" if self.under and self.value >= self.under else None
+
+    def line(self, judge: bool) -> str:
+        verdict = f"MISSED {goal}" if judge and (goal := self.missed_goal()) else ""
+        return f"  {self.what:<68}{self.through:<13}{self.amounts():>20}{self.ratio():>12}  {verdict}".rstrip()
 
     def show(self, amount: float) -> str:
         scales = SCALES[self.unit]
         size, symbol = next((scale for scale in scales if amount >= scale[0]), scales[-1])
-        return f"{amount / size:.{1 if amount / size >= 10 else 2}f} {symbol}"
+        return f"{digits(amount / size, 3)} {symbol}"
 
 
-def heading(workload: str) -> str:
-    return line(workload, "Osier", "LangGraph", "against", "ratio", "goal")
-
-
-def line(what: str, value: str, peer: str, baseline: str, ratio: str, goal: str) -> str:
-    return f"{what:<54}{value:>10}{peer:>11}{baseline:>10}{ratio:>15}  {goal}".rstrip()
+def digits(number: float, significant: int) -> str:
+    return f"{float(f'{number:.{significant}g}'):,g}"

@@ -1,1 +1,35 @@
-"""Each module is a workload: a docstring, and `measure(bench)`, which yields figures."""
+"""Every workload, in the order of the table. Each is a function that yields figures."""
+
+from collections.abc import Callable, Iterator
+
+from suite.bench import Bench
+from suite.figures import Figure
+
+from workloads import growth, runs, server, startup, steps, threads
+
+Workload = Callable[[Bench], Iterator[Figure]]
+
+
+def named(*workloads: Workload) -> dict[str, Workload]:
+    return {workload.__name__.replace("_", "-"): workload for workload in workloads}
+
+
+SECTIONS = {
+    "A durable step": named(steps.step, steps.adk_graph),
+    "Runs": named(
+        runs.loop,
+        runs.chain,
+        runs.fan_out,
+        runs.subgraphs,
+        runs.wide_state,
+        runs.big_read,
+        runs.chat,
+        runs.agent,
+        runs.eager,
+    ),
+    "Threads": named(threads.pause, threads.fork, threads.history, threads.explain, threads.prune),
+    "Starting": named(startup.cold_start, startup.edit, startup.twenty_scripts),
+    "As things grow": named(growth.big_state, growth.long_thread, growth.big_fan_out, growth.waiting),
+    "Serving 64 clients": named(server.throughput, server.paused_threads),
+}
+WORKLOADS = {name: workload for section in SECTIONS.values() for name, workload in section.items()}

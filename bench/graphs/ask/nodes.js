@@ -1,4 +1,0 @@
-/** @param {unknown} _state @param {import("osier").Ctx} ctx */
-export function ask(_state, ctx) {
-  return { answer: ctx.interrupt("Go on?") };
-}
