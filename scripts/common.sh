@@ -6,7 +6,7 @@ cd "$(dirname "${BASH_SOURCE[0]}")/.."
 export CARGO_TARGET_DIR="${CARGO_TARGET_DIR:-$PWD/target}"
 # Osier puts each language's build tools here on first use, the Rust wasm target included.
 export OSIER_CACHE_DIR="${OSIER_CACHE_DIR:-$CARGO_TARGET_DIR/tmp/cache}"
-export PATH="$PWD/.venv/bin:$PWD/node_modules/.bin:$PATH"
+export PATH="$PWD/.venv/bin:$PWD/node_modules/.bin:$PATH:$PWD/.tools/temporal/bin"
 
 failures=()
 
@@ -70,18 +70,36 @@ install_tools() {
   done
 }
 
+# debian PACKAGE...
+debian() {
+  [ "$EUID" -eq 0 ] || { echo "run: sudo apt install $*" >&2 && exit 1; }
+  apt-get update -qq
+  DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends "$@"
+}
+
+# conda WHAT FOLDER PACKAGE: installs into .tools/FOLDER.
+conda() {
+  command -v micromamba >/dev/null || { echo "$1 is needed and is not on PATH" >&2 && exit 1; }
+  micromamba create --yes --quiet --override-channels --channel conda-forge --prefix "$PWD/.tools/$2" "$3"
+}
+
+install_postgres() {
+  command -v initdb >/dev/null || compgen -G '/usr/lib/postgresql/*/bin/initdb' >/dev/null || debian postgresql
+}
+
+install_temporal() {
+  command -v temporal >/dev/null || conda "Temporal's CLI" temporal temporalio-cli
+}
+
 # A registry for the `oci://` tests, a browser for the server's, and what builds the C and Go examples.
 install_test_programs() {
-  local debian=(chromium docker-registry clang lld wasi-libc libclang-rt-dev-wasm32) jco=@bytecodealliance/jco@1.42.0
+  local jco=@bytecodealliance/jco@1.42.0
   if ! command -v docker-registry >/dev/null || ! command -v "${CHROMIUM:-chromium}" >/dev/null ||
     ! "${CLANG:-clang}" --target=wasm32-wasi -xc -o /dev/null - <<<'int main(void) {}' 2>/dev/null; then
-    [ "$EUID" -eq 0 ] || { echo "run: sudo apt install ${debian[*]}" >&2 && exit 1; }
-    apt-get update -qq
-    DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends "${debian[@]}"
+    debian chromium docker-registry clang lld wasi-libc libclang-rt-dev-wasm32
   fi
   if ! PATH="$PWD/.tools/go/bin:$PATH" go list -f '{{context.ReleaseTags}}' runtime 2>/dev/null | grep -qw go1.24; then
-    command -v micromamba >/dev/null || { echo "Go 1.24 or later is needed and is not on PATH" >&2 && exit 1; }
-    micromamba create --yes --quiet --override-channels --channel conda-forge --prefix "$PWD/.tools/go" 'go-nocgo>=1.24'
+    conda 'Go 1.24 or later' go 'go-nocgo>=1.24'
   fi
   install_into .tools "$jco" npm install --prefix .tools --ignore-scripts --no-audit --no-fund "$jco"
 }

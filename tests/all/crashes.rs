@@ -128,28 +128,6 @@ impl<'a> Trial<'a> {
     }
 }
 
-/// Makes the store fail at the row that `fault.rows` counts down to.
-fn install_fault(database: &rusqlite::Connection) {
-    let mut tables = database.prepare("SELECT name FROM sqlite_schema WHERE type = 'table'").unwrap();
-    let tables: Vec<String> = tables.query_map([], |row| row.get(0)).unwrap().map(Result::unwrap).collect();
-    database.execute_batch("CREATE TABLE fault (rows); INSERT INTO fault VALUES (NULL)").unwrap();
-    for (table, change) in tables.iter().flat_map(|table| ["INSERT", "UPDATE", "DELETE"].map(|change| (table, change)))
-    {
-        let trigger = format!(
-            "CREATE TRIGGER fault_{table}_{change} BEFORE {change} ON {table} BEGIN
-               UPDATE fault SET rows = rows - 1;
-               SELECT RAISE(ABORT, 'injected fault') FROM fault WHERE rows < 0;
-             END"
-        );
-        database.execute_batch(&trigger).unwrap();
-    }
-}
-
-/// Lets that many more rows be written, or with `None` any number.
-fn allow_rows(database: &rusqlite::Connection, rows: Option<u32>) {
-    database.execute("UPDATE fault SET rows = ?", [rows]).unwrap();
-}
-
 #[test]
 fn a_run_survives_a_failure_of_each_store_write() {
     fail_each_write("barrier");
@@ -165,14 +143,14 @@ fn fail_each_write(schedule: &str) {
     let server = Server::new(|request| Reply::ok(&request.path));
     let project = paying(&server, schedule);
     Trial::new(project.on("undisturbed"), &server, 1).finish(&mut random);
-    let database = project.database();
-    install_fault(&database);
+    let database = &project.database;
+    database.install_fault();
 
     for row in 0.. {
         let mut trial = Trial::new(project.on(row), &server, 1);
         // The second fault strikes the recovery from the first.
         for (attempt, rows) in [row, random.random_range(0..12)].into_iter().enumerate() {
-            allow_rows(&database, Some(rows));
+            database.allow_rows(Some(rows));
             let outcome = trial.go_on(&mut random).finish();
             trial.record(&outcome);
             if outcome.code != Some(0) {
@@ -182,7 +160,7 @@ fn fail_each_write(schedule: &str) {
                 return trial.finish(&mut random);
             }
         }
-        allow_rows(&database, None);
+        database.allow_rows(None);
         trial.finish(&mut random);
     }
 }
@@ -194,8 +172,8 @@ fn an_update_prune_or_delete_that_fails_at_any_write_leaves_the_question_pending
         &format!("{LOGGERS} export const ask = (_, ctx) => ({{ log: [ctx.interrupt('ok?')] }});"),
     );
     project.run("{}").paused();
-    let database = project.database();
-    install_fault(&database);
+    let database = &project.database;
+    database.install_fault();
     let commands: [&[&str]; 3] = [
         &["update", ".", "--thread", "t", "--delta", r#"{"log": ["edit"]}"#],
         &["prune", ".", "--keep", "1"],
@@ -204,7 +182,7 @@ fn an_update_prune_or_delete_that_fails_at_any_write_leaves_the_question_pending
     for command in commands {
         let before = (project.inspect(), project.history());
         for row in 0.. {
-            allow_rows(&database, Some(row));
+            database.allow_rows(Some(row));
             let outcome = project.osier(command);
             if outcome.code == Some(0) {
                 assert!(row > 0, "{command:?} wrote nothing");

@@ -23,6 +23,7 @@ mod models;
 mod oci;
 mod other_languages;
 mod pauses;
+mod postgres;
 mod pruning;
 mod ready_made;
 mod rebuild;

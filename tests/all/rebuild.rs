@@ -4,7 +4,7 @@
 
 use std::collections::HashMap;
 
-use osier::{Cause, Options, Resume, Run, Runtime, Update};
+use osier::{Cause, Resume, Run, Runtime, Update};
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::sample::Index;
@@ -143,7 +143,7 @@ impl Subject<'_> {
         self.follow_history(edit);
         assert_eq!(self.head.as_ref(), Some(&result.checkpoint));
         assert_eq!(json!(result.state), self.states[&result.checkpoint], "live");
-        assert_eq!(json!(open(self.project).state("t").unwrap()), json!(result), "rebuilt");
+        assert_eq!(json!(self.project.runtime().state("t").unwrap()), json!(result), "rebuilt");
     }
 
     /// Extends the model by the checkpoints that a command added.
@@ -174,7 +174,7 @@ impl Subject<'_> {
     }
 
     fn check_every_checkpoint(&self) {
-        let fresh = open(self.project);
+        let fresh = self.project.runtime();
         for checkpoint in self.checkpoints() {
             assert_eq!(
                 json!(fresh.state_at("t", &checkpoint).unwrap().state),
@@ -185,14 +185,10 @@ impl Subject<'_> {
     }
 }
 
-fn open(project: &Project) -> Runtime {
-    Runtime::open_with(project.root(), Options { cache_dir: Some(cache_dir()), ..Options::default() }).unwrap()
-}
-
 #[test]
 fn rebuilt_state_equals_live_state_and_the_model() {
     let project = Project::new(GRAPH, NODES);
-    let (tokio, first, second) = (tokio::runtime::Runtime::new().unwrap(), open(&project), open(&project));
+    let (tokio, first, second) = (tokio::runtime::Runtime::new().unwrap(), project.runtime(), project.runtime());
     let snapshots = std::cell::Cell::new(0);
     let config = Config { cases: 30, rng_seed: RngSeed::Fixed(3), failure_persistence: None, ..Config::default() };
     let outcome = TestRunner::new(config).run(&commands(), |commands| {
@@ -214,5 +210,5 @@ fn rebuilt_state_equals_live_state_and_the_model() {
 }
 
 fn count_snapshots(project: &Project) -> u32 {
-    project.database().query_row("SELECT count(*) FROM snapshots", [], |row| row.get(0)).unwrap()
+    project.database.count("snapshots") as u32
 }

@@ -19,22 +19,22 @@ fn assert_refused_and_untouched(project: &Project, words: &[&str]) {
 
 #[test]
 fn a_file_that_is_no_store_is_refused() {
-    let project = logging().with(".osier/osier.db", "Dear diary,\n".repeat(100));
+    let project = logging().in_sqlite().with(".osier/osier.db", "Dear diary,\n".repeat(100));
     assert_refused_and_untouched(&project, &["osier.db", "not an Osier store"]);
 }
 
 #[test]
 fn another_programs_database_is_refused() {
-    let project = logging().with(".osier/osier.db", "");
-    project.database().execute_batch("CREATE TABLE invoices (total); INSERT INTO invoices VALUES (10)").unwrap();
+    let project = logging().in_sqlite().with(".osier/osier.db", "");
+    project.database.execute("CREATE TABLE invoices (total); INSERT INTO invoices VALUES (10)");
     assert_refused_and_untouched(&project, &["osier.db", "not an Osier store"]);
 }
 
 #[test]
 fn a_store_of_a_newer_format_is_refused() {
-    let project = logging();
+    let project = logging().in_sqlite();
     project.run("{}").done();
-    project.database().pragma_update(None, "user_version", 999).unwrap();
+    project.database.execute("PRAGMA user_version = 999");
     assert_refused_and_untouched(&project, &["osier.db", "newer"]);
 }
 
@@ -42,9 +42,9 @@ fn a_store_of_a_newer_format_is_refused() {
 fn a_truncated_or_overwritten_store_is_refused() {
     let damages: [fn(&mut Vec<u8>); 2] = [|file| file.truncate(file.len() / 2), |file| file[4096..].fill(0xA5)];
     for damage in damages {
-        let project = logging();
+        let project = logging().in_sqlite();
         project.run("{}").done();
-        project.database().execute_batch("PRAGMA wal_checkpoint(TRUNCATE)").unwrap();
+        project.database.execute("PRAGMA wal_checkpoint(TRUNCATE)");
         let mut file = fs::read(project.store_path()).unwrap();
         damage(&mut file);
         fs::write(project.store_path(), file).unwrap();
@@ -59,7 +59,7 @@ fn one_damaged_value_names_its_checkpoint_and_spares_other_threads() {
     project.on("other").run("{}").done();
     let damaged = project.checkpoint_after("__input__");
     // Still valid JSON, so only a checksum can tell.
-    project.database().execute("UPDATE checkpoints SET body = replace(body, 'Wednesday', 'Wodnesday')", []).unwrap();
+    project.database.execute("UPDATE checkpoints SET body = replace(body, 'Wednesday', 'Wodnesday')");
     for verb in ["state", "history", "run"] {
         project.exec(verb, &[]).failed("store", &[text(&damaged)]);
     }
@@ -74,7 +74,8 @@ fn a_full_disk_fails_the_run_which_resumes_once_there_is_room() {
            state = { n = "sum", padding = "replace" }
            nodes.fill.route = [{ when = "state.n < 100", to = "fill" }, { to = "end" }]"#,
         "export const fill = () => ({ n: 1, padding: 'x'.repeat(100_000) });",
-    );
+    )
+    .in_sqlite();
     project.osier(&["build", "."]).exits(0);
     // With the signal ignored, a write past the limit fails as it does on a full disk.
     let mut limited = project.program("sh");

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use osier::{FailureKind, Options, Resume, Run, Runtime, Status};
+use osier::{FailureKind, Resume, Run, Runtime, Status};
 
 use crate::support::*;
 
@@ -94,10 +94,6 @@ fn what_does_not_fit_is_named_and_renamed_from_carries_it_over() {
     assert_eq!(project.answer(true).done(), json!({ "log": ["old ask", "old after"], "hidden": "s" }));
 }
 
-fn open(project: &Project) -> Runtime {
-    Runtime::open_with(project.root(), Options { cache_dir: Some(cache_dir()), ..Options::default() }).unwrap()
-}
-
 /// `NODES` with "old" replaced, as a component.
 fn component(word: &str) -> Vec<u8> {
     let project = Project::new(GRAPH, &NODES.replace("old", word));
@@ -118,7 +114,7 @@ async fn log_of_a_new_run(runtime: &Runtime) -> Value {
 #[tokio::test(flavor = "multi_thread")]
 async fn an_upload_serves_until_it_is_rolled_back_or_revoked() {
     let project = Project::new(GRAPH, NODES);
-    let runtime = open(&project);
+    let runtime = project.runtime();
     runtime.swap("ask", &component("second")).await.unwrap();
     let third = runtime.swap("ask", &component("third")).await.unwrap().digest;
     let core_module = wat::parse_str("(module)").unwrap();
@@ -130,14 +126,14 @@ async fn an_upload_serves_until_it_is_rolled_back_or_revoked() {
     assert_eq!(answered(&runtime, "t").await, json!(["second ask", "old after"]));
     assert!(runtime.roll_back("ask", Some(third)).await.is_err());
     assert_eq!(runtime.roll_back("ask", None).await.unwrap().uploaded, None);
-    assert_eq!(log_of_a_new_run(&open(&project)).await, json!(["old ask", "old after"]));
+    assert_eq!(log_of_a_new_run(&project.runtime()).await, json!(["old ask", "old after"]));
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_dry_run_shows_which_deltas_would_differ() {
     let project = paused();
     project.answer(true).done();
-    let (runtime, before) = (open(&project), project.history());
+    let (runtime, before) = (project.runtime(), project.history());
     assert!(!runtime.dry_run("ask", &component("old"), 10).await.unwrap()[0].differs);
     let replayed = runtime.dry_run("ask", &component("new"), 10).await.unwrap();
     assert_eq!(replayed.len(), 1);
@@ -156,7 +152,7 @@ fn a_run_under_way_takes_up_a_reload_and_keeps_its_edges() {
     let nodes = "import { get } from './server.js';
         export const a = async (_, ctx) => (await get(ctx, '/gate'), { log: ['old a'] }), b = () => ({ log: ['old b'] });";
     let project = Project::new(&graph, nodes).with_server(&server);
-    let (runtime, tokio) = (open(&project), tokio::runtime::Runtime::new().unwrap());
+    let (runtime, tokio) = (project.runtime(), tokio::runtime::Runtime::new().unwrap());
     let first = runtime.clone();
     let running = tokio.spawn(async move { first.run(Run::new(json!({}))).await.unwrap() });
     server.wait_for("/gate", 1);

@@ -2,8 +2,9 @@
 
 use std::path::PathBuf;
 
+use clap::builder::{PathBufValueParser, TypedValueParser};
 use clap::{Args, Parser, Subcommand};
-use osier::Language;
+use osier::{Language, Location};
 
 /// Runs state graphs whose nodes are sandboxed WebAssembly components.
 #[derive(Parser)]
@@ -14,9 +15,10 @@ pub struct Cli {
     /// Print JSON, for programs
     #[arg(long, global = true)]
     pub json: bool,
-    /// The store [default: .osier/osier.db beside the graph file]
-    #[arg(long, global = true, value_name = "PATH")]
-    pub store: Option<PathBuf>,
+    /// A SQLite file or a postgres:// URL [default: .osier/osier.db beside the graph file]
+    #[arg(long, global = true, value_name = "PATH|URL", env = "OSIER_STORE", hide_env_values = true)]
+    #[arg(value_parser = PathBufValueParser::new().map(Location::from))]
+    pub store: Option<Location>,
 }
 
 const AFTER_HELP: &str = "A JSON argument may also be @FILE, or - for standard input.

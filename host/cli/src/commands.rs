@@ -1,11 +1,10 @@
 //! What each command does.
 
-use std::path::PathBuf;
 use std::process::ExitCode;
 use std::sync::Arc;
 
 use clap::CommandFactory;
-use osier::{Call, Error, FailureKind, Json, Options, Resume, Run, Runtime, Update};
+use osier::{Call, Error, FailureKind, Json, Location, Options, Resume, Run, Runtime, Update};
 use serde::Serialize;
 use serde_json::json;
 
@@ -16,7 +15,7 @@ use crate::{input, show};
 
 pub struct Session {
     pub json: bool,
-    pub store: Option<PathBuf>,
+    pub store: Option<Location>,
     pub terminal: Terminal,
 }
 
@@ -140,12 +139,6 @@ impl Session {
         graph: impl AsRef<std::path::Path>,
         progress: impl Fn(&str) + Send + Sync + 'static,
     ) -> Result<Runtime, Error> {
-        if let Some(url) = self.store.as_ref().and_then(|store| store.to_str()).filter(|store| store.contains("://")) {
-            let scheme = url.split("://").next().unwrap_or_default();
-            return Err(FailureKind::Input
-                .because(format!("--store takes a SQLite file's path, not a {scheme}:// URL"))
-                .into());
-        }
         let options = Options {
             store: self.store.clone(),
             compiler: std::env::current_exe().ok(),

@@ -1,20 +1,21 @@
 //! What a server needs of a store beyond any one graph: finding threads, keeping accepted runs, and memory.
 
-use std::fs::File;
 use std::sync::Arc;
 
 use osier_graph::{Failure, Json, MemoryQuery, MemoryWrite};
-use osier_store::{Change, Listing, Op, Store, Thread};
-pub use osier_store::{DatedMemory, Ending, Order, RunRecord, Search, Stage, Standing, Ticket, now_ms};
+use osier_store::{Change, Listing, Office, Op, Store, Thread};
+pub use osier_store::{
+    DatedMemory, Ending, Order, Role, RunRecord, Search, Stage, Standing, Ticket, has_a_run, now_ms, other_graph,
+};
 
 use crate::inspect::cut_short;
 pub use crate::thread::check_name;
 use crate::{Interrupt, Runtime};
 
-/// One process at a time has a store's catalog, so that no accepted run is carried out twice.
+/// A store's catalog is one server's or one cluster's, so that no accepted run is carried out twice.
 pub struct Catalog {
-    store: Store,
-    _lock: File,
+    pub(crate) store: Store,
+    _office: Office,
 }
 
 /// A thread, without its state.
@@ -35,9 +36,9 @@ pub struct Listed {
 }
 
 impl Runtime {
-    pub fn catalog(&self) -> Result<Catalog, Failure> {
+    pub fn catalog(&self, role: Role) -> Result<Catalog, Failure> {
         let store = self.store()?.clone();
-        Ok(Catalog { _lock: store.lock_runs()?, store })
+        Ok(Catalog { _office: store.take_office(role)?, store })
     }
 }
 

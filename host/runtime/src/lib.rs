@@ -43,7 +43,7 @@ pub use osier_graph as graph;
 pub use osier_graph::{Failure, FailureKind, Json};
 pub use osier_plugin::{Language, scaffold};
 pub use osier_sandbox::compile_worker;
-pub use osier_store::{Cause, Partial, Status};
+pub use osier_store::{Cause, Location, Partial, Status};
 pub use request::{Call, Resume, Run, Update};
 pub use run::Replayed;
 pub use runtime::{Options, Runtime};

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
 use osier_graph::{Failure, FailureKind, Files, Graph, Wiring, suggest};
-use osier_store::{Reader, Store, Thread};
+use osier_store::{Location, Reader, Store, Thread};
 use tokio::sync::{Mutex, OnceCell};
 
 use crate::Error;
@@ -17,8 +17,8 @@ type Progress = Arc<dyn Fn(&str) + Send + Sync>;
 
 #[derive(Clone, Default)]
 pub struct Options {
-    /// The store's file. By default `.osier/osier.db` beside the graph file.
-    pub store: Option<PathBuf>,
+    /// A SQLite file's path or a `postgres://` URL, each with `.into()`. By default `.osier/osier.db` beside the graph file.
+    pub store: Option<Location>,
     /// Where built and compiled code is kept. By default `OSIER_CACHE_DIR`, or the user's cache folder.
     pub cache_dir: Option<PathBuf>,
     /// A program that calls [`compile_worker`](crate::compile_worker) when it is given the argument
@@ -36,7 +36,7 @@ pub(crate) struct Shared {
     pub graph: Arc<Graph>,
     pub plugins: Plugins,
     pub tips: Tips,
-    store_path: PathBuf,
+    location: Location,
     pub store: OnceLock<Store>,
     built: OnceCell<()>,
     pub wiring: OnceLock<Arc<Wiring>>,
@@ -54,10 +54,10 @@ impl Runtime {
     pub fn open_with(graph: impl AsRef<Path>, options: Options) -> Result<Self, Error> {
         let path = graph.as_ref();
         let graph = Graph::load(&if path.is_dir() { path.join("graph.toml") } else { path.to_owned() }, &Disk)?;
-        let store_path = options.store.clone().unwrap_or_else(|| graph.folder().join(".osier").join("osier.db"));
+        let location = options.store.clone().unwrap_or_else(|| graph.folder().join(".osier").join("osier.db").into());
         let plugins = Plugins::new(graph.clone(), options);
         let (tips, store, built, wiring, successor, swapping) = Default::default();
-        Ok(Self(Arc::new(Shared { graph, plugins, tips, store_path, store, built, wiring, successor, swapping })))
+        Ok(Self(Arc::new(Shared { graph, plugins, tips, location, store, built, wiring, successor, swapping })))
     }
 
     pub fn graph(&self) -> &Graph {
@@ -77,7 +77,7 @@ impl Runtime {
         if let Some(store) = self.0.store.get() {
             return Ok(store);
         }
-        let store = Store::open(&self.0.store_path)?;
+        let store = Store::open(&self.0.location)?;
         Ok(self.0.store.get_or_init(|| store))
     }
 
@@ -87,7 +87,7 @@ impl Runtime {
 
     /// Whether anything was ever stored. Looking at a graph's threads must not make a store.
     pub(crate) fn has_store(&self) -> bool {
-        self.0.store.get().is_some() || self.0.store_path.exists()
+        self.0.store.get().is_some() || !self.0.location.is_vacant()
     }
 
     /// Runs `query` on a thread that must exist.

@@ -29,7 +29,10 @@ pub struct App {
 
 impl App {
     pub fn new(runtimes: Vec<Runtime>, config: Config) -> Result<Self, Failure> {
-        let catalog = runtimes.first().ok_or_else(|| FailureKind::Input.because("name a graph to serve"))?.catalog()?;
+        let catalog = runtimes
+            .first()
+            .ok_or_else(|| FailureKind::Input.because("name a graph to serve"))?
+            .catalog(osier::catalog::Role::Sole)?;
         let mut graphs = IndexMap::new();
         for runtime in runtimes {
             catalog.enrol(&runtime);

@@ -3,13 +3,12 @@
 //! A run's record moves on in the same transaction as the thread's own writes. So after a crash it says
 //! exactly whether the run is still to begin, is to be resumed, or is over.
 
-use std::fs::{File, TryLockError};
 use std::sync::Arc;
 
-use osier_graph::{Failure, FailureKind, Json, MemoryItem};
+use osier_graph::{Digest, Failure, FailureKind, Json, MemoryItem};
 use serde::{Deserialize, Serialize};
 
-use crate::{CheckpointId, Op, Receipt, Status, Stop, Store, Thread};
+use crate::{CheckpointId, Op, Status, Stop, Thread};
 
 /// A thread as a search finds it.
 pub struct Listing {
@@ -69,6 +68,9 @@ pub struct Ticket {
     pub temporary: bool,
     /// Milliseconds since 1970.
     pub created: i64,
+    /// Set for a worker, whose writes hold only while this is the latest attempt at the run.
+    #[serde(skip)]
+    pub attempt: Option<i64>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -140,26 +142,6 @@ pub enum Change {
     RollBack(Arc<Ticket>),
 }
 
-impl Store {
-    /// Commits `ops`, which need no lease, after all that has been queued.
-    pub async fn commit(&self, ops: Vec<Op>) -> Result<(), Failure> {
-        Receipt::without_lease(self.writer()?.queue.clone(), ops).on_disk().await
-    }
-
-    /// Takes the sole right to carry out the store's accepted runs, for as long as the file is open.
-    pub fn lock_runs(&self) -> Result<File, Failure> {
-        let (store, path) = (self.0.path.display(), self.0.path.with_added_extension("server"));
-        let unusable = |error| FailureKind::Store.because(format!("{} cannot be locked: {error}", path.display()));
-        let file = File::create(&path).map_err(unusable)?;
-        match file.try_lock() {
-            Ok(()) => Ok(file),
-            Err(TryLockError::Error(error)) => Err(unusable(error)),
-            Err(TryLockError::WouldBlock) => Err(FailureKind::Busy
-                .because(format!("another server is using the store {store}; stop it, or choose another store"))),
-        }
-    }
-}
-
 impl Standing {
     pub fn of(stop: Option<&Stop>) -> Self {
         match stop.map_or(Status::Running, |stop| stop.status) {
@@ -203,6 +185,23 @@ impl std::fmt::Display for Stage {
 }
 
 impl Change {
+    pub(crate) fn ticket(&self) -> Option<&Ticket> {
+        match self {
+            Self::Accept(it) | Self::Begin(it, ..) | Self::End(it, _) | Self::Forget(it) | Self::RollBack(it) => {
+                Some(it)
+            }
+            Self::Create { .. } | Self::Label { .. } | Self::Copy { .. } => None,
+        }
+    }
+
+    pub(crate) fn thread(&self) -> Option<&str> {
+        match self {
+            Self::Create { name, .. } | Self::Label { name, .. } => Some(name),
+            Self::Copy { from, .. } => Some(&from.name),
+            _ => self.ticket().map(|ticket| &*ticket.thread),
+        }
+    }
+
     pub fn begin(ticket: Arc<Ticket>, stage: Stage, thread: &Thread) -> Self {
         Self::Begin(ticket, stage, Box::new(Before { head: thread.head, last: thread.last, stop: thread.stop.clone() }))
     }
@@ -212,4 +211,19 @@ impl From<Change> for Op {
     fn from(change: Change) -> Self {
         Self::Catalog(change)
     }
+}
+
+/// What an entry of a thread's metadata is indexed by.
+pub(crate) fn entry_digest(label: &str, value: &Json) -> Digest {
+    Digest::of(format!("{}:{}", Json::of(label), value.canonical()))
+}
+
+/// Why a run that will not wait is refused.
+pub fn has_a_run(thread: &str) -> Failure {
+    FailureKind::Busy
+        .because(format!("thread `{thread}` already has a run; wait for it, or choose another `multitask_strategy`"))
+}
+
+pub fn other_graph(thread: &str, graph: &str) -> Failure {
+    FailureKind::Busy.because(format!("thread `{thread}` belongs to the graph `{graph}`; use a new thread for another"))
 }

@@ -1,22 +1,29 @@
 //! One run's sole right to write one thread.
+//!
+//! Each commit of a lease moves the thread's version on, and holds only if nothing else has. So a lease that has
+//! lost its thread, however that came about, writes nothing more.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64, Ordering};
+use std::time::{Duration, Instant};
 
 use osier_graph::{Failure, FailureKind};
 use parking_lot::Mutex;
 use tokio::sync::watch;
 
-use crate::owner::Hold;
+use crate::hold::Hold;
 use crate::writer::{Job, Queue};
 use crate::{CheckpointId, Op, Stop, Store, Thread};
 
 /// How far a run may get ahead of the disk.
 const MAX_UNWRITTEN_BYTES: u64 = 8 << 20;
+/// A confirmation that took longer may have waited in a frozen process, while the thread was taken from it.
+const FRESH: Duration = Duration::from_secs(1);
+const MAX_CONFIRMATIONS: usize = 3;
 
 pub struct Lease {
     /// Keeps the writer alive.
-    _store: Store,
+    store: Store,
     queue: Arc<Queue>,
     tenancy: Arc<Tenancy>,
     last: AtomicI64,
@@ -25,8 +32,10 @@ pub struct Lease {
 
 /// What a lease and the writer share.
 pub(crate) struct Tenancy {
-    pub thread: Thread,
-    pub owner: String,
+    /// As it was read.
+    pub thread: Option<Arc<Thread>>,
+    /// How many transactions have held its writes.
+    pub commits: AtomicI64,
     /// The weight of all that has been queued, which only grows and so also marks a place in the queue.
     pub queued: AtomicU64,
     /// The weight of all that is on disk. After a failure nothing more is written, so the log has no gaps.
@@ -42,18 +51,14 @@ pub struct Receipt {
     place: u64,
 }
 
-impl Tenancy {
-    fn new(thread: Thread, hold: Option<Hold>) -> Arc<Self> {
-        let owner = hold.as_ref().map_or(String::new(), |hold| hold.owner().to_owned());
-        let (queued, written) = (AtomicU64::new(0), watch::Sender::new(Ok(0)));
-        Arc::new(Self { thread, owner, queued, written, hold: Mutex::new(hold) })
-    }
-}
-
 impl Lease {
-    pub(crate) fn new(store: Store, queue: Arc<Queue>, thread: &Thread, hold: Hold) -> Self {
-        let tenancy = Tenancy::new(Thread { stop: None, ..thread.clone() }, Some(hold));
-        Self { _store: store, queue, tenancy, last: AtomicI64::new(thread.last.0), released: AtomicBool::new(false) }
+    pub(crate) fn new(store: &Store, hold: Option<Hold>) -> Result<Self, Failure> {
+        let thread = hold.as_ref().map(|hold| hold.thread.clone());
+        let last = AtomicI64::new(thread.as_ref().map_or(0, |thread| thread.last.0));
+        let (commits, queued, released) = Default::default();
+        let (written, hold) = (watch::Sender::new(Ok(0)), Mutex::new(hold));
+        let tenancy = Arc::new(Tenancy { thread, commits, queued, written, hold });
+        Ok(Self { queue: store.writer()?.queue.clone(), store: store.clone(), tenancy, last, released })
     }
 
     pub fn next_id(&self) -> CheckpointId {
@@ -67,13 +72,9 @@ impl Lease {
                 self.last.fetch_max(checkpoint.id.0, Ordering::Relaxed);
             }
         };
-        self.push(ops.into_iter().inspect(note_id).map(Job::Op));
-    }
-
-    /// The claim goes with the first writes. Alone it could commit without them, and lose how the last run stopped.
-    fn push(&self, jobs: impl Iterator<Item = Job>) {
-        let claim = (self.tenancy.queued.load(Ordering::Acquire) == 0).then_some(Job::Claim);
-        self.queue.push(&self.tenancy, claim.into_iter().chain(jobs));
+        // The first call claims the thread, even if it has nothing to write.
+        let claim = (self.tenancy.queued.load(Ordering::Acquire) == 0).then_some(Job::Confirm);
+        self.queue.push(&self.tenancy, claim.into_iter().chain(ops.into_iter().inspect(note_id).map(Job::Op)));
     }
 
     /// A receipt for all that has been queued so far.
@@ -84,6 +85,21 @@ impl Lease {
 
     pub async fn flush(&self) -> Result<(), Failure> {
         self.receipt().on_disk().await
+    }
+
+    /// As `flush`, and fails unless the thread is still this lease's. An effect begins only after this.
+    pub async fn confirm(&self) -> Result<(), Failure> {
+        // On one machine a living holder never loses its thread.
+        let rounds = if self.store.signals().is_some() { MAX_CONFIRMATIONS } else { 0 };
+        for _ in 0..rounds {
+            let began = Instant::now();
+            self.queue.push(&self.tenancy, [Job::Confirm]);
+            self.flush().await?;
+            if began.elapsed() < FRESH {
+                return Ok(());
+            }
+        }
+        self.flush().await
     }
 
     /// Waits if the run is far ahead of the disk, and fails if its writes have.
@@ -98,7 +114,7 @@ impl Lease {
     /// Commits `ops` together with how the run ended, and frees the thread.
     pub async fn release(&self, ops: Vec<Op>, stop: Option<Stop>) -> Result<(), Failure> {
         self.released.store(true, Ordering::Relaxed);
-        self.push(ops.into_iter().map(Job::Op).chain([Job::Release(stop.map(Box::new))]));
+        self.queue.push(&self.tenancy, ops.into_iter().map(Job::Op).chain([Job::Release(stop.map(Box::new))]));
         let outcome = self.flush().await;
         self.tenancy.hold.lock().take();
         outcome
@@ -107,7 +123,9 @@ impl Lease {
 
 impl Drop for Lease {
     fn drop(&mut self) {
-        if !*self.released.get_mut() {
+        if self.tenancy.queued.load(Ordering::Acquire) == 0 {
+            self.tenancy.hold.lock().take();
+        } else if !*self.released.get_mut() {
             self.queue.push(&self.tenancy, [Job::Release(None)]);
             self.queue.hurry();
         }
@@ -115,12 +133,6 @@ impl Drop for Lease {
 }
 
 impl Receipt {
-    pub(crate) fn without_lease(queue: Arc<Queue>, ops: Vec<Op>) -> Self {
-        let tenancy = Tenancy::new(Thread::new("", ""), None);
-        queue.push(&tenancy, ops.into_iter().map(Job::Op));
-        Self { place: tenancy.queued.load(Ordering::Acquire), queue, tenancy }
-    }
-
     pub async fn on_disk(&self) -> Result<(), Failure> {
         let is_known = |written: &Result<u64, Failure>| written.as_ref().map_or(true, |&written| written >= self.place);
         let mut written = self.tenancy.written.subscribe();

@@ -2,26 +2,39 @@
 //!
 //! A run writes through a [`Lease`] and does not wait: one thread commits what every run has queued, many
 //! steps to a transaction. A run waits, with [`Lease::flush`], only before something leaves the host.
+//!
+//! `log` has the statements that write and `reader` those that read. Each is written once, in the SQL that
+//! SQLite and Postgres share; `engine` has the little in which they differ.
 
 mod catalog;
 mod code;
+mod dispatch;
+mod engine;
+mod hold;
 mod lease;
-mod owner;
+mod location;
+mod log;
+mod op;
+mod reader;
 mod record;
-mod sqlite;
+mod session;
 mod writer;
 
-use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
 pub use catalog::*;
 pub use code::{NodeSwaps, Pin, StoredCode, Swaps};
+pub use dispatch::*;
+use engine::Engine;
+pub use engine::{Role, Signals, Topic};
+use hold::Holds;
 pub use lease::{Lease, Receipt};
-use osier_graph::{Code, Failure, FailureKind};
-use owner::Owners;
-use parking_lot::Mutex;
+pub use location::Location;
+pub use op::*;
+use osier_graph::{Code, Failure};
+pub use reader::Reader;
 pub use record::*;
-pub use sqlite::Reader;
+use session::Session;
 use writer::Writer;
 
 /// An open store. Clones share it, and dropping the last one commits all that is queued.
@@ -29,44 +42,37 @@ use writer::Writer;
 pub struct Store(Arc<Shared>);
 
 struct Shared {
-    path: PathBuf,
-    idle_readers: Mutex<Vec<Reader>>,
+    engine: Arc<dyn Engine>,
+    session: Arc<Session>,
     /// Started by the first lease, so that inspecting a store never writes to it.
     writer: OnceLock<Result<Writer, Failure>>,
-    owners: Arc<Owners>,
+    holds: Arc<Holds>,
 }
 
+/// This process's part in carrying out a store's accepted runs, which lasts until it is dropped.
+pub struct Office(Arc<Session>);
+
 impl Store {
-    /// Opens the store at `path`, making it if there is none.
-    pub fn open(path: &Path) -> Result<Self, Failure> {
-        let unusable = |error: std::io::Error| {
-            FailureKind::Store.because(format!("the store {} cannot be opened: {error}", path.display()))
-        };
-        std::fs::create_dir_all(path.parent().unwrap_or(path)).map_err(unusable)?;
-        let reader = Reader::open(path)?;
-        // Every process must find the same lock files, by whatever path it came.
-        let path = path.canonicalize().map_err(unusable)?;
-        let owners = Arc::new(Owners::beside(&path));
-        Ok(Self(Arc::new(Shared { path, idle_readers: Mutex::new(vec![reader]), writer: OnceLock::new(), owners })))
+    /// Opens a store, making it if there is none.
+    pub fn open(location: &Location) -> Result<Self, Failure> {
+        let engine = engine::open(location)?;
+        let session = Arc::new(Session::new(engine.clone()));
+        Ok(Self(Arc::new(Shared { engine, session, writer: OnceLock::new(), holds: Arc::default() })))
     }
 
     /// Runs `query` on one consistent view of what has been committed.
     pub fn read<T>(&self, query: impl FnOnce(&Reader) -> Result<T, Failure>) -> Result<T, Failure> {
-        let idle = self.0.idle_readers.lock().pop();
-        let reader = idle.map_or_else(|| Reader::open(&self.0.path), Ok)?;
-        let result = reader.consistently(query);
-        self.0.idle_readers.lock().push(reader);
-        result
+        self.0.engine.blocking(|| query(&Reader::begin(self.0.engine.reader()?, self.0.session.owner)?))
     }
 
-    /// Whether a living process is writing `thread`.
+    /// Whether a living process was writing `thread` when it was read, or this one is now.
     pub fn is_busy(&self, thread: &Thread) -> bool {
-        self.0.owners.is_held(thread)
+        self.0.holds.is_held(thread)
     }
 
     /// Fails as `busy` if one is.
     pub fn check_free(&self, thread: &Thread) -> Result<(), Failure> {
-        if self.is_busy(thread) { Err(owner::busy(&thread.name)) } else { Ok(()) }
+        if self.is_busy(thread) { Err(hold::busy(&thread.name)) } else { Ok(()) }
     }
 
     /// Takes the sole right to write `thread`, as it was read or as [`Thread::new`] made it.
@@ -74,9 +80,17 @@ impl Store {
     /// The claim commits with the lease's first writes. If another process got there first, those
     /// writes are dropped and the next flush fails as `busy`, so the loser has no effect on anything.
     pub fn lease(&self, thread: &Thread) -> Result<Lease, Failure> {
-        let writer = self.writer()?;
-        let hold = self.0.owners.hold(thread)?;
-        Ok(Lease::new(self.clone(), writer.queue.clone(), thread, hold))
+        Lease::new(self, Some(self.0.holds.take(thread)?))
+    }
+
+    /// A lease on no thread, for ops that name their own.
+    pub fn ledger(&self) -> Result<Lease, Failure> {
+        Lease::new(self, None)
+    }
+
+    /// Commits `ops`, which need no lease.
+    pub async fn commit(&self, ops: Vec<Op>) -> Result<(), Failure> {
+        self.ledger()?.release(ops, None).await
     }
 
     /// Changes what is swapped in `graph`, and stores `upload` with the change.
@@ -86,15 +100,38 @@ impl Store {
         upload: Option<&Code>,
         edit: impl FnOnce(&mut Swaps) -> Result<(), Failure>,
     ) -> Result<(), Failure> {
-        sqlite::edit_swaps(&self.0.path, graph, upload, edit)
+        Ok(self
+            .0
+            .engine
+            .blocking(|| self.0.session.with(|connection| log::edit_swaps(connection, graph, upload, edit)))?)
     }
 
-    /// Gives free space back to the file system. `thorough` also sweeps and repacks it, which takes longer.
-    pub fn shrink(&self, thorough: bool) -> Result<(), Failure> {
-        sqlite::shrink(&self.0.path, thorough)
+    /// Gives free space back. `thorough` also sweeps and repacks the store, which takes longer.
+    pub async fn shrink(&self, thorough: bool) -> Result<(), Failure> {
+        if thorough {
+            self.commit(vec![Op::Sweep]).await?;
+        }
+        Ok(self.0.engine.blocking(|| self.0.engine.shrink(thorough))?)
+    }
+
+    /// Fails as `busy` if another process has a role that rules this one out.
+    pub fn take_office(&self, role: Role) -> Result<Office, Failure> {
+        self.0.engine.blocking(|| self.0.session.take_role(role))?;
+        Ok(Office(self.0.session.clone()))
+    }
+
+    /// How the processes that share this store wake each other. `None` for a store of one machine.
+    pub fn signals(&self) -> Option<Signals> {
+        self.0.engine.signals()
     }
 
     fn writer(&self) -> Result<&Writer, Failure> {
-        self.0.writer.get_or_init(|| Writer::start(&self.0.path)).as_ref().map_err(Clone::clone)
+        self.0.writer.get_or_init(|| Writer::start(self.0.session.clone())).as_ref().map_err(Clone::clone)
+    }
+}
+
+impl Drop for Office {
+    fn drop(&mut self) {
+        self.0.resign();
     }
 }

@@ -1,12 +1,13 @@
 //! What the store holds. These types are the stored format: a change to one needs a migration.
 
 use std::fmt;
-use std::sync::Arc;
-use std::time::{Duration, SystemTime};
+use std::sync::atomic::{AtomicI64, Ordering};
+use std::sync::{Arc, LazyLock};
+use std::time::SystemTime;
 
 use osier_graph::schedule::{Finished, Position, Slot, TaskId, mix};
-use osier_graph::state::{State, Write};
-use osier_graph::{Code, Digest, Failure, Json, MemoryWrite, Name, Usage, Wiring};
+use osier_graph::state::Write;
+use osier_graph::{Digest, Failure, Json, Name, Usage, Wiring};
 use serde::{Deserialize, Serialize};
 
 use crate::Pin;
@@ -40,9 +41,10 @@ pub struct Thread {
     pub head: CheckpointId,
     /// The highest id given out, those of subgraphs and pruned checkpoints included.
     pub last: CheckpointId,
-    /// Goes up as each lease begins and ends. Zero if it is not yet stored.
+    /// Goes up with each commit. Zero if it is not yet stored.
     pub version: i64,
-    pub(crate) owner: Option<String>,
+    /// Whether another living process was writing it when it was read.
+    pub(crate) is_held_elsewhere: bool,
     /// How the last run ended; `None` while it runs, or if its process died.
     pub stop: Option<Stop>,
     /// Milliseconds since 1970.
@@ -208,70 +210,34 @@ pub enum Note {
     Held,
 }
 
-/// A result that may be used again, for as long as the same reads give the same values.
-#[derive(Clone, Debug)]
-pub struct Cached {
-    /// Of the plugin, function, config, input and context.
-    pub call: Digest,
-    /// Which parts of which keys were read.
-    pub reads: Json,
-    /// Of the values read.
-    pub values: Digest,
-    pub result: Json,
-    pub ttl: Option<Duration>,
-}
-
-/// One change to a thread.
-pub enum Op {
-    Checkpoint(Checkpoint),
-    Snapshot {
-        at: CheckpointId,
-        state: State,
-        context: Json,
-    },
-    Note(Address, Note),
-    /// Forgets the results of one task or, with no task, of every task of the step.
-    DropResults {
-        leg: Leg,
-        turn: u64,
-        task: Option<TaskId>,
-    },
-    /// Forgets a subgraph task's checkpoints and results. Its journals stay.
-    DropLeg(Leg),
-    /// Stores a plugin that a task of the thread is pinned to.
-    Keep(Code),
-    Remember(MemoryWrite),
-    Cache(Cached),
-    Catalog(crate::Change),
-    Prune(Pruning),
-    Delete,
-    /// Drops the plugins that nothing uses and the memory that has expired, in the whole store.
-    Sweep,
-}
-
-pub struct Pruning {
-    pub delete: Vec<CheckpointId>,
-    /// Checkpoints that lose their parent, and now hold in `setup` the state that it had.
-    pub roots: Vec<Checkpoint>,
-    /// The steps whose notes go.
-    pub steps: Vec<(Leg, u64)>,
-    /// Whether the thread has nothing left to run, and so needs no stored plugin.
-    pub is_done: bool,
-}
-
 impl Thread {
     /// A thread that is stored when it is first leased.
     pub fn new(graph: &str, name: &str) -> Self {
-        let now = now_ms();
-        // Made here and not by the database, so that a run can start before its first commit.
-        // The time in front keeps a new thread's rows at the end of each index.
-        let key = ThreadKey(now << 20 | (uuid::Uuid::new_v4().as_u64_pair().1 & 0xF_FFFF) as i64);
+        let (key, now) = (ThreadKey::fresh(), now_ms());
         let (graph, name, head) = (graph.to_owned(), name.to_owned(), CheckpointId::default());
-        Self { key, graph, name, head, last: head, version: 0, owner: None, stop: None, created: now, updated: now }
+        Self {
+            key,
+            graph,
+            name,
+            head,
+            last: head,
+            version: 0,
+            is_held_elsewhere: false,
+            stop: None,
+            created: now,
+            updated: now,
+        }
     }
 }
 
 impl ThreadKey {
+    /// Made here and not by the database, so that a run can start before its first commit.
+    /// The time in front keeps a new thread's rows at the end of each index.
+    pub(crate) fn fresh() -> Self {
+        static SERIAL: LazyLock<AtomicI64> = LazyLock::new(|| AtomicI64::new(uuid::Uuid::new_v4().as_u128() as i64));
+        Self(now_ms() << 20 | SERIAL.fetch_add(1, Ordering::Relaxed) & 0xF_FFFF)
+    }
+
     /// How a checkpoint is named outside. The suffix tells apart the checkpoints of different threads.
     pub fn label(self, id: CheckpointId) -> String {
         format!("{}-{:06x}", id.0, mix(0, self.0 as u64) >> 40)
@@ -312,19 +278,7 @@ impl Checkpoint {
     }
 }
 
-impl Op {
-    pub(crate) fn weight(&self) -> usize {
-        match self {
-            Self::Checkpoint(checkpoint) => checkpoint.weight(),
-            Self::Snapshot { state, .. } => state.bytes(),
-            Self::Note(_, Note::Finished(finished)) => 200 + weight_of(&finished.writes),
-            Self::Note(_, Note::Journal(json)) | Self::Cache(Cached { result: json, .. }) => 100 + json.text().len(),
-            _ => 100,
-        }
-    }
-}
-
-fn weight_of<'a>(writes: impl IntoIterator<Item = &'a Write>) -> usize {
+pub(crate) fn weight_of<'a>(writes: impl IntoIterator<Item = &'a Write>) -> usize {
     writes.into_iter().map(|write| 20 + write.key.len() + write.value.text().len()).sum()
 }
 

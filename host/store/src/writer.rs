@@ -1,7 +1,6 @@
 //! Group commit: one thread that writes whatever every run has queued, in one transaction at a time.
 
 use std::collections::HashMap;
-use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::thread::JoinHandle;
@@ -10,26 +9,34 @@ use std::time::Duration;
 use osier_graph::{Failure, FailureKind};
 use parking_lot::{Condvar, Mutex};
 
+use crate::engine::Trouble;
 use crate::lease::Tenancy;
-use crate::sqlite::Log;
+use crate::log::Commit;
+use crate::session::Session;
 use crate::{Note, Op, Stop};
 
 /// How long writes that nobody waits for gather before they commit. A short run thus syncs the disk once.
 const LINGER: Duration = Duration::from_millis(5);
 /// The same for tasks' results alone. If their step closes meanwhile, they need never be written.
 const RESULTS_LINGER: Duration = Duration::from_millis(50);
+/// How often an idle writer makes sure that its connection, which shows that the process lives, is still there.
+const IDLE_CHECK: Duration = Duration::from_secs(1);
+/// Each takes a lock, of which a Postgres server has only so many.
+const MAX_BATCHES: usize = 128;
+const MAX_TRIES: usize = 5;
 
 #[expect(clippy::large_enum_variant, reason = "nearly every job is an op, and boxing each would cost every step")]
 pub(crate) enum Job {
-    Claim,
     Op(Op),
+    /// Writes nothing but the thread's version.
+    Confirm,
     Release(Option<Box<Stop>>),
 }
 
-/// Jobs that one lease queued in a row.
+/// All that one lease has queued since the last commit.
 pub(crate) struct Batch {
     pub tenancy: Arc<Tenancy>,
-    jobs: Vec<Job>,
+    pub jobs: Vec<Job>,
     place: u64,
 }
 
@@ -42,6 +49,8 @@ pub(crate) struct Queue {
 #[derive(Default)]
 struct Waiting {
     batches: Vec<Batch>,
+    /// The index of each tenancy's batch, by its address.
+    places: foldhash::HashMap<usize, usize>,
     has_more_than_results: bool,
     awaited: bool,
     closed: bool,
@@ -56,18 +65,19 @@ impl Queue {
     pub fn push(&self, tenancy: &Arc<Tenancy>, jobs: impl IntoIterator<Item = Job>) {
         let waiting = &mut *self.waiting.lock();
         let before = (waiting.batches.is_empty(), waiting.has_more_than_results);
-        if waiting.batches.last().is_none_or(|batch| !Arc::ptr_eq(&batch.tenancy, tenancy)) {
-            let place = tenancy.queued.load(Ordering::Acquire);
-            waiting.batches.push(Batch { tenancy: tenancy.clone(), jobs: Vec::new(), place });
-        }
-        let Some(batch) = waiting.batches.last_mut() else { return };
         for job in jobs {
+            let index = *waiting.places.entry(Arc::as_ptr(tenancy).addr()).or_insert_with(|| {
+                let place = tenancy.queued.load(Ordering::Acquire);
+                waiting.batches.push(Batch { tenancy: tenancy.clone(), jobs: Vec::new(), place });
+                waiting.batches.len() - 1
+            });
+            let batch = &mut waiting.batches[index];
             batch.place += if let Job::Op(op) = &job { op.weight() as u64 + 1 } else { 1 };
+            tenancy.queued.store(batch.place, Ordering::Release);
             waiting.has_more_than_results |= !matches!(job, Job::Op(Op::Note(_, Note::Finished(_))));
             batch.jobs.push(job);
         }
-        tenancy.queued.store(batch.place, Ordering::Release);
-        if before != (false, waiting.has_more_than_results) {
+        if before != (waiting.batches.is_empty(), waiting.has_more_than_results) {
             self.changed.notify_one();
         }
     }
@@ -79,25 +89,32 @@ impl Queue {
         self.changed.notify_one();
     }
 
+    /// Empty if nothing came for a while, and `None` once the store is closed.
     fn take(&self) -> Option<Vec<Batch>> {
         let mut waiting = self.waiting.lock();
-        self.changed.wait_while(&mut waiting, |waiting| waiting.batches.is_empty() && !waiting.closed);
+        self.changed.wait_while_for(&mut waiting, |it| it.batches.is_empty() && !it.closed, IDLE_CHECK);
+        if waiting.batches.is_empty() {
+            return (!waiting.closed).then(Vec::new);
+        }
         let can_wait = |waiting: &mut Waiting| !waiting.awaited && !waiting.closed;
         self.changed.wait_while_for(&mut waiting, |it| can_wait(it) && !it.has_more_than_results, RESULTS_LINGER);
         self.changed.wait_while_for(&mut waiting, can_wait, LINGER);
         (waiting.awaited, waiting.has_more_than_results) = (false, false);
-        Some(std::mem::take(&mut waiting.batches)).filter(|batches| !batches.is_empty())
+        waiting.places.clear();
+        Some(std::mem::take(&mut waiting.batches))
     }
 }
 
 impl Writer {
-    pub fn start(path: &Path) -> Result<Self, Failure> {
-        let (mut log, queue) = (Log::open(path)?, Arc::new(Queue::default()));
+    pub fn start(session: Arc<Session>) -> Result<Self, Failure> {
+        let queue = Arc::new(Queue::default());
         let taker = queue.clone();
         let work = move || {
             while let Some(batches) = taker.take() {
-                let outcome = log.commit(&batches);
-                batches.iter().for_each(|batch| batch.report(&outcome));
+                if batches.is_empty() {
+                    session.with(|_| Ok(())).ok();
+                }
+                batches.chunks(MAX_BATCHES).for_each(|batches| commit(&session, batches, false));
             }
         };
         let thread = std::thread::Builder::new().name("osier-store".into()).spawn(work);
@@ -105,34 +122,60 @@ impl Writer {
     }
 }
 
+/// `is_in_doubt` says that an earlier try may have committed, though its answer was lost.
+fn commit(session: &Session, batches: &[Batch], mut is_in_doubt: bool) {
+    for tries in 1.. {
+        let write = |connection: &_| Commit::new(connection, session.owner, is_in_doubt).write(batches);
+        let fault = match session.with(write) {
+            Ok(outcomes) => return batches.iter().zip(outcomes).for_each(|(batch, outcome)| batch.report(outcome)),
+            Err(fault) => fault,
+        };
+        is_in_doubt |= fault.trouble == Trouble::Lost;
+        match fault.trouble {
+            Trouble::Lost | Trouble::Clash if tries < MAX_TRIES => {}
+            // One lease's bad write must not fail the others.
+            Trouble::Refused if batches.len() > 1 => {
+                return batches.chunks(1).for_each(|batch| commit(session, batch, is_in_doubt));
+            }
+            _ => return batches.iter().for_each(|batch| batch.report(Err(fault.failure.clone()))),
+        }
+    }
+}
+
 impl Batch {
-    /// The jobs, without the results of steps that close within the batch.
-    pub fn needed(&self) -> impl Iterator<Item = &Job> {
-        let closing = |(place, job): (usize, &Job)| match job {
-            Job::Op(Op::DropResults { leg, turn, task: None }) => Some(((*leg, *turn), place)),
+    pub fn ops(&self) -> impl Iterator<Item = &Op> {
+        self.jobs.iter().filter_map(|job| if let Job::Op(op) = job { Some(op) } else { None })
+    }
+
+    /// The ops, without the results of steps that close within the batch.
+    pub fn needed(&self) -> impl Iterator<Item = &Op> {
+        let closing = |(place, op): (usize, &Op)| match op {
+            Op::DropResults { leg, turn, task: None } => Some(((*leg, *turn), place)),
             _ => None,
         };
-        let closed: HashMap<_, _> = self.jobs.iter().enumerate().filter_map(closing).collect();
-        self.jobs.iter().enumerate().filter_map(move |(place, job)| match job {
-            Job::Op(Op::Note(at, Note::Finished(_))) if closed.get(&(at.leg, at.task.turn)) > Some(&place) => None,
-            _ => Some(job),
+        let closed: HashMap<_, _, foldhash::fast::RandomState> = self.ops().enumerate().filter_map(closing).collect();
+        self.ops().enumerate().filter_map(move |(place, op)| match op {
+            Op::Note(at, Note::Finished(_)) if closed.get(&(at.leg, at.task.turn)) > Some(&place) => None,
+            _ => Some(op),
         })
     }
 
-    pub fn has_failed(&self) -> bool {
-        self.tenancy.written.borrow().is_err()
+    /// How the run ended, if this is the lease's last batch.
+    pub fn release(&self) -> Option<Option<&Stop>> {
+        self.jobs.iter().rev().find_map(|job| if let Job::Release(stop) = job { Some(stop.as_deref()) } else { None })
     }
 
-    pub fn fail(&self, failure: Failure) {
-        self.report(&Err(failure));
+    pub fn failure(&self) -> Option<Failure> {
+        self.tenancy.written.borrow().clone().err()
     }
 
-    fn report(&self, outcome: &Result<(), Failure>) {
-        if matches!(self.jobs.last(), Some(Job::Release(_))) {
+    fn report(&self, outcome: Result<(), Failure>) {
+        self.tenancy.commits.fetch_add(outcome.is_ok().into(), Ordering::Relaxed);
+        if self.release().is_some() {
             self.tenancy.hold.lock().take();
         }
-        if !self.has_failed() {
-            self.tenancy.written.send_modify(|written| *written = outcome.clone().map(|()| self.place));
+        if self.failure().is_none() {
+            self.tenancy.written.send_modify(|written| *written = outcome.map(|()| self.place));
         }
     }
 }

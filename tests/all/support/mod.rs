@@ -10,6 +10,7 @@
 //! assert_eq!(project.run(json!({ "n": 2 })).done()["n"], 3);
 //! ```
 
+mod database;
 pub mod model;
 mod outcome;
 mod process;
@@ -19,6 +20,7 @@ mod server;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
+pub use database::{Database, postgres};
 pub use outcome::Outcome;
 pub use process::Process;
 pub use project::Project;

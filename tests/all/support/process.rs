@@ -59,7 +59,11 @@ impl Process {
     }
 
     pub fn ctrl_c(&self) {
-        let sent = Command::new("sh").arg("-c").arg(format!("kill -INT {}", self.id())).status().unwrap();
+        self.signal("INT");
+    }
+
+    pub fn signal(&self, name: &str) {
+        let sent = Command::new("sh").arg("-c").arg(format!("kill -{name} {}", self.id())).status().unwrap();
         assert!(sent.success());
     }
 

@@ -6,14 +6,16 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::sync::Arc;
 
+use osier::{Options, Runtime};
 use tempfile::TempDir;
 
-use super::{Outcome, Process, Server, Value, cache_dir, items, pluck, text};
+use super::{Database, Outcome, Process, Server, Value, cache_dir, items, pluck, text};
 
 /// Commands act on the thread `t`, unless [`Project::on`] picks another.
 #[derive(Clone)]
 pub struct Project {
     folder: Arc<TempDir>,
+    pub database: Arc<Database>,
     thread: String,
     env: Vec<(String, String)>,
 }
@@ -22,7 +24,8 @@ impl Project {
     pub fn empty() -> Self {
         // Every test also shows that such paths work.
         let folder = TempDir::with_prefix("osier café ").unwrap();
-        Self { folder: folder.into(), thread: "t".to_owned(), env: Vec::new() }
+        let database = Database::for_this_run(folder.path()).into();
+        Self { folder: folder.into(), database, thread: "t".to_owned(), env: Vec::new() }
     }
 
     /// With a `graph.toml` and a `nodes.js`.
@@ -50,6 +53,16 @@ impl Project {
     pub fn with(self, name: &str, content: impl AsRef<[u8]>) -> Self {
         self.write(name, content);
         self
+    }
+
+    pub fn with_database(self, database: Database) -> Self {
+        Self { database: database.into(), ..self }
+    }
+
+    /// For a test of what is particular to that store.
+    pub fn in_sqlite(self) -> Self {
+        let database = Database::sqlite(self.root());
+        self.with_database(database)
     }
 
     pub fn with_env(mut self, name: &str, value: &str) -> Self {
@@ -102,6 +115,7 @@ impl Project {
     pub fn program(&self, program: &str) -> Command {
         let mut command = Command::new(program);
         command.current_dir(self.root()).stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        command.env_remove("OSIER_STORE").envs(self.database.url().map(|url| ("OSIER_STORE", url)));
         command.env("OSIER_CACHE_DIR", cache_dir()).env("NO_COLOR", "1").envs(self.env.iter().cloned());
         command
     }
@@ -193,15 +207,17 @@ impl Project {
         self.exec("explain", &[key]).ok()
     }
 
-    /// The store, opened behind Osier's back.
-    pub fn database(&self) -> rusqlite::Connection {
-        rusqlite::Connection::open(self.store_path()).unwrap()
+    /// The project as the library opens it.
+    pub fn runtime(&self) -> Runtime {
+        Runtime::open_with(self.root(), self.options()).unwrap()
     }
 
-    /// Every byte of the store, its write-ahead log included.
+    pub fn options(&self) -> Options {
+        Options { store: self.database.url().map(Into::into), cache_dir: Some(cache_dir()), ..Options::default() }
+    }
+
     pub fn stored_bytes(&self) -> Vec<u8> {
-        let files = fs::read_dir(self.path(".osier")).unwrap().map(|entry| entry.unwrap().path());
-        files.filter(|path| path.is_file()).flat_map(|path| fs::read(path).unwrap()).collect()
+        self.database.bytes()
     }
 
     /// The nodes that wrote in each step of the top graph, as in `"a | b c | d"`.

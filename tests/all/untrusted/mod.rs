@@ -55,6 +55,5 @@ fn prebuilt(wasm: &[u8], settings: &str) -> Project {
 /// The project's graph, in this process.
 fn open(project: &Project) -> Runtime {
     let compiler = Some(env!("CARGO_BIN_EXE_osier").into());
-    Runtime::open_with(project.root(), Options { cache_dir: Some(cache_dir()), compiler, ..Options::default() })
-        .unwrap()
+    Runtime::open_with(project.root(), Options { compiler, ..project.options() }).unwrap()
 }

@@ -52,7 +52,8 @@ impl Runtime {
     /// Runs the one task that comes after `tip`, on a store that is thrown away.
     pub(super) async fn run_alone(&self, tip: &Tip, past: task::Past, control: Control) -> Result<Vec<Write>, Failure> {
         let folder = tempfile::tempdir().map_err(|error| FailureKind::Store.because(error))?;
-        let (store, thread) = (Store::open(&folder.path().join("alone.db"))?, Thread::new(&tip.graph.name, "alone"));
+        let (store, thread) =
+            (Store::open(&folder.path().join("alone.db").into())?, Thread::new(&tip.graph.name, "alone"));
         let run = Arc::new(Shared::new(&store, &thread, tip, control.events, Spent::default(), Vec::new())?);
         let (mut machine, _) = frame::machine(tip, Notes::default(), 1)?;
         machine.pass_breakpoint();

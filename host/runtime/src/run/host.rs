@@ -348,7 +348,7 @@ impl Host for TaskHost {
                 FailureKind::Denied.because("it makes a call that the recorded task did not, which a dry run cannot")
             );
         }
-        self.frame.run.lease.flush().await
+        self.frame.run.lease.confirm().await
     }
 
     fn charge_model_call(&self) -> Result<(), Failure> {

@@ -39,7 +39,7 @@ impl Runtime {
                 Err(failure) => return Err(failure.into()),
             }
         }
-        self.store()?.shrink(true)?;
+        self.store()?.shrink(true).await?;
         Ok(pruned)
     }
 
@@ -47,7 +47,7 @@ impl Runtime {
     pub async fn delete(&self, thread: &str) -> Result<(), Error> {
         let thread = self.read_thread(thread, |_, thread| Ok(thread))?;
         self.store()?.lease(&thread)?.release(vec![Op::Delete, Op::Sweep], None).await?;
-        Ok(self.store()?.shrink(false)?)
+        Ok(self.store()?.shrink(false).await?)
     }
 
     async fn prune_thread(&self, name: &str, keep: usize) -> Result<usize, Failure> {

@@ -67,6 +67,7 @@ pub fn submit(app: &Arc<App>, thread: Option<String>, body: Json, is_streamed: b
         graph: request.graph.clone(),
         request: body,
         created: now_ms(),
+        attempt: None,
     };
     let job = Job::new(Arc::new(ticket), request, is_streamed, Phase::Admitted);
     let ahead = app.board.admit(&job)?;

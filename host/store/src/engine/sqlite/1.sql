@@ -7,7 +7,8 @@ CREATE TABLE threads (
     head    INTEGER NOT NULL,
     last    INTEGER NOT NULL,
     version INTEGER NOT NULL,
-    owner   TEXT,
+    -- The process that wrote last. It holds the thread while it lives and there is no `stop`.
+    owner   INTEGER,
     status  TEXT NOT NULL,
     created INTEGER NOT NULL,
     updated INTEGER NOT NULL,
@@ -25,13 +26,14 @@ CREATE INDEX threads_by_status ON threads (status);
 -- Each entry of each thread's metadata, for searching. Here and in `runs`, a thread is known by its name.
 CREATE TABLE labels (
     thread TEXT NOT NULL,
-    label  TEXT NOT NULL,
-    value  TEXT NOT NULL,
+    -- Digests of the entry's name, and of its name and value, since an index's rows must be short.
+    label  BLOB NOT NULL,
+    entry  BLOB NOT NULL,
     -- The thread's `created`, so that the threads with a label can be read in that order.
     since  INTEGER NOT NULL,
     PRIMARY KEY (thread, label)
 ) WITHOUT ROWID;
-CREATE INDEX labels_by_value ON labels (label, value, since);
+CREATE INDEX labels_by_entry ON labels (entry, since);
 
 CREATE TABLE runs (
     thread    TEXT NOT NULL,
@@ -80,8 +82,8 @@ CREATE TABLE notes (
 CREATE INDEX notes_by_step ON notes (thread, leg, turn);
 
 CREATE TABLE memory (
-    namespace TEXT NOT NULL,
-    key       TEXT NOT NULL,
+    namespace BLOB NOT NULL,
+    key       BLOB NOT NULL,
     expires   INTEGER,
     body      TEXT NOT NULL,
     crc       INTEGER NOT NULL,
@@ -92,13 +94,15 @@ CREATE TABLE memory (
 
 CREATE TABLE cache (
     call    BLOB NOT NULL,
+    -- The digest of `reads`.
+    shape   BLOB NOT NULL,
     reads   TEXT NOT NULL,
     input   BLOB NOT NULL,
     thread  INTEGER NOT NULL,
     expires INTEGER,
     body    TEXT NOT NULL,
     crc     INTEGER NOT NULL,
-    PRIMARY KEY (call, reads, input)
+    PRIMARY KEY (call, shape, input)
 );
 CREATE INDEX cache_by_thread ON cache (thread);
 

@@ -1,0 +1,48 @@
+//! Making a database's tables, and bringing them up to date.
+
+use tokio_postgres::{Client, GenericClient};
+
+use super::fault;
+use crate::engine::{Done, left_alone, too_new};
+
+/// A store's format is the number of these that it has had.
+const MIGRATIONS: [&str; 1] = [include_str!("1.sql")];
+
+/// Nothing is written unless the schema is empty, or a store of an earlier format.
+pub(super) async fn migrate(client: &mut Client, store: &str) -> Done {
+    let failed = |error| fault(store, &error);
+    let mut format = format_of(client).await.map_err(failed)?;
+    if due(format).is_some() {
+        format = upgrade(client).await.map_err(failed)?;
+    }
+    match format {
+        Some(format) if format == MIGRATIONS.len() as i64 => Ok(()),
+        Some(format) => Err(too_new(store, format, MIGRATIONS.len())),
+        None => Err(left_alone(store, "is not an Osier store: its schema `osier` has other tables")),
+    }
+}
+
+async fn upgrade(client: &mut Client) -> Result<Option<i64>, tokio_postgres::Error> {
+    let transaction = client.transaction().await?;
+    transaction.batch_execute(super::connection::LOCK_SCHEMA).await?;
+    if let Some(migrations) = due(format_of(&transaction).await?) {
+        transaction.batch_execute(&migrations.join(";")).await?;
+        transaction.execute("UPDATE osier_store SET format = $1", &[&(MIGRATIONS.len() as i64)]).await?;
+    }
+    let format = format_of(&transaction).await?;
+    transaction.commit().await.map(|()| format)
+}
+
+fn due(format: Option<i64>) -> Option<&'static [&'static str]> {
+    MIGRATIONS.get(usize::try_from(format?).ok()?..).filter(|due| !due.is_empty())
+}
+
+/// An empty schema is of format 0, and another program's has none.
+async fn format_of(client: &impl GenericClient) -> Result<Option<i64>, tokio_postgres::Error> {
+    let tables = "SELECT bool_or(tablename = 'osier_store') FROM pg_tables WHERE schemaname = 'osier'";
+    match client.query_typed_one(tables, &[]).await?.try_get(0)? {
+        None => Ok(Some(0)),
+        Some(false) => Ok(None),
+        Some(true) => client.query_typed_one("SELECT format FROM osier.osier_store", &[]).await?.try_get(0),
+    }
+}

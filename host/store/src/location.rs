@@ -1,0 +1,26 @@
+//! Where a store is.
+
+use std::path::{Path, PathBuf};
+
+/// A SQLite file, or a Postgres database. It has no `Debug`, since a URL may hold a password.
+#[derive(Clone)]
+pub enum Location {
+    File(PathBuf),
+    Url(String),
+}
+
+impl Location {
+    /// Whether there is surely no store here yet.
+    pub fn is_vacant(&self) -> bool {
+        matches!(self, Self::File(path) if !path.exists())
+    }
+}
+
+impl<P: AsRef<Path>> From<P> for Location {
+    fn from(place: P) -> Self {
+        match place.as_ref().to_str() {
+            Some(url) if url.contains("://") => Self::Url(url.to_owned()),
+            _ => Self::File(place.as_ref().to_owned()),
+        }
+    }
+}

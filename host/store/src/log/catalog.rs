@@ -1,0 +1,134 @@
+//! The statements that write the catalog.
+
+use osier_graph::{Digest, FailureKind, Json};
+
+use super::{Commit, Outcome};
+use crate::catalog::entry_digest;
+use crate::engine::{Done, Fault, encode, values};
+use crate::{Before, Change, Stage, Standing, Status, Thread, ThreadKey, Ticket};
+
+impl Commit<'_> {
+    pub(super) fn change(&self, leased: i64, change: &Change) -> Result<Outcome, Fault> {
+        let refused = |name: &str, why: &str| Ok(Err(FailureKind::Input.because(format!("thread `{name}` {why}"))));
+        match change {
+            Change::Create { name, graph, metadata } => {
+                self.create(name, graph.as_deref())?;
+                if self.connection.settle()?.pop() == Some(0) {
+                    return refused(name, "exists already");
+                }
+                self.label(name, graph.as_deref(), metadata).map(drop)
+            }
+            Change::Label { name, graph, metadata } => match self.label(name, graph.as_deref(), metadata)? {
+                true => Ok(()),
+                false => return refused(name, "does not exist"),
+            },
+            Change::Copy { from, to } => self.copy(from, to),
+            Change::Accept(ticket) => self.accept(ticket),
+            Change::Begin(ticket, stage, before) => self.begin_run(leased, ticket, *stage, before),
+            Change::End(ticket, ending) => {
+                let sql = "UPDATE runs SET stage = ?, updated = ?, ending = ? WHERE thread = ? AND id = ?";
+                self.send(
+                    sql,
+                    values![ending.stage().to_string(), self.now, encode(ending)?.0, &ticket.thread, &ticket.id],
+                )
+            }
+            Change::Forget(ticket) => self.forget(&ticket.thread, &ticket.id),
+            Change::RollBack(ticket) => self.roll_back(&ticket.thread, &ticket.id, &ticket.graph),
+        }
+        .map(Ok)
+    }
+
+    pub(super) fn accept(&self, ticket: &Ticket) -> Done {
+        self.create(&ticket.thread, Some(&ticket.graph))?;
+        self.send(
+            "UPDATE threads SET intended = ? WHERE name = ? AND graph = ''",
+            values![&ticket.graph, &ticket.thread],
+        )?;
+        let (body, crc) = encode(ticket)?;
+        let sql = "INSERT INTO runs (thread, id, stage, updated, body, crc) VALUES (?, ?, 'pending', ?, ?, ?) ON CONFLICT DO NOTHING";
+        self.send(sql, values![&ticket.thread, &ticket.id, self.now, body, crc])
+    }
+
+    fn create(&self, name: &str, graph: Option<&str>) -> Done {
+        let sql = "INSERT INTO threads (key, graph, name, head, last, version, status, created, updated, intended)
+                   SELECT ?1, '', ?2, 0, 0, 1, 'done', ?3, ?3, ?4 WHERE NOT EXISTS (SELECT 1 FROM threads WHERE name = ?2)";
+        self.send(sql, values![ThreadKey::fresh().0, name, self.now, graph])
+    }
+
+    fn label(&self, name: &str, graph: Option<&str>, metadata: &Json) -> Result<bool, Fault> {
+        let sql = "SELECT metadata, created FROM threads WHERE name = ?";
+        let stored = self
+            .connection
+            .row(sql, values![name], |row| Ok((row.json::<Json>(0, "a thread's metadata")?, row.integer(1)?)))?;
+        let Some((stored, created)) = stored else { return Ok(false) };
+        let mut entries = stored.and_then(|stored| stored.entries()).unwrap_or_default();
+        for (label, value) in metadata.entries().unwrap_or_default() {
+            let sql = "INSERT INTO labels VALUES (?1, ?2, ?3, ?4) ON CONFLICT (thread, label) DO UPDATE SET entry = ?3";
+            self.send(sql, values![name, Digest::of(&label), entry_digest(&label, &value), created])?;
+            entries.insert(label, value);
+        }
+        let sql = "UPDATE threads SET metadata = ?, intended = coalesce(?, intended), updated = ? WHERE name = ?";
+        self.send(sql, values![Json::of(&entries).text(), graph, self.now, name]).map(|()| true)
+    }
+
+    fn copy(&self, from: &Thread, to: &str) -> Done {
+        let (copy, original) = (ThreadKey::fresh().0, from.key.0);
+        let sql =
+            "INSERT INTO threads SELECT ?1, graph, ?3, head, last, 1, NULL, replace(status, 'running', 'cancelled'),
+                   ?4, ?4, stop, crc, intended, metadata FROM threads WHERE key = ?2";
+        self.send(sql, values![copy, original, to, self.now])?;
+        self.send(
+            "INSERT INTO labels SELECT ?, label, entry, ? FROM labels WHERE thread = ?",
+            values![to, self.now, &from.name],
+        )?;
+        [
+            "INSERT INTO checkpoints SELECT ?, id, parent, leg, turn, body, crc FROM checkpoints WHERE thread = ?",
+            "INSERT INTO uses SELECT ?, digest FROM uses WHERE thread = ?",
+            "INSERT INTO snapshots SELECT ?, id, body, crc FROM snapshots WHERE thread = ?",
+            "INSERT INTO notes (thread, leg, turn, slot, is_result, body, crc)
+             SELECT ?, leg, turn, slot, is_result, body, crc FROM notes WHERE thread = ? ORDER BY seq",
+        ]
+        .into_iter()
+        .try_for_each(|sql| self.send(sql, values![copy, original]))
+    }
+
+    fn begin_run(&self, leased: i64, ticket: &Ticket, stage: Stage, before: &Before) -> Done {
+        // Only a run that goes on with an open step adds to notes that were there before it.
+        let is_open = before.head.0 > 0 && before.stop.as_ref().is_none_or(|stop| stop.status != Status::Done);
+        let sql = "INSERT INTO runs (thread, id, stage, updated, body, crc, before, last_note) VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7,
+                       CASE WHEN ?8 = 1 THEN (SELECT coalesce(max(seq), 0) FROM notes WHERE thread = ?9 AND is_result = 0) END)
+                   ON CONFLICT (thread, id) DO UPDATE SET stage = ?3, updated = ?4, before = coalesce(runs.before, ?7),
+                       last_note = CASE WHEN runs.before IS NULL THEN excluded.last_note ELSE runs.last_note END";
+        let ((body, crc), (before, _), stage) = (encode(ticket)?, encode(before)?, stage.to_string());
+        self.send(sql, values![&ticket.thread, &ticket.id, stage, self.now, body, crc, before, is_open, leased])
+    }
+
+    fn forget(&self, thread: &str, run: &str) -> Done {
+        self.send("DELETE FROM runs WHERE thread = ? AND id = ?", values![thread, run])
+    }
+
+    /// Checkpoint ids are not given out again, so nothing that remembers one can take a later one for it.
+    pub(super) fn roll_back(&self, thread: &str, run: &str, graph: &str) -> Done {
+        let sql = "SELECT key, before, last_note FROM runs JOIN threads ON name = thread AND graph = ? WHERE thread = ? AND id = ?";
+        let found = self.connection.row(sql, values![graph, thread, run], |row| {
+            Ok((row.integer(0)?, row.json(1, "the record of a run")?, row.maybe_integer(2)))
+        })?;
+        self.forget(thread, run)?;
+        let Some((key, Some(Before { head, last, stop }), last_note)) = found else { return Ok(()) };
+        self.send("DELETE FROM checkpoints WHERE thread = ? AND id > ?", values![key, last.0])?;
+        self.send("DELETE FROM snapshots WHERE thread = ? AND id > ?", values![key, last.0])?;
+        self.send(
+            "DELETE FROM notes WHERE thread = ?1 AND (?2 = 0 OR leg > ?2 OR seq > ?3)",
+            values![key, last.0, last_note],
+        )?;
+        if head.0 == 0 {
+            let sql = "UPDATE threads SET intended = graph, graph = '', head = 0, last = 0, version = version + 1,
+                       owner = NULL, status = 'done', stop = NULL, crc = NULL WHERE key = ?";
+            return self.send(sql, values![key]);
+        }
+        let (status, (stop, crc)) =
+            (Standing::of(stop.as_ref()).name(), stop.as_ref().map(encode).transpose()?.unzip());
+        let sql = "UPDATE threads SET head = ?, version = version + 1, owner = NULL, status = ?, stop = ?, crc = ? WHERE key = ?";
+        self.send(sql, values![head.0, status, stop, crc, key])
+    }
+}

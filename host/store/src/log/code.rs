@@ -1,0 +1,47 @@
+//! The statements for stored plugins. Each file is kept once, for as long as a thread or a swap uses it.
+
+use osier_graph::{Code, Failure, FailureKind};
+
+use super::Commit;
+use crate::Swaps;
+use crate::engine::{Connection, Done, Lock, Owner, Topic, encode, values};
+
+/// Stands for the swaps where `uses` names a thread.
+const SWAPS: i64 = 0;
+
+impl Commit<'_> {
+    pub(super) fn keep(&mut self, user: i64, code: &Code) -> Done {
+        for blob in [&code.component].into_iter().chain(&code.script) {
+            let digest = blob.digest;
+            if self.files.insert(digest)
+                && !self.connection.any("SELECT 1 FROM files WHERE digest = ?", values![digest])?
+            {
+                let unreadable =
+                    |error| FailureKind::Store.because(format!("the plugin {digest} cannot be stored: {error}"));
+                let bytes = std::fs::read(&blob.path).map_err(unreadable)?;
+                self.send("INSERT INTO files VALUES (?, ?) ON CONFLICT DO NOTHING", values![digest, &bytes[..]])?;
+            }
+            self.send("INSERT INTO uses VALUES (?, ?) ON CONFLICT DO NOTHING", values![user, digest])?;
+        }
+        Ok(())
+    }
+}
+
+/// Changes a graph's swaps in a transaction of its own, storing `upload` with them.
+pub(crate) fn edit_swaps(
+    connection: &(dyn Connection + 'static),
+    graph: &str,
+    upload: Option<&Code>,
+    edit: impl FnOnce(&mut Swaps) -> Result<(), Failure>,
+) -> Done {
+    let mut commit = Commit::new(connection, Owner(0), false);
+    commit.begin(&[Lock::Swaps(graph), Lock::Files { is_shared: true }])?;
+    let mut swaps = crate::reader::swaps(connection, graph)?;
+    edit(&mut swaps)?;
+    upload.map_or(Ok(()), |code| commit.keep(SWAPS, code))?;
+    let (body, crc) = encode(&swaps)?;
+    let sql = "INSERT INTO swaps VALUES (?1, ?2, ?3) ON CONFLICT (graph) DO UPDATE SET body = ?2, crc = ?3";
+    commit.send(sql, values![graph, body, crc])?;
+    commit.topics.insert(Topic::Swaps);
+    commit.finish()
+}

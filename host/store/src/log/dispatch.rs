@@ -1,0 +1,86 @@
+//! The statements that move a dispatched run along. Each may be repeated without harm.
+
+use osier_graph::{FailureKind, Json};
+
+use super::{Commit, Outcome};
+use crate::engine::{Done, Fault, Topic, values};
+use crate::reader::{dispatch, line, run};
+use crate::{Attempt, Entrance, Halt, Move, Ticket};
+
+impl Commit<'_> {
+    pub(super) fn dispatch(&mut self, step: &Move) -> Result<Outcome, Fault> {
+        match step {
+            Move::Enter { ticket, streams, entrance } => return self.enter(ticket, *streams, *entrance),
+            Move::Take(attempt) => return self.take(attempt),
+            Move::Halt(dispatch, halt) => self.halt(&dispatch.run, *halt),
+            Move::Close(attempt, result) => self.close(attempt, result.as_ref()),
+            Move::Expire(time) => {
+                self.send("DELETE FROM parts WHERE time < ?", values![*time])?;
+                self.send("DELETE FROM dispatches WHERE closed < ?", values![*time])
+            }
+            // These are written in bulk.
+            Move::Part(..) => Ok(()),
+        }
+        .map(Ok)
+    }
+
+    /// Drops what the closed runs of a thread that is being deleted still hold of it.
+    pub(super) fn forget_streams(&self, thread: i64) -> Done {
+        if !self.connection.dialect().has_dispatches {
+            return Ok(());
+        }
+        let runs = "(SELECT id FROM runs JOIN threads ON name = thread WHERE key = ?)";
+        self.send(&format!("DELETE FROM parts WHERE run IN {runs}"), values![thread])?;
+        self.send(&format!("DELETE FROM dispatches WHERE closed IS NOT NULL AND run IN {runs}"), values![thread])
+    }
+
+    fn enter(&mut self, ticket: &Ticket, streams: bool, entrance: Entrance) -> Result<Outcome, Fault> {
+        let Ticket { id, thread, graph, .. } = ticket;
+        if dispatch(self.connection, id)?.is_some() {
+            return Ok(Ok(()));
+        }
+        let ahead = line(self.connection, Some(thread))?;
+        match (ahead.first(), entrance) {
+            (Some(first), _) if first.graph != *graph => return Ok(Err(crate::other_graph(thread, &first.graph))),
+            (Some(_), Entrance::Alone) => return Ok(Err(crate::has_a_run(thread))),
+            (_, Entrance::Halt(halt)) => ahead.iter().try_for_each(|other| self.halt(&other.run, halt))?,
+            _ => {}
+        }
+        self.accept(ticket)?;
+        let sql = "INSERT INTO dispatches SELECT ?1, ?2, ?3, coalesce(max(place), 0) + 1, ?4, 0, 0, ?5
+                   FROM dispatches WHERE thread = ?2 AND closed IS NULL";
+        self.send(sql, values![id, thread, graph, streams, self.now]).map(Ok)
+    }
+
+    fn take(&self, Attempt { run, thread, graph, number }: &Attempt) -> Result<Outcome, Fault> {
+        let sql = "UPDATE dispatches SET attempt = ?2 WHERE run = ?1 AND attempt < ?2 AND closed IS NULL";
+        if !self.connection.any(sql, values![run, *number])? {
+            return Ok(Err(FailureKind::Busy.because("the run is over, or a later attempt has taken it")));
+        }
+        let sql =
+            "UPDATE threads SET version = version + 1, owner = NULL WHERE name = ?1 AND graph = ?2 AND stop IS NULL
+                   AND EXISTS (SELECT 1 FROM runs WHERE thread = ?1 AND id = ?3 AND stage = 'running')";
+        self.send(sql, values![thread, graph, run]).map(Ok)
+    }
+
+    fn halt(&mut self, run: &str, halt: Halt) -> Done {
+        self.topics.insert(Topic::Stop(run.to_owned()));
+        self.send("UPDATE dispatches SET halt = ?2 WHERE run = ?1 AND halt < ?2", values![run, halt as i64])
+    }
+
+    fn close(&mut self, Attempt { run: id, thread, graph, .. }: &Attempt, result: Option<&Json>) -> Done {
+        self.topics.insert(Topic::Progress(id.clone()));
+        let Some(open) = dispatch(self.connection, id)?.filter(|dispatch| !dispatch.is_closed) else { return Ok(()) };
+        if run(self.connection, thread, id)?.is_some_and(|record| record.ticket.temporary) {
+            let key =
+                self.connection.row("SELECT key FROM threads WHERE name = ?", values![thread], |row| row.integer(0))?;
+            key.map_or(Ok(()), |key| self.delete(key))?;
+        } else if open.halt == Some(Halt::RollBack) {
+            self.roll_back(thread, id, graph)?;
+        }
+        self.send(
+            "UPDATE dispatches SET closed = ?, result = ? WHERE run = ?",
+            values![self.now, result.map(Json::text), id],
+        )
+    }
+}

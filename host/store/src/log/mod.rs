@@ -1,0 +1,90 @@
+//! The statements that write.
+
+mod catalog;
+mod code;
+mod dispatch;
+mod fence;
+mod rows;
+mod thread;
+
+use std::collections::HashSet;
+
+pub(crate) use code::edit_swaps;
+use osier_graph::{Digest, Failure, FailureKind};
+
+use crate::engine::{Connection, Done, Fault, Lock, Owner, Topic, Value};
+use crate::writer::Batch;
+use crate::{Op, now_ms};
+
+/// One transaction.
+pub(crate) struct Commit<'a> {
+    connection: &'a (dyn Connection + 'static),
+    owner: Owner,
+    /// Whether an earlier try at the same batches may have committed.
+    is_in_doubt: bool,
+    now: i64,
+    /// The plugins' files that are known to be stored.
+    files: HashSet<Digest>,
+    topics: HashSet<Topic>,
+}
+
+/// Whether the store took a batch, though the transaction as a whole went well.
+type Outcome = Result<(), Failure>;
+
+impl<'a> Commit<'a> {
+    pub fn new(connection: &'a (dyn Connection + 'static), owner: Owner, is_in_doubt: bool) -> Self {
+        Self { connection, owner, is_in_doubt, now: now_ms(), files: HashSet::new(), topics: HashSet::new() }
+    }
+
+    /// Writes all of `batches` or none, leaving out those that are refused.
+    pub fn write(mut self, batches: &[Batch]) -> Result<Vec<Outcome>, Fault> {
+        self.begin(&batches.iter().flat_map(locks).collect::<Vec<_>>())?;
+        let mut outcomes = Vec::new();
+        for (batch, admitted) in batches.iter().zip(self.admit(batches)?) {
+            let outcome = match admitted {
+                Some(outcome) => outcome,
+                None => self.append(batch)?,
+            };
+            outcomes.push(outcome.map_err(|failure| batch.failure().unwrap_or_else(|| self.doubted(failure))));
+        }
+        self.finish().map(|()| outcomes)
+    }
+
+    fn begin(&self, locks: &[Lock<'_>]) -> Done {
+        self.send(self.connection.dialect().begin_write, &[])?;
+        self.connection.lock(locks)
+    }
+
+    fn finish(self) -> Done {
+        self.connection.commit()?;
+        self.connection.signal(&Vec::from_iter(self.topics));
+        Ok(())
+    }
+
+    /// A refusal may be no more than the trace of the earlier try.
+    fn doubted(&self, refusal: Failure) -> Failure {
+        if !self.is_in_doubt {
+            return refusal;
+        }
+        let store = self.connection.name();
+        FailureKind::Store
+            .because(format!("the store {store} was cut off during a commit, which may or may not have held"))
+    }
+
+    fn send(&self, sql: &str, values: &[Value<'_>]) -> Done {
+        self.connection.send(sql, values)
+    }
+}
+
+/// With these, a transaction may read what it is about to change, as if it were the only one.
+fn locks(batch: &Batch) -> Vec<Lock<'_>> {
+    let leased = batch.tenancy.thread.as_ref().map(|thread| Lock::Thread(&thread.name));
+    let of_ops = batch.ops().filter_map(|op| match op {
+        Op::Catalog(change) => change.thread().map(Lock::Thread),
+        Op::Dispatch(step) => step.thread().map(Lock::Thread),
+        Op::Keep(_) => Some(Lock::Files { is_shared: true }),
+        Op::Sweep => Some(Lock::Files { is_shared: false }),
+        _ => None,
+    });
+    leased.into_iter().chain(of_ops).collect()
+}

@@ -1,0 +1,166 @@
+//! The statements that write a thread's log.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use osier_graph::{Digest, MemoryWrite};
+
+use super::rows::Rows;
+use super::{Commit, Outcome};
+use crate::engine::{Done, Fault, Topic, Value, encode, values};
+use crate::writer::Batch;
+use crate::{Cached, Checkpoint, CheckpointId, Move, Note, Op, Pruning, Snapshot};
+
+const ADD_CHECKPOINTS: &str = "INSERT INTO checkpoints VALUES";
+
+impl Commit<'_> {
+    /// Only a batch's first op can be refused, so a refused batch writes nothing.
+    pub(super) fn append(&mut self, batch: &Batch) -> Result<Outcome, Fault> {
+        let thread = batch.tenancy.thread.as_ref().map_or(0, |thread| thread.key.0);
+        self.drop_results(thread, batch)?;
+        let mut checkpoints = Rows::new(self.connection, ADD_CHECKPOINTS, "");
+        let mut notes =
+            Rows::new(self.connection, "INSERT INTO notes (thread, leg, turn, slot, is_result, body, crc) VALUES", "");
+        let mut parts = Rows::new(self.connection, "INSERT INTO parts VALUES", "ON CONFLICT DO NOTHING");
+        for op in batch.needed() {
+            match op {
+                Op::Checkpoint(checkpoint) => checkpoints.add(checkpoint_row(thread, checkpoint)?)?,
+                Op::Note(address, note) => {
+                    let ((body, crc), is_result) = (encode(note)?, matches!(note, Note::Finished(_)));
+                    let (leg, turn, slot) =
+                        (address.leg.0.into(), address.task.turn.into(), address.task.slot.0.into());
+                    notes.add([thread.into(), leg, turn, slot, is_result.into(), body.into(), crc.into()])?;
+                }
+                Op::Dispatch(Move::Part(attempt, number, part)) => {
+                    let ((body, crc), run) = (encode(part)?, (&attempt.run).into());
+                    parts.add([
+                        run,
+                        attempt.number.into(),
+                        (*number).into(),
+                        self.now.into(),
+                        body.into(),
+                        crc.into(),
+                    ])?;
+                    self.topics.insert(Topic::Progress(attempt.run.clone()));
+                }
+                Op::DropResults { task: None, .. } => {}
+                _ => {
+                    checkpoints.flush().and_then(|()| notes.flush())?;
+                    if let refusal @ Err(_) = self.op(thread, op)? {
+                        return Ok(refusal);
+                    }
+                }
+            }
+        }
+        checkpoints.flush().and_then(|()| notes.flush()).and_then(|()| parts.flush()).map(Ok)
+    }
+
+    /// Drops the results of all the steps that the batch closes, a stretch of steps at a time. That can come
+    /// first, since the batch's own earlier results are never written.
+    fn drop_results(&self, thread: i64, batch: &Batch) -> Done {
+        let step =
+            |op: &Op| if let Op::DropResults { leg, turn, task: None } = op { Some((leg.0, *turn)) } else { None };
+        let steps = Vec::from_iter(batch.ops().filter_map(step).collect::<BTreeSet<_>>());
+        steps.chunk_by(|one, next| *next == (one.0, one.1 + 1)).try_for_each(|stretch| {
+            let sql = "DELETE FROM notes WHERE thread = ? AND leg = ? AND turn BETWEEN ? AND ? AND is_result = 1";
+            self.send(sql, values![thread, stretch[0].0, stretch[0].1, stretch[stretch.len() - 1].1])
+        })
+    }
+
+    fn op(&mut self, thread: i64, op: &Op) -> Result<Outcome, Fault> {
+        match op {
+            Op::Catalog(change) => return self.change(thread, change),
+            Op::Dispatch(step) => return self.dispatch(step),
+            Op::Snapshot { at, state, context } => {
+                let (body, crc) = encode(&Snapshot { state: state.snapshot(), context: context.clone() })?;
+                self.send("INSERT INTO snapshots VALUES (?, ?, ?, ?)", values![thread, at.0, body, crc])
+            }
+            Op::DropResults { leg, turn, task: Some(task) } => {
+                let sql = "DELETE FROM notes WHERE thread = ? AND leg = ? AND turn = ? AND slot = ? AND is_result = 1";
+                self.send(sql, values![thread, leg.0, *turn, task.slot.0])
+            }
+            Op::DropLeg(leg) => {
+                self.send("DELETE FROM notes WHERE thread = ? AND leg = ? AND is_result = 1", values![thread, leg.0])?;
+                self.send("DELETE FROM checkpoints WHERE thread = ? AND leg = ? AND leg < 0", values![thread, leg.0])
+            }
+            Op::Keep(code) => self.keep(thread, code),
+            Op::Remember(write) => self.remember(write),
+            Op::Cache(cached) => self.cache(thread, cached),
+            Op::Prune(pruning) => self.prune(thread, pruning),
+            Op::Delete => self.forget_streams(thread).and_then(|()| self.delete(thread)),
+            Op::Sweep => {
+                self.send("DELETE FROM memory WHERE expires <= ?", values![self.now])?;
+                self.send("DELETE FROM files WHERE digest NOT IN (SELECT digest FROM uses)", &[])
+            }
+            // These are written in bulk.
+            Op::Checkpoint(_) | Op::Note(..) | Op::DropResults { task: None, .. } => Ok(()),
+        }
+        .map(Ok)
+    }
+
+    pub(super) fn delete(&self, thread: i64) -> Done {
+        for table in ["runs", "labels"] {
+            let sql = format!("DELETE FROM {table} WHERE thread = (SELECT name FROM threads WHERE key = ?)");
+            self.send(&sql, values![thread])?;
+        }
+        for table in ["checkpoints", "snapshots", "notes", "cache", "uses"] {
+            self.send(&format!("DELETE FROM {table} WHERE thread = ?"), values![thread])?;
+        }
+        self.send("DELETE FROM threads WHERE key = ?", values![thread])
+    }
+
+    fn remember(&self, MemoryWrite { namespace, key, value, ttl }: &MemoryWrite) -> Done {
+        let (namespace, key) = (namespace.as_bytes(), key.as_bytes());
+        let Some(value) = value else {
+            return self.send("DELETE FROM memory WHERE namespace = ? AND key = ?", values![namespace, key]);
+        };
+        let (body, crc) = encode(value)?;
+        let sql = "INSERT INTO memory VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?6)
+                   ON CONFLICT (namespace, key) DO UPDATE SET expires = ?3, body = ?4, crc = ?5, updated = ?6";
+        self.send(sql, values![namespace, key, self.expiry(*ttl), body, crc, self.now])
+    }
+
+    fn cache(&self, thread: i64, Cached { call, reads, values, result, ttl }: &Cached) -> Done {
+        let ((body, crc), reads) = (encode(result)?, reads.text());
+        let sql = "INSERT INTO cache VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8)
+                   ON CONFLICT (call, shape, input) DO UPDATE SET thread = ?5, expires = ?6, body = ?7, crc = ?8";
+        self.send(sql, values![*call, Digest::of(reads), reads, *values, thread, self.expiry(*ttl), body, crc])
+    }
+
+    fn prune(&self, thread: i64, pruning: &Pruning) -> Done {
+        let ids = pruning.delete.iter().chain(pruning.roots.iter().map(|root| &root.id));
+        let ids = Vec::from_iter(ids.map(|CheckpointId(id)| *id).collect::<BTreeSet<_>>());
+        for stretch in ids.chunk_by(|one, next| *next == one + 1) {
+            let bounds = values![thread, stretch[0], stretch[stretch.len() - 1]];
+            self.send("DELETE FROM checkpoints WHERE thread = ? AND id BETWEEN ? AND ?", bounds)?;
+            self.send("DELETE FROM snapshots WHERE thread = ? AND id BETWEEN ? AND ?", bounds)?;
+        }
+        let mut roots = Rows::new(self.connection, ADD_CHECKPOINTS, "");
+        pruning.roots.iter().try_for_each(|root| roots.add(checkpoint_row(thread, root)?))?;
+        roots.flush()?;
+        for (leg, turn) in &pruning.steps {
+            self.send("DELETE FROM notes WHERE thread = ? AND leg = ? AND turn = ?", values![thread, leg.0, *turn])?;
+        }
+        if pruning.is_done {
+            self.send("DELETE FROM uses WHERE thread = ?", values![thread])?;
+        }
+        self.send("DELETE FROM cache WHERE thread = ?", values![thread])
+    }
+
+    fn expiry(&self, ttl: Option<Duration>) -> Option<i64> {
+        ttl.map(|ttl| self.now.saturating_add(ttl.as_millis().try_into().unwrap_or(i64::MAX)))
+    }
+}
+
+fn checkpoint_row(thread: i64, checkpoint: &Checkpoint) -> Result<[Value<'static>; 7], Fault> {
+    let (Checkpoint { id, parent, leg, next, .. }, (body, crc)) = (checkpoint, encode(checkpoint)?);
+    Ok([
+        thread.into(),
+        id.0.into(),
+        parent.map(|id| id.0).into(),
+        leg.0.into(),
+        next.turn.into(),
+        body.into(),
+        crc.into(),
+    ])
+}

@@ -1,0 +1,75 @@
+//! The changes that can be asked of the store.
+
+use std::time::Duration;
+
+use osier_graph::schedule::TaskId;
+use osier_graph::state::State;
+use osier_graph::{Code, Digest, Json, MemoryWrite};
+
+use crate::record::weight_of;
+use crate::{Address, Change, Checkpoint, CheckpointId, Leg, Move, Note};
+
+/// A result that may be used again, for as long as the same reads give the same values.
+#[derive(Clone, Debug)]
+pub struct Cached {
+    /// Of the plugin, function, config, input and context.
+    pub call: Digest,
+    /// Which parts of which keys were read.
+    pub reads: Json,
+    /// Of the values read.
+    pub values: Digest,
+    pub result: Json,
+    pub ttl: Option<Duration>,
+}
+
+/// One change to a thread.
+pub enum Op {
+    Checkpoint(Checkpoint),
+    Snapshot {
+        at: CheckpointId,
+        state: State,
+        context: Json,
+    },
+    Note(Address, Note),
+    /// Forgets the results of one task or, with no task, of every task of the step.
+    DropResults {
+        leg: Leg,
+        turn: u64,
+        task: Option<TaskId>,
+    },
+    /// Forgets a subgraph task's checkpoints and results. Its journals stay.
+    DropLeg(Leg),
+    /// Stores a plugin that a task of the thread is pinned to.
+    Keep(Code),
+    Remember(MemoryWrite),
+    Cache(Cached),
+    Catalog(Change),
+    Dispatch(Move),
+    Prune(Pruning),
+    Delete,
+    /// Drops the plugins that nothing uses and the memory that has expired, in the whole store.
+    Sweep,
+}
+
+pub struct Pruning {
+    pub delete: Vec<CheckpointId>,
+    /// Checkpoints that lose their parent, and now hold in `setup` the state that it had.
+    pub roots: Vec<Checkpoint>,
+    /// The steps whose notes go.
+    pub steps: Vec<(Leg, u64)>,
+    /// Whether the thread has nothing left to run, and so needs no stored plugin.
+    pub is_done: bool,
+}
+
+impl Op {
+    pub(crate) fn weight(&self) -> usize {
+        match self {
+            Self::Checkpoint(checkpoint) => checkpoint.weight(),
+            Self::Snapshot { state, .. } => state.bytes(),
+            Self::Note(_, Note::Finished(finished)) => 200 + weight_of(&finished.writes),
+            Self::Note(_, Note::Journal(json)) | Self::Cache(Cached { result: json, .. }) => 100 + json.text().len(),
+            Self::Dispatch(Move::Part(_, _, part)) => 100 + part.text().len(),
+            _ => 100,
+        }
+    }
+}

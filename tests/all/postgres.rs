@@ -1,0 +1,151 @@
+//! What is particular to a Postgres store. Every other test runs on one too; see `support::Database`.
+
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
+
+use tempfile::TempDir;
+
+use crate::support::*;
+
+/// A server of one test's own.
+struct Postgres(TempDir);
+
+impl Postgres {
+    fn new() -> Self {
+        let server = Self(TempDir::new().unwrap());
+        server.start(&[]);
+        server
+    }
+
+    fn start(&self, settings: &[&str]) {
+        postgres("start", self.0.path(), settings);
+    }
+
+    fn stop(&self, mode: &str) {
+        postgres("stop", self.0.path(), &[mode]);
+    }
+
+    fn holding(&self, project: Project) -> Project {
+        project.with_database(Database::postgres(self.0.path()))
+    }
+
+    fn logging(&self) -> Project {
+        self.holding(Project::new("start = 'a'\nstate.log = 'append'\nnodes = { a.next = 'b', b = {} }", LOGGERS))
+    }
+}
+
+impl Drop for Postgres {
+    fn drop(&mut self) {
+        self.stop("immediate");
+    }
+}
+
+#[test]
+fn processes_that_race_to_a_new_database_share_it_with_its_other_tables() {
+    let server = Postgres::new();
+    let project = server.logging();
+    project.database.execute("CREATE TABLE public.checkpoints AS SELECT 'not ours' AS whose");
+    let runs: Vec<_> = (0..6).map(|n| project.on(n).start("run", &[])).collect();
+    runs.into_iter().for_each(|run| assert_eq!(run.finish().done()["log"], json!(["a", "b"])));
+    assert!(String::from_utf8_lossy(&project.stored_bytes()).contains("not ours"));
+    assert!(!project.path(".osier").exists());
+}
+
+#[test]
+fn another_programs_schema_and_a_newer_format_are_refused() {
+    let server = Postgres::new();
+    let (foreign, newer) = (server.logging(), server.logging());
+    foreign.database.execute("CREATE SCHEMA osier; CREATE TABLE osier.invoices (total integer)");
+    foreign.run("{}").failed("store", &["not an Osier store", "left as it is"]);
+    newer.run("{}").done();
+    newer.database.execute("UPDATE osier_store SET format = 999");
+    newer.run("{}").failed("store", &["format 999", "newer"]);
+}
+
+#[test]
+fn a_url_that_cannot_be_used_says_why_and_hides_its_password() {
+    let server = Postgres::new();
+    let project = server.logging();
+    let url = project.database.url().unwrap().replace("osier@", "osier:sesame@");
+    let run = |url: &str| project.exec("run", &["--store", url]);
+    let outcomes =
+        [run(&format!("{url}x")), run(&format!("{url}?sslmode=require")), run("mysql://me:sesame@localhost/x")];
+    outcomes[0].failed("store", &["does not exist"]);
+    outcomes[1].failed("store", &["TLS"]);
+    outcomes[2].refused("input", &["postgres://", "mysql://"]);
+    server.stop("fast");
+    let away = run(&url);
+    away.failed("store", &["cannot be reached"]);
+    assert!(outcomes.iter().chain([&away]).all(|outcome| !outcome.to_string().contains("sesame")));
+}
+
+#[test]
+fn tls_checks_the_servers_certificate_and_name() {
+    let server = Postgres::new();
+    let project = server.logging();
+    let [own, other] = [(); 2].map(|()| rcgen::generate_simple_self_signed(["localhost".to_owned()]).unwrap());
+    project.write("own.pem", own.cert.pem());
+    project.write("other.pem", other.cert.pem());
+    project.database.execute("ALTER ROLE osier PASSWORD 'se/same'");
+    let by_address = project.database.url().unwrap();
+    let data = server.0.path().join("data");
+    fs::write(data.join("server.crt"), own.cert.pem()).unwrap();
+    fs::write(data.join("server.key"), own.signing_key.serialize_pem()).unwrap();
+    fs::set_permissions(data.join("server.key"), fs::Permissions::from_mode(0o600)).unwrap();
+    fs::write(data.join("pg_hba.conf"), "hostssl all all 127.0.0.1/32 scram-sha-256").unwrap();
+    server.stop("fast");
+    server.start(&["ssl=on"]);
+
+    let (by_name, project) = (by_address.replace("127.0.0.1", "localhost"), project.with_env("PGPASSWORD", "se/same"));
+    let run = |url: String| project.exec("run", &["--store", &url]);
+    assert_eq!(run(format!("{by_name}?sslrootcert=own.pem")).done()["log"], json!(["a", "b"]));
+    run(format!("{by_name}?sslmode=require&sslrootcert=other.pem")).failed("store", &["certificate"]);
+    run(format!("{by_name}?sslmode=require")).failed("store", &["certificate"]);
+    run(format!("{by_address}?sslrootcert=own.pem")).failed("store", &["not valid for name"]);
+    run(format!("{by_name}?sslrootcert=none.pem")).refused("input", &["none.pem"]);
+    run(format!("{by_name}?sslrootcert=own.pem").replace("osier@", "osier:wrong@")).failed("store", &["password"]);
+    server.stop("fast");
+}
+
+#[test]
+fn a_run_rides_out_crashes_of_the_database() {
+    let (server, posts) = (Postgres::new(), Server::new(|request| Reply::ok(&request.body)));
+    let project = Project::new(
+        r#"start = "pay"
+           state.log = "append"
+           nodes.pay = { allow.http = ["${SERVER}"], route = [{ when = "size(state.log) < 400", to = "pay" }, { to = "end" }] }"#,
+        r#"import { post } from "./server.js";
+           export const pay = async (_, ctx) => ({ log: [await post(ctx, "/pay", `${ctx.count("log")}`)] });"#,
+    );
+    let project = server.holding(project.with_server(&posts));
+    let run = project.start("run", &[]);
+    for (count, mode) in [(20, "immediate"), (80, "fast"), (140, "immediate")] {
+        eventually("it has posted enough", || posts.count("/pay") >= count);
+        server.stop(mode);
+        server.start(&[]);
+    }
+    let expected: Vec<_> = (0..400).map(|n| n.to_string()).collect();
+    assert_eq!(run.finish().done()["log"], json!(expected));
+    assert_eq!((posts.count("/pay"), &project.state()["log"]), (400, &json!(expected)));
+}
+
+#[test]
+fn a_run_that_has_lost_its_thread_writes_and_sends_nothing_more() {
+    let (server, (world, gate)) = (Postgres::new(), Server::gated());
+    let project = Project::new(
+        "start = 'pay'\nstate.log = 'append'\nnodes.pay.allow.http = ['${SERVER}']",
+        r#"import { get, post } from "./server.js";
+           export const pay = async (_, ctx) => (await get(ctx, "/gate"), { log: [await post(ctx, "/pay")] });"#,
+    );
+    let project = server.holding(project.with_server(&world));
+    let first = project.start("run", &[]);
+    world.wait_for("/gate", 1);
+    first.signal("STOP");
+    server.stop("fast");
+    server.start(&[]);
+    gate.open();
+    let (state, history) = (project.resume().done(), project.history());
+    first.signal("CONT");
+    first.finish().failed("store", &["taken over"]);
+    assert_eq!((world.count("/pay"), project.state(), project.history()), (1, state, history));
+}
