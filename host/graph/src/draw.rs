@@ -1,7 +1,6 @@
 //! A graph as a Mermaid flowchart.
 
-use crate::route::Edges;
-use crate::{Body, Graph, NodeId, Pause};
+use crate::{Body, Graph, Link, NodeId, Pause};
 
 const KEYWORDS: [&str; 13] = [
     "call",
@@ -23,7 +22,7 @@ impl Graph {
     /// Shows routes with their conditions, and subgraphs as boxes around their nodes.
     pub fn mermaid(&self) -> String {
         let mut lines = vec!["flowchart TD".to_owned()];
-        Chart { graph: self, prefix: String::new(), depth: 1, lines: &mut lines, has_end: false }.draw();
+        Chart { graph: self, prefix: String::new(), depth: 1, lines: &mut lines }.draw();
         lines.join("\n") + "\n"
     }
 }
@@ -34,7 +33,6 @@ struct Chart<'a> {
     prefix: String,
     depth: usize,
     lines: &'a mut Vec<String>,
-    has_end: bool,
 }
 
 impl Chart<'_> {
@@ -42,17 +40,14 @@ impl Chart<'_> {
         let (graph, start) = (self.graph, format!("{}__start", self.prefix));
         self.line(format!("{start}([start])"));
         graph.node_ids().for_each(|id| self.node(id));
-        self.edges(&start, &graph.start);
-        for id in graph.node_ids() {
-            let (from, node) = (self.id(Some(id)), graph.node(id));
-            self.edges(&from, &node.edges);
-            node.goto.iter().for_each(|&to| self.arrow(&from, "-.->", "goto", Some(to)));
-            node.on_error.into_iter().for_each(|to| self.arrow(&from, "-.->", "on error", Some(to)));
-            if node.edges.0.is_empty() && node.goto.is_empty() {
-                self.arrow(&from, "-->", "", None);
-            }
+        let links = graph.links();
+        for Link { from, to, label, is_conditional } in &links {
+            let from = if from.is_some() { self.id(*from) } else { start.clone() };
+            let style = if *is_conditional { "-.->" } else { "-->" };
+            let label = if label.is_empty() { String::new() } else { format!("|\"{}\"|", escape(label)) };
+            self.line(format!("{from} {style}{label} {}", self.id(*to)));
         }
-        if self.has_end {
+        if links.iter().any(|link| link.to.is_none()) {
             self.line(format!("{}([\"end\"])", self.id(None)));
         }
     }
@@ -67,32 +62,12 @@ impl Chart<'_> {
         match &node.body {
             Body::Subgraph(graph) => {
                 self.line(format!("subgraph {name} [\"{label}\"]"));
-                Chart { graph, prefix: format!("{name}__"), depth: self.depth + 1, lines: self.lines, has_end: false }
-                    .draw();
+                Chart { graph, prefix: format!("{name}__"), depth: self.depth + 1, lines: self.lines }.draw();
                 self.line("end".to_owned());
             }
             Body::Plugin(_) if self.graph.is_join(id) => self.line(format!("{name}{{{{\"{label}\"}}}}")),
             Body::Plugin(_) => self.line(format!("{name}[\"{label}\"]")),
         }
-    }
-
-    fn edges(&mut self, from: &str, edges: &Edges) {
-        let is_route = edges.0.len() > 1;
-        for arm in &edges.0 {
-            let when = arm.when.as_ref().map(|when| when.text.clone()).or(is_route.then(|| "otherwise".to_owned()));
-            let label =
-                Vec::from_iter(when.into_iter().chain(arm.each.as_ref().map(|each| format!("each of {}", each.text))));
-            let style = if is_route { "-.->" } else { "-->" };
-            for to in arm.to.iter().copied().map(Some).chain(arm.to.is_empty().then_some(None)) {
-                self.arrow(from, style, &label.join(", "), to);
-            }
-        }
-    }
-
-    fn arrow(&mut self, from: &str, style: &str, label: &str, to: Option<NodeId>) {
-        self.has_end |= to.is_none();
-        let label = if label.is_empty() { String::new() } else { format!("|\"{}\"|", escape(label)) };
-        self.line(format!("{from} {style}{label} {}", self.id(to)));
     }
 
     /// A node's name if Mermaid would take that for an id, and otherwise its number. Only labels can be escaped.

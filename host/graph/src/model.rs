@@ -23,10 +23,13 @@ pub struct NodeId(pub(crate) usize);
 #[derive(Debug)]
 pub struct Graph {
     pub name: String,
+    pub description: Option<String>,
     pub path: PathBuf,
     pub text: Arc<str>,
     /// Of this file's text and that of its subgraphs.
     pub digest: Digest,
+    /// Of its keys' schemas, if any has one.
+    pub schemas: Option<Digest>,
     /// In the order declared.
     pub keys: IndexMap<Name, Key>,
     /// In the order of their names.
@@ -104,26 +107,32 @@ pub struct KeySet {
     pub stated: bool,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Deserialize, schemars::JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Schedule {
+    /// A step begins when all of the step before has ended. This is the default.
     #[default]
     Barrier,
+    /// A task starts as soon as its own predecessors are done.
     Eager,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Deserialize, schemars::JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Pause {
+    /// The thread pauses before the node's step.
     Before,
+    /// The thread pauses after the node's step.
     After,
 }
 
 /// The most that one run may use, subgraphs included.
-#[derive(Clone, Copy, Debug, Default, serde::Deserialize)]
+#[derive(Clone, Copy, Debug, Default, serde::Deserialize, schemars::JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Budget {
+    /// How many tasks it may start.
     pub tasks: Option<u64>,
+    /// How many calls to models it may make.
     pub model_calls: Option<u64>,
 }
 
@@ -173,6 +182,12 @@ impl Graph {
         self.keys.get_key_value(name).or_else(renamed).map(|(name, _)| name)
     }
 
+    /// Whether `input` is what `on_error` hands to `handler`, as opposed to a fan-out item.
+    pub fn is_error_report(&self, handler: &Node, input: &Json) -> bool {
+        let handler_of_failed = || self.node(self.successor_of(&input.get("node")?.string()?)?).on_error;
+        handler_of_failed().is_some_and(|id| self.node(id).name == handler.name) && input.get("error").is_some()
+    }
+
     pub fn is_join(&self, id: NodeId) -> bool {
         self.topology.joins.contains_key(&id)
     }
@@ -191,6 +206,22 @@ impl Graph {
 
     pub fn has_key(&self, set: &KeySet, key: &str) -> bool {
         self.keys.get_index_of(key).is_some_and(|index| set.members.contains(index))
+    }
+
+    /// This graph and all of its subgraphs, each once.
+    pub fn with_subgraphs(&self) -> Vec<&Graph> {
+        let (mut graphs, mut visited) = (vec![self], 0);
+        while let Some(&graph) = graphs.get(visited) {
+            visited += 1;
+            for node in graph.nodes.values() {
+                if let Body::Subgraph(child) = &node.body
+                    && !graphs.iter().any(|known| known.path == child.path)
+                {
+                    graphs.push(child);
+                }
+            }
+        }
+        graphs
     }
 
     /// Every function that this file names, without those of its subgraphs.

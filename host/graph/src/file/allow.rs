@@ -2,7 +2,8 @@
 
 use std::ops::Range;
 
-use super::syntax::{self, Form, Text};
+use super::forms::Form;
+use super::syntax::{self, Text};
 use super::{Checker, GraphError};
 use crate::{Grants, HttpGrant, MemoryGrant, Model, Template};
 

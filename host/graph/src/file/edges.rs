@@ -1,8 +1,7 @@
 //! Checking `start`, `next` and `route`.
 
-use toml::Spanned;
-
-use super::syntax::{self, Form, Start, Text, listed};
+use super::forms::{Form, Spanned};
+use super::syntax::{self, Start, Text, listed};
 use super::{Checker, GraphError};
 use crate::NodeId;
 use crate::route::{Arm, Edges, Expression};

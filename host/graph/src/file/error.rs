@@ -1,9 +1,9 @@
 //! An error in a graph file, which points at its line.
 
-use std::fmt;
 use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
+use std::{fmt, io};
 
 use miette::{Diagnostic, LabeledSpan, NamedSource, SourceCode};
 
@@ -37,6 +37,18 @@ impl GraphError {
         Self(Box::new(Details { place, message, help, text: NamedSource::new(file, text.clone()), span }))
     }
 
+    pub(super) fn unreadable(path: &Path, error: &io::Error) -> Self {
+        let (message, help) = match error.kind() {
+            io::ErrorKind::NotFound => (
+                "there is no such file".to_owned(),
+                Some("name a graph file, or a folder with a graph.toml; `osier new DIR` makes one"),
+            ),
+            io::ErrorKind::InvalidData => ("it is not UTF-8 text".to_owned(), Some("save it as UTF-8")),
+            _ => (format!("cannot be read: {error}"), None),
+        };
+        Self::new(path, &"".into(), None, message, help.map(str::to_owned))
+    }
+
     /// Rewords serde's list of every valid name as a suggestion of the nearest.
     pub(super) fn from_toml(path: &Path, text: &Arc<str>, error: &toml::de::Error) -> Self {
         let said = error.message();
@@ -50,11 +62,23 @@ impl GraphError {
             _ => {
                 let plain = ["a nonzero u32", "a nonzero u64", "a nonzero usize"];
                 let said = plain.iter().fold(said.to_owned(), |said, it| said.replace(it, "a whole number above 0"));
-                (said.replace("missing field", "missing key"), None)
+                (said.replace("missing field", "missing key"), error.span().and_then(|span| look_alike(text, span)))
             }
         };
         Self::new(path, text, error.span(), message, help)
     }
+}
+
+/// Text that was copied from a page or typed in a word processor has characters that only look like TOML's.
+fn look_alike(text: &str, span: Range<usize>) -> Option<String> {
+    let line_start = text.get(..span.start)?.rfind('\n').map_or(0, |at| at + 1);
+    text.get(line_start..text.ceil_char_boundary(span.end + 1))?.lines().next()?.chars().find_map(|character| {
+        match character {
+            '\u{a0}' => Some("this line has a no-break space; type an ordinary one".to_owned()),
+            '“' | '”' | '‘' | '’' => Some("this line has curly quotes; type straight ones".to_owned()),
+            _ => None,
+        }
+    })
 }
 
 impl From<&GraphError> for Failure {

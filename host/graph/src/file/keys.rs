@@ -1,15 +1,17 @@
 //! Checking `[state]`, and the lists that name its keys.
 
 use fixedbitset::FixedBitSet;
-use toml::Spanned;
+use indexmap::IndexMap;
 
-use super::syntax::{self, Form, KeyScope, Names, listed};
+use super::forms::{Form, Spanned};
+use super::syntax::{self, KeyScope, Names, Text, listed};
+use super::values::ReducerName;
 use super::{Checker, GraphError};
 use crate::state::{Reducer, Schema, check_default};
-use crate::{Json, Key, KeySet};
+use crate::{Digest, Json, Key, KeySet, Name};
 
 impl Checker<'_, '_> {
-    pub(super) fn key(&self, key: Spanned<Form<String, syntax::Key>>) -> Result<Key, GraphError> {
+    pub(super) fn key(&self, key: Spanned<Form<ReducerName, syntax::Key>>) -> Result<Key, GraphError> {
         let span = key.span();
         let key = match key.into_inner() {
             Form::Text(reducer) => {
@@ -17,22 +19,23 @@ impl Checker<'_, '_> {
             }
             Form::Table(key) => key,
         };
-        let Some(name) = key.reducer else {
+        let Some(name) = key.reducer.map(|name| Text::new(name.span(), name.into_inner().0)) else {
             return Err(self.advise(span, "this key names no reducer", "add one, such as `reducer = \"replace\"`"));
         };
         let (reducer, custom) = match Reducer::BUILT_IN.iter().find(|(known, _)| known == name.get_ref()) {
             Some((_, reducer)) => (*reducer, None),
-            None if name.get_ref().contains(['#', '.', '/']) => (Reducer::Custom, Some(self.function(&name)?)),
+            None if name.get_ref().contains(ReducerName::PATH_MARKS) => (Reducer::Custom, Some(self.function(&name)?)),
             None => return Err(self.unknown("reducer", &name, Reducer::BUILT_IN.map(|(known, _)| known))),
         };
         let schema = key.schema.map(|schema| {
-            Schema::new(self.json(&schema)?).map_err(|why| self.error(schema.span(), format!("invalid schema: {why}")))
+            let span = schema.span();
+            Schema::new(schema.into_inner().0).map_err(|why| self.error(span, format!("invalid schema: {why}")))
         });
         let schema = schema.transpose()?;
         let default = key.default.map(|default| {
-            let value = Json::from(self.json(&default)?);
+            let (span, value) = (default.span(), Json::from(default.into_inner().0));
             check_default(reducer, schema.as_ref(), &value)
-                .map_err(|why| self.error(default.span(), format!("this default does not suit the key: {why}")))?;
+                .map_err(|why| self.error(span, format!("this default does not suit the key: {why}")))?;
             Ok(value)
         });
         Ok(Key {
@@ -58,4 +61,9 @@ impl Checker<'_, '_> {
         }
         Ok(KeySet { members, stated: true })
     }
+}
+
+pub(super) fn schemas_digest(keys: &IndexMap<Name, Key>) -> Option<Digest> {
+    let schemas = Vec::from_iter(keys.iter().filter_map(|(name, key)| Some((name, &key.schema.as_ref()?.json))));
+    (!schemas.is_empty()).then(|| Digest::of(Json::of(&schemas).text()))
 }

@@ -3,11 +3,15 @@
 mod allow;
 mod edges;
 mod error;
+mod forms;
 mod keys;
 mod nodes;
+mod schema;
 mod standalone;
+mod subgraphs;
 mod syntax;
 mod tools;
+mod values;
 mod wiring;
 
 use std::collections::HashMap;
@@ -19,14 +23,12 @@ use std::sync::Arc;
 use indexmap::{IndexMap, IndexSet};
 
 pub use error::GraphError;
+pub use schema::json_schema;
 use syntax::Text;
 pub use wiring::Wiring;
 
 use crate::topology::Topology;
 use crate::{Body, Digest, Graph, Key, Model, Name, NodeId};
-
-const MAX_FILE_BYTES: usize = 16 << 20;
-const MAX_NESTING: usize = 32;
 
 /// The files around a graph, which the caller reads so that this crate does no I/O.
 pub trait Files {
@@ -35,6 +37,9 @@ pub trait Files {
 }
 
 impl Graph {
+    /// A longer file is refused, so [`Files::read`] may stop one byte past this.
+    pub const MAX_FILE_BYTES: u64 = 16 << 20;
+
     /// Reads and checks the graph file at `path`, and its subgraphs.
     pub fn load(path: &Path, files: &dyn Files) -> Result<Arc<Self>, GraphError> {
         Loader { files, loaded: HashMap::new(), depth: 0 }.load(path)
@@ -44,8 +49,16 @@ impl Graph {
     pub fn check_files(&self) -> Result<(), GraphError> {
         for graph in self.with_subgraphs() {
             if let Some((span, path)) = graph.functions().find_map(|it| Some((it.span.clone(), it.missing.as_ref()?))) {
-                let help = "paths in a graph file are relative to that file".to_owned();
-                return Err(graph.error_at(span, format!("`{}` does not exist", path.display()), Some(help)));
+                let help = match &graph.text[span.clone()] {
+                    run if run.contains('\\') => "folders are separated by `/`",
+                    run if run.contains(':') && !run.contains('#') => "a function follows `#`, as in `nodes.py#reply`",
+                    _ => "paths in a graph file are relative to that file",
+                };
+                return Err(graph.error_at(
+                    span,
+                    format!("`{}` does not exist", path.display()),
+                    Some(help.to_owned()),
+                ));
             }
         }
         Ok(())
@@ -74,11 +87,11 @@ impl Loader<'_> {
         if let Some(graph) = self.loaded.get(path) {
             return Ok(graph.clone());
         }
-        let unreadable = |why: String| GraphError::new(path, &"".into(), None, format!("cannot be read: {why}"), None);
-        let text: Arc<str> = self.files.read(path).map_err(|error| unreadable(error.to_string()))?.into();
-        if text.len() > MAX_FILE_BYTES {
-            return Err(unreadable("it is past the size limit of 16 MiB".to_owned()));
-        }
+        let text = self.files.read(path).and_then(|text| match text.len() as u64 {
+            0..=Graph::MAX_FILE_BYTES => Ok(text),
+            _ => Err(io::Error::other("it is past the size limit of 16 MiB")),
+        });
+        let text: Arc<str> = text.map_err(|error| GraphError::unreadable(path, &error))?.into();
         let file = toml::from_str(&text).map_err(|error| GraphError::from_toml(path, &text, &error))?;
         self.depth += 1;
         let (keys, node_names, models, tools) = Default::default();
@@ -119,8 +132,10 @@ impl Checker<'_, '_> {
         let stem = || self.path.file_stem().unwrap_or_default().to_string_lossy().into_owned();
         Ok(Graph {
             name: file.name.unwrap_or_else(stem),
+            description: file.description,
             path: self.path.to_owned(),
             digest,
+            schemas: keys::schemas_digest(&self.keys),
             input: self.key_set(file.input)?,
             output: self.key_set(file.output)?,
             max_steps: file.max_steps.map_or(10_000, Into::into),
@@ -164,23 +179,4 @@ impl Checker<'_, '_> {
         let text = name.get_ref();
         self.advise(name.span(), format!("unknown {what} `{text}`"), crate::suggest(text, known))
     }
-
-    fn json(&self, value: &toml::Spanned<toml::Value>) -> Result<serde_json::Value, GraphError> {
-        to_json(value.get_ref()).ok_or_else(|| self.error(value.span(), "`nan` and `inf` have no JSON form"))
-    }
-}
-
-fn to_json(value: &toml::Value) -> Option<serde_json::Value> {
-    use toml::Value as Toml;
-    Some(match value {
-        Toml::String(text) => text.as_str().into(),
-        Toml::Integer(number) => (*number).into(),
-        Toml::Float(number) => serde_json::Number::from_f64(*number)?.into(),
-        Toml::Boolean(flag) => (*flag).into(),
-        Toml::Datetime(time) => time.to_string().into(),
-        Toml::Array(items) => items.iter().map(to_json).collect::<Option<_>>()?,
-        Toml::Table(table) => {
-            table.iter().map(|(name, item)| Some((name.clone(), to_json(item)?))).collect::<Option<_>>()?
-        }
-    })
 }

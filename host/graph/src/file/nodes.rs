@@ -1,41 +1,27 @@
 //! Checking a `[nodes.*]` table.
 
-use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::syntax::{self, Form, Text, listed};
-use super::{Checker, GraphError, MAX_NESTING};
+use super::forms::{Form, Spanned};
+use super::syntax::{self, Text, listed};
+use super::{Checker, GraphError};
 use crate::route::Edges;
-use crate::{Body, Cache, Function, Graph, Json, KeySet, Limits, Node, Retry, Source};
+use crate::{Body, Cache, Function, Json, Limits, Node, Retry, Source};
 
 impl Checker<'_, '_> {
     pub(super) fn node(&mut self, name: &Text, node: syntax::Node) -> Result<Node, GraphError> {
+        let subgraph = self.subgraph_path(&node.run).map(|path| self.subgraph(&path, &node)).transpose()?;
         let (mut reads, mut writes) = (self.key_set(node.reads)?, self.key_set(node.writes)?);
         let cache = node.cache.as_ref().and_then(|cache| match cache.get_ref() {
             Form::Flag(on) => on.then_some(Cache { ttl: None }),
             Form::Table(cache) => Some(Cache { ttl: cache.ttl.map(|ttl| ttl.0) }),
             Form::Text(never) | Form::List(never) => match *never {},
         });
-        let body = match self.subgraph_path(&node.run) {
+        let body = match subgraph {
             None => Body::Plugin(self.function(&node.run)?),
-            Some(path) => {
-                let misplaced = [
-                    ("allow", node.allow.as_ref().map(|it| it.span())),
-                    ("cache", node.cache.as_ref().map(|it| it.span())),
-                    ("config", node.config.as_ref().map(|it| it.span())),
-                    ("goto", node.goto.as_ref().map(|it| it.span())),
-                    ("limits", node.limits.as_ref().map(|it| it.span())),
-                ];
-                if let Some((key, span)) = misplaced.into_iter().find_map(|(key, span)| Some((key, span?))) {
-                    return Err(self.advise(
-                        span,
-                        format!("a subgraph takes no `{key}`"),
-                        "put it on the nodes inside",
-                    ));
-                }
-                let child = self.subgraph(&path, node.run.span())?;
+            Some(child) => {
                 self.narrow(&mut reads, &child, &child.input);
                 self.narrow(&mut writes, &child, &child.output);
                 Body::Subgraph(child)
@@ -53,7 +39,7 @@ impl Checker<'_, '_> {
             (None, Some(route)) => self.route(route)?,
             (None, None) => Edges::default(),
         };
-        let limits = node.limits.map(toml::Spanned::into_inner).map_or_else(Limits::default, |given| Limits {
+        let limits = node.limits.map(Spanned::into_inner).map_or_else(Limits::default, |given| Limits {
             memory: given.memory.map_or(Limits::default().memory, |size| size.0),
             cpu: given.cpu.map_or(Limits::default().cpu, |time| time.0),
             timeout: given.timeout.map_or(Limits::default().timeout, |time| time.0),
@@ -75,8 +61,8 @@ impl Checker<'_, '_> {
                 max_backoff: retry.and_then(|retry| retry.max_backoff).map_or(Duration::from_secs(30), |time| time.0),
             },
             cache,
-            config: node.config.map_or(Ok(Json::empty_object()), |config| self.json(&config).map(Json::from))?,
-            grants: Arc::new(self.grants(node.allow.map(toml::Spanned::into_inner).unwrap_or_default(), trusted)?),
+            config: node.config.map_or_else(Json::empty_object, |config| config.into_inner().0.into()),
+            grants: Arc::new(self.grants(node.allow.map(Spanned::into_inner).unwrap_or_default(), trusted)?),
             limits,
             renamed_from: node.renamed_from.map(|old| old.into_inner().into()),
             join: node.join,
@@ -115,50 +101,7 @@ impl Checker<'_, '_> {
         }
     }
 
-    fn beside(&self, place: &str) -> PathBuf {
+    pub(super) fn beside(&self, place: &str) -> PathBuf {
         self.path.parent().unwrap_or(Path::new("")).join(place).components().collect()
-    }
-
-    fn subgraph_path(&self, run: &Text) -> Option<PathBuf> {
-        let path = self.beside(run.get_ref());
-        let file = if path.extension().is_some_and(|it| it == "toml") { path } else { path.join("graph.toml") };
-        let is_cargo = file.ends_with("Cargo.toml")
-            || (!run.get_ref().ends_with(".toml") && self.loader.files.exists(&file.with_file_name("Cargo.toml")));
-        (!is_cargo && self.loader.files.exists(&file)).then_some(file)
-    }
-
-    fn subgraph(&mut self, path: &Path, span: Range<usize>) -> Result<Arc<Graph>, GraphError> {
-        if self.loader.depth >= MAX_NESTING {
-            let message = format!("subgraphs are nested past the limit of {MAX_NESTING}");
-            return Err(self.advise(span, message, "a graph cannot contain itself; loop with a route"));
-        }
-        let child = self.loader.load(path)?;
-        if child.budget.tasks.or(child.budget.model_calls).is_some() {
-            return Err(self.advise(
-                span,
-                "this subgraph has a `budget`",
-                "a run has one budget; set it in the top graph",
-            ));
-        }
-        for (name, inner) in &child.keys {
-            let Some(outer) = self.keys.get(name) else { continue };
-            let function = |key: &crate::Key| key.custom.as_ref().map(|function| function.name.clone());
-            if (outer.reducer, function(outer)) != (inner.reducer, function(inner)) {
-                let message = format!(
-                    "`{name}` has the reducer `{}` here, and `{}` in the subgraph",
-                    outer.reducer, inner.reducer
-                );
-                return Err(self.advise(span, message, "a key that both declare has the same reducer in both"));
-            }
-        }
-        Ok(child)
-    }
-
-    /// Keeps only the keys that `child` also declares, and lets cross.
-    fn narrow(&self, keys: &mut KeySet, child: &Graph, crossing: &KeySet) {
-        for (index, name) in self.keys.keys().enumerate() {
-            keys.members.set(index, keys.members[index] && child.has_key(crossing, name));
-        }
-        keys.stated = true;
     }
 }

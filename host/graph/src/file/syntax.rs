@@ -1,16 +1,15 @@
 //! The graph file as it is written, before any name is resolved.
+//!
+//! The JSON Schema is generated from these types, so their doc comments are what an editor shows.
 
-use std::fmt;
-use std::marker::PhantomData;
 use std::num::{NonZeroU32, NonZeroU64, NonZeroUsize};
-use std::time::Duration;
 
 use indexmap::IndexMap;
-use serde::de::value::{MapAccessDeserializer, SeqAccessDeserializer};
-use serde::de::{Error, MapAccess, SeqAccess, Visitor};
-use serde::{Deserialize, Deserializer};
-use toml::Spanned;
+use schemars::JsonSchema;
+use serde::Deserialize;
 
+use super::forms::{Form, Never, Spanned};
+use super::values::{Data, ReducerName, Size, Time};
 use crate::{Budget, Pause, Schedule};
 
 pub type Text = Spanned<String>;
@@ -19,231 +18,221 @@ pub type Names = Spanned<Form<String, Never, Vec<Text>>>;
 /// A name, or a list of names or of route entries.
 pub type Start = Spanned<Form<String, Never, Vec<Spanned<Form<String, Arm>>>>>;
 
-#[derive(Deserialize)]
+/// A graph: its state, its nodes and the edges between them. Paths are relative to this file.
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
+#[schemars(title = "Osier graph")]
 pub struct File {
+    /// The name that threads are stored under, and the assistant's id when served. By default the file's name.
     pub name: Option<String>,
-    #[serde(rename = "description")]
-    pub _description: Option<String>,
+    /// What the graph does, for clients that list assistants.
+    pub description: Option<String>,
+    /// What runs first: a node, a list of nodes, or route entries.
     pub start: Start,
+    /// The state's keys. Each names its reducer, as `key = "reducer"` or in a table.
     #[serde(default)]
-    pub state: IndexMap<Text, Spanned<Form<String, Key>>>,
+    pub state: IndexMap<Text, Spanned<Form<ReducerName, Key>>>,
+    /// The nodes, by name.
     pub nodes: IndexMap<Text, Node>,
+    /// OpenAI-compatible endpoints, by the names that `allow.models` lists.
     #[serde(default)]
     pub models: IndexMap<String, Model>,
+    /// The keys that a run accepts. By default every key.
     pub input: Option<Names>,
+    /// The keys that a run's result shows. By default every key.
     pub output: Option<Names>,
+    /// The most steps in one run. By default 10,000.
     pub max_steps: Option<NonZeroU64>,
+    /// The most tasks at once, those of subgraphs included. By default 1,024 for each graph.
     pub max_concurrency: Option<NonZeroUsize>,
+    /// The most that one run may use, subgraphs included. Only the top graph has one.
     #[serde(default)]
     pub budget: Budget,
+    /// Whether a failure cancels the other tasks of its step.
     #[serde(default)]
     pub fail_fast: bool,
+    /// When a task may start. States and history are the same either way.
     #[serde(default)]
     pub schedule: Schedule,
 }
 
-#[derive(Default, Deserialize)]
+/// A state key, in full.
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, default)]
+#[schemars(extend("required" = ["reducer"]))]
 pub struct Key {
-    pub reducer: Option<Text>,
-    pub default: Option<Spanned<toml::Value>>,
-    pub schema: Option<Spanned<toml::Value>>,
+    /// How a write is folded into the key's value.
+    pub reducer: Option<Spanned<ReducerName>>,
+    /// The starting value, in place of the reducer's own.
+    pub default: Option<Spanned<Data>>,
+    /// A JSON Schema for the key's whole value.
+    pub schema: Option<Spanned<Data>>,
+    /// How long the value lasts.
     pub scope: KeyScope,
+    /// Permits a write that begins with all that its node read of the key, which is otherwise taken for resent history.
     pub allow_repeats: bool,
+    /// The key's former name, so that stored threads carry its value over.
     pub renamed_from: Option<Text>,
 }
 
-#[derive(Default, PartialEq, Deserialize)]
+#[derive(Default, PartialEq, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum KeyScope {
+    /// The key keeps its value from run to run. This is the default.
     #[default]
     Thread,
+    /// The key starts afresh with each new input.
     Run,
 }
 
-#[derive(Deserialize)]
+/// A node reads state and returns a delta.
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
+#[schemars(extend("not" = {"required": ["next", "route"]}))]
 pub struct Node {
+    /// `file.js#fn`, `.ts` or `.py`; a Cargo project; a `.wasm`; `oci://...`; `std:name`; or another graph file.
+    #[schemars(extend("examples" = ["std:agent", "std:approve", "std:chat", "std:http", "std:trim-messages"]))]
     pub run: Text,
+    /// The keys that it may read. By default every key, but a prebuilt component must state them.
     pub reads: Option<Names>,
+    /// The keys that it may write. By default every key, but a prebuilt component must state them.
     pub writes: Option<Names>,
+    /// The nodes that follow, in parallel. With no `next` or `route`, the branch ends.
     pub next: Option<Names>,
+    /// Conditional edges, in place of `next`. The first match wins, and the last entry has no `when`.
     pub route: Option<Spanned<Vec<Spanned<Arm>>>>,
+    /// The nodes that it may choose with `ctx.goto` and `ctx.send`. When it chooses, `next` and `route` are skipped.
     pub goto: Option<Names>,
+    /// The tools that it may call, each a node with a `tool` table.
     pub tools: Option<Names>,
+    /// Makes the node a tool. It then has no edges, and returns to the node that lists it in `tools`.
     pub tool: Option<Spanned<Tool>>,
+    /// Whether it waits for every branch that can still reach it, and runs once. By default true where edges meet.
     pub join: Option<bool>,
+    /// A breakpoint.
     pub pause: Option<Pause>,
+    /// Runs a failed task again, after a wait that doubles each time.
     pub retry: Option<Retry>,
+    /// The node that runs in place of its edges when it fails, with `{error, kind, node, input}` as `ctx.input`.
     pub on_error: Option<Text>,
+    /// Reuses a result while the plugin, config, input, context and values read are the same.
     pub cache: Option<Spanned<Form<Never, Cache, Never, bool>>>,
-    pub config: Option<Spanned<toml::Value>>,
+    /// What it sees as `ctx.config`.
+    pub config: Option<Spanned<Data>>,
+    /// What it may reach. It has no files, sockets or environment.
     pub allow: Option<Spanned<Allow>>,
+    /// What one task may use.
     pub limits: Option<Spanned<Limits>>,
+    /// The node's former name, so that threads that were about to run it go on.
     pub renamed_from: Option<Text>,
 }
 
-#[derive(Deserialize)]
+/// One entry of a route.
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Arm {
+    /// A CEL condition on `state.KEY`, `context` and `input`. Without one, the entry always matches.
     pub when: Option<Text>,
+    /// A node, a list of nodes, or `"end"`.
     pub to: Names,
+    /// A CEL list, such as `state.documents`. Each item becomes a task that sees it as `ctx.input`.
     pub each: Option<Text>,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Tool {
+    /// What the model is told about the tool.
     pub description: String,
-    pub schema: Option<Spanned<toml::Value>>,
+    /// A JSON Schema that the arguments must pass. The tool sees them as `ctx.input`.
+    pub schema: Option<Spanned<Data>>,
+    /// Whether the agent pauses for approval before each call.
     #[serde(default)]
     pub approve: bool,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Retry {
+    /// How many in all, the first included.
     pub attempts: NonZeroU32,
+    /// The first wait. By default `"200ms"`.
     pub backoff: Option<Time>,
+    /// The longest wait. By default `"30s"`.
     pub max_backoff: Option<Time>,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Cache {
+    /// How long a result is reused, such as `"1h"`. By default for ever.
     pub ttl: Option<Time>,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, default)]
 pub struct Allow {
+    /// The URLs that it may send requests to, with those below them.
     pub http: Vec<Spanned<Form<String, HttpGrant>>>,
+    /// The `[models]` that it may call. The host holds their keys.
     pub models: Vec<Text>,
+    /// The memory namespaces that it may use, with those below them.
     pub memory: Vec<Spanned<Form<String, MemoryGrant>>>,
+    /// Whether a prebuilt component sees the run's context. Source always does.
     pub context: bool,
+    /// The keys that a prebuilt component may overwrite, or whose stored messages it may replace or remove.
     pub rewrite: Option<Names>,
 }
 
-#[derive(Default, Deserialize)]
-#[serde(deny_unknown_fields, default)]
+/// An HTTP grant, in full.
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
 pub struct HttpGrant {
+    /// An origin and, if need be, whole path segments. It may use `${VARIABLE}` and `${VARIABLE:-fallback}`.
     pub url: String,
+    /// Headers that the host adds and the node cannot read, such as `Authorization = "Bearer ${KEY}"`.
+    #[serde(default)]
     pub headers: IndexMap<String, Text>,
+    /// Whether the name may resolve to a private or loopback address.
+    #[serde(default)]
     pub private: bool,
+    /// Whether an unsafe request whose outcome is unknown is sent again without asking.
+    #[serde(default)]
     pub idempotent: bool,
 }
 
-#[derive(Default, Deserialize)]
-#[serde(deny_unknown_fields, default)]
+/// A memory grant, in full.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
 pub struct MemoryGrant {
+    /// Such as `"notes"`, or `"users/{context.user}"`, which takes a segment from the run's context.
     pub namespace: String,
+    /// Whether `put` and `delete` are refused.
+    #[serde(default)]
     pub read_only: bool,
 }
 
-#[derive(Deserialize)]
+/// An OpenAI-compatible endpoint. Each value may use `${VARIABLE}` and `${VARIABLE:-fallback}`.
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Model {
+    /// The API's base URL, such as `"https://api.openai.com/v1"`.
     pub url: Text,
+    /// The model's name at that endpoint.
     pub model: Text,
+    /// The API key, best given as `"${VARIABLE}"`. Nodes never see it.
     pub key: Option<Text>,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Limits {
+    /// All of the instance's memories and tables. By default `"256MiB"`.
     pub memory: Option<Size>,
+    /// Processor time, without waits. By default `"10s"`.
     pub cpu: Option<Time>,
+    /// The whole task, except while it queues. By default `"10m"`.
     pub timeout: Option<Time>,
-}
-
-#[derive(Clone, Copy, Deserialize)]
-#[serde(try_from = "toml::Value")]
-pub struct Time(pub Duration);
-
-impl TryFrom<toml::Value> for Time {
-    type Error = String;
-
-    fn try_from(value: toml::Value) -> Result<Self, String> {
-        const CENTURY: Duration = Duration::from_secs(100 * 365 * 86_400);
-        let time = value.as_str().and_then(|text| humantime::parse_duration(text).ok()).filter(|time| *time <= CENTURY);
-        time.map(Self).ok_or_else(|| format!("{value} is not a duration such as \"500ms\", \"2s\" or \"10m\""))
-    }
-}
-
-#[derive(Clone, Copy, Deserialize)]
-#[serde(try_from = "toml::Value")]
-pub struct Size(pub u64);
-
-impl TryFrom<toml::Value> for Size {
-    type Error = String;
-
-    fn try_from(value: toml::Value) -> Result<Self, String> {
-        let size = value.as_str().and_then(|text| text.parse::<bytesize::ByteSize>().ok());
-        size.map(|size| Self(size.as_u64())).ok_or_else(|| format!("{value} is not a size such as \"64MiB\""))
-    }
-}
-
-/// A value that may be written in more than one form. [`Never`] rules a form out.
-///
-/// An untagged enum would lose the spans inside it, and say only that no form matched.
-pub enum Form<S, T, L = Never, B = Never> {
-    Text(S),
-    Table(T),
-    List(L),
-    Flag(B),
-}
-
-pub enum Never {}
-
-impl<'de> Deserialize<'de> for Never {
-    fn deserialize<D: Deserializer<'de>>(_: D) -> Result<Self, D::Error> {
-        Err(D::Error::custom("wrong type of value: names are a string or a list of strings, settings are a table"))
-    }
-}
-
-impl<'de, S, T, L, B> Deserialize<'de> for Form<S, T, L, B>
-where
-    S: Deserialize<'de>,
-    T: Deserialize<'de>,
-    L: Deserialize<'de>,
-    B: Deserialize<'de>,
-{
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_any(FormVisitor(PhantomData))
-    }
-}
-
-struct FormVisitor<F>(PhantomData<F>);
-
-impl<'de, S, T, L, B> Visitor<'de> for FormVisitor<Form<S, T, L, B>>
-where
-    S: Deserialize<'de>,
-    T: Deserialize<'de>,
-    L: Deserialize<'de>,
-    B: Deserialize<'de>,
-{
-    type Value = Form<S, T, L, B>;
-
-    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("a string, a list or a table")
-    }
-
-    fn visit_str<E: Error>(self, text: &str) -> Result<Self::Value, E> {
-        S::deserialize(serde::de::value::StrDeserializer::new(text)).map(Form::Text)
-    }
-
-    fn visit_bool<E: Error>(self, flag: bool) -> Result<Self::Value, E> {
-        B::deserialize(serde::de::value::BoolDeserializer::new(flag)).map(Form::Flag)
-    }
-
-    fn visit_map<A: MapAccess<'de>>(self, table: A) -> Result<Self::Value, A::Error> {
-        T::deserialize(MapAccessDeserializer::new(table)).map(Form::Table)
-    }
-
-    fn visit_seq<A: SeqAccess<'de>>(self, list: A) -> Result<Self::Value, A::Error> {
-        L::deserialize(SeqAccessDeserializer::new(list)).map(Form::List)
-    }
 }
 
 pub fn listed(names: Names) -> Vec<Text> {

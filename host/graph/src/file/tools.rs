@@ -2,8 +2,8 @@
 
 use indexmap::IndexMap;
 use serde_json::{Value, json};
-use toml::Spanned;
 
+use super::forms::Spanned;
 use super::syntax::{self, Text, listed};
 use super::{Checker, GraphError};
 use crate::state::{Reducer, Schema};
@@ -40,7 +40,7 @@ impl Checker<'_, '_> {
                 let help = "models take names of up to 64 letters, digits, `_` and `-`";
                 return Err(self.advise(name.span(), format!("{:?} cannot name a tool", name.get_ref()), help));
             }
-            let json = schema.map_or(Ok(json!({"type": "object", "properties": {}})), |schema| self.json(&schema))?;
+            let json = schema.map_or(json!({"type": "object", "properties": {}}), |schema| schema.into_inner().0);
             let offer = json!({"name": name.get_ref(), "description": description, "schema": json, "approve": approve});
             let schema = Schema::new(json).map_err(|why| self.error(span, format!("invalid schema: {why}")))?;
             self.tools.insert(name.get_ref().clone(), Declared { tool: Tool { schema }, offer });

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use toml::{Table, Value};
 
 use super::Files;
-use crate::{Body, Graph};
+use crate::Graph;
 
 const EDGE_KEYS: [&str; 6] = ["next", "route", "goto", "on_error", "join", "tools"];
 
@@ -20,22 +20,6 @@ const EDGE_KEYS: [&str; 6] = ["next", "route", "goto", "on_error", "join", "tool
 pub struct Wiring(IndexMap<String, IndexMap<String, Table>>);
 
 impl Graph {
-    /// This graph and all of its subgraphs, each once.
-    pub fn with_subgraphs(&self) -> Vec<&Graph> {
-        let (mut graphs, mut visited) = (vec![self], 0);
-        while let Some(&graph) = graphs.get(visited) {
-            visited += 1;
-            for node in graph.nodes.values() {
-                if let Body::Subgraph(child) = &node.body
-                    && !graphs.iter().any(|known| known.path == child.path)
-                {
-                    graphs.push(child);
-                }
-            }
-        }
-        graphs
-    }
-
     pub fn wiring(&self) -> Wiring {
         let edges = |graph: &Graph| {
             let file = graph.table();

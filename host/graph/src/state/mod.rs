@@ -23,7 +23,7 @@ pub use check::{Author, Seen, check_delta, check_writes};
 pub use fold::{Folded, Reducers, Rejected, Writer, fold};
 pub use schema::Schema;
 pub(crate) use setup::check_default;
-pub use setup::{Occasion, setup};
+pub use setup::{Occasion, check_stored, setup};
 pub use write::{Action, Patch, Reducer, Write, compose, delta_json};
 
 use crate::{Failure, FailureKind, Name};

@@ -19,7 +19,6 @@ pub fn setup(
     occasion: Occasion,
     new_id: &mut dyn FnMut() -> String,
 ) -> Result<Vec<Write>, Failure> {
-    let misfit = |problem: String| FailureKind::Graph.because(format!("the thread does not fit the graph: {problem}"));
     let mut writes = Vec::new();
     for (name, cell) in state.iter().filter(|(name, _)| !graph.keys.contains_key(*name)) {
         let carried = graph.keys.iter().any(|(new, key)| is_renaming(state, new, &key.renamed_from) == Some(name));
@@ -54,6 +53,23 @@ pub fn setup(
         })?);
     }
     Ok(writes)
+}
+
+/// Checks each stored value against its key's schema, which may be newer than it. This reads them all.
+pub fn check_stored(graph: &Graph, state: &State) -> Result<(), Failure> {
+    for (name, key) in &graph.keys {
+        let (Some(schema), Some(cell)) = (&key.schema, state.get(name)) else { continue };
+        let value = cell.json();
+        if key.reducer.start().as_ref() != Some(&value) {
+            let advice = "Overwrite it with an update, or loosen the schema";
+            schema.check(&value).map_err(|why| misfit(format!("of the stored value of `{name}`, {why}. {advice}")))?;
+        }
+    }
+    Ok(())
+}
+
+fn misfit(problem: String) -> Failure {
+    FailureKind::Graph.because(format!("the thread does not fit the graph: {problem}"))
 }
 
 fn is_renaming<'a>(state: &State, new: &str, old: &'a Option<Name>) -> Option<&'a Name> {

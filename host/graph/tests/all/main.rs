@@ -9,5 +9,6 @@ mod malformed;
 mod reducers;
 mod replay;
 mod routes;
+mod schema;
 mod simulation;
 mod support;

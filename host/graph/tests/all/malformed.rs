@@ -52,6 +52,32 @@ fn damaged_graph_files() {
 }
 
 #[test]
+fn a_damaged_graph_file_that_still_loads_is_whole() {
+    let texts = (0..3_000).map(|seed| damaged(FULL, seed));
+    for (graph, text) in texts.filter_map(|text| Some((try_load(&text).ok()?, text))) {
+        assert_eq!(crate::schema::validate(&text), Ok(()), "{text}");
+        let written = graph.standalone(|_| "n.wasm".to_owned(), |_| unreachable!("it has no subgraph"));
+        assert_eq!(try_load(&written).unwrap().mermaid(), graph.mermaid(), "{text}");
+    }
+}
+
+#[test]
+fn damaged_json() {
+    let whole = r#"{"a": [1, -2.5e3, true, null], "é\n": {"\ud83d\ude00": "\\ \"", "b": [[], {}]}}"#;
+    let mut refused = 0;
+    for text in (0..20_000).map(|seed| damaged(whole, seed)) {
+        match (Json::parse(&text), serde_json::from_str::<serde_json::Value>(&text)) {
+            (Ok(json), Ok(value)) => assert_eq!(json.to::<serde_json::Value>().unwrap(), value, "{text}"),
+            // Numbers stay text, so none is too large.
+            (Ok(_), Err(error)) => assert!(error.to_string().contains("number out of range"), "{text}: {error}"),
+            (Err(error), Ok(_)) => panic!("{text} {error}"),
+            (Err(_), Err(_)) => refused += 1,
+        }
+    }
+    assert!((5_000..19_000).contains(&refused), "{refused} were refused");
+}
+
+#[test]
 fn damaged_conditions() {
     let condition = "has(state.k[0].a) && state.k[size(state.k) - 1] % 2 == 0 ? state.k.exists(x, x in [1, {'a': -2.5}]) \
                      : !'é'.matches('^a')";

@@ -1,7 +1,6 @@
 //! A graph as the page draws it. Of a grant's headers it has only the names, since the values may be secrets.
 
 use osier::Json;
-use osier::graph::route::Edges;
 use osier::graph::{Body, Graph, HttpGrant, KeySet, MemoryGrant, Node, NodeId};
 
 use crate::wire::object;
@@ -23,32 +22,11 @@ pub fn of(graph: &Graph) -> Json {
 
 fn edges(graph: &Graph) -> Vec<Json> {
     let name = |id: Option<NodeId>| id.map(|id| &graph.node(id).name);
-    let edge = |from, to, label: &str| object! {"from": name(from), "to": name(to), "label": label};
-    let routed = |from, Edges(arms): &Edges| {
-        let mut all = Vec::new();
-        for arm in arms {
-            let when = arm.when.as_ref().map(|when| when.text.clone()).or((arms.len() > 1).then(|| "else".to_owned()));
-            let each = arm.each.as_ref().map(|each| format!("each of {}", each.text));
-            let label = Vec::from_iter(when.into_iter().chain(each)).join(", ");
-            let targets = arm.to.iter().copied().map(Some).chain(arm.to.is_empty().then_some(None));
-            all.extend(targets.map(|to| edge(from, to, &label)));
-        }
-        all
-    };
-    let mut all = routed(None, &graph.start);
-    for id in graph.node_ids() {
-        let (from, node) = (Some(id), graph.node(id));
-        all.extend(routed(from, &node.edges));
-        all.extend(node.goto.iter().map(|&to| edge(from, Some(to), "goto")));
-        all.extend(node.on_error.map(|to| edge(from, Some(to), "on error")));
-        if node.tool.is_some() {
-            let callers = graph.node_ids().filter(|&caller| graph.node(caller).goto.contains(&id));
-            all.extend(callers.map(|caller| edge(from, Some(caller), "")));
-        } else if node.edges.0.is_empty() {
-            all.push(edge(from, None, ""));
-        }
-    }
-    all
+    graph
+        .links()
+        .iter()
+        .map(|link| object! {"from": name(link.from), "to": name(link.to), "label": link.label})
+        .collect()
 }
 
 fn grants(graph: &Graph, node: &Node) -> Vec<(&'static str, Vec<String>)> {

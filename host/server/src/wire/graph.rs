@@ -2,9 +2,8 @@
 
 use indexmap::IndexMap;
 use osier::Json;
-use osier::graph::route::Edges;
 use osier::graph::state::Reducer;
-use osier::graph::{Body, Graph, Key, Name};
+use osier::graph::{Body, Graph, Key, Link, Name, NodeId};
 
 use super::{merged, object, time};
 
@@ -13,9 +12,9 @@ const END: &str = "__end__";
 
 pub fn assistant(graph: &Graph, since: i64) -> Json {
     object! {
-        "assistant_id": graph.name, "graph_id": graph.name, "name": graph.name, "description": (), "version": 1,
-        "config": Json::empty_object(), "context": Json::empty_object(), "metadata": object! {"created_by": "system"},
-        "created_at": time(since), "updated_at": time(since),
+        "assistant_id": graph.name, "graph_id": graph.name, "name": graph.name, "description": graph.description,
+        "version": 1, "config": Json::empty_object(), "context": Json::empty_object(),
+        "metadata": object! {"created_by": "system"}, "created_at": time(since), "updated_at": time(since),
     }
 }
 
@@ -45,41 +44,18 @@ impl Drawing {
                 None => self.nodes.push(object! {"id": id, "type": "runnable", "data": object! {"name": id}}),
             }
         }
-        let port =
-            |name: &str, side| opened(name).map_or(format!("{prefix}{name}"), |_| format!("{prefix}{name}:{side}"));
-        let mut connect = |from: &str, Link { to, label, conditional }| {
-            let (source, target) = (port(from, END), port(to, START));
-            self.edges.push(object! {"source": source, "target": target, "data": label, "conditional": conditional});
+        // An arrow leaves an opened subgraph from its end, and arrives at its start.
+        let port = |node: Option<NodeId>, own, inner| match node.map_or(own, |id| &*graph.node(id).name) {
+            name if opened(name).is_some() => format!("{prefix}{name}:{inner}"),
+            name => format!("{prefix}{name}"),
         };
-        links(graph, &graph.start).into_iter().for_each(|link| connect(START, link));
-        for node in graph.nodes.values() {
-            let chosen = node.goto.iter().map(|id| (*id, "goto")).chain(node.on_error.map(|id| (id, "on error")));
-            let chosen =
-                chosen.map(|(id, label)| Link { to: &graph.node(id).name, label: Some(label), conditional: true });
-            let ends = (node.edges.0.is_empty() && node.goto.is_empty()).then_some(Link {
-                to: END,
-                label: None,
-                conditional: false,
-            });
-            links(graph, &node.edges).into_iter().chain(chosen).chain(ends).for_each(|link| connect(&node.name, link));
+        for Link { from, to, label, is_conditional } in graph.links() {
+            let (source, target) = (port(from, START, END), port(to, END, START));
+            let label = Some(label).filter(|label| !label.is_empty());
+            let is_conditional = is_conditional || label.is_some();
+            self.edges.push(object! {"source": source, "target": target, "data": label, "conditional": is_conditional});
         }
     }
-}
-
-struct Link<'a> {
-    to: &'a str,
-    label: Option<&'a str>,
-    conditional: bool,
-}
-
-fn links<'a>(graph: &'a Graph, edges: &'a Edges) -> Vec<Link<'a>> {
-    let mut links = Vec::new();
-    for arm in &edges.0 {
-        let label = arm.when.as_ref().or(arm.each.as_ref()).map(|expression| &*expression.text);
-        let targets = arm.to.iter().map(|id| &*graph.node(*id).name).chain(arm.to.is_empty().then_some(END));
-        links.extend(targets.map(|to| Link { to, label, conditional: edges.0.len() > 1 || arm.each.is_some() }));
-    }
-    links
 }
 
 pub fn schemas(graph: &Graph) -> Json {

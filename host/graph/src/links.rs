@@ -1,0 +1,45 @@
+//! A graph's edges as the arrows of a drawing.
+
+use crate::route::Edges;
+use crate::{Graph, NodeId};
+
+/// One arrow. It comes from the start if it has no `from`, and leads to the end if it has no `to`.
+pub struct Link {
+    pub from: Option<NodeId>,
+    pub to: Option<NodeId>,
+    /// When it is followed, and for what. Empty for a plain edge.
+    pub label: String,
+    /// Whether a run may pass through `from` without following it.
+    pub is_conditional: bool,
+}
+
+impl Graph {
+    /// Every way from one node to the next, without those inside subgraphs.
+    pub fn links(&self) -> Vec<Link> {
+        let mut links = routed(None, &self.start);
+        for id in self.node_ids() {
+            let (from, node) = (Some(id), self.node(id));
+            let conditional =
+                |to, label: &str| Link { from, to: Some(to), label: label.to_owned(), is_conditional: true };
+            links.extend(routed(from, &node.edges));
+            links.extend(node.goto.iter().map(|&to| conditional(to, if node.tool.is_some() { "" } else { "goto" })));
+            links.extend(node.on_error.map(|to| conditional(to, "on error")));
+            if node.edges.0.is_empty() && node.tool.is_none() {
+                links.push(Link { from, to: None, label: String::new(), is_conditional: !node.goto.is_empty() });
+            }
+        }
+        links
+    }
+}
+
+fn routed(from: Option<NodeId>, Edges(arms): &Edges) -> Vec<Link> {
+    let (mut links, is_conditional) = (Vec::new(), arms.len() > 1);
+    for arm in arms {
+        let when = arm.when.as_ref().map(|when| when.text.clone()).or(is_conditional.then(|| "else".to_owned()));
+        let each = arm.each.as_ref().map(|each| format!("each of {}", each.text));
+        let label = Vec::from_iter(when.into_iter().chain(each)).join(", ");
+        let targets = arm.to.iter().copied().map(Some).chain(arm.to.is_empty().then_some(None));
+        links.extend(targets.map(|to| Link { from, to, label: label.clone(), is_conditional }));
+    }
+    links
+}
