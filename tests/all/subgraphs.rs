@@ -165,3 +165,15 @@ fn an_update_as_the_subgraphs_node_skips_the_rest_of_it() {
     project.exec("update", &["--as-node", "child", "--delta", r#"{"log": ["by hand"]}"#]).exits(0);
     assert_eq!(project.resume().done()["log"], json!(["a", "by hand", "f"]));
 }
+
+#[test]
+fn a_subgraph_that_handles_an_error_keeps_the_parents_values() {
+    let state = "state = { error = 'replace', input = 'append', seen = 'replace' }";
+    let project = Project::new(
+        &format!("start = 'fail'\n{state}\nnodes.fail.on_error = 'handler'\nnodes.handler.run = 'handler.toml'"),
+        "export function fail() { throw new Error('broke'); }
+         export const look = (state, ctx) => ({ seen: [state.error, state.input, ctx.input.node] });",
+    )
+    .with_graph("handler.toml", &format!("start = 'look'\n{state}\nnodes.look = {{}}"));
+    assert_eq!(project.run(json!({ "error": "mine", "input": [1] })).done()["seen"], json!(["mine", [1], "fail"]));
+}

@@ -171,3 +171,18 @@ fn a_run_under_way_takes_up_a_reload_and_keeps_its_edges() {
         json!({ "n": 0, "log": ["new a"] })
     );
 }
+
+#[test]
+fn a_stored_value_must_pass_a_schema_that_is_added_later() {
+    let project =
+        Project::new("start = 'a'\nstate = { log = 'append', n = 'sum' }\nnodes.a.run = 'nodes.js#a'", LOGGERS);
+    project.run(json!({ "log": [1] })).done();
+    let old = project.checkpoint_after("a");
+    project.edit("graph.toml", "'append'", "{ reducer = 'append', schema.items.type = 'string' }");
+    project.edit("graph.toml", "'sum'", "{ reducer = 'sum', schema.minimum = 1 }");
+    project.run("{}").refused("graph", &["does not fit", "`log`", "at /0"]);
+
+    project.update(json!({ "log": { "__overwrite__": ["mended"] } })).done();
+    assert_eq!(project.run("{}").done()["log"], json!(["mended", "a"]));
+    project.fork(&old).refused("graph", &["`log`"]);
+}

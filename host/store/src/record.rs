@@ -76,6 +76,9 @@ pub struct Stop {
     /// The edges that a paused run began with, and keeps.
     pub wiring: Option<Arc<Wiring>>,
     pub partial: Vec<Partial>,
+    /// The schemas that the state is known to pass.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub schemas: Option<Digest>,
 }
 
 /// The tokens of a model's reply that had been streamed when its task was cancelled or failed.

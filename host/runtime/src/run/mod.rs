@@ -79,7 +79,7 @@ struct Stall {
 impl Runtime {
     pub(crate) async fn launch(&self, launch: Launch) -> Result<ThreadState, Error> {
         let Launch { thread, mut tip, notes, ops, spent, unanswered, control } = launch;
-        let first_turn = tip.position.turn;
+        let (first_turn, schemas) = (tip.position.turn, tip.check_schemas(&thread, &ops)?);
         let (machine, notes) = frame::machine(&tip, notes, tip.graph.max_steps.saturating_sub(spent.steps))?;
         let run = Shared::new(self.store()?, &thread, &tip, control.events, spent, unanswered)?;
         let run = Arc::new(Shared { terms: control.terms, ..run });
@@ -97,7 +97,7 @@ impl Runtime {
             frame = Frame::top(runtime, run.clone(), &tip, machine, &control.cancel);
             outcome = driver::drive(&frame, &mut tip, notes, &mut |_| {}).instrument(span.clone()).await;
         }
-        let mut stop = Stop::default();
+        let mut stop = Stop { schemas, ..Stop::default() };
         let mut held = Vec::new();
         if let Err(stall) = outcome {
             stop.error =

@@ -126,7 +126,8 @@ fn begin(host: &TaskHost, draft: &mut Draft<'_>, tip: &mut Tip) -> Result<(), Fa
     let mut setup: Vec<_> =
         custom.map(|(key, cell)| Write::overwrite(key.clone(), Reducer::Custom, cell.json())).collect();
     setup.extend(draft.set_up(tip, Occasion::SameRun)?);
-    let mut item = host.own_input.as_ref().and_then(osier_graph::Json::entries).unwrap_or_default();
+    let item = host.own_input.as_ref().filter(|input| !outer.graph.is_error_report(host.node(), input));
+    let mut item = item.and_then(osier_graph::Json::entries).unwrap_or_default();
     item.retain(|key, _| child.has_key(&child.input, key));
     let bad_item =
         |failure: Failure| FailureKind::Delta.because(format!("its fan-out item does not suit it: {failure}"));

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use indexmap::IndexMap;
 use osier_graph::schedule::{Finished, Position, Slot, TaskId};
-use osier_graph::state::{Cell, State, Write};
-use osier_graph::{Body, Failure, FailureKind, Graph, Json, Node};
+use osier_graph::state::{Cell, State, Write, check_stored};
+use osier_graph::{Body, Digest, Failure, FailureKind, Graph, Json, Node};
 use osier_store::{
     Address, Cause, Checkpoint, CheckpointId, Leg, Lineage, Op, Reader, Thread, ThreadKey, Within, Written, now_ms,
 };
@@ -103,6 +103,16 @@ impl Tip {
         if let Some(context) = &checkpoint.context {
             self.context = context.clone();
         }
+    }
+
+    /// Checks the state against the graph's schemas, unless the last run did and `ops` stay on its branch.
+    pub fn check_schemas(&self, thread: &Thread, ops: &[Op]) -> Result<Option<Digest>, Failure> {
+        let parent = ops.iter().find_map(|op| if let Op::Checkpoint(first) = op { Some(first.parent) } else { None });
+        let passed = thread.stop.as_ref().filter(|_| parent.is_none_or(|parent| parent == Some(thread.head)));
+        if self.graph.schemas.is_some() && self.graph.schemas != passed.and_then(|stop| stop.schemas) {
+            check_stored(&self.graph, &self.state)?;
+        }
+        Ok(self.graph.schemas)
     }
 
     /// Where the notes of a task of the next step are filed.
