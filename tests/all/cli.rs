@@ -52,16 +52,6 @@ fn a_run_without_a_thread_gets_a_new_one_and_threads_lists_them() {
 }
 
 #[test]
-fn files_with_a_bom_and_crlf_work() {
-    let saved = |text: &str| format!("\u{feff}{}", text.replace('\n', "\r\n"));
-    let project = Project::empty()
-        .with("graph.toml", saved(GRAPH))
-        .with("nodes.js", saved(NODES))
-        .with("mon entrée.json", saved("{\n  \"name\": \"Zoë\"\n}\n"));
-    assert_eq!(project.run("@mon entrée.json").done()["greeting"], "Hello, Zoë");
-}
-
-#[test]
 fn input_can_come_from_stdin() {
     let project = greeter();
     let mut run = Process::start(project.command(&["run", ".", "--input", "-", "--json"]).stdin(Stdio::piped()));

@@ -28,6 +28,8 @@ mod pruning;
 mod ready_made;
 mod rebuild;
 mod reducers;
+mod saved_files;
+mod setup;
 mod state;
 mod store;
 mod streaming;

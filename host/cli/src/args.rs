@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use clap::builder::{PathBufValueParser, TypedValueParser};
 use clap::{Args, Parser, Subcommand};
-use osier::{Language, Location};
+use osier::Location;
 
 /// Runs state graphs whose nodes are sandboxed WebAssembly components.
 #[derive(Parser)]
@@ -99,6 +99,7 @@ pub enum Command {
     Explain {
         #[command(flatten)]
         at: ThreadArgs,
+        /// The state key
         key: String,
     },
     /// Drop old checkpoints and give their space back
@@ -111,13 +112,6 @@ pub enum Command {
     },
     /// Remove a thread and give its space back
     Delete(ThreadArgs),
-    /// Make a small project that runs at once
-    New {
-        dir: PathBuf,
-        /// js, ts, python or rust
-        #[arg(long, default_value = "js")]
-        lang: Language,
-    },
     /// Check a graph and its plugins, and show what each node can read, write and reach
     Check {
         #[command(flatten)]
@@ -140,6 +134,7 @@ pub enum Command {
     Call {
         #[command(flatten)]
         graph: GraphArg,
+        /// The node's name
         node: String,
         /// An object of state keys, each with its whole value
         #[arg(short, long, value_name = "JSON")]
@@ -155,10 +150,8 @@ pub enum Command {
     Serve(crate::serve::Serve),
     /// Change a node's plugin in a running server, or list its versions
     Swap(crate::swap::Swap),
-    /// Print a completion script for a shell
-    Completions { shell: clap_complete::Shell },
-    #[command(hide = true)]
-    CompileWorker,
+    #[command(flatten)]
+    Setup(crate::setup::Setup),
 }
 
 #[derive(Args)]

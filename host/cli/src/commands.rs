@@ -3,12 +3,11 @@
 use std::process::ExitCode;
 use std::sync::Arc;
 
-use clap::CommandFactory;
 use osier::{Call, Error, FailureKind, Json, Location, Options, Resume, Run, Runtime, Update};
 use serde::Serialize;
 use serde_json::json;
 
-use crate::args::{Cli, Command, GraphArg, ThreadArgs};
+use crate::args::{Command, GraphArg, ThreadArgs};
 use crate::live::Watch;
 use crate::terminal::{self, Terminal, inert};
 use crate::{input, show};
@@ -71,12 +70,6 @@ impl Session {
                 self.open(&at.graph)?.delete(&at.thread).await?;
                 self.report(&json!({"deleted": at.thread}), |_| inert(format!("Deleted thread {}.", at.thread)));
             }
-            Command::New { dir, lang } => {
-                osier::scaffold(&dir, lang)?;
-                let (graph, place) = (dir.join("graph.toml"), show::shell_word(dir.display()));
-                let made = format!("Made {}. Run it with:\n\n  osier run {place}", graph.display());
-                self.report(&json!({"graph": graph.to_string_lossy()}), |_| inert(made));
-            }
             Command::Check { graph, no_build } => {
                 let runtime = self.open(&graph)?;
                 runtime.graph().check_files()?;
@@ -105,12 +98,7 @@ impl Session {
             }
             Command::Serve(serve) => serve.execute(self).await?,
             Command::Swap(swap) => swap.execute(self).await?,
-            Command::Completions { shell } => {
-                let mut script = Vec::new();
-                clap_complete::generate(shell, &mut Cli::command(), "osier", &mut script);
-                terminal::print(String::from_utf8_lossy(&script));
-            }
-            Command::CompileWorker => return Ok(osier::compile_worker()),
+            Command::Setup(setup) => setup.execute(self)?,
         }
         Ok(ExitCode::SUCCESS)
     }

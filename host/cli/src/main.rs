@@ -5,14 +5,16 @@ mod commands;
 mod input;
 mod live;
 mod serve;
+mod setup;
 mod show;
 mod swap;
 mod terminal;
+mod tls;
 mod traces;
 
 use std::process::ExitCode;
 
-use args::{Cli, Command};
+use args::Cli;
 use clap::Parser;
 use osier::FailureKind;
 
@@ -21,10 +23,11 @@ use osier::FailureKind;
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 fn main() -> ExitCode {
-    let Cli { command, json, store } = Cli::parse();
-    if matches!(command, Command::CompileWorker) {
+    // The sandbox starts this program again to compile. That is no command, so help and completions leave it out.
+    if std::env::args_os().nth(1).is_some_and(|first| first == "compile-worker") {
         return osier::compile_worker();
     }
+    let Cli { command, json, store } = Cli::parse();
     // Each task that waits on a model or a server holds a socket, and the usual soft limit is 1,024.
     rlimit::increase_nofile_limit(u64::MAX).ok();
     let session = commands::Session { json, store, terminal: terminal::Terminal::default() };

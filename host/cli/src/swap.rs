@@ -76,14 +76,9 @@ impl Swap {
     }
 }
 
-#[expect(deprecated, reason = "ring is the provider that the rest of the host is built with")]
-pub fn prepare_tls() {
-    rustls::crypto::ring::default_provider().install_default().ok();
-}
-
 /// The key and the component go to the server that was named, and not to a proxy or where a redirect points.
 fn client() -> Result<Client, Failure> {
-    prepare_tls();
+    crate::tls::prepare();
     let client = Client::builder().no_proxy().redirect(reqwest::redirect::Policy::none()).build();
     client.map_err(|error| FailureKind::Input.because(error))
 }

@@ -19,7 +19,7 @@ impl Traces {
         if !is_set("OTEL_EXPORTER_OTLP_ENDPOINT") && !is_set("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT") {
             return Ok(None);
         }
-        crate::swap::prepare_tls();
+        crate::tls::prepare();
         let exporter = SpanExporter::builder().with_http().build().map_err(|error| {
             FailureKind::Input.because(format!("traces cannot be exported: {error}; check the OTEL_* variables"))
         })?;

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::fs;
+use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
@@ -49,9 +50,7 @@ pub async fn build(builder: &Builder, file: &Path) -> Result<Code> {
 
 pub async fn build_std(builder: &Builder) -> Result<Code> {
     let root = builder.cache.once(&STD.name, |root| async move { STD.unpack(&root) }).await?;
-    let index = root.join("plugins/std/index.ts");
-    ensure!(index.exists(), "this build of Osier has no `std:` nodes");
-    build(builder, &index).await
+    build(builder, &root.join("plugins/std/index.ts")).await
 }
 
 /// Installs the tools and builds the interpreter.
@@ -129,19 +128,29 @@ async fn bundle(builder: &Builder, tools: &Path, file: &Path) -> Result<(Blob, V
     let script = [serde_json::to_vec(&map)?, read(&out.join("code.js"))?].join(&b'\n');
 
     let Metafile { inputs } = serde_json::from_slice(&read(&out.join("meta.json"))?)?;
+    let is_authors = |input: &&PathBuf| !input.iter().any(|part| part == "node_modules");
+    inputs.keys().filter(is_authors).try_for_each(|input| check_text(&folder.join(input)))?;
     let settings = folder.ancestors().flat_map(|above| ["package.json", "tsconfig.json"].map(|name| above.join(name)));
     Ok((builder.cache.put(&script)?, inputs.keys().map(|input| folder.join(input)).chain(settings).collect()))
 }
 
+/// esbuild would silently put U+FFFD in place of what is not UTF-8.
+fn check_text(file: &Path) -> Result<()> {
+    let is_garbled = fs::read_to_string(file).is_err_and(|error| error.kind() == ErrorKind::InvalidData);
+    ensure!(!is_garbled, "{} is not UTF-8 text; save it as UTF-8", file.display());
+    Ok(())
+}
+
 /// Replaces esbuild's advice about its own flags with what a node's author can do.
 fn reword(errors: &str) -> String {
-    const ADVICE: [(&str, &str); 3] = [
+    const ADVICE: [(&str, &str); 4] = [
         (
             "but is built into node",
             "  A node has no Node.js built-in modules: it has no files, sockets or processes. Use `ctx.http` for \
              requests, `ctx.config` for settings, `import` for JSON and text files, or a pure JavaScript package.",
         ),
         ("as external to exclude it", "  If it is an npm package, run `npm install` for it beside the script."),
+        (r#"Unexpected "\xff""#, "✘ [ERROR] this file is not UTF-8 text; save it as UTF-8"),
         ("Top-level await", "✘ [ERROR] `await` works only inside a node's function, not at the top level"),
     ];
     let advise = |line| ADVICE.iter().find(|(mark, _)| str::contains(line, mark)).map_or(line, |(_, advice)| advice);

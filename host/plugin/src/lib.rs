@@ -15,6 +15,7 @@ mod python;
 mod record;
 mod scaffold;
 mod tool;
+mod upkeep;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -23,14 +24,7 @@ use osier_graph::{Blob, Code, Digest, Failure, FailureKind, Source};
 
 use crate::cache::Cache;
 pub use crate::scaffold::{Language, scaffold};
-
-/// Where compiled code lives: `OSIER_CACHE_DIR`, or else `osier` in the user's cache folder.
-pub fn cache_dir() -> Result<PathBuf, Failure> {
-    let chosen = std::env::var_os("OSIER_CACHE_DIR").filter(|dir| !dir.is_empty()).map(PathBuf::from);
-    chosen
-        .or_else(|| Some(dirs::cache_dir()?.join("osier")))
-        .ok_or_else(|| FailureKind::Graph.because("this user has no cache folder; set OSIER_CACHE_DIR to one"))
-}
+pub use crate::upkeep::{cache_dir, cache_size, clear_cache};
 
 /// Builds plugins into a cache folder.
 #[derive(Clone)]

@@ -9,7 +9,7 @@ use osier_graph::{Failure, FailureKind, suggest};
 
 use crate::{cargo, embedded};
 
-const GITIGNORE: &str = ".osier/\n__pycache__/\nnode_modules/\ntarget/\n";
+const GITIGNORE: &str = ".osier/\n__pycache__/\ndist/\nnode_modules/\ntarget/\n";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Language {
@@ -42,9 +42,9 @@ impl FromStr for Language {
     }
 }
 
-/// Writes a small graph with its nodes and their editor types into `dir`, which must be new or empty.
+/// Writes a small graph with its nodes and their editor types into `dir`, which must be new or empty but for `.git`.
 pub fn scaffold(dir: &Path, language: Language) -> Result<(), Failure> {
-    if fs::read_dir(dir).is_ok_and(|mut entries| entries.next().is_some()) {
+    if fs::read_dir(dir).is_ok_and(|mut entries| entries.any(|entry| entry.is_ok_and(|it| it.file_name() != ".git"))) {
         return Err(FailureKind::Input.because(format!("{} is not empty; choose a new folder", dir.display())));
     }
     write_project(dir, language).map_err(|error| FailureKind::Input.because(format_args!("{error:#}")))
@@ -63,6 +63,7 @@ fn write_project(dir: &Path, language: Language) -> Result<()> {
     let name = Some(name.trim_matches('-')).filter(|name| !name.is_empty()).unwrap_or("hello");
     let graph = include_str!("../templates/graph.toml.in").replace("{name}", name).replace("{run}", run);
     embedded::write(&dir.join("graph.toml"), graph.as_bytes())?;
+    embedded::write(&dir.join("graph.schema.json"), (osier_graph::json_schema() + "\n").as_bytes())?;
     embedded::write(&dir.join(".gitignore"), GITIGNORE.as_bytes())?;
 
     for (path, bytes) in embedded::under(&format!("host/plugin/templates/{}/", language.name())) {

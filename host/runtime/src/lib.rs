@@ -41,7 +41,7 @@ pub use inspect::{
 /// The checked graph and its parts.
 pub use osier_graph as graph;
 pub use osier_graph::{Failure, FailureKind, Json};
-pub use osier_plugin::{Language, scaffold};
+pub use osier_plugin::{Language, cache_dir, cache_size, clear_cache, scaffold};
 pub use osier_sandbox::compile_worker;
 pub use osier_store::{Cause, Location, Partial, Status};
 pub use request::{Call, Resume, Run, Update};

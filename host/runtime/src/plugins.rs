@@ -145,5 +145,6 @@ pub(crate) fn check_function(plugin: &Plugin, function: &str) -> Result<(), (Str
         "" => "this plugin does not have exactly one function, so name one after a `#`".to_owned(),
         _ => format!("this plugin has no function `{function}`"),
     };
-    Err((problem, suggest(function, names())))
+    let none = "it has none: JavaScript needs `export`, Python a `def` at the top level, and Rust `export!`";
+    Err((problem, if known.is_empty() { none.to_owned() } else { suggest(function, names()) }))
 }

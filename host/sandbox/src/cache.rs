@@ -16,6 +16,7 @@ use wasmtime::component::Component;
 use wasmtime::{Engine, Module};
 
 use crate::compiler::{compile, off_thread, read_component};
+use crate::eviction;
 
 const PRIVATE: u32 = 0o700;
 
@@ -120,6 +121,7 @@ impl Cache {
         file.write_all(code)?;
         file.write_all(&crc32fast::hash(code).to_le_bytes())?;
         file.persist(self.path(digest))?;
+        eviction::evict(&self.folder, eviction::MAX_BYTES);
         Ok(())
     }
 

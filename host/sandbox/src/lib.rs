@@ -12,6 +12,7 @@ mod compiler;
 mod cpu;
 mod driver;
 mod engine;
+mod eviction;
 mod guest;
 mod isolated;
 mod journal;

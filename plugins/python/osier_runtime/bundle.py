@@ -104,7 +104,13 @@ class Resource(Traversable, TraversableResources):
 
 @cache
 def compiled(path: str) -> CodeType:
-    code = compile(read(path), path, "exec", dont_inherit=True)
+    try:
+        code = compile(read(path), path, "exec", dont_inherit=True)
+    except (SyntaxError, UnicodeDecodeError) as error:
+        # Python names no file for these.
+        if getattr(error, "filename", None):
+            raise
+        raise SyntaxError(f"{path} is not UTF-8 text; save it as UTF-8") from None
     if is_own(path):
         varying.watch(code)
     return code
