@@ -130,6 +130,14 @@ pub fn checked_limit(limit: u32) -> Result<u32> {
     }
 }
 
+/// Refuses a path that is not text. The router would too, but not in the form that errors have here.
+pub async fn check_path(request: Request) -> Result<Request> {
+    match percent_encoding::percent_decode_str(request.uri().path()).decode_utf8() {
+        Ok(_) => Ok(request),
+        Err(_) => Err(Refusal::invalid("the path is not percent-encoded UTF-8")),
+    }
+}
+
 /// A URL's query, in which a name may come more than once.
 pub struct Params(Vec<(String, String)>);
 

@@ -66,6 +66,7 @@ pub fn router(app: Arc<App>, guard: Guard) -> Router {
         .merge(crate::inspector::router())
         .fallback(async |method, uri| unsupported(StatusCode::NOT_FOUND, &method, &uri))
         .method_not_allowed_fallback(async |method, uri| unsupported(StatusCode::METHOD_NOT_ALLOWED, &method, &uri))
+        .layer(axum::middleware::map_request(crate::fields::check_path))
         .layer(DefaultBodyLimit::max(MAX_JSON_BYTES))
         .layer(axum::middleware::from_fn_with_state(Arc::new(guard), guard::admit))
         .with_state(app)
