@@ -18,6 +18,16 @@ export function parseField(field: string, text: string): unknown {
   }
 }
 
+/** Plain words need no quotes. What opens as a list or an object must be one, so that a slip is not sent as text. */
+export function jsonOrText(text: string): unknown {
+  if (/^\s*[[{]/.test(text)) return parseField("That", text);
+  try {
+    return parse(text);
+  } catch {
+    return text;
+  }
+}
+
 export const pretty = (value: unknown): string => JSON.stringify(value, null, 2) ?? "";
 
 /** A string as it is, and anything else as JSON. */

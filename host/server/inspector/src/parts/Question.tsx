@@ -1,10 +1,9 @@
 import { useAction } from "../api";
 import { nodePath } from "../format";
-import { isObject, parseField } from "../json";
+import { isObject, jsonOrText, parseField } from "../json";
 import { answer, edit, resume, type Target } from "../runs";
 import type { Interrupt } from "../types";
-import { Problem, Some, submitted, Value } from "./basics";
-import { jsonOrText } from "./RunForm";
+import { Entries, Problem, Some, submitted, Value } from "./basics";
 
 /** What a paused thread waits for: each of its questions or, at a breakpoint, leave to go on. */
 export function Questions({ target, interrupts }: { target: Target; interrupts: Interrupt[] }) {
@@ -53,22 +52,5 @@ function Question({ target, interrupt }: { target: Target; interrupt?: Interrupt
       </fieldset>
       <Problem text={action.error} />
     </form>
-  );
-}
-
-export function Entries({ of }: { of: Record<string, unknown> }) {
-  return (
-    <dl class="entries">
-      <Some of={Object.entries(of)}>
-        {([name, value]) => (
-          <div key={name}>
-            <dt>{name}</dt>
-            <dd>
-              <Value value={value} />
-            </dd>
-          </div>
-        )}
-      </Some>
-    </dl>
   );
 }

@@ -1,6 +1,6 @@
 import { useState } from "preact/hooks";
 import { useAction } from "../api";
-import { parse, parseField } from "../json";
+import { jsonOrText, parseField } from "../json";
 import { go, href } from "../route";
 import { startRun } from "../runs";
 import type { Graph, Key } from "../types";
@@ -104,14 +104,4 @@ function read(key: Key, text: string): unknown {
   if (kind === "string") return text;
   if (kind === "message") return [{ role: "user", content: text }];
   return kind === "JSON or text" ? jsonOrText(text) : parseField(key.name, text);
-}
-
-/** Plain words need no quotes. What opens as a list or an object must be one, so that a slip is not sent as text. */
-export function jsonOrText(text: string): unknown {
-  if (/^\s*[[{]/.test(text)) return parseField("That", text);
-  try {
-    return parse(text);
-  } catch {
-    return text;
-  }
 }

@@ -69,6 +69,23 @@ export function Some<T>({
   );
 }
 
+export function Entries({ of }: { of: Record<string, unknown> }) {
+  return (
+    <dl class="entries">
+      <Some of={Object.entries(of)}>
+        {([name, value]) => (
+          <div key={name}>
+            <dt>{name}</dt>
+            <dd>
+              <Value value={value} />
+            </dd>
+          </div>
+        )}
+      </Some>
+    </dl>
+  );
+}
+
 export function Pager({ page, size, total }: { page: number; size: number; total: number }) {
   if (total <= size && page === 0) return null;
   const last = Math.min(total, (page + 1) * size);

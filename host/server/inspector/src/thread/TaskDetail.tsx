@@ -1,9 +1,8 @@
 import { useMemo } from "preact/hooks";
 import { count, duration, moment } from "../format";
 import { own } from "../json";
-import { Badge, Digest, Loaded, Problem, Value } from "../parts/basics";
+import { Badge, Digest, Entries, Loaded, Problem, Value } from "../parts/basics";
 import { Diff } from "../parts/Diff";
-import { Entries } from "../parts/Question";
 import { href } from "../route";
 import { type Target, useStateAt } from "../runs";
 import type { Task } from "./branch";
