@@ -220,7 +220,6 @@ fn map_reduce_reports_on_files_in_their_order() {
 #[test]
 fn polyglot_untangles_a_trip() {
     let project = example("polyglot");
-    project.edit("planner/Cargo.toml", r#""../../../plugins/rust""#, &json!(repository("plugins/rust")).to_string());
     let cities = project.exec("run", &["--input", "@input.json"]).done();
     assert_mentions(text(&cities["itinerary"]), &["1. Paris to", "München", "Brussels, Grand-Place"]);
 
