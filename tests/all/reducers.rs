@@ -40,6 +40,48 @@ fn history_opens_without_the_reducers_plugin() {
 }
 
 #[test]
+fn finished_siblings_custom_writes_are_explained_while_their_step_is_paused() {
+    let project = top_two();
+    project.write_graph(
+        "graph.toml",
+        r#"start = ["a", "b", "c"]
+           state.best = "reducers.js#top"
+           nodes = { a = {}, b = {}, c = {} }"#,
+    );
+    project.edit("nodes.js", ";", ", c = (_, ctx) => { ctx.interrupt('Go on?'); };");
+    project.run(json!({ "best": 7 })).paused();
+    assert_eq!(project.state()["best"], json!([9, 7]));
+    let open = project.explain("best");
+    assert_eq!(pluck(&open, "node"), json!(["__input__", "a", "b"]));
+    assert_eq!(pluck(&open, "dropped"), json!([[], [], [5]]));
+    assert_eq!(open[2]["checkpoint"], json!(null));
+
+    project.answer(true).done();
+    assert_eq!(pluck(&project.explain("best"), "added"), pluck(&open, "added"));
+}
+
+#[test]
+fn a_sliding_window_stores_what_enters_it() {
+    let stored = |width: usize| {
+        let project = Project::new(
+            r#"start = "a"
+               state = { n = "sum", window = "nodes.js#slide" }
+               nodes.a.route = [{ when = "state.n < 200", to = "a" }, { to = "end" }]"#,
+            &format!(
+                "export const a = (state) => ({{ n: 1, window: `item ${{state.n}} `.repeat(20) }});
+                 export const slide = (items = [], item) => [...items, item].slice(-{width});"
+            ),
+        );
+        project.run("{}").done();
+        let window = project.state()["window"].take();
+        assert_eq!((items(&window).len(), text(&window[0])), (width, &*format!("item {} ", 200 - width).repeat(20)));
+        project.stored_bytes().len()
+    };
+    let (narrow, wide) = (stored(2), stored(100));
+    assert!(wide < 2 * narrow, "{wide} bytes with 100 items in the window, and {narrow} with 2");
+}
+
+#[test]
 fn a_reducer_that_throws_fails_the_writer_and_leaves_the_thread_usable() {
     let project = top_two();
     project.edit("nodes.js", "9", "'nine'");

@@ -5,6 +5,8 @@
 use std::cmp::Ordering;
 use std::sync::Arc;
 
+use serde::{Serialize, Serializer};
+
 use super::messages::{self, Edit};
 use super::{Action, Reducer, Write, number};
 use crate::{Json, JsonType, Name};
@@ -92,31 +94,18 @@ impl Cell {
 
     /// The value as JSON text.
     pub fn text(&self) -> String {
-        let collection = match &self.body {
-            Body::Value(value) => return value.text().to_owned(),
-            Body::Collection(collection) => collection,
+        let Body::Value(value) = &self.body else {
+            let mut text = Vec::with_capacity(self.bytes());
+            serde_json::to_writer(&mut text, self).expect("the items are JSON");
+            return String::from_utf8(text).expect("JSON is UTF-8");
         };
-        let is_object = self.reducer == Reducer::Merge;
-        let mut text = String::with_capacity(self.bytes());
-        text.push(if is_object { '{' } else { '[' });
-        for (name, item) in collection.items.values() {
-            if text.len() > 1 {
-                text.push(',');
-            }
-            if is_object {
-                text += Json::of(name).text();
-                text.push(':');
-            }
-            text += item.text();
-        }
-        text.push(if is_object { '}' } else { ']' });
-        text
+        value.text().to_owned()
     }
 
     pub fn json(&self) -> Json {
         match &self.body {
             Body::Value(value) => value.clone(),
-            Body::Collection(_) => Json::assembled(self.text()).expect("the items are JSON"),
+            Body::Collection(_) => Json::of(self),
         }
     }
 
@@ -156,6 +145,18 @@ impl Cell {
         match &self.body {
             Body::Value(value) => value.get(name),
             Body::Collection(all) => all.items.get(all.places.get(name)?).map(|(_, item)| item.clone()),
+        }
+    }
+}
+
+impl Serialize for Cell {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        match &self.body {
+            Body::Value(value) => value.serialize(serializer),
+            Body::Collection(all) if self.reducer == Reducer::Merge => {
+                serializer.collect_map(all.items.values().map(|(name, item)| (name.as_deref().unwrap_or(""), item)))
+            }
+            Body::Collection(all) => serializer.collect_seq(all.items.values().map(|(_, item)| item)),
         }
     }
 }

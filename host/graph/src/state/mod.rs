@@ -9,6 +9,7 @@ mod check;
 mod fold;
 mod messages;
 mod number;
+mod patch;
 mod schema;
 mod setup;
 mod write;
@@ -21,10 +22,11 @@ pub use cell::Cell;
 pub use change::{Change, Replacement};
 pub use check::{Author, Seen, check_delta, check_writes};
 pub use fold::{Folded, Reducers, Rejected, Writer, fold};
+pub use patch::Patch;
 pub use schema::Schema;
 pub(crate) use setup::check_default;
 pub use setup::{Occasion, check_stored, setup};
-pub use write::{Action, Patch, Reducer, Write, compose, delta_json};
+pub use write::{Action, Reducer, Write, compose, delta_json};
 
 use crate::{Failure, FailureKind, Name};
 

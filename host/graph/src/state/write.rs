@@ -6,7 +6,7 @@ use indexmap::IndexMap;
 use serde::ser::SerializeSeq;
 use serde::{Deserialize, Serialize, Serializer};
 
-use super::{Cell, messages};
+use super::{Cell, Patch, messages};
 use crate::{Json, Name};
 
 pub(super) const OVERWRITE: &str = "__overwrite__";
@@ -49,14 +49,6 @@ pub enum Action {
     Overruled,
     /// What a custom reducer made of the value.
     Patch(Box<Patch>),
-}
-
-/// A change to a value's text: all but the first `head` and last `tail` bytes become `text`.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Patch {
-    head: usize,
-    tail: usize,
-    text: String,
 }
 
 impl Reducer {
@@ -114,20 +106,6 @@ impl Serialize for Write {
             fields.serialize_element(&self.action)?;
         }
         fields.end()
-    }
-}
-
-impl Patch {
-    pub(super) fn between(old: &str, new: &str) -> Self {
-        let shared = |(a, b): (char, char)| (a == b).then(|| a.len_utf8());
-        let head: usize = old.chars().zip(new.chars()).map_while(shared).sum();
-        let tail: usize = old[head..].chars().rev().zip(new[head..].chars().rev()).map_while(shared).sum();
-        Self { head, tail, text: new[head..new.len() - tail].to_owned() }
-    }
-
-    pub(super) fn apply(&self, old: &str) -> Option<Json> {
-        let (head, tail) = (old.get(..self.head)?, old.get(old.len().checked_sub(self.tail)?..)?);
-        Json::assembled([head, &self.text, tail].concat()).ok()
     }
 }
 

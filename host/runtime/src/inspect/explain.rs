@@ -66,9 +66,13 @@ impl Runtime {
                     explain(label(), checkpoint.step, &written.node, written.plugin, &written.delta)?;
                 }
             }
+            if tree.checkpoints[&thread.head].next.tasks.is_empty() {
+                return Ok(explained);
+            }
             let tip = self.0.tips.head(reader, &self.0.graph, &thread)?;
             let notes = Notes::read(reader, thread.key, &tip)?;
-            let writes = fold_siblings(&tip, &notes).map_or(Vec::new(), |folded| folded.writes);
+            let writes =
+                fold_siblings(&tip, &notes, &self.stop_of(&thread)?.reduced).map_or(Vec::new(), |folded| folded.writes);
             for ((task, finished), writes) in notes.finished(&tip).zip(writes) {
                 explain(None, tip.step + 1, &task.node, finished.plugin, &writes)?;
             }

@@ -2,21 +2,23 @@
 
 use std::collections::{HashMap, HashSet};
 
+use osier_graph::schedule::Slot;
 use osier_graph::state::delta_json;
 use osier_graph::{Digest, Failure, Json, Name, Usage};
-use osier_store::{Cause, Checkpoint, Written};
+use osier_store::{Cause, Checkpoint, ThreadKey, Within, Written};
 use serde::Serialize;
 
 use crate::thread::Tree;
 use crate::{Error, Runtime};
 
 #[derive(Clone, Debug, Serialize)]
-pub struct HistoryEntry {
+pub struct HistoryEntry<W = HistoryWrite> {
     pub checkpoint: String,
     /// For a subgraph's first checkpoint, the one from which its task started.
     pub parent: Option<String>,
     pub step: u64,
-    pub writes: Vec<HistoryWrite>,
+    pub writes: Vec<W>,
+    /// The node of each task after it that has no result yet.
     pub next: Vec<Name>,
     pub cause: Cause,
     /// The subgraph nodes that lead to this step, outermost first.
@@ -59,22 +61,30 @@ impl Runtime {
         };
         let step_starts: HashMap<_, _> = tree.checkpoints.values().map(|it| ((it.leg, it.next.turn), it.id)).collect();
         let entry = |checkpoint: &Checkpoint| {
-            let within = checkpoint.within.as_ref();
-            let outer = within.and_then(|within| step_starts.get(&(within.task.leg, within.task.task.turn))).copied();
-            let finished: HashSet<_> = checkpoint.carried.iter().map(|(slot, _)| *slot).collect();
-            let next = checkpoint.next.tasks.iter().filter(|task| !finished.contains(&task.slot()));
-            HistoryEntry {
-                checkpoint: thread.key.label(checkpoint.id),
-                parent: checkpoint.parent.or(outer).map(|id| thread.key.label(id)),
-                step: checkpoint.step,
-                writes: checkpoint.writes.iter().map(Into::into).collect(),
-                next: next.map(|task| task.node.clone()).collect(),
-                cause: checkpoint.cause,
-                path: within.map_or(Vec::new(), |within| within.path.clone()),
-                time: checkpoint.time,
-            }
+            let started_from = |within: &Within| step_starts.get(&(within.task.leg, within.task.task.turn));
+            let outer = checkpoint.within.as_ref().and_then(started_from).map(|&id| thread.key.label(id));
+            let entry = HistoryEntry::of(thread.key, checkpoint, HashSet::new());
+            HistoryEntry { parent: entry.parent.or(outer), ..entry }
         };
         Ok(checkpoints.into_iter().map(entry).collect())
+    }
+}
+
+impl<W: for<'a> From<&'a Written>> HistoryEntry<W> {
+    /// `finished` has the tasks of the next step that have a result, besides those that the checkpoint carries.
+    pub(super) fn of(thread: ThreadKey, checkpoint: &Checkpoint, mut finished: HashSet<Slot>) -> Self {
+        finished.extend(checkpoint.carried.iter().map(|(slot, _)| *slot));
+        let next = checkpoint.next.tasks.iter().filter(|task| finished.is_empty() || !finished.contains(&task.slot()));
+        Self {
+            checkpoint: thread.label(checkpoint.id),
+            parent: checkpoint.parent.map(|id| thread.label(id)),
+            step: checkpoint.step,
+            writes: checkpoint.writes.iter().map(Into::into).collect(),
+            next: next.map(|task| task.node.clone()).collect(),
+            cause: checkpoint.cause,
+            path: checkpoint.within.as_ref().map_or(Vec::new(), |within| within.path.clone()),
+            time: checkpoint.time,
+        }
     }
 }
 

@@ -7,7 +7,8 @@ use osier_graph::state::{State, delta_json};
 use osier_graph::{Failure, FailureKind, Json, Name};
 use osier_store::{Address, Cause, Checkpoint, CheckpointId, Leg, Lineage, Reader, Stop, Thread, ThreadKey};
 
-use super::{Interrupt, ThreadState, Values};
+use super::state::with_siblings;
+use super::{Interrupt, Values};
 use crate::thread::{Notes, Tip, locate};
 use crate::{Error, Runtime};
 
@@ -110,8 +111,7 @@ impl Runtime {
         stop: &Stop,
     ) -> Result<Moment, Failure> {
         let notes = Notes::read(reader, thread.key, tip)?;
-        let reduced = if within.is_empty() { stop.reduced.clone() } else { Vec::new() };
-        let state = ThreadState::new(thread, tip, &notes, Stop { reduced, ..Stop::default() }).state.state;
+        let state = with_siblings(tip, &notes, if within.is_empty() { &stop.reduced } else { &[] });
         let mut moment = Moment::of(thread.key, tip, state, within, &notes);
         let mut questions: HashMap<_, _> = stop.pending.iter().map(|pending| (pending.address, pending)).collect();
         for (task, planned) in moment.tasks.iter_mut().zip(&tip.position.tasks).filter(|(task, _)| !task.is_finished) {

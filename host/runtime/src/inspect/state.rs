@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use osier_graph::state::{Cell, Folded, Reducer, State, Writer, fold};
+use osier_graph::state::{Cell, Folded, Reducer, State, Write, Writer, fold};
 use osier_graph::{Failure, FailureKind, Graph, Json, Name};
 use osier_sandbox::Question;
 use osier_store::{Partial, Pending, Status, Stop, Thread};
@@ -118,25 +118,32 @@ pub(crate) fn cut_short() -> Stop {
     Stop { status: Status::Failed, error: Some(error), ..Stop::default() }
 }
 
-/// Folds the finished tasks of a stopped step, leaving out what would need a custom reducer's plugin.
-pub(super) fn fold_siblings(tip: &Tip, notes: &Notes) -> Option<Folded> {
-    let built_in =
-        |writer: &Writer<'_>| Vec::from_iter(writer.writes.iter().filter(|it| it.reducer != Reducer::Custom).cloned());
+/// Folds the finished tasks of a stopped step. `reduced` stands in for their writes to custom reducers, which would
+/// need a plugin. A run that was killed left none, and those writes are then left out.
+pub(super) fn fold_siblings(tip: &Tip, notes: &Notes, reduced: &[Write]) -> Option<Folded> {
+    let mut reduced = reduced.iter();
+    let mut foldable = |write: &Write| match write.reducer {
+        Reducer::Custom => reduced.next().cloned(),
+        _ => Some(write.clone()),
+    };
     let writers = notes.writers(tip);
-    let writes: Vec<_> = writers.iter().map(built_in).collect();
+    let writes: Vec<Vec<_>> = writers.iter().map(|it| it.writes.iter().filter_map(&mut foldable).collect()).collect();
     let writers: Vec<_> =
         writers.into_iter().zip(&writes).map(|(writer, writes)| Writer { node: writer.node, writes }).collect();
     fold(&tip.graph, &writers, None, |key| tip.state.get(key).cloned(), &|_, _, write| Ok(write.clone())).ok()
 }
 
+/// The state at `tip`, with the writes of finished siblings.
+pub(super) fn with_siblings(tip: &Tip, notes: &Notes, reduced: &[Write]) -> State {
+    let mut state = tip.state.clone();
+    let cells = fold_siblings(tip, notes, reduced).into_iter().flat_map(|folded| folded.cells);
+    cells.for_each(|(key, cell)| state.set(key, cell));
+    state
+}
+
 impl ThreadState {
     pub(crate) fn new(thread: &Thread, tip: &Tip, notes: &Notes, stop: Stop) -> Self {
-        let mut state = tip.state.clone();
-        fold_siblings(tip, notes)
-            .into_iter()
-            .flat_map(|folded| folded.cells)
-            .for_each(|(key, cell)| state.set(key, cell));
-        stop.reduced.into_iter().for_each(|write| state.set(write.key, write.value.into()));
+        let state = with_siblings(tip, notes, &stop.reduced);
         let unfinished =
             tip.position.tasks.iter().filter(|task| !notes.results.contains_key(&tip.address(task.slot()).task));
         Self {
@@ -170,8 +177,12 @@ impl Values {
 
     /// The keys that have values, in the order declared.
     pub fn iter(&self) -> impl Iterator<Item = (&Name, Json)> {
+        self.cells().map(|(key, cell)| (key, cell.json()))
+    }
+
+    fn cells(&self) -> impl Iterator<Item = (&Name, &Cell)> {
         let undeclared = self.state.iter().map(|(key, _)| key).filter(|key| !self.graph.keys.contains_key(*key));
-        self.graph.keys.keys().chain(undeclared).filter_map(|key| Some((key, self.get(key)?)))
+        self.graph.keys.keys().chain(undeclared).filter_map(|key| Some((key, self.cell(key)?)))
     }
 
     fn cell(&self, key: &str) -> Option<&Cell> {
@@ -181,7 +192,7 @@ impl Values {
 
 impl Serialize for Values {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_map(self.iter())
+        serializer.collect_map(self.cells())
     }
 }
 

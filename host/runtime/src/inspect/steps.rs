@@ -1,13 +1,13 @@
 //! A thread's checkpoints a page at a time, with every attempt of every task. A page costs the same in any thread.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
-use osier_graph::schedule::Slot;
-use osier_graph::state::delta_json;
+use osier_graph::schedule::TaskId;
 use osier_graph::{Digest, Failure, Json, Name, Usage};
-use osier_store::{Cause, Checkpoint, CheckpointId, Note, Reader, Stopped, ThreadKey, Written};
+use osier_store::{Checkpoint, CheckpointId, Note, Stopped, ThreadKey, Written};
 use serde::Serialize;
 
+use super::{HistoryEntry, HistoryWrite};
 use crate::{Error, Runtime};
 
 /// How many checkpoint ids a page spans.
@@ -24,18 +24,11 @@ pub struct Steps {
 
 #[derive(Debug, Serialize)]
 pub struct Step {
-    pub checkpoint: String,
-    pub parent: Option<String>,
+    /// As in history, except that a subgraph's first checkpoint has no `parent`.
+    #[serde(flatten)]
+    pub entry: HistoryEntry<Attempt>,
     /// In a subgraph, the checkpoint from which its task started.
     pub outer: Option<String>,
-    pub step: u64,
-    pub cause: Cause,
-    pub path: Vec<Name>,
-    /// Milliseconds since 1970.
-    pub time: i64,
-    pub writes: Vec<Attempt>,
-    /// The node of each task after it that has no result yet.
-    pub next: Vec<Name>,
     /// The joins that have been reached and are waiting.
     pub waiting: Vec<Name>,
     /// What the tasks after it did that no checkpoint holds: pauses, failures, and the results of an open step.
@@ -69,18 +62,17 @@ impl Runtime {
             let mut starts: HashMap<_, _> = page.iter().map(|it| ((it.leg, it.next.turn), Some(it.id))).collect();
             let mut steps = Vec::new();
             for checkpoint in &page {
-                let mut step = Step::of(key, checkpoint);
+                let mut outer = None;
                 if let Some(within) = &checkpoint.within {
                     let (leg, turn) = (within.task.leg, within.task.task.turn);
                     let known = starts.get(&(leg, turn)).copied();
-                    let outer = known.map_or_else(|| reader.latest(key, leg, Some(turn)), Ok)?;
+                    outer = known.map_or_else(|| reader.latest(key, leg, Some(turn)), Ok)?;
                     starts.insert((leg, turn), outer);
-                    step.outer = outer.map(|id| key.label(id));
                 }
-                if starts[&(checkpoint.leg, checkpoint.next.turn)] == Some(checkpoint.id) {
-                    step.read_notes(reader, key, checkpoint)?;
-                }
-                steps.push(step);
+                let (leg, turn) = (checkpoint.leg, checkpoint.next.turn);
+                let is_latest = starts[&(leg, turn)] == Some(checkpoint.id);
+                let notes = if is_latest { reader.notes_of_step(key, leg, turn)? } else { Vec::new() };
+                steps.push(Step::of(key, checkpoint, outer, notes));
             }
             Ok(Steps { head: key.label(thread.head), steps, older: older.next().map(|it| key.label(it.id)) })
         })?)
@@ -88,50 +80,33 @@ impl Runtime {
 }
 
 impl Step {
-    fn of(thread: ThreadKey, checkpoint: &Checkpoint) -> Self {
-        Self {
-            checkpoint: thread.label(checkpoint.id),
-            parent: checkpoint.parent.map(|id| thread.label(id)),
-            outer: None,
-            step: checkpoint.step,
-            cause: checkpoint.cause,
-            path: checkpoint.within.as_ref().map_or(Vec::new(), |within| within.path.clone()),
-            time: checkpoint.time,
-            writes: checkpoint.writes.iter().cloned().map(Attempt::finished).collect(),
-            next: checkpoint.next.tasks.iter().map(|task| task.node.clone()).collect(),
-            waiting: checkpoint.next.waiting.clone(),
-            attempts: Vec::new(),
-        }
-    }
-
-    fn read_notes(&mut self, reader: &Reader, thread: ThreadKey, checkpoint: &Checkpoint) -> Result<(), Failure> {
-        let tasks = &checkpoint.next.tasks;
-        let nodes: HashMap<Slot, &Name> = tasks.iter().map(|task| (task.slot(), &task.node)).collect();
-        let mut unfinished = nodes.clone();
-        for (slot, _) in &checkpoint.carried {
-            unfinished.remove(slot);
-        }
-        for (task, note) in reader.notes_of_step(thread, checkpoint.leg, checkpoint.next.turn)? {
+    fn of(thread: ThreadKey, checkpoint: &Checkpoint, outer: Option<CheckpointId>, notes: Vec<(TaskId, Note)>) -> Self {
+        let nodes: HashMap<_, _> = checkpoint.next.tasks.iter().map(|task| (task.slot(), &task.node)).collect();
+        let (mut attempts, mut finished) = (Vec::new(), HashSet::new());
+        for (task, note) in notes {
             match (nodes.get(&task.slot), note) {
-                (Some(&node), Note::Stopped(stopped)) => self.attempts.push(Attempt::stopped(node.clone(), *stopped)),
-                (Some(&node), Note::Finished(finished)) => {
-                    unfinished.remove(&task.slot);
-                    self.attempts.push(Attempt::finished(Written::new(node.clone(), finished)));
+                (Some(&node), Note::Stopped(stopped)) => attempts.push(Attempt::stopped(node.clone(), *stopped)),
+                (Some(&node), Note::Finished(result)) => {
+                    finished.insert(task.slot);
+                    attempts.push(Attempt::from(&Written::new(node.clone(), result)));
                 }
                 _ => {}
             }
         }
-        self.next = tasks.iter().filter_map(|task| unfinished.remove(&task.slot()).cloned()).collect();
-        Ok(())
+        let (outer, waiting) = (outer.map(|id| thread.label(id)), checkpoint.next.waiting.clone());
+        Self { entry: HistoryEntry::of(thread, checkpoint, finished), outer, waiting, attempts }
+    }
+}
+
+impl From<&Written> for Attempt {
+    fn from(written: &Written) -> Self {
+        let HistoryWrite { node, plugin, delta, usage, error } = written.into();
+        let status = if error.is_some() { "failed" } else { "done" };
+        Self { node, status, plugin, delta: Some(delta), usage, error, trace: written.trace.clone() }
     }
 }
 
 impl Attempt {
-    fn finished(Written { node, plugin, delta, usage, error, trace }: Written) -> Self {
-        let status = if error.is_some() { "failed" } else { "done" };
-        Self { node, status, plugin, delta: Some(delta_json(&delta)), usage, error, trace }
-    }
-
     fn stopped(node: Name, Stopped { is_paused, plugin, usage, error, trace }: Stopped) -> Self {
         let status = match (&error, is_paused) {
             (Some(_), _) => "failed",

@@ -186,13 +186,12 @@ impl Frame {
         Notes { results: results.collect(), ..Notes::default() }
     }
 
-    /// What those results make of the keys that have custom reducers.
-    pub fn custom_values(&self) -> Vec<Write> {
+    /// Those results' writes to keys with custom reducers, in fold order, as the reducers left them.
+    pub fn custom_writes(&self) -> Vec<Write> {
         if self.graph.keys.values().all(|key| key.custom.is_none()) {
             return Vec::new();
         }
-        let cells = self.machine.lock().fold_finished(&self.runtime.reducers()).into_iter().flat_map(|it| it.cells);
-        let custom = cells.filter(|(_, cell)| cell.reducer() == Reducer::Custom);
-        custom.map(|(key, cell)| Write::overwrite(key, Reducer::Custom, cell.json())).collect()
+        let writes = self.machine.lock().fold_finished(&self.runtime.reducers()).into_iter().flat_map(|it| it.writes);
+        writes.flatten().filter(|write| write.reducer == Reducer::Custom).collect()
     }
 }

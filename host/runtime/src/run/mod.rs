@@ -103,7 +103,7 @@ impl Runtime {
             stop.error =
                 stall.failure.clone().or_else(|| (stall.is_empty() || control.cancel.is_cancelled()).then(cancelled));
             stop.status = if stop.error.is_some() { Status::Failed } else { Status::Paused };
-            stop.reduced = frame.custom_values();
+            stop.reduced = frame.custom_writes();
             (stop.pending, stop.partial) = (stall.pending, stall.partial);
             let is_own = Arc::ptr_eq(&tip.graph, &frame.runtime.0.graph);
             let wiring = || if is_own { frame.runtime.wiring().clone() } else { Arc::new(tip.graph.wiring()) };
