@@ -3,11 +3,12 @@
 //! The host mostly carries values from one node to the next. As text they survive exactly (integers
 //! of any size, key order), cost a copy to hand over, and are parsed only as deep as a rule needs.
 
+use std::borrow::Cow;
 use std::fmt;
 use std::sync::Arc;
 
 use indexmap::IndexMap;
-use serde::de::{DeserializeOwned, Error as _};
+use serde::de::{DeserializeOwned, Error as _, MapAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::value::RawValue;
 
@@ -17,8 +18,9 @@ pub const MAX_JSON_BYTES: usize = 16 << 20;
 pub const MAX_JSON_DEPTH: usize = 100;
 
 /// One valid JSON value, without whitespace. Cloning is cheap.
+// The box is what `serde_json` makes, and moving the text out of it would be one more copy.
 #[derive(Clone)]
-pub struct Json(Arc<RawValue>);
+pub struct Json(Arc<Box<RawValue>>);
 
 /// Why some text is not a [`Json`].
 #[derive(Debug, thiserror::Error)]
@@ -118,8 +120,8 @@ impl Json {
 
     /// One entry, if this is an object that has it.
     pub fn get(&self, name: &str) -> Option<Json> {
-        let entries: IndexMap<String, &RawValue> = self.borrowed(JsonType::Object)?;
-        entries.get(name).copied().map(Self::part)
+        let mut text = (self.kind() == JsonType::Object).then(|| serde_json::Deserializer::from_str(self.text()))?;
+        text.deserialize_map(EntryNamed(name)).ok()?.map(Self::part)
     }
 
     /// A form that is the same for equal values, whatever their key order, escapes or `1.0` for `1`.
@@ -161,11 +163,33 @@ impl Json {
         Self(checked.to_owned().into())
     }
 
-    fn checked(raw: &RawValue, max_depth: usize) -> Result<Self, JsonError> {
+    fn checked(raw: Box<RawValue>, max_depth: usize) -> Result<Self, JsonError> {
         match scan(raw.get(), max_depth)? {
             Some(compact) => Self::assembled(compact),
-            None => Ok(Self::part(raw)),
+            None => Ok(Self(raw.into())),
         }
+    }
+}
+
+/// Finds an object's last entry of a name, without allocating for the others.
+struct EntryNamed<'a>(&'a str);
+
+impl<'de> Visitor<'de> for EntryNamed<'_> {
+    type Value = Option<&'de RawValue>;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("an object")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut entries: A) -> Result<Self::Value, A::Error> {
+        #[derive(Deserialize)]
+        struct Name<'a>(#[serde(borrow)] Cow<'a, str>);
+
+        let mut found = None;
+        while let Some((Name(name), value)) = entries.next_entry()? {
+            found = if name == self.0 { Some(value) } else { found };
+        }
+        Ok(found)
     }
 }
 
@@ -265,7 +289,7 @@ impl Serialize for Json {
 impl<'de> Deserialize<'de> for Json {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let raw = Box::<RawValue>::deserialize(deserializer)?;
-        Self::checked(&raw, usize::MAX).map_err(|error| D::Error::custom(format_args!("a value {error}")))
+        Self::checked(raw, usize::MAX).map_err(|error| D::Error::custom(format_args!("a value {error}")))
     }
 }
 
@@ -296,6 +320,15 @@ mod tests {
         assert!(matches!(Json::parse(r#""é\udc00""#), Err(JsonError::LoneSurrogate(0xDC00))));
         assert!(Json::parse(r#""\\ud800""#).is_ok());
         assert!(matches!(Json::parse("NaN"), Err(JsonError::Syntax(_))));
+    }
+
+    #[test]
+    fn an_entry_is_found_as_it_is_listed() {
+        let json = Json::parse(r#"{"a":1,"b":{"c":2},"\u0061":[3]}"#).unwrap();
+        for name in ["a", "b", "c"] {
+            assert_eq!(json.get(name), json.entries().unwrap().get(name).cloned());
+        }
+        assert_eq!((json.get("a"), Json::of(&["a"]).get("a")), (Some(Json::of(&[3])), None));
     }
 
     #[test]

@@ -3,23 +3,18 @@
 pub mod events;
 pub mod graph;
 pub mod messages;
+mod object;
 pub mod run;
 pub mod state;
 
 use axum::http::header;
 use axum::response::{IntoResponse, Response};
+pub use object::Object;
+pub(crate) use object::object;
 use osier::{Failure, Json};
 
 use crate::error::Result;
 use crate::fields::Fields;
-
-/// An object of any values that can be serialised.
-macro_rules! object {
-    ($($name:literal: $value:expr),* $(,)?) => {
-        osier::Json::of(&indexmap::IndexMap::from([$(($name, osier::Json::of(&$value))),*]))
-    };
-}
-pub(crate) use object;
 
 pub const NOTHING: [(); 0] = [];
 
