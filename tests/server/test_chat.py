@@ -72,6 +72,7 @@ def test_forks_from_any_checkpoint_share_one_history(server):
     history = server.threads.get_history(thread)
     assert [state["metadata"]["step"] for state in history] == [5, 4, 3, 2, 1, 0, -1]
     assert [state["parent_checkpoint"] for state in history] == [state["checkpoint"] for state in history[1:]] + [None]
+    assert server.threads.get_history(thread, limit=2, before=history[0]["checkpoint_id"]) == history[1:3]
 
     forked = server.runs.wait(thread, "chat", input=say("other"), checkpoint=history[3]["checkpoint"])
     assert texts(forked) == ["one", "you said one", "other", "you said other"]

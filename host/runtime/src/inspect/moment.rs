@@ -92,6 +92,12 @@ impl Runtime {
                 });
                 known.insert(id, (moments.len() - 1, tip));
             }
+            // The step after the page's latest checkpoint is closed by the one that the page comes before.
+            if let Some(after) = before.map(|id| reader.checkpoint(thread.key, id)).transpose()?.flatten()
+                && let Some((place, _)) = after.parent.and_then(|parent| known.get(&parent))
+            {
+                moments[*place].learn_deltas(&after);
+            }
             moments.reverse();
             Ok(moments)
         })?)

@@ -54,9 +54,13 @@ pub async fn history(State(app): Shared, Path(thread): Path<String>, mut fields:
             let page = runtime.moments(&thread, before.as_deref(), limit)?;
             let Some(oldest) = page.last() else { break };
             before = Some(oldest.checkpoint.clone());
-            let matching = page.iter().filter(|moment| has_all(&metadata(&thread, moment), wanted.as_ref()));
+            let matching =
+                page.iter().filter(|moment| wanted.is_none() || has_all(&metadata(&thread, moment), wanted.as_ref()));
             let room = limit as usize - found.len();
             found.extend(matching.take(room).map(|moment| selected(snapshot(&thread, moment, false), &select)));
+            if page.len() < limit as usize {
+                break;
+            }
         }
         Ok(Reply::list(found))
     })
