@@ -61,7 +61,7 @@ impl Runtime {
     }
 
     fn plan(&self, reader: &Reader, thread: &Thread, keep: usize) -> Result<Pruning, Failure> {
-        let tree = Tree::read(reader, thread.key, thread.head)?;
+        let (tree, all) = Tree::read_ends(reader, thread.key, thread.head, keep)?;
         let mut kept: BTreeSet<_> =
             tree.leaves().flat_map(|leaf| tree.with_inner_steps(&tree.line(leaf, keep))).map(|it| it.id).collect();
         // Tasks that began ahead of an open step have notes too, and those that are subgraphs have checkpoints.
@@ -92,7 +92,7 @@ impl Runtime {
                 || (open_legs.contains(&leg) && (leg != head.leg || turn > head.next.turn)))
         });
         Ok(Pruning {
-            delete: tree.checkpoints.keys().filter(|id| !kept.contains(id)).copied().collect(),
+            delete: all.into_iter().filter(|id| !kept.contains(id)).collect(),
             roots,
             steps,
             is_done: head.next.tasks.is_empty(),

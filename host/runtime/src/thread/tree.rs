@@ -13,13 +13,38 @@ pub(crate) struct Tree {
 
 impl Tree {
     pub fn read(reader: &Reader, thread: ThreadKey, head: CheckpointId) -> Result<Self, Failure> {
-        let checkpoints: BTreeMap<_, _> = reader.checkpoints(thread)?.into_iter().map(|it| (it.id, it)).collect();
-        let mut named = checkpoints.values().filter_map(|checkpoint| checkpoint.parent).chain([head]);
-        if let Some(missing) = named.find(|id| !checkpoints.contains_key(id)) {
-            return Err(reader.damaged(&format!("checkpoint {} is missing", thread.label(missing))));
-        }
+        let tree = Self::of(reader.checkpoints(thread)?);
+        let parents = tree.checkpoints.values().filter_map(|checkpoint| checkpoint.parent);
+        check_present(reader, thread, parents.chain([head]), &tree.checkpoints).map(|()| tree)
+    }
+
+    /// Reads no further back than it takes to have the head, every subgraph, and the last `length` checkpoints of
+    /// each branch. Gives the ids of the thread's checkpoints too, read or not.
+    pub fn read_ends(
+        reader: &Reader,
+        thread: ThreadKey,
+        head: CheckpointId,
+        length: usize,
+    ) -> Result<(Self, Vec<CheckpointId>), Failure> {
+        let links = reader.links(thread)?;
+        let parents: BTreeMap<_, _> = links.iter().map(|&(id, parent, _)| (id, parent)).collect();
+        check_present(reader, thread, parents.values().flatten().copied().chain([head]), &parents)?;
+        let continued: HashSet<_> = parents.values().flatten().collect();
+        let oldest_needed = |&(id, _, leg): &(CheckpointId, _, Leg)| match continued.contains(&id) {
+            _ if leg.0 < 0 => Some(id),
+            true => None,
+            false => std::iter::successors(Some(id), |id| parents[id]).take(length.min(links.len())).last(),
+        };
+        let oldest = links.iter().filter_map(oldest_needed).fold(head, Ord::min);
+        let ends =
+            reader.checkpoints_through(thread, CheckpointId(i64::MAX), parents.range(oldest..).count() as i64)?;
+        Ok((Self::of(ends), parents.into_keys().collect()))
+    }
+
+    fn of(checkpoints: Vec<Checkpoint>) -> Self {
+        let checkpoints: BTreeMap<_, _> = checkpoints.into_iter().map(|it| (it.id, it)).collect();
         let inner = checkpoints.values().filter(|checkpoint| checkpoint.within.is_some());
-        Ok(Self { inner_heads: inner.map(|checkpoint| (checkpoint.leg, checkpoint.id)).collect(), checkpoints })
+        Self { inner_heads: inner.map(|checkpoint| (checkpoint.leg, checkpoint.id)).collect(), checkpoints }
     }
 
     /// At most `length` checkpoints that lead to `end`, oldest first.
@@ -56,4 +81,14 @@ impl Tree {
         let parents: HashSet<_> = self.checkpoints.values().filter_map(|checkpoint| checkpoint.parent).collect();
         self.checkpoints.values().filter(move |it| it.within.is_none() && !parents.contains(&it.id)).map(|it| it.id)
     }
+}
+
+fn check_present<T>(
+    reader: &Reader,
+    thread: ThreadKey,
+    mut named: impl Iterator<Item = CheckpointId>,
+    stored: &BTreeMap<CheckpointId, T>,
+) -> Result<(), Failure> {
+    let missing = named.find(|id| !stored.contains_key(id));
+    missing.map_or(Ok(()), |id| Err(reader.damaged(&format!("checkpoint {} is missing", thread.label(id)))))
 }

@@ -15,7 +15,7 @@ impl Runtime {
         within_limits("delta", &delta)?;
         self.0.plugins.load_reducers().await?;
         let reducers = self.reducers();
-        let (thread, ops, stop) = self.read_thread(&name, |reader, thread| {
+        let (thread, tip, ops, stop) = self.read_thread(&name, |reader, thread| {
             self.store()?.check_free(&thread)?;
             let (mut tips, is_current) = self.tips_at(reader, &thread, checkpoint.as_deref())?;
             let (mut draft, innermost) = (Draft::after(&thread, &reducers), tips.len() - 1);
@@ -61,9 +61,10 @@ impl Runtime {
                 _ => Stop { status, wiring, ..Stop::default() },
             };
             stop.reduced.retain(|_| innermost > 0);
-            Ok((thread, draft.ops, stop))
+            Ok((thread, tips.swap_remove(0), draft.ops, stop))
         })?;
         self.store()?.lease(&thread)?.release(ops, Some(stop)).await?;
+        self.0.tips.keep(thread.key, tip);
         self.state(&name)
     }
 

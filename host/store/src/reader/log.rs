@@ -19,6 +19,13 @@ impl Reader {
         self.rows(sql, values![thread.0], |row| checkpoint(thread, row))
     }
 
+    /// The id, parent and leg of every checkpoint of a thread, oldest first. No body is read.
+    pub fn links(&self, thread: ThreadKey) -> Result<Vec<(CheckpointId, Option<CheckpointId>, Leg)>, Failure> {
+        self.rows("SELECT id, parent, leg FROM checkpoints WHERE thread = ? ORDER BY id", values![thread.0], |row| {
+            Ok((CheckpointId(row.integer(0)?), row.maybe_integer(1).map(CheckpointId), Leg(row.integer(2)?)))
+        })
+    }
+
     /// The latest checkpoints up to `end`, of every branch and subgraph, newest first.
     pub fn checkpoints_through(
         &self,
