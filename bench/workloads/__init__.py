@@ -15,7 +15,7 @@ def named(*workloads: Workload) -> dict[str, Workload]:
 
 
 SECTIONS = {
-    "A durable step": named(steps.step, steps.adk_graph),
+    "A durable step": named(steps.step, steps.postgres, steps.adk_graph),
     "Runs": named(
         runs.loop,
         runs.chain,

@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -27,6 +28,20 @@ def adk_graph(bench: Bench) -> Iterator[Figure]:
     native = Library([target / "release" / "adk-graph-loop", bench.store()])
     ours, theirs = per_step(bench, bench.library("loop-rust"), native)
     yield Figure("Rust node, against `adk-graph`", ours, peer=theirs)
+
+
+def postgres(bench: Bench) -> Iterator[Figure]:
+    """The Rust step with both stores in one Postgres server, which is started for it."""
+    # Not in the scratch folder, which the server's own user may be unable to reach. /var/tmp is never in memory.
+    with tempfile.TemporaryDirectory(dir="/var/tmp") as folder:
+        script = FOLDER.parent / "scripts" / "postgres"
+        url = subprocess.check_output([script, "start", folder, "fsync=on", "synchronous_commit=on"], text=True).strip()
+        try:
+            sides = bench.library("loop-rust", url), bench.langgraph("Library", "loop-rust", url)
+            ours, theirs = per_step(bench, *sides)
+        finally:
+            subprocess.run([script, "stop", folder], check=True)
+    yield Figure("Rust node, on Postgres", ours, peer=theirs, times_better=20)
 
 
 def per_step(bench: Bench, osier: Client, peer: Client) -> list[float]:
