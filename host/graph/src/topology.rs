@@ -5,8 +5,6 @@ use std::sync::OnceLock;
 
 use fixedbitset::FixedBitSet;
 use indexmap::{IndexMap, IndexSet};
-use petgraph::algo::tarjan_scc;
-use petgraph::graph::DiGraph;
 
 use crate::route::Edges;
 use crate::{Name, Node, NodeId};
@@ -25,6 +23,12 @@ pub(crate) struct Join {
     /// The nodes that forward edges lead to from the join.
     later: FixedBitSet,
     /// The nodes that can reach the join other than by way of a later join.
+    waits_for: FixedBitSet,
+}
+
+/// Joins that all wait on each other, and all that any of them waits for.
+struct Group {
+    members: FixedBitSet,
     waits_for: FixedBitSet,
 }
 
@@ -53,43 +57,71 @@ impl Topology {
         Self { joins, reachable, forward, arriving }
     }
 
-    /// Whether `join`, once reached, waits while `other` is unfinished.
-    pub fn waits(&self, join: NodeId, other: NodeId) -> bool {
-        self.join(join).is_some_and(|join| join.waits_for[other.0])
+    pub fn set<'a>(&self, nodes: impl IntoIterator<Item = &'a NodeId>) -> FixedBitSet {
+        let mut set = FixedBitSet::with_capacity(self.forward.len());
+        set.extend(nodes.into_iter().map(|id| id.0));
+        set
+    }
+
+    /// Whether `join`, once reached, waits while the `others` are unfinished.
+    pub fn waits(&self, join: NodeId, others: &FixedBitSet) -> bool {
+        !others.is_clear() && !self.join(join.0).waits_for.is_disjoint(others)
     }
 
     /// Which of the `waiting` joins run in a step that already has tasks of the `running` nodes.
+    ///
+    /// Of each group that waits for nothing outside itself, one goes. The groups are found by a path-based walk
+    /// (Gabow's) that takes all of a join's edges at once, as a set, since there can be an edge for each pair.
     pub fn released(&self, waiting: &BTreeSet<NodeId>, running: &BTreeSet<NodeId>) -> Vec<NodeId> {
-        let mut waiters = DiGraph::<NodeId, ()>::new();
-        let places: Vec<_> = waiting.iter().map(|&join| waiters.add_node(join)).collect();
-        for &a in &places {
-            for &b in &places {
-                if a != b && self.waits(waiters[a], waiters[b]) {
-                    waiters.add_edge(a, b, ());
-                }
-            }
+        if waiting.len() == 1 && running.is_empty() {
+            return waiting.iter().copied().collect();
         }
-        // A join that waits for nothing is a group of one. Of joins that wait only on each other, one goes.
-        let free = tarjan_scc(&waiters).into_iter().filter(|group| {
-            let on_a_task = |&member: &_| running.iter().any(|&task| self.waits(waiters[member], task));
-            let on_another_group = |&member: &_| waiters.neighbors(member).any(|other| !group.contains(&other));
-            !group.iter().any(|member| on_a_task(member) || on_another_group(member))
-        });
-        free.filter_map(|group| self.first(&Vec::from_iter(group.iter().map(|&member| waiters[member])))).collect()
+        // Whatever waits for a node in `holding` goes on waiting.
+        let (mut undecided, mut holding) = (self.set(waiting), self.set(running));
+        let mut released = Vec::new();
+        while let Some(root) = undecided.minimum() {
+            let (mut path, mut on_path) = (vec![self.group_of(root)], self.set(&[NodeId(root)]));
+            while let Some(mut group) = path.pop().filter(|group| group.waits_for.is_disjoint(&holding)) {
+                let mut outside = group.waits_for.clone();
+                outside.intersect_with(&undecided);
+                outside.difference_with(&group.members);
+                let Some(next) = outside.minimum() else {
+                    released.extend(self.first(group.members));
+                    break;
+                };
+                if !on_path.put(next) {
+                    path.extend([group, self.group_of(next)]);
+                    continue;
+                }
+                while let Some(earlier) = path.pop_if(|_| !group.members[next]) {
+                    group.members |= earlier.members;
+                    group.waits_for |= earlier.waits_for;
+                }
+                path.push(group);
+            }
+            undecided.difference_with(&on_path);
+            holding |= on_path;
+        }
+        released
+    }
+
+    fn group_of(&self, join: usize) -> Group {
+        Group { members: self.set(&[NodeId(join)]), waits_for: self.join(join).waits_for.clone() }
     }
 
     /// The first by name, among the `joins` that are not later than another of them.
-    fn first(&self, joins: &[NodeId]) -> Option<NodeId> {
-        let is_later = |id: NodeId, than: NodeId| id != than && self.join(than).is_some_and(|it| it.later[id.0]);
-        joins.iter().copied().filter(|&id| !joins.iter().any(|&other| is_later(id, other))).min()
+    fn first(&self, joins: FixedBitSet) -> Option<NodeId> {
+        let mut earliest = joins.clone();
+        joins.ones().for_each(|join| earliest.difference_with(&self.join(join).later));
+        earliest.minimum().map(NodeId)
     }
 
-    fn join(&self, id: NodeId) -> Option<&Join> {
-        Some(self.joins.get(&id)?.get_or_init(|| {
-            let later = spread(&self.forward, id.0, |_| true);
+    fn join(&self, id: usize) -> &Join {
+        self.joins[&NodeId(id)].get_or_init(|| {
+            let later = spread(&self.forward, id, |_| true);
             let is_later_join = |from: usize| later[from] && self.joins.contains_key(&NodeId(from));
-            Join { waits_for: spread(&self.arriving, id.0, |from| !is_later_join(from)), later }
-        }))
+            Join { waits_for: spread(&self.arriving, id, |from| !is_later_join(from)), later }
+        })
     }
 }
 

@@ -65,15 +65,17 @@ impl Waiting {
     ///
     /// A join also waits for the `behind` nodes of earlier steps, even where they cannot change which step it is in.
     fn release(&mut self, graph: &Graph, behind: &Nodes, running: &Nodes, possible: &mut Nodes) -> Nodes {
-        let all: Nodes = self.certain.union(&self.possible).copied().collect();
+        let (topology, all) = (&graph.topology, &self.certain | &self.possible);
         let (mut released, mut doubtful) = (Nodes::new(), Nodes::new());
-        for &join in &all {
-            let waits = |other: &NodeId| graph.topology.waits(join, *other);
-            if running.iter().any(waits) {
-                continue;
-            }
-            let other_joins = all.iter().filter(|&&other| other != join);
-            let might_wait = behind.iter().chain(&*possible).chain(other_joins).any(waits);
+        if all.is_empty() {
+            return released;
+        }
+        let (running, unsettled) = (topology.set(running), topology.set(behind.iter().chain(&*possible)));
+        let mut other_joins = topology.set(&all);
+        for join in all.into_iter().filter(|&join| !topology.waits(join, &running)) {
+            other_joins.remove(join.0);
+            let might_wait = topology.waits(join, &unsettled) || topology.waits(join, &other_joins);
+            other_joins.insert(join.0);
             let is_certain = self.certain.remove(&join) && !might_wait;
             if is_certain { &mut released } else { &mut doubtful }.insert(join);
         }

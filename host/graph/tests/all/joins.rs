@@ -96,6 +96,20 @@ fn fan_out_tasks_never_wait_and_fold_last() {
 }
 
 #[test]
+fn hundreds_of_waiting_joins_go_one_by_one() {
+    let names = Vec::from_iter((0..300).rev().map(|n| format!("j{n:03}")));
+    let links = names.windows(2).map(|pair| format!("{} = {{ run = 'n.js', next = '{}' }}\n", pair[0], pair[1]));
+    let nodes = format!("[nodes]\nj000.run = 'n.js'\n{}", String::from_iter(links));
+    let code = |_: &Graph, _: &Start, _: &View<'_>| Ok((Json::empty_object(), None));
+    for schedule in ["barrier", "eager"] {
+        let graph = load(&format!("schedule = '{schedule}'\nstart = {names:?}\nstate.n = 'sum'\n{nodes}"));
+        let history = simulate(&graph, &code, 0, &mut Tally::default());
+        let steps = history.steps.iter().map(|step| Vec::from_iter(step.tasks.iter().map(|it| &*it.0)).join(" "));
+        assert_eq!(Vec::from_iter(steps), names, "{schedule}");
+    }
+}
+
+#[test]
 fn random_runs_follow_the_rule() {
     let (mut waits, mut ties) = (0, 0);
     for seed in 0..3_000 {
