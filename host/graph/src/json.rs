@@ -112,6 +112,11 @@ impl Json {
         Some(items.into_iter().map(Self::part).collect())
     }
 
+    /// The items if this is a list, and otherwise the value alone.
+    pub fn listed(&self) -> Vec<Json> {
+        self.items().unwrap_or_else(|| vec![self.clone()])
+    }
+
     /// The entries in order, if this is an object.
     pub fn entries(&self) -> Option<IndexMap<String, Json>> {
         let entries: IndexMap<String, &RawValue> = self.borrowed(JsonType::Object)?;

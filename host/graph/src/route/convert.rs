@@ -31,7 +31,7 @@ pub(super) fn to_cel(json: &Json) -> Result<Value, String> {
 
 /// CEL's maps have no order, so an item that came unchanged from one of the `sources` is given as it was there.
 pub(super) fn to_json(value: &Value, sources: impl IntoIterator<Item = Json>) -> Result<Json, String> {
-    let items = sources.into_iter().flat_map(|source| source.items().unwrap_or_else(|| vec![source]));
+    let items = sources.into_iter().flat_map(|source| source.listed());
     let objects = items.filter(|item| item.kind() == JsonType::Object);
     convert(value, &objects.map(|object| (object.canonical(), object)).collect())
 }

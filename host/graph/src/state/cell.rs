@@ -188,7 +188,7 @@ impl Collection {
                 value.entries().into_iter().flatten().for_each(|(name, entry)| self.put(name.into(), entry));
             }
             Reducer::Messages => {
-                for message in messages::listed(value) {
+                for message in value.listed() {
                     match messages::edit(&message)? {
                         Edit::Put(id) => self.put(id.into(), message),
                         Edit::Remove(id) => self.remove(&id),

@@ -92,7 +92,7 @@ fn message_ids(value: &Json) -> Option<Vec<String>> {
         Edit::Put(id) | Edit::Remove(id) => Some(id),
         Edit::Clear => None,
     };
-    messages::listed(value).iter().map(id).collect()
+    value.listed().iter().map(id).collect()
 }
 
 fn without(items: &[Json], others: &[Json]) -> Vec<Json> {

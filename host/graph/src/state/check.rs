@@ -168,7 +168,7 @@ fn check_rewrite(author: Author<'_>, key: &Key, write: &Write, view: &View<'_>) 
     }
     let stored = |id: &str| Ok::<_, Halt>(view(&write.key)?.and_then(|cell| cell.named(id)));
     let mut added = std::collections::HashSet::new();
-    for message in messages::listed(&write.value) {
+    for message in write.value.listed() {
         match messages::edit(&message).map_err(|problem| author.invalid(&write.key, key, &problem))? {
             Edit::Remove(_) | Edit::Clear if restricted => denied("removes messages from")?,
             Edit::Put(id) if restricted && stored(&id)?.is_some_and(|old| old.canonical() != message.canonical()) => {

@@ -44,11 +44,6 @@ impl Header {
     }
 }
 
-/// The messages of a write, which is one message or a list of them.
-pub(super) fn listed(value: &Json) -> Vec<Json> {
-    value.items().unwrap_or_else(|| vec![value.clone()])
-}
-
 pub(super) fn edit(message: &Json) -> Result<Edit, String> {
     let header = Header::of(message)?;
     match (header.removes(), header.id) {

@@ -6,7 +6,7 @@ use indexmap::IndexMap;
 use serde::ser::SerializeSeq;
 use serde::{Deserialize, Serialize, Serializer};
 
-use super::{Cell, Patch, messages};
+use super::{Cell, Patch};
 use crate::{Json, Name};
 
 pub(super) const OVERWRITE: &str = "__overwrite__";
@@ -147,7 +147,7 @@ pub fn compose(writes: impl IntoIterator<Item = Write>) -> Result<Vec<Write>, St
         }
         let value = if (first.reducer, &first.action) == (Reducer::Messages, &Action::Reduce) {
             // A removal may be meant for one of the parent's messages, so none is resolved here.
-            Json::of(&writes.iter().flat_map(|write| messages::listed(&write.value)).collect::<Vec<_>>())
+            Json::of(&writes.iter().flat_map(|write| write.value.listed()).collect::<Vec<_>>())
         } else {
             let mut cell = Cell::first(first)?;
             rest.iter().try_for_each(|write| cell.apply(write))?;

@@ -103,10 +103,10 @@ fn gist(writes: &[Write]) -> String {
     let without_id =
         |message: Json| Json::of(&message.entries().map(|mut fields| (fields.shift_remove("id"), fields).1));
     let plain = |write: &Write| match write.reducer {
-        Reducer::Messages => {
-            let messages = write.value.items().unwrap_or_else(|| vec![write.value.clone()]);
-            Write { value: Json::of(&Vec::from_iter(messages.into_iter().map(without_id))), ..write.clone() }
-        }
+        Reducer::Messages => Write {
+            value: Json::of(&Vec::from_iter(write.value.listed().into_iter().map(without_id))),
+            ..write.clone()
+        },
         _ => write.clone(),
     };
     delta_json(&Vec::from_iter(writes.iter().map(plain))).canonical()

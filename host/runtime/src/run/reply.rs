@@ -18,7 +18,7 @@ pub(super) fn named(graph: &Graph, delta: &Json, id: &str) -> Option<Json> {
     let mut entries = delta.entries()?;
     let holds_messages = |key: &str| graph.keys.get(key).is_some_and(|key| key.reducer == Reducer::Messages);
     let (_, write) = entries.iter_mut().find(|(key, _)| holds_messages(key))?;
-    let mut messages = write.items().unwrap_or_else(|| vec![write.clone()]);
+    let mut messages = write.listed();
     let is_reply = |message: &&mut Json| message.get("role").is_some_and(|role| role.text() == "\"assistant\"");
     let reply = messages.iter_mut().rfind(is_reply).filter(|reply| reply.get("id").is_none())?;
     let mut fields = reply.entries()?;
