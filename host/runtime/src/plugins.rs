@@ -26,7 +26,7 @@ pub(crate) struct Plugins {
 
 #[derive(Clone, Default)]
 struct Serving {
-    by_source: HashMap<Source, Plugin>,
+    by_source: foldhash::HashMap<Source, Plugin>,
     /// By node, after the subgraphs around it.
     swapped: HashMap<String, Plugin>,
     revoked: BTreeSet<Digest>,

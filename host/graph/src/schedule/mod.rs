@@ -204,14 +204,14 @@ impl Machine {
 
     /// Makes `position` the current step, adopting the tasks that began early.
     fn open(&mut self, position: &Position) -> Result<(), Failure> {
-        let mut early = self.steps.pop_front().unwrap_or_default().tasks;
-        self.steps.push_front(Step::default());
+        let mut early = self.steps.pop_front().map(|step| step.tasks).unwrap_or_default();
+        self.steps.push_front(Step::with_room(position.tasks.len()));
         (self.turn, self.waiting, self.at_breakpoint) = (position.turn, position.waiting.clone(), position.pause);
         for planned in &position.tasks {
             let (slot, node) = (planned.slot(), position::resolve(&self.graph, &planned.node)?);
             self.at_breakpoint |= self.graph.node(node).pause == Some(Pause::Before);
-            let input = planned.sent.as_ref().map(|(_, input)| input.clone());
-            self.add(0, slot, early.swap_remove(&slot).unwrap_or(Task::new(node, input, None)));
+            let new = || Task::new(node, planned.sent.as_ref().map(|(_, input)| input.clone()), None);
+            self.add(0, slot, early.swap_remove(&slot).unwrap_or_else(new));
         }
         debug_assert!(early.is_empty(), "a task started early that the plan does not hold");
         self.look_ahead();

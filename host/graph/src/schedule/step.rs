@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
 
 use fixedbitset::FixedBitSet;
+use foldhash::fast::FixedState;
 use indexmap::IndexMap;
 
 use super::{Finished, Slot};
@@ -12,7 +13,7 @@ use crate::{Graph, Json, Name, NodeId, Schedule};
 #[derive(Default)]
 pub(super) struct Step {
     /// In fold order once the step is the current one.
-    pub tasks: IndexMap<Slot, Task>,
+    pub tasks: IndexMap<Slot, Task, FixedState>,
     /// How many tasks of each node have no result.
     pub unfinished: BTreeMap<NodeId, usize>,
     /// How many tasks are ready or running.
@@ -62,6 +63,11 @@ impl Task {
 }
 
 impl Step {
+    pub fn with_room(tasks: usize) -> Self {
+        let ready = VecDeque::with_capacity(tasks);
+        Self { tasks: IndexMap::with_capacity_and_hasher(tasks, FixedState::default()), ready, ..Self::default() }
+    }
+
     pub fn add(&mut self, graph: &Graph, slot: Slot, mut task: Task) {
         *self.unfinished.entry(task.node).or_default() += 1;
         self.unsettled += 1;

@@ -1,6 +1,7 @@
 //! Driving one frame: starting what the scheduler offers, and storing what comes of it.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
+use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
@@ -122,16 +123,18 @@ impl Driver<'_> {
             frame.cancel.cancel();
         }
         while !frame.machine.lock().is_settled() {
-            frame.cancellable(frame.run.pace()).await??;
+            frame.cancellable(pin!(frame.run.pace())).await??;
             let first = self.next_start();
             let second = first.as_ref().and_then(|_| self.next_start());
             let ended = match (first, second) {
                 // A lone task runs right here, which saves two hand-overs between threads on each step of a chain.
-                (Some((start, past)), None) if self.tasks.is_empty() => run(frame.clone(), start, past).await,
+                (Some((start, past)), None) if self.tasks.is_empty() => run(frame, start, past).await,
                 (first, second) => {
                     let mut offered = first.into_iter().chain(second);
                     while let Some((start, past)) = offered.next().or_else(|| self.next_start()) {
-                        self.tasks.spawn(run(frame.clone(), start, past));
+                        let frame = frame.clone();
+                        // Boxed as it starts, so that a task that waits its turn takes up little memory.
+                        self.tasks.spawn(async move { Box::pin(run(&frame, start, past)).await }.in_current_span());
                     }
                     self.next_ended().await.ok_or_else(Stall::default)?
                 }
@@ -272,7 +275,7 @@ impl Driver<'_> {
     }
 }
 
-fn run(frame: Arc<Frame>, start: Start, past: Past) -> impl Future<Output = Ended> {
+async fn run(frame: &Arc<Frame>, start: Start, past: Past) -> Ended {
     let span = info_span!("task", node = &*frame.graph.node(start.node).name);
-    async move { (start.id, start.node, task::run(&frame, &start, past).await) }.instrument(span)
+    (start.id, start.node, task::run(frame, &start, past).instrument(span).await)
 }

@@ -112,8 +112,8 @@ impl Frame {
         }
     }
 
-    /// Runs `work` unless the frame is cancelled first.
-    pub async fn cancellable<T>(&self, work: impl Future<Output = T>) -> Result<T, Stall> {
+    /// Runs `work` unless the frame is cancelled first. It comes pinned, or it would be held twice over.
+    pub async fn cancellable<T>(&self, work: impl Future<Output = T> + Unpin) -> Result<T, Stall> {
         if self.cancel.is_cancelled() {
             return Err(Stall::default());
         }

@@ -7,6 +7,7 @@ use osier_sandbox::Plugin;
 use osier_store::{Note, Op, Pin};
 
 use super::host::TaskHost;
+use super::task::Past;
 
 /// What one attempt of a task runs.
 pub(super) struct Chosen {
@@ -15,26 +16,35 @@ pub(super) struct Chosen {
     pub grants: Arc<Grants>,
     /// What the task was allowed when it began, if it began in an earlier run.
     pub earlier: Option<Powers>,
+    /// Whether this is a dry run, which makes no call that the journal lacks and tries nothing twice.
+    pub is_trial: bool,
 }
 
-pub(super) async fn choose(host: &TaskHost, function: &Function, pin: Option<Box<Pin>>) -> Result<Chosen, Failure> {
+pub(super) async fn choose(host: &TaskHost, function: &Function, past: &mut Past) -> Result<Chosen, Failure> {
     let (frame, node) = (&host.frame, host.node());
     let plugins = &frame.runtime.0.plugins;
     let serving = plugins.serving(&frame.path, &node.name, function);
-    let Some(Pin { code, function, powers }) = pin.map(|pin| *pin).filter(|pin| !plugins.is_revoked(pin.code.digest))
-    else {
+    let Some(pin) = past.pin.take().filter(|pin| !plugins.is_revoked(pin.code.digest)) else {
         return Ok(Chosen {
-            plugin: host.trial.clone().map_or(serving, Ok)?,
+            plugin: past.trial.clone().map_or(serving, Ok)?,
             function: function.name.clone(),
             grants: node.grants.clone(),
             earlier: None,
+            is_trial: past.trial.is_some(),
         });
     };
     let plugin = match serving {
-        Ok(serving) if serving.digest() == code.digest => serving,
-        _ => Box::pin(plugins.load_stored(&frame.run.store, &code)).await?,
+        Ok(serving) if serving.digest() == pin.code.digest => serving,
+        _ => Box::pin(plugins.load_stored(&frame.run.store, &pin.code)).await?,
     };
-    Ok(Chosen { plugin, function, grants: Arc::new(powers.narrow(&node.grants)), earlier: Some(powers) })
+    let Pin { function, powers, .. } = *pin;
+    Ok(Chosen {
+        plugin,
+        function,
+        grants: Arc::new(powers.narrow(&node.grants)),
+        earlier: Some(powers),
+        is_trial: false,
+    })
 }
 
 impl Chosen {

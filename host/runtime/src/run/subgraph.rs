@@ -37,7 +37,7 @@ pub(super) fn attempt<'a>(
         }
         let (mut tip, notes) = enter(host, child, inherited, entered, &mut observe)?;
         let (machine, notes) = frame::machine(&tip, notes, child.max_steps)?;
-        let frame = outer.inner(host.id.turn, &tip, machine, host.input.clone());
+        let frame = outer.inner(host.id.turn, &tip, machine, host.input().clone());
         driver::drive(&frame, &mut tip, notes, &mut observe).await?;
 
         let accepted = hand_up(host, handed_up).await;
@@ -126,11 +126,11 @@ fn begin(host: &TaskHost, draft: &mut Draft<'_>, tip: &mut Tip) -> Result<(), Fa
     let mut setup: Vec<_> =
         custom.map(|(key, cell)| Write::overwrite(key.clone(), Reducer::Custom, cell.json())).collect();
     setup.extend(draft.set_up(tip, Occasion::SameRun)?);
-    let item = host.own_input.as_ref().filter(|input| !outer.graph.is_error_report(host.node(), input));
+    let item = host.item.as_ref().filter(|input| !outer.graph.is_error_report(host.node(), input));
     let mut item = item.and_then(osier_graph::Json::entries).unwrap_or_default();
     item.retain(|key, _| child.has_key(&child.input, key));
     let bad_item =
         |failure: Failure| FailureKind::Delta.because(format!("its fan-out item does not suit it: {failure}"));
     let input = starting_values(tip, item).map_err(bad_item)?;
-    draft.begin(tip, setup, &input, &outer.run.context, &host.input)
+    draft.begin(tip, setup, &input, &outer.run.context, host.input())
 }

@@ -1,5 +1,6 @@
 //! One task, through all of its attempts.
 
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -29,12 +30,12 @@ pub(super) async fn run(frame: &Arc<Frame>, start: &Start, mut past: Past) -> Re
     if let Some(pending) = frame.run.unanswered.get(&frame.address(start.id)) {
         return Err(Stall { pending: vec![pending.clone()], ..Stall::default() });
     }
-    let host = Arc::new(TaskHost::new(frame.clone(), start, &past)?);
+    let host = TaskHost::new(frame.clone(), start, &past.journal)?;
     let (node, mut failures) = (host.node(), 0);
     loop {
         let attempt = match &node.body {
             Body::Subgraph(child) => subgraph::attempt(&host, child, past.entered || failures > 0).await,
-            Body::Plugin(function) => attempt(&host, function, past.pin.take()).await,
+            Body::Plugin(function) => attempt(&host, function, &mut past).await,
         };
         let (failure, stall) = match attempt {
             Ok(finished) => return Ok(Finished { trace: Some(host.take_trace()), ..finished }),
@@ -50,10 +51,10 @@ pub(super) async fn run(frame: &Arc<Frame>, start: &Start, mut past: Past) -> Re
         }
         host.mark_failed();
         failures += 1;
-        if failures < node.retry.attempts && host.trial.is_none() {
+        if failures < node.retry.attempts && !host.is_trial() {
             noted(&host, failure.into());
-            frame.cancellable(tokio::time::sleep(node.retry.delay(failures, rand::random()))).await?;
-            host.trace(|trace| *trace = Trace::default());
+            frame.cancellable(Box::pin(tokio::time::sleep(node.retry.delay(failures, rand::random())))).await?;
+            *host.trace.lock() = Trace::default();
             continue;
         }
         let recovered = match &host.call {
@@ -88,9 +89,9 @@ fn blame(failure: Failure, node: &Node) -> Failure {
     }
 }
 
-async fn attempt(host: &Arc<TaskHost>, function: &Function, pin: Option<Box<Pin>>) -> Result<Finished, Stall> {
+async fn attempt(host: &Arc<TaskHost>, function: &Function, past: &mut Past) -> Result<Finished, Stall> {
     let (frame, node) = (&host.frame, host.node());
-    let chosen = Arc::new(pin::choose(host, function, pin).await?);
+    let chosen = Arc::new(pin::choose(host, function, past).await?);
     host.begin_attempt(chosen.clone());
     let cached = match node.cache {
         Some(_) => Box::pin(cache::look_up(host, &chosen)).await?,
@@ -98,7 +99,7 @@ async fn attempt(host: &Arc<TaskHost>, function: &Function, pin: Option<Box<Pin>
     };
     let (returned, is_worth_caching) = match cached {
         Some(returned) => {
-            host.trace(|trace| trace.cached = true);
+            host.trace.lock().cached = true;
             (returned, false)
         }
         None => execute(host, &chosen).await?,
@@ -129,30 +130,35 @@ async fn execute(host: &Arc<TaskHost>, chosen: &Chosen) -> Result<(Returned, boo
     let (frame, node) = (&host.frame, host.node());
     let (_, sandbox) = frame.runtime.0.plugins.tools()?;
     loop {
-        let task = Task {
-            function: chosen.function.clone(),
-            input: host.plugin_input()?,
-            config: node.config.clone(),
-            context: frame.run.context.clone(),
-            grants: chosen.grants.clone(),
-            limits: node.limits,
-            journal: host.begin_run(),
-            host: host.clone(),
+        let input = host.plugin_input()?;
+        let outcome = {
+            let running = pin!(async {
+                let since = Instant::now();
+                let slots = frame.take_slots().await;
+                if !slots.is_empty() {
+                    host.trace.lock().waited(since);
+                }
+                let task = Task {
+                    function: chosen.function.clone(),
+                    input,
+                    config: node.config.clone(),
+                    context: frame.run.context.clone(),
+                    grants: chosen.grants.clone(),
+                    limits: node.limits,
+                    journal: host.begin_run(),
+                    host: host.clone(),
+                };
+                sandbox.run(&chosen.plugin, task).await
+            });
+            frame.cancellable(running).await?
         };
-        let outcome = frame.cancellable(async {
-            let since = Instant::now();
-            let _slots = frame.take_slots().await;
-            host.trace(|trace| trace.waited(since));
-            // Boxed, or its kilobytes would be copied each time the task's future moves.
-            Box::pin(sandbox.run(&chosen.plugin, task)).await
-        });
-        match outcome.await? {
+        match outcome {
             Outcome::Done { delta, cacheable } => return Ok((host.returned(delta), cacheable)),
             Outcome::Failed(failure) => return Err(failure.into()),
             Outcome::Blocked => {
                 let since = Instant::now();
                 let unblocked = frame.unblocked(|| host.check_unblocked()).await;
-                host.trace(|trace| trace.waited(since));
+                host.trace.lock().waited(since);
                 unblocked?;
             }
             Outcome::Paused(question) => {

@@ -20,12 +20,12 @@ const SHORTEST_WAIT: Duration = Duration::from_millis(1);
 /// `at` is in microseconds since 1970, and every other time in microseconds from `at`.
 #[derive(Serialize)]
 pub(super) struct Trace {
-    at: u128,
-    took: u128,
+    at: u64,
+    took: u64,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     reads: Vec<(Name, String)>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    waits: Vec<(u128, u128)>,
+    waits: Vec<(u64, u64)>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     calls: Vec<Called>,
     #[serde(skip_serializing_if = "VecDeque::is_empty")]
@@ -44,14 +44,14 @@ pub(super) struct Trace {
 #[derive(Serialize)]
 struct Called {
     what: String,
-    at: u128,
+    at: u64,
     replayed: bool,
 }
 
 impl Default for Trace {
     fn default() -> Self {
         let (reads, waits, calls, log) = Default::default();
-        let (at, began) = (SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_micros(), Instant::now());
+        let (at, began) = (micros(SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default()), Instant::now());
         Self { at, took: 0, reads, waits, calls, log, omitted: None, cached: false, began, log_bytes: 0 }
     }
 }
@@ -70,7 +70,7 @@ impl Trace {
 
     pub fn called(&mut self, what: String, replayed: bool) {
         if self.calls.len() < MAX_CALLS {
-            self.calls.push(Called { what, at: self.began.elapsed().as_micros(), replayed });
+            self.calls.push(Called { what, at: micros(self.began.elapsed()), replayed });
         } else {
             *self.omitted.get_or_insert(0) += 1;
         }
@@ -79,20 +79,24 @@ impl Trace {
     /// Notes a wait that ends now.
     pub fn waited(&mut self, since: Instant) {
         if since.elapsed() >= SHORTEST_WAIT && self.waits.len() < MAX_WAITS {
-            self.waits.push(((since - self.began).as_micros(), self.began.elapsed().as_micros()));
+            self.waits.push((micros(since - self.began), micros(self.began.elapsed())));
         }
     }
 
-    pub fn end(mut self, reads: impl Iterator<Item = (Name, Part)>) -> Json {
+    pub fn end(&mut self, reads: impl Iterator<Item = (Name, Part)>) -> Json {
         let extent = |part: Part| match part {
             Part { all: true, .. } => String::new(),
             Part { tail: 0, count: true, .. } => "count".to_owned(),
             Part { tail, .. } => format!("last {tail}"),
         };
         self.reads = reads.map(|(key, part)| (key, extent(part))).collect();
-        self.took = self.began.elapsed().as_micros();
-        Json::of(&self)
+        self.took = micros(self.began.elapsed());
+        Json::of(self)
     }
+}
+
+fn micros(time: Duration) -> u64 {
+    time.as_micros() as u64
 }
 
 #[cfg(test)]
