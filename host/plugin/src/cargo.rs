@@ -66,7 +66,7 @@ async fn compile(builder: &Builder, project: &Path) -> Result<Built> {
     }
     // The SDK and generated files follow from the rest.
     inputs.retain(|input| !input.starts_with(builder.cache.path("tools")) && !input.starts_with(&cargo.target_dir));
-    Ok(Built { code: component::import(&builder.cache, &wasm).await?, inputs })
+    Ok(Built { code: component::import_linked(&builder.cache, &wasm).await?, inputs })
 }
 
 /// The paths in a dep-info file: `output: input input`, with a backslash before each space in a path.

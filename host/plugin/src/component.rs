@@ -44,13 +44,25 @@ async fn import_once(cache: &Cache, file: &Path) -> Result<Code> {
 }
 
 /// Copies a component into the cache. Whether it is a valid one is for the sandbox to say.
-pub async fn import(cache: &Cache, file: &Path) -> Result<Code> {
+async fn import(cache: &Cache, file: &Path) -> Result<Code> {
     check_file(file)?;
     let (cache, file) = (cache.clone(), file.to_owned());
     blocking(move || {
         let bytes = read(&file)?;
         let (component, script) = split(&bytes).map_or((&bytes[..], None), |(rest, script)| (rest, Some(script)));
         Ok(Code { component: cache.put(component)?, script: script.map(|script| cache.put(script)).transpose()? })
+    })
+    .await
+}
+
+/// As [`import`], for a component that was built here. Linking only makes its instances cheaper, so one that
+/// uses what the linker does not handle stays as it is.
+pub async fn import_linked(cache: &Cache, file: &Path) -> Result<Code> {
+    check_file(file)?;
+    let (cache, file) = (cache.clone(), file.to_owned());
+    blocking(move || {
+        let built = read(&file)?;
+        Ok(Code { component: cache.put(&link(&built).unwrap_or(built))?, script: None })
     })
     .await
 }

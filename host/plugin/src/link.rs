@@ -1,8 +1,8 @@
-//! Joins all the core modules of an interpreter into one.
+//! Joins all the core modules of a component into one.
 //!
-//! The toolchains make a component of a dozen shared libraries, and wasmtime must then wire up thousands
-//! of imports and table entries for each new instance, which is most of the cost of a task. A module that
-//! has its own table needs none of that. This follows the component's instantiations without running them
+//! An interpreter comes as a dozen shared libraries, and wasmtime must then wire up thousands of imports and
+//! table entries for each new instance, which is most of the cost of a task. Even a Rust node comes as three
+//! modules. One that has its own table needs none of that. This follows the component's instantiations without running them
 //! (here), then writes out all that they reach as one module (`merge`).
 //!
 //! It handles what the pinned toolchains produce, and refuses the rest.

@@ -44,3 +44,11 @@ async fn cargo_projects_of_one_name_stay_apart_and_follow_their_path_dependencie
     other.edit("nodes/src/lib.rs", "state.get", "state.got");
     other.fails("nodes#greet", &["cannot build", "src/lib.rs:6:"]).await;
 }
+
+#[tokio::test]
+async fn a_cargo_project_is_linked_into_one_module_and_its_filler() {
+    let code = project(Language::Rust).build("nodes").await.unwrap();
+    let component = fs::read(code.component.path).unwrap();
+    let payloads = wasmparser::Parser::new(0).parse_all(&component).map(Result::unwrap);
+    assert_eq!(payloads.filter(|payload| matches!(payload, wasmparser::Payload::ModuleSection { .. })).count(), 2);
+}
