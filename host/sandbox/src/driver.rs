@@ -44,9 +44,11 @@ impl<'a> Driver<'a> {
     }
 
     /// Runs `guest` to its end, and then the costly calls that it left in flight.
-    pub async fn run<T>(mut self, guest: impl Future<Output = Result<T, Stop>>) -> Result<T, Stop> {
+    ///
+    /// The guest's future takes kilobytes, so it comes boxed and is never moved.
+    pub async fn run<T>(mut self, guest: Pin<Box<impl Future<Output = Result<T, Stop>>>>) -> Result<T, Stop> {
         let mut ending = {
-            let mut guest = pin!(guest);
+            let mut guest = guest;
             poll_fn(|cx| {
                 if let Poll::Ready(ending) = self.poll_guest(guest.as_mut(), cx) {
                     return Poll::Ready(ending);

@@ -13,8 +13,8 @@ use wasmtime::{Engine, Result};
 use self::bindings::osier::node::host;
 use crate::calls::Started;
 use crate::limits::{self, check_size, passed};
-use crate::pool::Footprint;
-use crate::session::Session;
+use crate::pool::{Footprint, Pool};
+use crate::session::{Attached, Session};
 use crate::stop::{Stop, parse_json};
 use crate::task::{Live, Refusal};
 use crate::wasi::Wasi;
@@ -30,7 +30,7 @@ mod bindings {
 
 /// What a store holds for its instance.
 pub struct Guest {
-    pub session: Arc<Session>,
+    pub session: Attached,
     pub footprint: Footprint,
     pub wasi: Option<Box<Wasi>>,
     /// Calls that `wait` has yet to report.
@@ -48,7 +48,14 @@ pub fn linker(engine: &Engine) -> Result<Linker<Guest>> {
 }
 
 impl Guest {
-    pub fn new(session: Arc<Session>, footprint: Footprint) -> Self {
+    /// For code that runs outside any task, whose memory is not charged to the pool.
+    pub fn uncharged(session: &Arc<Session>) -> Self {
+        Self::new(session, None, 0)
+    }
+
+    /// Its memory, past the `shared` bytes, counts against `pool` if one is given.
+    pub fn new(session: &Arc<Session>, pool: Option<Arc<Pool>>, shared: usize) -> Self {
+        let (session, footprint) = (Attached::to(session.clone()), Footprint::new(session.clone(), pool, shared));
         Self { session, footprint, wasi: None, unreported: IndexMap::new(), next_call: 0, choices: 0, choice_bytes: 0 }
     }
 

@@ -26,9 +26,9 @@ struct Loaded {
     code: Code,
     digest: Digest,
     functions: Option<Vec<String>>,
-    linked: Linked,
+    linked: Arc<Linked>,
     /// The same code in the overflow engine, once a task has needed it there.
-    overflow: OnceCell<Linked>,
+    overflow: OnceCell<Arc<Linked>>,
 }
 
 pub(crate) struct Linked {
@@ -49,7 +49,7 @@ pub(crate) struct Needs {
 }
 
 impl Plugin {
-    pub(crate) fn new(code: Code, linked: Linked, functions: Option<Vec<String>>) -> Self {
+    pub(crate) fn new(code: Code, linked: Arc<Linked>, functions: Option<Vec<String>>) -> Self {
         Self(Arc::new(Loaded { digest: code.digest(), code, functions, linked, overflow: OnceCell::new() }))
     }
 
@@ -66,11 +66,11 @@ impl Plugin {
         self.0.functions.as_deref()
     }
 
-    pub(crate) fn linked(&self) -> &Linked {
+    pub(crate) fn linked(&self) -> &Arc<Linked> {
         &self.0.linked
     }
 
-    pub(crate) fn overflow(&self) -> &OnceCell<Linked> {
+    pub(crate) fn overflow(&self) -> &OnceCell<Arc<Linked>> {
         &self.0.overflow
     }
 }

@@ -8,16 +8,18 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use async_trait::async_trait;
 use osier_graph::Failure;
-use tokio::sync::{OwnedSemaphorePermit, Semaphore, SemaphorePermit};
+use tokio::sync::{AcquireError, OwnedSemaphorePermit, Semaphore, SemaphorePermit};
 use wasmtime::ResourceLimiterAsync;
 
 use crate::limits::{self, passed, passed_own, size};
 use crate::session::Session;
+use crate::spares;
 
 /// For loading plugins, which must not wait behind tasks.
 const LOADING_SLOTS: u32 = 16;
-/// The rest of these are for reducers, which cannot wait at all.
-pub const RESERVED_SLOTS: u32 = LOADING_SLOTS + 80;
+/// Reducers cannot wait at all.
+const REDUCER_SLOTS: u32 = 80;
+pub const RESERVED_SLOTS: u32 = LOADING_SLOTS + REDUCER_SLOTS + spares::SLOTS;
 /// A slot also holds one memory.
 pub const TABLES_PER_SLOT: u32 = 3;
 
@@ -55,9 +57,22 @@ pub struct Pool {
     overdraft: Arc<Semaphore>,
 }
 
+enum Granted {
+    Pages(OwnedSemaphorePermit),
+    Overdraft(OwnedSemaphorePermit),
+}
+
 impl Pool {
     pub fn new() -> Self {
         Self { pages: Arc::new(Semaphore::new(TOTAL_PAGES)), overdraft: Arc::new(Semaphore::new(1)) }
+    }
+
+    async fn wait_for(&self, pages: u32) -> Result<Granted, AcquireError> {
+        tokio::select! {
+            biased;
+            pages = self.pages.clone().acquire_many_owned(pages) => pages.map(Granted::Pages),
+            overdraft = self.overdraft.clone().acquire_owned() => overdraft.map(Granted::Overdraft),
+        }
     }
 }
 
@@ -85,33 +100,30 @@ impl Footprint {
         if self.bytes > limit { Err(passed_own("memory", size(limit))) } else { Ok(()) }
     }
 
-    async fn grow(&mut self, bytes: usize) -> wasmtime::Result<()> {
+    pub fn bytes(&self) -> usize {
+        self.bytes
+    }
+
+    pub async fn grow(&mut self, bytes: usize) -> wasmtime::Result<()> {
         self.bytes = self.bytes.saturating_add(bytes);
         self.check()?;
         let count = self.bytes.saturating_sub(self.covered).div_ceil(PAGE_BYTES);
         let Some(pool) = self.pool.as_ref().filter(|_| count > 0) else { return Ok(()) };
         self.covered = self.covered.saturating_add(count.saturating_mul(PAGE_BYTES));
         let count = u32::try_from(count)?;
-        let pages = match pool.pages.clone().try_acquire_many_owned(count) {
-            Ok(pages) => Some(pages),
+        let granted = match pool.pages.clone().try_acquire_many_owned(count) {
+            Ok(pages) => Granted::Pages(pages),
             Err(_) => {
                 self.session.queued.store(true, Relaxed);
-                let pages = tokio::select! {
-                    biased;
-                    pages = pool.pages.clone().acquire_many_owned(count) => Some(pages?),
-                    overdraft = pool.overdraft.clone().acquire_owned() => {
-                        self.overdraft = Some(overdraft?);
-                        None
-                    }
-                };
+                let granted = Box::pin(pool.wait_for(count)).await?;
                 self.session.queued.store(false, Relaxed);
-                pages
+                granted
             }
         };
-        match (pages, &mut self.pages) {
-            (Some(pages), Some(held)) => held.merge(pages),
-            (Some(pages), None) => self.pages = Some(pages),
-            (None, _) => self.pool = None,
+        match (granted, &mut self.pages) {
+            (Granted::Pages(pages), Some(held)) => held.merge(pages),
+            (Granted::Pages(pages), None) => self.pages = Some(pages),
+            (Granted::Overdraft(overdraft), _) => (self.overdraft, self.pool) = (Some(overdraft), None),
         }
         Ok(())
     }

@@ -9,18 +9,20 @@ use std::sync::{Arc, OnceLock};
 use osier_graph::json::{MAX_JSON_BYTES, MAX_JSON_DEPTH};
 use osier_graph::{Blob, Code, Failure, FailureKind, Json, JsonError};
 use tokio::sync::{OnceCell, SemaphorePermit};
-use wasmtime::component::{ComponentExportIndex, ComponentNamedList, Lift, Linker, Lower};
-use wasmtime::{Engine, Store, UpdateDeadline};
+use wasmtime::Engine;
+use wasmtime::component::{ComponentExportIndex, Linker};
 
 use crate::cache::Cache;
 use crate::compiler::off_thread;
 use crate::driver::Driver;
 use crate::guest::{self, Guest};
+use crate::instance::{self, Instance};
 use crate::network::Network;
 use crate::plugin::{Linked, Plugin, Returned};
-use crate::pool::{Footprint, Pool, Slots};
+use crate::pool::{Pool, Slots};
 use crate::script::{self, Interpreters};
 use crate::session::Session;
+use crate::spares::Spares;
 use crate::stop::{Stop, bad_json, parse_json};
 use crate::task::{Outcome, Task};
 use crate::ticker::Ticker;
@@ -51,6 +53,7 @@ struct Shared {
     network: Arc<Network>,
     ticker: Ticker,
     slots: Slots,
+    spares: Arc<Spares>,
     options: Options,
     overflow: OnceCell<Option<Sandbox>>,
 }
@@ -68,6 +71,7 @@ impl Sandbox {
                 cache: Arc::new(Cache::new(engine.clone(), &options.cache_dir, options.compiler.clone())),
                 interpreters: Interpreters::default(),
                 slots: Slots::new(slots),
+                spares: Spares::new(),
                 ticker: Ticker::start(engine.clone())?,
                 overflow: OnceCell::new(),
                 pool,
@@ -98,14 +102,19 @@ impl Sandbox {
             None => Box::pin(self.admit_elsewhere(plugin)).await,
         };
         let session = Session::new(task, self.0.network.clone());
-        let returned = Driver::new(&session, &sandbox.0.ticker)
-            .run(async {
-                let _slot = slot;
-                let store = sandbox.store(&session, linked, Some(self.0.pool.clone()));
-                let (delta,): Returned = call(store, linked, &linked.run, (&*session.task.function,)).await?;
-                Ok(parse_json("the delta", &delta.map_err(Stop::Raised)?, FailureKind::Delta)?)
-            })
-            .await;
+        let Shared { spares, ticker, pool, .. } = &*sandbox.0;
+        let call = Box::pin(async {
+            let _slot = slot;
+            let guest = Guest::new(&session, Some(pool.clone()), linked.needs.shared_bytes);
+            let mut instance = match spares.take(linked) {
+                Some(spare) => spare.adopt(guest).await?,
+                None => Instance::new(linked, guest).await?,
+            };
+            let (delta,): Returned = instance.call(&linked.run, (&*session.task.function,)).await?;
+            spares.discard(linked, instance, ticker.is_alone());
+            Ok(parse_json("the delta", &delta.map_err(Stop::Raised)?, FailureKind::Delta)?)
+        });
+        let returned = Driver::new(&session, ticker).run(call).await;
         session.outcome(returned)
     }
 
@@ -122,10 +131,10 @@ impl Sandbox {
         let export = linked.reduce.as_ref().ok_or_else(missing)?;
         let session = Session::isolated();
         let reduced = Driver::new(&session, &self.0.ticker).run_blocking(async {
-            let mut store = self.store(&session, linked, None);
-            store.set_hostcall_fuel(session.task.limits.memory as usize);
+            let instance = Instance::new(linked, Guest::uncharged(&session)).await?;
             let arguments = (function, current.map(Json::text), write.text());
-            let (value,): Returned = call(store, linked, export, arguments).await?;
+            let (value,): Returned =
+                instance.transferring(session.task.limits.memory as usize).call(export, arguments).await?;
             let value = parse_any_size(&value.map_err(Stop::Raised)?);
             Ok(value.map_err(|error| bad_json("the reducer's result", &error, FailureKind::Delta))?)
         });
@@ -133,7 +142,7 @@ impl Sandbox {
     }
 
     /// Finds a task room when this engine has none: in the overflow engine or, if that fails to start, here in time.
-    async fn admit_elsewhere<'a>(&'a self, plugin: &'a Plugin) -> (&'a Self, &'a Linked, SemaphorePermit<'a>) {
+    async fn admit_elsewhere<'a>(&'a self, plugin: &'a Plugin) -> (&'a Self, &'a Arc<Linked>, SemaphorePermit<'a>) {
         let start = || {
             let (options, pool, network) = (self.0.options.clone(), self.0.pool.clone(), self.0.network.clone());
             off_thread(|| Self::start(options, OVERFLOW_SLOTS, pool, network))
@@ -146,11 +155,11 @@ impl Sandbox {
         (sandbox, linked, sandbox.0.slots.for_task(linked.needs.slots).await)
     }
 
-    async fn link(&self, code: &Code) -> Result<Linked, Failure> {
-        match &code.script {
-            Some(script) => self.link_script(code, script).await,
-            None => Linked::new(self.linker(), &self.0.cache.component(&code.component).await?),
-        }
+    async fn link(&self, code: &Code) -> Result<Arc<Linked>, Failure> {
+        Ok(Arc::new(match &code.script {
+            Some(script) => self.link_script(code, script).await?,
+            None => Linked::new(self.linker(), &self.0.cache.component(&code.component).await?)?,
+        }))
     }
 
     async fn link_script(&self, code: &Code, script: &Blob) -> Result<Linked, Failure> {
@@ -159,8 +168,9 @@ impl Sandbox {
             let (blank, script) = (interpreter.link(self.linker(), None)?, script::read(script).await?);
             let _slot = self.0.slots.for_loading(2 * blank.needs.slots).await;
             let session = Session::isolated();
-            let stores = [(); 2].map(|()| self.store(&session, &blank, None));
-            let image = Driver::new(&session, &self.0.ticker).run(script::take_image(stores, &blank, &script)).await;
+            let stores = [(); 2].map(|()| instance::store(&blank, Guest::uncharged(&session)));
+            let image =
+                Driver::new(&session, &self.0.ticker).run(Box::pin(script::take_image(stores, &blank, &script))).await;
             let failed = |stop| format!("the script's top level failed: {}", session.explain(stop));
             image.map_err(|stop| FailureKind::Graph.because(failed(stop)))
         };
@@ -171,9 +181,10 @@ impl Sandbox {
     async fn list_functions(&self, linked: &Linked, export: &ComponentExportIndex) -> Result<Vec<String>, Failure> {
         let _slot = self.0.slots.for_loading(linked.needs.slots).await;
         let session = Session::isolated();
-        let mut store = self.store(&session, linked, None);
-        store.set_hostcall_fuel(limits::MIB);
-        let listed = Driver::new(&session, &self.0.ticker).run(call(store, linked, export, ())).await;
+        let list = Box::pin(async {
+            Instance::new(linked, Guest::uncharged(&session)).await?.transferring(limits::MIB).call(export, ()).await
+        });
+        let listed = Driver::new(&session, &self.0.ticker).run(list).await;
         let failed = |stop| format!("the plugin failed to list its functions: {}", session.explain(stop));
         listed.map(|(names,)| names).map_err(|stop| FailureKind::Graph.because(failed(stop)))
     }
@@ -181,38 +192,6 @@ impl Sandbox {
     fn linker(&self) -> &Linker<Guest> {
         self.0.linker.get_or_init(|| guest::linker(&self.0.engine).expect("the host's own interfaces link"))
     }
-
-    /// A store for one instance, whose memory counts against `pool` if one is given.
-    fn store(&self, session: &Arc<Session>, linked: &Linked, pool: Option<Arc<Pool>>) -> Store<Guest> {
-        let footprint = Footprint::new(session.clone(), pool, linked.needs.shared_bytes);
-        let mut store = Store::new(&self.0.engine, Guest::new(session.clone(), footprint));
-        store.limiter_async(|guest| &mut guest.footprint);
-        store.set_hostcall_fuel(limits::TRANSFER_BYTES);
-        store.set_max_component_handles(limits::HANDLES);
-        store.set_epoch_deadline(1);
-        // Tokio's own yield also lets it poll its timers and sockets.
-        store.epoch_deadline_callback(|_| Ok(UpdateDeadline::YieldCustom(1, Box::pin(tokio::task::yield_now()))));
-        store
-    }
-}
-
-/// Instantiates a plugin, calls one export, and discards the instance.
-async fn call<Params, Results>(
-    mut store: Store<Guest>,
-    linked: &Linked,
-    export: &ComponentExportIndex,
-    params: Params,
-) -> Result<Results, Stop>
-where
-    Params: ComponentNamedList + Lower + Send + Sync,
-    Results: ComponentNamedList + Lift + Send + Sync + 'static,
-{
-    let instance = linked.pre.instantiate_async(&mut store).await?;
-    let function = instance.get_typed_func::<Params, Results>(&mut store, export)?;
-    let returned = function.call_async(&mut store, params).await;
-    // When a GC heap may not grow, wasmtime traps without saying why.
-    store.data().footprint.check()?;
-    Ok(returned?)
 }
 
 /// As [`Json::parse`], without the limit on size: a key's value can outgrow any one delta.

@@ -2,7 +2,9 @@
 //!
 //! Nothing here allocates until it is used, so a task that only reads and returns pays for none of it.
 
+use std::cell::Cell;
 use std::collections::VecDeque;
+use std::ops::Deref;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
@@ -41,6 +43,31 @@ pub struct Session {
     pub bytes_in_flight: AtomicUsize,
     event_bytes: AtomicUsize,
     refusals: Mutex<VecDeque<(FailureKind, String)>>,
+}
+
+/// A guest's way to its session. Every host function goes through it, so it knows whether any has been called.
+pub struct Attached {
+    session: Arc<Session>,
+    was_used: Cell<bool>,
+}
+
+impl Attached {
+    pub fn to(session: Arc<Session>) -> Self {
+        Self { session, was_used: Cell::new(false) }
+    }
+
+    pub fn was_used(&self) -> bool {
+        self.was_used.get()
+    }
+}
+
+impl Deref for Attached {
+    type Target = Arc<Session>;
+
+    fn deref(&self) -> &Arc<Session> {
+        self.was_used.set(true);
+        &self.session
+    }
 }
 
 impl Session {

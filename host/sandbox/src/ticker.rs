@@ -43,6 +43,11 @@ impl Ticker {
         }
         Ticking(&self.state)
     }
+
+    /// Whether the guest that asks is the only one running.
+    pub fn is_alone(&self) -> bool {
+        self.state.running.load(Relaxed) == 1
+    }
 }
 
 impl State {

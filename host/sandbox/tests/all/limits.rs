@@ -78,7 +78,7 @@ async fn nothing_is_left_from_the_last_task() {
     let bench = Bench::new();
     let body = "(if (i32.load (i32.const 999)) (then unreachable)) (i32.store (i32.const 999) (i32.const 1))";
     let plugin = bench.plugin(body).await;
-    for _ in 0..3 {
+    for _ in 0..300 {
         assert_eq!(done(bench.sandbox.run(&plugin, bench.task("", &json!(null))).await), json!({}));
     }
 }
