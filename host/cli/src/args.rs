@@ -148,6 +148,8 @@ pub enum Command {
     },
     /// Serve graphs over the LangGraph Server API
     Serve(crate::serve::Serve),
+    /// Carry out the runs that `serve --temporal` accepts
+    Worker(crate::cluster::Work),
     /// Change a node's plugin in a running server, or list its versions
     Swap(crate::swap::Swap),
     #[command(flatten)]

@@ -97,6 +97,7 @@ impl Session {
                 self.report(&Watch::new(self.open(&graph)?, self.json, false).call(call).await?, |delta| inert(delta));
             }
             Command::Serve(serve) => serve.execute(self).await?,
+            Command::Worker(work) => work.execute(self).await?,
             Command::Swap(swap) => swap.execute(self).await?,
             Command::Setup(setup) => setup.execute(self)?,
         }

@@ -1,6 +1,7 @@
 //! The `osier` command: arguments and printing, over the `osier` library.
 
 mod args;
+mod cluster;
 mod commands;
 mod input;
 mod live;

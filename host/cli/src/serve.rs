@@ -1,11 +1,13 @@
 //! `osier serve`.
 
+use std::num::NonZeroUsize;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use clap::Args;
 use osier::{Error, Runtime};
-use osier_server::{Config, Notice, Server};
+use osier_server::{Config, Dispatcher, Notice, Server};
 use serde_json::json;
 
 use crate::commands::Session;
@@ -16,24 +18,34 @@ use crate::terminal::{self, inert};
 #[derive(Args)]
 #[command(after_help = "With OSIER_API_KEY set, every request must carry that key.")]
 pub struct Serve {
+    #[command(flatten)]
+    hosting: Hosting,
+    /// 0 takes any port that is free
+    #[arg(short, long, default_value_t = 2024)]
+    port: u16,
+    /// Let the web pages of this origin use the API. May be given for several
+    #[arg(long, value_name = "ORIGIN")]
+    allow_origin: Vec<String>,
+    /// The most runs that may be queued or running; more are answered with 429
+    #[arg(long, value_name = "N", default_value = "1024")]
+    max_runs: NonZeroUsize,
+    /// Leave the runs to `osier worker` processes, through the Temporal at this address. Needs a Postgres store
+    #[arg(long, value_name = "ADDR")]
+    temporal: Option<String>,
+}
+
+/// What a server and a worker are both told.
+#[derive(Args)]
+pub struct Hosting {
     /// Graph files, or folders with a graph.toml. They share the first one's store
     #[arg(required = true)]
     graphs: Vec<PathBuf>,
     /// The address to listen on. Any but loopback needs OSIER_API_KEY
     #[arg(long, default_value = "127.0.0.1")]
     host: String,
-    /// 0 takes any port that is free
-    #[arg(short, long, default_value_t = 2024)]
-    port: u16,
     /// Reload a graph when its files change
     #[arg(short, long)]
     watch: bool,
-    /// Let the web pages of this origin use the API. May be given for several
-    #[arg(long, value_name = "ORIGIN")]
-    allow_origin: Vec<String>,
-    /// The most runs that may be queued or running; more are answered with 429
-    #[arg(long, value_name = "N", default_value = "1024")]
-    max_runs: std::num::NonZeroUsize,
     /// How long running runs get to finish after SIGTERM or Ctrl-C
     #[arg(long, value_name = "TIME", default_value = "25s", value_parser = humantime::parse_duration)]
     drain: Duration,
@@ -45,19 +57,36 @@ pub fn api_key() -> Option<String> {
 
 impl Serve {
     pub async fn execute(self, session: &Session) -> Result<(), Error> {
-        let Self { graphs, host, port, watch, allow_origin: allowed_origins, max_runs, drain } = self;
-        // Progress is shown as plain lines, since a reload may build while other things are being said.
-        let open = |graph| session.open_with(graph, |phrase| terminal::note(inert(phrase)));
-        let graphs = graphs.iter().map(open).collect::<Result<Vec<Runtime>, _>>()?;
-        let names: Vec<_> = graphs.iter().map(|runtime| runtime.graph().name.clone()).collect();
-        let (api_key, max_runs, notify) = (api_key(), max_runs.get(), Box::new(notify));
-        let config = Config { host, port, api_key, allowed_origins, max_runs, drain, watch, notify };
+        let Self { hosting, port, allow_origin: allowed_origins, max_runs, temporal } = self;
+        let (graphs, names) = hosting.open(session)?;
+        let dispatcher = match temporal {
+            Some(address) => Some(crate::cluster::dispatcher(&address).await?),
+            None => None,
+        };
+        let config = Config { allowed_origins, ..hosting.config(port, max_runs, dispatcher) };
         let _traces = crate::traces::Traces::start()?;
         let server = Server::bind(graphs, config).await?;
         let (stop, url) = (cancel_on_signal(), format!("http://{}", server.address()));
         session
             .report(&json!({"url": url, "graphs": names}), |_| inert(format!("Serving {} at {url}", names.join(", "))));
         Ok(server.run(stop).await?)
+    }
+}
+
+impl Hosting {
+    /// The graphs, and their names.
+    pub fn open(&self, session: &Session) -> Result<(Vec<Runtime>, Vec<String>), Error> {
+        // Progress is shown as plain lines, since a reload may build while other things are being said.
+        let open = |graph| session.open_with(graph, |phrase| terminal::note(inert(phrase)));
+        let graphs = self.graphs.iter().map(open).collect::<Result<Vec<Runtime>, _>>()?;
+        let names = graphs.iter().map(|runtime| runtime.graph().name.clone()).collect();
+        Ok((graphs, names))
+    }
+
+    pub fn config(self, port: u16, max_runs: NonZeroUsize, dispatcher: Option<Arc<dyn Dispatcher>>) -> Config {
+        let Self { host, watch, drain, .. } = self;
+        let (api_key, allowed_origins, max_runs, notify) = (api_key(), Vec::new(), max_runs.get(), Box::new(notify));
+        Config { host, port, api_key, allowed_origins, max_runs, drain, watch, dispatcher, notify }
     }
 }
 
@@ -68,6 +97,7 @@ fn notify(notice: Notice<'_>) {
         Notice::NotReloaded(error) => {
             format!("{}\nNot reloaded; the last good version keeps serving", show::error(error))
         }
+        Notice::Retrying(failure) => inert(format!("Will try again: {}", failure.message)),
         Notice::Left(count) => format!("Unfinished runs that will go on at the next start: {count}"),
     });
 }

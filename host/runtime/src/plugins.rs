@@ -1,13 +1,13 @@
 //! A graph's plugins: built, compiled, and checked against what the graph file asks of them.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::HashMap;
 use std::path::PathBuf;
 use std::sync::{Arc, LazyLock, OnceLock};
 
 use osier_graph::{Blob, Code, Digest, Failure, FailureKind, Function, Graph, Json, Name, Source, suggest};
 use osier_plugin::Builder;
 use osier_sandbox::{Plugin, Sandbox};
-use osier_store::{Store, StoredCode};
+use osier_store::{Store, StoredCode, Swaps};
 use parking_lot::{Mutex, RwLock};
 
 use crate::{Error, Options};
@@ -29,7 +29,8 @@ struct Serving {
     by_source: foldhash::HashMap<Source, Plugin>,
     /// By node, after the subgraphs around it.
     swapped: HashMap<String, Plugin>,
-    revoked: BTreeSet<Digest>,
+    /// What `swapped` was loaded from.
+    swaps: Swaps,
 }
 
 impl Plugins {
@@ -94,7 +95,7 @@ impl Plugins {
     }
 
     pub fn is_revoked(&self, digest: Digest) -> bool {
-        self.serving.read().revoked.contains(&digest)
+        self.serving.read().swaps.revoked.contains(&digest)
     }
 
     fn unrevoked(&self, plugin: Plugin) -> Result<Plugin, Failure> {
@@ -106,9 +107,13 @@ impl Plugins {
         Ok(plugin)
     }
 
-    pub fn set_swaps(&self, swapped: HashMap<String, Plugin>, revoked: BTreeSet<Digest>) {
+    pub fn has_swaps(&self, swaps: &Swaps) -> bool {
+ self.serving.read().swaps == *swaps
+}
+
+    pub fn set_swaps(&self, swapped: HashMap<String, Plugin>, swaps: Swaps) {
         let serving = &mut *self.serving.write();
-        (serving.swapped, serving.revoked) = (swapped, revoked);
+        (serving.swapped, serving.swaps) = (swapped, swaps);
     }
 
     pub fn take_from(&self, other: &Self) {

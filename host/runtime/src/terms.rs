@@ -44,7 +44,12 @@ impl Terms {
 
     pub(crate) fn end(&self, thread: &Thread, head: Option<CheckpointId>, stop: &Stop) -> Option<Op> {
         let ticket = self.ticket.clone()?;
-        if ticket.temporary {
+        // A worker's run is closed apart from this, and is tried again if it was the store that failed.
+        let is_dispatched = ticket.attempt.is_some();
+        if is_dispatched && stop.error.as_ref().is_some_and(|error| error.kind == FailureKind::Store) {
+            return None;
+        }
+        if ticket.temporary && !is_dispatched {
             return Some(Op::Delete);
         }
         let ending = Ending { checkpoint: head.map(|head| thread.key.label(head)), error: stop.error.clone() };

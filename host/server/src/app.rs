@@ -3,20 +3,23 @@
 use std::sync::Arc;
 
 use indexmap::IndexMap;
-use osier::catalog::{Catalog, Listed, now_ms};
+use osier::catalog::{Catalog, Listed, Role, now_ms};
 use osier::graph::suggest;
-use osier::{CancellationToken, Failure, FailureKind, Runtime};
+use osier::{CancellationToken, Error, Failure, FailureKind, Runtime};
 use parking_lot::RwLock;
 
-use crate::Config;
+use crate::{Config, Notice};
+use crate::watch::Watcher;
 use crate::error::{Refusal, Result};
 use crate::metrics::Metrics;
-use crate::runs::Board;
+use crate::runs::{Board, Cluster, Runs};
 
 pub struct App {
     pub config: Config,
     pub catalog: Catalog,
-    pub board: Board,
+    pub runs: Box<dyn Runs>,
+    /// The same as `runs`, if workers carry those out.
+    pub cluster: Option<Cluster>,
     pub metrics: Metrics,
     /// Cancelled once the server takes no more runs.
     pub closing: CancellationToken,
@@ -28,11 +31,22 @@ pub struct App {
 }
 
 impl App {
-    pub fn new(runtimes: Vec<Runtime>, config: Config) -> Result<Self, Failure> {
-        let catalog = runtimes
-            .first()
-            .ok_or_else(|| FailureKind::Input.because("name a graph to serve"))?
-            .catalog(osier::catalog::Role::Sole)?;
+    /// Takes the first graph's store, which all of them share, and builds their plugins.
+    pub async fn open(runtimes: Vec<Runtime>, config: Config) -> Result<Arc<Self>, Error> {
+        let app = Arc::new(Self::new(runtimes, config)?);
+        let watcher = app.config.watch.then(|| Watcher::new(&app));
+        for graph in app.graphs() {
+            graph.build().await?;
+        }
+        watcher.into_iter().for_each(|watcher| app.keep_running(watcher.run(app.clone())));
+        Ok(app)
+    }
+
+    fn new(runtimes: Vec<Runtime>, config: Config) -> Result<Self, Failure> {
+        let first = runtimes.first().ok_or_else(|| FailureKind::Input.because("name a graph to serve"))?;
+        let catalog = first.catalog(if config.dispatcher.is_some() { Role::Member } else { Role::Sole })?;
+        let join = |dispatcher| Cluster::new(catalog.lines()?, dispatcher, config.max_runs);
+        let cluster = config.dispatcher.clone().map(join).transpose()?;
         let mut graphs = IndexMap::new();
         for runtime in runtimes {
             catalog.enrol(&runtime);
@@ -44,7 +58,11 @@ impl App {
             }
         }
         Ok(Self {
-            board: Board::new(config.max_runs),
+            runs: match &cluster {
+Some(cluster) => Box::new(cluster.clone()),
+None => Box::new(Board::new(config.max_runs)),
+},
+cluster,
             config,
             catalog,
             metrics: Metrics::new(),
@@ -53,6 +71,18 @@ impl App {
             swapping: tokio::sync::Mutex::default(),
             graphs: RwLock::new(graphs),
         })
+    }
+
+    /// Runs `chore` in the background until the process begins to stop.
+    pub fn keep_running(&self, chore: impl Future<Output = ()> + Send + 'static) {
+        tokio::spawn(self.closing.clone().run_until_cancelled_owned(chore));
+    }
+
+    /// Tells the operator of a failure that no client sees.
+    pub fn warn(&self, outcome: Result<(), Failure>) {
+        if let Err(failure) = outcome {
+            (self.config.notify)(Notice::Retrying(&failure));
+        }
     }
 
     pub fn graphs(&self) -> Vec<Runtime> {

@@ -13,6 +13,7 @@ mod metrics;
 mod runs;
 mod watch;
 mod wire;
+mod worker;
 
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -22,7 +23,9 @@ use app::App;
 use axum::serve::ListenerExt;
 use guard::Guard;
 use osier::{CancellationToken, Error, Failure, FailureKind, Runtime};
+pub use runs::Dispatcher;
 use tokio::net::TcpListener;
+pub use worker::Worker;
 
 /// Something that the server's operator should know.
 pub enum Notice<'a> {
@@ -31,6 +34,8 @@ pub enum Notice<'a> {
     Reloaded(&'a str),
     /// A changed graph was refused, and the old one keeps serving.
     NotReloaded(&'a Error),
+    /// Something failed in the background, and will be tried again.
+    Retrying(&'a Failure),
     /// This many runs were unfinished at the end. They go on at the next start.
     Left(usize),
 }
@@ -48,61 +53,62 @@ pub struct Config {
     pub drain: Duration,
     /// Whether to reload a graph when its files change.
     pub watch: bool,
+    /// With one, runs are carried out by [`Worker`]s, and any number of servers may share a Postgres store.
+    pub dispatcher: Option<Arc<dyn Dispatcher>>,
     pub notify: Box<dyn Fn(Notice<'_>) + Send + Sync>,
 }
 
 pub struct Server {
     app: Arc<App>,
+    listener: Listener,
+}
+
+struct Listener {
+    socket: TcpListener,
     guard: Guard,
-    listener: TcpListener,
     address: SocketAddr,
-    watcher: Option<watch::Watcher>,
 }
 
 impl Server {
     /// Takes the address and the first graph's store, which all of them share, and builds their plugins.
     pub async fn bind(graphs: Vec<Runtime>, config: Config) -> Result<Self, Error> {
-        let unusable = |error| {
-            let (host, port) = (&config.host, config.port);
-            FailureKind::Input.because(format!("cannot listen on {host}, port {port}: {error}"))
-        };
-        let addresses: Vec<_> =
-            tokio::net::lookup_host((&*config.host, config.port)).await.map_err(unusable)?.collect();
-        let guard = Guard::new(&config, &addresses)?;
-        let listener = TcpListener::bind(&addresses[..]).await.map_err(unusable)?;
-        let address = listener.local_addr().map_err(unusable)?;
-        let app = Arc::new(App::new(graphs, config)?);
-        let watcher = app.config.watch.then(|| watch::Watcher::new(&app));
-        for graph in app.graphs() {
-            graph.build().await?;
-        }
-        Ok(Self { app, guard, listener, address, watcher })
+        Ok(Self { listener: Listener::bind(&config).await?, app: App::open(graphs, config).await? })
     }
 
     pub fn address(&self) -> SocketAddr {
-        self.address
+        self.listener.address
     }
 
     /// Takes up the runs that were left unfinished, and serves until `stop` is cancelled and the running ones end.
     pub async fn run(self, stop: CancellationToken) -> Result<(), Failure> {
-        let Self { app, guard, listener, watcher, .. } = self;
-        runs::recover(&app)?;
-        let watcher = watcher.map(|watcher| tokio::spawn(watcher.run(app.clone())));
-        let listener = listener.tap_io(|connection| drop(connection.set_nodelay(true)));
-        let serve = axum::serve(listener, api::router(app.clone(), guard).into_make_service());
+        let Self { app, listener: Listener { socket, guard, .. } } = self;
+        let closing = app.closing.clone().drop_guard();
+        app.runs.start(&app).await?;
+        let socket = socket.tap_io(|connection| drop(connection.set_nodelay(true)));
+        let serve = axum::serve(socket, api::router(app.clone(), guard).into_make_service());
         let serve = tokio::spawn(serve.with_graceful_shutdown(app.closing.clone().cancelled_owned()).into_future());
         stop.cancelled().await;
-        app.closing.cancel();
-        watcher.inspect(|watcher| watcher.abort());
+        drop(closing);
         let drained = async {
             serve.await.ok();
-            app.board.all_ended().await;
+            app.runs.drain().await;
         };
         tokio::time::timeout(app.config.drain, drained).await.ok();
-        match app.catalog.open_runs()?.len() {
+        match app.runs.left(&app)? {
             0 => {}
             left => (app.config.notify)(Notice::Left(left)),
         }
         Ok(())
+    }
+}
+
+impl Listener {
+    async fn bind(config: &Config) -> Result<Self, Failure> {
+        let Config { host, port, .. } = config;
+        let unusable = |error| FailureKind::Input.because(format!("cannot listen on {host}, port {port}: {error}"));
+        let addresses: Vec<_> = tokio::net::lookup_host((&**host, *port)).await.map_err(unusable)?.collect();
+        let guard = Guard::new(config, &addresses)?;
+        let socket = TcpListener::bind(&addresses[..]).await.map_err(unusable)?;
+        Ok(Self { address: socket.local_addr().map_err(unusable)?, socket, guard })
     }
 }

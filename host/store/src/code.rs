@@ -22,14 +22,14 @@ pub struct Pin {
 }
 
 /// All that has been swapped in one graph.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Swaps {
     /// By node, after the names of the subgraphs around it and a `/` for each.
     pub nodes: BTreeMap<String, NodeSwaps>,
     pub revoked: BTreeSet<Digest>,
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct NodeSwaps {
     /// Oldest first, each with when it came, in milliseconds since 1970.
     pub uploads: Vec<(StoredCode, i64)>,

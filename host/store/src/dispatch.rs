@@ -16,6 +16,7 @@ pub struct Dispatch {
     pub thread: String,
     pub graph: String,
     pub streams: bool,
+    pub is_temporary: bool,
     /// Whether a worker has taken it.
     pub is_taken: bool,
     pub halt: Option<Halt>,
@@ -71,6 +72,13 @@ pub struct Attempt {
 }
 
 impl Dispatch {
+    /// A run that has just entered its line.
+    pub fn new(ticket: &Ticket, streams: bool) -> Self {
+        let (run, thread, graph) = (ticket.id.clone(), ticket.thread.clone(), ticket.graph.clone());
+        let (is_temporary, is_taken, is_closed) = (ticket.temporary, false, false);
+        Self { run, thread, graph, streams, is_temporary, is_taken, halt: None, is_closed, result: None }
+    }
+
     pub fn attempt(&self, number: i64) -> Attempt {
         Attempt { run: self.run.clone(), thread: self.thread.clone(), graph: self.graph.clone(), number }
     }

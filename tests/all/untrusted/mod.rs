@@ -13,7 +13,7 @@ use std::sync::LazyLock;
 
 use osier::{Options, Runtime};
 
-use crate::support::{Project, cache_dir, repository};
+use crate::support::{Project, repository};
 
 /// The keys that the Rust fixture uses.
 const STATE: &str = r#"state = { text = "replace", delta = "replace", hidden = "append", found = "append", count = "sum", messages = "messages" }"#;

@@ -40,8 +40,7 @@ impl Runtime {
     /// The graph file's plugin for `node`, and then each upload, oldest first.
     pub async fn versions(&self, node: &str) -> Result<Vec<Version>, Error> {
         self.build().await?;
-        let swaps = self.store()?.read(|reader| reader.swaps(&self.graph().name))?;
-        Ok(versions(&swaps, node, self.base_digest(node)?))
+        Ok(versions(&self.stored_swaps()?, node, self.base_digest(node)?))
     }
 
     /// Goes back to the version `to` or, without one, to the one before the active one.
@@ -95,25 +94,40 @@ impl Runtime {
         Ok(plugin)
     }
 
+    /// Takes up the swaps that other processes have made.
+    pub async fn refresh_swaps(&self) -> Result<(), Failure> {
+        if !self.0.plugins.has_swaps(&self.stored_swaps()?) {
+            let _one_at_a_time = self.0.swapping.lock().await;
+            self.load_swaps(None).await?;
+        }
+        Ok(())
+    }
+
+    fn stored_swaps(&self) -> Result<Swaps, Failure> {
+        self.store()?.read(|reader| reader.swaps(&self.graph().name))
+    }
+
     /// Brings the plugins in line with the swaps that are stored.
     pub(crate) async fn load_swaps(&self, known: Option<&Plugin>) -> Result<(), Failure> {
         if !self.has_store() {
             return Ok(());
         }
-        let Swaps { nodes, revoked } = self.store()?.read(|reader| reader.swaps(&self.graph().name))?;
-        let mut swapped = Vec::new();
-        for (node, swaps) in nodes {
-            let active = swaps.active.filter(|(_, base)| self.base_digest(&node).is_ok_and(|digest| digest == *base));
+        let (stored, mut swapped) = (self.stored_swaps()?, Vec::new());
+        if self.0.plugins.has_swaps(&stored) {
+            return Ok(());
+        }
+        for (node, swaps) in &stored.nodes {
+            let active = swaps.active.filter(|(_, base)| self.base_digest(node).is_ok_and(|digest| digest == *base));
             if let Some((code, _)) = swaps.uploads.iter().find(|(code, _)| active.is_some_and(|it| it.0 == code.digest))
             {
                 let plugin = match known.filter(|known| known.digest() == code.digest) {
                     Some(known) => known.clone(),
                     None => self.0.plugins.load_stored(self.store()?, code).await?,
                 };
-                swapped.push((node, plugin));
+                swapped.push((node.clone(), plugin));
             }
         }
-        self.0.plugins.set_swaps(swapped.into_iter().collect(), revoked);
+        self.0.plugins.set_swaps(swapped.into_iter().collect(), stored);
         Ok(())
     }
 

@@ -25,10 +25,8 @@ use crate::wire::{Reply, object};
 type Shared = State<Arc<App>>;
 
 pub fn router(app: Arc<App>, guard: Guard) -> Router {
-    Router::new()
-        .route("/ok", get(async || Reply(object! {"ok": true})))
+    let router = status()
         .route("/info", get(info))
-        .route("/metrics", get(metrics))
         .route("/assistants/search", post(assistants::search))
         .route("/assistants/count", post(assistants::count))
         .route("/assistants/{graph}", get(assistants::get))
@@ -63,7 +61,21 @@ pub fn router(app: Arc<App>, guard: Guard) -> Router {
         .route("/osier/graphs/{graph}/nodes/{node}/dry-run", post(plugins::dry_run))
         .route("/osier/graphs/{graph}/nodes/{node}/roll-back", post(plugins::roll_back))
         .route("/osier/graphs/{graph}/revoke", post(plugins::revoke))
-        .merge(crate::inspector::router())
+        .merge(crate::inspector::router());
+    guarded(router, app, guard)
+}
+
+/// All that a worker serves.
+pub fn status_router(app: Arc<App>, guard: Guard) -> Router {
+    guarded(status(), app, guard)
+}
+
+fn status() -> Router<Arc<App>> {
+    Router::new().route("/ok", get(async || Reply(object! {"ok": true}))).route("/metrics", get(metrics))
+}
+
+fn guarded(router: Router<Arc<App>>, app: Arc<App>, guard: Guard) -> Router {
+    router
         .fallback(async |method, uri| unsupported(StatusCode::NOT_FOUND, &method, &uri))
         .method_not_allowed_fallback(async |method, uri| unsupported(StatusCode::METHOD_NOT_ALLOWED, &method, &uri))
         .layer(axum::middleware::map_request(crate::fields::check_path))
@@ -86,7 +98,7 @@ async fn info() -> Reply {
 }
 
 async fn metrics(State(app): Shared) -> Result<impl IntoResponse> {
-    let text = app.metrics.text(app.board.count()).map_err(Refusal::internal)?;
+    let text = app.metrics.text(app.runs.count()?).map_err(Refusal::internal)?;
     Ok(([(header::CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")], text))
 }
 

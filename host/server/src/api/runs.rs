@@ -3,13 +3,13 @@
 use axum::extract::{Path, State};
 use axum::http::{StatusCode, header};
 use axum::response::IntoResponse;
-use osier::catalog::{Ending, RunRecord, Stage, Ticket};
+use osier::catalog::{Ending, RunRecord, Stage};
 
 use super::Shared;
 use crate::app::App;
 use crate::error::{Refusal, Result};
 use crate::fields::{Fields, Params, Payload, checked_limit};
-use crate::runs::submit;
+use crate::runs::{Submitted, cancel_all, submit};
 use crate::wire::run::{record, stages};
 use crate::wire::{Reply, selected};
 
@@ -18,11 +18,11 @@ pub async fn create(
     thread: Option<Path<String>>,
     Payload(body): Payload,
 ) -> Result<impl IntoResponse> {
-    let job = submit(&app, thread.map(|Path(thread)| thread), body, true)?;
-    job.accepted().await?;
-    let (ticket, ending) = (job.ticket.clone(), Ending::default());
-    let accepted = RunRecord { updated: ticket.created, ticket, stage: Stage::Pending, ending };
-    Ok(([(header::CONTENT_LOCATION, path(&job.ticket))], Reply(record(&accepted))))
+    let Submitted { flight, ticket, .. } = submit(&app, thread.map(|Path(thread)| thread), body, true).await?;
+    flight.accepted().await?;
+    let location = [(header::CONTENT_LOCATION, path(&ticket.thread, &ticket.id))];
+    let accepted = RunRecord { updated: ticket.created, ticket, stage: Stage::Pending, ending: Ending::default() };
+    Ok((location, Reply(record(&accepted))))
 }
 
 pub async fn get(State(app): Shared, Path((thread, id)): Path<(String, String)>) -> Result<Reply> {
@@ -40,20 +40,18 @@ pub async fn list(State(app): Shared, Path(thread): Path<String>, params: Params
 }
 
 pub async fn delete(State(app): Shared, Path((thread, id)): Path<(String, String)>) -> Result<StatusCode> {
-    if app.board.find(&thread, &id).is_some_and(|job| !job.is_over()) {
+    if app.runs.find(&thread, &id)?.is_some_and(|flight| !flight.is_over()) {
         return Err(Refusal::conflict(format!("run `{id}` has not ended; cancel it first")));
     }
     app.catalog.forget(&stored(&app, &thread, &id)?.ticket).await?;
     Ok(StatusCode::NO_CONTENT)
 }
 
-/// Always waits for the run to stop, which takes milliseconds, so that a restart cannot bring it back.
 pub async fn cancel(State(app): Shared, Path((thread, id)): Path<(String, String)>, params: Params) -> Result<Reply> {
-    let job = app.board.find(&thread, &id).filter(|job| !job.is_over());
-    let job = job
+    let flight = app.runs.find(&thread, &id)?.filter(|flight| !flight.is_over());
+    let flight = flight
         .ok_or_else(|| Refusal::not_found(format!("thread `{thread}` has no run `{id}` that is queued or running")))?;
-    job.cancel(rolls_back(&params)?);
-    job.result().await.map(|_| Reply(osier::Json::empty_object()))
+    cancel_all(&app, &[flight], rolls_back(&params)?).await.map(|()| Reply(osier::Json::empty_object()))
 }
 
 pub async fn cancel_many(State(app): Shared, params: Params, mut fields: Fields) -> Result<StatusCode> {
@@ -66,14 +64,10 @@ pub async fn cancel_many(State(app): Shared, params: Params, mut fields: Fields)
         (Some("all"), _) | (None, Some(_)) => None,
         _ => return Err(Refusal::invalid("give a `thread_id`, or a `status` of `pending`, `running` or `all`")),
     };
-    let mut jobs = thread.map_or_else(|| app.board.all(), |thread| app.board.line(&thread));
-    jobs.retain(|job| has_started.is_none_or(|wanted| job.has_started() == wanted));
-    jobs.retain(|job| ids.as_ref().is_none_or(|ids| ids.contains(&job.ticket.id)));
-    jobs.iter().rev().for_each(|job| job.cancel(roll_back));
-    for job in jobs {
-        job.result().await?;
-    }
-    Ok(StatusCode::NO_CONTENT)
+    let mut flights = app.runs.line(thread.as_deref())?;
+    flights.retain(|flight| has_started.is_none_or(|wanted| flight.has_started() == wanted));
+    flights.retain(|flight| ids.as_ref().is_none_or(|ids| ids.iter().any(|id| id == flight.id())));
+    cancel_all(&app, &flights, roll_back).await.map(|()| StatusCode::NO_CONTENT)
 }
 
 fn rolls_back(params: &Params) -> Result<bool> {
@@ -88,7 +82,7 @@ pub(super) fn stored(app: &App, thread: &str, id: &str) -> Result<RunRecord> {
     app.catalog.run(thread, id)?.ok_or_else(|| Refusal::not_found(format!("thread `{thread}` has no run `{id}`")))
 }
 
-pub(super) fn path(ticket: &Ticket) -> String {
-    let thread: String = url::form_urlencoded::byte_serialize(ticket.thread.as_bytes()).collect();
-    format!("/threads/{}/runs/{}", thread.replace('+', "%20"), ticket.id)
+pub(super) fn path(thread: &str, id: &str) -> String {
+    let thread: String = url::form_urlencoded::byte_serialize(thread.as_bytes()).collect();
+    format!("/threads/{}/runs/{id}", thread.replace('+', "%20"))
 }

@@ -72,7 +72,7 @@ pub async fn update(State(app): Shared, Path(name): Path<String>, mut fields: Fi
     let (label, node) = (take_checkpoint(&mut fields)?, fields.take::<String>("as_node")?);
     fields.finish()?;
     let thread = app.thread(&name)?;
-    if app.board.is_busy(&name) {
+    if app.runs.is_busy(&name)? {
         return Err(Refusal::conflict(format!("thread `{name}` has a run; wait for it or cancel it, and then edit")));
     }
     let no_graph = || format!("thread `{name}` has no graph yet; run it first, or set `graph_id` in its metadata");

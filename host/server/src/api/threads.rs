@@ -10,6 +10,7 @@ use super::{Shared, next_page};
 use crate::app::App;
 use crate::error::{Refusal, Result};
 use crate::fields::Fields;
+use crate::runs::cancel_all;
 use crate::wire::messages::values_out;
 use crate::wire::state::{STATUSES, thread};
 use crate::wire::{Reply, selected};
@@ -32,7 +33,7 @@ pub async fn create(State(app): Shared, mut fields: Fields) -> Result<Reply> {
 
 pub async fn get(State(app): Shared, Path(name): Path<String>) -> Result<Reply> {
     // Asked first, so that a thread that shows as idle has the state that its last run left.
-    let is_busy = app.board.is_busy(&name);
+    let is_busy = app.runs.is_busy(&name)?;
     app.aside(move |app| shown(app, &app.thread(&name)?, is_busy, &[]).map(Reply)).await
 }
 
@@ -50,11 +51,7 @@ pub async fn copy(State(app): Shared, Path(name): Path<String>) -> Result<Reply>
 }
 
 pub async fn delete(State(app): Shared, Path(name): Path<String>) -> Result<StatusCode> {
-    let line = app.board.line(&name);
-    line.iter().rev().for_each(|job| job.cancel(false));
-    for job in line {
-        job.result().await?;
-    }
+    cancel_all(&app, &app.runs.line(Some(&name))?, false).await?;
     app.catalog.delete(&app.thread(&name)?).await?;
     Ok(StatusCode::NO_CONTENT)
 }
@@ -72,7 +69,7 @@ pub async fn search(State(app): Shared, mut fields: Fields) -> Result<impl IntoR
     let search = Search { order, ascending, limit: page.0, offset: page.1, ..filter(&app, fields)? };
     app.aside(move |app| {
         let found = app.catalog.search(&search)?;
-        let threads = found.iter().map(|it| shown(app, it, app.board.is_busy(&it.name), &select));
+        let threads = found.iter().map(|it| shown(app, it, app.runs.is_busy(&it.name)?, &select));
         Ok((next_page(found.len(), page), Reply::list(threads.collect::<Result<Vec<_>>>()?)))
     })
     .await

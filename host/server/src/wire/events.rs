@@ -18,7 +18,7 @@ use super::{NOTHING, error, merged, object};
 pub enum Mode {
     Values,
     Updates,
-    #[serde(rename(serialize = "messages", deserialize = "messages-tuple"))]
+    #[serde(rename = "messages-tuple")]
     Messages,
     Custom,
     Tasks,
@@ -29,7 +29,7 @@ pub enum Mode {
     Tools,
 }
 
-#[derive(Clone)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Part {
     /// `None` for those that every reader gets.
     pub mode: Option<Mode>,
@@ -58,8 +58,21 @@ impl Part {
         Self { mode: None, name: "error".to_owned(), data: error(failure) }
     }
 
+    pub fn left_behind() -> Self {
+        let problem = "this stream has fallen too far behind its run; read the thread's state, or join the run anew";
+        Self::error(&FailureKind::Limit.because(problem))
+    }
+
+    /// A run's result, which stands in for a stream that is not held.
+    pub fn last(result: Json) -> Self {
+        match result.get("__error__") {
+            Some(data) => Self { mode: None, name: "error".to_owned(), data },
+            None => Self::new(Mode::Values, "", result),
+        }
+    }
+
     pub fn new(mode: Mode, namespace: &str, data: Json) -> Self {
-        let name = Json::of(&mode).string().unwrap_or_default();
+        let name = if mode == Mode::Messages { "messages".to_owned() } else { Json::of(&mode).string().unwrap_or_default() };
         // An event's name ends at a line break.
         let name = if namespace.is_empty() { name } else { format!("{name}|{}", namespace.replace(['\r', '\n'], " ")) };
         Self { mode: Some(mode), name, data }

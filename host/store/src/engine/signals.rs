@@ -10,7 +10,7 @@ use futures::Stream;
 use parking_lot::Mutex;
 use tokio::sync::watch;
 
-const LONGEST_SLEEP: Duration = Duration::from_secs(3);
+const LONGEST_SLEEP: Duration = Duration::from_secs(10);
 
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub enum Topic {

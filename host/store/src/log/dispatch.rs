@@ -4,7 +4,7 @@ use osier_graph::{FailureKind, Json};
 
 use super::{Commit, Outcome};
 use crate::engine::{Done, Fault, Topic, values};
-use crate::reader::{dispatch, line, run};
+use crate::reader::{dispatch, line};
 use crate::{Attempt, Entrance, Halt, Move, Ticket};
 
 impl Commit<'_> {
@@ -47,9 +47,9 @@ impl Commit<'_> {
             _ => {}
         }
         self.accept(ticket)?;
-        let sql = "INSERT INTO dispatches SELECT ?1, ?2, ?3, coalesce(max(place), 0) + 1, ?4, 0, 0, ?5
+        let sql = "INSERT INTO dispatches SELECT ?1, ?2, ?3, coalesce(max(place), 0) + 1, ?4, 0, 0, ?5, ?6
                    FROM dispatches WHERE thread = ?2 AND closed IS NULL";
-        self.send(sql, values![id, thread, graph, streams, self.now]).map(Ok)
+        self.send(sql, values![id, thread, graph, streams, self.now, ticket.temporary]).map(Ok)
     }
 
     fn take(&self, Attempt { run, thread, graph, number }: &Attempt) -> Result<Outcome, Fault> {
@@ -71,7 +71,7 @@ impl Commit<'_> {
     fn close(&mut self, Attempt { run: id, thread, graph, .. }: &Attempt, result: Option<&Json>) -> Done {
         self.topics.insert(Topic::Progress(id.clone()));
         let Some(open) = dispatch(self.connection, id)?.filter(|dispatch| !dispatch.is_closed) else { return Ok(()) };
-        if run(self.connection, thread, id)?.is_some_and(|record| record.ticket.temporary) {
+        if open.is_temporary {
             let key =
                 self.connection.row("SELECT key FROM threads WHERE name = ?", values![thread], |row| row.integer(0))?;
             key.map_or(Ok(()), |key| self.delete(key))?;

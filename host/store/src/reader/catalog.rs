@@ -3,14 +3,14 @@
 use osier_graph::{Failure, Json};
 
 use super::Reader;
-use crate::engine::{Connection, Damaged, Fault, Row, Value, values};
+use crate::engine::{Damaged, Row, Value, values};
 use crate::{RunRecord, Stage};
 
 const RUNS: &str = "SELECT body, crc, stage, updated, ending FROM runs";
 
 impl Reader {
     pub fn run(&self, thread: &str, id: &str) -> Result<Option<RunRecord>, Failure> {
-        Ok(run(&*self.connection, thread, id)?)
+        self.row(&format!("{RUNS} WHERE thread = ? AND id = ?"), values![thread, id], record)
     }
 
     /// Newest first. With no `stages`, those at any stage.
@@ -25,10 +25,6 @@ impl Reader {
     pub fn open_runs(&self) -> Result<Vec<RunRecord>, Failure> {
         self.rows(&format!("{RUNS} WHERE ending IS NULL ORDER BY id"), &[], record)
     }
-}
-
-pub(crate) fn run(connection: &(dyn Connection + 'static), thread: &str, id: &str) -> Result<Option<RunRecord>, Fault> {
-    connection.row(&format!("{RUNS} WHERE thread = ? AND id = ?"), values![thread, id], record)
 }
 
 fn record(row: &dyn Row) -> Result<RunRecord, Damaged> {

@@ -6,7 +6,7 @@ use super::Reader;
 use crate::engine::{Connection, Damaged, Fault, Row, values};
 use crate::{Dispatch, Halt, PartId};
 
-const DISPATCHES: &str = "SELECT run, thread, graph, streams, attempt, halt, closed, result FROM dispatches";
+const DISPATCHES: &str = "SELECT run, thread, graph, streams, attempt, halt, closed, result, is_temporary FROM dispatches";
 
 impl Reader {
     /// Tells this store from any other that uses the same dispatcher.
@@ -68,6 +68,7 @@ fn read(row: &dyn Row) -> Result<Dispatch, Damaged> {
         thread: row.text(1)?,
         graph: row.text(2)?,
         streams: row.integer(3)? == 1,
+        is_temporary: row.integer(8)? == 1,
         is_taken: row.integer(4)? > 0,
         halt: [Halt::Stop, Halt::RollBack].into_iter().find(|known| *known as i64 == halt),
         is_closed: row.maybe_integer(6).is_some(),

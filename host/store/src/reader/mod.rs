@@ -8,7 +8,6 @@ mod search;
 
 use std::collections::HashMap;
 
-pub(crate) use catalog::run;
 pub(crate) use dispatch::{dispatch, line};
 use osier_graph::{Digest, Failure};
 

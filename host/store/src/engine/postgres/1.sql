@@ -146,6 +146,7 @@ CREATE TABLE dispatches (
     -- 1 once the run has been told to stop, and 2 if it is also to be rolled back.
     halt    BIGINT NOT NULL,
     created BIGINT NOT NULL,
+    is_temporary BIGINT NOT NULL,
     closed  BIGINT,
     result  TEXT
 );

@@ -6,10 +6,10 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use futures::Stream;
-use osier::FailureKind;
 use osier::catalog::now_ms;
 use tokio::sync::{Notify, watch};
 
+use crate::runs::execute::Outlet;
 use crate::wire::events::Part;
 
 /// Past this, the oldest parts are dropped, once every connected reader has had them.
@@ -44,19 +44,6 @@ struct Reader {
 impl Feed {
     pub(super) fn new() -> Self {
         Self { epoch: now_ms(), log: watch::Sender::default(), read: Arc::default() }
-    }
-
-    pub(super) async fn push(&self, part: Part) {
-        self.log.send_modify(|log| {
-            log.bytes += weight(&part);
-            log.parts.push_back(part);
-        });
-        let deadline = tokio::time::Instant::now() + PATIENCE;
-        while !self.trim(false) {
-            if tokio::time::timeout_at(deadline, self.read.notified()).await.is_err() {
-                self.trim(true);
-            }
-        }
     }
 
     /// Drops what is past the limit. False if a reader still needs some of that, unless `regardless`.
@@ -102,15 +89,28 @@ impl Feed {
     }
 }
 
+impl Outlet for Feed {
+    async fn push(&self, part: Part) {
+        self.log.send_modify(|log| {
+            log.bytes += weight(&part);
+            log.parts.push_back(part);
+        });
+        let deadline = tokio::time::Instant::now() + PATIENCE;
+        while !self.trim(false) {
+            if tokio::time::timeout_at(deadline, self.read.notified()).await.is_err() {
+                self.trim(true);
+            }
+        }
+    }
+}
+
 impl Reader {
     async fn next(&mut self) -> Option<(Option<u64>, Part)> {
         let next = self.next.take()?;
         let number = next.load(Ordering::Relaxed);
         let log = self.log.wait_for(|log| log.is_closed || number < log.first + log.parts.len() as u64).await.ok()?;
         let Some(place) = number.checked_sub(log.first) else {
-            let problem =
-                "this stream has fallen too far behind its run; read the thread's state, or join the run anew";
-            return Some((None, Part::error(&FailureKind::Limit.because(problem))));
+            return Some((None, Part::left_behind()));
         };
         let part = log.parts.get(place as usize)?.clone();
         next.store(number + 1, Ordering::Relaxed);

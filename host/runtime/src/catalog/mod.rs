@@ -1,11 +1,14 @@
 //! What a server needs of a store beyond any one graph: finding threads, keeping accepted runs, and memory.
 
+mod lines;
+
 use std::sync::Arc;
 
+pub use lines::{Lines, Report};
 use osier_graph::{Failure, Json, MemoryQuery, MemoryWrite};
 use osier_store::{Change, Listing, Office, Op, Store, Thread};
 pub use osier_store::{
-    DatedMemory, Ending, Order, Role, RunRecord, Search, Stage, Standing, Ticket, has_a_run, now_ms, other_graph,
+    Attempt, DatedMemory, Dispatch, Entrance, Halt, PartId, Topic, Ending, Order, Role, RunRecord, Search, Stage, Standing, Ticket, has_a_run, now_ms, other_graph,
 };
 
 use crate::inspect::cut_short;
@@ -14,7 +17,7 @@ use crate::{Interrupt, Runtime};
 
 /// A store's catalog is one server's or one cluster's, so that no accepted run is carried out twice.
 pub struct Catalog {
-    pub(crate) store: Store,
+    store: Store,
     _office: Office,
 }
 

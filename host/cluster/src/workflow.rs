@@ -1,0 +1,63 @@
+//! The workflow of a run, and its one activity.
+
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use anyhow::{Context, anyhow};
+use osier_server::Worker;
+use temporalio_common::RetryPolicy;
+use temporalio_macros::{activities, workflow, workflow_methods};
+use temporalio_sdk::activities::{ActivityContext, ActivityError};
+use temporalio_sdk::{ActivityOptions, WorkflowContext, WorkflowResult};
+
+/// Temporal needs some limit. An attempt that reached it would be followed by the next.
+const LONGEST_ATTEMPT: Duration = Duration::from_secs(365 * 24 * 3600);
+const LONGEST_BACKOFF: Duration = Duration::from_secs(15);
+/// From this attempt on, a store that answers and yet fails the run is taken to be damaged, and not just away.
+const LAST_PATIENT_ATTEMPT: u32 = 10;
+const BEATS_PER_TIMEOUT: u32 = 4;
+
+#[workflow]
+pub struct RunWorkflow {
+    pub heartbeat: Duration,
+}
+
+#[workflow_methods(factory_only)]
+impl RunWorkflow {
+    #[run(name = "OsierRun")]
+    pub async fn run(context: &mut WorkflowContext<Self>, run: String) -> WorkflowResult<()> {
+        let options = ActivityOptions::with_start_to_close_timeout(LONGEST_ATTEMPT)
+            .heartbeat_timeout(context.state(|workflow| workflow.heartbeat))
+            .retry_policy(RetryPolicy::builder().maximum_interval(LONGEST_BACKOFF).build());
+        Ok(context.execute_activity(RunActivities::attempt, run, options.build()).await?)
+    }
+}
+
+pub struct RunActivities(pub Arc<Worker>);
+
+#[activities]
+impl RunActivities {
+    #[activity(name = "OsierAttempt")]
+    pub async fn attempt(self: Arc<Self>, context: ActivityContext, run: String) -> Result<(), ActivityError> {
+        let info = context.info();
+        // Unlike the attempt's own number, its time still goes up if Temporal forgets the workflow and is given it anew.
+        let number = info.started_time.context("the activity has no start")?.duration_since(SystemTime::UNIX_EPOCH)?;
+        let (worker, may_give_up) = (self.0.clone(), info.attempt > LAST_PATIENT_ATTEMPT);
+        // A task of its own, so that the beats go on while it waits for the store. It is aborted with the set.
+        let mut task = tokio::task::JoinSet::new();
+        task.spawn(async move { worker.attempt(&run, number.as_millis() as i64, may_give_up).await });
+        let pause = info.heartbeat_timeout.context("the activity has no heartbeat")? / BEATS_PER_TIMEOUT;
+        loop {
+            tokio::select! {
+                // A failure's message may quote state, so it goes to the worker's log and only its kind to Temporal.
+                Some(outcome) = task.join_next() => {
+                    let outcome = outcome.map_err(|_| anyhow!("the attempt crashed; see the worker's log"))?;
+                    return Ok(outcome.map_err(|failure| anyhow!("the attempt failed ({}); see the worker's log", failure.kind))?);
+                }
+                // Temporal has given the run to another worker, or this one is stopping.
+                () = context.cancelled() => return Err(anyhow!("the worker let go of the run").into()),
+                () = tokio::time::sleep(pause) => context.record_heartbeat(()).await?,
+            }
+        }
+    }
+}
