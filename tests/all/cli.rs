@@ -61,7 +61,7 @@ fn input_can_come_from_stdin() {
 
 #[test]
 fn paths_are_relative_to_the_graph_and_no_compiled_code_lands_beside_it() {
-    let (project, elsewhere) = (greeter(), Project::empty());
+    let (project, elsewhere) = (greeter().in_sqlite(), Project::empty().in_sqlite());
     elsewhere.osier(&["run", project.root().to_str().unwrap(), "--thread", "t", "--json"]).done();
     assert_eq!(project.steps(), "greet");
     assert_eq!(fs::read_dir(elsewhere.root()).unwrap().count(), 0);

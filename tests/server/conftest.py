@@ -1,5 +1,8 @@
+import tempfile
+
 import pytest
-from harness import GRAPHS, Server
+from cluster import Cluster
+from harness import GRAPHS, Server, script, unique
 from mock_world import World
 
 
@@ -8,21 +11,41 @@ def world():
     return World()
 
 
-@pytest.fixture(scope="session")
-def server(tmp_path_factory, world):
-    """One server with both graphs, for the tests that leave it running."""
-    server = Server(tmp_path_factory.mktemp("shared"), GRAPHS / "work", GRAPHS / "chat", env={"MOCK_URL": world.url})
+@pytest.fixture(scope="session", params=["alone", "cluster"])
+def server(request, tmp_path_factory, world):
+    """One server with both graphs, or a cluster in its place, for the tests that leave it running."""
+    graphs, env = (GRAPHS / "work", GRAPHS / "chat"), {"MOCK_URL": world.url}
+    if request.param == "alone":
+        server = Server(tmp_path_factory.mktemp("shared"), *graphs, env=env)
+    else:
+        server = Cluster(*graphs, env=env)
     yield server
     server.kill()
 
 
-@pytest.fixture
-def serve(tmp_path, world):
+@pytest.fixture(scope="session")
+def postgres():
+    """Makes a database, and returns its URL."""
+    with tempfile.TemporaryDirectory() as folder:
+        url = script("postgres", "start", folder).strip().removesuffix("postgres")
+
+        def database():
+            name = unique()
+            script("postgres", "client", folder, "createdb", name)
+            return url + name
+
+        yield database
+        script("postgres", "stop", folder)
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def serve(request, tmp_path, world):
     """Starts a server of the test's own."""
     servers = []
+    store = {"OSIER_STORE": request.getfixturevalue("postgres")()} if request.param == "postgres" else {}
 
     def start(*arguments, key=None, **env):
-        servers.append(Server(tmp_path, *arguments, key=key, env={"MOCK_URL": world.url, **env}))
+        servers.append(Server(tmp_path, *arguments, key=key, env={"MOCK_URL": world.url, **store, **env}))
         return servers[-1]
 
     yield start

@@ -15,30 +15,13 @@ OSIER = os.environ["OSIER_BIN"]
 PATIENCE = 180
 
 
-class Server:
-    def __init__(self, folder, *arguments, key=None, env=None):
-        self.folder, self.arguments, self.key, self.port = folder, arguments, key, 0
-        self.env = {**os.environ, "OSIER_API_KEY": key or "", **(env or {})}
-        self.start()
+class Client:
+    def __init__(self, url, key):
+        self.url, self.http = url, httpx.Client(base_url=url, timeout=PATIENCE, trust_env=False)
+        self.use(get_sync_client(url=url, api_key=key, timeout=PATIENCE))
 
-    def start(self):
-        """Takes the same store and port as before, if it has run before."""
-        command = [OSIER, "serve", *self.arguments, "--json", "--port", str(self.port), "--store", self.folder / "s.db"]
-        with open(self.folder / "log", "a") as log:
-            self.process = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=log, env=self.env)
-        self.url = json.loads(self.process.stdout.readline() or "{}").get("url")
-        assert self.url, self.log()
-        self.port = httpx.URL(self.url).port
-        self.sdk = get_sync_client(url=self.url, api_key=self.key, timeout=PATIENCE)
-        self.threads, self.runs = self.sdk.threads, self.sdk.runs
-        self.http = httpx.Client(base_url=self.url, timeout=PATIENCE, trust_env=False)
-
-    def kill(self):
-        self.process.kill()
-        self.process.communicate()
-
-    def log(self):
-        return (self.folder / "log").read_text()
+    def use(self, sdk):
+        self.sdk, self.threads, self.runs = sdk, sdk.threads, sdk.runs
 
     def thread(self, **options):
         return self.threads.create(**options)["thread_id"]
@@ -52,6 +35,41 @@ class Server:
     def osier(self, *arguments):
         env = {**self.env, "OSIER_URL": self.url}
         return subprocess.run([OSIER, *arguments], capture_output=True, text=True, env=env, check=False)
+
+
+class Server(Client):
+    def __init__(self, folder, *arguments, key=None, env=None):
+        self.folder, self.arguments, self.key, self.port = folder, arguments, key, 0
+        self.env = {"OSIER_STORE": str(folder / "s.db"), **environment(key, env)}
+        self.store = self.env["OSIER_STORE"]
+        self.start()
+
+    def start(self):
+        """Takes the same store and port as before, if it has run before."""
+        command = [OSIER, "serve", *self.arguments, "--json", "--port", str(self.port)]
+        with open(self.folder / "log", "a") as log:
+            self.process = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=log, env=self.env)
+        url = json.loads(self.process.stdout.readline() or "{}").get("url")
+        assert url, self.log()
+        self.port = httpx.URL(url).port
+        super().__init__(url, self.key)
+
+    def kill(self):
+        self.process.kill()
+        self.process.communicate()
+
+    def log(self):
+        return (self.folder / "log").read_text()
+
+
+def environment(key, env):
+    inherited = {name: value for name, value in os.environ.items() if name != "OSIER_STORE"}
+    return {**inherited, "OSIER_API_KEY": key or "", **(env or {})}
+
+
+def script(name, *arguments, env=None):
+    path = Path(__file__).parents[2] / "scripts" / name
+    return subprocess.run([path, *arguments], stdout=subprocess.PIPE, text=True, env=env, check=True).stdout
 
 
 def until(condition):

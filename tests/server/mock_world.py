@@ -1,9 +1,9 @@
 """All that the test graphs reach: a model, a counter of posts, and gates that hold a request until they are opened."""
 
 import json
+import sys
 import threading
-from collections import Counter
-from contextlib import suppress
+import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 
@@ -22,20 +22,28 @@ class World(ThreadingHTTPServer):
         return self.gates.setdefault(name, threading.Event())
 
     def count(self, path):
-        return Counter(self.requests)[path]
+        return self.requests.count(path)
+
+    def handle_error(self, *arguments):
+        """Tests kill clients on purpose."""
+        if not isinstance(sys.exception(), ConnectionError):
+            super().handle_error(*arguments)
 
 
 class Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         self.server.requests.append(self.path)
         self.server.gate(self.path.removeprefix("/gate/")).wait()
-        with suppress(ConnectionError):
-            self.begin("text/plain")
+        self.begin("text/plain")
 
     def do_POST(self):
         body = self.rfile.read(int(self.headers.get("content-length", 0)))
         self.server.requests.append(self.path)
         self.server.bodies[self.path] = body
+        if self.path.startswith("/gate/"):
+            self.server.gate(self.path.removeprefix("/gate/")).wait()
+        if self.path.startswith("/slow/"):
+            time.sleep(0.1)
         if self.path != "/v1/chat/completions":
             return self.begin("text/plain")
         self.begin("text/event-stream")

@@ -8,7 +8,7 @@ from langgraph_sdk.errors import ConflictError, NotFoundError, UnprocessableEnti
 def test_each_graph_is_an_assistant(server):
     assistants = server.sdk.assistants
     assert [one["assistant_id"] for one in assistants.search()] == ["chat", "work"]
-    assert (assistants.count(name="CH"), assistants.search(graph_id="work")) == (1, [assistants.get("work")])
+    assert (assistants.count(name="CH"), [one["name"] for one in assistants.search(graph_id="work")]) == (1, ["work"])
     edges = [(edge["source"], edge["target"]) for edge in assistants.get_graph("chat")["edges"]]
     assert sorted(edges) == [("__start__", "reply"), ("approve", "__end__"), ("reply", "approve")]
     opened = assistants.get_graph("work", xray=True)

@@ -135,7 +135,7 @@ def test_a_key_is_needed_once_it_is_set(serve):
 
 
 def test_a_store_has_one_server_and_the_command_line_shares_it(server):
-    store = ["--store", server.folder / "s.db"]
+    store = ["--store", server.store]
     assert "another server" in server.osier("serve", WORK, "--port", "0", *store).stderr
     thread = unique()
     server.osier("run", WORK, "--thread", thread, "--input", '{"with": {"ask": ["q"]}}', *store).check_returncode()

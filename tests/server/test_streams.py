@@ -1,5 +1,6 @@
 """Stream modes, subgraphs, and coming back to a stream."""
 
+from cluster import Cluster
 from harness import held_run, unique, until
 
 
@@ -54,6 +55,8 @@ def test_a_stream_larger_than_its_buffer_loses_nothing_while_it_is_read(server):
     thread = server.thread()
     parts = list(server.runs.stream(thread, "work", input={"with": {"flood": 120}}, stream_mode="custom"))
     assert [part.data[0] for part in parts[2:]] == list(range(120))
+    if isinstance(server, Cluster):
+        server.sql("DELETE FROM osier.parts WHERE number < 50")
     [late] = server.runs.join_stream(thread, parts[0].data["run_id"], last_event_id=parts[0].id)
     assert late.event == "error" and "too far behind" in late.data["message"]
 

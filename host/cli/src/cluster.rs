@@ -52,7 +52,7 @@ mod enabled {
     }
 
     async fn connect(address: &str) -> Result<Temporal, Failure> {
-        crate::swap::prepare_tls();
+        crate::tls::prepare();
         Temporal::connect(address).await
     }
 

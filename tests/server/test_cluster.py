@@ -1,0 +1,181 @@
+"""What is particular to a cluster. The tests that take `server` run on one too."""
+
+import base64
+import json
+import os
+import re
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from cluster import Cluster
+from harness import GRAPHS, held_run, unique, until
+from test_swaps import component
+
+WORKERS = ("worker1", "worker2")
+
+
+@pytest.fixture(scope="module")
+def cluster(world):
+    cluster = Cluster(GRAPHS / "work", GRAPHS / "pay", key="sesame", env={"MOCK_URL": world.url})
+    yield cluster
+    cluster.kill()
+
+
+def test_two_hundred_runs_outlast_the_loss_of_each_kind_of_process(cluster, world):
+    runs = []
+
+    def is_over(run):
+        return cluster.runs.get(run["thread_id"], run["run_id"])["status"] not in ("pending", "running")
+
+    def start_fifty():
+        """Returns once they are well under way."""
+        wave = unique()
+
+        def start(thread):
+            input = {"tag": thread, "url": world.url}
+            return cluster.runs.create(thread, "pay", input=input, stream_mode="updates", if_not_exists="create")
+
+        with ThreadPoolExecutor(8) as pool:
+            runs.extend(pool.map(start, [f"{wave}-{n}" for n in range(50)]))
+        until(lambda: sum(wave in path for path in world.requests) >= 50)
+
+    start_fifty()
+    cluster.signal("worker1", "KILL")
+    cluster.start("worker1")
+
+    start_fifty()
+    cluster.signal("worker2", "STOP")
+    for run in runs:
+        until(lambda run=run: is_over(run))
+    cluster.signal("worker2", "CONT")
+
+    start_fifty()
+    cluster.signal("postgres", "KILL")
+    cluster.start("postgres")
+
+    start_fifty()
+    cluster.signal("server1", "KILL")
+    cluster.start("server1")
+
+    handed_over, decisions = Counter(), 0
+    for number, run in enumerate(runs):
+        thread = run["thread_id"]
+        parts = list(cluster.runs.join_stream(thread, run["run_id"]))
+        handed_over[number // 50] += len({part.id.split("-")[0] for part in parts}) > 1
+        acknowledged = [part.data["pay"]["log"][0] for part in parts if part.event == "updates" and "pay" in part.data]
+        values = cluster.runs.join(thread, run["run_id"])
+        assert cluster.statuses(thread) == ["success"] and set(acknowledged) <= set(values["log"])
+        paths = [f"/slow/{thread}/{n}" for n in range(8)]
+        if "__interrupt__" in values:
+            path, decisions = paths[len(values["log"])], decisions + 1
+            assert path in values["__interrupt__"][0]["value"]["request"]
+            decision = {"response": {"body": ""}} if world.count(path) else "retry"
+            cluster.runs.create(thread, "pay", command={"resume": decision})
+    arrivals = Counter()
+    for thread in (run["thread_id"] for run in runs):
+        until(lambda thread=thread: cluster.threads.get(thread)["status"] == "idle")
+        assert cluster.log_of(thread) == [f"/slow/{thread}/{n}" for n in range(8)]
+        arrivals.update(world.count(path) for path in cluster.log_of(thread))
+    assert arrivals == {1: 1600}
+    assert handed_over[0] and handed_over[1] and decisions, "the faults struck no run"
+    print(f"handed over in each wave: {dict(handed_over)}; paused on an unknown outcome: {decisions}")
+
+
+def test_a_run_is_started_on_one_server_and_followed_live_from_the_other(cluster, world):
+    one, other = cluster.servers
+    thread = one.thread()
+    run, gate = held_run(one, world, thread, stream_mode=["updates", "custom"])
+    parts = other.runs.join_stream(thread, run)
+    assert [next(parts).data for _ in range(3)][1:] == [{"from": "first"}, {"first": {"log": ["first"]}}]
+    gate.set()
+    assert [list(part.data) for part in parts] == [["second"], ["inner"]]
+
+
+def test_a_swap_reaches_both_workers_though_each_built_the_graph_itself(cluster, tmp_path):
+    cluster.signal("worker2", "TERM")
+    cluster.start("worker2", OSIER_CACHE_DIR=os.environ["OSIER_CACHE_DIR"] + "-of-another-machine")
+    (tmp_path / "new.wasm").write_bytes(component("next"))
+    for arguments, word in [([tmp_path / "new.wasm"], "next"), (["--roll-back"], "second")]:
+        swapped = cluster.osier("swap", "work", "second", *arguments)
+        assert swapped.returncode == 0, swapped.stderr
+        before = {worker: cluster.metrics(worker) for worker in WORKERS}
+        for _ in range(500):
+            assert cluster.runs.wait(None, "work", input={})["log"] == ["first", word]
+            if all(cluster.metrics(worker) != before[worker] for worker in WORKERS):
+                break
+        else:
+            pytest.fail("one worker took no run")
+
+
+def test_a_swap_reaches_a_run_that_is_under_way(cluster, world, tmp_path):
+    thread = cluster.thread()
+    cluster.runs.create(thread, "pay", input={"tag": thread, "url": world.url + "/gate"})
+    until(lambda: world.count(f"/gate/slow/{thread}/0"))
+    (tmp_path / "new.wasm").write_bytes(component("next"))
+    cluster.osier("swap", "pay", "pay", tmp_path / "new.wasm").check_returncode()
+
+    def is_done():
+        """Lets one more step through, in case the swap has not arrived yet."""
+        world.gate(f"slow/{thread}/{len(cluster.log_of(thread))}").set()
+        return cluster.threads.get(thread)["status"] == "idle"
+
+    until(is_done)
+    cluster.osier("swap", "pay", "pay", "--roll-back").check_returncode()
+    assert (cluster.log_of(thread)[0], cluster.log_of(thread)[-1]) == (f"/slow/{thread}/0", "next")
+
+
+def test_temporal_is_told_only_a_runs_id(cluster):
+    thread = cluster.thread()
+    with pytest.raises(Exception, match="out of kettles"):
+        cluster.runs.wait(thread, "work", input={"tag": "private", "with": {"fail": True}})
+    [run] = [run["run_id"] for run in cluster.runs.list(thread)]
+    cluster.temporal("workflow", "result", "--workflow-id", run)
+    history = cluster.temporal("workflow", "show", "--workflow-id", run)
+    payloads = {base64.b64decode(data) for data in re.findall(r'"data": "([^"]*)"', history)}
+    assert payloads - {b"null"} == {json.dumps(run).encode()}
+    assert not any(word in history for word in ("private", "kettles", thread))
+
+
+def test_runs_wait_for_workers_and_can_be_cancelled_without_one(cluster):
+    for worker in WORKERS:
+        cluster.signal(worker, "TERM")
+    thread = cluster.thread()
+    runs = [cluster.runs.create(thread, "work", input={"tag": tag})["run_id"] for tag in "ABC"]
+    cluster.runs.cancel(thread, runs[0])
+    assert cluster.statuses(thread) == ["interrupted", "pending", "pending"]
+    for worker in WORKERS:
+        cluster.start(worker)
+    assert cluster.runs.join(thread, runs[2])["log"] == ["firstB", "secondB", "firstC", "secondC"]
+
+
+def test_a_worker_that_is_stopped_hands_over_what_it_cannot_finish(cluster, world):
+    cluster.signal("worker2", "TERM")
+    cluster.signal("worker1", "TERM")
+    cluster.start("worker1", OSIER_WORKER_FLAGS="--drain 1s --heartbeat 1h")
+    thread = cluster.thread()
+    run, gate = held_run(cluster, world, thread)
+    cluster.signal("worker1", "TERM")
+    gate.set()
+    for worker in WORKERS:
+        cluster.start(worker)
+    assert cluster.runs.join(thread, run)["log"] == ["first", "second"]
+
+
+def test_runs_survive_a_temporal_that_is_away_and_forgets_them(cluster, world):
+    threads = cluster.thread(), cluster.thread()
+    running, gate = held_run(cluster, world, threads[0])
+    cluster.signal("temporal", "KILL")
+    accepted = cluster.runs.create(threads[1], "work", input={})["run_id"]
+    cluster.start("temporal")
+    assert cluster.runs.join(threads[1], accepted)["log"] == ["first", "second"]
+    gate.set()
+    assert cluster.runs.join(threads[0], running)["log"] == ["first", "second"]
+
+
+def test_a_cluster_needs_postgres_and_keeps_a_lone_server_out(cluster, tmp_path):
+    work, temporal = GRAPHS / "work", f"127.0.0.1:{cluster.read('temporal.port')}"
+    lone = cluster.osier("serve", work, "--port", "0", "--store", cluster.store)
+    assert lone.returncode == 1 and "another server" in lone.stderr
+    on_sqlite = cluster.osier("worker", work, "--temporal", temporal, "--store", tmp_path / "s.db")
+    assert on_sqlite.returncode == 2 and "Postgres" in on_sqlite.stderr
