@@ -10,7 +10,9 @@ pub use enabled::dispatcher;
 use crate::serve::Hosting;
 
 #[derive(Args)]
-#[command(after_help = "Temporal's namespace, TLS and API key come from its own TEMPORAL_* variables or temporal.toml.")]
+#[command(
+    after_help = "Temporal's namespace, TLS and API key come from its own TEMPORAL_* variables or temporal.toml."
+)]
 pub struct Work {
     #[command(flatten)]
     hosting: Hosting,
@@ -66,7 +68,8 @@ mod enabled {
             let worker = Worker::open(graphs, config).await?;
             let url = if port.is_some() { Some(format!("http://{}", worker.serve_status().await?)) } else { None };
             let stop = cancel_on_signal();
-            session.report(&json!({"url": url, "graphs": names}), |_| inert(format!("Working on {}", names.join(", "))));
+            session
+                .report(&json!({"url": url, "graphs": names}), |_| inert(format!("Working on {}", names.join(", "))));
             Ok(temporal.work(worker, settings, stop).await?)
         }
     }
@@ -74,7 +77,8 @@ mod enabled {
 
 #[cfg(not(feature = "cluster"))]
 pub async fn dispatcher(_: &str) -> Result<std::sync::Arc<dyn osier_server::Dispatcher>, osier::Failure> {
-    Err(osier::FailureKind::Input.because("this osier was built without Temporal; install it with `--features cluster`"))
+    Err(osier::FailureKind::Input
+        .because("this osier was built without Temporal; install it with `--features cluster`"))
 }
 
 #[cfg(not(feature = "cluster"))]

@@ -2,19 +2,20 @@
 
 mod toolchain;
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
 use anyhow::{Context, Result, ensure};
-use osier_graph::Code;
+use osier_graph::{Code, Digest};
 use serde::Deserialize;
 use tokio::process::Command;
 use walkdir::WalkDir;
 
 use self::toolchain::Toolchain;
 use crate::embedded::Tree;
-use crate::record::{Built, remember};
+use crate::record::{self, Built, remember};
 use crate::{Builder, component, tool};
 
 pub static SDK: LazyLock<Tree> = LazyLock::new(|| Tree::new("rust-sdk", &["wit/", "plugins/rust/"]));
@@ -26,6 +27,13 @@ pub async fn build(builder: &Builder, project: &Path) -> Result<Code> {
         compile(builder, &real).await.with_context(|| format!("cannot build {}", project.display()))
     })
     .await
+}
+
+/// A digest of the project's own sources. What Cargo makes of them differs from one machine to the next.
+pub fn origin(builder: &Builder, project: &Path, code: &Code) -> Option<Digest> {
+    let is_source = |path: &Path| path.extension().is_some_and(|it| it == "rs") || path.ends_with("Cargo.toml");
+    let contents = BTreeSet::from_iter(record::inputs(&builder.cache, &SDK.name, project, code, is_source)?);
+    Some(Digest::of(Vec::from_iter(contents.into_iter().flat_map(|digest| digest.0))))
 }
 
 async fn compile(builder: &Builder, project: &Path) -> Result<Built> {

@@ -52,6 +52,12 @@ impl Builder {
         .map_err(failure)
     }
 
+    /// What `code`, just built from `source`, was made of. Unlike its digest, this is the same on every machine.
+    pub fn origin(&self, source: &Source, code: &Code) -> Digest {
+        let sources = if let Source::Cargo(project) = source { cargo::origin(self, project, code) } else { None };
+        sources.unwrap_or(code.script.as_ref().unwrap_or(&code.component).digest)
+    }
+
     /// Puts bytes in the cache, such as code that comes back from the store.
     pub fn adopt(&self, bytes: &[u8]) -> Result<Blob, Failure> {
         self.cache.put(bytes).map_err(failure)

@@ -29,8 +29,7 @@ where
     F: Future<Output = Result<Built>>,
 {
     let source = fs::canonicalize(source).with_context(|| format!("cannot read {}", source.display()))?;
-    let key = [env!("CARGO_PKG_VERSION").as_bytes(), recipe.as_bytes(), source.as_os_str().as_encoded_bytes()];
-    let shelf = Shelf { cache: cache.clone(), name: Digest::of(key.join(&0)).hex() };
+    let shelf = Shelf::of(cache, recipe, &source);
     if let Some(code) = shelf.recall().await? {
         return Ok(code);
     }
@@ -52,6 +51,19 @@ where
     .await
 }
 
+/// The contents of the files that `code` was built from, as far as `is_wanted`, if its record is still there.
+pub fn inputs(
+    cache: &Cache,
+    recipe: &str,
+    source: &Path,
+    code: &Code,
+    is_wanted: fn(&Path) -> bool,
+) -> Option<Vec<Digest>> {
+    let record = Shelf::of(cache, recipe, &fs::canonicalize(source).ok()?).record()?;
+    let inputs = record.inputs.iter().filter(|input| is_wanted(&input.path));
+    (record.component == code.component.digest).then(|| inputs.filter_map(|input| input.content).collect())
+}
+
 /// Where one source's record is kept.
 #[derive(Clone)]
 struct Shelf {
@@ -67,14 +79,22 @@ struct Record {
 }
 
 impl Shelf {
+    fn of(cache: &Cache, recipe: &str, source: &Path) -> Self {
+        let key = [env!("CARGO_PKG_VERSION").as_bytes(), recipe.as_bytes(), source.as_os_str().as_encoded_bytes()];
+        Self { cache: cache.clone(), name: Digest::of(key.join(&0)).hex() }
+    }
+
+    fn record(&self) -> Option<Record> {
+        serde_json::from_slice(&fs::read(self.cache.path("records").join(&self.name)).ok()?).ok()
+    }
+
     async fn recall(&self) -> Result<Option<Code>> {
         let shelf = self.clone();
         blocking(move || Ok(shelf.current())).await
     }
 
     fn current(&self) -> Option<Code> {
-        let text = fs::read(self.cache.path("records").join(&self.name)).ok()?;
-        let mut record: Record = serde_json::from_slice(&text).ok()?;
+        let mut record = self.record()?;
         let mut restamped = false;
         for input in &mut record.inputs {
             if input.stamp.is_some() && input.stamp == Stamp::of(&input.path) {

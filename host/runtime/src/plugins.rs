@@ -27,6 +27,7 @@ pub(crate) struct Plugins {
 #[derive(Clone, Default)]
 struct Serving {
     by_source: foldhash::HashMap<Source, Plugin>,
+    origins: HashMap<Source, Digest>,
     /// By node, after the subgraphs around it.
     swapped: HashMap<String, Plugin>,
     /// What `swapped` was loaded from.
@@ -61,9 +62,13 @@ impl Plugins {
         let at_its_line = |message, help| graph.error_at(function.span.clone(), message, help);
         if self.get(function).is_err() {
             let (builder, sandbox) = self.tools()?;
-            let load = async { sandbox.load(&builder.build(&function.source, self.graph.folder()).await?).await };
-            let plugin = load.await.map_err(|failure| at_its_line(failure.message, None))?;
-            self.serving.write().by_source.insert(function.source.clone(), plugin);
+            let refused = |failure: Failure| at_its_line(failure.message, None);
+            let code = builder.build(&function.source, self.graph.folder()).await.map_err(refused)?;
+            let (origin, plugin) =
+                (builder.origin(&function.source, &code), sandbox.load(&code).await.map_err(refused)?);
+            let serving = &mut *self.serving.write();
+            serving.origins.insert(function.source.clone(), origin);
+            serving.by_source.insert(function.source.clone(), plugin);
         }
         let checked = check_function(&self.get(function)?, &function.name);
         Ok(checked.map_err(|(problem, advice)| at_its_line(problem, Some(advice)))?)
@@ -82,6 +87,11 @@ impl Plugins {
     pub fn get(&self, function: &Function) -> Result<Plugin, Failure> {
         let plugin = self.serving.read().by_source.get(&function.source).cloned();
         plugin.ok_or_else(|| FailureKind::Graph.because("its plugin has not been built"))
+    }
+
+    /// See [`Builder::origin`].
+    pub fn origin(&self, function: &Function) -> Option<Digest> {
+        self.serving.read().origins.get(&function.source).copied()
     }
 
     /// The plugin that a new task of `node` runs on.
@@ -108,8 +118,8 @@ impl Plugins {
     }
 
     pub fn has_swaps(&self, swaps: &Swaps) -> bool {
- self.serving.read().swaps == *swaps
-}
+        self.serving.read().swaps == *swaps
+    }
 
     pub fn set_swaps(&self, swapped: HashMap<String, Plugin>, swaps: Swaps) {
         let serving = &mut *self.serving.write();

@@ -8,11 +8,11 @@ use osier::graph::suggest;
 use osier::{CancellationToken, Error, Failure, FailureKind, Runtime};
 use parking_lot::RwLock;
 
-use crate::{Config, Notice};
-use crate::watch::Watcher;
 use crate::error::{Refusal, Result};
 use crate::metrics::Metrics;
 use crate::runs::{Board, Cluster, Runs};
+use crate::watch::Watcher;
+use crate::{Config, Notice};
 
 pub struct App {
     pub config: Config,
@@ -59,10 +59,10 @@ impl App {
         }
         Ok(Self {
             runs: match &cluster {
-Some(cluster) => Box::new(cluster.clone()),
-None => Box::new(Board::new(config.max_runs)),
-},
-cluster,
+                Some(cluster) => Box::new(cluster.clone()),
+                None => Box::new(Board::new(config.max_runs)),
+            },
+            cluster,
             config,
             catalog,
             metrics: Metrics::new(),

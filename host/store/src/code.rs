@@ -33,7 +33,7 @@ pub struct Swaps {
 pub struct NodeSwaps {
     /// Oldest first, each with when it came, in milliseconds since 1970.
     pub uploads: Vec<(StoredCode, i64)>,
-    /// The upload that serves, and the plugin of the graph file that it took over from.
+    /// The upload that serves, and the origin of the graph file's plugin that it took over from.
     /// Once the graph file's plugin changes, that is the newer of the two and serves again.
     pub active: Option<(Digest, Digest)>,
 }

@@ -60,9 +60,10 @@ impl Store {
         Ok(Self(Arc::new(Shared { engine, session, writer: OnceLock::new(), holds: Arc::default() })))
     }
 
-    /// Runs `query` on one consistent view of what has been committed.
+    /// Runs `query` on one consistent view of what has been committed. It must not read the store by another
+    /// way, since it would wait for a second connection of the pool while it holds one.
     pub fn read<T>(&self, query: impl FnOnce(&Reader) -> Result<T, Failure>) -> Result<T, Failure> {
-        self.0.engine.blocking(|| query(&Reader::begin(self.0.engine.reader()?, self.0.session.owner)?))
+        self.0.engine.blocking(|| query(&Reader::begin(&*self.0.engine, self.0.session.owner)?))
     }
 
     /// Whether a living process was writing `thread` when it was read, or this one is now.
@@ -106,7 +107,7 @@ impl Store {
             .blocking(|| self.0.session.with(|connection| log::edit_swaps(connection, graph, upload, edit)))?)
     }
 
-    /// Gives free space back. `thorough` also sweeps and repacks the store, which takes longer.
+    /// Gives free space back. `thorough` first drops all that nothing uses, which takes longer.
     pub async fn shrink(&self, thorough: bool) -> Result<(), Failure> {
         if thorough {
             self.commit(vec![Op::Sweep]).await?;

@@ -75,7 +75,9 @@ impl Lines {
 
     /// The next parts of a run's stream, and whether any more may yet be written.
     pub fn parts(&self, run: &str, after: PartId, limit: u32) -> Result<(Vec<(PartId, Json)>, bool), Failure> {
-        self.store.read(|reader| Ok((reader.parts(run, after, limit)?, reader.dispatch(run)?.is_some_and(|it| !it.is_closed))))
+        self.store.read(|reader| {
+            Ok((reader.parts(run, after, limit)?, reader.dispatch(run)?.is_some_and(|it| !it.is_closed)))
+        })
     }
 
     /// Yields at once, and then whenever `topic` may have changed.

@@ -6,10 +6,11 @@ use std::sync::Arc;
 
 pub use lines::{Lines, Report};
 use osier_graph::{Failure, Json, MemoryQuery, MemoryWrite};
-use osier_store::{Change, Listing, Office, Op, Store, Thread};
 pub use osier_store::{
-    Attempt, DatedMemory, Dispatch, Entrance, Halt, PartId, Topic, Ending, Order, Role, RunRecord, Search, Stage, Standing, Ticket, has_a_run, now_ms, other_graph,
+    Attempt, DatedMemory, Dispatch, Ending, Entrance, Halt, Order, PartId, Role, RunRecord, Search, Stage, Standing,
+    Ticket, Topic, has_a_run, now_ms, other_graph,
 };
+use osier_store::{Change, Listing, Office, Op, Store, Thread};
 
 use crate::inspect::cut_short;
 pub use crate::thread::check_name;

@@ -18,19 +18,26 @@ pub struct Version {
     pub revoked: bool,
 }
 
+/// The plugin that the graph file names for a node. An upload serves for as long as its origin stays the same.
+#[derive(Clone, Copy)]
+struct Base {
+    digest: Digest,
+    origin: Digest,
+}
+
 impl Runtime {
     /// Runs `node`'s tasks on `component` from the next one on, after a restart too.
     ///
     /// A subgraph's node is named as `subgraph/node`.
     pub async fn swap(&self, node: &str, component: &[u8]) -> Result<Version, Error> {
-        let (plugin, base) = (self.load_upload(node, component).await?, self.base_digest(node)?);
+        let (plugin, base) = (self.load_upload(node, component).await?, self.base(node)?);
         let (digest, now) = (plugin.digest(), now_ms());
         self.edit_swaps(Some(&plugin), |swaps| {
             refuse_if_revoked(swaps, digest)?;
             let node = swaps.nodes.entry(node.to_owned()).or_default();
             node.uploads.retain(|(code, _)| code.digest != digest);
             node.uploads.push((plugin.code().into(), now));
-            node.active = Some((digest, base));
+            node.active = Some((digest, base.origin));
             Ok(())
         })
         .await?;
@@ -40,13 +47,13 @@ impl Runtime {
     /// The graph file's plugin for `node`, and then each upload, oldest first.
     pub async fn versions(&self, node: &str) -> Result<Vec<Version>, Error> {
         self.build().await?;
-        Ok(versions(&self.stored_swaps()?, node, self.base_digest(node)?))
+        Ok(versions(&self.stored_swaps()?, node, self.base(node)?))
     }
 
     /// Goes back to the version `to` or, without one, to the one before the active one.
     pub async fn roll_back(&self, node: &str, to: Option<Digest>) -> Result<Version, Error> {
         self.build().await?;
-        let (base, mut chosen) = (self.base_digest(node)?, None);
+        let (base, mut chosen) = (self.base(node)?, None);
         self.edit_swaps(None, |swaps| {
             let versions = versions(swaps, node, base);
             let version = match to {
@@ -57,7 +64,8 @@ impl Runtime {
             let version =
                 version.ok_or_else(|| FailureKind::Input.because(format!("the node `{node}` has no {missing}")))?;
             refuse_if_revoked(swaps, version.digest)?;
-            swaps.nodes.entry(node.to_owned()).or_default().active = version.uploaded.map(|_| (version.digest, base));
+            swaps.nodes.entry(node.to_owned()).or_default().active =
+                version.uploaded.map(|_| (version.digest, base.origin));
             chosen = Some(Version { active: true, ..version.clone() });
             Ok(())
         })
@@ -71,12 +79,13 @@ impl Runtime {
         self.edit_swaps(None, |swaps| {
             swaps.revoked.insert(digest);
             for node in Vec::from_iter(swaps.nodes.keys().cloned()) {
-                let Some((_, base)) = swaps.nodes[&node].active.filter(|(active, _)| *active == digest) else {
+                let Some((_, origin)) = swaps.nodes[&node].active.filter(|(active, _)| *active == digest) else {
                     continue;
                 };
-                let earlier =
-                    before_active(&versions(swaps, &node, base)).filter(|it| it.uploaded.is_some()).map(|it| it.digest);
-                swaps.nodes.entry(node).or_default().active = earlier.map(|digest| (digest, base));
+                let earlier = before_active(&versions(swaps, &node, Base { digest: origin, origin }))
+                    .filter(|it| it.uploaded.is_some())
+                    .map(|it| it.digest);
+                swaps.nodes.entry(node).or_default().active = earlier.map(|digest| (digest, origin));
             }
             Ok(())
         })
@@ -117,7 +126,7 @@ impl Runtime {
             return Ok(());
         }
         for (node, swaps) in &stored.nodes {
-            let active = swaps.active.filter(|(_, base)| self.base_digest(node).is_ok_and(|digest| digest == *base));
+            let active = swaps.active.filter(|(_, origin)| self.base(node).is_ok_and(|base| base.origin == *origin));
             if let Some((code, _)) = swaps.uploads.iter().find(|(code, _)| active.is_some_and(|it| it.0 == code.digest))
             {
                 let plugin = match known.filter(|known| known.digest() == code.digest) {
@@ -141,8 +150,10 @@ impl Runtime {
         Ok(self.load_swaps(upload).await?)
     }
 
-    fn base_digest(&self, node: &str) -> Result<Digest, Failure> {
-        Ok(self.0.plugins.get(function_of(self.graph(), node)?)?.digest())
+    fn base(&self, node: &str) -> Result<Base, Failure> {
+        let function = function_of(self.graph(), node)?;
+        let digest = self.0.plugins.get(function)?.digest();
+        Ok(Base { digest, origin: self.0.plugins.origin(function).unwrap_or(digest) })
     }
 }
 
@@ -158,9 +169,9 @@ fn function_of<'a>(graph: &'a Graph, path: &str) -> Result<&'a Function, Failure
     }
 }
 
-fn versions(swaps: &Swaps, node: &str, base: Digest) -> Vec<Version> {
+fn versions(swaps: &Swaps, node: &str, base: Base) -> Vec<Version> {
     let node = swaps.nodes.get(node);
-    let active = node.and_then(|node| node.active).filter(|active| active.1 == base).map(|active| active.0);
+    let active = node.and_then(|node| node.active).filter(|active| active.1 == base.origin).map(|active| active.0);
     let uploads = node.iter().flat_map(|node| &node.uploads).map(|(code, time)| (code.digest, Some(*time)));
     let version = |(digest, uploaded): (Digest, Option<i64>)| Version {
         digest,
@@ -168,7 +179,7 @@ fn versions(swaps: &Swaps, node: &str, base: Digest) -> Vec<Version> {
         active: active == uploaded.map(|_| digest),
         revoked: swaps.revoked.contains(&digest),
     };
-    [(base, None)].into_iter().chain(uploads).map(version).collect()
+    [(base.digest, None)].into_iter().chain(uploads).map(version).collect()
 }
 
 fn before_active(versions: &[Version]) -> Option<&Version> {

@@ -4,7 +4,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use osier::catalog::{Ending, Stage, Ticket, now_ms};
-use osier::{CancellationToken, EventSender, Failure, FailureKind, Json, Resume, Run, Runtime, Terms, ThreadState, Update};
+use osier::{
+    CancellationToken, EventSender, Failure, FailureKind, Json, Resume, Run, Runtime, Terms, ThreadState, Update,
+};
 
 use crate::app::App;
 use crate::wire::events::{Part, Translator, kinds};
@@ -82,7 +84,8 @@ impl<O: Outlet> Work<'_, O> {
                 }
             }
         };
-        let (outcome, ()) = tokio::join!(self.run(runtime, stage, Some(sender.only_these(kinds(&self.request.modes)))), relay);
+        let (outcome, ()) =
+            tokio::join!(self.run(runtime, stage, Some(sender.only_these(kinds(&self.request.modes)))), relay);
         for part in outcome.as_ref().map_or(Vec::new(), |state| translator.conclude(state)) {
             outlet.push(part).await;
         }
@@ -92,31 +95,34 @@ impl<O: Outlet> Work<'_, O> {
     /// Does what is left of the request, given how far an earlier try or process got with it.
     async fn run(&self, runtime: &Runtime, stage: &mut Stage, events: Option<EventSender>) -> Outcome {
         let (Self { ticket, request, cancel, .. }, graph) = (self, runtime.graph());
-    let terms = Terms {
-        pause_before: breakpoints(graph, &request.pause_before)?,
-        pause_after: breakpoints(graph, &request.pause_after)?,
-        max_steps: request.max_steps,
-        ticket: Some(Arc::clone(ticket)),
-    };
-    let checkpoint = |stage: Stage| request.checkpoint.iter().filter(move |_| stage == Stage::Pending);
-    if let (Stage::Pending, Some(input)) = (*stage, &request.input) {
-        let mut run = Run::new(delta_in(graph, input)).thread(&ticket.thread).abandon(true).terms(terms);
-        run = request.context.clone().into_iter().fold(checkpoint(*stage).fold(run, Run::checkpoint), Run::context);
-        run = events.into_iter().fold(run.cancel_on((*cancel).clone()), Run::events);
-        return runtime.run(run).await.map_err(|error| error.failure());
+        let terms = Terms {
+            pause_before: breakpoints(graph, &request.pause_before)?,
+            pause_after: breakpoints(graph, &request.pause_after)?,
+            max_steps: request.max_steps,
+            ticket: Some(Arc::clone(ticket)),
+        };
+        let checkpoint = |stage: Stage| request.checkpoint.iter().filter(move |_| stage == Stage::Pending);
+        if let (Stage::Pending, Some(input)) = (*stage, &request.input) {
+            let mut run = Run::new(delta_in(graph, input)).thread(&ticket.thread).abandon(true).terms(terms);
+            run = request.context.clone().into_iter().fold(checkpoint(*stage).fold(run, Run::checkpoint), Run::context);
+            run = events.into_iter().fold(run.cancel_on((*cancel).clone()), Run::events);
+            return runtime.run(run).await.map_err(|error| error.failure());
+        }
+        if let (Stage::Pending, Some(edit)) = (*stage, &request.edit) {
+            let update = Update::new(&ticket.thread, delta_in(graph, edit)).ticket(Arc::clone(ticket));
+            runtime
+                .update(checkpoint(*stage).fold(update, Update::checkpoint))
+                .await
+                .map_err(|error| error.failure())?;
+            *stage = Stage::Edited;
+        }
+        let mut resume = checkpoint(*stage).fold(Resume::new(&ticket.thread).terms(terms), Resume::checkpoint);
+        if let Some(answer) = request.answer.as_ref().filter(|_| *stage != Stage::Running) {
+            resume = answered(resume, answer);
+        }
+        resume = request.context.clone().into_iter().fold(resume.cancel_on((*cancel).clone()), Resume::context);
+        runtime.resume(events.into_iter().fold(resume, Resume::events)).await.map_err(|error| error.failure())
     }
-    if let (Stage::Pending, Some(edit)) = (*stage, &request.edit) {
-        let update = Update::new(&ticket.thread, delta_in(graph, edit)).ticket(Arc::clone(ticket));
-        runtime.update(checkpoint(*stage).fold(update, Update::checkpoint)).await.map_err(|error| error.failure())?;
-        *stage = Stage::Edited;
-    }
-    let mut resume = checkpoint(*stage).fold(Resume::new(&ticket.thread).terms(terms), Resume::checkpoint);
-    if let Some(answer) = request.answer.as_ref().filter(|_| *stage != Stage::Running) {
-        resume = answered(resume, answer);
-    }
-    resume = request.context.clone().into_iter().fold(resume.cancel_on((*cancel).clone()), Resume::context);
-    runtime.resume(events.into_iter().fold(resume, Resume::events)).await.map_err(|error| error.failure())
-}
 }
 
 /// An object whose keys all have the form of interrupt ids answers each. Anything else is the one answer.
@@ -127,4 +133,3 @@ fn answered(resume: Resume, answer: &Json) -> Resume {
         None => resume.answer(answer.clone()),
     }
 }
-

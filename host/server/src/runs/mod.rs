@@ -39,7 +39,13 @@ pub trait Runs: Send + Sync {
     fn check_room(&self, request_bytes: usize) -> Result<()>;
 
     /// Adds a new run to its thread's line. It goes on whatever becomes of the request.
-    async fn admit(&self, app: &Arc<App>, ticket: Arc<Ticket>, request: RunRequest, is_streamed: bool) -> Result<Arc<dyn Flight>>;
+    async fn admit(
+        &self,
+        app: &Arc<App>,
+        ticket: Arc<Ticket>,
+        request: RunRequest,
+        is_streamed: bool,
+    ) -> Result<Arc<dyn Flight>>;
 
     /// A run that is in flight or has just ended.
     fn find(&self, thread: &str, id: &str) -> Result<Option<Arc<dyn Flight>>>;

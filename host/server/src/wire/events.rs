@@ -72,7 +72,8 @@ impl Part {
     }
 
     pub fn new(mode: Mode, namespace: &str, data: Json) -> Self {
-        let name = if mode == Mode::Messages { "messages".to_owned() } else { Json::of(&mode).string().unwrap_or_default() };
+        let name =
+            if mode == Mode::Messages { "messages".to_owned() } else { Json::of(&mode).string().unwrap_or_default() };
         // An event's name ends at a line break.
         let name = if namespace.is_empty() { name } else { format!("{name}|{}", namespace.replace(['\r', '\n'], " ")) };
         Self { mode: Some(mode), name, data }

@@ -6,7 +6,8 @@ use super::Reader;
 use crate::engine::{Connection, Damaged, Fault, Row, values};
 use crate::{Dispatch, Halt, PartId};
 
-const DISPATCHES: &str = "SELECT run, thread, graph, streams, attempt, halt, closed, result, is_temporary FROM dispatches";
+const DISPATCHES: &str =
+    "SELECT run, thread, graph, streams, attempt, halt, closed, result, is_temporary FROM dispatches";
 
 impl Reader {
     /// Tells this store from any other that uses the same dispatcher.

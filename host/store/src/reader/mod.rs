@@ -6,15 +6,18 @@ mod log;
 mod memory;
 mod search;
 
+use std::cell::Cell;
 use std::collections::HashMap;
 
 pub(crate) use dispatch::{dispatch, line};
 use osier_graph::{Digest, Failure};
 
-use crate::engine::{Connection, Damaged, Fault, Owner, Row, Value, values};
+use crate::engine::{Connection, Damaged, Engine, Fault, Owner, Row, Value, values};
 use crate::{CheckpointId, Swaps, Thread, ThreadKey};
 
 const THREAD_COLUMNS: &str = "stop, crc, key, graph, name, head, last, version, owner, created, updated";
+
+thread_local!(static IS_READING: Cell<bool> = const { Cell::new(false) });
 
 /// One consistent view of a store.
 pub struct Reader {
@@ -23,8 +26,11 @@ pub struct Reader {
 }
 
 impl Reader {
-    pub(crate) fn begin(connection: Box<dyn Connection>, owner: Owner) -> Result<Self, Fault> {
+    pub(crate) fn begin(engine: &dyn Engine, owner: Owner) -> Result<Self, Fault> {
+        debug_assert!(!IS_READING.get(), "a read within a read");
+        let connection = engine.reader()?;
         connection.send(connection.dialect().begin_read, &[])?;
+        IS_READING.set(true);
         Ok(Self { connection, owner })
     }
 
@@ -101,6 +107,7 @@ impl Reader {
 
 impl Drop for Reader {
     fn drop(&mut self) {
+        IS_READING.set(false);
         self.connection.roll_back().ok();
     }
 }

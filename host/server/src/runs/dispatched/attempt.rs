@@ -28,7 +28,8 @@ impl Cluster {
                 }
                 // The last attempt was cut short after the run's end, and perhaps before the end of its stream.
                 Some(record) => {
-                    let result = stored_result(app, record).await.or_else(|it| may_give_up.then(Json::empty_object).ok_or(it));
+                    let result =
+                        stored_result(app, record).await.or_else(|it| may_give_up.then(Json::empty_object).ok_or(it));
                     let result = result.map_err(failure)?;
                     if dispatch.streams {
                         report.push(Part::last(result.clone())).await;
@@ -52,7 +53,16 @@ impl Cluster {
         may_give_up: bool,
     ) -> Result<Option<Json>, Failure> {
         let (request, cancel) = (RunRequest::parse(&ticket.request).map_err(failure)?, CancellationToken::new());
-        let work = Work { app, ticket: &ticket, request: &request, cancel: &cancel, outlet: dispatch.streams.then_some(report) };
+        let work = Work {
+            app,
+            ticket: &ticket,
+            request: &request,
+            cancel: &cancel,
+            outlet: dispatch.streams.then_some(report),
+        };
+        if dispatch.halt.is_some() {
+            cancel.cancel();
+        }
         if !dispatch.is_taken {
             work.send(|| Part::metadata(&ticket)).await;
         }

@@ -121,7 +121,13 @@ impl Runs for Cluster {
         if count < self.max_runs { Ok(()) } else { Err(full(count)) }
     }
 
-    async fn admit(&self, app: &Arc<App>, ticket: Arc<Ticket>, request: RunRequest, streams: bool) -> Result<Arc<dyn Flight>> {
+    async fn admit(
+        &self,
+        app: &Arc<App>,
+        ticket: Arc<Ticket>,
+        request: RunRequest,
+        streams: bool,
+    ) -> Result<Arc<dyn Flight>> {
         let entrance = match request.strategy {
             Strategy::Enqueue => Entrance::Wait,
             Strategy::Reject => Entrance::Alone,

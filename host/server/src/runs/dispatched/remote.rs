@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use futures::stream::{self, BoxStream};
 use futures::StreamExt;
+use futures::stream::{self, BoxStream};
 use osier::catalog::{Dispatch, Halt, Lines, PartId, Topic};
 use osier::{Failure, Json};
 
@@ -51,8 +51,8 @@ impl Flight for Remote {
     }
 
     fn is_temporary(&self) -> bool {
- self.dispatch.is_temporary
-}
+        self.dispatch.is_temporary
+    }
 
     fn has_started(&self) -> bool {
         self.dispatch.is_taken
@@ -67,12 +67,16 @@ impl Flight for Remote {
     }
 
     fn parts(&self, last_id: Option<&str>) -> Option<Parts> {
-        let seen = last_id.and_then(|id| id.split_once('-')).and_then(|(one, two)| one.parse().ok().zip(two.parse().ok()));
-        let pages = |watch| stream::unfold(Some((watch, seen)), async |reader| {
-            let (mut watch, mut seen): (Watch, _) = reader?;
-            let (parts, has_more) = watch.page(&mut seen).await.unwrap_or_else(|it| (vec![(None, Part::error(&it))], false));
-            Some((stream::iter(parts), has_more.then_some((watch, seen))))
-        });
+        let seen =
+            last_id.and_then(|id| id.split_once('-')).and_then(|(one, two)| one.parse().ok().zip(two.parse().ok()));
+        let pages = |watch| {
+            stream::unfold(Some((watch, seen)), async |reader| {
+                let (mut watch, mut seen): (Watch, _) = reader?;
+                let (parts, has_more) =
+                    watch.page(&mut seen).await.unwrap_or_else(|it| (vec![(None, Part::error(&it))], false));
+                Some((stream::iter(parts), has_more.then_some((watch, seen))))
+            })
+        };
         self.dispatch.streams.then(|| pages(self.watch()).flatten().boxed())
     }
 

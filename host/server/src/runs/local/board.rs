@@ -88,7 +88,13 @@ impl Runs for Board {
         if fits { Ok(()) } else { Err(full(jobs.count)) }
     }
 
-    async fn admit(&self, app: &Arc<App>, ticket: Arc<Ticket>, request: RunRequest, is_streamed: bool) -> Result<Arc<dyn Flight>> {
+    async fn admit(
+        &self,
+        app: &Arc<App>,
+        ticket: Arc<Ticket>,
+        request: RunRequest,
+        is_streamed: bool,
+    ) -> Result<Arc<dyn Flight>> {
         let job = Job::new(ticket, request, is_streamed, Phase::Admitted);
         let ahead = self.jobs.lock().admit(&job)?;
         tokio::spawn(job.clone().carry_out(app.clone(), self.clone(), Stage::Pending, ahead));

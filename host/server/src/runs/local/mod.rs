@@ -135,8 +135,8 @@ impl Flight for Job {
     }
 
     fn is_temporary(&self) -> bool {
- self.ticket.temporary
-}
+        self.ticket.temporary
+    }
 
     fn has_started(&self) -> bool {
         self.has_started.load(Ordering::Relaxed)

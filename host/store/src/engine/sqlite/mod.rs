@@ -68,9 +68,11 @@ impl Engine for Sqlite {
         Ok(Box::new(SqliteConnection::new(self.0.clone(), self.connection()?, Some(presence))))
     }
 
-    fn shrink(&self, thorough: bool) -> Done {
+    /// The file is written anew if little of it is left, and otherwise only its free pages are moved out.
+    fn shrink(&self, _: bool) -> Done {
         let connection = self.reader()?;
-        connection.send(if thorough { "VACUUM" } else { "PRAGMA incremental_vacuum" }, &[])?;
+        let sql = "SELECT 1 FROM pragma_freelist_count, pragma_page_count WHERE freelist_count * 2 > page_count";
+        connection.send(if connection.any(sql, &[])? { "VACUUM" } else { "PRAGMA incremental_vacuum" }, &[])?;
         connection.send("PRAGMA wal_checkpoint(TRUNCATE)", &[])
     }
 
