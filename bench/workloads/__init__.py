@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from suite.bench import Bench
 from suite.figures import Figure
 
-from workloads import growth, runs, server, startup, steps, threads
+from workloads import cluster, growth, runs, server, startup, steps, threads
 
 Workload = Callable[[Bench], Iterator[Figure]]
 
@@ -31,5 +31,6 @@ SECTIONS = {
     "Starting": named(startup.cold_start, startup.edit, startup.twenty_scripts),
     "As things grow": named(growth.big_state, growth.long_thread, growth.big_fan_out, growth.waiting),
     "Serving 64 clients": named(server.throughput, server.paused_threads),
+    "A cluster": named(cluster.cluster),
 }
 WORKLOADS = {name: workload for section in SECTIONS.values() for name, workload in section.items()}
