@@ -152,8 +152,8 @@ fn a_run_that_has_lost_its_thread_writes_and_sends_nothing_more() {
     assert_eq!((world.count("/pay"), project.state(), project.history()), (1, state, history));
 }
 
-#[tokio::test(flavor = "multi_thread")]
-async fn only_a_runs_latest_attempt_writes_or_sends() {
+#[test]
+fn only_a_runs_latest_attempt_writes_or_sends() {
     let (server, (world, gate)) = (Postgres::new(), Server::gated());
     let graph = format!("start = 'pay'\nstate.log = 'append'\nnodes.pay.allow.http = ['{}']", world.url());
     let project = server.holding(Project::new(&graph, GATED_PAYMENT).with_server(&world));
@@ -167,25 +167,27 @@ async fn only_a_runs_latest_attempt_writes_or_sends() {
         ..Terms::default()
     };
     let begin = |attempt| Run::new(Json::empty_object()).thread("t").terms(terms(attempt));
-    lines.enter(ticket.clone().into(), true, Entrance::Wait).await.unwrap();
-    let run = lines.find("r").unwrap().unwrap();
+    tokio::runtime::Runtime::new().unwrap().block_on(async {
+        lines.enter(ticket.clone().into(), true, Entrance::Wait).await.unwrap();
+        let run = lines.find("r").unwrap().unwrap();
 
-    let first = lines.take(run.attempt(2)).await.unwrap();
-    let (running, request) = (slow.clone(), begin(2));
-    let running = tokio::spawn(async move { running.run(request).await });
-    world.wait_for("/gate", 1);
-    let second = lines.take(run.attempt(3)).await.unwrap();
-    gate.open();
-    assert_mentions(&running.await.unwrap().unwrap_err().to_string(), &["taken over"]);
-    assert_eq!(world.count("/pay"), 0);
-    assert_eq!(lines.take(run.attempt(2)).await.err().unwrap().kind, FailureKind::Busy);
+        let first = lines.take(run.attempt(2)).await.unwrap();
+        let (running, request) = (slow.clone(), begin(2));
+        let running = tokio::spawn(async move { running.run(request).await });
+        world.wait_for("/gate", 1);
+        let second = lines.take(run.attempt(3)).await.unwrap();
+        gate.open();
+        assert_mentions(&running.await.unwrap().unwrap_err().to_string(), &["taken over"]);
+        assert_eq!(world.count("/pay"), 0);
+        assert_eq!(lines.take(run.attempt(2)).await.err().unwrap().kind, FailureKind::Busy);
 
-    next.resume(Resume::new("t").terms(terms(3))).await.unwrap();
-    let history = project.history();
-    // An attempt that was frozen before its first write wakes to a thread that is free.
-    assert_mentions(&slow.run(begin(2)).await.unwrap_err().to_string(), &["another worker"]);
-    assert_mentions(&first.close(None).await.unwrap_err().message, &["another worker"]);
-    assert!(!lines.find("r").unwrap().unwrap().is_closed);
-    second.close(None).await.unwrap();
-    assert_eq!((world.count("/pay"), project.history(), lines.count().unwrap()), (1, history, 0));
+        next.resume(Resume::new("t").terms(terms(3))).await.unwrap();
+        let history = project.history();
+        // An attempt that was frozen before its first write wakes to a thread that is free.
+        assert_mentions(&slow.run(begin(2)).await.unwrap_err().to_string(), &["another worker"]);
+        assert_mentions(&first.close(None).await.unwrap_err().message, &["another worker"]);
+        assert!(!lines.find("r").unwrap().unwrap().is_closed);
+        second.close(None).await.unwrap();
+        assert_eq!((world.count("/pay"), project.history(), lines.count().unwrap()), (1, history, 0));
+    });
 }

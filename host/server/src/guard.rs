@@ -123,8 +123,18 @@ mod tests {
         let is_allowed = |address: &str, key: Option<&str>| {
             let (host, api_key, notify) =
                 (address.to_owned(), key.map(str::to_owned), Box::new(|_: crate::Notice<'_>| {}));
-            let (allowed_origins, drain) = Default::default();
-            let config = Config { host, port: 0, api_key, allowed_origins, max_runs: 1, drain, watch: false, notify };
+            let (allowed_origins, drain, dispatcher) = Default::default();
+            let config = Config {
+                host,
+                port: 0,
+                api_key,
+                allowed_origins,
+                max_runs: 1,
+                drain,
+                watch: false,
+                dispatcher,
+                notify,
+            };
             Guard::new(&config, &[SocketAddr::new(address.parse().unwrap(), 0)]).is_ok()
         };
         assert!(is_allowed("127.0.0.1", None) && is_allowed("::1", None) && is_allowed("0.0.0.0", Some("key")));
