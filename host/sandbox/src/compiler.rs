@@ -110,7 +110,8 @@ pub fn read_component(blob: &Blob) -> Result<Vec<u8>, Failure> {
 async fn compile_in_child(command: &mut Command, wasm: Vec<u8>, time: Duration) -> Result<Vec<u8>, Failure> {
     let worker = command.as_std().get_program().to_owned();
     let broken = |error| FailureKind::Graph.because(format_args!("cannot run {}: {error}", worker.display()));
-    command.env_clear().kill_on_drop(true);
+    // The child gets no secrets, only what it takes to find it by name.
+    command.env_clear().envs(std::env::var_os("PATH").map(|path| ("PATH", path))).kill_on_drop(true);
     let mut child =
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().map_err(broken)?;
     let mut input = child.stdin.take().expect("standard input is piped");

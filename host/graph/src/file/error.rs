@@ -10,11 +10,10 @@ use miette::{Diagnostic, LabeledSpan, NamedSource, SourceCode};
 use crate::{Failure, FailureKind, suggest};
 
 /// Displays as one line. As a [`Diagnostic`] it also shows the text around the fault.
-#[derive(Debug, thiserror::Error)]
+#[derive(thiserror::Error)]
 #[error("{}: {}", .0.place, .0.message)]
 pub struct GraphError(Box<Details>);
 
-#[derive(Debug)]
 struct Details {
     place: String,
     message: String,
@@ -87,6 +86,13 @@ impl From<&GraphError> for Failure {
             Some(help) => FailureKind::Graph.because(format!("{error}; {help}")),
             None => FailureKind::Graph.because(error),
         }
+    }
+}
+
+/// Leaves out the file's text, which `?` in a `main` would otherwise print whole.
+impl fmt::Debug for GraphError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("GraphError").field(&Failure::from(self).message).finish()
     }
 }
 

@@ -67,6 +67,7 @@ fn a_file_reads_the_same_however_it_was_saved() {
         assert!(a.is_trusted() && !b.is_trusted());
         let error = try_load(&text.replace("on_error = \"b\"", "on_error = \"c\"")).unwrap_err();
         assert_eq!(error.to_string(), "graph.toml:16: unknown node `c`");
+        assert!(!format!("{error:?}").contains("${KEY}"), "{error:?}");
     }
 }
 
