@@ -123,6 +123,7 @@ pub struct Checkpoint {
     /// The host's own writes, which apply first: starting values, resets and renames.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub setup: Vec<Write>,
+    #[serde(with = "by_plugin")]
     pub writes: Vec<Written>,
     pub next: Position,
     /// Tasks of the next step that have already finished, and whose writes the state includes.
@@ -147,7 +148,8 @@ pub enum Cause {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Written {
     pub node: Name,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
+    /// Stored by its checkpoint.
+    #[serde(skip)]
     pub plugin: Option<Digest>,
     pub delta: Vec<Write>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -301,6 +303,27 @@ impl fmt::Display for Status {
 impl fmt::Display for Cause {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.serialize(f)
+    }
+}
+
+/// Stores a plugin's digest once for each stretch of its writes, since in a fan-out it would outweigh the deltas.
+mod by_plugin {
+    use osier_graph::Digest;
+    use serde::{Deserialize, Deserializer, Serializer};
+
+    use super::Written;
+
+    pub fn serialize<S: Serializer>(writes: &[Written], serializer: S) -> Result<S::Ok, S::Error> {
+        serializer
+            .collect_seq(writes.chunk_by(|one, next| one.plugin == next.plugin).map(|same| (same[0].plugin, same)))
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<Written>, D::Error> {
+        let mut writes = Vec::new();
+        for (plugin, same) in Vec::<(Option<Digest>, Vec<Written>)>::deserialize(deserializer)? {
+            writes.extend(same.into_iter().map(|written| Written { plugin, ..written }));
+        }
+        Ok(writes)
     }
 }
 

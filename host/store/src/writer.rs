@@ -72,9 +72,9 @@ impl Queue {
                 waiting.batches.len() - 1
             });
             let batch = &mut waiting.batches[index];
-            batch.place += if let Job::Op(op) = &job { op.weight() as u64 + 1 } else { 1 };
+            batch.place += job.weight();
             tenancy.queued.store(batch.place, Ordering::Release);
-            waiting.has_more_than_results |= !matches!(job, Job::Op(Op::Note(_, Note::Finished(_))));
+            waiting.has_more_than_results |= !job.is_result();
             batch.jobs.push(job);
         }
         if before != (waiting.batches.is_empty(), waiting.has_more_than_results) {
@@ -99,9 +99,13 @@ impl Queue {
         let can_wait = |waiting: &mut Waiting| !waiting.awaited && !waiting.closed;
         self.changed.wait_while_for(&mut waiting, |it| can_wait(it) && !it.has_more_than_results, RESULTS_LINGER);
         self.changed.wait_while_for(&mut waiting, can_wait, LINGER);
+        let mut taken = std::mem::take(&mut waiting.batches);
+        if can_wait(&mut waiting) {
+            waiting.batches.extend(taken.iter_mut().filter_map(Batch::split_off_last_results));
+        }
+        waiting.places = waiting.batches.iter().map(|batch| Arc::as_ptr(&batch.tenancy).addr()).zip(0..).collect();
         (waiting.awaited, waiting.has_more_than_results) = (false, false);
-        waiting.places.clear();
-        Some(std::mem::take(&mut waiting.batches))
+        Some(taken)
     }
 }
 
@@ -142,7 +146,25 @@ fn commit(session: &Session, batches: &[Batch], mut is_in_doubt: bool) {
     }
 }
 
+impl Job {
+    fn weight(&self) -> u64 {
+        if let Self::Op(op) = self { op.weight() as u64 + 1 } else { 1 }
+    }
+
+    fn is_result(&self) -> bool {
+        matches!(self, Self::Op(Op::Note(_, Note::Finished(_))))
+    }
+}
+
 impl Batch {
+    /// The results that come after all else, which need not commit as soon as that does.
+    fn split_off_last_results(&mut self) -> Option<Self> {
+        let first = self.jobs.iter().rposition(|job| !job.is_result())? + 1;
+        let rest = Self { tenancy: self.tenancy.clone(), jobs: self.jobs.split_off(first), place: self.place };
+        self.place -= rest.jobs.iter().map(Job::weight).sum::<u64>();
+        Some(rest).filter(|rest| !rest.jobs.is_empty())
+    }
+
     pub fn ops(&self) -> impl Iterator<Item = &Op> {
         self.jobs.iter().filter_map(|job| if let Job::Op(op) = job { Some(op) } else { None })
     }
