@@ -23,7 +23,9 @@ pub use grants::{Grants, HttpGrant, Limits, MemoryGrant, Model, Template, Templa
 pub use json::{Json, JsonError, JsonType};
 pub use links::Link;
 pub use memory::{MemoryItem, MemoryQuery, MemoryWrite};
-pub use model::{Body, Budget, Cache, Function, Graph, Key, KeySet, Name, Node, NodeId, Pause, Retry, Schedule};
+pub use model::{
+    Body, Budget, ByName, Cache, Function, Graph, Key, KeySet, Name, Node, NodeId, Pause, Retry, Schedule,
+};
 pub use plugin::{Blob, Code, Digest, Source};
 pub use powers::Powers;
 pub use tool::{Tool, ToolCall};

@@ -16,6 +16,9 @@ use crate::{Digest, Failure, FailureKind, Grants, GraphError, Json, Limits, Sour
 /// The name of a node or of a state key.
 pub type Name = Arc<str>;
 
+/// Only a graph file's names go into one, so its hash need be quick and no more.
+pub type ByName<T> = IndexMap<Name, T, foldhash::fast::RandomState>;
+
 /// A node's place in [`Graph::nodes`], which is also its place in the fold order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct NodeId(pub(crate) usize);
@@ -31,9 +34,9 @@ pub struct Graph {
     /// Of its keys' schemas, if any has one.
     pub schemas: Option<Digest>,
     /// In the order declared.
-    pub keys: IndexMap<Name, Key>,
+    pub keys: ByName<Key>,
     /// In the order of their names.
-    pub nodes: IndexMap<Name, Node>,
+    pub nodes: ByName<Node>,
     pub start: Edges,
     pub input: KeySet,
     pub output: KeySet,

@@ -4,10 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::OnceLock;
 
 use fixedbitset::FixedBitSet;
-use indexmap::{IndexMap, IndexSet};
+use indexmap::IndexSet;
 
 use crate::route::Edges;
-use crate::{Name, Node, NodeId};
+use crate::{ByName, Node, NodeId};
 
 #[derive(Debug)]
 pub(crate) struct Topology {
@@ -35,7 +35,7 @@ struct Group {
 type Links = Vec<Vec<usize>>;
 
 impl Topology {
-    pub fn of(start: &Edges, nodes: &IndexMap<Name, Node>) -> Self {
+    pub fn of(start: &Edges, nodes: &ByName<Node>) -> Self {
         let distinct =
             |ids: &mut dyn Iterator<Item = NodeId>| Vec::from_iter(ids.map(|id| id.0).collect::<IndexSet<_>>());
         let leads_to =

@@ -34,6 +34,23 @@ struct Serving {
     swaps: Swaps,
 }
 
+impl Serving {
+    fn named_by(&self, function: &Function) -> Result<&Plugin, Failure> {
+        self.by_source.get(&function.source).ok_or_else(|| FailureKind::Graph.because("its plugin has not been built"))
+    }
+
+    /// The `swapped` plugin or else the function's own, unless it is revoked.
+    fn unrevoked(&self, swapped: Option<&Plugin>, function: &Function) -> Result<Plugin, Failure> {
+        let plugin = swapped.map_or_else(|| self.named_by(function), Ok)?;
+        if self.swaps.revoked.contains(&plugin.digest()) {
+            return Err(
+                FailureKind::Denied.because(format!("its plugin {} is revoked; change or swap it", plugin.digest()))
+            );
+        }
+        Ok(plugin.clone())
+    }
+}
+
 impl Plugins {
     pub fn new(graph: Arc<Graph>, options: Options) -> Self {
         Self { graph, options, tools: OnceLock::new(), serving: RwLock::default() }
@@ -85,8 +102,7 @@ impl Plugins {
 
     /// The plugin that the graph file names.
     pub fn get(&self, function: &Function) -> Result<Plugin, Failure> {
-        let plugin = self.serving.read().by_source.get(&function.source).cloned();
-        plugin.ok_or_else(|| FailureKind::Graph.because("its plugin has not been built"))
+        self.serving.read().named_by(function).cloned()
     }
 
     /// See [`Builder::origin`].
@@ -96,25 +112,14 @@ impl Plugins {
 
     /// The plugin that a new task of `node` runs on.
     pub fn serving(&self, path: &[Name], node: &str, function: &Function) -> Result<Plugin, Failure> {
-        let swapped = {
-            let swapped = &self.serving.read().swapped;
-            let place = || Vec::from_iter(path.iter().map(|name| &**name).chain([node])).join("/");
-            if swapped.is_empty() { None } else { swapped.get(&place()).cloned() }
-        };
-        self.unrevoked(swapped.map_or_else(|| self.get(function), Ok)?)
+        let serving = self.serving.read();
+        let place = || Vec::from_iter(path.iter().map(|name| &**name).chain([node])).join("/");
+        let swapped = if serving.swapped.is_empty() { None } else { serving.swapped.get(&place()) };
+        serving.unrevoked(swapped, function)
     }
 
     pub fn is_revoked(&self, digest: Digest) -> bool {
         self.serving.read().swaps.revoked.contains(&digest)
-    }
-
-    fn unrevoked(&self, plugin: Plugin) -> Result<Plugin, Failure> {
-        if self.is_revoked(plugin.digest()) {
-            return Err(
-                FailureKind::Denied.because(format!("its plugin {} is revoked; change or swap it", plugin.digest()))
-            );
-        }
-        Ok(plugin)
     }
 
     pub fn has_swaps(&self, swaps: &Swaps) -> bool {
@@ -131,7 +136,8 @@ impl Plugins {
     }
 
     pub fn reduce(&self, function: &Function, current: Option<&Json>, write: &Json) -> Result<Json, Failure> {
-        self.tools()?.1.reduce(&self.unrevoked(self.get(function)?)?, &function.name, current, write)
+        let plugin = self.serving.read().unrevoked(None, function)?;
+        self.tools()?.1.reduce(&plugin, &function.name, current, write)
     }
 
     pub fn tools(&self) -> Result<&(Builder, Sandbox), Failure> {

@@ -1,14 +1,13 @@
 //! Checking `[state]`, and the lists that name its keys.
 
 use fixedbitset::FixedBitSet;
-use indexmap::IndexMap;
 
 use super::forms::{Form, Spanned};
 use super::syntax::{self, KeyScope, Names, Text, listed};
 use super::values::ReducerName;
 use super::{Checker, GraphError};
 use crate::state::{Reducer, Schema, check_default};
-use crate::{Digest, Json, Key, KeySet, Name};
+use crate::{ByName, Digest, Json, Key, KeySet};
 
 impl Checker<'_, '_> {
     pub(super) fn key(&self, key: Spanned<Form<ReducerName, syntax::Key>>) -> Result<Key, GraphError> {
@@ -63,7 +62,7 @@ impl Checker<'_, '_> {
     }
 }
 
-pub(super) fn schemas_digest(keys: &IndexMap<Name, Key>) -> Option<Digest> {
+pub(super) fn schemas_digest(keys: &ByName<Key>) -> Option<Digest> {
     let schemas = Vec::from_iter(keys.iter().filter_map(|(name, key)| Some((name, &key.schema.as_ref()?.json))));
     (!schemas.is_empty()).then(|| Digest::of(Json::of(&schemas).text()))
 }

@@ -28,7 +28,7 @@ use syntax::Text;
 pub use wiring::Wiring;
 
 use crate::topology::Topology;
-use crate::{Body, Digest, Graph, Key, Model, Name, NodeId};
+use crate::{Body, ByName, Digest, Graph, Key, Model, Name, NodeId};
 
 /// The files around a graph, which the caller reads so that this crate does no I/O.
 pub trait Files {
@@ -76,7 +76,7 @@ struct Checker<'a, 'f> {
     loader: &'a mut Loader<'f>,
     path: &'a Path,
     text: Arc<str>,
-    keys: IndexMap<Name, Key>,
+    keys: ByName<Key>,
     node_names: IndexSet<String>,
     models: IndexMap<String, Model>,
     tools: IndexMap<String, tools::Declared>,
@@ -115,7 +115,7 @@ impl Checker<'_, '_> {
         file.nodes.sort_by(|a, _, b, _| a.get_ref().cmp(b.get_ref()));
         self.node_names = file.nodes.keys().map(|name| name.get_ref().clone()).collect();
         self.declare_tools(&mut file.nodes)?;
-        let (mut nodes, mut callers) = (IndexMap::new(), Vec::new());
+        let (mut nodes, mut callers) = (ByName::default(), Vec::new());
         for (name, mut node) in file.nodes {
             callers.extend(node.tools.take().map(|tools| (NodeId(nodes.len()), tools)));
             let node = self.node(&name, node)?;

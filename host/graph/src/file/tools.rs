@@ -8,7 +8,7 @@ use super::syntax::{self, Text, listed};
 use super::{Checker, GraphError};
 use crate::state::{Reducer, Schema};
 use crate::tool::MESSAGES;
-use crate::{Json, Name, Node, NodeId, Tool};
+use crate::{ByName, Json, Node, NodeId, Tool};
 
 /// A tool, and how it is described to the nodes that list it.
 pub(super) struct Declared {
@@ -51,7 +51,7 @@ impl Checker<'_, '_> {
     /// Lets each caller send to its tools and each tool return, and describes the tools in the caller's `config`.
     pub(super) fn connect_tools(
         &mut self,
-        nodes: &mut IndexMap<Name, Node>,
+        nodes: &mut ByName<Node>,
         callers: Vec<(NodeId, syntax::Names)>,
     ) -> Result<(), GraphError> {
         for (caller, names) in callers {

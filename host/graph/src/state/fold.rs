@@ -3,7 +3,7 @@
 use indexmap::IndexMap;
 
 use super::{Action, Cell, Patch, Reducer, Write};
-use crate::{Failure, FailureKind, Function, Graph, Json, Name};
+use crate::{ByName, Failure, FailureKind, Function, Graph, Json, Name};
 
 /// Runs a custom reducer on a key's current value and a write.
 pub type Reducers<'a> = dyn Fn(&Function, Option<&Json>, &Json) -> Result<Json, Failure> + Sync + 'a;
@@ -17,7 +17,7 @@ pub struct Writer<'a> {
 
 pub struct Folded {
     /// The new value of each key that was written.
-    pub cells: IndexMap<Name, Cell>,
+    pub cells: ByName<Cell>,
     /// Each writer's writes, in the form that replays without the graph.
     pub writes: Vec<Vec<Write>>,
 }
@@ -39,7 +39,7 @@ pub fn fold(
 ) -> Result<Folded, Rejected> {
     let wanted = |write: &&Write| only.is_none_or(|key| *write.key == *key);
     let winners = if writers.len() > 1 { winners(writers, wanted)? } else { IndexMap::new() };
-    let mut folded = Folded { cells: IndexMap::new(), writes: vec![Vec::new(); writers.len()] };
+    let mut folded = Folded { cells: ByName::default(), writes: vec![Vec::new(); writers.len()] };
     for (place, writer) in writers.iter().enumerate() {
         for write in writer.writes.iter().filter(wanted) {
             let mut write = write.clone();

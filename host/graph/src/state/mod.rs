@@ -16,8 +16,6 @@ mod write;
 
 use std::sync::Arc;
 
-use indexmap::IndexMap;
-
 pub use cell::Cell;
 pub use change::{Change, Replacement};
 pub use check::{Author, Seen, check_delta, check_writes};
@@ -28,7 +26,7 @@ pub(crate) use setup::check_default;
 pub use setup::{Occasion, check_stored, setup};
 pub use write::{Action, Reducer, Write, compose, delta_json};
 
-use crate::{Failure, FailureKind, Name};
+use crate::{ByName, Failure, FailureKind, Name};
 
 /// Why a rule could not give its answer.
 #[derive(Debug, PartialEq)]
@@ -60,7 +58,7 @@ pub type View<'a> = dyn Fn(&str) -> Result<Option<Cell>, Halt> + Sync + 'a;
 /// The keys that have values. A clone shares all of its data.
 #[derive(Clone, Debug, Default)]
 pub struct State {
-    cells: Arc<IndexMap<Name, Cell>>,
+    cells: Arc<ByName<Cell>>,
     bytes: usize,
 }
 

@@ -1,8 +1,7 @@
 //! What a task may read of the state, and what it has read.
 
-use indexmap::IndexMap;
 use osier_graph::state::{Cell, Halt};
-use osier_graph::{Failure, FailureKind, JsonType, Name, suggest};
+use osier_graph::{ByName, Failure, FailureKind, JsonType, Name, suggest};
 use osier_sandbox::{Host as _, Refusal};
 use serde::{Deserialize, Serialize};
 
@@ -10,7 +9,7 @@ use super::TaskHost;
 
 #[derive(Default)]
 pub(super) struct Reads {
-    parts: IndexMap<Name, Part, foldhash::fast::FixedState>,
+    parts: ByName<Part>,
     blocked_on: Option<Name>,
 }
 
