@@ -55,14 +55,15 @@ async fn import(cache: &Cache, file: &Path) -> Result<Code> {
     .await
 }
 
-/// As [`import`], for a component that was built here. Linking only makes its instances cheaper, so one that
-/// uses what the linker does not handle stays as it is.
+/// As [`import`], for a component that the user's own toolchain made. Linking only makes its instances cheaper,
+/// so one that the linker cannot handle stays as it is.
 pub async fn import_linked(cache: &Cache, file: &Path) -> Result<Code> {
     check_file(file)?;
     let (cache, file) = (cache.clone(), file.to_owned());
     blocking(move || {
         let built = read(&file)?;
-        Ok(Code { component: cache.put(&link(&built).unwrap_or(built))?, script: None })
+        let linked = link(&built).ok().filter(|linked| wasmparser::validate(linked).is_ok());
+        Ok(Code { component: cache.put(&linked.unwrap_or(built))?, script: None })
     })
     .await
 }

@@ -5,7 +5,7 @@
 //! modules. One that has its own table needs none of that. This follows the component's instantiations without running them
 //! (here), then writes out all that they reach as one module (`merge`).
 //!
-//! It handles what the pinned toolchains produce, and refuses the rest.
+//! It handles what the toolchains are known to produce, and refuses the rest.
 
 mod merge;
 mod program;

@@ -46,9 +46,31 @@ async fn cargo_projects_of_one_name_stay_apart_and_follow_their_path_dependencie
 }
 
 #[tokio::test]
-async fn a_cargo_project_is_linked_into_one_module_and_its_filler() {
-    let code = project(Language::Rust).build("nodes").await.unwrap();
-    let component = fs::read(code.component.path).unwrap();
-    let payloads = wasmparser::Parser::new(0).parse_all(&component).map(Result::unwrap);
-    assert_eq!(payloads.filter(|payload| matches!(payload, wasmparser::Payload::ModuleSection { .. })).count(), 2);
+async fn a_cargo_project_is_linked_unless_it_has_a_start_function() {
+    // Each brings the toolchain to add a module: WASI's adapter, and one that calls `_initialize`.
+    const DRAWS: &str = r#"
+        #[link(wasm_import_module = "wasi_snapshot_preview1")]
+        unsafe extern "C" { fn random_get(buffer: *mut u8, length: usize) -> i32; }
+        fn node(_: &State, _: &Ctx) -> Result<bool> {
+            let mut bytes = [0; 16];
+            Ok(unsafe { random_get(bytes.as_mut_ptr(), 16) } == 0 && bytes != [0; 16])
+        }"#;
+    const STARTS: &str = r#"
+        static STARTED: std::sync::OnceLock<()> = std::sync::OnceLock::new();
+        #[unsafe(no_mangle)]
+        extern "C" fn _initialize() { STARTED.get_or_init(|| ()); }
+        fn node(_: &State, _: &Ctx) -> Result<bool> { Ok(STARTED.get().is_some()) }"#;
+    let folder = project(Language::Rust);
+    for (source, is_linked) in [(DRAWS, true), (STARTS, false)] {
+        folder.write(
+            "nodes/src/lib.rs",
+            format!("use osier_sdk::{{Ctx, Result, State}}; {source} osier_sdk::export!(node);"),
+        );
+        folder.returns("nodes#node", "true").await;
+        let component = fs::read(folder.build("nodes").await.unwrap().component.path).unwrap();
+        let payloads = wasmparser::Parser::new(0).parse_all(&component).map(Result::unwrap);
+        let modules = payloads.filter(|payload| matches!(payload, wasmparser::Payload::ModuleSection { .. }));
+        // The program, and the module that fills in its host functions.
+        assert_eq!(modules.count() == 2, is_linked, "{source}");
+    }
 }
