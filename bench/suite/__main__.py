@@ -5,7 +5,9 @@ import os
 import platform
 import re
 import subprocess
+import sys
 import tempfile
+import time
 from importlib.metadata import version
 from pathlib import Path
 
@@ -56,7 +58,22 @@ def setting() -> str:
         f"{os.cpu_count()} cores ({named[1] if named else platform.machine()}) "
         f"with {platform.system()} {platform.release().partition('-')[0]}, "
         f"beside LangGraph {version('langgraph')} on Python {platform.python_version()}"
+        f"{', **while other programs kept it busy, so the ratios are unreliable**' if is_busy() else ''}"
     )
+
+
+def is_busy() -> bool:
+    """Whether most of a core is at work over the next moment, where the system tells."""
+
+    def idle_seconds() -> float:
+        return float(Path("/proc/uptime").read_text().split()[1])
+
+    if sys.platform != "linux":
+        return False
+    started, idle = time.perf_counter(), idle_seconds()
+    time.sleep(0.3)
+    idle_cores = (idle_seconds() - idle) / (time.perf_counter() - started)
+    return (os.cpu_count() or 1) - idle_cores > 0.7
 
 
 def build_release() -> Path:

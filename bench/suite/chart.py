@@ -25,7 +25,7 @@ def draw(figures: list[Figure]) -> str:
     def x(ratio: float) -> int:
         return round(LEFT + (RIGHT - LEFT) * (math.log10(ratio) - low) / (high - low))
 
-    parts = [text(LEFT, 16, "Times faster than the peer: LangGraph, unless the row names another", "start")]
+    parts = [text(LEFT, 16, "Times faster than LangGraph, or than the peer named", "start")]
     for place, through in enumerate(INTERFACES):
         parts += [mark(through, LEFT + 5 + 130 * place, 34), text(LEFT + 16 + 130 * place, 38, through, "start")]
     for ratio in (0.01, 0.1, 1, USUAL_GOAL, 10, 100, 1_000):

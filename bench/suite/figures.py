@@ -52,7 +52,7 @@ class Figure:
         return f"  {self.what:<68}{self.through:<13}{self.amounts():>20}{self.ratio():>12}  {verdict}".rstrip()
 
     def show(self, amount: float) -> str:
-        scales = SCALES[self.unit]
+        scales, amount = SCALES[self.unit], float(f"{amount:.3g}")
         size, symbol = next((scale for scale in scales if amount >= scale[0]), scales[-1])
         return f"{digits(amount / size, 3)} {symbol}"
 

@@ -24,7 +24,8 @@ def record(workload: str, result: Result, sections: dict[str, list[str]]) -> Non
     stored = json.loads(RESULTS.read_text(encoding="utf-8")) if RESULTS.exists() else {}
     stored[workload] = {"setting": result.setting, "figures": [compact(figure) for figure in result.figures]}
     stored = {name: stored[name] for names in sections.values() for name in names if name in stored}
-    RESULTS.write_text(json.dumps(stored, indent=2, ensure_ascii=False) + "\n", encoding="utf-8")
+    # The repository's formatter of JSON has no leading zero in an exponent.
+    RESULTS.write_text(json.dumps(stored, indent=2, ensure_ascii=False).replace("e-0", "e-") + "\n", encoding="utf-8")
 
     figures = {name: [Figure(**figure) for figure in result["figures"]] for name, result in stored.items()}
     parts = {title: [it for name in names for it in figures.get(name, [])] for title, names in sections.items()}

@@ -78,8 +78,8 @@ def chat(bench: Bench) -> Iterator[Figure]:
         run = trial.call("run", thread="t", input=conversation.saying(text))
         return checked(run, {"seen": 2 * (trial.size + trial.samples) - 1})
 
-    sizes = rows("A turn of a chat that has had {}", 10, 500)
-    return compare(bench, "chat", sizes, sample, conversation.hold, store_row="That chat's store")
+    sizes = rows("One more turn in a chat of {}", 10, 500)
+    return compare(bench, "chat", sizes, sample, conversation.hold, store_row="The longer chat's store")
 
 
 def agent(bench: Bench) -> Iterator[Figure]:

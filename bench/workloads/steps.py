@@ -17,7 +17,7 @@ def step(bench: Bench) -> Iterator[Figure]:
     """A step in a fresh instance, in Rust, JavaScript and Python."""
     for language, (graph, goal) in LANGUAGES.items():
         ours, theirs = per_step(bench, bench.library(graph), bench.langgraph("Library", graph))
-        yield Figure(f"{language} node", ours, peer=theirs, times_better=goal)
+        yield Figure(f"A step, {language} node", ours, peer=theirs, times_better=goal)
 
 
 def adk_graph(bench: Bench) -> Iterator[Figure]:
@@ -27,7 +27,7 @@ def adk_graph(bench: Bench) -> Iterator[Figure]:
     subprocess.run(build, cwd=FOLDER / "adk-graph", check=True)
     native = Library([target / "release" / "adk-graph-loop", bench.store()])
     ours, theirs = per_step(bench, bench.library("loop-rust"), native)
-    yield Figure("Rust node, against `adk-graph`", ours, peer=theirs)
+    yield Figure("A step, Rust node, against `adk-graph`", ours, peer=theirs)
 
 
 def postgres(bench: Bench) -> Iterator[Figure]:
@@ -37,11 +37,13 @@ def postgres(bench: Bench) -> Iterator[Figure]:
         script = FOLDER.parent / "scripts" / "postgres"
         url = subprocess.check_output([script, "start", folder, "fsync=on", "synchronous_commit=on"], text=True).strip()
         try:
-            sides = bench.library("loop-rust", url), bench.langgraph("Library", "loop-rust", url)
+            # The server's user is called `osier`, which would make Osier's schema the peer's too.
+            public = f"{url}?options=-csearch_path%3Dpublic"
+            sides = bench.library("loop-rust", url), bench.langgraph("Library", "loop-rust", public)
             ours, theirs = per_step(bench, *sides)
         finally:
             subprocess.run([script, "stop", folder], check=True)
-    yield Figure("Rust node, on Postgres", ours, peer=theirs, times_better=20)
+    yield Figure("A step, Rust node, on Postgres", ours, peer=theirs, times_better=20)
 
 
 def per_step(bench: Bench, osier: Client, peer: Client) -> list[float]:
