@@ -135,6 +135,31 @@ fn a_run_rides_out_crashes_of_the_database() {
 }
 
 #[test]
+fn a_read_that_is_cut_off_is_made_again() {
+    let server = Postgres::new();
+    let project = server.logging();
+    project.run("{}").done();
+    let waiting = "pg_stat_activity WHERE application_name = 'osier' AND wait_event_type = 'Lock'";
+    let database = &project.database;
+    std::thread::scope(|scope| {
+        // Holds up a read of the table until there is one, and then ends its connection.
+        scope.spawn(|| {
+            database.execute(&format!(
+                "DO $$ BEGIN
+                   LOCK checkpoints;
+                   WHILE NOT EXISTS (SELECT FROM {waiting}) LOOP
+                     PERFORM pg_sleep(0.01), pg_stat_clear_snapshot();
+                   END LOOP;
+                   PERFORM pg_terminate_backend(pid) FROM {waiting};
+                 END $$"
+            ));
+        });
+        eventually("the table is locked", || database.count("pg_locks WHERE mode = 'AccessExclusiveLock'") > 0);
+        assert_eq!(project.state()["log"], json!(["a", "b"]));
+    });
+}
+
+#[test]
 fn a_run_that_has_lost_its_thread_writes_and_sends_nothing_more() {
     let (server, (world, gate)) = (Postgres::new(), Server::gated());
     let project =

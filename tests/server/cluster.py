@@ -50,7 +50,7 @@ class Cluster(Client):
         return httpx.get(f"{self.read(f'{member}.url')}/metrics", headers=self.http.headers, trust_env=False).text
 
     def sql(self, statement):
-        script("postgres", "client", self.folder / "postgres", "psql", "--command", statement)
+        return script("postgres", "client", self.folder / "postgres", "psql", "-At", "--command", statement)
 
     def temporal(self, *arguments):
         command = ["temporal", *arguments, "--address", f"127.0.0.1:{self.read('temporal.port')}", "--output", "json"]

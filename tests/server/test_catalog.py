@@ -1,5 +1,7 @@
 """Assistants, threads and the store."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 from harness import held_run, unique
 from langgraph_sdk.errors import ConflictError, NotFoundError, UnprocessableEntityError
@@ -106,3 +108,15 @@ def test_bad_requests_get_clear_answers(server):
     for body, status in [(b"{", 422), (b"[]", 422), (b"\xff", 422), (b"[" * 999, 422), (b" " * (16 << 20) + b"1", 413)]:
         reply = server.http.post("/runs/wait", content=body)
         assert reply.status_code == status and reply.json()["detail"]
+
+
+def test_a_thread_is_whole_however_busy_it_was_when_it_was_copied(server):
+    thread = server.thread()
+    with ThreadPoolExecutor(8) as pool:
+        runs = [pool.submit(server.runs.wait, thread, "work", input={"tag": str(n)}) for n in range(60)]
+        with ThreadPoolExecutor(4) as copiers:
+            copies = list(copiers.map(lambda _: server.threads.copy(thread), range(80)))
+    assert len(runs[-1].result()["log"]) > 100
+    log = server.log_of(thread)
+    for copied in ((copy["values"] or {}).get("log", []) for copy in copies):
+        assert copied == log[: len(copied)]

@@ -162,6 +162,35 @@ def test_a_worker_that_is_stopped_hands_over_what_it_cannot_finish(cluster, worl
     assert cluster.runs.join(thread, run)["log"] == ["first", "second"]
 
 
+def test_a_roll_back_spares_what_was_written_after_its_run(cluster, world):
+    thread = cluster.thread()
+    run, gate = held_run(cluster, world, thread)
+    for worker in WORKERS:
+        cluster.signal(worker, "KILL")
+    gate.set()
+    store = ["--thread", thread, "--store", cluster.store]
+    cluster.osier("update", GRAPHS / "work", "--delta", '{"log": ["by hand"]}', *store).check_returncode()
+    with ThreadPoolExecutor() as pool:
+        cancelled = pool.submit(cluster.runs.cancel, thread, run, action="rollback")
+        until(lambda: "1" in cluster.sql(f"SELECT 1 FROM osier.dispatches WHERE run = '{run}' AND halt = 2"))
+        for worker in WORKERS:
+            cluster.start(worker)
+        cancelled.result()
+    assert (cluster.log_of(thread), cluster.statuses(thread)) == (["first", "by hand"], ["interrupted"])
+
+
+def test_a_run_that_no_worker_can_read_can_still_be_cancelled(cluster, world):
+    thread = cluster.thread()
+    _, gate = held_run(cluster, world, thread)
+    damaged, after = [cluster.runs.create(thread, "work", input={})["run_id"] for _ in range(2)]
+    cluster.sql(f"UPDATE osier.runs SET crc = 0 WHERE id = '{damaged}'")
+    gate.set()
+    until(lambda: "damaged" in cluster.read("worker1.log") + cluster.read("worker2.log"))
+    cluster.runs.cancel(thread, damaged)
+    assert cluster.runs.join(thread, after)["log"] == ["first", "second"] * 2
+    cluster.threads.delete(thread)
+
+
 def test_runs_survive_a_temporal_that_is_away_and_forgets_them(cluster, world):
     threads = cluster.thread(), cluster.thread()
     running, gate = held_run(cluster, world, threads[0])

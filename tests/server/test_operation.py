@@ -1,10 +1,12 @@
 """Crashes, stopping, overload, access and metrics."""
 
 import signal
+import tempfile
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 
 import pytest
-from harness import GRAPHS, held_run, unique, until
+from harness import GRAPHS, Server, held_run, script, unique, until
 from langgraph_sdk.errors import RateLimitError
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
@@ -48,6 +50,28 @@ def test_a_kill_among_commits_loses_and_repeats_nothing(serve, accepted):
     logs = [server.log_of(thread) for thread in threads]
     assert sorted(entry for log in logs for entry in log[::2]) == sorted(f"first{n}" for n in range(accepted))
     assert all(log[1::2] == [entry.replace("first", "second") for entry in log[::2]] for log in logs)
+
+
+def test_runs_that_failed_while_postgres_was_away_are_not_carried_out_later(tmp_path, world):
+    with tempfile.TemporaryDirectory() as database, ExitStack() as cleanup:
+        env = {"MOCK_URL": world.url, "OSIER_STORE": script("postgres", "start", database).strip()}
+        cleanup.callback(script, "postgres", "stop", database)
+        server = Server(tmp_path, WORK, env=env)
+        cleanup.callback(server.kill)
+        thread = server.thread()
+        _, gate = held_run(server, world, thread, "A")
+        queued = server.runs.create(thread, "work", input={"tag": "B"})["run_id"]
+        parts = server.runs.join_stream(thread, queued)
+        next(parts)
+        script("postgres", "stop", database)
+        gate.set()
+        assert "cannot be reached" in list(parts)[-1].data["message"]
+        script("postgres", "start", database)
+        until(lambda: server.threads.get(thread)["status"] != "busy")
+        server.osier("resume", WORK, "--thread", thread).check_returncode()
+        server.kill()
+        server.start()
+        assert (server.statuses(thread), server.log_of(thread)) == (["error", "error"], ["firstA", "secondA"])
 
 
 def test_a_restart_repeats_no_edit_and_keeps_results(serve, world):

@@ -94,7 +94,7 @@ impl Runtime {
     pub(crate) fn read_thread<T>(
         &self,
         name: &str,
-        query: impl FnOnce(&Reader, Thread) -> Result<T, Failure>,
+        query: impl Fn(&Reader, Thread) -> Result<T, Failure>,
     ) -> Result<T, Failure> {
         let unknown = |known: &[Thread]| {
             let advice = suggest(name, known.iter().rev().map(|thread| thread.name.as_str()));

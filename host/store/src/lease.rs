@@ -11,6 +11,7 @@ use osier_graph::{Failure, FailureKind};
 use parking_lot::Mutex;
 use tokio::sync::watch;
 
+use crate::engine::random;
 use crate::hold::Hold;
 use crate::writer::{Job, Queue};
 use crate::{CheckpointId, Op, Stop, Store, Thread};
@@ -34,6 +35,8 @@ pub struct Lease {
 pub(crate) struct Tenancy {
     /// As it was read.
     pub thread: Option<Arc<Thread>>,
+    /// Tells its writes from those of any other lease.
+    pub token: i64,
     /// How many transactions have held its writes.
     pub commits: AtomicI64,
     /// The weight of all that has been queued, which only grows and so also marks a place in the queue.
@@ -57,7 +60,7 @@ impl Lease {
         let last = AtomicI64::new(thread.as_ref().map_or(0, |thread| thread.last.0));
         let (commits, queued, released) = Default::default();
         let (written, hold) = (watch::Sender::new(Ok(0)), Mutex::new(hold));
-        let tenancy = Arc::new(Tenancy { thread, commits, queued, written, hold });
+        let tenancy = Arc::new(Tenancy { thread, token: random(), commits, queued, written, hold });
         Ok(Self { queue: store.writer()?.queue.clone(), store: store.clone(), tenancy, last, released })
     }
 

@@ -25,7 +25,7 @@ use std::sync::{Arc, OnceLock};
 pub use catalog::*;
 pub use code::{NodeSwaps, Pin, StoredCode, Swaps};
 pub use dispatch::*;
-use engine::Engine;
+use engine::{Engine, MAX_TRIES};
 pub use engine::{Role, Signals, Topic};
 use hold::Holds;
 pub use lease::{Lease, Receipt};
@@ -60,10 +60,21 @@ impl Store {
         Ok(Self(Arc::new(Shared { engine, session, writer: OnceLock::new(), holds: Arc::default() })))
     }
 
-    /// Runs `query` on one consistent view of what has been committed. It must not read the store by another
-    /// way, since it would wait for a second connection of the pool while it holds one.
-    pub fn read<T>(&self, query: impl FnOnce(&Reader) -> Result<T, Failure>) -> Result<T, Failure> {
-        self.0.engine.blocking(|| query(&Reader::begin(&*self.0.engine, self.0.session.owner)?))
+    /// Runs `query` on one consistent view of what has been committed, and again if the connection is lost.
+    ///
+    /// It must not read the store by another way, since it would wait on the pool while it holds a connection.
+    pub fn read<T>(&self, query: impl Fn(&Reader) -> Result<T, Failure>) -> Result<T, Failure> {
+        let mut tries = 0;
+        self.0.engine.blocking(|| {
+            loop {
+                let reader = Reader::new(&*self.0.engine, self.0.session.owner)?;
+                tries += 1;
+                match reader.begin().and_then(|()| query(&reader)) {
+                    Err(_) if reader.is_lost() && tries < MAX_TRIES => {}
+                    outcome => return outcome,
+                }
+            }
+        })
     }
 
     /// Whether a living process was writing `thread` when it was read, or this one is now.

@@ -19,7 +19,10 @@ impl Location {
 impl<P: AsRef<Path>> From<P> for Location {
     fn from(place: P) -> Self {
         match place.as_ref().to_str() {
-            Some(url) if url.contains("://") => Self::Url(url.to_owned()),
+            // libpq's other form is refused there, and so never becomes the name of a file.
+            Some(url) if url.contains("://") || url.contains("password=") || url.starts_with("host=") => {
+                Self::Url(url.to_owned())
+            }
             _ => Self::File(place.as_ref().to_owned()),
         }
     }

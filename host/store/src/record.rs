@@ -43,6 +43,8 @@ pub struct Thread {
     pub last: CheckpointId,
     /// Goes up with each commit. Zero if it is not yet stored.
     pub version: i64,
+    /// The token of the lease that wrote last.
+    pub(crate) lease: Option<i64>,
     /// Whether another living process was writing it when it was read.
     pub(crate) is_held_elsewhere: bool,
     /// How the last run ended; `None` while it runs, or if its process died.
@@ -227,6 +229,7 @@ impl Thread {
             head,
             last: head,
             version: 0,
+            lease: None,
             is_held_elsewhere: false,
             stop: None,
             created: now,
@@ -239,7 +242,7 @@ impl ThreadKey {
     /// Made here and not by the database, so that a run can start before its first commit.
     /// The time in front keeps a new thread's rows at the end of each index.
     pub(crate) fn fresh() -> Self {
-        static SERIAL: LazyLock<AtomicI64> = LazyLock::new(|| AtomicI64::new(uuid::Uuid::new_v4().as_u128() as i64));
+        static SERIAL: LazyLock<AtomicI64> = LazyLock::new(|| AtomicI64::new(crate::engine::random()));
         Self(now_ms() << 20 | SERIAL.fetch_add(1, Ordering::Relaxed) & 0xF_FFFF)
     }
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use osier_graph::{Failure, FailureKind};
 use parking_lot::Mutex;
 
-use crate::engine::{Connection, Engine, Fault, Owner, Role, Trouble};
+use crate::engine::{Connection, Engine, Fault, Owner, Role, Trouble, random};
 
 pub(crate) struct Session {
     pub owner: Owner,
@@ -21,7 +21,7 @@ struct State {
 
 impl Session {
     pub fn new(engine: Arc<dyn Engine>) -> Self {
-        Self { owner: Owner::random(), engine, state: Mutex::default() }
+        Self { owner: Owner(random()), engine, state: Mutex::default() }
     }
 
     /// Runs `work`, and rolls back what it leaves open if it fails. A lost connection is first made anew, with its locks.

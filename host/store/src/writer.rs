@@ -9,9 +9,9 @@ use std::time::Duration;
 use osier_graph::{Failure, FailureKind};
 use parking_lot::{Condvar, Mutex};
 
-use crate::engine::Trouble;
+use crate::engine::{MAX_TRIES, Trouble};
 use crate::lease::Tenancy;
-use crate::log::Commit;
+use crate::log::{Commit, disown};
 use crate::session::Session;
 use crate::{Note, Op, Stop};
 
@@ -23,7 +23,6 @@ const RESULTS_LINGER: Duration = Duration::from_millis(50);
 const IDLE_CHECK: Duration = Duration::from_secs(1);
 /// Each takes a lock, of which a Postgres server has only so many.
 const MAX_BATCHES: usize = 128;
-const MAX_TRIES: usize = 5;
 
 #[expect(clippy::large_enum_variant, reason = "nearly every job is an op, and boxing each would cost every step")]
 pub(crate) enum Job {
@@ -113,16 +112,29 @@ impl Writer {
     pub fn start(session: Arc<Session>) -> Result<Self, Failure> {
         let queue = Arc::new(Queue::default());
         let taker = queue.clone();
-        let work = move || {
-            while let Some(batches) = taker.take() {
-                if batches.is_empty() {
-                    session.with(|_| Ok(())).ok();
-                }
-                batches.chunks(MAX_BATCHES).for_each(|batches| commit(&session, batches, false));
-            }
-        };
+        let work = move || write_until_closed(&taker, &session);
         let thread = std::thread::Builder::new().name("osier-store".into()).spawn(work);
         Ok(Self { queue, thread: Some(thread.map_err(|error| FailureKind::Store.because(error))?) })
+    }
+}
+
+fn write_until_closed(queue: &Queue, session: &Session) {
+    // Leases that ended after a failure, and whose threads still name this process as their holder.
+    let mut failed: Vec<Arc<Tenancy>> = Vec::new();
+    while let Some(mut batches) = queue.take() {
+        // Each lease's thread moves on before any batch is written. What reads threads, such as a copy, must come after.
+        batches.sort_by_key(|batch| batch.tenancy.thread.is_none());
+        batches.chunks(MAX_BATCHES).for_each(|batches| commit(session, batches, false));
+        let is_idle = batches.is_empty();
+        batches.retain(|batch| batch.release().is_some() && batch.failure().is_some());
+        failed.extend(batches.into_iter().map(|batch| batch.tenancy));
+        if is_idle || !failed.is_empty() {
+            let disown_all = |connection: &_| {
+                failed.retain(|tenancy| disown(connection, tenancy).is_err());
+                Ok(())
+            };
+            session.with(disown_all).ok();
+        }
     }
 }
 
@@ -138,7 +150,7 @@ fn commit(session: &Session, batches: &[Batch], mut is_in_doubt: bool) {
         match fault.trouble {
             Trouble::Lost | Trouble::Clash if tries < MAX_TRIES => {}
             // One lease's bad write must not fail the others.
-            Trouble::Refused if batches.len() > 1 => {
+            Trouble::Refused | Trouble::Clash if batches.len() > 1 => {
                 return batches.chunks(1).for_each(|batch| commit(session, batch, is_in_doubt));
             }
             _ => return batches.iter().for_each(|batch| batch.report(Err(fault.failure.clone()))),

@@ -25,12 +25,11 @@ impl Runtime {
             let mut notes = Notes::read(reader, run.thread, &moved)?;
             draft.ops = notes.forget_early(reader, run.thread, &moved)?;
             draft.fit(&mut moved, &mut notes)?;
-            let machine = frame::machine(&moved, notes, steps_left)?;
-            run.lease.write(draft.ops);
-            *tip = moved;
-            Ok(machine)
+            Ok((frame::machine(&moved, notes, steps_left)?, moved, draft.ops))
         });
-        if let Ok(machine) = moved {
+        if let Ok((machine, moved, ops)) = moved {
+            run.lease.write(ops);
+            *tip = moved;
             return Ok((latest, machine));
         }
         run.stays.store(true, Ordering::Relaxed);

@@ -87,22 +87,24 @@ fn enter(
     let mut draft = Draft::new(&reducers, || run.lease.next_id());
     let mut notes = Notes::default();
     if entered {
-        run.store.read(|reader| {
+        let writes: Vec<Written>;
+        (tip, notes, writes, draft.ops) = run.store.read(|reader| {
+            let (mut tip, mut notes) = (tip.clone(), Notes::default());
             let Some(head) = reader.latest(run.thread, tip.leg, None)? else {
                 // It began early and was forgotten, but its journals were kept.
                 reader.notes(run.thread, tip.leg, 0)?.into_iter().for_each(|(task, note)| notes.add(&tip, task, note));
-                return Ok(());
+                return Ok((tip, notes, Vec::new(), Vec::new()));
             };
             let lineage = reader.lineage(run.thread, head)?;
-            lineage.checkpoints.iter().filter(|it| it.cause != Cause::Input).for_each(|it| observe(&it.writes));
+            let steps = lineage.checkpoints.iter().filter(|it| it.cause != Cause::Input);
+            let writes = steps.flat_map(|it| &it.writes).cloned().collect();
             restore_old_names(&mut tip, &lineage);
-            tip = tip.clone().replay(reader, run.thread, lineage)?;
+            tip = tip.replay(reader, run.thread, lineage)?;
             notes = Notes::read(reader, run.thread, &tip)?;
-            if notes.has_stale {
-                draft.ops.extend(notes.forget_early(reader, run.thread, &tip)?);
-            }
-            Ok(())
+            let ops = if notes.has_stale { notes.forget_early(reader, run.thread, &tip)? } else { Vec::new() };
+            Ok((tip, notes, writes, ops))
         })?;
+        observe(&writes);
     }
     if tip.head.is_some() {
         draft.fit(&mut tip, &mut notes)?;

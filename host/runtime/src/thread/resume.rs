@@ -6,6 +6,7 @@ use osier_sandbox::Question;
 use osier_store::{Cause, Note, Op, Pending, Reader, Spent, Status, Thread};
 
 use super::{Draft, Entry, Tip, checked_context, within_limits};
+use crate::request::Control;
 use crate::run::Launch;
 use crate::{Error, Resume, Runtime, ThreadState};
 
@@ -41,7 +42,7 @@ impl Runtime {
                 draft.ops.extend(notes.forget_early(reader, thread.key, &tip)?);
             }
             draft.fit(&mut tip, &mut notes)?;
-            if let Some(context) = context.filter(|context| context.canonical() != tip.context.canonical()) {
+            if let Some(context) = context.clone().filter(|context| context.canonical() != tip.context.canonical()) {
                 let context = Some(checked_context(Some(context))?);
                 draft.ops.extend(notes.forget_early(reader, thread.key, &tip)?);
                 let entry = Entry { context, ..Entry::in_place(Cause::Update, &tip) };
@@ -50,9 +51,9 @@ impl Runtime {
             // A task that has no new answer would only ask the same again, unless its state has changed.
             let unanswered = if answers.is_empty() || stop.edited || !is_current { Vec::new() } else { stop.pending };
             let spent = if stop.status == Status::Paused { stop.spent } else { Spent::default() };
-            Ok(Launch { thread, tip, notes, ops: draft.ops, spent, unanswered, control })
+            Ok(Launch { thread, tip, notes, ops: draft.ops, spent, unanswered, control: Control::default() })
         })?;
-        self.launch(launch).await
+        self.launch(Launch { control, ..launch }).await
     }
 }
 

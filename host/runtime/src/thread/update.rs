@@ -19,7 +19,7 @@ impl Runtime {
             self.store()?.check_free(&thread)?;
             let (mut tips, is_current) = self.tips_at(reader, &thread, checkpoint.as_deref())?;
             let (mut draft, innermost) = (Draft::after(&thread, &reducers), tips.len() - 1);
-            draft.ops.extend(ticket.map(|ticket| Change::begin(ticket, Stage::Edited, &thread).into()));
+            draft.ops.extend(ticket.clone().map(|ticket| Change::begin(ticket, Stage::Edited, &thread).into()));
             if !is_current {
                 draft.fork(&mut tips);
             }

@@ -165,6 +165,10 @@ fn is_open(stage: Stage) -> bool {
     matches!(stage, Stage::Pending | Stage::Edited | Stage::Running)
 }
 
+fn crashed() -> Refusal {
+    Refusal::internal("the run crashed; the log of the process that ran it says where")
+}
+
 fn full(count: usize) -> Refusal {
     let detail = format!("the server is full, with {count} runs in flight (see --max-runs); try again soon");
     Refusal::new(StatusCode::TOO_MANY_REQUESTS, detail)

@@ -15,6 +15,9 @@ pub(crate) use value::{Damaged, Row, Value, encode, values};
 
 use crate::Location;
 
+/// For a transaction that fails only by a [`Trouble::Clash`] or [`Trouble::Lost`].
+pub(crate) const MAX_TRIES: usize = 5;
+
 pub(crate) trait Engine: Send + Sync {
     /// How messages name the store.
     fn name(&self) -> &str;
@@ -90,6 +93,8 @@ pub enum Role {
 pub(crate) enum Lock<'a> {
     Thread(&'a str),
     Swaps(&'a str),
+    /// A value in memory or in the cache, by a hash of its key.
+    Value(u32),
     /// Any number may add to the stored plugins at once, but not while those are swept.
     Files {
         is_shared: bool,
@@ -171,10 +176,8 @@ impl dyn Connection {
     }
 }
 
-impl Owner {
-    pub fn random() -> Self {
-        Self(uuid::Uuid::new_v4().as_u64_pair().1 as i64)
-    }
+pub(crate) fn random() -> i64 {
+    uuid::Uuid::new_v4().as_u64_pair().1 as i64
 }
 
 impl Fault {

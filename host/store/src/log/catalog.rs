@@ -5,10 +5,11 @@ use osier_graph::{Digest, FailureKind, Json};
 use super::{Commit, Outcome};
 use crate::catalog::entry_digest;
 use crate::engine::{Done, Fault, encode, values};
+use crate::lease::Tenancy;
 use crate::{Before, Change, Stage, Standing, Status, Thread, ThreadKey, Ticket};
 
 impl Commit<'_> {
-    pub(super) fn change(&self, leased: i64, change: &Change) -> Result<Outcome, Fault> {
+    pub(super) fn change(&self, tenancy: &Tenancy, change: &Change) -> Result<Outcome, Fault> {
         let refused = |name: &str, why: &str| Ok(Err(FailureKind::Input.because(format!("thread `{name}` {why}"))));
         match change {
             Change::Create { name, graph, metadata } => {
@@ -24,9 +25,10 @@ impl Commit<'_> {
             },
             Change::Copy { from, to } => self.copy(from, to),
             Change::Accept(ticket) => self.accept(ticket),
-            Change::Begin(ticket, stage, before) => self.begin_run(leased, ticket, *stage, before),
+            Change::Begin(ticket, stage, before) => self.begin_run(tenancy, ticket, *stage, before),
             Change::End(ticket, ending) => {
-                let sql = "UPDATE runs SET stage = ?, updated = ?, ending = ? WHERE thread = ? AND id = ?";
+                let sql =
+                    "UPDATE runs SET stage = ?, updated = ?, ending = ? WHERE thread = ? AND id = ? AND ending IS NULL";
                 self.send(
                     sql,
                     values![ending.stage().to_string(), self.now, encode(ending)?.0, &ticket.thread, &ticket.id],
@@ -72,10 +74,14 @@ impl Commit<'_> {
     }
 
     fn copy(&self, from: &Thread, to: &str) -> Done {
-        let (copy, original) = (ThreadKey::fresh().0, from.key.0);
+        // Its first run may have given it a graph, and a new key, since it was read.
+        let sql = "SELECT key FROM threads WHERE name = ?1 AND (graph = ?2 OR ?2 = '')
+                   AND NOT EXISTS (SELECT 1 FROM threads WHERE name = ?3)";
+        let original = self.connection.row(sql, values![&from.name, &from.graph, to], |row| row.integer(0))?;
+        let (copy, Some(original)) = (ThreadKey::fresh().0, original) else { return Ok(()) };
         let sql =
             "INSERT INTO threads SELECT ?1, graph, ?3, head, last, 1, NULL, replace(status, 'running', 'cancelled'),
-                   ?4, ?4, stop, crc, intended, metadata FROM threads WHERE key = ?2";
+                   ?4, ?4, stop, crc, intended, metadata, NULL FROM threads WHERE key = ?2";
         self.send(sql, values![copy, original, to, self.now])?;
         self.send(
             "INSERT INTO labels SELECT ?, label, entry, ? FROM labels WHERE thread = ?",
@@ -92,29 +98,37 @@ impl Commit<'_> {
         .try_for_each(|sql| self.send(sql, values![copy, original]))
     }
 
-    fn begin_run(&self, leased: i64, ticket: &Ticket, stage: Stage, before: &Before) -> Done {
+    /// A run that goes on keeps what it first found, unless something else has written the thread since it did.
+    fn begin_run(&self, tenancy: &Tenancy, ticket: &Ticket, stage: Stage, before: &Before) -> Done {
+        let (key, last_lease) = tenancy.thread.as_ref().map(|thread| (thread.key.0, thread.lease)).unwrap_or_default();
         // Only a run that goes on with an open step adds to notes that were there before it.
         let is_open = before.head.0 > 0 && before.stop.as_ref().is_none_or(|stop| stop.status != Status::Done);
-        let sql = "INSERT INTO runs (thread, id, stage, updated, body, crc, before, last_note) VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7,
-                       CASE WHEN ?8 = 1 THEN (SELECT coalesce(max(seq), 0) FROM notes WHERE thread = ?9 AND is_result = 0) END)
-                   ON CONFLICT (thread, id) DO UPDATE SET stage = ?3, updated = ?4, before = coalesce(runs.before, ?7),
-                       last_note = CASE WHEN runs.before IS NULL THEN excluded.last_note ELSE runs.last_note END";
+        let sql = "INSERT INTO runs (thread, id, stage, updated, body, crc, before, lease, last_note)
+                   VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8,
+                       CASE WHEN ?9 = 1 THEN (SELECT coalesce(max(seq), 0) FROM notes WHERE thread = ?10 AND is_result = 0) END)
+                   ON CONFLICT (thread, id) DO UPDATE SET stage = ?3, updated = ?4, lease = ?8,
+                       before = CASE WHEN runs.lease = ?11 THEN runs.before ELSE ?7 END,
+                       last_note = CASE WHEN runs.lease = ?11 THEN runs.last_note ELSE excluded.last_note END";
         let ((body, crc), (before, _), stage) = (encode(ticket)?, encode(before)?, stage.to_string());
-        self.send(sql, values![&ticket.thread, &ticket.id, stage, self.now, body, crc, before, is_open, leased])
+        let (Ticket { thread, id, .. }, token) = (ticket, tenancy.token);
+        self.send(sql, values![thread, id, stage, self.now, body, crc, before, token, is_open, key, last_lease])
     }
 
     fn forget(&self, thread: &str, run: &str) -> Done {
         self.send("DELETE FROM runs WHERE thread = ? AND id = ?", values![thread, run])
     }
 
+    /// A run stays if anything else has written its thread since, as that would be lost with it.
     /// Checkpoint ids are not given out again, so nothing that remembers one can take a later one for it.
     pub(super) fn roll_back(&self, thread: &str, run: &str, graph: &str) -> Done {
-        let sql = "SELECT key, before, last_note FROM runs JOIN threads ON name = thread AND graph = ? WHERE thread = ? AND id = ?";
+        self.send("DELETE FROM runs WHERE thread = ? AND id = ? AND lease IS NULL", values![thread, run])?;
+        let sql = "SELECT key, before, last_note FROM runs JOIN threads ON name = thread AND threads.lease = runs.lease
+                   WHERE graph = ? AND thread = ? AND id = ?";
         let found = self.connection.row(sql, values![graph, thread, run], |row| {
             Ok((row.integer(0)?, row.json(1, "the record of a run")?, row.maybe_integer(2)))
         })?;
-        self.forget(thread, run)?;
         let Some((key, Some(Before { head, last, stop }), last_note)) = found else { return Ok(()) };
+        self.forget(thread, run)?;
         self.send("DELETE FROM checkpoints WHERE thread = ? AND id > ?", values![key, last.0])?;
         self.send("DELETE FROM snapshots WHERE thread = ? AND id > ?", values![key, last.0])?;
         self.send(
@@ -123,12 +137,14 @@ impl Commit<'_> {
         )?;
         if head.0 == 0 {
             let sql = "UPDATE threads SET intended = graph, graph = '', head = 0, last = 0, version = version + 1,
-                       owner = NULL, status = 'done', stop = NULL, crc = NULL WHERE key = ?";
+                       owner = NULL, lease = NULL, status = 'done', stop = NULL, crc = NULL WHERE key = ?";
             return self.send(sql, values![key]);
         }
         let (status, (stop, crc)) =
             (Standing::of(stop.as_ref()).name(), stop.as_ref().map(encode).transpose()?.unzip());
-        let sql = "UPDATE threads SET head = ?, version = version + 1, owner = NULL, status = ?, stop = ?, crc = ? WHERE key = ?";
+        let sql =
+            "UPDATE threads SET head = ?, version = version + 1, owner = NULL, lease = NULL, status = ?, stop = ?,
+                   crc = ? WHERE key = ?";
         self.send(sql, values![head.0, status, stop, crc, key])
     }
 }

@@ -57,9 +57,9 @@ impl Commit<'_> {
         if !self.connection.any(sql, values![run, *number])? {
             return Ok(Err(FailureKind::Busy.because("the run is over, or a later attempt has taken it")));
         }
-        let sql =
-            "UPDATE threads SET version = version + 1, owner = NULL WHERE name = ?1 AND graph = ?2 AND stop IS NULL
-                   AND EXISTS (SELECT 1 FROM runs WHERE thread = ?1 AND id = ?3 AND stage = 'running')";
+        // By two, so that the lease cannot take this for a commit of its own whose answer was lost.
+        let sql = "UPDATE threads SET version = version + 2, owner = NULL WHERE name = ?1 AND graph = ?2
+                   AND owner IS NOT NULL AND lease = (SELECT lease FROM runs WHERE thread = ?1 AND id = ?3)";
         self.send(sql, values![thread, graph, run]).map(Ok)
     }
 

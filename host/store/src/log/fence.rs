@@ -5,8 +5,9 @@ use std::sync::atomic::Ordering;
 use osier_graph::FailureKind;
 
 use super::{Commit, Outcome};
-use crate::engine::{Done, Fault, encode, values};
+use crate::engine::{Connection, Done, Fault, Value, encode, values};
 use crate::hold::busy;
+use crate::lease::Tenancy;
 use crate::writer::Batch;
 use crate::{Move, Op, Standing, Thread};
 
@@ -16,11 +17,6 @@ impl Commit<'_> {
     /// Each check is sent for all the batches before any answer is read, so the round trips do not grow with their number.
     pub(super) fn admit(&self, batches: &[Batch]) -> Result<Vec<Option<Outcome>>, Fault> {
         let mut verdicts: Vec<_> = batches.iter().map(|batch| batch.failure().map(Err)).collect();
-        for (batch, _) in batches.iter().zip(&verdicts).filter(|(batch, it)| it.is_some() && batch.release().is_some())
-        {
-            let sql = "UPDATE threads SET owner = NULL WHERE key = ? AND owner = ? AND stop IS NULL";
-            batch.tenancy.thread.iter().try_for_each(|thread| self.send(sql, values![thread.key.0, self.owner.0]))?;
-        }
         for index in self.failing(batches, &verdicts, Self::check_attempt)? {
             verdicts[index] = Some(Err(FailureKind::Store.because("the run has been handed to another worker")));
         }
@@ -73,29 +69,31 @@ impl Commit<'_> {
                 last = last.max(Some(checkpoint.id.0));
             }
         }
-        let owner = (!matches!(batch.release(), Some(None))).then_some(self.owner.0);
+        let owner = batch.release().is_none().then_some(self.owner.0);
         let (stop, version) = (batch.release().flatten(), version(batch, thread));
         let (status, (stop, crc)) = (Standing::of(stop).name(), stop.map(encode).transpose()?.unzip());
-        let row =
-            values![thread.key.0, version, owner, status, stop, crc, head, last, self.now, &thread.graph, &thread.name];
+        let (key, token, Thread { graph, name, .. }) = (thread.key.0, batch.tenancy.token, &**thread);
+        let row = values![key, version, owner, status, stop, crc, head, last, self.now, token, graph, name];
         if version == 0 {
             return self.store_thread(row).map(|()| 2);
         }
         let sql = "UPDATE threads SET version = ?2 + 1, owner = ?3, status = ?4, stop = ?5, crc = ?6, head = coalesce(?7, head),
-                       last = CASE WHEN ?8 > last THEN ?8 ELSE last END, updated = CASE WHEN ?8 > 0 THEN ?9 ELSE updated END
+                       last = CASE WHEN ?8 > last THEN ?8 ELSE last END, updated = CASE WHEN ?8 > 0 THEN ?9 ELSE updated END,
+                       lease = ?10
                    WHERE key = ?1 AND version = ?2";
-        self.send(sql, &row[..9]).map(|()| 1)
+        self.send(sql, &row[..10]).map(|()| 1)
     }
 
     /// Takes over the row that was made ahead of the thread's first run or, if there is none, makes one.
-    fn store_thread(&self, row: &[crate::engine::Value<'_>]) -> Done {
+    fn store_thread(&self, row: &[Value<'_>]) -> Done {
         let sql = "UPDATE threads SET key = ?1, version = ?2 + 1, owner = ?3, status = ?4, stop = ?5, crc = ?6,
-                       head = coalesce(?7, 0), last = coalesce(?8, 0), updated = ?9, graph = ?10
-                   WHERE name = ?11 AND graph = '' AND NOT EXISTS (SELECT 1 FROM threads WHERE key = ?1)
-                       AND NOT EXISTS (SELECT 1 FROM threads WHERE name = ?11 AND graph = ?10)";
+                       head = coalesce(?7, 0), last = coalesce(?8, 0), updated = ?9, lease = ?10, graph = ?11
+                   WHERE name = ?12 AND graph = '' AND NOT EXISTS (SELECT 1 FROM threads WHERE key = ?1)
+                       AND NOT EXISTS (SELECT 1 FROM threads WHERE name = ?12 AND graph = ?11)";
         self.send(sql, row)?;
-        let sql = "INSERT INTO threads (key, version, owner, status, stop, crc, head, last, created, updated, graph, name)
-                   VALUES (?1, ?2 + 1, ?3, ?4, ?5, ?6, coalesce(?7, 0), coalesce(?8, 0), ?9, ?9, ?10, ?11) ON CONFLICT DO NOTHING";
+        let sql = "INSERT INTO threads (key, version, owner, status, stop, crc, head, last, created, updated, lease, graph, name)
+                   VALUES (?1, ?2 + 1, ?3, ?4, ?5, ?6, coalesce(?7, 0), coalesce(?8, 0), ?9, ?9, ?10, ?11, ?12)
+                   ON CONFLICT DO NOTHING";
         self.send(sql, row)
     }
 
@@ -103,8 +101,8 @@ impl Commit<'_> {
     fn why_not(&self, batch: &Batch) -> Result<Outcome, Fault> {
         let Some(thread) = &batch.tenancy.thread else { return Ok(Ok(())) };
         let (sql, version) =
-            ("SELECT 1 FROM threads WHERE key = ? AND version = ? AND owner = ?", version(batch, thread));
-        Ok(if self.is_in_doubt && self.connection.any(sql, values![thread.key.0, version + 1, self.owner.0])? {
+            ("SELECT 1 FROM threads WHERE key = ? AND version = ? AND lease = ?", version(batch, thread));
+        Ok(if self.is_in_doubt && self.connection.any(sql, values![thread.key.0, version + 1, batch.tenancy.token])? {
             Ok(())
         } else if version == thread.version {
             Err(busy(&thread.name))
@@ -114,6 +112,14 @@ impl Commit<'_> {
                 .because(format!("thread `{name}` was taken over by another run, so this one stopped")))
         })
     }
+}
+
+/// Frees the thread of a lease that failed, unless it has been leased since.
+pub(crate) fn disown(connection: &(dyn Connection + 'static), tenancy: &Tenancy) -> Done {
+    let Some(thread) = &tenancy.thread else { return Ok(()) };
+    connection
+        .any("UPDATE threads SET owner = NULL WHERE key = ? AND lease = ?", values![thread.key.0, tenancy.token])
+        .map(drop)
 }
 
 fn version(batch: &Batch, thread: &Thread) -> i64 {

@@ -10,6 +10,7 @@ mod thread;
 use std::collections::HashSet;
 
 pub(crate) use code::edit_swaps;
+pub(crate) use fence::disown;
 use osier_graph::{Digest, Failure, FailureKind};
 
 use crate::engine::{Connection, Done, Fault, Lock, Owner, Topic, Value};
@@ -82,6 +83,8 @@ fn locks(batch: &Batch) -> Vec<Lock<'_>> {
     let of_ops = batch.ops().filter_map(|op| match op {
         Op::Catalog(change) => change.thread().map(Lock::Thread),
         Op::Dispatch(step) => step.thread().map(Lock::Thread),
+        Op::Remember(write) => Some(Lock::Value(crc32fast::hash(write.key.as_bytes()))),
+        Op::Cache(cached) => Some(Lock::Value(crc32fast::hash(&[cached.call.0, cached.values.0].concat()))),
         Op::Keep(_) => Some(Lock::Files { is_shared: true }),
         Op::Sweep => Some(Lock::Files { is_shared: false }),
         _ => None,

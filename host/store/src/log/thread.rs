@@ -8,6 +8,7 @@ use osier_graph::{Digest, MemoryWrite};
 use super::rows::Rows;
 use super::{Commit, Outcome};
 use crate::engine::{Done, Fault, Topic, Value, encode, values};
+use crate::lease::Tenancy;
 use crate::writer::Batch;
 use crate::{Cached, Checkpoint, CheckpointId, Move, Note, Op, Pruning, Snapshot};
 
@@ -46,7 +47,7 @@ impl Commit<'_> {
                 Op::DropResults { task: None, .. } => {}
                 _ => {
                     checkpoints.flush().and_then(|()| notes.flush())?;
-                    if let refusal @ Err(_) = self.op(thread, op)? {
+                    if let refusal @ Err(_) = self.op(&batch.tenancy, thread, op)? {
                         return Ok(refusal);
                     }
                 }
@@ -67,9 +68,9 @@ impl Commit<'_> {
         })
     }
 
-    fn op(&mut self, thread: i64, op: &Op) -> Result<Outcome, Fault> {
+    fn op(&mut self, tenancy: &Tenancy, thread: i64, op: &Op) -> Result<Outcome, Fault> {
         match op {
-            Op::Catalog(change) => return self.change(thread, change),
+            Op::Catalog(change) => return self.change(tenancy, change),
             Op::Dispatch(step) => return self.dispatch(step),
             Op::Snapshot { at, state, context } => {
                 let (body, crc) = encode(&Snapshot { state: state.snapshot(), context: context.clone() })?;
@@ -90,7 +91,7 @@ impl Commit<'_> {
             Op::Delete => self.forget_streams(thread).and_then(|()| self.delete(thread)),
             Op::Sweep => {
                 self.send("DELETE FROM memory WHERE expires <= ?", values![self.now])?;
-                self.send("DELETE FROM files WHERE digest NOT IN (SELECT digest FROM uses)", &[])
+                self.send("DELETE FROM files WHERE NOT EXISTS (SELECT 1 FROM uses WHERE digest = files.digest)", &[])
             }
             // These are written in bulk.
             Op::Checkpoint(_) | Op::Note(..) | Op::DropResults { task: None, .. } => Ok(()),

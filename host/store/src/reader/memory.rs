@@ -48,16 +48,23 @@ impl Reader {
         let is_wanted = |DatedMemory { item, .. }: &DatedMemory| {
             filter.iter().all(|(name, wanted)| item.value.get(name).is_some_and(|it| it.canonical() == *wanted))
         };
-        let sql = "SELECT body, crc, namespace, key, created, updated FROM memory
-                   WHERE (namespace, key) >= (?, ?) AND (namespace, key) < (?, ?) AND key >= ? AND key < ?
-                       AND (expires IS NULL OR expires > ?) ORDER BY namespace, key LIMIT ?";
         let (keys, limit) = (keys(query), query.limit as usize);
         let (mut found, mut to_skip) = (Vec::new(), query.offset);
         let mut page = query.offset.saturating_add(query.limit).min(PAGE);
-        for Range { mut start, end } in stretches(query, &keys) {
+        for (mut start, end) in stretches(query, &keys.start) {
+            // Postgres ends a scan by a pair's first column alone.
+            let scope = if start.0 == end {
+                "namespace = ?1 AND key >= ?2"
+            } else {
+                "(namespace, key) >= (?1, ?2) AND namespace < ?3"
+            };
+            let sql = format!(
+                "SELECT body, crc, namespace, key, created, updated FROM memory WHERE {scope} AND key >= ?4 AND key < ?5
+                 AND (expires IS NULL OR expires > ?6) ORDER BY namespace, key LIMIT ?7"
+            );
             while found.len() < limit {
-                let bounds = [&start.0, &start.1, &end.0, &end.1, &keys.start, &keys.end].map(|it| it[..].into());
-                let rows = self.rows(sql, &[&bounds[..], values![now_ms(), page]].concat(), dated)?;
+                let bounds = [&start.0, &start.1, &end, &keys.start, &keys.end].map(|it| it[..].into());
+                let rows = self.rows(&sql, &[&bounds[..], values![now_ms(), page]].concat(), dated)?;
                 let last = rows.last().filter(|_| rows.len() == page as usize).map(|last| &last.item);
                 let next = last.map(|last| (joined(&last.namespace, b""), joined(&last.key, NEXT)));
                 for row in rows.into_iter().filter(is_wanted) {
@@ -85,12 +92,14 @@ fn keys(MemoryQuery { key, prefix, .. }: &MemoryQuery) -> Range<Vec<u8>> {
     key.as_ref().map_or_else(|| joined(prefix, b"")..joined(prefix, PAST), |key| joined(key, b"")..joined(key, NEXT))
 }
 
-/// The parts of the index that a query covers: its own namespace, and then those below it.
-fn stretches(query: &MemoryQuery, keys: &Range<Vec<u8>>) -> impl Iterator<Item = Range<(Vec<u8>, Vec<u8>)>> {
-    let at = |suffix: &[u8], key: &[u8]| (joined(&query.namespace, suffix), key.to_vec());
+/// The parts of the index that a query covers: its own namespace, and then those below it. Each is a namespace and
+/// key to start from, and the namespace that it is or ends before.
+fn stretches(query: &MemoryQuery, first_key: &[u8]) -> impl Iterator<Item = ((Vec<u8>, Vec<u8>), Vec<u8>)> {
+    let stretch =
+        |(start, end), key: &[u8]| ((joined(&query.namespace, start), key.to_vec()), joined(&query.namespace, end));
     // `0` is the character after `/`.
-    let below = if query.namespace.is_empty() { at(NEXT, b"")..at(PAST, b"") } else { at(b"/", b"")..at(b"0", b"") };
-    [at(b"", &keys.start)..at(b"", &keys.end)].into_iter().chain(query.key.is_none().then_some(below))
+    let below: (&[u8], &[u8]) = if query.namespace.is_empty() { (NEXT, PAST) } else { (b"/", b"0") };
+    [stretch((b"", b""), first_key)].into_iter().chain(query.key.is_none().then(|| stretch(below, b"")))
 }
 
 fn joined(text: &str, suffix: &[u8]) -> Vec<u8> {

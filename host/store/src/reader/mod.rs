@@ -15,7 +15,7 @@ use osier_graph::{Digest, Failure};
 use crate::engine::{Connection, Damaged, Engine, Fault, Owner, Row, Value, values};
 use crate::{CheckpointId, Swaps, Thread, ThreadKey};
 
-const THREAD_COLUMNS: &str = "stop, crc, key, graph, name, head, last, version, owner, created, updated";
+const THREAD_COLUMNS: &str = "stop, crc, key, graph, name, head, last, version, owner, created, updated, threads.lease";
 
 thread_local!(static IS_READING: Cell<bool> = const { Cell::new(false) });
 
@@ -26,12 +26,19 @@ pub struct Reader {
 }
 
 impl Reader {
-    pub(crate) fn begin(engine: &dyn Engine, owner: Owner) -> Result<Self, Fault> {
+    pub(crate) fn new(engine: &dyn Engine, owner: Owner) -> Result<Self, Fault> {
         debug_assert!(!IS_READING.get(), "a read within a read");
         let connection = engine.reader()?;
-        connection.send(connection.dialect().begin_read, &[])?;
         IS_READING.set(true);
         Ok(Self { connection, owner })
+    }
+
+    pub(crate) fn begin(&self) -> Result<(), Failure> {
+        Ok(self.connection.send(self.connection.dialect().begin_read, &[])?)
+    }
+
+    pub(crate) fn is_lost(&self) -> bool {
+        self.connection.is_lost()
     }
 
     pub fn thread(&self, graph: &str, name: &str) -> Result<Option<Thread>, Failure> {
@@ -72,7 +79,7 @@ impl Reader {
         let mut alive = HashMap::from([(self.owner, false)]);
         let mut threads = Vec::new();
         for (mut thread, owner, rest) in rows {
-            if let Some(owner) = owner.filter(|_| thread.stop.is_none()) {
+            if let Some(owner) = owner {
                 thread.is_held_elsewhere =
                     alive.get(&owner).map_or_else(|| self.connection.is_alive(owner), |it| Ok(*it))?;
                 alive.insert(owner, thread.is_held_elsewhere);
@@ -128,6 +135,7 @@ fn thread(row: &dyn Row) -> Result<Thread, Damaged> {
         head,
         last: CheckpointId(row.integer(6)?),
         version: row.integer(7)?,
+        lease: row.maybe_integer(11),
         is_held_elsewhere: false,
         created: row.integer(9)?,
         updated: row.integer(10)?,

@@ -49,9 +49,9 @@ impl Reader {
         let listed =
             self.with_threads(&format!("SELECT {THREAD_COLUMNS}, {GRAPH}, metadata FROM {rows}"), values, |row| {
                 let metadata = row
-                    .json(12, "a thread's metadata")?
+                    .json(13, "a thread's metadata")?
                     .ok_or_else(|| Damaged("a thread lacks its metadata".into()))?;
-                Ok((row.maybe_text(11).map(str::to_owned), metadata))
+                Ok((row.maybe_text(12).map(str::to_owned), metadata))
             })?;
         Ok(listed.into_iter().map(|(thread, (graph, metadata))| Listing { thread, graph, metadata }).collect())
     }

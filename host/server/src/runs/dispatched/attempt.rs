@@ -1,42 +1,39 @@
 //! One attempt at a dispatched run. It goes on from wherever the last one got to.
 
+use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 
-use futures::StreamExt;
-use osier::catalog::{Dispatch, Report, RunRecord, Ticket, Topic};
+use futures::{FutureExt, StreamExt};
+use osier::catalog::{Dispatch, Ending, Report, RunRecord, Ticket, Topic};
 use osier::{CancellationToken, Failure, FailureKind, Json, Status};
 
 use super::Cluster;
 use crate::app::App;
 use crate::error::Refusal;
 use crate::runs::execute::{Outlet, Work, failure_of};
-use crate::runs::{is_open, stored_result};
+use crate::runs::{crashed, is_open, stored_result};
 use crate::wire::events::Part;
 use crate::wire::run::{RunRequest, result};
 
 impl Cluster {
-    /// A failure of the store leaves the run for the next attempt, unless `may_give_up`.
+    /// A failure of the store or of this worker leaves the run for the next attempt, unless `may_give_up`.
     pub async fn attempt(&self, app: &Arc<App>, run: &str, number: i64, may_give_up: bool) -> Result<(), Failure> {
         let Some(dispatch) = self.lines.find(run)? else { return Ok(()) };
         if !dispatch.is_closed {
             let report = self.lines.take(dispatch.attempt(number)).await?;
             // Read only now, when no earlier attempt can change it.
-            let result = match app.catalog.run(&dispatch.thread, run)? {
-                Some(record) if is_open(record.stage) => {
-                    let ticket = Arc::new(Ticket { attempt: Some(number), ..(*record.ticket).clone() });
-                    self.carry_out(app, &dispatch, RunRecord { ticket, ..record }, &report, may_give_up).await?
-                }
-                // The last attempt was cut short after the run's end, and perhaps before the end of its stream.
-                Some(record) => {
-                    let result =
-                        stored_result(app, record).await.or_else(|it| may_give_up.then(Json::empty_object).ok_or(it));
-                    let result = result.map_err(failure)?;
-                    if dispatch.streams {
-                        report.push(Part::last(result.clone())).await;
+            let record = app.catalog.run(&dispatch.thread, run).map(|record| record.map(|it| attempted(it, number)));
+            let ticket = record.iter().flatten().next().map(|record| record.ticket.clone());
+            let finish = AssertUnwindSafe(async { self.finish(app, &dispatch, record?, &report).await }).catch_unwind();
+            let result = match finish.await.unwrap_or_else(|_| Err(failure(crashed()))) {
+                Err(failure) if may_give_up || dispatch.halt.is_some() => {
+                    if let Some(ticket) = &ticket {
+                        app.catalog.end(ticket, Ending { checkpoint: None, error: Some(failure.clone()) }).await?;
                     }
-                    Some(result)
+                    report.push(Part::error(&failure)).await;
+                    Some(result(None, Some(&failure)))
                 }
-                None => None,
+                result => result?,
             };
             report.close(result).await?;
         }
@@ -44,13 +41,31 @@ impl Cluster {
     }
 
     /// Returns the run's result, unless its last checkpoint will do for that.
+    async fn finish(
+        &self,
+        app: &Arc<App>,
+        dispatch: &Dispatch,
+        record: Option<RunRecord>,
+        report: &Report,
+    ) -> Result<Option<Json>, Failure> {
+        let Some(record) = record else { return Ok(None) };
+        if is_open(record.stage) {
+            return self.carry_out(app, dispatch, record, report).await;
+        }
+        // The last attempt was cut short after the run's end, and perhaps before the end of its stream.
+        let result = stored_result(app, record).await.map_err(failure)?;
+        if dispatch.streams {
+            report.push(Part::last(result.clone())).await;
+        }
+        Ok(Some(result))
+    }
+
     async fn carry_out(
         &self,
         app: &App,
         dispatch: &Dispatch,
         RunRecord { ticket, stage, .. }: RunRecord,
         report: &Report,
-        may_give_up: bool,
     ) -> Result<Option<Json>, Failure> {
         let (request, cancel) = (RunRequest::parse(&ticket.request).map_err(failure)?, CancellationToken::new());
         let work = Work {
@@ -79,11 +94,10 @@ impl Cluster {
             outcome = run => outcome,
         };
         let failure = failure_of(&outcome);
-        let of_store = failure.filter(|failure| failure.kind == FailureKind::Store);
-        if let Some(failure) = of_store.filter(|_| !may_give_up) {
+        if let Some(failure) = failure.filter(|failure| failure.kind == FailureKind::Store) {
             return Err(failure.clone());
         }
-        work.conclude(failure, outcome.is_ok() && of_store.is_none()).await?;
+        work.conclude(failure, outcome.is_ok()).await?;
         let is_in_thread = !ticket.temporary && outcome.as_ref().is_ok_and(|state| state.status == Status::Done);
         Ok((!is_in_thread).then(|| result(outcome.as_ref().ok(), failure)))
     }
@@ -104,6 +118,10 @@ impl Outlet for Report {
     async fn push(&self, part: Part) {
         self.add(Json::of(&part)).await.ok();
     }
+}
+
+fn attempted(record: RunRecord, number: i64) -> RunRecord {
+    RunRecord { ticket: Arc::new(Ticket { attempt: Some(number), ..(*record.ticket).clone() }), ..record }
 }
 
 fn failure(refusal: Refusal) -> Failure {

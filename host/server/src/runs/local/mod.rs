@@ -9,22 +9,25 @@ mod feed;
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
 
 use async_trait::async_trait;
 use axum::http::StatusCode;
 pub use board::Board;
 use feed::Feed;
 use futures::{FutureExt, StreamExt};
-use osier::catalog::{Stage, Ticket, now_ms};
-use osier::{CancellationToken, Json};
+use osier::catalog::{Ending, Stage, Ticket, now_ms};
+use osier::{CancellationToken, Failure, FailureKind, Json};
 use tokio::sync::watch;
 
-use super::execute::{Work, failure_of};
-use super::{Flight, HEARTBEAT, Parts};
+use super::execute::{Outlet, Work, failure_of};
+use super::{Flight, HEARTBEAT, Parts, crashed};
 use crate::app::App;
 use crate::error::{Refusal, Result};
 use crate::wire::events::Part;
 use crate::wire::run::{RunRequest, Strategy, result};
+
+const RECORD_PAUSE: Duration = Duration::from_secs(1);
 
 struct Job {
     ticket: Arc<Ticket>,
@@ -56,13 +59,40 @@ impl Job {
     async fn carry_out(self: Arc<Self>, app: Arc<App>, board: Board, stage: Stage, ahead: Vec<Arc<Self>>) {
         // Whatever happens, the runs behind this one must get their turn.
         let result = AssertUnwindSafe(self.see_through(&app, stage, ahead)).catch_unwind().await;
-        let result = result.unwrap_or_else(|_| Err(Refusal::internal("the run crashed; the server's log says where")));
+        let result = result.unwrap_or_else(|_| Err(crashed()));
+        let end = |result| {
+            self.phase.send_replace(Phase::Over(result));
+            self.feed.iter().for_each(Feed::close);
+        };
+        if let Err(refusal @ Refusal { status: StatusCode::INTERNAL_SERVER_ERROR, .. }) = &result {
+            let failure = FailureKind::Store.because(&refusal.detail);
+            if let Some(feed) = &self.feed {
+                feed.push(Part::error(&failure)).await;
+            }
+            end(result.clone());
+            app.closing.run_until_cancelled(self.record_failure(&app, failure)).await;
+        }
         let result_bytes = result.as_ref().map_or(0, |result| result.text().len());
         // Only a client that has been told where the run is can come back for it.
         let is_known = self.feed.is_some() || now_ms() - self.ticket.created >= HEARTBEAT.as_millis() as i64;
         board.remove(&self, is_known.then(|| self.feed.as_ref().map_or(0, Feed::bytes) + result_bytes));
-        self.phase.send_replace(Phase::Over(result));
-        self.feed.iter().for_each(Feed::close);
+        end(result);
+    }
+
+    /// Its client has been told that the run failed, so the next start must not find it open and carry it out.
+    async fn record_failure(&self, app: &App, failure: Failure) {
+        let ending = Ending { checkpoint: None, error: Some(failure) };
+        while app.catalog.end(&self.ticket, ending.clone()).await.is_err() {
+            tokio::time::sleep(RECORD_PAUSE).await;
+        }
+        self.drop_temporary_thread(app).await.ok();
+    }
+
+    async fn drop_temporary_thread(&self, app: &App) -> Result<()> {
+        if self.ticket.temporary {
+            app.catalog.delete(&app.thread(&self.ticket.thread)?).await?;
+        }
+        Ok(())
     }
 
     async fn see_through(&self, app: &App, stage: Stage, ahead: Vec<Arc<Self>>) -> Result<Json> {
@@ -79,8 +109,8 @@ impl Job {
 
         let outcome = work.run_when_free(stage).await;
         work.conclude(failure_of(&outcome), outcome.is_ok()).await?;
-        if outcome.is_err() && ticket.temporary {
-            app.catalog.delete(&app.thread(&ticket.thread)?).await?;
+        if outcome.is_err() {
+            self.drop_temporary_thread(app).await?;
         }
         if self.rolls_back.load(Ordering::Relaxed) {
             app.catalog.roll_back(ticket).await?;

@@ -31,6 +31,7 @@ CREATE TABLE threads (
     crc     BIGINT,
     intended TEXT,
     metadata TEXT NOT NULL DEFAULT '{}',
+    lease   BIGINT,
     UNIQUE (name, graph)
 );
 CREATE INDEX threads_by_created ON threads (created, key);
@@ -54,6 +55,7 @@ CREATE TABLE runs (
     ending    TEXT,
     before    TEXT,
     last_note BIGINT,
+    lease     BIGINT,
     body      TEXT NOT NULL,
     crc       BIGINT NOT NULL,
     PRIMARY KEY (thread, id)
@@ -102,6 +104,7 @@ CREATE TABLE memory (
     updated   BIGINT NOT NULL,
     PRIMARY KEY (namespace, key)
 );
+CREATE INDEX expiring_memory ON memory (expires) WHERE expires IS NOT NULL;
 
 CREATE TABLE cache (
     call    BYTEA NOT NULL,
@@ -126,6 +129,7 @@ CREATE TABLE uses (
     digest BYTEA NOT NULL,
     PRIMARY KEY (thread, digest)
 );
+CREATE INDEX uses_by_digest ON uses (digest);
 
 CREATE TABLE swaps (
     graph TEXT COLLATE "C" PRIMARY KEY,

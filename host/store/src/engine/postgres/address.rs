@@ -15,6 +15,7 @@ use tokio_postgres_rustls::MakeRustlsConnect;
 
 /// The parameters that are read here, and not by the library.
 const TLS_PARAMETERS: [&str; 4] = ["sslmode", "sslrootcert", "sslcert", "sslkey"];
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 
 type Parameters = HashMap<String, String>;
 
@@ -36,6 +37,12 @@ impl Address {
         Ok(Self { config, tls: MakeRustlsConnect::new(tls) })
     }
 
+    /// For connecting as a whole. The library's own covers only each TCP handshake.
+    pub fn timeout(&self) -> Duration {
+        let hosts = self.config.get_hosts().len().max(1) as u32;
+        self.config.get_connect_timeout().map_or(CONNECT_TIMEOUT, |each| each.saturating_mul(hosts))
+    }
+
     pub fn name(&self) -> String {
         let host = match self.config.get_hosts().first() {
             Some(Host::Tcp(host)) => host.clone(),
@@ -48,10 +55,14 @@ impl Address {
 }
 
 fn configure(url: &str) -> Result<(Config, Parameters), Failure> {
-    let (scheme, _) = url.split_once("://").unwrap_or_default();
-    if !["postgres", "postgresql"].contains(&scheme) {
-        let problem = format!("a store is a SQLite file's path or a postgres:// URL, not a {scheme}:// URL");
+    let scheme = url.split_once("://").map(|(scheme, _)| scheme).filter(|it| it.chars().all(char::is_alphanumeric));
+    if !matches!(scheme, Some("postgres" | "postgresql")) {
+        let given = scheme.map_or("a list of settings".to_owned(), |scheme| format!("a {scheme}:// URL"));
+        let problem = format!("a store is a SQLite file's path or a postgres:// URL, not {given}");
         return Err(FailureKind::Input.because(problem));
+    }
+    if url.matches('@').count() > 1 {
+        return Err(invalid("has more than one `@`; in a user's name or password, write it as `%40`".to_owned()));
     }
     let (base, query) = url.split_once('?').unwrap_or((url, ""));
     let is_ours = |pair: &&str| pair.split_once('=').is_some_and(|(name, _)| TLS_PARAMETERS.contains(&name));
@@ -67,7 +78,7 @@ fn configure(url: &str) -> Result<(Config, Parameters), Failure> {
         Some(other) => return Err(invalid(format!("has `sslmode={other}`; use `verify-full` or `disable`"))),
     });
     let (timeout, name) = (config.get_connect_timeout().copied(), config.get_application_name().map(str::to_owned));
-    config.connect_timeout(timeout.unwrap_or(Duration::from_secs(10))).application_name(name.unwrap_or("osier".into()));
+    config.connect_timeout(timeout.unwrap_or(CONNECT_TIMEOUT)).application_name(name.unwrap_or("osier".into()));
     // A server that has vanished is noticed in under half a minute, and not in the system's two hours.
     config.keepalives_idle(Duration::from_secs(10)).keepalives_interval(Duration::from_secs(5)).keepalives_retries(3);
     config.tcp_user_timeout(Duration::from_secs(25));
@@ -135,7 +146,13 @@ mod tests {
 
     #[test]
     fn no_refusal_shows_the_password() {
-        for url in ["mysql://me:sesame@h/db", "postgres://me:sesame@h:x/db", "postgres://me:sesame@h/db?sslmode=on"] {
+        for url in [
+            "mysql://me:sesame@h/db",
+            "postgres://me:sesame@h:x/db",
+            "postgres://me:sesame@h/db?sslmode=on",
+            "postgres://me:a@sesame@h/db",
+            "host=h password=sesame://",
+        ] {
             assert!(!configure(url).unwrap_err().message.contains("sesame"), "{url}");
         }
     }

@@ -18,7 +18,7 @@ use tokio_postgres::types::{FromSql, IsNull, ToSql, Type, to_sql_checked};
 
 use super::{Postgres, fault, wait};
 use crate::engine::signals::CHANNELS;
-use crate::engine::{Connection, Damaged, Dialect, Done, Fault, Lock, Owner, Role, Row, Topic, Value, values};
+use crate::engine::{Connection, Damaged, Dialect, Done, Fault, Lock, Owner, Role, Row, Topic, Trouble, Value, values};
 
 const DIALECT: Dialect = Dialect {
     begin_read: "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY",
@@ -32,6 +32,9 @@ const DIALECT: Dialect = Dialect {
 pub(super) const LOCK_SCHEMA: &str = "SELECT pg_advisory_xact_lock(1330858317, 0)";
 const ROLE: &str = "1330858322, 0";
 const ROWS: &str = "1330858324";
+
+/// Values share this many locks, since one transaction may write any number and a server has only so many.
+const VALUE_LOCKS: u32 = 1_024;
 
 type Answer<T> = Result<T, tokio_postgres::Error>;
 
@@ -47,12 +50,21 @@ pub(super) struct PostgresConnection {
     unanswered: RefCell<VecDeque<BoxFuture<'static, Answer<u64>>>>,
     counts: RefCell<Vec<u64>>,
     role: Cell<Option<Role>>,
+    has_broken: Cell<bool>,
 }
 
 impl PostgresConnection {
     pub fn new(store: &Postgres, client: Client) -> Self {
-        let (unanswered, counts, role) = Default::default();
-        Self { store: store.name.clone(), sockets: store.sockets, client: client.into(), unanswered, counts, role }
+        let (unanswered, counts, role, has_broken) = Default::default();
+        Self {
+            store: store.name.clone(),
+            sockets: store.sockets,
+            client: client.into(),
+            unanswered,
+            counts,
+            role,
+            has_broken,
+        }
     }
 
     fn prepare(&self, sql: &str, values: &[Value<'_>]) -> Result<Statement, Fault> {
@@ -70,7 +82,7 @@ impl PostgresConnection {
                 request.await
             }),
         };
-        answer.map_err(|error| fault(&self.store, &error))
+        answer.map_err(|error| self.fault(&error))
     }
 
     async fn catch_up(&self) -> Answer<()> {
@@ -79,6 +91,12 @@ impl PostgresConnection {
             self.counts.borrow_mut().push(count);
         }
         Ok(())
+    }
+
+    fn fault(&self, error: &tokio_postgres::Error) -> Fault {
+        let fault = fault(&self.store, error);
+        self.has_broken.update(|earlier| earlier || fault.trouble == Trouble::Lost);
+        fault
     }
 
     fn ask(&self, question: &str, values: &[Value<'_>]) -> Result<bool, Fault> {
@@ -107,7 +125,7 @@ impl Connection for PostgresConnection {
     }
 
     fn settle(&self) -> Result<Vec<u64>, Fault> {
-        wait(self.sockets, self.catch_up()).map_err(|error| fault(&self.store, &error))?;
+        wait(self.sockets, self.catch_up()).map_err(|error| self.fault(&error))?;
         Ok(self.counts.take())
     }
 
@@ -124,7 +142,7 @@ impl Connection for PostgresConnection {
     fn roll_back(&self) -> Done {
         self.unanswered.take();
         self.counts.take();
-        self.client.get().batch_execute("ROLLBACK").now_or_never().transpose().map_err(|it| fault(&self.store, &it))?;
+        self.client.get().batch_execute("ROLLBACK").now_or_never().transpose().map_err(|it| self.fault(&it))?;
         Ok(())
     }
 
@@ -132,11 +150,12 @@ impl Connection for PostgresConnection {
     fn lock(&self, locks: &[Lock<'_>]) -> Done {
         let mut keys = BTreeMap::new();
         for lock in locks {
-            let (name, is_shared) = match lock {
-                Lock::Thread(name) | Lock::Swaps(name) => (*name, false),
-                Lock::Files { is_shared } => ("", *is_shared),
+            let (key, is_shared) = match lock {
+                Lock::Thread(name) | Lock::Swaps(name) => (crc32fast::hash(name.as_bytes()), false),
+                Lock::Value(hash) => (1 + hash % VALUE_LOCKS, false),
+                Lock::Files { is_shared } => (0, *is_shared),
             };
-            *keys.entry(crc32fast::hash(name.as_bytes()) as i32).or_insert(true) &= is_shared;
+            *keys.entry(key as i32).or_insert(true) &= is_shared;
         }
         let keys = Vec::from_iter(keys);
         keys.chunk_by(|one, next| one.1 == next.1).try_for_each(|keys| {
@@ -159,7 +178,10 @@ impl Connection for PostgresConnection {
     }
 
     fn is_alive(&self, owner: Owner) -> Result<bool, Fault> {
-        self.ask("NOT pg_try_advisory_xact_lock_shared(?)", values![owner.0])
+        self.ask(
+            "CASE WHEN pg_try_advisory_lock_shared(?1) THEN NOT pg_advisory_unlock_shared(?1) ELSE true END",
+            values![owner.0],
+        )
     }
 
     fn set_role(&self, role: Option<Role>) -> Result<bool, Fault> {
@@ -174,7 +196,7 @@ impl Connection for PostgresConnection {
     }
 
     fn is_lost(&self) -> bool {
-        self.client.get().is_closed()
+        self.has_broken.get() || self.client.get().is_closed()
     }
 }
 

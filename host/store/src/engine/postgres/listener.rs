@@ -16,7 +16,9 @@ pub(super) async fn listen(address: Address, channel: &str, waiters: Arc<Waiters
 }
 
 async fn listen_until_lost(address: &Address, channel: &str, waiters: &Waiters) -> Result<(), tokio_postgres::Error> {
-    let (client, mut connection) = address.config.connect(address.tls.clone()).await?;
+    let connecting = tokio::time::timeout(address.timeout(), address.config.connect(address.tls.clone()));
+    let Ok(connected) = connecting.await else { return Ok(()) };
+    let (client, mut connection) = connected?;
     let hear = async {
         while let Some(message) = poll_fn(|context| connection.poll_message(context)).await {
             if let AsyncMessage::Notification(notification) = message? {

@@ -24,9 +24,9 @@ const PATIENCE: Duration = Duration::from_secs(30);
 const RETRY_PAUSE: Duration = Duration::from_millis(100);
 
 /// - Every query has an index made for it, which a plan that was cached while its table was empty would pass by.
-/// - The keepalives free the locks of a machine that has vanished.
+/// - The keepalives free the locks of a machine that has vanished, and the timeout the snapshot of a frozen process.
 const SETTINGS: &str = "SET search_path = osier; SET enable_seqscan = off; SET jit = off;
-    SET default_transaction_isolation = 'read committed';
+    SET default_transaction_isolation = 'read committed'; SET idle_in_transaction_session_timeout = '5min';
     SET tcp_keepalives_idle = 10; SET tcp_keepalives_interval = 5; SET tcp_keepalives_count = 3;
     SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off'";
 
@@ -52,7 +52,8 @@ impl Postgres {
             Box::pin(async { client.batch_execute(SETTINGS).await.map_err(HookError::Backend) })
         });
         let manager = Manager::new(address.config.clone(), address.tls.clone());
-        let pool = Pool::builder(manager).max_size(POOL_SIZE).post_create(set_up).build();
+        let pool = Pool::builder(manager).max_size(POOL_SIZE).post_create(set_up);
+        let pool = pool.runtime(deadpool_postgres::Runtime::Tokio1).create_timeout(Some(address.timeout())).build();
         let pool = pool.map_err(|error| unreachable(&name, &error))?;
         let signals = Signals::new(move |channel: &'static str, waiters| {
             let mut task = tokio::task::JoinSet::new();

@@ -7,7 +7,7 @@ CREATE TABLE threads (
     head    INTEGER NOT NULL,
     last    INTEGER NOT NULL,
     version INTEGER NOT NULL,
-    -- The process that wrote last. It holds the thread while it lives and there is no `stop`.
+    -- The process that holds it, for as long as that lives.
     owner   INTEGER,
     status  TEXT NOT NULL,
     created INTEGER NOT NULL,
@@ -17,6 +17,8 @@ CREATE TABLE threads (
     -- A thread that is made ahead of its first run has an empty `graph`, and may be meant for this one.
     intended TEXT,
     metadata TEXT NOT NULL DEFAULT '{}',
+    -- The token of the lease that wrote last.
+    lease   INTEGER,
     UNIQUE (name, graph)
 );
 CREATE INDEX threads_by_created ON threads (created, key, graph, intended);
@@ -43,6 +45,8 @@ CREATE TABLE runs (
     ending    TEXT,
     before    TEXT,
     last_note INTEGER,
+    -- The token of the run's latest lease.
+    lease     INTEGER,
     body      TEXT NOT NULL,
     crc       INTEGER NOT NULL,
     PRIMARY KEY (thread, id)
@@ -91,6 +95,7 @@ CREATE TABLE memory (
     updated   INTEGER NOT NULL,
     PRIMARY KEY (namespace, key)
 );
+CREATE INDEX expiring_memory ON memory (expires) WHERE expires IS NOT NULL;
 
 CREATE TABLE cache (
     call    BLOB NOT NULL,
@@ -116,6 +121,7 @@ CREATE TABLE uses (
     digest BLOB NOT NULL,
     PRIMARY KEY (thread, digest)
 ) WITHOUT ROWID;
+CREATE INDEX uses_by_digest ON uses (digest);
 
 CREATE TABLE swaps (
     graph TEXT PRIMARY KEY,
