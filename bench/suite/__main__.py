@@ -77,7 +77,7 @@ def is_busy() -> bool:
 
 
 def build_release() -> Path:
-    subprocess.run(["cargo", "build", "--release", "--workspace", "--locked"], check=True)
+    subprocess.run(["cargo", "build", "--release", "--workspace", "--exclude=osier-cluster", "--locked"], check=True)
     return Path(os.environ["CARGO_TARGET_DIR"], "release", "osier")
 
 
