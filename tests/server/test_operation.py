@@ -4,6 +4,7 @@ import signal
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from functools import partial
 
 import pytest
 from harness import GRAPHS, Server, held_run, script, unique, until
@@ -183,3 +184,19 @@ def test_spans_of_runs_steps_and_tasks_reach_a_collector(serve, world):
     assert tasks == [
         f"{thread}/step/{task}" for task in ("first", "inner", "inner/step/ask", "inner/step/ask", "second")
     ]
+
+
+def test_a_search_that_matches_thousands_pages_in_order(serve):
+    server = serve(WORK)
+
+    def create(n):
+        server.http.post("/threads", json={"thread_id": f"t{n}", "metadata": {"all": True, "few": n % 1000 == 0}})
+
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(create, range(1, 5100)))
+    create(0)
+    search = partial(server.threads.search, select=["thread_id"], limit=3)
+    assert search(metadata={"all": True}, status="idle")[0] == {"thread_id": "t0"}
+    assert search(metadata={"all": True}, offset=2)[0] == search(metadata={"all": True})[2]
+    assert search(metadata={"all": True, "few": False}, sort_by="thread_id", sort_order="asc")[0] == {"thread_id": "t1"}
+    assert [server.threads.count(metadata={"all": True, "few": few}) for few in (True, False)] == [6, 5094]

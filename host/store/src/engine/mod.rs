@@ -71,8 +71,8 @@ pub(crate) struct Dialect {
     pub begin_write: &'static str,
     /// What follows `IN` for a [`Value::List`].
     pub list: &'static str,
-    /// Whether the planner knows which of a query's filters are narrow.
-    pub has_statistics: bool,
+    /// What to put before a column to keep a query from using its index, where the planner needs telling.
+    pub unindexed: &'static str,
     /// Whether it has the tables for dispatched runs.
     pub has_dispatches: bool,
 }

@@ -4,7 +4,7 @@ use osier_graph::Failure;
 
 use super::{Reader, THREAD_COLUMNS};
 use crate::catalog::entry_digest;
-use crate::engine::{Damaged, Value, values};
+use crate::engine::{Damaged, Dialect, Value, values};
 use crate::{Listing, Order, Search};
 
 const GRAPH: &str = "coalesce(nullif(graph, ''), intended)";
@@ -56,42 +56,43 @@ impl Reader {
         Ok(listed.into_iter().map(|(thread, (graph, metadata))| Listing { thread, graph, metadata }).collect())
     }
 
-    /// A planner without statistics cannot know which filters are narrow. So each is tried, and a broad one is
-    /// kept from using its index.
+    /// A planner cannot know which filters are narrow, so each is tried, and only a narrow one may use its index.
     fn plan(&self, search: &Search) -> Result<Plan, Failure> {
-        let (dialect, mut has_narrow) = (self.connection.dialect(), search.names.is_some());
-        let mut may_use_index = |rows: &str, values: &[Value<'_>]| -> Result<bool, Failure> {
-            let count = || self.number(&format!("SELECT count(*) FROM (SELECT 1 FROM {rows} LIMIT {FEW})"), values);
-            let may = dialect.has_statistics || count()? < FEW;
-            has_narrow |= may;
-            Ok(may)
+        let (Dialect { list, unindexed, .. }, mut has_narrow) = (self.connection.dialect(), search.names.is_some());
+        let mut is_narrow = |rows: &str, values: &[Value<'_>]| {
+            let count = self.number(&format!("SELECT count(*) FROM (SELECT 1 FROM {rows} LIMIT {FEW}) few"), values);
+            count.map(|count| count < FEW).inspect(|is_narrow| has_narrow |= is_narrow)
         };
-        let mut terms = vec![format!("coalesce({GRAPH} IN {}, {})", dialect.list, search.unassigned)];
+        let mut terms = vec![format!("coalesce({GRAPH} IN {list}, {})", search.unassigned)];
         let mut values = vec![Value::List(search.graphs.clone())];
         if let Some(names) = &search.names {
-            terms.push(format!("name IN {}", dialect.list));
+            terms.push(format!("name IN {list}"));
             values.push(Value::List(names.clone()));
         }
         if !search.standings.is_empty() {
             let names: Vec<_> = search.standings.iter().map(|standing| format!("'{}'", standing.name())).collect();
             let term = format!("status IN ({})", names.join(", "));
-            terms.push(if may_use_index(&format!("threads WHERE {term}"), &[])? { term } else { format!("+{term}") });
+            terms.push(if is_narrow(&format!("threads WHERE {term}"), &[])? {
+                term
+            } else {
+                format!("{unindexed}{term}")
+            });
         }
         for (label, value) in &search.metadata {
             let (rows, entry) = ("labels WHERE entry = ?", entry_digest(label, value));
-            terms.push(if may_use_index(rows, values![entry])? {
+            terms.push(if is_narrow(rows, values![entry])? {
                 format!("name IN (SELECT thread FROM {rows})")
             } else {
-                format!("EXISTS (SELECT 1 FROM {rows} AND thread = +name)")
+                format!("EXISTS (SELECT 1 FROM {rows} AND thread = {unindexed}name)")
             });
             values.push(entry.into());
         }
         let follows_label = !has_narrow && !search.metadata.is_empty() && matches!(search.order, Order::Created);
         if follows_label {
             terms.pop();
-            terms.push("entry = ?".to_owned());
+            terms.push("name = thread AND entry = ?".to_owned());
         }
-        let tables = if follows_label { "labels CROSS JOIN threads ON name = thread" } else { "threads" };
+        let tables = if follows_label { "labels CROSS JOIN threads" } else { "threads" };
         Ok(Plan { rows: format!("{tables} WHERE {}", terms.join(" AND ")), values, follows_label })
     }
 }

@@ -24,7 +24,7 @@ const DIALECT: Dialect = Dialect {
     begin_read: "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY",
     begin_write: "BEGIN",
     list: "(SELECT unnest(?))",
-    has_statistics: true,
+    unindexed: "",
     has_dispatches: true,
 };
 

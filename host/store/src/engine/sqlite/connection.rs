@@ -16,7 +16,7 @@ const DIALECT: Dialect = Dialect {
     begin_read: "BEGIN",
     begin_write: "BEGIN IMMEDIATE",
     list: "(SELECT value FROM json_each(?))",
-    has_statistics: false,
+    unindexed: "+",
     has_dispatches: false,
 };
 
