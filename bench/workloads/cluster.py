@@ -19,8 +19,7 @@ CLIENTS = 16
 def cluster(bench: Bench) -> Iterator[Figure]:
     """Two servers and two workers, with Postgres and Temporal's dev server."""
     runs, steps = bench.size((500, 5_000), (16, 20))
-    # `OSIER_BIN` may lack the feature, and the script builds one that has it.
-    env = {**os.environ, "OSIER_BIN": os.environ.get("OSIER_CLUSTER_BIN", "")}
+    env = {**os.environ, "OSIER_BIN": os.environ.get("OSIER_CLUSTER_BIN") or build_with_temporal()}
     with tempfile.TemporaryDirectory(dir="/var/tmp") as name:
         folder = Path(name)
         folder.chmod(0o755)
@@ -50,6 +49,14 @@ def cluster(bench: Bench) -> Iterator[Figure]:
     yield Figure("Postgres's processor time for a step", long["postgres"] / steps, through="HTTP")
     yield Figure("The same for a step that is streamed", streamed["postgres"] / (steps // 5), through="HTTP")
     yield Figure("Postgres's write-ahead log for a step", long["log"] / steps, "bytes", "HTTP")
+
+
+def build_with_temporal() -> str:
+    """In a folder of its own, so that the other workloads keep the default build."""
+    target = Path(os.environ["CARGO_TARGET_DIR"], "cluster")
+    flags = ["--release", "--locked", "--bin=osier", "--features=cluster", f"--target-dir={target}"]
+    subprocess.run(["cargo", "build", *flags], check=True)
+    return str(target / "release" / "osier")
 
 
 def used(folder: Path) -> dict[str, float]:
