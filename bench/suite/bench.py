@@ -5,7 +5,7 @@ import sys
 import time
 import uuid
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -16,7 +16,6 @@ from suite.figures import Interface
 T = TypeVar("T")
 
 FOLDER = Path(__file__).parent.parent
-TURNS = 3
 SAMPLES_A_TURN = 7
 SECONDS_A_TURN = 0.25
 
@@ -26,14 +25,19 @@ class Bench:
     binary: Path
     scratch: Path
     quick: bool
+    turns: int = 3
 
     def size(self, full: T, quick: T) -> T:
         return quick if self.quick else full
 
+    def steadier(self) -> "Bench":
+        """For work that keeps two cores busy. A virtual machine's cores are moved, which changes that for seconds."""
+        return replace(self, turns=15)
+
     def medians(self, *samplers: Callable[[], float]) -> list[float]:
         """Each sampler's median. They take turns, so that a change in the machine's load falls on all alike."""
         samples: list[list[float]] = [[] for _ in samplers]
-        for _ in range(self.size(TURNS, 1)):
+        for _ in range(self.size(self.turns, 1)):
             for sample, taken in zip(samplers, samples, strict=True):
                 deadline = time.perf_counter() + SECONDS_A_TURN
                 for _ in range(SAMPLES_A_TURN):

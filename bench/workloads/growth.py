@@ -16,7 +16,8 @@ from workloads.runs import add_squares
 
 def big_state(bench: Bench) -> Iterator[Figure]:
     """A step that reads and writes a small key, beside 10 MB of other state and beside none."""
-    steps = bench.size(20_000, 50)
+    # Enough that each sample pays for a snapshot of the 10 MB.
+    steps = bench.size(120_000, 50)
     ballast = {"heavy": conversation.texts(10_000, 1_000), "light": []}
     with bench.library("ballast") as osier:
         for thread, items in ballast.items():
@@ -25,7 +26,7 @@ def big_state(bench: Bench) -> Iterator[Figure]:
         def step(thread: str) -> float:
             return checked(osier("run", thread=thread, input={"n": 0, "limit": steps}), {"n": steps}) / steps
 
-        heavy, light = bench.medians(partial(step, "heavy"), partial(step, "light"))
+        heavy, light = bench.steadier().medians(partial(step, "heavy"), partial(step, "light"))
         check(osier("state", thread="heavy").value["state"]["ballast"], ballast["heavy"])
     yield Figure("A step beside 10 MB, against beside none", heavy, baseline=light, times_at_most=1.2)
 

@@ -30,7 +30,7 @@ def run_chain(call: Client, nodes: int) -> float:
 def fan_out(bench: Bench) -> Iterator[Figure]:
     """A task for each number, which squares it."""
     sizes = rows("Fan-out of {} tasks", 10, 1_000)
-    for figure in compare(bench, "fan-out", sizes, lambda it: add_squares(it.call, range(it.size))):
+    for figure in compare(bench.steadier(), "fan-out", sizes, lambda it: add_squares(it.call, range(it.size))):
         yield replace(figure, times_better=60) if (figure.what, figure.through) == (sizes[1_000], "Library") else figure
 
 

@@ -49,4 +49,4 @@ def postgres(bench: Bench) -> Iterator[Figure]:
 def per_step(bench: Bench, osier: Client, peer: Client) -> list[float]:
     steps = bench.size(2_000, 20)
     with osier, peer:
-        return bench.medians(lambda: count_to(osier, steps) / steps, lambda: count_to(peer, steps) / steps)
+        return bench.steadier().medians(lambda: count_to(osier, steps) / steps, lambda: count_to(peer, steps) / steps)

@@ -12,8 +12,8 @@ use osier_store::{
 use parking_lot::Mutex;
 
 /// A snapshot is taken when rebuilding the state would read this many times its size. Each is thus paid for by
-/// as many bytes of deltas, which keeps the store linear, and a state that only grows never needs one.
-const REPLAY_FACTOR: usize = 2;
+/// three times its bytes in deltas, which keeps the store linear, and a state that only grows never needs one.
+const REPLAY_FACTOR: usize = 4;
 /// What may be read besides: some 50 small steps, so that a fork or a look at any checkpoint replays no more.
 const REPLAY_ALLOWANCE: usize = 16 << 10;
 
