@@ -76,7 +76,9 @@ impl PostgresConnection {
     fn answer<T>(&self, request: impl Future<Output = Answer<T>>) -> Result<T, Fault> {
         let mut request = pin!(request);
         let answer = match request.as_mut().now_or_never() {
-            Some(answer) => answer,
+            Some(Ok(answer)) => Ok(answer),
+            // It may have failed only because an earlier one did.
+            Some(Err(error)) => wait(self.sockets, self.catch_up()).and(Err(error)),
             None => wait(self.sockets, async {
                 self.catch_up().await?;
                 request.await
