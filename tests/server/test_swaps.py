@@ -32,7 +32,8 @@ def component(word, asks=False):
 def stamps(serve, tmp_path):
     (tmp_path / "graph.toml").write_text(GRAPH)
     (tmp_path / "stamp.wasm").write_bytes(component("base"))
-    return serve(tmp_path, key="sesame")
+    # So that the resident set is what is in use, without the huge pages that the allocator keeps for each thread.
+    return serve(tmp_path, key="sesame", MIMALLOC_PURGE_DELAY="0", MIMALLOC_ALLOW_THP="0")
 
 
 def swap(server, *arguments, upload=None):
