@@ -3,8 +3,8 @@
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 
-use osier::catalog::{Entrance, Role, Ticket};
-use osier::{FailureKind, Json, Resume, Run, Terms};
+use osier::catalog::{Entrance, QueuedRun, Role};
+use osier::{FailureKind, Json, Resume, Run, RunOptions};
 use tempfile::TempDir;
 
 use crate::support::*;
@@ -186,10 +186,10 @@ fn only_a_runs_latest_attempt_writes_or_sends() {
     let (slow, next) = (project.runtime(), project.runtime());
     let catalog = next.catalog(Role::Member).unwrap();
     let (lines, [id, thread, graph]) = (catalog.lines().unwrap(), ["r", "t", "graph"].map(str::to_owned));
-    let ticket = Ticket { id, thread, graph, request: Json::null(), temporary: false, created: 0, attempt: None };
-    let terms = |attempt| Terms {
-        ticket: Some(Ticket { attempt: Some(attempt), ..ticket.clone() }.into()),
-        ..Terms::default()
+    let ticket = QueuedRun { id, thread, graph, request: Json::null(), temporary: false, created: 0, attempt: None };
+    let terms = |attempt| RunOptions {
+        ticket: Some(QueuedRun { attempt: Some(attempt), ..ticket.clone() }.into()),
+        ..RunOptions::default()
     };
     let begin = |attempt| Run::new(Json::empty_object()).thread("t").terms(terms(attempt));
     tokio::runtime::Runtime::new().unwrap().block_on(async {

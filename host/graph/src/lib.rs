@@ -9,10 +9,10 @@ mod links;
 mod memory;
 mod model;
 mod plugin;
-mod powers;
 pub mod route;
 pub mod schedule;
 pub mod state;
+mod stored_grants;
 mod tool;
 mod topology;
 mod usage;
@@ -27,6 +27,6 @@ pub use model::{
     Body, Budget, ByName, Cache, Function, Graph, Key, KeySet, Name, Node, NodeId, Pause, Retry, Schedule,
 };
 pub use plugin::{Blob, Code, Digest, Source};
-pub use powers::Powers;
+pub use stored_grants::StoredGrants;
 pub use tool::{Tool, ToolCall};
 pub use usage::Usage;

@@ -7,7 +7,7 @@ use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 
 use crate::route::Target;
-use crate::schedule::Finished;
+use crate::schedule::TaskResult;
 use crate::state::{Action, Reducer, Schema, Write};
 use crate::{Failure, FailureKind, Graph, Json, Name, Node};
 
@@ -55,7 +55,7 @@ impl ToolCall {
     }
 
     /// Adds the message that tells the caller how the call went, and makes the caller run next.
-    pub fn answer(&self, tool: &Node, result: Result<&Json, &Failure>, id: String, finished: Finished) -> Finished {
+    pub fn answer(&self, tool: &Node, result: Result<&Json, &Failure>, id: String, finished: TaskResult) -> TaskResult {
         let content = match result {
             Ok(result) => result.string().unwrap_or_else(|| result.to_string()),
             // The rest is a stack and the task's log, which are for a person.
@@ -64,10 +64,10 @@ impl ToolCall {
         let mut message = IndexMap::from([("role", "tool"), ("tool_call_id", &self.id), ("name", &tool.name)]);
         message.extend([("content", content.as_str()), ("id", &id)]);
         message.extend(result.is_err().then_some(("status", "error")));
-        let Finished { mut writes, .. } = finished;
+        let TaskResult { mut writes, .. } = finished;
         let value = Json::of(&[message]);
         writes.push(Write { key: MESSAGES.into(), reducer: Reducer::Messages, value, action: Action::Reduce });
         let targets = vec![Target { node: self.caller.clone(), input: None }];
-        Finished { writes, targets, error: result.err().cloned(), ..finished }
+        TaskResult { writes, targets, error: result.err().cloned(), ..finished }
     }
 }

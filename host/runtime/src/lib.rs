@@ -35,19 +35,19 @@ mod thread;
 pub use error::Error;
 pub use events::{Event, EventKind, EventReader, EventSender, events};
 pub use inspect::{
-    Attempt, Explained, HistoryEntry, HistoryWrite, Interrupt, Moment, Step, Steps, TaskKey, TaskState, ThreadState,
-    ThreadSummary, Values,
+    Attempt, Explained, HistoryEntry, HistoryWrite, Interrupt, StateSnapshot, Step, Steps, TaskKey, TaskState,
+    ThreadState, ThreadSummary, Values,
 };
 /// The checked graph and its parts.
 pub use osier_graph as graph;
 pub use osier_graph::{Failure, FailureKind, Json};
 pub use osier_plugin::{Language, cache_dir, cache_size, clear_cache, scaffold};
 pub use osier_sandbox::compile_worker;
-pub use osier_store::{Cause, Location, Partial, Status};
+pub use osier_store::{Cause, Location, PartialReply, Status};
 pub use request::{Call, Resume, Run, Update};
 pub use run::Replayed;
 pub use runtime::{Options, Runtime};
 pub use swap::Version;
-pub use terms::Terms;
+pub use terms::RunOptions;
 pub use thread::Pruned;
 pub use tokio_util::sync::CancellationToken;

@@ -5,15 +5,15 @@ use std::sync::Arc;
 use osier_graph::Json;
 use tokio_util::sync::CancellationToken;
 
-use crate::catalog::Ticket;
-use crate::{EventSender, Terms};
+use crate::catalog::QueuedRun;
+use crate::{EventSender, RunOptions};
 
 /// How a caller watches and stops a run.
 #[derive(Default)]
 pub(crate) struct Control {
     pub events: Option<EventSender>,
     pub cancel: CancellationToken,
-    pub terms: Terms,
+    pub terms: RunOptions,
 }
 
 /// A new run, for [`Runtime::run`](crate::Runtime::run).
@@ -43,7 +43,7 @@ pub struct Update {
     pub(crate) thread: String,
     pub(crate) delta: Json,
     pub(crate) as_node: Option<String>,
-    pub(crate) ticket: Option<Arc<Ticket>>,
+    pub(crate) ticket: Option<Arc<QueuedRun>>,
     pub(crate) checkpoint: Option<String>,
 }
 
@@ -89,7 +89,7 @@ impl Run {
         Self { checkpoint: Some(checkpoint.into()), ..self }
     }
 
-    pub fn terms(mut self, terms: Terms) -> Self {
+    pub fn terms(mut self, terms: RunOptions) -> Self {
         self.control.terms = terms;
         self
     }
@@ -111,7 +111,7 @@ impl Resume {
         Self { context: Some(context.into()), ..self }
     }
 
-    pub fn terms(mut self, terms: Terms) -> Self {
+    pub fn terms(mut self, terms: RunOptions) -> Self {
         self.control.terms = terms;
         self
     }
@@ -140,7 +140,7 @@ impl Update {
     }
 
     /// Makes the edit as the first part of an accepted run, whose record then says so.
-    pub fn ticket(self, ticket: Arc<Ticket>) -> Self {
+    pub fn ticket(self, ticket: Arc<QueuedRun>) -> Self {
         Self { ticket: Some(ticket), ..self }
     }
 

@@ -2,31 +2,31 @@
 
 use std::sync::Arc;
 
-use osier_graph::schedule::Position;
+use osier_graph::schedule::StepPlan;
 use osier_graph::{Failure, FailureKind, Name};
-use osier_store::{Change, CheckpointId, Ending, Op, Stage, Stop, Thread, Ticket, Written};
+use osier_store::{CatalogOp, CheckpointId, Ending, Op, QueuedRun, RunEnd, Stage, TaskWrites, Thread};
 
 /// Breakpoints and the step limit apply to the top graph, and to this run alone.
 #[derive(Clone, Default)]
-pub struct Terms {
+pub struct RunOptions {
     pub pause_before: Vec<Name>,
     pub pause_after: Vec<Name>,
     pub max_steps: Option<u64>,
     /// The run's entry in the [`Catalog`](crate::catalog::Catalog), which moves on with the thread's own writes.
-    pub ticket: Option<Arc<Ticket>>,
+    pub ticket: Option<Arc<QueuedRun>>,
 }
 
-impl Terms {
+impl RunOptions {
     /// Whether the run may stop where the scheduler does not expect it, so that no task may start early.
     pub(crate) fn may_stop(&self) -> bool {
         !self.pause_before.is_empty() || !self.pause_after.is_empty() || self.max_steps.is_some()
     }
 
-    pub(crate) fn pauses_at(&self, next: &Position) -> bool {
+    pub(crate) fn pauses_at(&self, next: &StepPlan) -> bool {
         self.may_stop() && (next.pause || next.tasks.iter().any(|task| self.pause_before.contains(&task.node)))
     }
 
-    pub(crate) fn pauses_after(&self, writes: &[Written], next: &Position) -> bool {
+    pub(crate) fn pauses_after(&self, writes: &[TaskWrites], next: &StepPlan) -> bool {
         !next.tasks.is_empty() && self.pause_after.iter().any(|node| writes.iter().any(|it| it.node == *node))
     }
 
@@ -39,10 +39,10 @@ impl Terms {
     }
 
     pub(crate) fn begin(&self, thread: &Thread) -> Option<Op> {
-        Some(Change::begin(self.ticket.clone()?, Stage::Running, thread).into())
+        Some(CatalogOp::begin(self.ticket.clone()?, Stage::Running, thread).into())
     }
 
-    pub(crate) fn end(&self, thread: &Thread, head: Option<CheckpointId>, stop: &Stop) -> Option<Op> {
+    pub(crate) fn end(&self, thread: &Thread, head: Option<CheckpointId>, stop: &RunEnd) -> Option<Op> {
         let ticket = self.ticket.clone()?;
         // A worker's run is closed apart from this, and is tried again if it was the store that failed.
         let is_dispatched = ticket.attempt.is_some();
@@ -53,6 +53,6 @@ impl Terms {
             return Some(Op::Delete);
         }
         let ending = Ending { checkpoint: head.map(|head| thread.key.label(head)), error: stop.error.clone() };
-        Some(Change::End(ticket, ending).into())
+        Some(CatalogOp::End(ticket, ending).into())
     }
 }

@@ -16,7 +16,7 @@ use crate::limits::{self, check_size, passed};
 use crate::pool::{Footprint, Pool};
 use crate::session::{Attached, Session};
 use crate::stop::{Stop, parse_json};
-use crate::task::{Live, Refusal};
+use crate::task::{LiveEvent, ReadError};
 use crate::wasi::Wasi;
 use crate::{capability, wasi};
 
@@ -67,11 +67,11 @@ impl Guest {
         }
     }
 
-    fn tell_read<T>(&self, result: Result<T, Refusal>) -> Result<Result<T, String>> {
+    fn tell_read<T>(&self, result: Result<T, ReadError>) -> Result<Result<T, String>> {
         match result {
             Ok(value) => Ok(Ok(value)),
-            Err(Refusal::Failed(failure)) => self.tell(Err(failure)),
-            Err(Refusal::Blocked) => Err(Stop::Blocked.into()),
+            Err(ReadError::Failed(failure)) => self.tell(Err(failure)),
+            Err(ReadError::Blocked) => Err(Stop::Blocked.into()),
         }
     }
 
@@ -127,7 +127,7 @@ impl host::Host for Guest {
 
     fn emit(&mut self, value: String) -> Result<()> {
         self.session.cpu.lock().host_call()?;
-        Ok(self.session.emit(Live::Custom(parse_json("the event", &value, FailureKind::Node)?))?)
+        Ok(self.session.emit(LiveEvent::Custom(parse_json("the event", &value, FailureKind::Node)?))?)
     }
 
     fn log(&mut self, text: String) -> Result<()> {

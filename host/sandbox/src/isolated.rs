@@ -5,8 +5,8 @@ use std::sync::{Arc, LazyLock};
 use async_trait::async_trait;
 use osier_graph::{Failure, FailureKind, Grants, Json, Limits, MemoryItem, MemoryQuery, MemoryWrite, Usage};
 
-use crate::journal::Entry;
-use crate::task::{Host, Live, Refusal, Task};
+use crate::journal::JournalEntry;
+use crate::task::{Host, LiveEvent, ReadError, Task};
 
 struct Nowhere;
 
@@ -35,29 +35,29 @@ impl Host for Nowhere {
         Vec::new()
     }
 
-    fn read(&self, _: &str) -> Result<Option<String>, Refusal> {
-        Err(Refusal::Failed(denial()))
+    fn read(&self, _: &str) -> Result<Option<String>, ReadError> {
+        Err(ReadError::Failed(denial()))
     }
 
-    fn tail(&self, _: &str, _: u32) -> Result<String, Refusal> {
-        Err(Refusal::Failed(denial()))
+    fn tail(&self, _: &str, _: u32) -> Result<String, ReadError> {
+        Err(ReadError::Failed(denial()))
     }
 
-    fn count(&self, _: &str) -> Result<u32, Refusal> {
-        Err(Refusal::Failed(denial()))
+    fn count(&self, _: &str) -> Result<u32, ReadError> {
+        Err(ReadError::Failed(denial()))
     }
 
     fn choose(&self, _: &str, _: Option<Json>) -> Result<(), Failure> {
         Err(denial())
     }
 
-    fn emit(&self, _: Live) {}
+    fn emit(&self, _: LiveEvent) {}
 
     fn is_current(&self) -> bool {
         true
     }
 
-    fn record(&self, _: Vec<Entry>) {}
+    fn record(&self, _: Vec<JournalEntry>) {}
 
     async fn flush(&self) -> Result<(), Failure> {
         Ok(())
@@ -73,5 +73,5 @@ impl Host for Nowhere {
         Err(denial())
     }
 
-    fn remember(&self, _: MemoryWrite, _: Vec<Entry>) {}
+    fn remember(&self, _: MemoryWrite, _: Vec<JournalEntry>) {}
 }

@@ -33,7 +33,7 @@ mod ticker;
 mod wasi;
 
 pub use compiler::compile_worker;
-pub use journal::{Entry, Question};
+pub use journal::{JournalEntry, Question};
 pub use plugin::Plugin;
 pub use sandbox::{Options, Sandbox};
-pub use task::{Host, Live, Outcome, Refusal, Task};
+pub use task::{Host, LiveEvent, ReadError, Task, TaskOutcome};

@@ -6,7 +6,7 @@ use std::collections::VecDeque;
 use osier_graph::Failure;
 
 use crate::limits::{self, check_size};
-use crate::task::{Host, Live};
+use crate::task::{Host, LiveEvent};
 
 const TAIL_LINES: usize = 12;
 const TAIL_LINE_BYTES: usize = 500;
@@ -76,7 +76,7 @@ impl Log {
             self.tail.pop_front();
         }
         self.tail.push_back(clip(line, TAIL_LINE_BYTES).into_owned());
-        host.emit(Live::Log(line.to_owned()));
+        host.emit(LiveEvent::Log(line.to_owned()));
     }
 }
 

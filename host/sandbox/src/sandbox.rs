@@ -24,7 +24,7 @@ use crate::script::{self, Interpreters};
 use crate::session::Session;
 use crate::spares::Spares;
 use crate::stop::{Stop, bad_json, parse_json};
-use crate::task::{Outcome, Task};
+use crate::task::{Task, TaskOutcome};
 use crate::ticker::Ticker;
 use crate::{engine, limits};
 
@@ -96,7 +96,7 @@ impl Sandbox {
     }
 
     /// Runs one task. Dropping the future cancels the task and its calls.
-    pub async fn run(&self, plugin: &Plugin, task: Task) -> Outcome {
+    pub async fn run(&self, plugin: &Plugin, task: Task) -> TaskOutcome {
         let (sandbox, linked, slot) = match self.0.slots.try_for_task(plugin.linked().needs.slots) {
             Some(slot) => (self, plugin.linked(), slot),
             None => Box::pin(self.admit_elsewhere(plugin)).await,

@@ -20,7 +20,7 @@ use crate::limits::{self, check_size};
 use crate::log::{Log, clip};
 use crate::network::Network;
 use crate::stop::{Stop, is_fatal};
-use crate::task::{Live, Outcome, Task};
+use crate::task::{LiveEvent, Task, TaskOutcome};
 
 const MESSAGE_BYTES: usize = 8 << 10;
 const REFUSALS_KEPT: usize = 32;
@@ -102,10 +102,10 @@ impl Session {
         self.network.as_deref().ok_or_else(isolated::denial)
     }
 
-    pub fn emit(&self, event: Live) -> Result<(), Failure> {
+    pub fn emit(&self, event: LiveEvent) -> Result<(), Failure> {
         let bytes = match &event {
-            Live::Custom(value) => value.text().len(),
-            Live::Log(text) | Live::Token(text) => text.len(),
+            LiveEvent::Custom(value) => value.text().len(),
+            LiveEvent::Log(text) | LiveEvent::Token(text) => text.len(),
         };
         let bytes = bytes.max(limits::SMALLEST_ITEM_BYTES);
         check_size("event", self.event_bytes.fetch_add(bytes, Relaxed) + bytes, limits::EVENT_BYTES)?;
@@ -144,20 +144,20 @@ impl Session {
         refusals.push_front((kind, text));
     }
 
-    pub fn outcome(&self, returned: Result<Json, Stop>) -> Outcome {
+    pub fn outcome(&self, returned: Result<Json, Stop>) -> TaskOutcome {
         self.log.lock().close(&*self.task.host);
         match returned {
-            Ok(delta) => Outcome::Done { delta, cacheable: self.cacheable.load(Relaxed) },
-            Err(Stop::Blocked) => Outcome::Blocked,
+            Ok(delta) => TaskOutcome::Done { delta, cacheable: self.cacheable.load(Relaxed) },
+            Err(Stop::Blocked) => TaskOutcome::Blocked,
             Err(Stop::Paused(question)) => {
                 // The question may hold the time or a random id, and must come out the same on resuming.
                 let entries = self.journal.lock().unrecorded();
                 if !entries.is_empty() {
                     self.task.host.record(entries);
                 }
-                Outcome::Paused(question)
+                TaskOutcome::Paused(question)
             }
-            Err(stop) => Outcome::Failed(self.explain(stop)),
+            Err(stop) => TaskOutcome::Failed(self.explain(stop)),
         }
     }
 

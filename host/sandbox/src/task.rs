@@ -5,7 +5,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use osier_graph::{Failure, Grants, Json, Limits, MemoryItem, MemoryQuery, MemoryWrite, Usage};
 
-use crate::journal::{Entry, Question};
+use crate::journal::{JournalEntry, Question};
 
 /// One call of one node.
 pub struct Task {
@@ -17,7 +17,7 @@ pub struct Task {
     pub grants: Arc<Grants>,
     pub limits: Limits,
     /// All that earlier runs of this task recorded, in order.
-    pub journal: Vec<Entry>,
+    pub journal: Vec<JournalEntry>,
     pub host: Arc<dyn Host>,
 }
 
@@ -27,20 +27,20 @@ pub trait Host: Send + Sync {
     /// The keys that the node may read.
     fn keys(&self) -> Vec<String>;
     /// A key's value as JSON text, or `None` while it is unset.
-    fn read(&self, key: &str) -> Result<Option<String>, Refusal>;
+    fn read(&self, key: &str) -> Result<Option<String>, ReadError>;
     /// The last `n` items of a list, as JSON text.
-    fn tail(&self, key: &str, n: u32) -> Result<String, Refusal>;
-    fn count(&self, key: &str) -> Result<u32, Refusal>;
+    fn tail(&self, key: &str, n: u32) -> Result<String, ReadError>;
+    fn count(&self, key: &str) -> Result<u32, ReadError>;
 
     /// Notes a `goto` or, with `input`, a `send`.
     fn choose(&self, node: &str, input: Option<Json>) -> Result<(), Failure>;
     /// Passes on a live event. The sandbox has already counted it against the task's limits.
-    fn emit(&self, event: Live);
+    fn emit(&self, event: LiveEvent);
 
     /// Whether every earlier step has committed. Until then the task may do nothing that lasts.
     fn is_current(&self) -> bool;
     /// Adds to the task's stored journal. Entries given together are stored together.
-    fn record(&self, entries: Vec<Entry>);
+    fn record(&self, entries: Vec<JournalEntry>);
     /// Waits until all that was recorded, and all that led to this task, is on disk.
     async fn flush(&self) -> Result<(), Failure>;
 
@@ -55,20 +55,20 @@ pub trait Host: Send + Sync {
     /// Looks in the memory that threads share. The sandbox has already checked the grant.
     async fn recall(&self, query: MemoryQuery) -> Result<Vec<MemoryItem>, Failure>;
     /// Writes to that memory and adds to the task's journal, both or neither.
-    fn remember(&self, write: MemoryWrite, entries: Vec<Entry>);
+    fn remember(&self, write: MemoryWrite, entries: Vec<JournalEntry>);
 }
 
 /// Why a read has no value.
 #[derive(Debug)]
-pub enum Refusal {
-    /// An earlier step may yet write the key. The task ends as [`Outcome::Blocked`].
+pub enum ReadError {
+    /// An earlier step may yet write the key. The task ends as [`TaskOutcome::Blocked`].
     Blocked,
     /// The node is told, and may handle it.
     Failed(Failure),
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub enum Live {
+pub enum LiveEvent {
     Custom(Json),
     /// One line, without its line ending.
     Log(String),
@@ -77,7 +77,7 @@ pub enum Live {
 
 /// How a task ended. Its instance is gone either way.
 #[derive(Debug)]
-pub enum Outcome {
+pub enum TaskOutcome {
     Done {
         delta: Json,
         /// False if the task had an answer, used memory or made an unsafe request, live or replayed.

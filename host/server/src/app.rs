@@ -8,7 +8,7 @@ use osier::graph::suggest;
 use osier::{CancellationToken, Error, Failure, FailureKind, Runtime};
 use parking_lot::RwLock;
 
-use crate::error::{Refusal, Result};
+use crate::error::{ApiError, Result};
 use crate::metrics::Metrics;
 use crate::runs::{Board, Cluster, Runs};
 use crate::watch::Watcher;
@@ -93,7 +93,7 @@ impl App {
         let graphs = self.graphs.read();
         graphs.get(name).cloned().ok_or_else(|| {
             let advice = suggest(name, graphs.keys().map(String::as_str));
-            Refusal::not_found(format!("no graph called `{name:.100}` is being served; {advice}"))
+            ApiError::not_found(format!("no graph called `{name:.100}` is being served; {advice}"))
         })
     }
 
@@ -109,7 +109,7 @@ impl App {
     }
 
     pub fn thread(&self, name: &str) -> Result<Listed> {
-        self.find_thread(name)?.ok_or_else(|| Refusal::no_thread(name))
+        self.find_thread(name)?.ok_or_else(|| ApiError::no_thread(name))
     }
 
     /// The graph that holds a thread's state, if it has any yet.
@@ -123,6 +123,6 @@ impl App {
         read: impl FnOnce(&Self) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         let app = self.clone();
-        tokio::task::spawn_blocking(move || read(&app)).await.map_err(Refusal::internal)?
+        tokio::task::spawn_blocking(move || read(&app)).await.map_err(ApiError::internal)?
     }
 }

@@ -8,15 +8,15 @@ use osier::{Failure, FailureKind};
 
 use crate::wire::{Reply, object};
 
-pub type Result<T, E = Refusal> = std::result::Result<T, E>;
+pub type Result<T, E = ApiError> = std::result::Result<T, E>;
 
 #[derive(Clone, Debug)]
-pub struct Refusal {
+pub struct ApiError {
     pub status: StatusCode,
     pub detail: String,
 }
 
-impl Refusal {
+impl ApiError {
     pub fn new(status: StatusCode, detail: impl Display) -> Self {
         Self { status, detail: detail.to_string() }
     }
@@ -47,7 +47,7 @@ impl Refusal {
     }
 }
 
-impl From<Failure> for Refusal {
+impl From<Failure> for ApiError {
     fn from(failure: Failure) -> Self {
         match failure.kind {
             FailureKind::Busy => Self::conflict(failure),
@@ -57,13 +57,13 @@ impl From<Failure> for Refusal {
     }
 }
 
-impl From<osier::Error> for Refusal {
+impl From<osier::Error> for ApiError {
     fn from(error: osier::Error) -> Self {
         error.failure().into()
     }
 }
 
-impl IntoResponse for Refusal {
+impl IntoResponse for ApiError {
     fn into_response(self) -> Response {
         let is_passing = matches!(self.status, StatusCode::TOO_MANY_REQUESTS | StatusCode::SERVICE_UNAVAILABLE);
         let retry = is_passing.then_some([(header::RETRY_AFTER, "1")]);

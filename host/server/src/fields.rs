@@ -7,7 +7,7 @@ use indexmap::IndexMap;
 use osier::{Json, graph::JsonType};
 use serde::de::DeserializeOwned;
 
-use crate::error::{Refusal, Result};
+use crate::error::{ApiError, Result};
 
 const MAX_PAGE: u32 = 1_000;
 
@@ -21,21 +21,21 @@ pub struct Fields {
 }
 
 impl<S: Send + Sync> FromRequest<S> for Payload {
-    type Rejection = Refusal;
+    type Rejection = ApiError;
 
     async fn from_request(request: Request, state: &S) -> Result<Self> {
         let bytes = Bytes::from_request(request, state).await.map_err(|it| match it.status() {
-            StatusCode::PAYLOAD_TOO_LARGE => Refusal::new(it.status(), "the body is past the limit of 16 MiB"),
-            status => Refusal::new(status, it),
+            StatusCode::PAYLOAD_TOO_LARGE => ApiError::new(it.status(), "the body is past the limit of 16 MiB"),
+            status => ApiError::new(status, it),
         })?;
-        let text = str::from_utf8(&bytes).map_err(|_| Refusal::invalid("the body is not UTF-8 text"))?;
+        let text = str::from_utf8(&bytes).map_err(|_| ApiError::invalid("the body is not UTF-8 text"))?;
         let json = Json::parse(if text.is_empty() { "{}" } else { text.trim_start_matches('\u{feff}') });
-        json.map(Self).map_err(|error| Refusal::invalid(format!("the body {error}")))
+        json.map(Self).map_err(|error| ApiError::invalid(format!("the body {error}")))
     }
 }
 
 impl<S: Send + Sync> FromRequest<S> for Fields {
-    type Rejection = Refusal;
+    type Rejection = ApiError;
 
     async fn from_request(request: Request, state: &S) -> Result<Self> {
         Self::of(&Payload::from_request(request, state).await?.0)
@@ -45,7 +45,7 @@ impl<S: Send + Sync> FromRequest<S> for Fields {
 impl Fields {
     pub fn of(body: &Json) -> Result<Self> {
         let entries =
-            body.entries().ok_or_else(|| Refusal::invalid(format!("expected an object, not {}", body.kind())));
+            body.entries().ok_or_else(|| ApiError::invalid(format!("expected an object, not {}", body.kind())));
         Ok(Self { prefix: String::new(), entries: entries? })
     }
 
@@ -113,20 +113,20 @@ impl Fields {
     pub fn finish(self) -> Result<()> {
         let is_blank = |value: &Json| matches!(value.text(), "null" | "false" | "0" | "\"\"" | "[]" | "{}");
         match self.entries.iter().find(|(_, value)| !is_blank(value)) {
-            Some((name, _)) => Err(Refusal::unsupported(format!("`{}{name:.100}` in this request", self.prefix))),
+            Some((name, _)) => Err(ApiError::unsupported(format!("`{}{name:.100}` in this request", self.prefix))),
             None => Ok(()),
         }
     }
 
-    fn wrong(&self, name: &str, why: impl ToString) -> Refusal {
-        Refusal::invalid(format!("`{}{name}` is not valid: {:.300}", self.prefix, why.to_string()))
+    fn wrong(&self, name: &str, why: impl ToString) -> ApiError {
+        ApiError::invalid(format!("`{}{name}` is not valid: {:.300}", self.prefix, why.to_string()))
     }
 }
 
 pub fn checked_limit(limit: u32) -> Result<u32> {
     match limit {
         1..=MAX_PAGE => Ok(limit),
-        _ => Err(Refusal::invalid(format!("`limit` is from 1 to {MAX_PAGE}; ask for more a page at a time"))),
+        _ => Err(ApiError::invalid(format!("`limit` is from 1 to {MAX_PAGE}; ask for more a page at a time"))),
     }
 }
 
@@ -134,7 +134,7 @@ pub fn checked_limit(limit: u32) -> Result<u32> {
 pub async fn check_path(request: Request) -> Result<Request> {
     match percent_encoding::percent_decode_str(request.uri().path()).decode_utf8() {
         Ok(_) => Ok(request),
-        Err(_) => Err(Refusal::invalid("the path is not percent-encoded UTF-8")),
+        Err(_) => Err(ApiError::invalid("the path is not percent-encoded UTF-8")),
     }
 }
 
@@ -142,7 +142,7 @@ pub async fn check_path(request: Request) -> Result<Request> {
 pub struct Params(Vec<(String, String)>);
 
 impl<S: Send + Sync> axum::extract::FromRequestParts<S> for Params {
-    type Rejection = Refusal;
+    type Rejection = ApiError;
 
     async fn from_request_parts(parts: &mut axum::http::request::Parts, _: &S) -> Result<Self> {
         let pairs = url::form_urlencoded::parse(parts.uri.query().unwrap_or_default().as_bytes());
@@ -162,7 +162,7 @@ impl Params {
     pub fn number(&self, name: &str, usual: u32) -> Result<u32> {
         self.text(name)
             .map_or(Ok(usual), str::parse)
-            .map_err(|_| Refusal::invalid(format!("`{name}` is a whole number")))
+            .map_err(|_| ApiError::invalid(format!("`{name}` is a whole number")))
     }
 
     /// Each value of a name. One client repeats the name, and the other sends a JSON list.

@@ -16,7 +16,7 @@ use subtle::ConstantTimeEq;
 use url::{Host, Url};
 
 use crate::Config;
-use crate::error::{Refusal, Result};
+use crate::error::{ApiError, Result};
 
 pub struct Guard {
     /// Digests are compared, so that the time taken says nothing of the key's length.
@@ -41,7 +41,7 @@ impl Guard {
 
     /// Any site may link to what `is_public`.
     fn check_caller(&self, headers: &HeaderMap, is_public: bool) -> Result<()> {
-        let forbidden = |detail: String| Err(Refusal::new(StatusCode::FORBIDDEN, detail));
+        let forbidden = |detail: String| Err(ApiError::new(StatusCode::FORBIDDEN, detail));
         let host = text(headers, "host").unwrap_or_default();
         if self.key.is_none() && !is_loopback(host) {
             return forbidden(format!("without OSIER_API_KEY, the server answers only as localhost, not as `{host}`"));
@@ -63,7 +63,7 @@ impl Guard {
         if text(headers, "x-api-key").into_iter().chain(bearer).any(|given| Digest::of(given).0.ct_eq(&key.0).into()) {
             return Ok(());
         }
-        Err(Refusal::new(StatusCode::UNAUTHORIZED, "send the server's key as `x-api-key` or as a bearer token"))
+        Err(ApiError::new(StatusCode::UNAUTHORIZED, "send the server's key as `x-api-key` or as a bearer token"))
     }
 }
 

@@ -5,59 +5,14 @@
 
 use std::sync::Arc;
 
-use osier_graph::{Digest, Failure, FailureKind, Json, MemoryItem};
+use osier_graph::{Failure, FailureKind, Json};
 use serde::{Deserialize, Serialize};
 
-use crate::{CheckpointId, Op, Status, Stop, Thread};
-
-/// A thread as a search finds it.
-pub struct Listing {
-    /// Its `graph` is empty until it has a checkpoint.
-    pub thread: Thread,
-    /// The graph that it belongs to or is meant for.
-    pub graph: Option<String>,
-    pub metadata: Json,
-}
-
-/// A thread's [`Status`] as searches know it, which tells a cancelled run from one that failed.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Standing {
-    Done,
-    Paused,
-    Failed,
-    Cancelled,
-    Running,
-}
-
-#[derive(Clone, Debug, Default)]
-pub struct Search {
-    /// The threads of other graphs are left out.
-    pub graphs: Vec<String>,
-    /// Whether threads that are not yet meant for any graph are found too.
-    pub unassigned: bool,
-    pub names: Option<Vec<String>>,
-    /// Any of these or, if there are none, any at all.
-    pub standings: Vec<Standing>,
-    /// Entries that a thread's metadata must all have.
-    pub metadata: Vec<(String, Json)>,
-    pub order: Order,
-    pub ascending: bool,
-    pub limit: u32,
-    pub offset: u32,
-}
-
-#[derive(Clone, Copy, Debug, Default)]
-pub enum Order {
-    #[default]
-    Created,
-    Updated,
-    Name,
-    Standing,
-}
+use crate::{CheckpointId, Op, RunEnd, Thread};
 
 /// A run that a server has been asked for.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Ticket {
+pub struct QueuedRun {
     /// Sorts after those of earlier runs.
     pub id: String,
     pub thread: String,
@@ -88,7 +43,7 @@ pub enum Stage {
 
 #[derive(Clone, Debug)]
 pub struct RunRecord {
-    pub ticket: Arc<Ticket>,
+    pub ticket: Arc<QueuedRun>,
     pub stage: Stage,
     pub updated: i64,
     pub ending: Ending,
@@ -106,17 +61,11 @@ pub struct Ending {
 pub struct Before {
     pub(crate) head: CheckpointId,
     pub(crate) last: CheckpointId,
-    pub(crate) stop: Option<Stop>,
-}
-
-pub struct DatedMemory {
-    pub item: MemoryItem,
-    pub created: i64,
-    pub updated: i64,
+    pub(crate) stop: Option<RunEnd>,
 }
 
 /// One change to the catalog. Those that name a thread fail as `input` if it is not as they need it.
-pub enum Change {
+pub enum CatalogOp {
     /// Makes a thread that has no checkpoint yet.
     Create {
         name: String,
@@ -134,34 +83,12 @@ pub enum Change {
         to: String,
     },
     /// Records a run as pending, and makes its thread, unless they are there.
-    Accept(Arc<Ticket>),
-    Begin(Arc<Ticket>, Stage, Box<Before>),
-    End(Arc<Ticket>, Ending),
-    Forget(Arc<Ticket>),
+    Accept(Arc<QueuedRun>),
+    Begin(Arc<QueuedRun>, Stage, Box<Before>),
+    End(Arc<QueuedRun>, Ending),
+    Forget(Arc<QueuedRun>),
     /// Forgets the latest run of a thread, and all that it wrote there.
-    RollBack(Arc<Ticket>),
-}
-
-impl Standing {
-    pub fn of(stop: Option<&Stop>) -> Self {
-        match stop.map_or(Status::Running, |stop| stop.status) {
-            Status::Done => Self::Done,
-            Status::Paused => Self::Paused,
-            Status::Running => Self::Running,
-            Status::Failed if stop.is_some_and(|stop| is_cancel(stop.error.as_ref())) => Self::Cancelled,
-            Status::Failed => Self::Failed,
-        }
-    }
-
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Done => "done",
-            Self::Paused => "paused",
-            Self::Failed => "failed",
-            Self::Cancelled => "cancelled",
-            Self::Running => "running",
-        }
-    }
+    RollBack(Arc<QueuedRun>),
 }
 
 impl Ending {
@@ -174,7 +101,7 @@ impl Ending {
     }
 }
 
-fn is_cancel(error: Option<&Failure>) -> bool {
+pub(crate) fn is_cancel(error: Option<&Failure>) -> bool {
     error.is_some_and(|error| error.kind == FailureKind::Cancelled)
 }
 
@@ -184,8 +111,8 @@ impl std::fmt::Display for Stage {
     }
 }
 
-impl Change {
-    pub(crate) fn ticket(&self) -> Option<&Ticket> {
+impl CatalogOp {
+    pub(crate) fn ticket(&self) -> Option<&QueuedRun> {
         match self {
             Self::Accept(it) | Self::Begin(it, ..) | Self::End(it, _) | Self::Forget(it) | Self::RollBack(it) => {
                 Some(it)
@@ -202,20 +129,15 @@ impl Change {
         }
     }
 
-    pub fn begin(ticket: Arc<Ticket>, stage: Stage, thread: &Thread) -> Self {
+    pub fn begin(ticket: Arc<QueuedRun>, stage: Stage, thread: &Thread) -> Self {
         Self::Begin(ticket, stage, Box::new(Before { head: thread.head, last: thread.last, stop: thread.stop.clone() }))
     }
 }
 
-impl From<Change> for Op {
-    fn from(change: Change) -> Self {
+impl From<CatalogOp> for Op {
+    fn from(change: CatalogOp) -> Self {
         Self::Catalog(change)
     }
-}
-
-/// What an entry of a thread's metadata is indexed by.
-pub(crate) fn entry_digest(label: &str, value: &Json) -> Digest {
-    Digest::of(format!("{}:{}", Json::of(label), value.canonical()))
 }
 
 /// Why a run that will not wait is refused.

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use osier_graph::{Code, Digest, Name, Powers};
+use osier_graph::{Code, Digest, Name, StoredGrants};
 use serde::{Deserialize, Serialize};
 
 /// A plugin, by the digests of its stored files.
@@ -18,7 +18,8 @@ pub struct StoredCode {
 pub struct Pin {
     pub code: StoredCode,
     pub function: Name,
-    pub powers: Powers,
+    #[serde(rename = "powers")]
+    pub stored_grants: StoredGrants,
 }
 
 /// All that has been swapped in one graph.

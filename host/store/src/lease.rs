@@ -14,7 +14,7 @@ use tokio::sync::watch;
 use crate::engine::random;
 use crate::hold::Hold;
 use crate::writer::{Job, Queue};
-use crate::{CheckpointId, Op, Stop, Store, Thread};
+use crate::{CheckpointId, Op, RunEnd, Store, Thread};
 
 /// How far a run may get ahead of the disk.
 const MAX_UNWRITTEN_BYTES: u64 = 8 << 20;
@@ -26,13 +26,13 @@ pub struct Lease {
     /// Keeps the writer alive.
     store: Store,
     queue: Arc<Queue>,
-    tenancy: Arc<Tenancy>,
+    lease_state: Arc<LeaseState>,
     last: AtomicI64,
     released: AtomicBool,
 }
 
 /// What a lease and the writer share.
-pub(crate) struct Tenancy {
+pub(crate) struct LeaseState {
     /// As it was read.
     pub thread: Option<Arc<Thread>>,
     /// Tells its writes from those of any other lease.
@@ -50,7 +50,7 @@ pub(crate) struct Tenancy {
 #[derive(Clone)]
 pub struct Receipt {
     queue: Arc<Queue>,
-    tenancy: Arc<Tenancy>,
+    lease_state: Arc<LeaseState>,
     place: u64,
 }
 
@@ -60,8 +60,8 @@ impl Lease {
         let last = AtomicI64::new(thread.as_ref().map_or(0, |thread| thread.last.0));
         let (commits, queued, released) = Default::default();
         let (written, hold) = (watch::Sender::new(Ok(0)), Mutex::new(hold));
-        let tenancy = Arc::new(Tenancy { thread, token: random(), commits, queued, written, hold });
-        Ok(Self { queue: store.writer()?.queue.clone(), store: store.clone(), tenancy, last, released })
+        let lease_state = Arc::new(LeaseState { thread, token: random(), commits, queued, written, hold });
+        Ok(Self { queue: store.writer()?.queue.clone(), store: store.clone(), lease_state, last, released })
     }
 
     pub fn next_id(&self) -> CheckpointId {
@@ -76,14 +76,14 @@ impl Lease {
             }
         };
         // The first call claims the thread, even if it has nothing to write.
-        let claim = (self.tenancy.queued.load(Ordering::Acquire) == 0).then_some(Job::Confirm);
-        self.queue.push(&self.tenancy, claim.into_iter().chain(ops.into_iter().inspect(note_id).map(Job::Op)));
+        let claim = (self.lease_state.queued.load(Ordering::Acquire) == 0).then_some(Job::Confirm);
+        self.queue.push(&self.lease_state, claim.into_iter().chain(ops.into_iter().inspect(note_id).map(Job::Op)));
     }
 
     /// A receipt for all that has been queued so far.
     pub fn receipt(&self) -> Receipt {
-        let place = self.tenancy.queued.load(Ordering::Acquire);
-        Receipt { queue: self.queue.clone(), tenancy: self.tenancy.clone(), place }
+        let place = self.lease_state.queued.load(Ordering::Acquire);
+        Receipt { queue: self.queue.clone(), lease_state: self.lease_state.clone(), place }
     }
 
     pub async fn flush(&self) -> Result<(), Failure> {
@@ -96,7 +96,7 @@ impl Lease {
         let rounds = if self.store.signals().is_some() { MAX_CONFIRMATIONS } else { 0 };
         for _ in 0..rounds {
             let began = Instant::now();
-            self.queue.push(&self.tenancy, [Job::Confirm]);
+            self.queue.push(&self.lease_state, [Job::Confirm]);
             self.flush().await?;
             if began.elapsed() < FRESH {
                 return Ok(());
@@ -107,29 +107,29 @@ impl Lease {
 
     /// Waits if the run is far ahead of the disk, and fails if its writes have.
     pub async fn pace(&self) -> Result<(), Failure> {
-        let written = self.tenancy.written.borrow().clone()?;
-        if self.tenancy.queued.load(Ordering::Acquire) - written > MAX_UNWRITTEN_BYTES {
+        let written = self.lease_state.written.borrow().clone()?;
+        if self.lease_state.queued.load(Ordering::Acquire) - written > MAX_UNWRITTEN_BYTES {
             self.flush().await?;
         }
         Ok(())
     }
 
     /// Commits `ops` together with how the run ended, and frees the thread.
-    pub async fn release(&self, ops: Vec<Op>, stop: Option<Stop>) -> Result<(), Failure> {
+    pub async fn release(&self, ops: Vec<Op>, stop: Option<RunEnd>) -> Result<(), Failure> {
         self.released.store(true, Ordering::Relaxed);
-        self.queue.push(&self.tenancy, ops.into_iter().map(Job::Op).chain([Job::Release(stop.map(Box::new))]));
+        self.queue.push(&self.lease_state, ops.into_iter().map(Job::Op).chain([Job::Release(stop.map(Box::new))]));
         let outcome = self.flush().await;
-        self.tenancy.hold.lock().take();
+        self.lease_state.hold.lock().take();
         outcome
     }
 }
 
 impl Drop for Lease {
     fn drop(&mut self) {
-        if self.tenancy.queued.load(Ordering::Acquire) == 0 {
-            self.tenancy.hold.lock().take();
+        if self.lease_state.queued.load(Ordering::Acquire) == 0 {
+            self.lease_state.hold.lock().take();
         } else if !*self.released.get_mut() {
-            self.queue.push(&self.tenancy, [Job::Release(None)]);
+            self.queue.push(&self.lease_state, [Job::Release(None)]);
             self.queue.hurry();
         }
     }
@@ -138,7 +138,7 @@ impl Drop for Lease {
 impl Receipt {
     pub async fn on_disk(&self) -> Result<(), Failure> {
         let is_known = |written: &Result<u64, Failure>| written.as_ref().map_or(true, |&written| written >= self.place);
-        let mut written = self.tenancy.written.subscribe();
+        let mut written = self.lease_state.written.subscribe();
         if !is_known(&written.borrow()) {
             self.queue.hurry();
         }

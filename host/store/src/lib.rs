@@ -12,6 +12,7 @@ mod dispatch;
 mod engine;
 mod hold;
 mod lease;
+mod listing;
 mod location;
 mod log;
 mod op;
@@ -29,10 +30,11 @@ use engine::{Engine, MAX_TRIES};
 pub use engine::{Role, Signals, Topic};
 use hold::Holds;
 pub use lease::{Lease, Receipt};
+pub use listing::*;
 pub use location::Location;
 pub use op::*;
 use osier_graph::{Code, Failure};
-pub use reader::Reader;
+pub use reader::{DatedMemory, Reader};
 pub use record::*;
 use session::Session;
 use writer::Writer;
@@ -50,7 +52,7 @@ struct Shared {
 }
 
 /// This process's part in carrying out a store's accepted runs, which lasts until it is dropped.
-pub struct Office(Arc<Session>);
+pub struct ServerLock(Arc<Session>);
 
 impl Store {
     /// Opens a store, making it if there is none.
@@ -127,9 +129,9 @@ impl Store {
     }
 
     /// Fails as `busy` if another process has a role that rules this one out.
-    pub fn take_office(&self, role: Role) -> Result<Office, Failure> {
+    pub fn lock_server(&self, role: Role) -> Result<ServerLock, Failure> {
         self.0.engine.blocking(|| self.0.session.take_role(role))?;
-        Ok(Office(self.0.session.clone()))
+        Ok(ServerLock(self.0.session.clone()))
     }
 
     /// How the processes that share this store wake each other. `None` for a store of one machine.
@@ -142,7 +144,7 @@ impl Store {
     }
 }
 
-impl Drop for Office {
+impl Drop for ServerLock {
     fn drop(&mut self) {
         self.0.resign();
     }

@@ -7,7 +7,7 @@ use osier_graph::state::State;
 use osier_graph::{Code, Digest, Json, MemoryWrite};
 
 use crate::record::weight_of;
-use crate::{Address, Change, Checkpoint, CheckpointId, Leg, Move, Note};
+use crate::{CatalogOp, Checkpoint, CheckpointId, QueueOp, ScopeId, ScopedTaskId, TaskEvent};
 
 /// A result that may be used again, for as long as the same reads give the same values.
 #[derive(Clone, Debug)]
@@ -30,21 +30,21 @@ pub enum Op {
         state: State,
         context: Json,
     },
-    Note(Address, Note),
+    TaskEvent(ScopedTaskId, TaskEvent),
     /// Forgets the results of one task or, with no task, of every task of the step.
     DropResults {
-        leg: Leg,
-        turn: u64,
+        scope: ScopeId,
+        step_index: u64,
         task: Option<TaskId>,
     },
     /// Forgets a subgraph task's checkpoints and results. Its journals stay.
-    DropLeg(Leg),
+    DropScope(ScopeId),
     /// Stores a plugin that a task of the thread is pinned to.
     Keep(Code),
     Remember(MemoryWrite),
     Cache(Cached),
-    Catalog(Change),
-    Dispatch(Move),
+    Catalog(CatalogOp),
+    Dispatch(QueueOp),
     Prune(Pruning),
     Delete,
     /// Drops the plugins that nothing uses and the memory that has expired, in the whole store.
@@ -56,7 +56,7 @@ pub struct Pruning {
     /// Checkpoints that lose their parent, and now hold in `setup` the state that it had.
     pub roots: Vec<Checkpoint>,
     /// The steps whose notes go.
-    pub steps: Vec<(Leg, u64)>,
+    pub steps: Vec<(ScopeId, u64)>,
     /// Whether the thread has nothing left to run, and so needs no stored plugin.
     pub is_done: bool,
 }
@@ -66,9 +66,11 @@ impl Op {
         match self {
             Self::Checkpoint(checkpoint) => checkpoint.weight(),
             Self::Snapshot { state, .. } => state.bytes(),
-            Self::Note(_, Note::Finished(finished)) => 200 + weight_of(&finished.writes),
-            Self::Note(_, Note::Journal(json)) | Self::Cache(Cached { result: json, .. }) => 100 + json.text().len(),
-            Self::Dispatch(Move::Part(_, _, part)) => 100 + part.text().len(),
+            Self::TaskEvent(_, TaskEvent::Finished(finished)) => 200 + weight_of(&finished.writes),
+            Self::TaskEvent(_, TaskEvent::Journal(json)) | Self::Cache(Cached { result: json, .. }) => {
+                100 + json.text().len()
+            }
+            Self::Dispatch(QueueOp::Part(_, _, part)) => 100 + part.text().len(),
             _ => 100,
         }
     }

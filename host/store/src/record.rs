@@ -5,12 +5,12 @@ use std::sync::atomic::{AtomicI64, Ordering};
 use std::sync::{Arc, LazyLock};
 use std::time::SystemTime;
 
-use osier_graph::schedule::{Finished, Position, Slot, TaskId, mix};
+use osier_graph::schedule::{StepPlan, TaskHash, TaskId, TaskResult, mix};
 use osier_graph::state::Write;
 use osier_graph::{Digest, Failure, Json, Name, Usage, Wiring};
 use serde::{Deserialize, Serialize};
 
-use crate::Pin;
+use crate::{Pin, Status};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct ThreadKey(pub i64);
@@ -23,12 +23,13 @@ pub struct CheckpointId(pub i64);
 ///
 /// What tasks have done is filed by leg, so a resume finds it and a fork does not.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct Leg(pub i64);
+pub struct ScopeId(pub i64);
 
 /// Where a task's notes are filed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct Address {
-    pub leg: Leg,
+pub struct ScopedTaskId {
+    #[serde(rename = "leg")]
+    pub scope: ScopeId,
     pub task: TaskId,
 }
 
@@ -48,36 +49,26 @@ pub struct Thread {
     /// Whether another living process was writing it when it was read.
     pub(crate) is_held_elsewhere: bool,
     /// How the last run ended; `None` while it runs, or if its process died.
-    pub stop: Option<Stop>,
+    pub stop: Option<RunEnd>,
     /// Milliseconds since 1970.
     pub created: i64,
     pub updated: i64,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Status {
-    #[default]
-    Done,
-    Paused,
-    Failed,
-    Running,
-}
-
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Stop {
+pub struct RunEnd {
     pub status: Status,
     pub error: Option<Failure>,
-    pub pending: Vec<Pending>,
+    pub pending: Vec<PendingQuestion>,
     /// What custom reducers made of the finished siblings' writes, so that the state opens without a plugin.
     pub reduced: Vec<Write>,
-    pub spent: Spent,
+    pub spent: BudgetUsed,
     /// Whether the state was edited since, so that a paused task may now ask something else.
     pub edited: bool,
     /// The edges that a paused run began with, and keeps.
     pub wiring: Option<Arc<Wiring>>,
-    pub partial: Vec<Partial>,
+    pub partial: Vec<PartialReply>,
     /// The schemas that the state is known to pass.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub schemas: Option<Digest>,
@@ -85,7 +76,7 @@ pub struct Stop {
 
 /// The tokens of a model's reply that had been streamed when its task was cancelled or failed.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Partial {
+pub struct PartialReply {
     pub node: Name,
     pub path: Vec<Name>,
     pub text: String,
@@ -93,18 +84,18 @@ pub struct Partial {
 
 /// A question that waits for its answer.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Pending {
+pub struct PendingQuestion {
     pub id: String,
     pub node: Name,
     pub path: Vec<Name>,
-    pub address: Address,
+    pub address: ScopedTaskId,
     /// In the sandbox's own form.
     pub question: Json,
 }
 
 /// What a run has used of its budget.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
-pub struct Spent {
+pub struct BudgetUsed {
     pub steps: u64,
     pub tasks: u64,
     pub model_calls: u64,
@@ -114,7 +105,8 @@ pub struct Spent {
 pub struct Checkpoint {
     pub id: CheckpointId,
     pub parent: Option<CheckpointId>,
-    pub leg: Leg,
+    #[serde(rename = "leg")]
+    pub scope: ScopeId,
     pub step: u64,
     pub cause: Cause,
     /// Milliseconds since 1970.
@@ -126,13 +118,13 @@ pub struct Checkpoint {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub setup: Vec<Write>,
     #[serde(with = "by_plugin")]
-    pub writes: Vec<Written>,
-    pub next: Position,
+    pub writes: Vec<TaskWrites>,
+    pub next: StepPlan,
     /// Tasks of the next step that have already finished, and whose writes the state includes.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub carried: Vec<(Slot, Finished)>,
+    pub carried: Vec<(TaskHash, TaskResult)>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub within: Option<Within>,
+    pub within: Option<SubgraphOrigin>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -148,7 +140,7 @@ pub enum Cause {
 
 /// One task's delta, or an input or an edit.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Written {
+pub struct TaskWrites {
     pub node: Name,
     /// Stored by its checkpoint.
     #[serde(skip)]
@@ -164,7 +156,7 @@ pub struct Written {
 
 /// An attempt of a task that left no result.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Stopped {
+pub struct StoppedAttempt {
     pub is_paused: bool,
     pub plugin: Option<Digest>,
     pub usage: Option<Usage>,
@@ -174,8 +166,8 @@ pub struct Stopped {
 
 /// The subgraph task that an inner checkpoint belongs to.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Within {
-    pub task: Address,
+pub struct SubgraphOrigin {
+    pub task: ScopedTaskId,
     /// The subgraph nodes that lead to it, outermost first.
     pub path: Vec<Name>,
 }
@@ -198,17 +190,17 @@ pub struct Lineage {
 /// Something that a task of an open step has done.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Note {
+pub enum TaskEvent {
     /// Journal entries, in the sandbox's own form.
     Journal(Json),
     /// Its result, kept until the step's checkpoint holds it.
-    Finished(Finished),
+    Finished(TaskResult),
     /// It paused, failed or was cancelled. Only people read this.
-    Stopped(Box<Stopped>),
+    Stopped(Box<StoppedAttempt>),
     /// The code that it finishes on. `None` once it has failed, and so may take new code.
     Pinned(Option<Box<Pin>>),
     /// It paused on this question, which a fork from its step may answer differently.
-    Asked(Pending),
+    Asked(PendingQuestion),
     /// It is a subgraph, and has checkpoints of its own.
     Entered,
     /// It began ahead of its step, on the strength of this graph's `writes` and edges.
@@ -256,17 +248,17 @@ impl ThreadKey {
     }
 }
 
-impl Leg {
+impl ScopeId {
     /// The leg that begins at a checkpoint of the top graph.
     pub fn beginning_at(id: CheckpointId) -> Self {
         Self(id.0)
     }
 }
 
-impl Address {
+impl ScopedTaskId {
     /// The leg of the subgraph that this task runs. Negative, so that it is never that of the top graph.
-    pub fn inner_leg(&self) -> Leg {
-        Leg(mix(mix(self.leg.0 as u64, self.task.turn), self.task.slot.0) as i64 | i64::MIN)
+    pub fn inner_scope(&self) -> ScopeId {
+        ScopeId(mix(mix(self.scope.0 as u64, self.task.step_index), self.task.hash.0) as i64 | i64::MIN)
     }
 }
 
@@ -290,16 +282,10 @@ pub(crate) fn weight_of<'a>(writes: impl IntoIterator<Item = &'a Write>) -> usiz
     writes.into_iter().map(|write| 20 + write.key.len() + write.value.text().len()).sum()
 }
 
-impl Written {
-    pub fn new(node: Name, finished: Finished) -> Self {
-        let Finished { plugin, writes, usage, error, trace, .. } = finished;
+impl TaskWrites {
+    pub fn new(node: Name, finished: TaskResult) -> Self {
+        let TaskResult { plugin, writes, usage, error, trace, .. } = finished;
         Self { node, plugin, delta: writes, usage, error, trace }
-    }
-}
-
-impl fmt::Display for Status {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.serialize(f)
     }
 }
 
@@ -314,17 +300,17 @@ mod by_plugin {
     use osier_graph::Digest;
     use serde::{Deserialize, Deserializer, Serializer};
 
-    use super::Written;
+    use super::TaskWrites;
 
-    pub fn serialize<S: Serializer>(writes: &[Written], serializer: S) -> Result<S::Ok, S::Error> {
+    pub fn serialize<S: Serializer>(writes: &[TaskWrites], serializer: S) -> Result<S::Ok, S::Error> {
         serializer
             .collect_seq(writes.chunk_by(|one, next| one.plugin == next.plugin).map(|same| (same[0].plugin, same)))
     }
 
-    pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<Written>, D::Error> {
+    pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<TaskWrites>, D::Error> {
         let mut writes = Vec::new();
-        for (plugin, same) in Vec::<(Option<Digest>, Vec<Written>)>::deserialize(deserializer)? {
-            writes.extend(same.into_iter().map(|written| Written { plugin, ..written }));
+        for (plugin, same) in Vec::<(Option<Digest>, Vec<TaskWrites>)>::deserialize(deserializer)? {
+            writes.extend(same.into_iter().map(|written| TaskWrites { plugin, ..written }));
         }
         Ok(writes)
     }

@@ -10,10 +10,10 @@ use osier_graph::{Failure, FailureKind};
 use parking_lot::{Condvar, Mutex};
 
 use crate::engine::{MAX_TRIES, Trouble};
-use crate::lease::Tenancy;
+use crate::lease::LeaseState;
 use crate::log::{Commit, disown};
 use crate::session::Session;
-use crate::{Note, Op, Stop};
+use crate::{Op, RunEnd, TaskEvent};
 
 /// How long writes that nobody waits for gather before they commit. A short run thus syncs the disk once.
 const LINGER: Duration = Duration::from_millis(5);
@@ -29,12 +29,12 @@ pub(crate) enum Job {
     Op(Op),
     /// Writes nothing but the thread's version.
     Confirm,
-    Release(Option<Box<Stop>>),
+    Release(Option<Box<RunEnd>>),
 }
 
 /// All that one lease has queued since the last commit.
 pub(crate) struct Batch {
-    pub tenancy: Arc<Tenancy>,
+    pub lease_state: Arc<LeaseState>,
     pub jobs: Vec<Job>,
     place: u64,
 }
@@ -61,18 +61,18 @@ pub(crate) struct Writer {
 }
 
 impl Queue {
-    pub fn push(&self, tenancy: &Arc<Tenancy>, jobs: impl IntoIterator<Item = Job>) {
+    pub fn push(&self, lease_state: &Arc<LeaseState>, jobs: impl IntoIterator<Item = Job>) {
         let waiting = &mut *self.waiting.lock();
         let before = (waiting.batches.is_empty(), waiting.has_more_than_results);
         for job in jobs {
-            let index = *waiting.places.entry(Arc::as_ptr(tenancy).addr()).or_insert_with(|| {
-                let place = tenancy.queued.load(Ordering::Acquire);
-                waiting.batches.push(Batch { tenancy: tenancy.clone(), jobs: Vec::new(), place });
+            let index = *waiting.places.entry(Arc::as_ptr(lease_state).addr()).or_insert_with(|| {
+                let place = lease_state.queued.load(Ordering::Acquire);
+                waiting.batches.push(Batch { lease_state: lease_state.clone(), jobs: Vec::new(), place });
                 waiting.batches.len() - 1
             });
             let batch = &mut waiting.batches[index];
             batch.place += job.weight();
-            tenancy.queued.store(batch.place, Ordering::Release);
+            lease_state.queued.store(batch.place, Ordering::Release);
             waiting.has_more_than_results |= !job.is_result();
             batch.jobs.push(job);
         }
@@ -102,7 +102,7 @@ impl Queue {
         if can_wait(&mut waiting) {
             waiting.batches.extend(taken.iter_mut().filter_map(Batch::split_off_last_results));
         }
-        waiting.places = waiting.batches.iter().map(|batch| Arc::as_ptr(&batch.tenancy).addr()).zip(0..).collect();
+        waiting.places = waiting.batches.iter().map(|batch| Arc::as_ptr(&batch.lease_state).addr()).zip(0..).collect();
         (waiting.awaited, waiting.has_more_than_results) = (false, false);
         Some(taken)
     }
@@ -120,17 +120,17 @@ impl Writer {
 
 fn write_until_closed(queue: &Queue, session: &Session) {
     // Leases that ended after a failure, and whose threads still name this process as their holder.
-    let mut failed: Vec<Arc<Tenancy>> = Vec::new();
+    let mut failed: Vec<Arc<LeaseState>> = Vec::new();
     while let Some(mut batches) = queue.take() {
         // Each lease's thread moves on before any batch is written. What reads threads, such as a copy, must come after.
-        batches.sort_by_key(|batch| batch.tenancy.thread.is_none());
+        batches.sort_by_key(|batch| batch.lease_state.thread.is_none());
         batches.chunks(MAX_BATCHES).for_each(|batches| commit(session, batches, false));
         let is_idle = batches.is_empty();
         batches.retain(|batch| batch.release().is_some() && batch.failure().is_some());
-        failed.extend(batches.into_iter().map(|batch| batch.tenancy));
+        failed.extend(batches.into_iter().map(|batch| batch.lease_state));
         if is_idle || !failed.is_empty() {
             let disown_all = |connection: &_| {
-                failed.retain(|tenancy| disown(connection, tenancy).is_err());
+                failed.retain(|lease_state| disown(connection, lease_state).is_err());
                 Ok(())
             };
             session.with(disown_all).ok();
@@ -164,7 +164,7 @@ impl Job {
     }
 
     fn is_result(&self) -> bool {
-        matches!(self, Self::Op(Op::Note(_, Note::Finished(_))))
+        matches!(self, Self::Op(Op::TaskEvent(_, TaskEvent::Finished(_))))
     }
 }
 
@@ -172,7 +172,7 @@ impl Batch {
     /// The results that come after all else, which need not commit as soon as that does.
     fn split_off_last_results(&mut self) -> Option<Self> {
         let first = self.jobs.iter().rposition(|job| !job.is_result())? + 1;
-        let rest = Self { tenancy: self.tenancy.clone(), jobs: self.jobs.split_off(first), place: self.place };
+        let rest = Self { lease_state: self.lease_state.clone(), jobs: self.jobs.split_off(first), place: self.place };
         self.place -= rest.jobs.iter().map(Job::weight).sum::<u64>();
         Some(rest).filter(|rest| !rest.jobs.is_empty())
     }
@@ -184,32 +184,34 @@ impl Batch {
     /// The ops, without the results of steps that close within the batch.
     pub fn needed(&self) -> impl Iterator<Item = &Op> {
         let closing = |(place, op): (usize, &Op)| match op {
-            Op::DropResults { leg, turn, task: None } => Some(((*leg, *turn), place)),
+            Op::DropResults { scope, step_index, task: None } => Some(((*scope, *step_index), place)),
             _ => None,
         };
         let closed: HashMap<_, _, foldhash::fast::RandomState> = self.ops().enumerate().filter_map(closing).collect();
         self.ops().enumerate().filter_map(move |(place, op)| match op {
-            Op::Note(at, Note::Finished(_)) if closed.get(&(at.leg, at.task.turn)) > Some(&place) => None,
+            Op::TaskEvent(at, TaskEvent::Finished(_)) if closed.get(&(at.scope, at.task.step_index)) > Some(&place) => {
+                None
+            }
             _ => Some(op),
         })
     }
 
     /// How the run ended, if this is the lease's last batch.
-    pub fn release(&self) -> Option<Option<&Stop>> {
+    pub fn release(&self) -> Option<Option<&RunEnd>> {
         self.jobs.iter().rev().find_map(|job| if let Job::Release(stop) = job { Some(stop.as_deref()) } else { None })
     }
 
     pub fn failure(&self) -> Option<Failure> {
-        self.tenancy.written.borrow().clone().err()
+        self.lease_state.written.borrow().clone().err()
     }
 
     fn report(&self, outcome: Result<(), Failure>) {
-        self.tenancy.commits.fetch_add(outcome.is_ok().into(), Ordering::Relaxed);
+        self.lease_state.commits.fetch_add(outcome.is_ok().into(), Ordering::Relaxed);
         if self.release().is_some() {
-            self.tenancy.hold.lock().take();
+            self.lease_state.hold.lock().take();
         }
         if self.failure().is_none() {
-            self.tenancy.written.send_modify(|written| *written = outcome.map(|()| self.place));
+            self.lease_state.written.send_modify(|written| *written = outcome.map(|()| self.place));
         }
     }
 }

@@ -12,7 +12,7 @@ use cel::context::VariableResolver;
 use cel::{Context, Env, IdedExpr, Value};
 
 use super::convert;
-use crate::state::{Cell, Halt, View};
+use crate::state::{Cell, EvalError, View};
 use crate::{FailureKind, Json, JsonType, suggest};
 
 static CEL: LazyLock<Arc<Env>> = LazyLock::new(|| Arc::new(Env::stdlib()));
@@ -74,14 +74,14 @@ impl Expression {
         Ok(Self { text: text.to_owned(), tree, paths: lifter.paths })
     }
 
-    pub(super) fn holds(&self, scope: &Scope<'_>) -> Result<bool, Halt> {
+    pub(super) fn holds(&self, scope: &Scope<'_>) -> Result<bool, EvalError> {
         match self.evaluation(scope).value(&self.tree)? {
             Value::Bool(holds) => Ok(holds),
             other => Err(self.fails(format!("it gave a value of type {}, not true or false", other.type_of()))),
         }
     }
 
-    pub(super) fn items(&self, scope: &Scope<'_>) -> Result<Vec<Json>, Halt> {
+    pub(super) fn items(&self, scope: &Scope<'_>) -> Result<Vec<Json>, EvalError> {
         let evaluation = self.evaluation(scope);
         let list = match self.lifted(&self.tree) {
             Some(path) if path.asks == Asks::Value => evaluation.walk(path)?,
@@ -105,7 +105,7 @@ impl Expression {
         self.paths.get(place(name)?)
     }
 
-    fn fails(&self, why: impl std::fmt::Display) -> Halt {
+    fn fails(&self, why: impl std::fmt::Display) -> EvalError {
         FailureKind::Graph.because(format!("the route `{}` failed: {why}", self.text)).into()
     }
 }
@@ -117,27 +117,27 @@ fn place(variable: &str) -> Option<usize> {
 struct Evaluation<'a> {
     expression: &'a Expression,
     scope: &'a Scope<'a>,
-    found: Vec<OnceLock<Result<Box<dyn Val>, Halt>>>,
+    found: Vec<OnceLock<Result<Box<dyn Val>, EvalError>>>,
 }
 
 impl Evaluation<'_> {
-    fn value(&self, tree: &IdedExpr) -> Result<Value, Halt> {
+    fn value(&self, tree: &IdedExpr) -> Result<Value, EvalError> {
         let mut context = Context::with_env(CEL.clone());
         context.set_variable_resolver(self);
         let value = context.resolve(tree);
         let mut halts = self.found.iter().filter_map(|found| found.get()?.as_ref().err());
         // `||` and `&&` absorb errors, but a key that is not yet known might have changed the answer.
-        if halts.clone().any(|halt| *halt == Halt::Blocked) {
-            return Err(Halt::Blocked);
+        if halts.clone().any(|halt| *halt == EvalError::Blocked) {
+            return Err(EvalError::Blocked);
         }
         value.map_err(|error| match halts.next() {
-            Some(Halt::Failed(failure)) => failure.clone().into(),
+            Some(EvalError::Failed(failure)) => failure.clone().into(),
             _ => self.expression.fails(error),
         })
     }
 
     /// What is at the end of `path`. Only an unset key, or what `has` asks about, may be missing.
-    fn walk(&self, path: &Path) -> Result<Option<Cell>, Halt> {
+    fn walk(&self, path: &Path) -> Result<Option<Cell>, EvalError> {
         let mut at = match &path.root {
             Root::Key(key) => (self.scope.state)(key)?,
             Root::Context => Some(self.scope.context.clone().into()),
@@ -164,7 +164,7 @@ impl Evaluation<'_> {
         Ok(at)
     }
 
-    fn answer(&self, path: &Path) -> Result<Box<dyn Val>, Halt> {
+    fn answer(&self, path: &Path) -> Result<Box<dyn Val>, EvalError> {
         let value = match (path.asks, self.walk(path)?) {
             (Asks::Has, found) => Ok(Value::Bool(found.is_some())),
             (Asks::Value, None) => Ok(Value::Null),

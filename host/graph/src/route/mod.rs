@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 pub use expression::{Expression, Scope};
 
-use crate::state::Halt;
+use crate::state::EvalError;
 use crate::{FailureKind, Graph, Json, Name, NodeId};
 
 /// The most tasks that one step may fan out to.
@@ -34,7 +34,7 @@ pub struct Target {
 }
 
 impl Edges {
-    pub fn follow(&self, graph: &Graph, scope: &Scope<'_>) -> Result<Vec<Target>, Halt> {
+    pub fn follow(&self, graph: &Graph, scope: &Scope<'_>) -> Result<Vec<Target>, EvalError> {
         let mut targets = Vec::new();
         self.collect(graph, scope, &mut Vec::new(), &mut targets)?;
         Ok(targets)
@@ -46,7 +46,7 @@ impl Edges {
         scope: &Scope<'_>,
         skipping: &mut Vec<NodeId>,
         targets: &mut Vec<Target>,
-    ) -> Result<(), Halt> {
+    ) -> Result<(), EvalError> {
         let Some(arm) = self.matching(scope)? else { return Ok(()) };
         let items = arm.each.as_ref().map(|each| each.items(scope)).transpose()?;
         for &id in &arm.to {
@@ -70,7 +70,7 @@ impl Edges {
         Ok(())
     }
 
-    fn matching(&self, scope: &Scope<'_>) -> Result<Option<&Arm>, Halt> {
+    fn matching(&self, scope: &Scope<'_>) -> Result<Option<&Arm>, EvalError> {
         for arm in &self.0 {
             if arm.when.as_ref().map_or(Ok(true), |when| when.holds(scope))? {
                 return Ok(Some(arm));

@@ -10,9 +10,9 @@ use std::collections::BTreeSet;
 use fixedbitset::FixedBitSet;
 
 use super::step::{Status, Step, Task};
-use super::{Machine, Slot};
+use super::{Scheduler, TaskHash};
 use crate::route::{Edges, MAX_FAN_OUT};
-use crate::state::{Cell, Halt, Reducers, fold};
+use crate::state::{Cell, EvalError, Reducers, fold};
 use crate::{Graph, NodeId, Pause};
 
 /// How many steps one branch may get ahead of the slowest. Each is held in memory until it closes.
@@ -86,7 +86,7 @@ impl Waiting {
     }
 }
 
-impl Machine {
+impl Scheduler {
     pub(super) fn start_what_is_certain(&mut self) {
         let graph = self.graph.clone();
         let pauses = |when: Pause, id: &NodeId| graph.node(*id).pause == Some(when);
@@ -95,7 +95,7 @@ impl Machine {
         let (mut possible, mut behind) = (Nodes::new(), Nodes::new());
         let mut uncertain = FixedBitSet::with_capacity(graph.keys.len());
 
-        for ahead in 0..MAX_LEAD.min(self.horizon.saturating_sub(self.turn + 1) as usize) {
+        for ahead in 0..MAX_LEAD.min(self.horizon.saturating_sub(self.step_index + 1) as usize) {
             let step = &self.steps[ahead];
             let mut prospects = Prospects::default();
             let unfinished = step.unfinished.iter().filter(|(_, count)| **count > 0).map(|(id, _)| id);
@@ -130,8 +130,9 @@ impl Machine {
         if self.steps.len() == ahead {
             self.steps.push_back(Step::default());
         }
-        let mut tasks =
-            Vec::from_iter(certain.iter().map(|&id| (Slot::of(&self.graph.node(id).name), Task::new(id, None, None))));
+        let mut tasks = Vec::from_iter(
+            certain.iter().map(|&id| (TaskHash::of(&self.graph.node(id).name), Task::new(id, None, None))),
+        );
         for sender in std::mem::take(&mut self.steps[ahead - 1].outlook.senders) {
             let Status::Finished(finished) = &self.steps[ahead - 1].tasks[&sender].status else { continue };
             for (ordinal, target) in finished.targets.iter().enumerate().filter(|(_, target)| target.input.is_some()) {
@@ -139,11 +140,11 @@ impl Machine {
                 tasks.extend(self.graph.successor_of(&target.node).map(|id| (sender.sending(ordinal), task(id))));
             }
         }
-        for (slot, task) in tasks {
+        for (hash, task) in tasks {
             // Past the limit the step before cannot close, so memory spent on this one would be wasted.
             let has_room = self.steps[ahead].tasks.len() < MAX_FAN_OUT + self.graph.nodes.len();
-            if has_room && !self.steps[ahead].tasks.contains_key(&slot) {
-                self.add(ahead, slot, task);
+            if has_room && !self.steps[ahead].tasks.contains_key(&hash) {
+                self.add(ahead, hash, task);
             }
         }
     }
@@ -153,10 +154,10 @@ impl Machine {
         ahead: usize,
         key: &str,
         reducers: &Reducers<'_>,
-    ) -> Result<Option<Cell>, Halt> {
+    ) -> Result<Option<Cell>, EvalError> {
         let Some((index, key, _)) = self.graph.keys.get_full(key) else { return Ok(None) };
         if self.steps[ahead].outlook.uncertain.contains(index) {
-            return Err(Halt::Blocked);
+            return Err(EvalError::Blocked);
         }
         let known = (1..=ahead).rev().find_map(|at| Some((at, self.steps[at].outlook.values.get(key)?.clone())));
         let (from, mut value) = known.unwrap_or_else(|| (0, self.state.get(key).cloned()));
@@ -168,7 +169,7 @@ impl Machine {
             let writers: Vec<_> = tasks.iter().map(|(_, task, finished)| task.writer(&self.graph, finished)).collect();
             // Writes that do not fold will stop the run at their own step.
             let mut folded =
-                fold(&self.graph, &writers, Some(key), |_| value.clone(), reducers).map_err(|_| Halt::Blocked)?;
+                fold(&self.graph, &writers, Some(key), |_| value.clone(), reducers).map_err(|_| EvalError::Blocked)?;
             value = folded.cells.swap_remove(key).or(value);
             self.steps[at + 1].outlook.values.insert(key.clone(), value.clone());
         }
@@ -176,7 +177,7 @@ impl Machine {
     }
 
     /// The order in which planning will put two tasks of the step `ahead`.
-    fn fold_order(&self, mut ahead: usize, mut a: Slot, mut b: Slot) -> Ordering {
+    fn fold_order(&self, mut ahead: usize, mut a: TaskHash, mut b: TaskHash) -> Ordering {
         loop {
             let tasks = &self.steps[ahead].tasks;
             match (tasks[&a].origin, tasks[&b].origin) {

@@ -11,22 +11,25 @@ use crate::{Digest, Failure, FailureKind, Graph, Json, Name, NodeId, Usage};
 /// A task's name within its step. It does not depend on finishing order, so a task keeps it across
 /// resumes, and has it before its step is planned.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub struct Slot(pub u64);
+pub struct TaskHash(pub u64);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct TaskId {
     /// How many steps of the run come before the task's own.
-    pub turn: u64,
-    pub slot: Slot,
+    #[serde(rename = "turn")]
+    pub step_index: u64,
+    #[serde(rename = "slot")]
+    pub hash: TaskHash,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Position {
-    pub turn: u64,
+pub struct StepPlan {
+    #[serde(rename = "turn")]
+    pub step_index: u64,
     /// The next step's tasks, in fold order.
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub tasks: Vec<Planned>,
+    pub tasks: Vec<PlannedTask>,
     /// Joins that have been reached and still wait.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub waiting: Vec<Name>,
@@ -36,17 +39,17 @@ pub struct Position {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Planned {
+pub struct PlannedTask {
     pub node: Name,
     /// For a fan-out task, its slot and item.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub sent: Option<(Slot, Json)>,
+    pub sent: Option<(TaskHash, Json)>,
 }
 
 /// What a finished task adds to its step.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Finished {
+pub struct TaskResult {
     pub writes: Vec<Write>,
     pub targets: Vec<Target>,
     pub plugin: Option<Digest>,
@@ -63,7 +66,7 @@ pub struct Finished {
     pub applied: bool,
 }
 
-impl Slot {
+impl TaskHash {
     /// The sender of the tasks that `start` fans out.
     pub const START: Self = Self(0);
 
@@ -85,19 +88,19 @@ pub fn mix(hash: u64, value: u64) -> u64 {
     z ^ (z >> 31)
 }
 
-impl Planned {
-    pub fn slot(&self) -> Slot {
-        self.sent.as_ref().map_or_else(|| Slot::of(&self.node), |(slot, _)| *slot)
+impl PlannedTask {
+    pub fn hash(&self) -> TaskHash {
+        self.sent.as_ref().map_or_else(|| TaskHash::of(&self.node), |(hash, _)| *hash)
     }
 }
 
-impl Position {
-    /// Plans step `turn` from where the tasks before it lead, given in fold order.
+impl StepPlan {
+    /// Plans step `step_index` from where the tasks before it lead, given in fold order.
     pub fn plan<'a>(
         graph: &Graph,
-        turn: u64,
+        step_index: u64,
         waiting: &[Name],
-        senders: impl IntoIterator<Item = (Slot, &'a [Target])>,
+        senders: impl IntoIterator<Item = (TaskHash, &'a [Target])>,
     ) -> Result<Self, Failure> {
         let mut waiting = waiting.iter().map(|name| resolve(graph, name)).collect::<Result<BTreeSet<_>, _>>()?;
         let (mut reached, mut running, mut sent) = (BTreeSet::new(), BTreeSet::new(), Vec::new());
@@ -105,7 +108,7 @@ impl Position {
             for (ordinal, target) in targets.iter().enumerate() {
                 let id = resolve(graph, &target.node)?;
                 if let Some(input) = &target.input {
-                    sent.push(Planned {
+                    sent.push(PlannedTask {
                         node: graph.node(id).name.clone(),
                         sent: Some((sender.sending(ordinal), input.clone())),
                     });
@@ -128,8 +131,8 @@ impl Position {
             }
         }
         let name = |id: NodeId| graph.node(id).name.clone();
-        let tasks = reached.into_iter().map(|id| Planned { node: name(id), sent: None }).chain(sent).collect();
-        Ok(Self { turn, tasks, waiting: waiting.into_iter().map(name).collect(), pause: false })
+        let tasks = reached.into_iter().map(|id| PlannedTask { node: name(id), sent: None }).chain(sent).collect();
+        Ok(Self { step_index, tasks, waiting: waiting.into_iter().map(name).collect(), pause: false })
     }
 }
 

@@ -6,19 +6,19 @@ use fixedbitset::FixedBitSet;
 use foldhash::fast::FixedState;
 use indexmap::IndexMap;
 
-use super::{Finished, Slot};
+use super::{TaskHash, TaskResult};
 use crate::state::{Cell, Writer};
 use crate::{Graph, Json, Name, NodeId, Schedule};
 
 #[derive(Default)]
 pub(super) struct Step {
     /// In fold order once the step is the current one.
-    pub tasks: IndexMap<Slot, Task, FixedState>,
+    pub tasks: IndexMap<TaskHash, Task, FixedState>,
     /// How many tasks of each node have no result.
     pub unfinished: BTreeMap<NodeId, usize>,
     /// How many tasks are ready or running.
     pub unsettled: usize,
-    ready: VecDeque<Slot>,
+    ready: VecDeque<TaskHash>,
     pub outlook: Outlook,
 }
 
@@ -30,7 +30,7 @@ pub(super) struct Outlook {
     pub reached: BTreeSet<NodeId>,
     pub sent_to: BTreeSet<NodeId>,
     /// Finished tasks whose fan-out tasks are not yet in the next step.
-    pub senders: Vec<Slot>,
+    pub senders: Vec<TaskHash>,
     /// The keys that an earlier step may yet write.
     pub uncertain: FixedBitSet,
     /// Values as the step begins, for the keys that have been asked for.
@@ -41,7 +41,7 @@ pub(super) struct Task {
     pub node: NodeId,
     pub input: Option<Json>,
     /// For a fan-out task that began early: who sent it, and as which of its targets.
-    pub origin: Option<(Slot, usize)>,
+    pub origin: Option<(TaskHash, usize)>,
     pub status: Status,
 }
 
@@ -49,15 +49,15 @@ pub(super) enum Status {
     Ready,
     Running,
     Stalled,
-    Finished(Finished),
+    Finished(TaskResult),
 }
 
 impl Task {
-    pub fn new(node: NodeId, input: Option<Json>, origin: Option<(Slot, usize)>) -> Self {
+    pub fn new(node: NodeId, input: Option<Json>, origin: Option<(TaskHash, usize)>) -> Self {
         Self { node, input, origin, status: Status::Ready }
     }
 
-    pub fn writer<'a>(&self, graph: &'a Graph, finished: &'a Finished) -> Writer<'a> {
+    pub fn writer<'a>(&self, graph: &'a Graph, finished: &'a TaskResult) -> Writer<'a> {
         Writer { node: &graph.node(self.node).name, writes: &finished.writes }
     }
 }
@@ -68,7 +68,7 @@ impl Step {
         Self { tasks: IndexMap::with_capacity_and_hasher(tasks, FixedState::default()), ready, ..Self::default() }
     }
 
-    pub fn add(&mut self, graph: &Graph, slot: Slot, mut task: Task) {
+    pub fn add(&mut self, graph: &Graph, hash: TaskHash, mut task: Task) {
         *self.unfinished.entry(task.node).or_default() += 1;
         self.unsettled += 1;
         if graph.schedule == Schedule::Eager {
@@ -76,59 +76,59 @@ impl Step {
         }
         match std::mem::replace(&mut task.status, Status::Running) {
             Status::Ready => {
-                self.ready.push_back(slot);
-                self.tasks.insert(slot, Task { status: Status::Ready, ..task });
+                self.ready.push_back(hash);
+                self.tasks.insert(hash, Task { status: Status::Ready, ..task });
             }
-            Status::Running => drop(self.tasks.insert(slot, task)),
+            Status::Running => drop(self.tasks.insert(hash, task)),
             settled => {
-                self.tasks.insert(slot, task);
-                self.settle(graph, slot, settled);
+                self.tasks.insert(hash, task);
+                self.settle(graph, hash, settled);
             }
         }
     }
 
-    pub fn start_next(&mut self) -> Option<(Slot, &Task)> {
-        let slot = self.ready.pop_front()?;
-        let task = &mut self.tasks[&slot];
+    pub fn start_next(&mut self) -> Option<(TaskHash, &Task)> {
+        let hash = self.ready.pop_front()?;
+        let task = &mut self.tasks[&hash];
         task.status = Status::Running;
-        Some((slot, task))
+        Some((hash, task))
     }
 
-    pub fn settle(&mut self, graph: &Graph, slot: Slot, status: Status) {
-        let task = &mut self.tasks[&slot];
+    pub fn settle(&mut self, graph: &Graph, hash: TaskHash, status: Status) {
+        let task = &mut self.tasks[&hash];
         self.unsettled -= 1;
         if let Status::Finished(finished) = &status {
             self.unfinished.entry(task.node).and_modify(|count| *count -= 1);
             if graph.schedule == Schedule::Eager {
-                self.outlook.note(graph, slot, finished);
+                self.outlook.note(graph, hash, finished);
             }
         }
         task.status = status;
     }
 
     /// Takes a finished task's result away.
-    pub fn revoke(&mut self, slot: Slot) {
-        let task = &mut self.tasks[&slot];
+    pub fn revoke(&mut self, hash: TaskHash) {
+        let task = &mut self.tasks[&hash];
         task.status = Status::Stalled;
         *self.unfinished.entry(task.node).or_default() += 1;
     }
 
-    pub fn finished(&self) -> impl Iterator<Item = (Slot, &Task, &Finished)> {
-        self.tasks.iter().filter_map(|(slot, task)| match &task.status {
-            Status::Finished(finished) => Some((*slot, task, finished)),
+    pub fn finished(&self) -> impl Iterator<Item = (TaskHash, &Task, &TaskResult)> {
+        self.tasks.iter().filter_map(|(hash, task)| match &task.status {
+            Status::Finished(finished) => Some((*hash, task, finished)),
             _ => None,
         })
     }
 }
 
 impl Outlook {
-    fn note(&mut self, graph: &Graph, slot: Slot, finished: &Finished) {
+    fn note(&mut self, graph: &Graph, hash: TaskHash, finished: &TaskResult) {
         for target in &finished.targets {
             let nodes = if target.input.is_some() { &mut self.sent_to } else { &mut self.reached };
             nodes.extend(graph.successor_of(&target.node));
         }
         if finished.targets.iter().any(|target| target.input.is_some()) {
-            self.senders.push(slot);
+            self.senders.push(hash);
         }
     }
 }

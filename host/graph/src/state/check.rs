@@ -2,8 +2,8 @@
 
 use super::messages::{self, Edit, Header};
 use super::write::OVERWRITE;
-use super::{Action, Cell, Halt, Reducer, View, Write, cell};
-use crate::{Failure, FailureKind, Graph, Json, Key, Name, Node, Powers, suggest};
+use super::{Action, Cell, EvalError, Reducer, View, Write, cell};
+use crate::{Failure, FailureKind, Graph, Json, Key, Name, Node, StoredGrants, suggest};
 
 /// Who made a delta.
 #[derive(Clone, Copy)]
@@ -14,7 +14,7 @@ pub enum Author<'a> {
     Task {
         node: &'a Node,
         seen: &'a [Seen],
-        earlier: Option<&'a Powers>,
+        earlier: Option<&'a StoredGrants>,
     },
 }
 
@@ -32,7 +32,7 @@ pub fn check_delta(
     delta: &Json,
     view: &View<'_>,
     new_id: &mut dyn FnMut() -> String,
-) -> Result<Vec<Write>, Halt> {
+) -> Result<Vec<Write>, EvalError> {
     let entries = match (delta.entries(), author) {
         (Some(entries), _) => entries,
         (None, Author::Task { .. }) if delta.is_null() => return Ok(Vec::new()),
@@ -119,7 +119,7 @@ fn parse_write(key: &Name, reducer: Reducer, value: Json) -> Result<Write, Strin
     Ok(write)
 }
 
-fn is_resent(key: &Key, write: &Write, seen: &[Seen], view: &View<'_>) -> Result<bool, Halt> {
+fn is_resent(key: &Key, write: &Write, seen: &[Seen], view: &View<'_>) -> Result<bool, EvalError> {
     let guarded = matches!(key.reducer, Reducer::Append | Reducer::Messages) && write.action == Action::Reduce;
     let read = seen.iter().filter(|seen| seen.key == write.key).map(|seen| seen.items).max();
     let (true, false, Some(read)) = (guarded, key.allow_repeats, read) else { return Ok(false) };
@@ -147,7 +147,7 @@ fn check_schema(key: &Key, write: &Write) -> Result<(), String> {
 }
 
 /// An untrusted node may add to a key, and needs `allow.rewrite` to change what is already there.
-fn check_rewrite(author: Author<'_>, key: &Key, write: &Write, view: &View<'_>) -> Result<(), Halt> {
+fn check_rewrite(author: Author<'_>, key: &Key, write: &Write, view: &View<'_>) -> Result<(), EvalError> {
     let restricted = match author {
         Author::Task { node, earlier, .. } => {
             let lists =
@@ -166,7 +166,7 @@ fn check_rewrite(author: Author<'_>, key: &Key, write: &Write, view: &View<'_>) 
     if key.reducer != Reducer::Messages {
         return Ok(());
     }
-    let stored = |id: &str| Ok::<_, Halt>(view(&write.key)?.and_then(|cell| cell.named(id)));
+    let stored = |id: &str| Ok::<_, EvalError>(view(&write.key)?.and_then(|cell| cell.named(id)));
     let mut added = std::collections::HashSet::new();
     for message in write.value.listed() {
         match messages::edit(&message).map_err(|problem| author.invalid(&write.key, key, &problem))? {

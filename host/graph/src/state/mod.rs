@@ -30,19 +30,19 @@ use crate::{ByName, Failure, FailureKind, Name};
 
 /// Why a rule could not give its answer.
 #[derive(Debug, PartialEq)]
-pub enum Halt {
+pub enum EvalError {
     /// It needs a key that an earlier step may yet write.
     Blocked,
     Failed(Failure),
 }
 
-impl From<Failure> for Halt {
+impl From<Failure> for EvalError {
     fn from(failure: Failure) -> Self {
         Self::Failed(failure)
     }
 }
 
-impl Halt {
+impl EvalError {
     /// For callers that read committed state, where nothing blocks.
     pub fn into_failure(self) -> Failure {
         match self {
@@ -53,7 +53,7 @@ impl Halt {
 }
 
 /// The state as some task sees it. `None` is an unset key.
-pub type View<'a> = dyn Fn(&str) -> Result<Option<Cell>, Halt> + Sync + 'a;
+pub type View<'a> = dyn Fn(&str) -> Result<Option<Cell>, EvalError> + Sync + 'a;
 
 /// The keys that have values. A clone shares all of its data.
 #[derive(Clone, Debug, Default)]
@@ -76,7 +76,7 @@ impl State {
         self.bytes
     }
 
-    pub fn view(&self) -> impl Fn(&str) -> Result<Option<Cell>, Halt> + Sync {
+    pub fn view(&self) -> impl Fn(&str) -> Result<Option<Cell>, EvalError> + Sync {
         |key| Ok(self.get(key).cloned())
     }
 

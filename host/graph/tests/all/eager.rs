@@ -2,8 +2,8 @@
 
 use std::collections::HashMap;
 
-use osier_graph::schedule::{Machine, Start};
-use osier_graph::state::{Halt, View};
+use osier_graph::schedule::{ReadyTask, Scheduler};
+use osier_graph::state::{EvalError, View};
 use osier_graph::{FailureKind, Graph, Json};
 
 use crate::simulation::{End, Tally, attempt, begin, random_graph, random_task, simulate};
@@ -18,7 +18,7 @@ fn every_order_under_either_schedule_gives_one_history() {
     let (mut done, mut conflicts, mut stalls, mut pauses) = (0, 0, 0, 0);
     for seed in 0..GRAPHS {
         let text = random_graph(seed);
-        let code = |graph: &Graph, task: &Start, view: &View<'_>| random_task(seed, graph, task, view);
+        let code = |graph: &Graph, task: &ReadyTask, view: &View<'_>| random_task(seed, graph, task, view);
         let expected = simulate(&load(&text), &code, seed, &mut barrier);
         let graph = load(&format!("schedule = 'eager'\n{text}"));
         for order in seed * ORDERS..(seed + 1) * ORDERS {
@@ -48,21 +48,21 @@ fn check(nodes: &str, expected: &str) {
     let nodes: String = nodes.lines().map(|line| line.replacen("= {", "= { run = 'n.js',", 1) + "\n").collect();
     let state = "x = 'sum'\ny = 'sum'";
     let graph = load(&format!("schedule = 'eager'\nstart = ['a', 'slow']\n[state]\n{state}\n[nodes]\n{nodes}"));
-    let code = |graph: &Graph, task: &Start, view: &View<'_>| {
+    let code = |graph: &Graph, task: &ReadyTask, view: &View<'_>| {
         let reads = graph.node(task.node).config.get("reads").and_then(|key| key.string());
         reads.map(|key| view(&key)).transpose()?;
         Ok((Json::null(), None))
     };
     let (state, first) = begin(&graph);
-    let mut machine = Machine::new(graph.clone(), state, &first, HashMap::new(), 5).unwrap();
+    let mut scheduler = Scheduler::new(graph.clone(), state, &first, HashMap::new(), 5).unwrap();
     let mut ran = Vec::new();
-    while let Some(task) = machine.start_next(true) {
+    while let Some(task) = scheduler.start_next(true) {
         let name = &graph.node(task.node).name;
-        match attempt(&graph, &mut machine, &code, &task) {
+        match attempt(&graph, &mut scheduler, &code, &task) {
             _ if &**name == "slow" => {}
-            Err(Halt::Blocked) => ran.push(format!("({name})")),
+            Err(EvalError::Blocked) => ran.push(format!("({name})")),
             finished => {
-                machine.finish(task.id, finished.unwrap());
+                scheduler.finish(task.id, finished.unwrap());
                 ran.push(name.to_string());
             }
         }

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use osier_graph::route::Target;
-use osier_graph::schedule::{Position, Start};
+use osier_graph::schedule::{ReadyTask, StepPlan};
 use osier_graph::state::View;
 use osier_graph::{Graph, Json};
 
@@ -18,7 +18,7 @@ fn check(start: &str, nodes: &str, expected: &str) {
         format!("{name} = {{ run = 'n.js', {keys} }}\n")
     };
     let nodes: String = nodes.lines().map(node).collect();
-    let code = |_: &Graph, _: &Start, _: &View<'_>| Ok((Json::parse(r#"{"n":1}"#).unwrap(), None));
+    let code = |_: &Graph, _: &ReadyTask, _: &View<'_>| Ok((Json::parse(r#"{"n":1}"#).unwrap(), None));
     for (schedule, order) in ["barrier", "eager"].into_iter().flat_map(|it| (0..6).map(move |order| (it, order))) {
         let graph = load(&format!("schedule = '{schedule}'\nstart = {start}\nstate.n = 'sum'\n[nodes]\n{nodes}"));
         let history = simulate(&graph, &code, order, &mut Tally::default());
@@ -100,7 +100,7 @@ fn hundreds_of_waiting_joins_go_one_by_one() {
     let names = Vec::from_iter((0..300).rev().map(|n| format!("j{n:03}")));
     let links = names.windows(2).map(|pair| format!("{} = {{ run = 'n.js', next = '{}' }}\n", pair[0], pair[1]));
     let nodes = format!("[nodes]\nj000.run = 'n.js'\n{}", String::from_iter(links));
-    let code = |_: &Graph, _: &Start, _: &View<'_>| Ok((Json::empty_object(), None));
+    let code = |_: &Graph, _: &ReadyTask, _: &View<'_>| Ok((Json::empty_object(), None));
     for schedule in ["barrier", "eager"] {
         let graph = load(&format!("schedule = '{schedule}'\nstart = {names:?}\nstate.n = 'sum'\n{nodes}"));
         let history = simulate(&graph, &code, 0, &mut Tally::default());
@@ -115,7 +115,7 @@ fn random_runs_follow_the_rule() {
     for seed in 0..3_000 {
         let graph = load(&random_graph(seed));
         let rule = Rule::of(&graph);
-        let code = |graph: &Graph, task: &Start, view: &View<'_>| random_task(seed, graph, task, view);
+        let code = |graph: &Graph, task: &ReadyTask, view: &View<'_>| random_task(seed, graph, task, view);
         let history = simulate(&graph, &code, seed, &mut Tally::default());
         let mut before = &history.first;
         for step in &history.steps {
@@ -178,7 +178,7 @@ impl<'a> Rule<'a> {
     }
 
     /// The next step's tasks in fold order, and the joins that go on waiting.
-    fn plan(&self, before: &'a Position, targets: &[&'a Target]) -> (Vec<&'a str>, BTreeSet<&'a str>) {
+    fn plan(&self, before: &'a StepPlan, targets: &[&'a Target]) -> (Vec<&'a str>, BTreeSet<&'a str>) {
         let sent = Vec::from_iter(targets.iter().filter(|it| it.input.is_some()).map(|it| &*it.node));
         let reached = targets.iter().filter(|it| it.input.is_none()).map(|it| &*it.node);
         let (mut waiting, mut tasks): (BTreeSet<_>, BTreeSet<_>) = reached.partition(|node| self.joins.contains(node));

@@ -1,7 +1,7 @@
 //! Damaged and outsized input gets an error, never a panic or a stack overflow.
 
 use osier_graph::Json;
-use osier_graph::schedule::Judge;
+use osier_graph::schedule::RouteEvaluator;
 use osier_graph::state::Change;
 use rand::rngs::StdRng;
 use rand::seq::IndexedRandom;
@@ -36,8 +36,9 @@ fn condition_loads(condition: &str) -> bool {
     let state = "k = { reducer = 'append', default = [{ a = 'é' }, 2] }";
     let Ok(graph) = try_load(&format!("start = {route}\nnodes.n.run = 'n.js'\n[state]\n{state}")) else { return false };
     let (state, null) = (Thread::new(graph.clone()).state, Json::null());
-    let judge = Judge { graph: &graph, view: &state.view(), reducers: &last_three, context: &null, input: &null };
-    assert_ne!(judge.follow(&graph.start, &[]), Err(osier_graph::state::Halt::Blocked));
+    let evaluator =
+        RouteEvaluator { graph: &graph, view: &state.view(), reducers: &last_three, context: &null, input: &null };
+    assert_ne!(evaluator.follow(&graph.start, &[]), Err(osier_graph::state::EvalError::Blocked));
     true
 }
 

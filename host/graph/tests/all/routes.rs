@@ -2,8 +2,8 @@
 
 use osier_graph::Failure;
 use osier_graph::FailureKind::{Graph, Limit};
-use osier_graph::schedule::Judge;
-use osier_graph::state::Halt;
+use osier_graph::schedule::RouteEvaluator;
+use osier_graph::state::EvalError;
 
 use crate::support::{Thread, assert_fails, json, last_three, load};
 
@@ -22,9 +22,9 @@ fn follow(route: &str, delta: &str) -> Result<String, Failure> {
     )])?;
     let (context, input) = (json(r#"{"user":"ada"}"#), json(r#"{"page":3}"#));
     let (graph, view) = (&thread.graph, &thread.state.view());
-    let judge = Judge { graph, view, reducers: &last_three, context: &context, input: &input };
-    let targets = judge.follow(&graph.nodes["n"].edges, &thread.check_task("n", &[], delta)?);
-    let targets = targets.map_err(Halt::into_failure)?.into_iter();
+    let evaluator = RouteEvaluator { graph, view, reducers: &last_three, context: &context, input: &input };
+    let targets = evaluator.follow(&graph.nodes["n"].edges, &thread.check_task("n", &[], delta)?);
+    let targets = targets.map_err(EvalError::into_failure)?.into_iter();
     let shown = targets.map(|it| it.input.map_or(it.node.to_string(), |item| format!("{}:{item}", it.node)));
     Ok(Vec::from_iter(shown).join(" "))
 }

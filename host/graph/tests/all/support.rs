@@ -5,7 +5,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use osier_graph::state::{Author, Halt, Occasion, Seen, State, Write, Writer, check_delta, fold, setup};
+use osier_graph::state::{Author, EvalError, Occasion, Seen, State, Write, Writer, check_delta, fold, setup};
 use osier_graph::{Failure, FailureKind, Files, Function, Graph, GraphError, Json};
 
 /// The given files, beside an `n.js` and an `n.wasm`.
@@ -98,7 +98,7 @@ impl Thread {
 
     pub fn check(&self, author: Author<'_>, delta: &str) -> Result<Vec<Write>, Failure> {
         check_delta(&self.graph, author, &json(delta), &self.state.view(), &mut || self.new_id())
-            .map_err(Halt::into_failure)
+            .map_err(EvalError::into_failure)
     }
 
     pub fn check_task(&self, node: &str, seen: &[Seen], delta: &str) -> Result<Vec<Write>, Failure> {

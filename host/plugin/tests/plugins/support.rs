@@ -5,7 +5,7 @@ use std::sync::{Arc, LazyLock};
 use async_trait::async_trait;
 use osier_graph::{Code, Failure, FailureKind, Json, Limits, MemoryItem, MemoryQuery, MemoryWrite, Source, Usage};
 use osier_plugin::Builder;
-use osier_sandbox::{Entry, Host, Live, Options, Outcome, Plugin, Refusal, Sandbox, Task};
+use osier_sandbox::{Host, JournalEntry, LiveEvent, Options, Plugin, ReadError, Sandbox, Task, TaskOutcome};
 use parking_lot::Mutex;
 use tempfile::TempDir;
 
@@ -85,8 +85,8 @@ impl Folder {
             host: Arc::new(FixedState),
         };
         match SANDBOX.run(&self.load(name).await?, task).await {
-            Outcome::Done { delta, .. } => Ok(delta.to_string()),
-            Outcome::Failed(failure) => Err(failure.message),
+            TaskOutcome::Done { delta, .. } => Ok(delta.to_string()),
+            TaskOutcome::Failed(failure) => Err(failure.message),
             other => panic!("{node} ended as {other:?}"),
         }
     }
@@ -109,8 +109,8 @@ pub fn mentions(text: &str, words: &[&str]) {
 
 struct FixedState;
 
-fn undeclared(key: &str) -> Refusal {
-    Refusal::Failed(FailureKind::Node.because(format_args!("there is no key `{key}`")))
+fn undeclared(key: &str) -> ReadError {
+    ReadError::Failed(FailureKind::Node.because(format_args!("there is no key `{key}`")))
 }
 
 #[async_trait]
@@ -119,16 +119,16 @@ impl Host for FixedState {
         ["name", "greeting", "unset", "docs", "big"].map(String::from).into()
     }
 
-    fn read(&self, key: &str) -> Result<Option<String>, Refusal> {
+    fn read(&self, key: &str) -> Result<Option<String>, ReadError> {
         let value = Json::parse(STATE).unwrap().get(key).map(|value| value.to_string());
         if value.is_some() || key == "unset" { Ok(value) } else { Err(undeclared(key)) }
     }
 
-    fn tail(&self, key: &str, _: u32) -> Result<String, Refusal> {
+    fn tail(&self, key: &str, _: u32) -> Result<String, ReadError> {
         Err(undeclared(key))
     }
 
-    fn count(&self, key: &str) -> Result<u32, Refusal> {
+    fn count(&self, key: &str) -> Result<u32, ReadError> {
         Err(undeclared(key))
     }
 
@@ -136,13 +136,13 @@ impl Host for FixedState {
         Ok(())
     }
 
-    fn emit(&self, _: Live) {}
+    fn emit(&self, _: LiveEvent) {}
 
     fn is_current(&self) -> bool {
         true
     }
 
-    fn record(&self, _: Vec<Entry>) {}
+    fn record(&self, _: Vec<JournalEntry>) {}
 
     async fn flush(&self) -> Result<(), Failure> {
         Ok(())
@@ -158,5 +158,5 @@ impl Host for FixedState {
         Ok(Vec::new())
     }
 
-    fn remember(&self, _: MemoryWrite, _: Vec<Entry>) {}
+    fn remember(&self, _: MemoryWrite, _: Vec<JournalEntry>) {}
 }

@@ -4,7 +4,9 @@ use std::sync::Arc;
 
 use futures::Stream;
 use osier_graph::{Failure, FailureKind, Json};
-use osier_store::{Attempt, Dispatch, Entrance, Halt, Lease, Move, PartId, Signals, Store, Ticket, Topic};
+use osier_store::{
+    BusyPolicy, CancelMode, Dispatch, Lease, PartId, QueueOp, QueuedRun, RunAttempt, Signals, Store, Topic,
+};
 
 use super::Catalog;
 
@@ -17,7 +19,7 @@ pub struct Lines {
 
 /// What one attempt at a run writes beside its thread. It fails once a later attempt has taken the run.
 pub struct Report {
-    attempt: Arc<Attempt>,
+    attempt: Arc<RunAttempt>,
     ledger: Lease,
 }
 
@@ -36,23 +38,23 @@ impl Lines {
     }
 
     /// Accepts a run, at the end of its thread's line.
-    pub async fn enter(&self, ticket: Arc<Ticket>, streams: bool, entrance: Entrance) -> Result<(), Failure> {
-        self.commit(Move::Enter { ticket, streams, entrance }).await
+    pub async fn enter(&self, ticket: Arc<QueuedRun>, streams: bool, entrance: BusyPolicy) -> Result<(), Failure> {
+        self.commit(QueueOp::Enter { ticket, streams, entrance }).await
     }
 
-    pub async fn halt(&self, run: &Dispatch, halt: Halt) -> Result<(), Failure> {
-        self.commit(Move::Halt(Box::new(run.clone()), halt)).await
+    pub async fn halt(&self, run: &Dispatch, halt: CancelMode) -> Result<(), Failure> {
+        self.commit(QueueOp::Halt(Box::new(run.clone()), halt)).await
     }
 
     /// Shuts out every earlier attempt at the run. Fails as `busy` if it is closed, or has had a later one.
-    pub async fn take(&self, attempt: Attempt) -> Result<Report, Failure> {
-        self.commit(Move::Take(attempt.clone())).await?;
+    pub async fn take(&self, attempt: RunAttempt) -> Result<Report, Failure> {
+        self.commit(QueueOp::Take(attempt.clone())).await?;
         Ok(Report { attempt: Arc::new(attempt), ledger: self.store.ledger()? })
     }
 
     /// Drops the parts of streams, and the closed runs, from before `time`.
     pub async fn expire(&self, time: i64) -> Result<(), Failure> {
-        self.commit(Move::Expire(time)).await
+        self.commit(QueueOp::Expire(time)).await
     }
 
     pub fn find(&self, run: &str) -> Result<Option<Dispatch>, Failure> {
@@ -85,7 +87,7 @@ impl Lines {
         self.signals.changes(topic)
     }
 
-    async fn commit(&self, step: Move) -> Result<(), Failure> {
+    async fn commit(&self, step: QueueOp) -> Result<(), Failure> {
         self.store.commit(vec![step.into()]).await
     }
 }
@@ -93,13 +95,13 @@ impl Lines {
 impl Report {
     /// Queues a part of the run's stream, and waits only if the store is far behind.
     pub async fn add(&self, part: Json) -> Result<(), Failure> {
-        self.ledger.write([Move::Part(self.attempt.clone(), self.ledger.next_id().0, part).into()]);
+        self.ledger.write([QueueOp::Part(self.attempt.clone(), self.ledger.next_id().0, part).into()]);
         self.ledger.pace().await
     }
 
     /// Takes the run, which has ended, out of its line. It is rolled back if that was asked, and a temporary
     /// thread is deleted.
     pub async fn close(self, result: Option<Json>) -> Result<(), Failure> {
-        self.ledger.release(vec![Move::Close(self.attempt, result).into()], None).await
+        self.ledger.release(vec![QueueOp::Close(self.attempt, result).into()], None).await
     }
 }

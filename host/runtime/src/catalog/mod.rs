@@ -1,16 +1,15 @@
 //! What a server needs of a store beyond any one graph: finding threads, keeping accepted runs, and memory.
 
 mod lines;
-
-use std::sync::Arc;
+mod runs;
 
 pub use lines::{Lines, Report};
 use osier_graph::{Failure, Json, MemoryQuery, MemoryWrite};
 pub use osier_store::{
-    Attempt, DatedMemory, Dispatch, Ending, Entrance, Halt, Order, PartId, Role, RunRecord, Search, Stage, Standing,
-    Ticket, Topic, has_a_run, now_ms, other_graph,
+    BusyPolicy, CancelMode, DatedMemory, Dispatch, Ending, Order, PartId, QueuedRun, Role, RunAttempt, RunRecord,
+    Search, Stage, Standing, Topic, has_a_run, now_ms, other_graph,
 };
-use osier_store::{Change, Listing, Office, Op, Store, Thread};
+use osier_store::{CatalogOp, Listing, Op, ServerLock, Store, Thread};
 
 use crate::inspect::cut_short;
 pub use crate::thread::check_name;
@@ -19,7 +18,7 @@ use crate::{Interrupt, Runtime};
 /// A store's catalog is one server's or one cluster's, so that no accepted run is carried out twice.
 pub struct Catalog {
     store: Store,
-    _office: Office,
+    _office: ServerLock,
 }
 
 /// A thread, without its state.
@@ -42,7 +41,7 @@ pub struct Listed {
 impl Runtime {
     pub fn catalog(&self, role: Role) -> Result<Catalog, Failure> {
         let store = self.store()?.clone();
-        Ok(Catalog { _office: store.take_office(role)?, store })
+        Ok(Catalog { _office: store.lock_server(role)?, store })
     }
 }
 
@@ -68,57 +67,22 @@ impl Catalog {
     /// Makes a thread ahead of its first run. Fails as `input` if the name is taken.
     pub async fn create(&self, name: &str, graph: Option<String>, metadata: Json) -> Result<(), Failure> {
         check_name(name)?;
-        self.change(Change::Create { name: name.to_owned(), graph, metadata }).await
+        self.change(CatalogOp::Create { name: name.to_owned(), graph, metadata }).await
     }
 
     /// Sets entries of a thread's metadata and, if it has not begun, the graph that it is meant for.
     pub async fn label(&self, thread: &Listed, graph: Option<String>, metadata: Json) -> Result<(), Failure> {
-        self.change(Change::Label { name: thread.name.clone(), graph, metadata }).await
+        self.change(CatalogOp::Label { name: thread.name.clone(), graph, metadata }).await
     }
 
     /// Copies a thread with its history and journals, under a name that is new.
     pub async fn copy(&self, thread: &Listed, to: &str) -> Result<(), Failure> {
-        self.change(Change::Copy { from: Box::new(thread.thread.clone()), to: to.to_owned() }).await
+        self.change(CatalogOp::Copy { from: Box::new(thread.thread.clone()), to: to.to_owned() }).await
     }
 
     /// Removes a thread with its runs. Unlike [`Runtime::delete`], it keeps the space for later writes.
     pub async fn delete(&self, thread: &Listed) -> Result<(), Failure> {
         self.store.lease(&thread.thread)?.release(vec![Op::Delete], None).await
-    }
-
-    /// Records a run as pending. One that is given its ticket in its [`Terms`](crate::Terms) records the rest itself.
-    pub async fn accept(&self, ticket: &Arc<Ticket>) -> Result<(), Failure> {
-        check_name(&ticket.thread)?;
-        self.change(Change::Accept(ticket.clone())).await
-    }
-
-    /// Records the end of a run that was refused or cancelled before it could begin.
-    pub async fn end(&self, ticket: &Arc<Ticket>, ending: Ending) -> Result<(), Failure> {
-        check_name(&ticket.thread)?;
-        self.store.commit(vec![Change::Accept(ticket.clone()).into(), Change::End(ticket.clone(), ending).into()]).await
-    }
-
-    pub async fn forget(&self, ticket: &Arc<Ticket>) -> Result<(), Failure> {
-        self.change(Change::Forget(ticket.clone())).await
-    }
-
-    /// Forgets a thread's latest run, which has ended, and puts the thread back as it was before it.
-    pub async fn roll_back(&self, ticket: &Arc<Ticket>) -> Result<(), Failure> {
-        self.change(Change::RollBack(ticket.clone())).await
-    }
-
-    pub fn run(&self, thread: &str, id: &str) -> Result<Option<RunRecord>, Failure> {
-        self.store.read(|reader| reader.run(thread, id))
-    }
-
-    /// Newest first. With no `stages`, those at any stage.
-    pub fn runs(&self, thread: &str, stages: &[Stage], limit: u32, offset: u32) -> Result<Vec<RunRecord>, Failure> {
-        self.store.read(|reader| reader.runs(thread, stages, limit, offset))
-    }
-
-    /// The runs that have been accepted and have not ended, oldest first.
-    pub fn open_runs(&self) -> Result<Vec<RunRecord>, Failure> {
-        self.store.read(osier_store::Reader::open_runs)
     }
 
     pub fn recall(&self, query: &MemoryQuery) -> Result<Vec<DatedMemory>, Failure> {
@@ -134,7 +98,7 @@ impl Catalog {
         self.store.read(osier_store::Reader::namespaces)
     }
 
-    async fn change(&self, change: Change) -> Result<(), Failure> {
+    async fn change(&self, change: CatalogOp) -> Result<(), Failure> {
         self.store.commit(vec![change.into()]).await
     }
 

@@ -2,10 +2,10 @@
 
 use std::collections::{HashMap, HashSet};
 
-use osier_graph::schedule::Slot;
+use osier_graph::schedule::TaskHash;
 use osier_graph::state::delta_json;
 use osier_graph::{Digest, Failure, Json, Name, Usage};
-use osier_store::{Cause, Checkpoint, ThreadKey, Within, Written};
+use osier_store::{Cause, Checkpoint, SubgraphOrigin, TaskWrites, ThreadKey};
 use serde::Serialize;
 
 use crate::thread::Tree;
@@ -59,9 +59,11 @@ impl Runtime {
         } else {
             tree.with_inner_steps(&tree.line(thread.head, usize::MAX))
         };
-        let step_starts: HashMap<_, _> = tree.checkpoints.values().map(|it| ((it.leg, it.next.turn), it.id)).collect();
+        let step_starts: HashMap<_, _> =
+            tree.checkpoints.values().map(|it| ((it.scope, it.next.step_index), it.id)).collect();
         let entry = |checkpoint: &Checkpoint| {
-            let started_from = |within: &Within| step_starts.get(&(within.task.leg, within.task.task.turn));
+            let started_from =
+                |within: &SubgraphOrigin| step_starts.get(&(within.task.scope, within.task.task.step_index));
             let outer = checkpoint.within.as_ref().and_then(started_from).map(|&id| thread.key.label(id));
             let entry = HistoryEntry::of(thread.key, checkpoint, HashSet::new());
             HistoryEntry { parent: entry.parent.or(outer), ..entry }
@@ -70,11 +72,11 @@ impl Runtime {
     }
 }
 
-impl<W: for<'a> From<&'a Written>> HistoryEntry<W> {
+impl<W: for<'a> From<&'a TaskWrites>> HistoryEntry<W> {
     /// `finished` has the tasks of the next step that have a result, besides those that the checkpoint carries.
-    pub(super) fn of(thread: ThreadKey, checkpoint: &Checkpoint, mut finished: HashSet<Slot>) -> Self {
-        finished.extend(checkpoint.carried.iter().map(|(slot, _)| *slot));
-        let next = checkpoint.next.tasks.iter().filter(|task| finished.is_empty() || !finished.contains(&task.slot()));
+    pub(super) fn of(thread: ThreadKey, checkpoint: &Checkpoint, mut finished: HashSet<TaskHash>) -> Self {
+        finished.extend(checkpoint.carried.iter().map(|(hash, _)| *hash));
+        let next = checkpoint.next.tasks.iter().filter(|task| finished.is_empty() || !finished.contains(&task.hash()));
         Self {
             checkpoint: thread.label(checkpoint.id),
             parent: checkpoint.parent.map(|id| thread.label(id)),
@@ -88,8 +90,8 @@ impl<W: for<'a> From<&'a Written>> HistoryEntry<W> {
     }
 }
 
-impl From<&Written> for HistoryWrite {
-    fn from(Written { node, plugin, delta, usage, error, .. }: &Written) -> Self {
+impl From<&TaskWrites> for HistoryWrite {
+    fn from(TaskWrites { node, plugin, delta, usage, error, .. }: &TaskWrites) -> Self {
         Self { node: node.clone(), plugin: *plugin, delta: delta_json(delta), usage: *usage, error: error.clone() }
     }
 }

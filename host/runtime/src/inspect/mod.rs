@@ -9,7 +9,7 @@ mod steps;
 pub use explain::Explained;
 pub use history::{HistoryEntry, HistoryWrite};
 pub(crate) use moment::is_origin;
-pub use moment::{Moment, TaskKey, TaskState};
+pub use moment::{StateSnapshot, TaskKey, TaskState};
 pub(crate) use state::cut_short;
 pub use state::{Interrupt, ThreadState, ThreadSummary, Values};
 pub use steps::{Attempt, Step, Steps};

@@ -5,7 +5,7 @@ use std::fmt;
 
 use osier_graph::state::{State, delta_json};
 use osier_graph::{Failure, FailureKind, Json, Name};
-use osier_store::{Address, Cause, Checkpoint, CheckpointId, Leg, Lineage, Reader, Stop, Thread, ThreadKey};
+use osier_store::{Cause, Checkpoint, CheckpointId, Lineage, Reader, RunEnd, ScopeId, ScopedTaskId, Thread, ThreadKey};
 
 use super::state::with_siblings;
 use super::{Interrupt, Values};
@@ -17,7 +17,7 @@ use crate::{Error, Runtime};
 pub struct TaskKey(pub(crate) i64);
 
 #[derive(Clone, Debug)]
-pub struct Moment {
+pub struct StateSnapshot {
     pub checkpoint: String,
     pub parent: Option<String>,
     /// `None` at a thread's origin: the empty state before its first input, from which a run can also start.
@@ -46,12 +46,12 @@ pub struct TaskState {
     /// Its own questions, and those of the tasks inside it.
     pub interrupts: Vec<Interrupt>,
     /// Where it stands, if it is a subgraph that has begun and has not finished.
-    pub inner: Option<Box<Moment>>,
+    pub inner: Option<Box<StateSnapshot>>,
 }
 
 impl Runtime {
     /// A thread at a checkpoint or, with none, as it stands.
-    pub fn moment(&self, thread: &str, checkpoint: Option<&str>) -> Result<Moment, Error> {
+    pub fn moment(&self, thread: &str, checkpoint: Option<&str>) -> Result<StateSnapshot, Error> {
         Ok(self.read_thread(thread, |reader, thread| {
             if checkpoint.is_some_and(|label| is_origin(&thread, label)) {
                 return Ok(self.origin(&thread));
@@ -61,13 +61,13 @@ impl Runtime {
             if is_current {
                 self.current(reader, &thread, tip, within, &self.stop_of(&thread)?)
             } else {
-                Ok(Moment::of(thread.key, tip, tip.state.clone(), within, &Notes::carried(tip)))
+                Ok(StateSnapshot::of(thread.key, tip, tip.state.clone(), within, &Notes::carried(tip)))
             }
         })?)
     }
 
     /// The top graph's latest checkpoints before `before`, of every branch, newest first.
-    pub fn moments(&self, thread: &str, before: Option<&str>, limit: u32) -> Result<Vec<Moment>, Error> {
+    pub fn moments(&self, thread: &str, before: Option<&str>, limit: u32) -> Result<Vec<StateSnapshot>, Error> {
         Ok(self.read_thread(thread, |reader, thread| {
             let unknown = || FailureKind::Input.because(format!("thread `{}` has no such checkpoint", thread.name));
             let before = before.map(|label| thread.key.parse_label(label).ok_or_else(unknown)).transpose()?;
@@ -88,7 +88,7 @@ impl Runtime {
                 moments.push(if id == thread.head {
                     self.current(reader, &thread, &tip, Vec::new(), &self.stop_of(&thread)?)?
                 } else {
-                    Moment::of(thread.key, &tip, tip.state.clone(), Vec::new(), &Notes::carried(&tip))
+                    StateSnapshot::of(thread.key, &tip, tip.state.clone(), Vec::new(), &Notes::carried(&tip))
                 });
                 known.insert(id, (moments.len() - 1, tip));
             }
@@ -103,9 +103,12 @@ impl Runtime {
         })?)
     }
 
-    fn origin(&self, thread: &Thread) -> Moment {
+    fn origin(&self, thread: &Thread) -> StateSnapshot {
         let tip = Tip::empty(self.0.graph.clone(), State::default(), None);
-        Moment { time: thread.created, ..Moment::of(thread.key, &tip, State::default(), Vec::new(), &Notes::default()) }
+        StateSnapshot {
+            time: thread.created,
+            ..StateSnapshot::of(thread.key, &tip, State::default(), Vec::new(), &Notes::default())
+        }
     }
 
     fn current(
@@ -114,18 +117,18 @@ impl Runtime {
         thread: &Thread,
         tip: &Tip,
         within: Vec<(Name, TaskKey)>,
-        stop: &Stop,
-    ) -> Result<Moment, Failure> {
+        stop: &RunEnd,
+    ) -> Result<StateSnapshot, Failure> {
         let notes = Notes::read(reader, thread.key, tip)?;
         let state = with_siblings(tip, &notes, if within.is_empty() { &stop.reduced } else { &[] });
-        let mut moment = Moment::of(thread.key, tip, state, within, &notes);
+        let mut moment = StateSnapshot::of(thread.key, tip, state, within, &notes);
         let mut questions: HashMap<_, _> = stop.pending.iter().map(|pending| (pending.address, pending)).collect();
         for (task, planned) in moment.tasks.iter_mut().zip(&tip.position.tasks).filter(|(task, _)| !task.is_finished) {
-            let address = tip.address(planned.slot());
+            let address = tip.address(planned.hash());
             task.interrupts.extend(questions.remove(&address).map(Interrupt::from));
             task.error = stop.error.clone().filter(|error| error.node.as_deref() == Some(&task.node));
             if notes.entered.contains(&address.task)
-                && let Some(head) = reader.latest(thread.key, address.inner_leg(), None)?
+                && let Some(head) = reader.latest(thread.key, address.inner_scope(), None)?
             {
                 let tips = locate(reader, &self.0.graph, thread.key, head)?;
                 let within = tips.iter().filter_map(step_into).collect();
@@ -144,13 +147,13 @@ pub(crate) fn is_origin(thread: &Thread, label: &str) -> bool {
 }
 
 fn step_into(tip: &Tip) -> Option<(Name, TaskKey)> {
-    Some((tip.within.as_ref()?.path.last()?.clone(), tip.leg.into()))
+    Some((tip.within.as_ref()?.path.last()?.clone(), tip.scope.into()))
 }
 
-impl Moment {
+impl StateSnapshot {
     pub(crate) fn of(thread: ThreadKey, tip: &Tip, state: State, within: Vec<(Name, TaskKey)>, notes: &Notes) -> Self {
         let tasks = tip.position.tasks.iter().map(|planned| {
-            let address = tip.address(planned.slot());
+            let address = tip.address(planned.hash());
             let delta = notes.results.get(&address.task).map(|finished| delta_json(&finished.writes));
             TaskState {
                 key: address.into(),
@@ -199,15 +202,15 @@ impl Values {
     }
 }
 
-impl From<Address> for TaskKey {
-    fn from(address: Address) -> Self {
-        address.inner_leg().into()
+impl From<ScopedTaskId> for TaskKey {
+    fn from(address: ScopedTaskId) -> Self {
+        address.inner_scope().into()
     }
 }
 
-impl From<Leg> for TaskKey {
-    fn from(leg: Leg) -> Self {
-        Self(leg.0)
+impl From<ScopeId> for TaskKey {
+    fn from(scope: ScopeId) -> Self {
+        Self(scope.0)
     }
 }
 

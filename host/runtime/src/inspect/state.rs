@@ -6,7 +6,7 @@ use std::sync::Arc;
 use osier_graph::state::{Cell, Folded, Reducer, State, Write, Writer, fold};
 use osier_graph::{Failure, FailureKind, Graph, Json, Name};
 use osier_sandbox::Question;
-use osier_store::{Partial, Pending, Status, Stop, Thread};
+use osier_store::{PartialReply, PendingQuestion, RunEnd, Status, Thread};
 use serde::{Serialize, Serializer};
 
 use crate::thread::{Notes, Tip};
@@ -26,7 +26,7 @@ pub struct ThreadState {
     pub error: Option<Failure>,
     /// Replies that a model had begun when the run was cancelled or failed. They are in no state.
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub partial: Vec<Partial>,
+    pub partial: Vec<PartialReply>,
 }
 
 /// The values of a graph's `output` keys. Each is turned into JSON only when it is asked for.
@@ -78,7 +78,7 @@ impl Runtime {
             return Ok(Vec::new());
         }
         let summary = |thread: Thread| {
-            let Stop { status, error, pending, .. } = self.stop_of(&thread)?;
+            let RunEnd { status, error, pending, .. } = self.stop_of(&thread)?;
             let (checkpoint, interrupts) = (thread.key.label(thread.head), pending.iter().map(Into::into).collect());
             let Thread { name, created, updated, .. } = thread;
             Ok(ThreadSummary { thread: name, status, checkpoint, created, updated, interrupts, error })
@@ -96,26 +96,26 @@ impl Runtime {
                 return Ok(ThreadState::new(&thread, tip, &Notes::read(reader, thread.key, tip)?, stop));
             }
             let status = if tip.position.tasks.is_empty() { Status::Done } else { Status::Paused };
-            Ok(ThreadState::new(&thread, tip, &Notes::carried(tip), Stop { status, ..Stop::default() }))
+            Ok(ThreadState::new(&thread, tip, &Notes::carried(tip), RunEnd { status, ..RunEnd::default() }))
         })?;
         state.state.every_key = true;
         Ok(state)
     }
 
-    pub(super) fn stop_of(&self, thread: &Thread) -> Result<Stop, Failure> {
+    pub(super) fn stop_of(&self, thread: &Thread) -> Result<RunEnd, Failure> {
         Ok(match &thread.stop {
             Some(stop) => stop.clone(),
-            None if self.store()?.is_busy(thread) => Stop { status: Status::Running, ..Stop::default() },
+            None if self.store()?.is_busy(thread) => RunEnd { status: Status::Running, ..RunEnd::default() },
             None => cut_short(),
         })
     }
 }
 
 /// The stop of a run that never wrote one.
-pub(crate) fn cut_short() -> Stop {
+pub(crate) fn cut_short() -> RunEnd {
     let error =
         FailureKind::Cancelled.because("the run was cut short before it could finish; resume the thread to go on");
-    Stop { status: Status::Failed, error: Some(error), ..Stop::default() }
+    RunEnd { status: Status::Failed, error: Some(error), ..RunEnd::default() }
 }
 
 /// Folds the finished tasks of a stopped step. `reduced` stands in for their writes to custom reducers, which would
@@ -142,10 +142,10 @@ pub(super) fn with_siblings(tip: &Tip, notes: &Notes, reduced: &[Write]) -> Stat
 }
 
 impl ThreadState {
-    pub(crate) fn new(thread: &Thread, tip: &Tip, notes: &Notes, stop: Stop) -> Self {
+    pub(crate) fn new(thread: &Thread, tip: &Tip, notes: &Notes, stop: RunEnd) -> Self {
         let state = with_siblings(tip, notes, &stop.reduced);
         let unfinished =
-            tip.position.tasks.iter().filter(|task| !notes.results.contains_key(&tip.address(task.slot()).task));
+            tip.position.tasks.iter().filter(|task| !notes.results.contains_key(&tip.address(task.hash()).task));
         Self {
             thread: thread.name.clone(),
             status: stop.status,
@@ -202,8 +202,8 @@ impl fmt::Debug for Values {
     }
 }
 
-impl From<&Pending> for Interrupt {
-    fn from(pending: &Pending) -> Self {
+impl From<&PendingQuestion> for Interrupt {
+    fn from(pending: &PendingQuestion) -> Self {
         let value =
             pending.question.to::<Question>().map_or_else(|_| pending.question.clone(), |it| it.value().clone());
         Self {

@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use osier_graph::schedule::TaskId;
 use osier_graph::{Digest, Failure, Json, Name, Usage};
-use osier_store::{Checkpoint, CheckpointId, Note, Stopped, ThreadKey, Written};
+use osier_store::{Checkpoint, CheckpointId, StoppedAttempt, TaskEvent, TaskWrites, ThreadKey};
 use serde::Serialize;
 
 use super::{HistoryEntry, HistoryWrite};
@@ -59,19 +59,20 @@ impl Runtime {
             let mut older = page.split_off(page.partition_point(|it| it.id.0 > end - PAGE)).into_iter();
             page.reverse();
             // An edit makes a checkpoint before the same step. That step's tasks go with the latest.
-            let mut starts: HashMap<_, _> = page.iter().map(|it| ((it.leg, it.next.turn), Some(it.id))).collect();
+            let mut starts: HashMap<_, _> =
+                page.iter().map(|it| ((it.scope, it.next.step_index), Some(it.id))).collect();
             let mut steps = Vec::new();
             for checkpoint in &page {
                 let mut outer = None;
                 if let Some(within) = &checkpoint.within {
-                    let (leg, turn) = (within.task.leg, within.task.task.turn);
-                    let known = starts.get(&(leg, turn)).copied();
-                    outer = known.map_or_else(|| reader.latest(key, leg, Some(turn)), Ok)?;
-                    starts.insert((leg, turn), outer);
+                    let (scope, step_index) = (within.task.scope, within.task.task.step_index);
+                    let known = starts.get(&(scope, step_index)).copied();
+                    outer = known.map_or_else(|| reader.latest(key, scope, Some(step_index)), Ok)?;
+                    starts.insert((scope, step_index), outer);
                 }
-                let (leg, turn) = (checkpoint.leg, checkpoint.next.turn);
-                let is_latest = starts[&(leg, turn)] == Some(checkpoint.id);
-                let notes = if is_latest { reader.notes_of_step(key, leg, turn)? } else { Vec::new() };
+                let (scope, step_index) = (checkpoint.scope, checkpoint.next.step_index);
+                let is_latest = starts[&(scope, step_index)] == Some(checkpoint.id);
+                let notes = if is_latest { reader.notes_of_step(key, scope, step_index)? } else { Vec::new() };
                 steps.push(Step::of(key, checkpoint, outer, notes));
             }
             Ok(Steps { head: key.label(thread.head), steps, older: older.next().map(|it| key.label(it.id)) })
@@ -80,15 +81,20 @@ impl Runtime {
 }
 
 impl Step {
-    fn of(thread: ThreadKey, checkpoint: &Checkpoint, outer: Option<CheckpointId>, notes: Vec<(TaskId, Note)>) -> Self {
-        let nodes: HashMap<_, _> = checkpoint.next.tasks.iter().map(|task| (task.slot(), &task.node)).collect();
+    fn of(
+        thread: ThreadKey,
+        checkpoint: &Checkpoint,
+        outer: Option<CheckpointId>,
+        notes: Vec<(TaskId, TaskEvent)>,
+    ) -> Self {
+        let nodes: HashMap<_, _> = checkpoint.next.tasks.iter().map(|task| (task.hash(), &task.node)).collect();
         let (mut attempts, mut finished) = (Vec::new(), HashSet::new());
         for (task, note) in notes {
-            match (nodes.get(&task.slot), note) {
-                (Some(&node), Note::Stopped(stopped)) => attempts.push(Attempt::stopped(node.clone(), *stopped)),
-                (Some(&node), Note::Finished(result)) => {
-                    finished.insert(task.slot);
-                    attempts.push(Attempt::from(&Written::new(node.clone(), result)));
+            match (nodes.get(&task.hash), note) {
+                (Some(&node), TaskEvent::Stopped(stopped)) => attempts.push(Attempt::stopped(node.clone(), *stopped)),
+                (Some(&node), TaskEvent::Finished(result)) => {
+                    finished.insert(task.hash);
+                    attempts.push(Attempt::from(&TaskWrites::new(node.clone(), result)));
                 }
                 _ => {}
             }
@@ -98,8 +104,8 @@ impl Step {
     }
 }
 
-impl From<&Written> for Attempt {
-    fn from(written: &Written) -> Self {
+impl From<&TaskWrites> for Attempt {
+    fn from(written: &TaskWrites) -> Self {
         let HistoryWrite { node, plugin, delta, usage, error } = written.into();
         let status = if error.is_some() { "failed" } else { "done" };
         Self { node, status, plugin, delta: Some(delta), usage, error, trace: written.trace.clone() }
@@ -107,7 +113,7 @@ impl From<&Written> for Attempt {
 }
 
 impl Attempt {
-    fn stopped(node: Name, Stopped { is_paused, plugin, usage, error, trace }: Stopped) -> Self {
+    fn stopped(node: Name, StoppedAttempt { is_paused, plugin, usage, error, trace }: StoppedAttempt) -> Self {
         let status = match (&error, is_paused) {
             (Some(_), _) => "failed",
             (None, true) => "paused",

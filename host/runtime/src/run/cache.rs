@@ -1,6 +1,6 @@
 //! Reusing a result for as long as the call, and the values that it read, are the same.
 
-use osier_graph::state::Halt;
+use osier_graph::state::EvalError;
 use osier_graph::{Cache, Digest, Json, Name};
 use osier_store::{Cached, Op};
 
@@ -51,10 +51,10 @@ fn call_digest(host: &TaskHost, chosen: &Chosen) -> Digest {
     )
 }
 
-fn values_digest(host: &TaskHost, reads: &[(Name, Part)]) -> Result<Digest, Halt> {
+fn values_digest(host: &TaskHost, reads: &[(Name, Part)]) -> Result<Digest, EvalError> {
     let mut values = Vec::new();
     for (key, part) in reads {
-        let cell = host.frame.read(host.id.turn, host.readable(key)?)?;
+        let cell = host.frame.read(host.id.step_index, host.readable(key)?)?;
         values.push(cell.map(|cell| {
             let all = part.all.then(|| Digest::of(cell.text()));
             (all, cell.tail(part.tail as usize), part.count.then(|| cell.count()))

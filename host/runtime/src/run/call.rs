@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use osier_graph::schedule::{Planned, Position, Slot};
+use osier_graph::schedule::{PlannedTask, StepPlan, TaskHash};
 use osier_graph::state::{Occasion, State, Write, delta_json};
 use osier_graph::{Failure, FailureKind, Json, ToolCall};
-use osier_store::{Spent, Store, Thread};
+use osier_store::{BudgetUsed, Store, Thread};
 
 use super::{Frame, Shared, cancelled, frame, task};
 use crate::request::Control;
@@ -43,8 +43,9 @@ impl Runtime {
             }
             None => input,
         };
-        let planned = Planned { node: graph.node(id).name.clone(), sent: input.map(|input| (Slot::START, input)) };
-        tip.position = Position { tasks: vec![planned], ..Position::default() };
+        let planned =
+            PlannedTask { node: graph.node(id).name.clone(), sent: input.map(|input| (TaskHash::START, input)) };
+        tip.position = StepPlan { tasks: vec![planned], ..StepPlan::default() };
 
         Ok(delta_json(&self.run_alone(&tip, task::Past::default(), control).await?))
     }
@@ -54,12 +55,12 @@ impl Runtime {
         let folder = tempfile::tempdir().map_err(|error| FailureKind::Store.because(error))?;
         let (store, thread) =
             (Store::open(&folder.path().join("alone.db").into())?, Thread::new(&tip.graph.name, "alone"));
-        let run = Arc::new(Shared::new(&store, &thread, tip, control.events, Spent::default(), Vec::new())?);
-        let (mut machine, _) = frame::machine(tip, Notes::default(), 1)?;
-        machine.pass_breakpoint();
-        let start = machine.start_next(false).ok_or_else(cancelled)?;
+        let run = Arc::new(Shared::new(&store, &thread, tip, control.events, BudgetUsed::default(), Vec::new())?);
+        let (mut scheduler, _) = frame::scheduler(tip, Notes::default(), 1)?;
+        scheduler.pass_breakpoint();
+        let start = scheduler.start_next(false).ok_or_else(cancelled)?;
         let node = &tip.graph.node(start.node).name;
-        match task::run(&Frame::top(self.clone(), run, tip, machine, &control.cancel), &start, past).await {
+        match task::run(&Frame::top(self.clone(), run, tip, scheduler, &control.cancel), &start, past).await {
             Ok(finished) => finished.error.map_or(Ok(finished.writes), |failure| Err(failure.at(node))),
             Err(stall) => {
                 let asked = stall.pending.first().map(|pending| {

@@ -5,11 +5,11 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
-use osier_graph::schedule::{Finished, Refused, Slot, Start, TaskId};
+use osier_graph::schedule::{ReadyTask, StepRefused, TaskHash, TaskId, TaskResult};
 use osier_graph::state::{State, delta_json};
 use osier_graph::{FailureKind, Json, NodeId, Schedule};
-use osier_sandbox::Entry as JournalEntry;
-use osier_store::{Cause, Note, Op, Written};
+use osier_sandbox::JournalEntry;
+use osier_store::{Cause, Op, TaskEvent, TaskWrites};
 use tokio::task::JoinSet;
 use tracing::{Instrument, info_span};
 
@@ -23,7 +23,7 @@ const WINDOW: usize = 1_024;
 /// The same for later steps. They are counted apart, since they may be waiting for the current one.
 const EARLY_WINDOW: usize = 256;
 
-type Ended = (TaskId, NodeId, Result<Finished, Stall>);
+type Ended = (TaskId, NodeId, Result<TaskResult, Stall>);
 
 /// Runs steps until none is left, one cannot close, or the frame is superseded.
 /// `observe` sees the writes of each that does.
@@ -31,7 +31,7 @@ pub(super) async fn drive(
     frame: &Arc<Frame>,
     tip: &mut Tip,
     notes: Notes,
-    observe: &mut (dyn FnMut(&[Written]) + Send),
+    observe: &mut (dyn FnMut(&[TaskWrites]) + Send),
 ) -> Result<(), Stall> {
     // The machine holds the state meanwhile, and changes it in place while it is the only one that does.
     tip.state = State::default();
@@ -50,7 +50,7 @@ pub(super) async fn drive(
         Ok(()) => Ok(()),
         Err(stall) => Err(driver.wind_down(stall).await),
     };
-    tip.state = frame.machine.lock().state().clone();
+    tip.state = frame.scheduler.lock().state().clone();
     outcome
 }
 
@@ -58,7 +58,7 @@ struct Driver<'a> {
     frame: &'a Arc<Frame>,
     tip: &'a mut Tip,
     notes: Notes,
-    observe: &'a mut (dyn FnMut(&[Written]) + Send),
+    observe: &'a mut (dyn FnMut(&[TaskWrites]) + Send),
     tasks: JoinSet<Ended>,
     /// How many tasks of each turn are running.
     running: BTreeMap<u64, usize>,
@@ -74,7 +74,7 @@ impl Driver<'_> {
         self.frame.announce(self.tip);
         while let Some(width) = self.open()? {
             if let Some(terms) = self.frame.stopping_terms() {
-                terms.check_steps(self.tip.position.turn - self.frame.run.first_turn)?;
+                terms.check_steps(self.tip.position.step_index - self.frame.run.first_step_index)?;
             }
             self.frame.run.tasks.charge(width)?;
             let span = info_span!("step", step = self.tip.step + 1, tasks = width);
@@ -91,38 +91,41 @@ impl Driver<'_> {
 
     /// How many tasks the current step has, if it has any and may start.
     fn open(&mut self) -> Result<Option<u64>, Stall> {
-        let mut machine = self.frame.machine.lock();
+        let mut scheduler = self.frame.scheduler.lock();
         // After a subgraph's last node there is still its parent to hold.
-        if machine.width() == 0 && self.tip.within.is_none() {
+        if scheduler.width() == 0 && self.tip.within.is_none() {
             return Ok(None);
         }
-        if machine.is_at_breakpoint() || self.frame.stopping_terms().is_some_and(|it| it.pauses_at(&self.tip.position))
+        if scheduler.is_at_breakpoint()
+            || self.frame.stopping_terms().is_some_and(|it| it.pauses_at(&self.tip.position))
         {
-            if !self.notes.held.contains(&machine.turn()) {
-                return Err(Stall { breakpoints: vec![self.tip.address(Slot::START)], ..Stall::default() });
+            if !self.notes.held.contains(&scheduler.step_index()) {
+                return Err(Stall { breakpoints: vec![self.tip.address(TaskHash::START)], ..Stall::default() });
             }
-            machine.pass_breakpoint();
+            scheduler.pass_breakpoint();
         }
-        if machine.width() == 0 {
+        if scheduler.width() == 0 {
             return Ok(None);
         }
-        if machine.is_past_max_steps() {
+        if scheduler.is_past_max_steps() {
             let (limit, next) = (self.frame.graph.max_steps, &self.tip.position.tasks[0].node);
             let problem = format!(
                 "the run has taken {limit} steps (`max_steps`), and `{next}` is still to come. Check its routes, or raise the limit"
             );
             return Err(FailureKind::Limit.because(problem).into());
         }
-        Ok(Some(machine.width() as u64))
+        Ok(Some(scheduler.width() as u64))
     }
 
     /// Runs the current step's tasks until each has finished, paused or failed.
     async fn settle(&mut self) -> Result<(), Stall> {
-        let (frame, turn) = (self.frame, self.tip.position.turn);
-        if self.stalls.iter().any(|(id, stall)| id.turn == turn && stall.failure.is_some()) && frame.graph.fail_fast {
+        let (frame, step_index) = (self.frame, self.tip.position.step_index);
+        if self.stalls.iter().any(|(id, stall)| id.step_index == step_index && stall.failure.is_some())
+            && frame.graph.fail_fast
+        {
             frame.cancel.cancel();
         }
-        while !frame.machine.lock().is_settled() {
+        while !frame.scheduler.lock().is_settled() {
             frame.cancellable(pin!(frame.run.pace())).await??;
             let first = self.next_start();
             let second = first.as_ref().and_then(|_| self.next_start());
@@ -141,15 +144,15 @@ impl Driver<'_> {
             };
             self.take(ended);
         }
-        if frame.machine.lock().unfinished() == 0 { Ok(()) } else { Err(Stall::default()) }
+        if frame.scheduler.lock().unfinished() == 0 { Ok(()) } else { Err(Stall::default()) }
     }
 
-    fn next_start(&mut self) -> Option<(Start, Past)> {
-        let current = self.running.get(&self.tip.position.turn).copied().unwrap_or(0);
+    fn next_start(&mut self) -> Option<(ReadyTask, Past)> {
+        let current = self.running.get(&self.tip.position.step_index).copied().unwrap_or(0);
         let early = self.running.values().sum::<usize>() - current;
         let may_be_early = early < EARLY_WINDOW && self.frame.stopping_terms().is_none();
-        let start = (current < WINDOW).then(|| self.frame.machine.lock().start_next(may_be_early))??;
-        *self.running.entry(start.id.turn).or_default() += 1;
+        let start = (current < WINDOW).then(|| self.frame.scheduler.lock().start_next(may_be_early))??;
+        *self.running.entry(start.id.step_index).or_default() += 1;
         let journal = self.notes.journals.remove(&start.id).unwrap_or_default();
         let pin = self.notes.pins.remove(&start.id).flatten();
         let past = Past { journal, pin, entered: self.notes.entered.contains(&start.id), trial: None };
@@ -164,8 +167,8 @@ impl Driver<'_> {
     }
 
     fn take(&mut self, (id, node, outcome): Ended) {
-        let (frame, is_current) = (self.frame, id.turn == self.tip.position.turn);
-        self.running.entry(id.turn).and_modify(|count| *count -= 1);
+        let (frame, is_current) = (self.frame, id.step_index == self.tip.position.step_index);
+        self.running.entry(id.step_index).and_modify(|count| *count -= 1);
         match outcome {
             Ok(finished) => {
                 let update =
@@ -173,45 +176,45 @@ impl Driver<'_> {
                 if is_current && self.tip.position.tasks.len() == 1 && !frame.stopping.is_cancelled() {
                     self.unnoted = Some(update);
                 } else {
-                    let early = (!is_current).then_some(Note::Early(frame.graph.digest));
-                    let notes = early.into_iter().chain([Note::Finished(finished.clone())]);
-                    frame.run.lease.write(notes.map(|note| Op::Note(frame.address(id), note)));
+                    let early = (!is_current).then_some(TaskEvent::Early(frame.graph.digest));
+                    let notes = early.into_iter().chain([TaskEvent::Finished(finished.clone())]);
+                    frame.run.lease.write(notes.map(|note| Op::TaskEvent(frame.address(id), note)));
                     frame.send(update);
                 }
-                frame.machine.lock().finish(id, finished);
+                frame.scheduler.lock().finish(id, finished);
                 self.wake_blocked();
             }
             Err(stall) => {
                 if stall.failure.is_some() && is_current && frame.graph.fail_fast {
                     frame.cancel.cancel();
                 }
-                frame.machine.lock().stall(id);
+                frame.scheduler.lock().stall(id);
                 self.stalls.insert(id, stall);
             }
         }
     }
 
     fn close(&mut self) -> Result<(), Stall> {
-        let (frame, turn) = (self.frame, self.tip.position.turn);
-        let mut machine = frame.machine.lock();
-        let mut closed = machine.close(&frame.runtime.reducers()).map_err(|refused| self.revoke(refused))?;
-        let writes: Vec<_> = closed.tasks.into_iter().map(|(node, finished)| Written::new(node, finished)).collect();
+        let (frame, step_index) = (self.frame, self.tip.position.step_index);
+        let mut scheduler = frame.scheduler.lock();
+        let mut closed = scheduler.close(&frame.runtime.reducers()).map_err(|refused| self.revoke(refused))?;
+        let writes: Vec<_> = closed.tasks.into_iter().map(|(node, finished)| TaskWrites::new(node, finished)).collect();
         (self.observe)(&writes);
         closed.next.pause |= frame.stopping_terms().is_some_and(|terms| terms.pauses_after(&writes, &closed.next));
         let entry = Entry { writes, ..Entry::new(Cause::Step, closed.next) };
-        let ops = self.tip.advance(frame.run.lease.next_id(), entry, machine.state());
+        let ops = self.tip.advance(frame.run.lease.next_id(), entry, scheduler.state());
         let unnoted = self.unnoted.take();
         frame.run.lease.write(ops.chain(unnoted.is_none().then_some(Op::DropResults {
-            leg: frame.leg,
-            turn,
+            scope: frame.scope,
+            step_index,
             task: None,
         })));
-        drop(machine);
+        drop(scheduler);
         frame.send(unnoted.flatten());
         frame.announce(self.tip);
         // Only now, so that a task that sees itself current and flushes finds this checkpoint queued.
-        frame.turn.store(turn + 1, Ordering::Release);
-        self.running.remove(&turn);
+        frame.step_index.store(step_index + 1, Ordering::Release);
+        self.running.remove(&step_index);
         self.wake_blocked();
         Ok(())
     }
@@ -222,7 +225,7 @@ impl Driver<'_> {
         }
     }
 
-    fn revoke(&mut self, refused: Refused) -> Stall {
+    fn revoke(&mut self, refused: StepRefused) -> Stall {
         self.revoked.extend(refused.tasks);
         refused.failure.into()
     }
@@ -238,10 +241,10 @@ impl Driver<'_> {
             self.take(ended);
         }
         for task in &self.tip.position.tasks {
-            why.absorb(self.stalls.remove(&self.tip.address(task.slot()).task).unwrap_or_default());
+            why.absorb(self.stalls.remove(&self.tip.address(task.hash()).task).unwrap_or_default());
         }
         loop {
-            let Err(refused) = frame.machine.lock().fold_finished(&frame.runtime.reducers()) else { break };
+            let Err(refused) = frame.scheduler.lock().fold_finished(&frame.runtime.reducers()) else { break };
             let is_last = refused.tasks.is_empty();
             why.absorb(self.revoke(refused));
             if is_last {
@@ -265,9 +268,10 @@ impl Driver<'_> {
         let failed = Json::of(&[JournalEntry::failed()]);
         for &task in &self.revoked {
             ops.extend(run.store.read(|reader| forget_subgraph(reader, run.thread, frame.address(task)))?);
-            ops.push(Op::DropResults { leg: frame.leg, turn: task.turn, task: Some(task) });
+            ops.push(Op::DropResults { scope: frame.scope, step_index: task.step_index, task: Some(task) });
             ops.extend(
-                [Note::Journal(failed.clone()), Note::Pinned(None)].map(|note| Op::Note(frame.address(task), note)),
+                [TaskEvent::Journal(failed.clone()), TaskEvent::Pinned(None)]
+                    .map(|note| Op::TaskEvent(frame.address(task), note)),
             );
         }
         run.lease.write(ops);
@@ -275,7 +279,7 @@ impl Driver<'_> {
     }
 }
 
-async fn run(frame: &Arc<Frame>, start: Start, past: Past) -> Ended {
+async fn run(frame: &Arc<Frame>, start: ReadyTask, past: Past) -> Ended {
     let span = info_span!("task", node = &*frame.graph.node(start.node).name);
     (start.id, start.node, task::run(frame, &start, past).instrument(span).await)
 }

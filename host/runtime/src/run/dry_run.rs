@@ -79,11 +79,11 @@ impl Runtime {
         let Some(before) = locate(reader, &self.0.graph, thread.key, parent)?.pop() else { return Ok(Vec::new()) };
         let mut notes = crate::thread::Notes::default();
         reader
-            .notes_of_step(thread.key, before.leg, before.position.turn)?
+            .notes_of_step(thread.key, before.scope, before.position.step_index)?
             .into_iter()
             .for_each(|(task, note)| notes.add(&before, task, note));
-        let carried: HashSet<_> = before.carried.iter().map(|(slot, _)| *slot).collect();
-        let tasks = before.position.tasks.iter().filter(|task| !carried.contains(&task.slot())).zip(&closed.writes);
+        let carried: HashSet<_> = before.carried.iter().map(|(hash, _)| *hash).collect();
+        let tasks = before.position.tasks.iter().filter(|task| !carried.contains(&task.hash())).zip(&closed.writes);
         let recorded = tasks.filter(|(_, written)| is_wanted(&written.node)).take(wanted).map(|(task, written)| {
             let mut tip = Tip { carried: Vec::new(), ..before.clone() };
             tip.position.tasks = vec![task.clone()];
@@ -91,7 +91,7 @@ impl Runtime {
                 (thread.name.clone(), thread.key.label(closed.id), delta_json(&written.delta));
             let replayed =
                 Replayed { thread, checkpoint, step: closed.step, recorded, delta: None, error: None, differs: true };
-            let journal = notes.journals.remove(&tip.address(task.slot()).task).unwrap_or_default();
+            let journal = notes.journals.remove(&tip.address(task.hash()).task).unwrap_or_default();
             Recorded { replayed, writes: written.delta.clone(), tip, journal }
         });
         Ok(recorded.collect())

@@ -3,29 +3,29 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use osier_graph::schedule::{Machine, Slot, TaskId};
-use osier_graph::state::{Cell, Halt, Reducer, Write};
+use osier_graph::schedule::{Scheduler, TaskHash, TaskId};
+use osier_graph::state::{Cell, EvalError, Reducer, Write};
 use osier_graph::{Failure, Graph, Json, Name};
-use osier_store::{Address, Leg};
+use osier_store::{ScopeId, ScopedTaskId};
 use parking_lot::Mutex;
 use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio_util::sync::CancellationToken;
 
 use super::{Shared, Stall};
 use crate::thread::{Notes, Tip};
-use crate::{Event, EventKind, Moment, Runtime, TaskKey, Terms};
+use crate::{Event, EventKind, RunOptions, Runtime, StateSnapshot, TaskKey};
 
 pub(super) struct Frame {
     pub runtime: Runtime,
     pub run: Arc<Shared>,
     pub graph: Arc<Graph>,
-    pub leg: Leg,
+    pub scope: ScopeId,
     pub path: Vec<Name>,
     /// What tasks that have no fan-out item of their own see as `ctx.input`: that of the subgraph's task.
     pub input: Json,
-    pub machine: Mutex<Machine>,
+    pub scheduler: Mutex<Scheduler>,
     /// The machine's turn, for reading without its lock.
-    pub turn: AtomicU64,
+    pub step_index: AtomicU64,
     /// Ends every task at once.
     pub cancel: CancellationToken,
     /// Ends the tasks that wait for an earlier step, because that step will not close.
@@ -38,9 +38,9 @@ pub(super) struct Frame {
 }
 
 /// Makes the scheduler for `tip`, which takes the results out of `notes`.
-pub(super) fn machine(tip: &Tip, mut notes: Notes, max_steps: u64) -> Result<(Machine, Notes), Failure> {
+pub(super) fn scheduler(tip: &Tip, mut notes: Notes, max_steps: u64) -> Result<(Scheduler, Notes), Failure> {
     let results = std::mem::take(&mut notes.results);
-    Ok((Machine::new(tip.graph.clone(), tip.state.clone(), &tip.position, results, max_steps)?, notes))
+    Ok((Scheduler::new(tip.graph.clone(), tip.state.clone(), &tip.position, results, max_steps)?, notes))
 }
 
 impl Frame {
@@ -48,31 +48,36 @@ impl Frame {
         runtime: Runtime,
         run: Arc<Shared>,
         tip: &Tip,
-        machine: Machine,
+        scheduler: Scheduler,
         cancel: &CancellationToken,
     ) -> Arc<Self> {
-        Arc::new(Self::new(runtime, run, tip, machine, cancel.child_token()))
+        Arc::new(Self::new(runtime, run, tip, scheduler, cancel.child_token()))
     }
 
-    pub fn inner(self: &Arc<Self>, turn: u64, tip: &Tip, machine: Machine, input: Json) -> Arc<Self> {
-        let frame = Self::new(self.runtime.clone(), self.run.clone(), tip, machine, self.cancel.child_token());
-        Arc::new(Self { outer: Some((self.clone(), turn)), stopping: self.stopping.child_token(), input, ..frame })
+    pub fn inner(self: &Arc<Self>, step_index: u64, tip: &Tip, scheduler: Scheduler, input: Json) -> Arc<Self> {
+        let frame = Self::new(self.runtime.clone(), self.run.clone(), tip, scheduler, self.cancel.child_token());
+        Arc::new(Self {
+            outer: Some((self.clone(), step_index)),
+            stopping: self.stopping.child_token(),
+            input,
+            ..frame
+        })
     }
 
-    fn new(runtime: Runtime, run: Arc<Shared>, tip: &Tip, machine: Machine, cancel: CancellationToken) -> Self {
+    fn new(runtime: Runtime, run: Arc<Shared>, tip: &Tip, scheduler: Scheduler, cancel: CancellationToken) -> Self {
         Self {
             runtime,
             run,
             graph: tip.graph.clone(),
-            leg: tip.leg,
+            scope: tip.scope,
             path: tip.within.as_ref().map_or(Vec::new(), |within| within.path.clone()),
             input: Json::null(),
-            machine: Mutex::new(machine),
-            turn: tip.position.turn.into(),
+            scheduler: Mutex::new(scheduler),
+            step_index: tip.position.step_index.into(),
             cancel,
             stopping: CancellationToken::new(),
             outer: None,
-            first_step: (tip.step + 1).wrapping_sub(tip.position.turn),
+            first_step: (tip.step + 1).wrapping_sub(tip.position.step_index),
             slots: tip.graph.max_concurrency.map(|slots| Semaphore::new(slots.min(Semaphore::MAX_PERMITS))),
         }
     }
@@ -82,28 +87,28 @@ impl Frame {
         self.runtime.0.successor.get().is_some() && self.outer.is_none() && !self.run.stays.load(Ordering::Relaxed)
     }
 
-    pub fn address(&self, task: TaskId) -> Address {
-        Address { leg: self.leg, task }
+    pub fn address(&self, task: TaskId) -> ScopedTaskId {
+        ScopedTaskId { scope: self.scope, task }
     }
 
-    pub fn read(&self, turn: u64, key: &str) -> Result<Option<Cell>, Halt> {
-        self.machine.lock().read(turn, key, &self.runtime.reducers())
+    pub fn read(&self, step_index: u64, key: &str) -> Result<Option<Cell>, EvalError> {
+        self.scheduler.lock().read(step_index, key, &self.runtime.reducers())
     }
 
-    /// Whether every step before `turn` has committed, here and in the graphs around.
-    pub fn is_current(&self, turn: u64) -> bool {
-        self.turn.load(Ordering::Acquire) == turn
-            && self.outer.as_ref().is_none_or(|(outer, turn)| outer.is_current(*turn))
+    /// Whether every step before `step_index` has committed, here and in the graphs around.
+    pub fn is_current(&self, step_index: u64) -> bool {
+        self.step_index.load(Ordering::Acquire) == step_index
+            && self.outer.as_ref().is_none_or(|(outer, step_index)| outer.is_current(*step_index))
     }
 
     /// Tries `attempt` until it is no longer blocked by an earlier step.
-    pub async fn unblocked<T>(&self, mut attempt: impl FnMut() -> Result<T, Halt>) -> Result<T, Stall> {
+    pub async fn unblocked<T>(&self, mut attempt: impl FnMut() -> Result<T, EvalError>) -> Result<T, Stall> {
         loop {
             let progress = self.run.progress.notified();
             match attempt() {
                 Ok(value) => return Ok(value),
-                Err(Halt::Failed(failure)) => return Err(failure.into()),
-                Err(Halt::Blocked) => tokio::select! {
+                Err(EvalError::Failed(failure)) => return Err(failure.into()),
+                Err(EvalError::Blocked) => tokio::select! {
                     () = progress => {}
                     () = self.stopping.cancelled() => return Err(Stall::default()),
                     () = self.cancel.cancelled() => return Err(Stall::default()),
@@ -143,7 +148,7 @@ impl Frame {
             kind,
             node: node.clone(),
             path: self.path.clone(),
-            step: self.first_step.wrapping_add(task.turn),
+            step: self.first_step.wrapping_add(task.step_index),
             data: data(),
             task: self.address(task).into(),
             within: self.within(),
@@ -155,19 +160,20 @@ impl Frame {
     pub fn announce(&self, tip: &Tip) {
         if self.run.events.as_ref().is_some_and(|events| events.wants(EventKind::Checkpoint)) {
             let within = self.path.iter().cloned().zip(self.within()).collect();
-            let state = self.machine.lock().state().clone();
-            let moment = Some(Box::new(Moment::of(self.run.thread, tip, state, within, &self.results(tip))));
-            let event = self.event(EventKind::Checkpoint, &Name::default(), tip.address(Slot::START).task, Json::null);
+            let state = self.scheduler.lock().state().clone();
+            let moment = Some(Box::new(StateSnapshot::of(self.run.thread, tip, state, within, &self.results(tip))));
+            let event =
+                self.event(EventKind::Checkpoint, &Name::default(), tip.address(TaskHash::START).task, Json::null);
             self.send(event.map(|event| Event { moment, step: tip.step, ..event }));
         }
     }
 
     fn within(&self) -> Vec<TaskKey> {
-        self.outer.as_ref().map_or(Vec::new(), |(outer, _)| [outer.within(), vec![self.leg.into()]].concat())
+        self.outer.as_ref().map_or(Vec::new(), |(outer, _)| [outer.within(), vec![self.scope.into()]].concat())
     }
 
     /// The run's terms, where they stop this graph.
-    pub fn stopping_terms(&self) -> Option<&Terms> {
+    pub fn stopping_terms(&self) -> Option<&RunOptions> {
         Some(&self.run.terms).filter(|terms| self.outer.is_none() && terms.may_stop())
     }
 
@@ -181,8 +187,8 @@ impl Frame {
 
     /// The results that the stopped step keeps.
     pub fn results(&self, tip: &Tip) -> Notes {
-        let machine = self.machine.lock();
-        let results = machine.results().map(|(slot, finished)| (tip.address(slot).task, finished.clone()));
+        let scheduler = self.scheduler.lock();
+        let results = scheduler.results().map(|(hash, finished)| (tip.address(hash).task, finished.clone()));
         Notes { results: results.collect(), ..Notes::default() }
     }
 
@@ -191,7 +197,7 @@ impl Frame {
         if self.graph.keys.values().all(|key| key.custom.is_none()) {
             return Vec::new();
         }
-        let writes = self.machine.lock().fold_finished(&self.runtime.reducers()).into_iter().flat_map(|it| it.writes);
+        let writes = self.scheduler.lock().fold_finished(&self.runtime.reducers()).into_iter().flat_map(|it| it.writes);
         writes.flatten().filter(|write| write.reducer == Reducer::Custom).collect()
     }
 }

@@ -3,7 +3,7 @@
 use std::sync::atomic::Ordering;
 
 use osier_graph::Failure;
-use osier_graph::schedule::Machine;
+use osier_graph::schedule::Scheduler;
 
 use super::{Shared, frame};
 use crate::Runtime;
@@ -16,7 +16,7 @@ impl Runtime {
         run: &Shared,
         tip: &mut Tip,
         steps_left: u64,
-    ) -> Result<(Runtime, (Machine, Notes)), Failure> {
+    ) -> Result<(Runtime, (Scheduler, Notes)), Failure> {
         let latest = self.latest();
         let moved = run.store.read(|reader| {
             let reducers = latest.reducers();
@@ -25,15 +25,15 @@ impl Runtime {
             let mut notes = Notes::read(reader, run.thread, &moved)?;
             draft.ops = notes.forget_early(reader, run.thread, &moved)?;
             draft.fit(&mut moved, &mut notes)?;
-            Ok((frame::machine(&moved, notes, steps_left)?, moved, draft.ops))
+            Ok((frame::scheduler(&moved, notes, steps_left)?, moved, draft.ops))
         });
-        if let Ok((machine, moved, ops)) = moved {
+        if let Ok((scheduler, moved, ops)) = moved {
             run.lease.write(ops);
             *tip = moved;
-            return Ok((latest, machine));
+            return Ok((latest, scheduler));
         }
         run.stays.store(true, Ordering::Relaxed);
         let notes = run.store.read(|reader| Notes::read(reader, run.thread, tip))?;
-        Ok((self.clone(), frame::machine(tip, notes, steps_left)?))
+        Ok((self.clone(), frame::scheduler(tip, notes, steps_left)?))
     }
 }

@@ -25,14 +25,17 @@ use budget::Allowance;
 pub use dry_run::Replayed;
 use frame::Frame;
 use osier_graph::{Failure, FailureKind, Function, Json};
-use osier_store::{Address, Lease, Note, Op, Partial, Pending, Receipt, Spent, Status, Stop, Store, Thread, ThreadKey};
+use osier_store::{
+    BudgetUsed, Lease, Op, PartialReply, PendingQuestion, Receipt, RunEnd, ScopedTaskId, Status, Store, TaskEvent,
+    Thread, ThreadKey,
+};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tracing::Instrument;
 
 use crate::request::Control;
 use crate::thread::{Notes, Tip};
-use crate::{Error, EventSender, Runtime, Terms, ThreadState};
+use crate::{Error, EventSender, RunOptions, Runtime, ThreadState};
 
 /// A run that is ready to go.
 pub(crate) struct Launch {
@@ -41,9 +44,9 @@ pub(crate) struct Launch {
     pub tip: Tip,
     pub notes: Notes,
     pub ops: Vec<Op>,
-    pub spent: Spent,
+    pub spent: BudgetUsed,
     /// Questions that stay as they are, without their tasks running.
-    pub unanswered: Vec<Pending>,
+    pub unanswered: Vec<PendingQuestion>,
     pub control: Control,
 }
 
@@ -54,9 +57,9 @@ struct Shared {
     thread: ThreadKey,
     context: Json,
     events: Option<EventSender>,
-    terms: Terms,
-    first_turn: u64,
-    unanswered: HashMap<Address, Pending>,
+    terms: RunOptions,
+    first_step_index: u64,
+    unanswered: HashMap<ScopedTaskId, PendingQuestion>,
     tasks: Allowance,
     model_calls: Allowance,
     /// Wakes the tasks that wait for an earlier step.
@@ -71,33 +74,34 @@ struct Shared {
 #[derive(Default)]
 struct Stall {
     failure: Option<Failure>,
-    pending: Vec<Pending>,
-    breakpoints: Vec<Address>,
-    partial: Vec<Partial>,
+    pending: Vec<PendingQuestion>,
+    breakpoints: Vec<ScopedTaskId>,
+    partial: Vec<PartialReply>,
 }
 
 impl Runtime {
     pub(crate) async fn launch(&self, launch: Launch) -> Result<ThreadState, Error> {
         let Launch { thread, mut tip, notes, ops, spent, unanswered, control } = launch;
-        let (first_turn, schemas) = (tip.position.turn, tip.check_schemas(&thread, &ops)?);
-        let (machine, notes) = frame::machine(&tip, notes, tip.graph.max_steps.saturating_sub(spent.steps))?;
+        let (first_step_index, schemas) = (tip.position.step_index, tip.check_schemas(&thread, &ops)?);
+        let (scheduler, notes) = frame::scheduler(&tip, notes, tip.graph.max_steps.saturating_sub(spent.steps))?;
         let run = Shared::new(self.store()?, &thread, &tip, control.events, spent, unanswered)?;
         let run = Arc::new(Shared { terms: control.terms, ..run });
         run.lease.write(run.terms.begin(&thread).into_iter().chain(ops));
         let id = run.terms.ticket.as_ref().map(|ticket| &ticket.id);
         let span = tracing::info_span!("run", graph = thread.graph, thread = thread.name, id);
 
-        let mut frame = Frame::top(self.clone(), run.clone(), &tip, machine, &control.cancel);
+        let mut frame = Frame::top(self.clone(), run.clone(), &tip, scheduler, &control.cancel);
         let mut outcome = driver::drive(&frame, &mut tip, notes, &mut |_| {}).instrument(span.clone()).await;
         // The driver stops early, between two steps, when the graph file has been reloaded.
         while outcome.is_ok() && !tip.position.tasks.is_empty() {
             run.lease.flush().await?;
-            let steps_left = tip.graph.max_steps.saturating_sub(spent.steps + tip.position.turn - first_turn);
-            let (runtime, (machine, notes)) = frame.runtime.hand_over(&run, &mut tip, steps_left)?;
-            frame = Frame::top(runtime, run.clone(), &tip, machine, &control.cancel);
+            let steps_left =
+                tip.graph.max_steps.saturating_sub(spent.steps + tip.position.step_index - first_step_index);
+            let (runtime, (scheduler, notes)) = frame.runtime.hand_over(&run, &mut tip, steps_left)?;
+            frame = Frame::top(runtime, run.clone(), &tip, scheduler, &control.cancel);
             outcome = driver::drive(&frame, &mut tip, notes, &mut |_| {}).instrument(span.clone()).await;
         }
-        let mut stop = Stop { schemas, ..Stop::default() };
+        let mut stop = RunEnd { schemas, ..RunEnd::default() };
         let mut held = Vec::new();
         if let Err(stall) = outcome {
             stop.error =
@@ -110,10 +114,10 @@ impl Runtime {
             stop.wiring = (stop.status == Status::Paused).then(wiring);
             // Noted only with the stop that reports them, so that a crash never skips a breakpoint.
             let reported = stall.breakpoints.into_iter().filter(|_| stop.status == Status::Paused);
-            held.extend(reported.map(|address| Op::Note(address, Note::Held)));
+            held.extend(reported.map(|address| Op::TaskEvent(address, TaskEvent::Held)));
         }
-        let steps = spent.steps + tip.position.turn - first_turn;
-        stop.spent = Spent { steps, tasks: run.tasks.used(), model_calls: run.model_calls.used() };
+        let steps = spent.steps + tip.position.step_index - first_step_index;
+        stop.spent = BudgetUsed { steps, tasks: run.tasks.used(), model_calls: run.model_calls.used() };
         let notes = frame.results(&tip);
         held.extend(run.terms.end(&thread, tip.head, &stop));
         run.lease.release(held, Some(stop.clone())).await?;
@@ -134,8 +138,8 @@ impl Shared {
         thread: &Thread,
         tip: &Tip,
         events: Option<EventSender>,
-        spent: Spent,
-        unanswered: Vec<Pending>,
+        spent: BudgetUsed,
+        unanswered: Vec<PendingQuestion>,
     ) -> Result<Self, Failure> {
         let budget = tip.graph.budget;
         Ok(Self {
@@ -144,8 +148,8 @@ impl Shared {
             thread: thread.key,
             context: tip.context.clone(),
             events,
-            terms: Terms::default(),
-            first_turn: tip.position.turn,
+            terms: RunOptions::default(),
+            first_step_index: tip.position.step_index,
             unanswered: unanswered.into_iter().map(|pending| (pending.address, pending)).collect(),
             tasks: Allowance::new("tasks", budget.tasks, spent.tasks),
             model_calls: Allowance::new("model_calls", budget.model_calls, spent.model_calls),

@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use osier_graph::{Failure, Function, Grants, Name, Powers};
+use osier_graph::{Failure, Function, Grants, Name, StoredGrants};
 use osier_sandbox::Plugin;
-use osier_store::{Note, Op, Pin};
+use osier_store::{Op, Pin, TaskEvent};
 
 use super::host::TaskHost;
 use super::task::Past;
@@ -15,7 +15,7 @@ pub(super) struct Chosen {
     pub function: Name,
     pub grants: Arc<Grants>,
     /// What the task was allowed when it began, if it began in an earlier run.
-    pub earlier: Option<Powers>,
+    pub earlier: Option<StoredGrants>,
     /// Whether this is a dry run, which makes no call that the journal lacks and tries nothing twice.
     pub is_trial: bool,
 }
@@ -37,12 +37,12 @@ pub(super) async fn choose(host: &TaskHost, function: &Function, past: &mut Past
         Ok(serving) if serving.digest() == pin.code.digest => serving,
         _ => Box::pin(plugins.load_stored(&frame.run.store, &pin.code)).await?,
     };
-    let Pin { function, powers, .. } = *pin;
+    let Pin { function, stored_grants, .. } = *pin;
     Ok(Chosen {
         plugin,
         function,
-        grants: Arc::new(powers.narrow(&node.grants)),
-        earlier: Some(powers),
+        grants: Arc::new(stored_grants.narrow(&node.grants)),
+        earlier: Some(stored_grants),
         is_trial: false,
     })
 }
@@ -53,8 +53,8 @@ impl Chosen {
         if self.earlier.is_some() {
             return Vec::new();
         }
-        let (code, powers) = (self.plugin.code(), Powers::of(&host.frame.graph, host.node()));
-        let pin = Pin { code: code.into(), function: self.function.clone(), powers };
-        vec![Op::Keep(code.clone()), Op::Note(host.frame.address(host.id), Note::Pinned(Some(Box::new(pin))))]
+        let (code, stored_grants) = (self.plugin.code(), StoredGrants::of(&host.frame.graph, host.node()));
+        let pin = Pin { code: code.into(), function: self.function.clone(), stored_grants };
+        vec![Op::Keep(code.clone()), Op::TaskEvent(host.frame.address(host.id), TaskEvent::Pinned(Some(Box::new(pin))))]
     }
 }

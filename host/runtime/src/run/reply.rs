@@ -4,11 +4,11 @@ use osier_graph::state::Reducer;
 use osier_graph::{Graph, Json};
 
 use crate::TaskKey;
-use crate::catalog::Ticket;
+use crate::catalog::QueuedRun;
 
 impl TaskKey {
     /// The id of the assistant message that this task streams during the run with this ticket.
-    pub fn reply_id(self, ticket: &Ticket) -> String {
+    pub fn reply_id(self, ticket: &QueuedRun) -> String {
         format!("{}-{self}", ticket.id)
     }
 }

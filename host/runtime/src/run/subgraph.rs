@@ -4,10 +4,10 @@ use std::sync::Arc;
 
 use futures::FutureExt;
 use futures::future::BoxFuture;
-use osier_graph::schedule::Finished;
+use osier_graph::schedule::TaskResult;
 use osier_graph::state::{Occasion, Reducer, State, Write, check_writes, compose};
 use osier_graph::{Failure, FailureKind, Graph, Name};
-use osier_store::{Cause, Checkpoint, Lineage, Note, Op, Within, Written};
+use osier_store::{Cause, Checkpoint, Lineage, Op, SubgraphOrigin, TaskEvent, TaskWrites};
 
 use super::host::TaskHost;
 use super::{Stall, driver, frame};
@@ -18,12 +18,13 @@ pub(super) fn attempt<'a>(
     host: &'a TaskHost,
     child: &'a Arc<Graph>,
     entered: bool,
-) -> BoxFuture<'a, Result<Finished, Stall>> {
+) -> BoxFuture<'a, Result<TaskResult, Stall>> {
     async move {
         let (outer, node) = (&host.frame, host.node());
-        let inherited = outer.unblocked(|| inherit(&outer.graph, node, |key| outer.read(host.id.turn, key))).await?;
+        let inherited =
+            outer.unblocked(|| inherit(&outer.graph, node, |key| outer.read(host.id.step_index, key))).await?;
         let mut handed_up = Vec::new();
-        let mut observe = |writes: &[Written]| {
+        let mut observe = |writes: &[TaskWrites]| {
             let crossing = writes.iter().flat_map(|written| &written.delta).filter_map(|write| {
                 let key = child.key_successor_of(&write.key)?;
                 let crosses = outer.graph.keys.contains_key(key) && child.has_key(&child.output, key);
@@ -36,8 +37,8 @@ pub(super) fn attempt<'a>(
             outer.run.lease.flush().await?;
         }
         let (mut tip, notes) = enter(host, child, inherited, entered, &mut observe)?;
-        let (machine, notes) = frame::machine(&tip, notes, child.max_steps)?;
-        let frame = outer.inner(host.id.turn, &tip, machine, host.input().clone());
+        let (scheduler, notes) = frame::scheduler(&tip, notes, child.max_steps)?;
+        let frame = outer.inner(host.id.step_index, &tip, scheduler, host.input().clone());
         driver::drive(&frame, &mut tip, notes, &mut observe).await?;
 
         let accepted = hand_up(host, handed_up).await;
@@ -51,10 +52,10 @@ pub(super) fn attempt<'a>(
     .boxed()
 }
 
-async fn hand_up(host: &TaskHost, writes: Vec<Write>) -> Result<Finished, Stall> {
+async fn hand_up(host: &TaskHost, writes: Vec<Write>) -> Result<TaskResult, Stall> {
     let writes = compose(writes).map_err(|why| FailureKind::Delta.because(why))?;
     check_writes(&host.frame.graph, host.node(), &writes)?;
-    host.frame.unblocked(|| host.judge(|judge| judge.accept(host.node(), writes.clone(), None))).await
+    host.frame.unblocked(|| host.evaluator(|evaluator| evaluator.accept(host.node(), writes.clone(), None))).await
 }
 
 /// Gives inherited keys the names that they had when `lineage` was written, for `fit` to carry over afterwards.
@@ -75,10 +76,10 @@ fn enter(
     child: &Arc<Graph>,
     inherited: State,
     entered: bool,
-    observe: &mut dyn FnMut(&[Written]),
+    observe: &mut dyn FnMut(&[TaskWrites]),
 ) -> Result<(Tip, Notes), Failure> {
     let (outer, run) = (&host.frame, &host.frame.run);
-    let within = Within {
+    let within = SubgraphOrigin {
         task: outer.address(host.id),
         path: [&outer.path[..], std::slice::from_ref(&host.node().name)].concat(),
     };
@@ -87,12 +88,15 @@ fn enter(
     let mut draft = Draft::new(&reducers, || run.lease.next_id());
     let mut notes = Notes::default();
     if entered {
-        let writes: Vec<Written>;
+        let writes: Vec<TaskWrites>;
         (tip, notes, writes, draft.ops) = run.store.read(|reader| {
             let (mut tip, mut notes) = (tip.clone(), Notes::default());
-            let Some(head) = reader.latest(run.thread, tip.leg, None)? else {
+            let Some(head) = reader.latest(run.thread, tip.scope, None)? else {
                 // It began early and was forgotten, but its journals were kept.
-                reader.notes(run.thread, tip.leg, 0)?.into_iter().for_each(|(task, note)| notes.add(&tip, task, note));
+                reader
+                    .notes(run.thread, tip.scope, 0)?
+                    .into_iter()
+                    .for_each(|(task, note)| notes.add(&tip, task, note));
                 return Ok((tip, notes, Vec::new(), Vec::new()));
             };
             let lineage = reader.lineage(run.thread, head)?;
@@ -120,8 +124,10 @@ fn enter(
 
 fn begin(host: &TaskHost, draft: &mut Draft<'_>, tip: &mut Tip) -> Result<(), Failure> {
     let (outer, child) = (&host.frame, tip.graph.clone());
-    let early = (!outer.is_current(host.id.turn)).then_some(Note::Early(outer.graph.digest));
-    draft.ops.extend(early.into_iter().chain([Note::Entered]).map(|note| Op::Note(outer.address(host.id), note)));
+    let early = (!outer.is_current(host.id.step_index)).then_some(TaskEvent::Early(outer.graph.digest));
+    draft
+        .ops
+        .extend(early.into_iter().chain([TaskEvent::Entered]).map(|note| Op::TaskEvent(outer.address(host.id), note)));
 
     // A custom reducer's changes are stored as patches, which need the very value that they were made on.
     let custom = tip.state.iter().filter(|(_, cell)| cell.reducer() == Reducer::Custom);

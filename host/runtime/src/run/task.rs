@@ -4,11 +4,11 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Instant;
 
-use osier_graph::schedule::{Finished, Judge, Start, mix};
-use osier_graph::state::{Author, Halt, check_delta};
+use osier_graph::schedule::{ReadyTask, RouteEvaluator, TaskResult, mix};
+use osier_graph::state::{Author, EvalError, check_delta};
 use osier_graph::{Body, Failure, FailureKind, Function, Json, Node, ToolCall};
-use osier_sandbox::{Outcome, Plugin, Task};
-use osier_store::{Note, Op, Pending, Pin, Stopped};
+use osier_sandbox::{Plugin, Task, TaskOutcome};
+use osier_store::{Op, PendingQuestion, Pin, StoppedAttempt, TaskEvent};
 
 use super::host::{Returned, TaskHost};
 use super::pin::{self, Chosen};
@@ -26,7 +26,7 @@ pub(super) struct Past {
     pub trial: Option<Plugin>,
 }
 
-pub(super) async fn run(frame: &Arc<Frame>, start: &Start, mut past: Past) -> Result<Finished, Stall> {
+pub(super) async fn run(frame: &Arc<Frame>, start: &ReadyTask, mut past: Past) -> Result<TaskResult, Stall> {
     if let Some(pending) = frame.run.unanswered.get(&frame.address(start.id)) {
         return Err(Stall { pending: vec![pending.clone()], ..Stall::default() });
     }
@@ -38,7 +38,7 @@ pub(super) async fn run(frame: &Arc<Frame>, start: &Start, mut past: Past) -> Re
             Body::Plugin(function) => attempt(&host, function, &mut past).await,
         };
         let (failure, stall) = match attempt {
-            Ok(finished) => return Ok(Finished { trace: Some(host.take_trace()), ..finished }),
+            Ok(finished) => return Ok(TaskResult { trace: Some(host.take_trace()), ..finished }),
             Err(mut stall) => {
                 stall.partial.extend(host.partial());
                 let Some(failure) = stall.failure.take() else { return Err(noted(&host, stall)) };
@@ -58,11 +58,11 @@ pub(super) async fn run(frame: &Arc<Frame>, start: &Start, mut past: Past) -> Re
             continue;
         }
         let recovered = match &host.call {
-            Some(call) => Some(call.answer(node, Err(&failure), new_id(), Finished::default())),
-            None => host.judge(|judge| judge.recover(node, &failure)),
+            Some(call) => Some(call.answer(node, Err(&failure), new_id(), TaskResult::default())),
+            None => host.evaluator(|evaluator| evaluator.recover(node, &failure)),
         };
         return match recovered {
-            Some(recovered) => Ok(Finished {
+            Some(recovered) => Ok(TaskResult {
                 plugin: host.plugin_digest(),
                 usage: host.usage(),
                 trace: Some(host.take_trace()),
@@ -76,9 +76,14 @@ pub(super) async fn run(frame: &Arc<Frame>, start: &Start, mut past: Past) -> Re
 /// Stores the trace of an attempt that ended in `stall`.
 fn noted(host: &TaskHost, stall: Stall) -> Stall {
     let (is_paused, error) = (!(stall.pending.is_empty() && stall.breakpoints.is_empty()), stall.failure.clone());
-    let stopped =
-        Stopped { is_paused, plugin: host.plugin_digest(), usage: host.usage(), error, trace: host.take_trace() };
-    host.frame.run.lease.write([Op::Note(host.frame.address(host.id), Note::Stopped(Box::new(stopped)))]);
+    let stopped = StoppedAttempt {
+        is_paused,
+        plugin: host.plugin_digest(),
+        usage: host.usage(),
+        error,
+        trace: host.take_trace(),
+    };
+    host.frame.run.lease.write([Op::TaskEvent(host.frame.address(host.id), TaskEvent::Stopped(Box::new(stopped)))]);
     stall
 }
 
@@ -89,7 +94,7 @@ fn blame(failure: Failure, node: &Node) -> Failure {
     }
 }
 
-async fn attempt(host: &Arc<TaskHost>, function: &Function, past: &mut Past) -> Result<Finished, Stall> {
+async fn attempt(host: &Arc<TaskHost>, function: &Function, past: &mut Past) -> Result<TaskResult, Stall> {
     let (frame, node) = (&host.frame, host.node());
     let chosen = Arc::new(pin::choose(host, function, past).await?);
     host.begin_attempt(chosen.clone());
@@ -104,20 +109,25 @@ async fn attempt(host: &Arc<TaskHost>, function: &Function, past: &mut Past) -> 
         }
         None => execute(host, &chosen).await?,
     };
-    let finished = frame.unblocked(|| host.judge(|judge| accept(judge, host, &chosen, &returned))).await?;
+    let finished = frame.unblocked(|| host.evaluator(|evaluator| accept(evaluator, host, &chosen, &returned))).await?;
     if is_worth_caching && let Some(cache) = node.cache {
         cache::keep(host, &chosen, &returned, cache);
     }
-    Ok(Finished { plugin: Some(chosen.plugin.digest()), usage: host.usage(), ..finished })
+    Ok(TaskResult { plugin: Some(chosen.plugin.digest()), usage: host.usage(), ..finished })
 }
 
-fn accept(judge: &Judge<'_>, host: &TaskHost, chosen: &Chosen, returned: &Returned) -> Result<Finished, Halt> {
+fn accept(
+    evaluator: &RouteEvaluator<'_>,
+    host: &TaskHost,
+    chosen: &Chosen,
+    returned: &Returned,
+) -> Result<TaskResult, EvalError> {
     let node = host.node();
     let delta =
-        if host.call.is_some() { &ToolCall::delta(judge.graph, node, &returned.delta) } else { &returned.delta };
+        if host.call.is_some() { &ToolCall::delta(evaluator.graph, node, &returned.delta) } else { &returned.delta };
     let author = Author::Task { node, seen: &returned.seen(), earlier: chosen.earlier.as_ref() };
-    let writes = check_delta(judge.graph, author, delta, judge.view, &mut new_id)?;
-    let finished = judge.accept(node, writes, returned.choices.clone())?;
+    let writes = check_delta(evaluator.graph, author, delta, evaluator.view, &mut new_id)?;
+    let finished = evaluator.accept(node, writes, returned.choices.clone())?;
     Ok(match &host.call {
         Some(call) => call.answer(node, Ok(&returned.delta), new_id(), finished),
         None => finished,
@@ -153,23 +163,23 @@ async fn execute(host: &Arc<TaskHost>, chosen: &Chosen) -> Result<(Returned, boo
             frame.cancellable(running).await?
         };
         match outcome {
-            Outcome::Done { delta, cacheable } => return Ok((host.returned(delta), cacheable)),
-            Outcome::Failed(failure) => return Err(failure.into()),
-            Outcome::Blocked => {
+            TaskOutcome::Done { delta, cacheable } => return Ok((host.returned(delta), cacheable)),
+            TaskOutcome::Failed(failure) => return Err(failure.into()),
+            TaskOutcome::Blocked => {
                 let since = Instant::now();
                 let unblocked = frame.unblocked(|| host.check_unblocked()).await;
                 host.trace.lock().waited(since);
                 unblocked?;
             }
-            Outcome::Paused(question) => {
+            TaskOutcome::Paused(question) => {
                 let address = frame.address(host.id);
                 let id = format!(
                     "{:016x}",
-                    mix(mix(address.inner_leg().0 as u64, frame.run.thread.0 as u64), question.id())
+                    mix(mix(address.inner_scope().0 as u64, frame.run.thread.0 as u64), question.id())
                 );
                 let (node, path, question) = (node.name.clone(), frame.path.clone(), Json::of(&question));
-                let pending = Pending { id, node, path, address, question };
-                host.note(Note::Asked(pending.clone()));
+                let pending = PendingQuestion { id, node, path, address, question };
+                host.note(TaskEvent::Asked(pending.clone()));
                 return Err(Stall { pending: vec![pending], ..Stall::default() });
             }
         }

@@ -1,9 +1,9 @@
 //! Checkpoints that a call is about to write.
 
-use osier_graph::schedule::{Finished, Slot};
+use osier_graph::schedule::{TaskHash, TaskResult};
 use osier_graph::state::{Occasion, Reducers, Write, Writer, fold, setup};
 use osier_graph::{Failure, FailureKind};
-use osier_store::{Cause, CheckpointId, Leg, Note, Op, Reader, Thread, Within, Written};
+use osier_store::{Cause, CheckpointId, Op, Reader, ScopeId, SubgraphOrigin, TaskEvent, TaskWrites, Thread};
 
 use super::{Entry, Notes, Tip, locate, new_id};
 use crate::Runtime;
@@ -32,7 +32,7 @@ impl<'a> Draft<'a> {
     pub fn push(&mut self, tip: &mut Tip, entry: Entry) {
         let id = (self.next_id)();
         if matches!(entry.cause, Cause::Input | Cause::Fork) && tip.within.is_none() {
-            tip.leg = Leg::beginning_at(id);
+            tip.scope = ScopeId::beginning_at(id);
         }
         let state = tip.state.clone();
         self.ops.extend(tip.advance(id, entry, &state));
@@ -46,12 +46,12 @@ impl<'a> Draft<'a> {
     }
 
     /// Folds a caller's checked `writes` into the tip's state.
-    pub fn write(&self, tip: &mut Tip, node: &str, writes: &[Write]) -> Result<Written, Failure> {
+    pub fn write(&self, tip: &mut Tip, node: &str, writes: &[Write]) -> Result<TaskWrites, Failure> {
         let writer = Writer { node, writes };
         let folded = fold(&tip.graph, &[writer], None, |key| tip.state.get(key).cloned(), self.reducers);
         let mut folded = folded.map_err(|rejected| FailureKind::Input.because(rejected.failure))?;
         folded.cells.into_iter().for_each(|(key, cell)| tip.state.set(key, cell));
-        Ok(Written::new(node.into(), Finished { writes: folded.writes.swap_remove(0), ..Finished::default() }))
+        Ok(TaskWrites::new(node.into(), TaskResult { writes: folded.writes.swap_remove(0), ..TaskResult::default() }))
     }
 
     /// Folds the finished tasks of a stopped step, so that what comes next sees the state that the caller saw.
@@ -73,15 +73,15 @@ impl<'a> Draft<'a> {
         let mut entry = Entry::new(Cause::Partial, tip.position.clone());
         for ((task, finished), writes) in notes.finished(tip).zip(folded.writes) {
             if !finished.applied {
-                entry.writes.push(Written::new(task.node.clone(), Finished { writes, ..finished.clone() }));
+                entry.writes.push(TaskWrites::new(task.node.clone(), TaskResult { writes, ..finished.clone() }));
             }
             entry.carried.push((
-                task.slot(),
-                Finished { applied: true, targets: finished.targets.clone(), ..Finished::default() },
+                task.hash(),
+                TaskResult { applied: true, targets: finished.targets.clone(), ..TaskResult::default() },
             ));
         }
         folded.cells.into_iter().for_each(|(key, cell)| tip.state.set(key, cell));
-        self.ops.push(Op::DropResults { leg: tip.leg, turn: tip.position.turn, task: None });
+        self.ops.push(Op::DropResults { scope: tip.scope, step_index: tip.position.step_index, task: None });
         self.push(tip, entry);
         notes.results.extend(Notes::carried(tip).results);
         Ok(())
@@ -108,13 +108,13 @@ impl<'a> Draft<'a> {
         let mut outer: Option<&Tip> = None;
         for tip in tips {
             if let (Some(outer), Some(within)) = (outer, tip.within.take()) {
-                let task = outer.address(within.task.task.slot);
-                self.ops.push(Op::Note(task, Note::Entered));
-                (tip.leg, tip.within) = (task.inner_leg(), Some(Within { task, ..within }));
+                let task = outer.address(within.task.task.hash);
+                self.ops.push(Op::TaskEvent(task, TaskEvent::Entered));
+                (tip.scope, tip.within) = (task.inner_scope(), Some(SubgraphOrigin { task, ..within }));
             }
             self.push(tip, Entry::in_place(Cause::Fork, tip));
             // Whoever asked to go on from here has seen any breakpoint that is here.
-            self.ops.push(Op::Note(tip.address(Slot::START), Note::Held));
+            self.ops.push(Op::TaskEvent(tip.address(TaskHash::START), TaskEvent::Held));
             outer = Some(tip);
         }
     }
@@ -123,8 +123,8 @@ impl<'a> Draft<'a> {
     pub fn notes(&self, reader: &Reader, thread: &Thread, tip: &Tip) -> Result<Notes, Failure> {
         let mut notes = Notes::read(reader, thread.key, tip)?;
         for op in &self.ops {
-            if let Op::Note(address, note) = op
-                && address.leg == tip.leg
+            if let Op::TaskEvent(address, note) = op
+                && address.scope == tip.scope
             {
                 notes.add(tip, address.task, note.clone());
             }
@@ -158,7 +158,8 @@ impl Runtime {
             locate(reader, &self.0.graph, thread.key, stored.ok_or_else(|| FailureKind::Input.because(unknown()))?.id)?;
         let mut is_current = tips[0].head == Some(thread.head);
         for inner in &tips[1..] {
-            is_current &= !inner.position.tasks.is_empty() && reader.latest(thread.key, inner.leg, None)? == inner.head;
+            is_current &=
+                !inner.position.tasks.is_empty() && reader.latest(thread.key, inner.scope, None)? == inner.head;
         }
         Ok((tips, is_current))
     }

@@ -19,11 +19,11 @@ impl Draft<'_> {
         edit: &[Write],
     ) -> Result<(), Failure> {
         for task in &outer.position.tasks {
-            let address = outer.address(task.slot());
+            let address = outer.address(task.hash());
             let is_under_way = notes.entered.contains(&address.task) && !notes.results.contains_key(&address.task);
             let node = outer.graph.successor_of(&task.node).map(|id| outer.graph.node(id)).filter(|_| is_under_way);
             let Some((node, Body::Subgraph(child))) = node.map(|node| (node, &node.body)) else { continue };
-            let Some(head) = reader.latest(thread, address.inner_leg(), None)? else { continue };
+            let Some(head) = reader.latest(thread, address.inner_scope(), None)? else { continue };
             let lineage = reader.lineage(thread, head)?;
             let from_item = keys_written(lineage.checkpoints.iter().filter(|it| it.cause == Cause::Input));
             let is_shared =

@@ -3,7 +3,7 @@
 use std::collections::{BTreeSet, HashSet};
 
 use osier_graph::{Failure, FailureKind};
-use osier_store::{Address, Checkpoint, Op, Pruning, Reader, Thread};
+use osier_store::{Checkpoint, Op, Pruning, Reader, ScopedTaskId, Thread};
 use serde::Serialize;
 
 use super::{Tree, locate};
@@ -66,19 +66,20 @@ impl Runtime {
             tree.leaves().flat_map(|leaf| tree.with_inner_steps(&tree.line(leaf, keep))).map(|it| it.id).collect();
         // Tasks that began ahead of an open step have notes too, and those that are subgraphs have checkpoints.
         let head = &tree.checkpoints[&thread.head];
-        let mut open_legs = HashSet::from([head.leg]);
+        let mut open_scopes = HashSet::from([head.scope]);
         for checkpoint in tree.checkpoints.values() {
-            let is_open = |task: &Address| {
-                open_legs.contains(&task.leg) && (task.leg != head.leg || task.task.turn >= head.next.turn)
+            let is_open = |task: &ScopedTaskId| {
+                open_scopes.contains(&task.scope)
+                    && (task.scope != head.scope || task.task.step_index >= head.next.step_index)
             };
             if checkpoint.within.as_ref().is_some_and(|within| is_open(&within.task)) {
-                open_legs.insert(checkpoint.leg);
+                open_scopes.insert(checkpoint.scope);
                 kept.insert(checkpoint.id);
             }
         }
         let (mut roots, mut kept_steps) = (Vec::new(), HashSet::new());
         for checkpoint in kept.iter().map(|id| &tree.checkpoints[id]) {
-            kept_steps.insert((checkpoint.leg, checkpoint.next.turn));
+            kept_steps.insert((checkpoint.scope, checkpoint.next.step_index));
             if let Some(parent) = checkpoint.parent.filter(|parent| !kept.contains(parent)) {
                 let before = locate(reader, &self.0.graph, thread.key, parent)?.swap_remove(0);
                 let setup = [before.state.snapshot(), checkpoint.setup.clone()].concat();
@@ -87,9 +88,9 @@ impl Runtime {
             }
         }
         let mut steps = reader.noted_steps(thread.key)?;
-        steps.retain(|&(leg, turn)| {
-            !(kept_steps.contains(&(leg, turn))
-                || (open_legs.contains(&leg) && (leg != head.leg || turn > head.next.turn)))
+        steps.retain(|&(scope, step_index)| {
+            !(kept_steps.contains(&(scope, step_index))
+                || (open_scopes.contains(&scope) && (scope != head.scope || step_index > head.next.step_index)))
         });
         Ok(Pruning {
             delete: all.into_iter().filter(|id| !kept.contains(id)).collect(),

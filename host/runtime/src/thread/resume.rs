@@ -3,7 +3,7 @@
 use indexmap::IndexMap;
 use osier_graph::{Failure, FailureKind, Json};
 use osier_sandbox::Question;
-use osier_store::{Cause, Note, Op, Pending, Reader, Spent, Status, Thread};
+use osier_store::{BudgetUsed, Cause, Op, PendingQuestion, Reader, Status, TaskEvent, Thread};
 
 use super::{Draft, Entry, Tip, checked_context, within_limits};
 use crate::request::Control;
@@ -28,7 +28,7 @@ impl Runtime {
                     stop.pending = first_questions(reader, &thread, &tips[innermost])?;
                 }
                 draft.fork(&mut tips);
-                stop.pending.iter_mut().for_each(|question| question.address.leg = tips[innermost].leg);
+                stop.pending.iter_mut().for_each(|question| question.address.scope = tips[innermost].scope);
             }
             for (id, answer) in &answers {
                 draft.ops.push(answer_one(&mut stop.pending, id.as_deref(), answer)?);
@@ -50,7 +50,7 @@ impl Runtime {
             }
             // A task that has no new answer would only ask the same again, unless its state has changed.
             let unanswered = if answers.is_empty() || stop.edited || !is_current { Vec::new() } else { stop.pending };
-            let spent = if stop.status == Status::Paused { stop.spent } else { Spent::default() };
+            let spent = if stop.status == Status::Paused { stop.spent } else { BudgetUsed::default() };
             Ok(Launch { thread, tip, notes, ops: draft.ops, spent, unanswered, control: Control::default() })
         })?;
         self.launch(Launch { control, ..launch }).await
@@ -58,10 +58,10 @@ impl Runtime {
 }
 
 /// What each task after `tip` asked first. A fork's task gets the answer if it asks the same.
-fn first_questions(reader: &Reader, thread: &Thread, tip: &Tip) -> Result<Vec<Pending>, Failure> {
+fn first_questions(reader: &Reader, thread: &Thread, tip: &Tip) -> Result<Vec<PendingQuestion>, Failure> {
     let mut first = IndexMap::new();
-    for (task, note) in reader.notes_of_step(thread.key, tip.leg, tip.position.turn)? {
-        if let Note::Asked(question) = note {
+    for (task, note) in reader.notes_of_step(thread.key, tip.scope, tip.position.step_index)? {
+        if let TaskEvent::Asked(question) = note {
             first.entry(task).or_insert(question);
         }
     }
@@ -69,7 +69,7 @@ fn first_questions(reader: &Reader, thread: &Thread, tip: &Tip) -> Result<Vec<Pe
 }
 
 /// Takes the question that `answer` is for out of `pending`, and returns the journal entry for it.
-fn answer_one(pending: &mut Vec<Pending>, id: Option<&str>, answer: &Json) -> Result<Op, Failure> {
+fn answer_one(pending: &mut Vec<PendingQuestion>, id: Option<&str>, answer: &Json) -> Result<Op, Failure> {
     within_limits("answer", answer)?;
     let place = match id {
         Some(id) => pending.iter().position(|question| question.id == id),
@@ -84,7 +84,7 @@ fn answer_one(pending: &mut Vec<Pending>, id: Option<&str>, answer: &Json) -> Re
             (None, listed) => format!("several questions are pending, so name one with `--interrupt`: {listed}"),
         }));
     };
-    let Pending { address, question, .. } = pending.remove(place);
+    let PendingQuestion { address, question, .. } = pending.remove(place);
     let question: Question = question.to().map_err(|error| FailureKind::Store.because(error))?;
-    Ok(Op::Note(address, Note::Journal(Json::of(&[question.answer(answer.clone())?]))))
+    Ok(Op::TaskEvent(address, TaskEvent::Journal(Json::of(&[question.answer(answer.clone())?]))))
 }

@@ -1,10 +1,10 @@
 //! Starting a run on new input.
 
 use indexmap::IndexMap;
-use osier_graph::schedule::{Judge, Position, Slot};
-use osier_graph::state::{Author, Halt, Occasion, State, Write, check_delta};
+use osier_graph::schedule::{RouteEvaluator, StepPlan, TaskHash};
+use osier_graph::state::{Author, EvalError, Occasion, State, Write, check_delta};
 use osier_graph::{Failure, FailureKind, Json, JsonType};
-use osier_store::{Cause, Spent, Status, Thread};
+use osier_store::{BudgetUsed, Cause, Status, Thread};
 
 use super::{Draft, Entry, INPUT, Notes, Tip, new_id, within_limits};
 use crate::run::Launch;
@@ -54,10 +54,11 @@ impl Runtime {
         draft.fold_finished(&mut tip, &mut notes)?;
         let setup = draft.set_up(&mut tip, Occasion::NewInput)?;
         let writes = check_delta(graph, Author::Input, &input, &tip.state.view(), &mut new_id);
-        let writes = writes.map_err(Halt::into_failure)?;
+        let writes = writes.map_err(EvalError::into_failure)?;
         draft.begin(&mut tip, setup, &writes, &context, &Json::null()).map_err(|it| FailureKind::Input.because(it))?;
         let (ops, notes) = (draft.ops, Notes::default());
-        self.launch(Launch { thread, tip, notes, ops, spent: Spent::default(), unanswered: Vec::new(), control }).await
+        self.launch(Launch { thread, tip, notes, ops, spent: BudgetUsed::default(), unanswered: Vec::new(), control })
+            .await
     }
 }
 
@@ -73,10 +74,10 @@ impl Draft<'_> {
     ) -> Result<(), Failure> {
         let written = self.write(tip, INPUT, input)?;
         let (graph, view) = (tip.graph.clone(), tip.state.view());
-        let judge = Judge { graph: &graph, view: &view, reducers: self.reducers, context, input: item };
-        let targets = judge.follow(&graph.start, &[]).map_err(Halt::into_failure)?;
+        let evaluator = RouteEvaluator { graph: &graph, view: &view, reducers: self.reducers, context, input: item };
+        let targets = evaluator.follow(&graph.start, &[]).map_err(EvalError::into_failure)?;
         drop(view);
-        let next = Position::plan(&graph, 0, &[], [(Slot::START, &targets[..])])?;
+        let next = StepPlan::plan(&graph, 0, &[], [(TaskHash::START, &targets[..])])?;
         let context = (tip.within.is_none() && *context != tip.context).then(|| context.clone());
         self.push(tip, Entry { context, setup, writes: vec![written], ..Entry::new(Cause::Input, next) });
         Ok(())
@@ -104,5 +105,5 @@ pub(crate) fn checked_context(context: Option<Json>) -> Result<Json, Failure> {
 pub(crate) fn starting_values(tip: &Tip, values: IndexMap<String, Json>) -> Result<Vec<Write>, Failure> {
     let overwrite = |(key, value)| (key, IndexMap::from([("__overwrite__", value)]));
     let delta = Json::of(&values.into_iter().map(overwrite).collect::<IndexMap<_, _>>());
-    check_delta(&tip.graph, Author::Update, &delta, &tip.state.view(), &mut new_id).map_err(Halt::into_failure)
+    check_delta(&tip.graph, Author::Update, &delta, &tip.state.view(), &mut new_id).map_err(EvalError::into_failure)
 }

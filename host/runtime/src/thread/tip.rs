@@ -3,11 +3,12 @@
 use std::sync::Arc;
 
 use indexmap::IndexMap;
-use osier_graph::schedule::{Finished, Position, Slot, TaskId};
+use osier_graph::schedule::{StepPlan, TaskHash, TaskId, TaskResult};
 use osier_graph::state::{Cell, State, Write, check_stored};
 use osier_graph::{Body, Digest, Failure, FailureKind, Graph, Json, Node};
 use osier_store::{
-    Address, Cause, Checkpoint, CheckpointId, Leg, Lineage, Op, Reader, Thread, ThreadKey, Within, Written, now_ms,
+    Cause, Checkpoint, CheckpointId, Lineage, Op, Reader, ScopeId, ScopedTaskId, SubgraphOrigin, TaskWrites, Thread,
+    ThreadKey, now_ms,
 };
 use parking_lot::Mutex;
 
@@ -26,12 +27,12 @@ pub(crate) struct Tip {
     pub cause: Cause,
     pub time: i64,
     pub step: u64,
-    pub leg: Leg,
-    pub within: Option<Within>,
+    pub scope: ScopeId,
+    pub within: Option<SubgraphOrigin>,
     pub state: State,
     pub context: Json,
-    pub position: Position,
-    pub carried: Vec<(Slot, Finished)>,
+    pub position: StepPlan,
+    pub carried: Vec<(TaskHash, TaskResult)>,
     /// How many bytes it takes to rebuild `state` from the store.
     pub replay: usize,
 }
@@ -41,23 +42,37 @@ pub(crate) struct Entry {
     pub cause: Cause,
     pub context: Option<Json>,
     pub setup: Vec<Write>,
-    pub writes: Vec<Written>,
-    pub next: Position,
-    pub carried: Vec<(Slot, Finished)>,
+    pub writes: Vec<TaskWrites>,
+    pub next: StepPlan,
+    pub carried: Vec<(TaskHash, TaskResult)>,
 }
 
 impl Entry {
-    pub fn new(cause: Cause, next: Position) -> Self {
+    pub fn new(cause: Cause, next: StepPlan) -> Self {
         Self { cause, context: None, setup: Vec::new(), writes: Vec::new(), next, carried: Vec::new() }
     }
 }
 
 impl Tip {
-    pub fn empty(graph: Arc<Graph>, state: State, within: Option<Within>) -> Self {
-        let leg = within.as_ref().map_or(Leg(0), |within| within.task.inner_leg());
-        let (context, position, carried) = (Json::empty_object(), Position::default(), Vec::new());
+    pub fn empty(graph: Arc<Graph>, state: State, within: Option<SubgraphOrigin>) -> Self {
+        let scope = within.as_ref().map_or(ScopeId(0), |within| within.task.inner_scope());
+        let (context, position, carried) = (Json::empty_object(), StepPlan::default(), Vec::new());
         let (head, parent, cause) = (None, None, Cause::Input);
-        Self { graph, head, parent, cause, time: 0, step: 0, leg, within, state, context, position, carried, replay: 0 }
+        Self {
+            graph,
+            head,
+            parent,
+            cause,
+            time: 0,
+            step: 0,
+            scope,
+            within,
+            state,
+            context,
+            position,
+            carried,
+            replay: 0,
+        }
     }
 
     /// Replays stored checkpoints on an empty tip.
@@ -81,9 +96,9 @@ impl Tip {
     pub fn advance(&mut self, id: CheckpointId, entry: Entry, state: &State) -> impl Iterator<Item = Op> + use<> {
         let Entry { cause, context, setup, writes, next, carried } = entry;
         let (parent, step) = (self.head, if self.head.is_some() { self.step + 1 } else { 0 });
-        let (leg, within, time) = (self.leg, self.within.clone(), now_ms());
+        let (scope, within, time) = (self.scope, self.within.clone(), now_ms());
         let checkpoint =
-            Checkpoint { id, parent, leg, step, cause, time, context, setup, writes, next, carried, within };
+            Checkpoint { id, parent, scope, step, cause, time, context, setup, writes, next, carried, within };
         self.move_to(&checkpoint);
         // A subgraph's deltas are all read anyway, to be handed to its parent.
         let is_due = self.within.is_none() && self.replay > REPLAY_FACTOR * state.bytes() + REPLAY_ALLOWANCE;
@@ -95,7 +110,7 @@ impl Tip {
     }
 
     fn move_to(&mut self, checkpoint: &Checkpoint) {
-        (self.head, self.step, self.leg) = (Some(checkpoint.id), checkpoint.step, checkpoint.leg);
+        (self.head, self.step, self.scope) = (Some(checkpoint.id), checkpoint.step, checkpoint.scope);
         (self.parent, self.cause, self.time) = (checkpoint.parent, checkpoint.cause, checkpoint.time);
         self.within.clone_from(&checkpoint.within);
         self.position.clone_from(&checkpoint.next);
@@ -117,8 +132,8 @@ impl Tip {
     }
 
     /// Where the notes of a task of the next step are filed.
-    pub fn address(&self, slot: Slot) -> Address {
-        Address { leg: self.leg, task: TaskId { turn: self.position.turn, slot } }
+    pub fn address(&self, hash: TaskHash) -> ScopedTaskId {
+        ScopedTaskId { scope: self.scope, task: TaskId { step_index: self.position.step_index, hash } }
     }
 }
 
@@ -151,12 +166,12 @@ pub(crate) fn locate(
     let unusable =
         |why: &str| FailureKind::Input.because(format!("checkpoint {} is inside a subgraph {why}", thread.label(id)));
     // A subgraph's head goes on from its parent's latest state. Its earlier checkpoints stay as they were.
-    let Address { leg, task } = within.task;
-    let is_head = reader.latest(thread, within.task.inner_leg(), None)? == Some(id);
+    let ScopedTaskId { scope, task } = within.task;
+    let is_head = reader.latest(thread, within.task.inner_scope(), None)? == Some(id);
     let outer = if is_head {
-        reader.latest(thread, leg, Some(task.turn))?
+        reader.latest(thread, scope, Some(task.step_index))?
     } else {
-        reader.step_start(thread, leg, task.turn, id)?
+        reader.step_start(thread, scope, task.step_index, id)?
     };
     let mut tips = locate(reader, root, thread, outer.ok_or_else(|| unusable("whose own step is not stored"))?)?;
     let outer = &tips[tips.len() - 1];

@@ -4,11 +4,11 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 
 use osier_graph::Failure;
 use osier_graph::schedule::TaskId;
-use osier_store::{Address, Checkpoint, CheckpointId, Leg, Reader, ThreadKey};
+use osier_store::{Checkpoint, CheckpointId, Reader, ScopeId, ScopedTaskId, ThreadKey};
 
 pub(crate) struct Tree {
     pub checkpoints: BTreeMap<CheckpointId, Checkpoint>,
-    inner_heads: HashMap<Leg, CheckpointId>,
+    inner_heads: HashMap<ScopeId, CheckpointId>,
 }
 
 impl Tree {
@@ -30,8 +30,8 @@ impl Tree {
         let parents: BTreeMap<_, _> = links.iter().map(|&(id, parent, _)| (id, parent)).collect();
         check_present(reader, thread, parents.values().flatten().copied().chain([head]), &parents)?;
         let continued: HashSet<_> = parents.values().flatten().collect();
-        let oldest_needed = |&(id, _, leg): &(CheckpointId, _, Leg)| match continued.contains(&id) {
-            _ if leg.0 < 0 => Some(id),
+        let oldest_needed = |&(id, _, scope): &(CheckpointId, _, ScopeId)| match continued.contains(&id) {
+            _ if scope.0 < 0 => Some(id),
             true => None,
             false => std::iter::successors(Some(id), |id| parents[id]).take(length.min(links.len())).last(),
         };
@@ -44,7 +44,7 @@ impl Tree {
     fn of(checkpoints: Vec<Checkpoint>) -> Self {
         let checkpoints: BTreeMap<_, _> = checkpoints.into_iter().map(|it| (it.id, it)).collect();
         let inner = checkpoints.values().filter(|checkpoint| checkpoint.within.is_some());
-        Self { inner_heads: inner.map(|checkpoint| (checkpoint.leg, checkpoint.id)).collect(), checkpoints }
+        Self { inner_heads: inner.map(|checkpoint| (checkpoint.scope, checkpoint.id)).collect(), checkpoints }
     }
 
     /// At most `length` checkpoints that lead to `end`, oldest first.
@@ -63,12 +63,14 @@ impl Tree {
             // The tasks after a checkpoint belong to this line unless it goes on from there in some other way.
             let is_left = line.get(place + 1).is_some_and(|after| match after.cause {
                 osier_store::Cause::Input => false,
-                _ => after.leg != checkpoint.leg || after.next.turn == checkpoint.next.turn,
+                _ => after.scope != checkpoint.scope || after.next.step_index == checkpoint.next.step_index,
             });
             for task in checkpoint.next.tasks.iter().filter(|_| !is_left && !self.inner_heads.is_empty()) {
-                let address =
-                    Address { leg: checkpoint.leg, task: TaskId { turn: checkpoint.next.turn, slot: task.slot() } };
-                if let Some(&head) = self.inner_heads.get(&address.inner_leg()) {
+                let address = ScopedTaskId {
+                    scope: checkpoint.scope,
+                    task: TaskId { step_index: checkpoint.next.step_index, hash: task.hash() },
+                };
+                if let Some(&head) = self.inner_heads.get(&address.inner_scope()) {
                     all.extend(self.with_inner_steps(&self.line(head, usize::MAX)));
                 }
             }

@@ -1,9 +1,9 @@
 //! Editing a thread's state.
 
-use osier_graph::schedule::{Judge, Position, Slot};
-use osier_graph::state::{Author, Halt, Occasion, State, Write, check_delta};
+use osier_graph::schedule::{RouteEvaluator, StepPlan, TaskHash};
+use osier_graph::state::{Author, EvalError, Occasion, State, Write, check_delta};
 use osier_graph::{Failure, Json};
-use osier_store::{Cause, Change, Note, Op, Pending, Stage, Status, Stop, Thread};
+use osier_store::{CatalogOp, Cause, Op, PendingQuestion, RunEnd, Stage, Status, TaskEvent, Thread};
 
 use super::{Draft, Entry, Tip, UPDATE, new_id, within_limits};
 use crate::{Error, Runtime, ThreadState, Update};
@@ -19,7 +19,7 @@ impl Runtime {
             self.store()?.check_free(&thread)?;
             let (mut tips, is_current) = self.tips_at(reader, &thread, checkpoint.as_deref())?;
             let (mut draft, innermost) = (Draft::after(&thread, &reducers), tips.len() - 1);
-            draft.ops.extend(ticket.clone().map(|ticket| Change::begin(ticket, Stage::Edited, &thread).into()));
+            draft.ops.extend(ticket.clone().map(|ticket| CatalogOp::begin(ticket, Stage::Edited, &thread).into()));
             if !is_current {
                 draft.fork(&mut tips);
             }
@@ -34,7 +34,7 @@ impl Runtime {
             draft.fold_finished(tip, &mut notes)?;
             draft.fit(tip, &mut notes)?;
             let writes = check_delta(&tip.graph, Author::Update, &delta, &tip.state.view(), &mut new_id);
-            let writes = writes.map_err(Halt::into_failure)?;
+            let writes = writes.map_err(EvalError::into_failure)?;
             match &as_node {
                 Some(node) => draft.edit_as(node, tip, &writes)?,
                 None => {
@@ -46,19 +46,19 @@ impl Runtime {
 
             let status = if tips[0].position.tasks.is_empty() { Status::Done } else { Status::Paused };
             let mut stop = match &thread.stop {
-                Some(stop) if is_current && as_node.is_none() => Stop { edited: true, ..stop.clone() },
+                Some(stop) if is_current && as_node.is_none() => RunEnd { edited: true, ..stop.clone() },
                 None if is_current && as_node.is_none() => crate::inspect::cut_short(),
                 // The edit closed a subgraph's step, and the questions of tasks outside that subgraph still wait.
                 Some(stop) if is_current && innermost > 0 => {
                     let path = tips[innermost].within.as_ref().map_or(&[][..], |within| &within.path);
-                    let is_closed = |it: &Pending| {
-                        it.address.leg == tips[innermost].leg
+                    let is_closed = |it: &PendingQuestion| {
+                        it.address.scope == tips[innermost].scope
                             || (it.path.len() > path.len() && it.path.starts_with(path))
                     };
                     let pending = stop.pending.iter().filter(|question| !is_closed(question)).cloned().collect();
-                    Stop { status, pending, wiring, edited: true, ..Stop::default() }
+                    RunEnd { status, pending, wiring, edited: true, ..RunEnd::default() }
                 }
-                _ => Stop { status, wiring, ..Stop::default() },
+                _ => RunEnd { status, wiring, ..RunEnd::default() },
             };
             stop.reduced.retain(|_| innermost > 0);
             Ok((thread, tips.swap_remove(0), draft.ops, stop))
@@ -75,8 +75,8 @@ impl Runtime {
         let mut tip = Tip::empty(self.0.graph.clone(), State::default(), None);
         let mut draft = Draft::after(&thread, &reducers);
         let setup = draft.set_up(&mut tip, Occasion::NewInput)?;
-        draft.push(&mut tip, Entry { setup, ..Entry::new(Cause::Input, Position::default()) });
-        Ok(self.store()?.lease(&thread)?.release(draft.ops, Some(Stop::default())).await?)
+        draft.push(&mut tip, Entry { setup, ..Entry::new(Cause::Input, StepPlan::default()) });
+        Ok(self.store()?.lease(&thread)?.release(draft.ops, Some(RunEnd::default())).await?)
     }
 }
 
@@ -87,18 +87,24 @@ impl Draft<'_> {
         let id = graph.named(node)?;
         let written = self.write(tip, node, writes)?;
         let (view, input) = (tip.state.view(), Json::null());
-        let judge = Judge { graph: &graph, view: &view, reducers: self.reducers, context: &tip.context, input: &input };
-        let targets = judge.follow(&graph.node(id).edges, &[]).map_err(Halt::into_failure)?;
+        let evaluator = RouteEvaluator {
+            graph: &graph,
+            view: &view,
+            reducers: self.reducers,
+            context: &tip.context,
+            input: &input,
+        };
+        let targets = evaluator.follow(&graph.node(id).edges, &[]).map_err(EvalError::into_failure)?;
         drop(view);
 
-        let siblings = tip.carried.iter().filter(|(slot, _)| *slot != Slot::of(node));
+        let siblings = tip.carried.iter().filter(|(hash, _)| *hash != TaskHash::of(node));
         let senders =
-            siblings.map(|(slot, finished)| (*slot, &finished.targets[..])).chain([(Slot::of(node), &targets[..])]);
+            siblings.map(|(hash, finished)| (*hash, &finished.targets[..])).chain([(TaskHash::of(node), &targets[..])]);
         let waiting: Vec<_> = tip.position.waiting.iter().filter(|join| ***join != *node).cloned().collect();
-        let next = Position::plan(&graph, tip.position.turn + 1, &waiting, senders)?;
+        let next = StepPlan::plan(&graph, tip.position.step_index + 1, &waiting, senders)?;
         self.push(tip, Entry { writes: vec![written], ..Entry::new(Cause::Update, next) });
         // The thread now shows as paused here, so a breakpoint here would only stop it twice.
-        self.ops.push(Op::Note(tip.address(Slot::START), Note::Held));
+        self.ops.push(Op::TaskEvent(tip.address(TaskHash::START), TaskEvent::Held));
         Ok(())
     }
 }

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 /// One record of a task's journal. A journal is only ever appended to.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(transparent)]
-pub struct Entry(pub(super) Record);
+pub struct JournalEntry(pub(super) Record);
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -81,7 +81,7 @@ pub(super) enum Decision {
     Response(Json),
 }
 
-impl Entry {
+impl JournalEntry {
     /// Closes an attempt that failed. Of what came before, only answers and effects still apply.
     pub fn failed() -> Self {
         Self(Record::Failed)

@@ -21,7 +21,7 @@ use osier_graph::{Digest, Failure, Json};
 use rand::SeedableRng as _;
 
 use self::clock::{nanoseconds, real_time};
-pub use self::entry::{CallId, Entry, Keep, Reply};
+pub use self::entry::{CallId, JournalEntry, Keep, Reply};
 use self::entry::{Reading, Record};
 use self::past::{Past, State};
 pub use self::question::Question;
@@ -55,9 +55,9 @@ pub enum Plan {
 }
 
 impl Journal {
-    pub fn open(entries: Vec<Entry>) -> Self {
+    pub fn open(entries: Vec<JournalEntry>) -> Self {
         let mut journal = Self::default();
-        for Entry(record) in entries {
+        for JournalEntry(record) in entries {
             journal.past.apply(record);
         }
         journal
@@ -122,14 +122,14 @@ impl Journal {
     }
 
     /// Notes that an unsafe request is about to be sent.
-    pub fn intend(&mut self, call: CallId, request: &str) -> Vec<Entry> {
+    pub fn intend(&mut self, call: CallId, request: &str) -> Vec<JournalEntry> {
         // The request's idempotency key comes from the seed, which must therefore be stored first.
         self.seed();
         self.append(Record::Intent { call, request: request.to_owned() })
     }
 
     /// Begins a sleep or goes on with it, and returns how much of it is left.
-    pub fn sleep(&mut self, call: CallId, duration: Duration) -> (Duration, Vec<Entry>) {
+    pub fn sleep(&mut self, call: CallId, duration: Duration) -> (Duration, Vec<JournalEntry>) {
         if let Some(&State::Asleep { until }) = self.state(call) {
             return (self.time_until(until).min(duration), Vec::new());
         }
@@ -138,12 +138,12 @@ impl Journal {
     }
 
     /// Notes a reply, and returns its place among the task's replies.
-    pub fn reply(&mut self, call: CallId, reply: Reply) -> (u64, Vec<Entry>) {
+    pub fn reply(&mut self, call: CallId, reply: Reply) -> (u64, Vec<JournalEntry>) {
         (self.past.next_order(), self.append(Record::Reply { call, reply }))
     }
 
     /// The seed and clock readings that are not yet stored.
-    pub fn unrecorded(&mut self) -> Vec<Entry> {
+    pub fn unrecorded(&mut self) -> Vec<JournalEntry> {
         let seed = self.past.seed.filter(|_| std::mem::take(&mut self.seed_is_new)).map(Record::Seed);
         let readings = self.past.clock.unrecorded();
         let clock = (!readings.is_empty()).then(|| Record::Clock(readings.to_vec()));
@@ -186,14 +186,14 @@ impl Journal {
         unmatched.find_map(|(call, recorded)| Some((*call, recorded.expected.clone()?)))
     }
 
-    fn append(&mut self, record: Record) -> Vec<Entry> {
+    fn append(&mut self, record: Record) -> Vec<JournalEntry> {
         let mut entries = self.unrecorded();
         entries.push(self.counted(record));
         entries
     }
 
-    fn counted(&mut self, record: Record) -> Entry {
+    fn counted(&mut self, record: Record) -> JournalEntry {
         self.count_bytes(record.bytes());
-        Entry(record)
+        JournalEntry(record)
     }
 }

@@ -5,7 +5,7 @@ use osier_graph::{Failure, FailureKind, Json};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::entry::{CallId, Decision, Entry, Record};
+use super::entry::{CallId, Decision, JournalEntry, Record};
 
 const CHOICES: &str = r#""retry", "fail" or {"response": {"status": ..., "body": ...}}"#;
 
@@ -60,9 +60,9 @@ impl Question {
     }
 
     /// The entry to append to the task's journal before it runs again.
-    pub fn answer(&self, value: Json) -> Result<Entry, Failure> {
+    pub fn answer(&self, value: Json) -> Result<JournalEntry, Failure> {
         let call = self.call;
-        Ok(Entry(match self.asker {
+        Ok(JournalEntry(match self.asker {
             Asker::Node => Record::Answer { call, value },
             Asker::Host { instead_of } => Record::Decision { call, decision: decide(&value)?, instead_of },
         }))

@@ -5,7 +5,7 @@ use super::*;
 /// A stored journal, and the run that is now reading it.
 #[derive(Default)]
 struct Task {
-    stored: Vec<Entry>,
+    stored: Vec<JournalEntry>,
     run: Journal,
 }
 
@@ -16,7 +16,7 @@ impl Task {
     }
 
     fn fail_and_resume(&mut self) {
-        self.stored.push(Entry::failed());
+        self.stored.push(JournalEntry::failed());
         self.resume();
     }
 

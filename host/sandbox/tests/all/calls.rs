@@ -1,7 +1,7 @@
 use std::sync::Arc;
 
 use osier_graph::{Json, MemoryGrant};
-use osier_sandbox::Outcome;
+use osier_sandbox::TaskOutcome;
 use serde_json::json;
 
 use crate::support::{Bench, CALL, Run, done, failed};
@@ -11,15 +11,15 @@ const CLOCK_AND_RANDOM: &str = "(drop (call $now)) (drop (call $random))";
 #[tokio::test]
 async fn the_seed_and_clock_are_stored_only_by_a_task_that_pauses() {
     let bench = Bench::new();
-    assert!(matches!(bench.run(CLOCK_AND_RANDOM, "", &json!(null)).await, Outcome::Done { cacheable: true, .. }));
+    assert!(matches!(bench.run(CLOCK_AND_RANDOM, "", &json!(null)).await, TaskOutcome::Done { cacheable: true, .. }));
     assert!(bench.run.journal.lock().is_empty());
 
     let body = format!("{CLOCK_AND_RANDOM} (call $ask)");
-    let Outcome::Paused(question) = bench.run(&body, "", &json!("ok?")).await else { panic!("it did not pause") };
+    let TaskOutcome::Paused(question) = bench.run(&body, "", &json!("ok?")).await else { panic!("it did not pause") };
     assert_eq!((question.value(), bench.run.journal.lock().len()), (&Json::of("ok?"), 2));
     bench.run.journal.lock().push(question.answer(Json::of(&false)).unwrap());
     let outcome = bench.run(&body, "", &json!("ok?")).await;
-    assert!(matches!(outcome, Outcome::Done { delta, cacheable: false } if delta.text() == "false"));
+    assert!(matches!(outcome, TaskOutcome::Done { delta, cacheable: false } if delta.text() == "false"));
 }
 
 #[tokio::test]
@@ -29,7 +29,7 @@ async fn an_early_task_blocks_before_anything_that_lasts() {
     bench.grants.memory.push(MemoryGrant { namespace: "a".into(), read_only: false });
     for body in ["(call $read (i32.const 0) (i32.const 0) (i32.const 64))", "(call $ask)", CALL] {
         let outcome = bench.run(body, "memory.delete", &json!({"namespace": "a", "key": "k"})).await;
-        assert!(matches!(outcome, Outcome::Blocked), "{body}: {outcome:?}");
+        assert!(matches!(outcome, TaskOutcome::Blocked), "{body}: {outcome:?}");
     }
     assert!(bench.run.journal.lock().is_empty());
 }

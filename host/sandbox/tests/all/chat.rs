@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use axum::http::{HeaderMap, StatusCode};
 use axum::response::{IntoResponse as _, Response};
 use osier_graph::{Model, Template, Usage};
-use osier_sandbox::Live;
+use osier_sandbox::LiveEvent;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 
@@ -60,7 +60,7 @@ async fn fragments_become_one_message_that_is_paid_for_once() {
         let message = done(bench.run(CALL, "chat", &hello()).await);
         assert_eq!(message, json!({"role": "assistant", "content": "Let me look", "tool_calls": calls}));
     }
-    assert_eq!(*bench.run.events.lock(), [Live::Token("Let me".into()), Live::Token(" look".into())]);
+    assert_eq!(*bench.run.events.lock(), [LiveEvent::Token("Let me".into()), LiveEvent::Token(" look".into())]);
     assert_eq!(*bench.run.usage.lock(), Usage { input_tokens: 6, output_tokens: 10 });
     let [(headers, body)] = &requests.lock().clone()[..] else { panic!("it was not sent exactly once") };
     assert_eq!(headers["authorization"], format!("Bearer {}", SECRET.1));
@@ -104,5 +104,5 @@ async fn a_key_that_is_echoed_in_pieces_is_not_shown() {
     let deltas = ["it is ", start, end, "!"].map(|token| json!({"content": token}));
     let (bench, _) = scripted([stream(&deltas, true)]).await;
     assert_eq!(done(bench.run(CALL, "chat", &hello()).await)["content"], "it is [redacted]!");
-    assert_eq!(*bench.run.events.lock(), ["it is ", "[redacted]", "!"].map(|token| Live::Token(token.into())));
+    assert_eq!(*bench.run.events.lock(), ["it is ", "[redacted]", "!"].map(|token| LiveEvent::Token(token.into())));
 }

@@ -4,7 +4,7 @@ use axum::body::Body;
 use axum::http::{HeaderMap, Uri};
 use axum::response::{IntoResponse as _, Redirect};
 use osier_graph::{HttpGrant, Json, Template};
-use osier_sandbox::{Entry, Outcome};
+use osier_sandbox::{JournalEntry, TaskOutcome};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 
@@ -72,7 +72,7 @@ async fn a_post_in_flight_when_its_task_fails_is_recorded_and_not_repeated() {
     let server = Server::start(&mut bench).await;
     let post = server.request("POST", "/api/book");
     assert!(failed(bench.run(&format!("{BEGIN} unreachable"), "http", &post).await).starts_with("node: "));
-    bench.run.journal.lock().push(Entry::failed());
+    bench.run.journal.lock().push(JournalEntry::failed());
     assert_eq!(done(bench.run(CALL, "http", &post).await)["status"], 200);
     assert_eq!(server.requests.lock().len(), 1);
 }
@@ -83,12 +83,12 @@ async fn a_post_that_is_cut_off_is_resent_only_by_decision_or_grant() {
     let server = Server::start(&mut bench).await;
     let post = server.request("POST", "/api/cut");
     for _ in 0..2 {
-        assert!(matches!(bench.run(CALL, "http", &post).await, Outcome::Paused(_)));
+        assert!(matches!(bench.run(CALL, "http", &post).await, TaskOutcome::Paused(_)));
     }
-    let Outcome::Paused(question) = bench.run(CALL, "http", &post).await else { panic!("it did not pause") };
+    let TaskOutcome::Paused(question) = bench.run(CALL, "http", &post).await else { panic!("it did not pause") };
     assert_eq!(server.requests.lock().len(), 1);
     bench.run.journal.lock().push(question.answer(Json::of("retry")).unwrap());
-    assert!(matches!(bench.run(CALL, "http", &post).await, Outcome::Paused(_)));
+    assert!(matches!(bench.run(CALL, "http", &post).await, TaskOutcome::Paused(_)));
     assert_eq!(server.requests.lock().len(), 2);
 
     bench.grants.http[0].idempotent = true;

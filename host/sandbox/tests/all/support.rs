@@ -3,7 +3,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use osier_graph::{Blob, Code, Digest, Failure, Grants, Json, Limits, MemoryItem, MemoryQuery, MemoryWrite, Usage};
-use osier_sandbox::{Entry, Host, Live, Options, Outcome, Plugin, Refusal, Sandbox, Task};
+use osier_sandbox::{Host, JournalEntry, LiveEvent, Options, Plugin, ReadError, Sandbox, Task, TaskOutcome};
 use parking_lot::Mutex;
 use serde_json::Value;
 use tempfile::TempDir;
@@ -27,8 +27,8 @@ pub struct Bench {
 /// A run whose one state key is not settled yet.
 #[derive(Default)]
 pub struct Run {
-    pub journal: Mutex<Vec<Entry>>,
-    pub events: Mutex<Vec<Live>>,
+    pub journal: Mutex<Vec<JournalEntry>>,
+    pub events: Mutex<Vec<LiveEvent>>,
     pub memory: Mutex<Vec<MemoryWrite>>,
     pub usage: Mutex<Usage>,
     pub is_early: bool,
@@ -72,7 +72,7 @@ impl Bench {
         }
     }
 
-    pub async fn run(&self, body: &str, function: &str, input: &Value) -> Outcome {
+    pub async fn run(&self, body: &str, function: &str, input: &Value) -> TaskOutcome {
         self.sandbox.run(&self.plugin(body).await, self.task(function, input)).await
     }
 
@@ -88,15 +88,15 @@ impl Bench {
 }
 
 #[track_caller]
-pub fn done(outcome: Outcome) -> Value {
-    let Outcome::Done { delta, .. } = outcome else { panic!("not done: {outcome:?}") };
+pub fn done(outcome: TaskOutcome) -> Value {
+    let TaskOutcome::Done { delta, .. } = outcome else { panic!("not done: {outcome:?}") };
     delta.to().unwrap()
 }
 
 /// The failure, as `kind: message`.
 #[track_caller]
-pub fn failed(outcome: Outcome) -> String {
-    let Outcome::Failed(failure) = outcome else { panic!("not failed: {outcome:?}") };
+pub fn failed(outcome: TaskOutcome) -> String {
+    let TaskOutcome::Failed(failure) = outcome else { panic!("not failed: {outcome:?}") };
     format!("{}: {failure}", failure.kind)
 }
 
@@ -114,23 +114,23 @@ impl Host for Run {
         Vec::new()
     }
 
-    fn read(&self, _: &str) -> Result<Option<String>, Refusal> {
-        Err(Refusal::Blocked)
+    fn read(&self, _: &str) -> Result<Option<String>, ReadError> {
+        Err(ReadError::Blocked)
     }
 
-    fn tail(&self, _: &str, _: u32) -> Result<String, Refusal> {
-        Err(Refusal::Blocked)
+    fn tail(&self, _: &str, _: u32) -> Result<String, ReadError> {
+        Err(ReadError::Blocked)
     }
 
-    fn count(&self, _: &str) -> Result<u32, Refusal> {
-        Err(Refusal::Blocked)
+    fn count(&self, _: &str) -> Result<u32, ReadError> {
+        Err(ReadError::Blocked)
     }
 
     fn choose(&self, _: &str, _: Option<Json>) -> Result<(), Failure> {
         Ok(())
     }
 
-    fn emit(&self, event: Live) {
+    fn emit(&self, event: LiveEvent) {
         std::thread::sleep(self.stall);
         self.events.lock().push(event);
     }
@@ -139,7 +139,7 @@ impl Host for Run {
         !self.is_early
     }
 
-    fn record(&self, entries: Vec<Entry>) {
+    fn record(&self, entries: Vec<JournalEntry>) {
         self.journal.lock().extend(entries);
     }
 
@@ -161,7 +161,7 @@ impl Host for Run {
         Ok(writes.filter_map(item).collect())
     }
 
-    fn remember(&self, write: MemoryWrite, entries: Vec<Entry>) {
+    fn remember(&self, write: MemoryWrite, entries: Vec<JournalEntry>) {
         self.memory.lock().push(write);
         self.record(entries);
     }

@@ -6,7 +6,7 @@ use osier::Json;
 
 use super::{Shared, next_page};
 use crate::app::App;
-use crate::error::{Refusal, Result};
+use crate::error::{ApiError, Result};
 use crate::fields::{Fields, Params};
 use crate::wire::{Reply, graph, has_all, selected};
 
@@ -64,7 +64,7 @@ pub async fn subgraph(
     let (mut found, inside) = (graph::subgraphs(app.graph(&name)?.graph(), true), format!("{place}|"));
     found.retain(|path, _| *path == place || (params.flag("recurse") && path.starts_with(&inside)));
     if found.is_empty() {
-        return Err(Refusal::not_found(format!("the graph `{name}` has no subgraph `{place:.100}`")));
+        return Err(ApiError::not_found(format!("the graph `{name}` has no subgraph `{place:.100}`")));
     }
     Ok(Reply(Json::of(&found)))
 }

@@ -17,14 +17,14 @@ use super::runs::{path, stored};
 use crate::app::App;
 use crate::error::Result;
 use crate::fields::{Params, Payload};
-use crate::runs::{Flight, HEARTBEAT, Submitted, stored_result, submit};
+use crate::runs::{HEARTBEAT, RunHandle, Submitted, stored_result, submit};
 use crate::wire::Reply;
 use crate::wire::events::{Mode, Part};
 
 /// A client that follows a run, and may have asked that the run not outlive its connection.
 struct Follower {
     app: Arc<App>,
-    flight: Arc<dyn Flight>,
+    flight: Arc<dyn RunHandle>,
     cancels: bool,
 }
 
@@ -70,7 +70,7 @@ pub async fn join_stream(
 }
 
 /// The run, if it is in flight, or has just ended and has not been deleted.
-fn find(app: &App, thread: &str, id: &str) -> Result<Option<Arc<dyn Flight>>> {
+fn find(app: &App, thread: &str, id: &str) -> Result<Option<Arc<dyn RunHandle>>> {
     let flight = app.runs.find(thread, id)?;
     if flight.as_ref().is_some_and(|flight| flight.is_over() && !flight.is_temporary()) {
         stored(app, thread, id)?;

@@ -10,7 +10,7 @@ use osier::catalog::DatedMemory;
 use osier::graph::{MemoryQuery, MemoryWrite};
 
 use super::Shared;
-use crate::error::{Refusal, Result};
+use crate::error::{ApiError, Result};
 use crate::fields::{Fields, Params};
 use crate::wire::{Reply, object, time};
 
@@ -18,10 +18,10 @@ const MAX_NAME_BYTES: usize = 1_024;
 
 pub async fn put(State(app): Shared, mut fields: Fields) -> Result<StatusCode> {
     let (namespace, key) = take_place(&mut fields)?;
-    let value = Some(fields.present("value").ok_or_else(|| Refusal::invalid("`value` is missing"))?);
+    let value = Some(fields.present("value").ok_or_else(|| ApiError::invalid("`value` is missing"))?);
     let ttl = fields.take::<f64>("ttl")?.map(|minutes| {
         let ttl = Duration::try_from_secs_f64(minutes * 60.0).ok().filter(|ttl| !ttl.is_zero());
-        ttl.ok_or_else(|| Refusal::invalid("`ttl` is a number of minutes above 0"))
+        ttl.ok_or_else(|| ApiError::invalid("`ttl` is a number of minutes above 0"))
     });
     fields.finish()?;
     app.catalog.remember(MemoryWrite { namespace, key, value, ttl: ttl.transpose()? }).await?;
@@ -37,7 +37,7 @@ pub async fn delete(State(app): Shared, mut fields: Fields) -> Result<StatusCode
 
 pub async fn get(State(app): Shared, params: Params) -> Result<Reply> {
     if params.flag("refresh_ttl") {
-        return Err(Refusal::unsupported("`refresh_ttl`"));
+        return Err(ApiError::unsupported("`refresh_ttl`"));
     }
     let segments = Vec::from_iter(params.text("namespace").unwrap_or_default().split('.').map(str::to_owned));
     let (namespace, key) = (joined(&segments)?, Some(params.text("key").unwrap_or_default().to_owned()));
@@ -50,7 +50,7 @@ pub async fn search(State(app): Shared, mut fields: Fields) -> Result<Reply> {
     let (limit, offset) = fields.page(10)?;
     fields.finish()?;
     if filter.iter().flat_map(Json::entries).flatten().any(|(_, wanted)| wanted.text().starts_with("{\"$")) {
-        return Err(Refusal::unsupported("operators such as `$gt` in a `filter`"));
+        return Err(ApiError::unsupported("operators such as `$gt` in a `filter`"));
     }
     let query = MemoryQuery { namespace, key: None, prefix: String::new(), filter, limit, offset };
     app.aside(move |app| Ok(Reply(object! {"items": Vec::from_iter(app.catalog.recall(&query)?.iter().map(item))})))
@@ -75,7 +75,7 @@ pub async fn namespaces(State(app): Shared, mut fields: Fields) -> Result<Reply>
 fn take_place(fields: &mut Fields) -> Result<(String, String)> {
     let (namespace, key) = (joined(&fields.list("namespace")?)?, fields.require::<String>("key")?);
     if namespace.is_empty() || namespace.len().max(key.len()) > MAX_NAME_BYTES {
-        return Err(Refusal::invalid(format!(
+        return Err(ApiError::invalid(format!(
             "an item needs a `namespace` and a `key`, each of up to {MAX_NAME_BYTES} bytes"
         )));
     }
@@ -84,7 +84,7 @@ fn take_place(fields: &mut Fields) -> Result<(String, String)> {
 
 fn joined(segments: &[String]) -> Result<String> {
     if segments.iter().any(|segment| segment.is_empty() || segment.contains(['/', '.', '\0'])) {
-        return Err(Refusal::invalid("each segment of a namespace is a name without `/` or `.`"));
+        return Err(ApiError::invalid("each segment of a namespace is a name without `/` or `.`"));
     }
     Ok(segments.join("/"))
 }

@@ -18,7 +18,7 @@ use axum::routing::{get, post};
 use osier::graph::json::MAX_JSON_BYTES;
 
 use crate::app::App;
-use crate::error::{Refusal, Result};
+use crate::error::{ApiError, Result};
 use crate::guard::{self, Guard};
 use crate::wire::{Reply, object};
 
@@ -84,8 +84,8 @@ fn guarded(router: Router<Arc<App>>, app: Arc<App>, guard: Guard) -> Router {
         .with_state(app)
 }
 
-fn unsupported(status: StatusCode, method: &Method, uri: &Uri) -> Refusal {
-    Refusal { status, ..Refusal::unsupported(format!("{method} {:.300}", uri.path())) }
+fn unsupported(status: StatusCode, method: &Method, uri: &Uri) -> ApiError {
+    ApiError { status, ..ApiError::unsupported(format!("{method} {:.300}", uri.path())) }
 }
 
 async fn info() -> Reply {
@@ -98,7 +98,7 @@ async fn info() -> Reply {
 }
 
 async fn metrics(State(app): Shared) -> Result<impl IntoResponse> {
-    let text = app.metrics.text(app.runs.count()?).map_err(Refusal::internal)?;
+    let text = app.metrics.text(app.runs.count()?).map_err(ApiError::internal)?;
     Ok(([(header::CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")], text))
 }
 

@@ -7,7 +7,7 @@ use serde::Serialize;
 
 use super::Shared;
 use crate::app::App;
-use crate::error::{Refusal, Result};
+use crate::error::{ApiError, Result};
 use crate::fields::{Fields, Params, checked_limit};
 use crate::wire::Reply;
 
@@ -58,17 +58,17 @@ async fn change<T: Serialize, F: Future<Output = Result<T, Error>> + Send>(
         app.metrics.swapped(&graph, outcome.is_ok());
         Ok(Reply(Json::of(&outcome?)))
     });
-    change.await.map_err(Refusal::internal)?
+    change.await.map_err(ApiError::internal)?
 }
 
 async fn upload(app: &App, request: Request) -> Result<axum::body::Bytes> {
     if app.config.api_key.is_none() {
-        return Err(Refusal::new(
+        return Err(ApiError::new(
             StatusCode::FORBIDDEN,
             "the server takes uploads only if it was started with OSIER_API_KEY",
         ));
     }
     let too_large = |error| format!("the component could not be read, or is past the limit of 256 MiB: {error}");
     let body = axum::body::to_bytes(request.into_body(), MAX_COMPONENT_BYTES).await;
-    body.map_err(|error| Refusal::new(StatusCode::PAYLOAD_TOO_LARGE, too_large(error)))
+    body.map_err(|error| ApiError::new(StatusCode::PAYLOAD_TOO_LARGE, too_large(error)))
 }

@@ -7,7 +7,7 @@ use osier::catalog::{Ending, RunRecord, Stage};
 
 use super::Shared;
 use crate::app::App;
-use crate::error::{Refusal, Result};
+use crate::error::{ApiError, Result};
 use crate::fields::{Fields, Params, Payload, checked_limit};
 use crate::runs::{Submitted, cancel_all, submit};
 use crate::wire::run::{record, stages};
@@ -41,7 +41,7 @@ pub async fn list(State(app): Shared, Path(thread): Path<String>, params: Params
 
 pub async fn delete(State(app): Shared, Path((thread, id)): Path<(String, String)>) -> Result<StatusCode> {
     if app.runs.find(&thread, &id)?.is_some_and(|flight| !flight.is_over()) {
-        return Err(Refusal::conflict(format!("run `{id}` has not ended; cancel it first")));
+        return Err(ApiError::conflict(format!("run `{id}` has not ended; cancel it first")));
     }
     app.catalog.forget(&stored(&app, &thread, &id)?.ticket).await?;
     Ok(StatusCode::NO_CONTENT)
@@ -50,7 +50,7 @@ pub async fn delete(State(app): Shared, Path((thread, id)): Path<(String, String
 pub async fn cancel(State(app): Shared, Path((thread, id)): Path<(String, String)>, params: Params) -> Result<Reply> {
     let flight = app.runs.find(&thread, &id)?.filter(|flight| !flight.is_over());
     let flight = flight
-        .ok_or_else(|| Refusal::not_found(format!("thread `{thread}` has no run `{id}` that is queued or running")))?;
+        .ok_or_else(|| ApiError::not_found(format!("thread `{thread}` has no run `{id}` that is queued or running")))?;
     cancel_all(&app, &[flight], rolls_back(&params)?).await.map(|()| Reply(osier::Json::empty_object()))
 }
 
@@ -62,7 +62,7 @@ pub async fn cancel_many(State(app): Shared, params: Params, mut fields: Fields)
         (Some("pending"), _) => Some(false),
         (Some("running"), _) => Some(true),
         (Some("all"), _) | (None, Some(_)) => None,
-        _ => return Err(Refusal::invalid("give a `thread_id`, or a `status` of `pending`, `running` or `all`")),
+        _ => return Err(ApiError::invalid("give a `thread_id`, or a `status` of `pending`, `running` or `all`")),
     };
     let mut flights = app.runs.line(thread.as_deref())?;
     flights.retain(|flight| has_started.is_none_or(|wanted| flight.has_started() == wanted));
@@ -74,12 +74,12 @@ fn rolls_back(params: &Params) -> Result<bool> {
     match params.text("action") {
         None | Some("interrupt") => Ok(false),
         Some("rollback") => Ok(true),
-        Some(_) => Err(Refusal::invalid("`action` is `interrupt` or `rollback`")),
+        Some(_) => Err(ApiError::invalid("`action` is `interrupt` or `rollback`")),
     }
 }
 
 pub(super) fn stored(app: &App, thread: &str, id: &str) -> Result<RunRecord> {
-    app.catalog.run(thread, id)?.ok_or_else(|| Refusal::not_found(format!("thread `{thread}` has no run `{id}`")))
+    app.catalog.run(thread, id)?.ok_or_else(|| ApiError::not_found(format!("thread `{thread}` has no run `{id}`")))
 }
 
 pub(super) fn path(thread: &str, id: &str) -> String {

@@ -4,7 +4,7 @@ use axum::extract::{Path, State};
 use osier::{Json, Update};
 
 use super::Shared;
-use crate::error::{Refusal, Result};
+use crate::error::{ApiError, Result};
 use crate::fields::{Fields, Params};
 use crate::wire::messages::delta_in;
 use crate::wire::state::{checkpoint, metadata, no_snapshot, snapshot};
@@ -73,10 +73,10 @@ pub async fn update(State(app): Shared, Path(name): Path<String>, mut fields: Fi
     fields.finish()?;
     let thread = app.thread(&name)?;
     if app.runs.is_busy(&name)? {
-        return Err(Refusal::conflict(format!("thread `{name}` has a run; wait for it or cancel it, and then edit")));
+        return Err(ApiError::conflict(format!("thread `{name}` has a run; wait for it or cancel it, and then edit")));
     }
     let no_graph = || format!("thread `{name}` has no graph yet; run it first, or set `graph_id` in its metadata");
-    let runtime = app.graph(thread.graph.as_ref().ok_or_else(|| Refusal::invalid(no_graph()))?)?;
+    let runtime = app.graph(thread.graph.as_ref().ok_or_else(|| ApiError::invalid(no_graph()))?)?;
     if !thread.has_begun {
         runtime.prepare(&name).await?;
     }

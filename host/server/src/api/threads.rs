@@ -8,7 +8,7 @@ use osier::{FailureKind, Json};
 
 use super::{Shared, next_page};
 use crate::app::App;
-use crate::error::{Refusal, Result};
+use crate::error::{ApiError, Result};
 use crate::fields::Fields;
 use crate::runs::cancel_all;
 use crate::wire::messages::values_out;
@@ -25,7 +25,7 @@ pub async fn create(State(app): Shared, mut fields: Fields) -> Result<Reply> {
     fields.finish()?;
     check_name(&name)?;
     match app.catalog.create(&name, graph, metadata).await {
-        Err(taken) if taken.kind == FailureKind::Input && !may_exist => Err(Refusal::conflict(taken)),
+        Err(taken) if taken.kind == FailureKind::Input && !may_exist => Err(ApiError::conflict(taken)),
         Err(failure) if failure.kind != FailureKind::Input => Err(failure.into()),
         _ => get(State(app), Path(name)).await,
     }
@@ -64,7 +64,7 @@ pub async fn search(State(app): Shared, mut fields: Fields) -> Result<impl IntoR
         Some("updated_at" | "state_updated_at") => Order::Updated,
         Some("thread_id") => Order::Name,
         Some("status") => Order::Standing,
-        Some(other) => return Err(Refusal::unsupported(format!("sorting threads by `{other:.100}`"))),
+        Some(other) => return Err(ApiError::unsupported(format!("sorting threads by `{other:.100}`"))),
     };
     let search = Search { order, ascending, limit: page.0, offset: page.1, ..filter(&app, fields)? };
     app.aside(move |app| {
@@ -84,11 +84,11 @@ fn filter(app: &App, mut fields: Fields) -> Result<Search> {
     let (graph, metadata) = take_metadata(&mut fields)?;
     let entries = metadata.entries().unwrap_or_default();
     if entries.len() > MAX_FILTERS {
-        return Err(Refusal::invalid(format!("a search has at most {MAX_FILTERS} entries of `metadata`")));
+        return Err(ApiError::invalid(format!("a search has at most {MAX_FILTERS} entries of `metadata`")));
     }
     let standings = fields.take::<String>("status")?.map(|wanted| {
         let known = STATUSES.iter().find(|(status, _)| *status == wanted).map(|(_, standings)| standings.to_vec());
-        known.ok_or_else(|| Refusal::invalid("a thread's `status` is `idle`, `busy`, `interrupted` or `error`"))
+        known.ok_or_else(|| ApiError::invalid("a thread's `status` is `idle`, `busy`, `interrupted` or `error`"))
     });
     let served = || app.graphs().iter().map(|it| it.graph().name.clone()).collect();
     let search = Search {
@@ -108,7 +108,7 @@ fn take_metadata(fields: &mut Fields) -> Result<(Option<String>, Json)> {
     let graph = metadata.take("graph_id")?.or(metadata.take("assistant_id")?);
     match Json::of(&metadata.rest()) {
         rest if rest.text().len() > MAX_METADATA_BYTES => {
-            Err(Refusal::invalid("`metadata` is past the limit of 64 KiB"))
+            Err(ApiError::invalid("`metadata` is past the limit of 64 KiB"))
         }
         rest => Ok((graph, rest)),
     }

@@ -14,7 +14,7 @@ use osier::catalog::{Listed, Order, Search, Standing};
 use osier::{Json, Runtime};
 
 use crate::app::App;
-use crate::error::{Refusal, Result};
+use crate::error::{ApiError, Result};
 use crate::fields::Params;
 use crate::wire::{Reply, object};
 
@@ -69,7 +69,7 @@ async fn threads(State(app): Shared, params: Params) -> Result<Reply> {
         Some("paused") => vec![Standing::Paused],
         Some("running") => vec![Standing::Running],
         Some("failed") => vec![Standing::Failed, Standing::Cancelled],
-        Some(_) => return Err(Refusal::invalid("`status` is `running`, `paused`, `failed` or `done`")),
+        Some(_) => return Err(ApiError::invalid("`status` is `running`, `paused`, `failed` or `done`")),
     };
     let graphs = params.text("graph").map_or_else(|| Ok(app.graphs()), |name| app.graph(name).map(|it| vec![it]))?;
     let search = Search {
@@ -122,5 +122,5 @@ async fn read(State(app): Shared, params: Params, query: fn(&Runtime, &str, &Par
 }
 
 fn required<'a>(params: &'a Params, name: &str) -> Result<&'a str> {
-    params.text(name).ok_or_else(|| Refusal::invalid(format!("`{name}` is missing")))
+    params.text(name).ok_or_else(|| ApiError::invalid(format!("`{name}` is missing")))
 }

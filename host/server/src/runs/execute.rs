@@ -3,9 +3,9 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use osier::catalog::{Ending, Stage, Ticket, now_ms};
+use osier::catalog::{Ending, QueuedRun, Stage, now_ms};
 use osier::{
-    CancellationToken, EventSender, Failure, FailureKind, Json, Resume, Run, Runtime, Terms, ThreadState, Update,
+    CancellationToken, EventSender, Failure, FailureKind, Json, Resume, Run, RunOptions, Runtime, ThreadState, Update,
 };
 
 use crate::app::App;
@@ -23,7 +23,7 @@ pub(super) trait Outlet: Sync {
 
 pub(super) struct Work<'a, O> {
     pub app: &'a App,
-    pub ticket: &'a Arc<Ticket>,
+    pub ticket: &'a Arc<QueuedRun>,
     pub request: &'a RunRequest,
     pub cancel: &'a CancellationToken,
     pub outlet: Option<&'a O>,
@@ -95,7 +95,7 @@ impl<O: Outlet> Work<'_, O> {
     /// Does what is left of the request, given how far an earlier try or process got with it.
     async fn run(&self, runtime: &Runtime, stage: &mut Stage, events: Option<EventSender>) -> Outcome {
         let (Self { ticket, request, cancel, .. }, graph) = (self, runtime.graph());
-        let terms = Terms {
+        let terms = RunOptions {
             pause_before: breakpoints(graph, &request.pause_before)?,
             pause_after: breakpoints(graph, &request.pause_after)?,
             max_steps: request.max_steps,

@@ -15,11 +15,11 @@ use axum::http::StatusCode;
 pub use dispatched::{Cluster, Dispatcher};
 use futures::stream::BoxStream;
 pub use local::Board;
-use osier::catalog::{RunRecord, Stage, Ticket, now_ms, other_graph};
+use osier::catalog::{QueuedRun, RunRecord, Stage, now_ms, other_graph};
 use osier::{Failure, Json};
 
 use crate::app::App;
-use crate::error::{Refusal, Result};
+use crate::error::{ApiError, Result};
 use crate::wire::events::Part;
 use crate::wire::run::{RunRequest, breakpoints, result};
 
@@ -42,16 +42,16 @@ pub trait Runs: Send + Sync {
     async fn admit(
         &self,
         app: &Arc<App>,
-        ticket: Arc<Ticket>,
+        ticket: Arc<QueuedRun>,
         request: RunRequest,
         is_streamed: bool,
-    ) -> Result<Arc<dyn Flight>>;
+    ) -> Result<Arc<dyn RunHandle>>;
 
     /// A run that is in flight or has just ended.
-    fn find(&self, thread: &str, id: &str) -> Result<Option<Arc<dyn Flight>>>;
+    fn find(&self, thread: &str, id: &str) -> Result<Option<Arc<dyn RunHandle>>>;
 
     /// The runs in flight, of one thread or of all, each thread's in order.
-    fn line(&self, thread: Option<&str>) -> Result<Vec<Arc<dyn Flight>>>;
+    fn line(&self, thread: Option<&str>) -> Result<Vec<Arc<dyn RunHandle>>>;
 
     fn count(&self) -> Result<usize>;
 
@@ -68,7 +68,7 @@ pub trait Runs: Send + Sync {
 
 /// One run that is in flight or has just ended.
 #[async_trait]
-pub trait Flight: Send + Sync {
+pub trait RunHandle: Send + Sync {
     fn thread(&self) -> &str;
 
     fn id(&self) -> &str;
@@ -93,14 +93,14 @@ pub trait Flight: Send + Sync {
 }
 
 pub struct Submitted {
-    pub flight: Arc<dyn Flight>,
-    pub ticket: Arc<Ticket>,
+    pub flight: Arc<dyn RunHandle>,
+    pub ticket: Arc<QueuedRun>,
     pub cancels_on_disconnect: bool,
 }
 
 pub async fn submit(app: &Arc<App>, thread: Option<String>, body: Json, is_streamed: bool) -> Result<Submitted> {
     if app.closing.is_cancelled() {
-        return Err(Refusal::new(StatusCode::SERVICE_UNAVAILABLE, "the server is stopping and takes no more runs"));
+        return Err(ApiError::new(StatusCode::SERVICE_UNAVAILABLE, "the server is stopping and takes no more runs"));
     }
     app.runs.check_room(body.text().len()).inspect_err(|_| _ = app.metrics.overloads.inc())?;
     let request = RunRequest::parse(&body)?;
@@ -108,10 +108,10 @@ pub async fn submit(app: &Arc<App>, thread: Option<String>, body: Json, is_strea
     breakpoints(runtime.graph(), &request.pause_before).and(breakpoints(runtime.graph(), &request.pause_after))?;
     let has_state = thread.as_ref().map_or(Ok(false), |name| check_thread(app, name, &request))?;
     if !has_state && request.input.is_none() {
-        return Err(Refusal::invalid("a thread's first run needs an `input`, which may be `{}`"));
+        return Err(ApiError::invalid("a thread's first run needs an `input`, which may be `{}`"));
     }
     let new_id = || uuid::Uuid::now_v7().to_string();
-    let ticket = Arc::new(Ticket {
+    let ticket = Arc::new(QueuedRun {
         id: new_id(),
         temporary: thread.is_none() && !request.keeps_thread,
         thread: thread.unwrap_or_else(new_id),
@@ -130,14 +130,14 @@ fn check_thread(app: &App, name: &str, request: &RunRequest) -> Result<bool> {
     osier::catalog::check_name(name)?;
     let is_busy = app.runs.is_busy(name)?;
     match app.find_thread(name)?.map(|thread| thread.graph.filter(|_| thread.has_begun)) {
-        None if !request.creates_thread && !is_busy => Err(Refusal::no_thread(name)),
+        None if !request.creates_thread && !is_busy => Err(ApiError::no_thread(name)),
         Some(Some(graph)) if graph != request.graph => Err(other_graph(name, &graph).into()),
         graph => Ok(is_busy || graph.flatten().is_some()),
     }
 }
 
 /// Cancels runs and waits until they have stopped, so that a restart cannot bring one back.
-pub async fn cancel_all(app: &Arc<App>, flights: &[Arc<dyn Flight>], roll_back: bool) -> Result<()> {
+pub async fn cancel_all(app: &Arc<App>, flights: &[Arc<dyn RunHandle>], roll_back: bool) -> Result<()> {
     // Last first, so that none begins because the one ahead of it has ended.
     for flight in flights.iter().rev() {
         flight.cancel(app, roll_back).await?;
@@ -152,7 +152,7 @@ pub async fn cancel_all(app: &Arc<App>, flights: &[Arc<dyn Flight>], roll_back: 
 pub async fn stored_result(app: &Arc<App>, RunRecord { ticket, stage, ending, .. }: RunRecord) -> Result<Json> {
     let runtime = app.graph(&ticket.graph)?;
     if is_open(stage) {
-        return Err(Refusal::conflict("the run is not in flight; it will go on when the server next starts"));
+        return Err(ApiError::conflict("the run is not in flight; it will go on when the server next starts"));
     }
     app.aside(move |_| {
         let state = ending.checkpoint.map(|checkpoint| runtime.state_at(&ticket.thread, &checkpoint)).transpose()?;
@@ -165,11 +165,11 @@ fn is_open(stage: Stage) -> bool {
     matches!(stage, Stage::Pending | Stage::Edited | Stage::Running)
 }
 
-fn crashed() -> Refusal {
-    Refusal::internal("the run crashed; the log of the process that ran it says where")
+fn crashed() -> ApiError {
+    ApiError::internal("the run crashed; the log of the process that ran it says where")
 }
 
-fn full(count: usize) -> Refusal {
+fn full(count: usize) -> ApiError {
     let detail = format!("the server is full, with {count} runs in flight (see --max-runs); try again soon");
-    Refusal::new(StatusCode::TOO_MANY_REQUESTS, detail)
+    ApiError::new(StatusCode::TOO_MANY_REQUESTS, detail)
 }

@@ -3,9 +3,9 @@
 use std::collections::HashSet;
 
 use indexmap::IndexMap;
-use osier::catalog::Ticket;
+use osier::catalog::QueuedRun;
 use osier::graph::{Body, Graph, Name};
-use osier::{Event, EventKind, Failure, FailureKind, Json, Moment, Status, TaskKey, ThreadState};
+use osier::{Event, EventKind, Failure, FailureKind, Json, StateSnapshot, Status, TaskKey, ThreadState};
 use serde::{Deserialize, Serialize};
 
 use super::messages::{chunk, delta_out, holds_messages, values_out};
@@ -38,7 +38,7 @@ pub struct Part {
 }
 
 pub struct Translator<'a> {
-    ticket: &'a Ticket,
+    ticket: &'a QueuedRun,
     request: &'a RunRequest,
     graph: &'a Graph,
     /// The tasks that have been announced and have no result yet, each with its namespace and path.
@@ -50,7 +50,7 @@ pub struct Translator<'a> {
 }
 
 impl Part {
-    pub fn metadata(ticket: &Ticket) -> Self {
+    pub fn metadata(ticket: &QueuedRun) -> Self {
         Self { mode: None, name: "metadata".to_owned(), data: object! {"run_id": ticket.id, "attempt": 1} }
     }
 
@@ -95,7 +95,7 @@ pub fn kinds(modes: &[Mode]) -> Vec<EventKind> {
 }
 
 impl<'a> Translator<'a> {
-    pub fn new(ticket: &'a Ticket, request: &'a RunRequest, graph: &'a Graph) -> Self {
+    pub fn new(ticket: &'a QueuedRun, request: &'a RunRequest, graph: &'a Graph) -> Self {
         let (open, streaming, sent, parts) = Default::default();
         Self { ticket, request, graph, open, streaming, sent, parts }
     }
@@ -142,7 +142,7 @@ impl<'a> Translator<'a> {
         self.parts
     }
 
-    fn checkpoint(&mut self, place: &str, event: &Event, moment: &Moment) {
+    fn checkpoint(&mut self, place: &str, event: &Event, moment: &StateSnapshot) {
         let thread = &self.ticket.thread;
         self.add(Mode::Values, place, || values_out(&moment.state.output()));
         self.add(Mode::Checkpoints, place, || {
@@ -189,7 +189,7 @@ impl<'a> Translator<'a> {
     }
 
     fn message(&mut self, place: &str, event: &Event, message: Json) {
-        let Ticket { id, thread, graph, .. } = self.ticket;
+        let QueuedRun { id, thread, graph, .. } = self.ticket;
         let own = namespace(event.path.iter().zip(&event.within).chain([(&event.node, &event.task)]));
         let about = object! {
             "run_id": id, "thread_id": thread, "graph_id": graph, "assistant_id": graph, "langgraph_step": event.step,

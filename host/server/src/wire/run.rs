@@ -1,7 +1,7 @@
 //! What a client asks of a run, and what it is told of one.
 
 use indexmap::IndexMap;
-use osier::catalog::{RunRecord, Stage, Ticket};
+use osier::catalog::{QueuedRun, RunRecord, Stage};
 use osier::graph::{Graph, Name, suggest};
 use osier::{Failure, FailureKind, Json, ThreadState};
 use serde::{Deserialize, Serialize};
@@ -10,7 +10,7 @@ use super::events::Mode;
 use super::messages::values_out;
 use super::state::interrupts;
 use super::{checkpoint_label, error, merged, object, take_checkpoint, time};
-use crate::error::{Refusal, Result};
+use crate::error::{ApiError, Result};
 use crate::fields::Fields;
 
 pub struct RunRequest {
@@ -77,7 +77,7 @@ impl RunRequest {
         config.skip(&["tags", "metadata", "run_name"]);
         [fields, command, config].into_iter().try_for_each(Fields::finish)?;
         if request.input.is_some() && (request.answer.is_some() || request.edit.is_some()) {
-            return Err(Refusal::invalid("a run takes `input` or `command`, not both"));
+            return Err(ApiError::invalid("a run takes `input` or `command`, not both"));
         }
         Ok(request)
     }
@@ -110,11 +110,13 @@ pub fn status(stage: Stage) -> &'static str {
 pub fn stages(wanted: &str) -> Result<Vec<Stage>> {
     let all = [Stage::Pending, Stage::Edited, Stage::Running, Stage::Finished, Stage::Failed, Stage::Cancelled];
     let stages = Some(Vec::from_iter(all.into_iter().filter(|stage| status(*stage) == wanted)));
-    stages.filter(|it| !it.is_empty()).ok_or_else(|| Refusal::invalid(format!("no run has the status `{wanted:.100}`")))
+    stages
+        .filter(|it| !it.is_empty())
+        .ok_or_else(|| ApiError::invalid(format!("no run has the status `{wanted:.100}`")))
 }
 
 pub fn record(RunRecord { ticket, stage, updated, ending }: &RunRecord) -> Json {
-    let Ticket { id, thread, graph, request, created, .. } = &**ticket;
+    let QueuedRun { id, thread, graph, request, created, .. } = &**ticket;
     let given = |name| request.get(name).filter(|value| !value.is_null());
     object! {
         "run_id": id, "thread_id": thread, "assistant_id": graph, "status": status(*stage),

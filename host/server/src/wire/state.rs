@@ -3,7 +3,7 @@
 use indexmap::IndexMap;
 use osier::catalog::{Listed, Standing};
 use osier::graph::Name;
-use osier::{Cause, Interrupt, Json, Moment, TaskKey, TaskState};
+use osier::{Cause, Interrupt, Json, StateSnapshot, TaskKey, TaskState};
 
 use super::messages::{delta_out, values_out};
 use super::{NOTHING, checkpoint_id, error, merged, object, time};
@@ -57,7 +57,7 @@ pub fn no_snapshot() -> Json {
     }
 }
 
-pub fn snapshot(thread: &str, moment: &Moment, subgraphs: bool) -> Json {
+pub fn snapshot(thread: &str, moment: &StateSnapshot, subgraphs: bool) -> Json {
     let task = |task: &TaskState| {
         let inner = task.inner.as_deref();
         object! {
@@ -86,7 +86,7 @@ pub fn snapshot(thread: &str, moment: &Moment, subgraphs: bool) -> Json {
     }
 }
 
-pub fn metadata(thread: &str, moment: &Moment) -> Json {
+pub fn metadata(thread: &str, moment: &StateSnapshot) -> Json {
     let source = match moment.cause {
         Cause::Input => "input",
         Cause::Step | Cause::Partial => "loop",

@@ -3,30 +3,30 @@
 use osier_graph::{Digest, FailureKind, Json};
 
 use super::{Commit, Outcome};
-use crate::catalog::entry_digest;
 use crate::engine::{Done, Fault, encode, values};
-use crate::lease::Tenancy;
-use crate::{Before, Change, Stage, Standing, Status, Thread, ThreadKey, Ticket};
+use crate::lease::LeaseState;
+use crate::listing::entry_digest;
+use crate::{Before, CatalogOp, QueuedRun, Stage, Standing, Status, Thread, ThreadKey};
 
 impl Commit<'_> {
-    pub(super) fn change(&self, tenancy: &Tenancy, change: &Change) -> Result<Outcome, Fault> {
+    pub(super) fn change(&self, lease_state: &LeaseState, change: &CatalogOp) -> Result<Outcome, Fault> {
         let refused = |name: &str, why: &str| Ok(Err(FailureKind::Input.because(format!("thread `{name}` {why}"))));
         match change {
-            Change::Create { name, graph, metadata } => {
+            CatalogOp::Create { name, graph, metadata } => {
                 self.create(name, graph.as_deref())?;
                 if self.connection.settle()?.pop() == Some(0) {
                     return refused(name, "exists already");
                 }
                 self.label(name, graph.as_deref(), metadata).map(drop)
             }
-            Change::Label { name, graph, metadata } => match self.label(name, graph.as_deref(), metadata)? {
+            CatalogOp::Label { name, graph, metadata } => match self.label(name, graph.as_deref(), metadata)? {
                 true => Ok(()),
                 false => return refused(name, "does not exist"),
             },
-            Change::Copy { from, to } => self.copy(from, to),
-            Change::Accept(ticket) => self.accept(ticket),
-            Change::Begin(ticket, stage, before) => self.begin_run(tenancy, ticket, *stage, before),
-            Change::End(ticket, ending) => {
+            CatalogOp::Copy { from, to } => self.copy(from, to),
+            CatalogOp::Accept(ticket) => self.accept(ticket),
+            CatalogOp::Begin(ticket, stage, before) => self.begin_run(lease_state, ticket, *stage, before),
+            CatalogOp::End(ticket, ending) => {
                 let sql =
                     "UPDATE runs SET stage = ?, updated = ?, ending = ? WHERE thread = ? AND id = ? AND ending IS NULL";
                 self.send(
@@ -34,13 +34,13 @@ impl Commit<'_> {
                     values![ending.stage().to_string(), self.now, encode(ending)?.0, &ticket.thread, &ticket.id],
                 )
             }
-            Change::Forget(ticket) => self.forget(&ticket.thread, &ticket.id),
-            Change::RollBack(ticket) => self.roll_back(&ticket.thread, &ticket.id, &ticket.graph),
+            CatalogOp::Forget(ticket) => self.forget(&ticket.thread, &ticket.id),
+            CatalogOp::RollBack(ticket) => self.roll_back(&ticket.thread, &ticket.id, &ticket.graph),
         }
         .map(Ok)
     }
 
-    pub(super) fn accept(&self, ticket: &Ticket) -> Done {
+    pub(super) fn accept(&self, ticket: &QueuedRun) -> Done {
         self.create(&ticket.thread, Some(&ticket.graph))?;
         self.send(
             "UPDATE threads SET intended = ? WHERE name = ? AND graph = ''",
@@ -99,8 +99,9 @@ impl Commit<'_> {
     }
 
     /// A run that goes on keeps what it first found, unless something else has written the thread since it did.
-    fn begin_run(&self, tenancy: &Tenancy, ticket: &Ticket, stage: Stage, before: &Before) -> Done {
-        let (key, last_lease) = tenancy.thread.as_ref().map(|thread| (thread.key.0, thread.lease)).unwrap_or_default();
+    fn begin_run(&self, lease_state: &LeaseState, ticket: &QueuedRun, stage: Stage, before: &Before) -> Done {
+        let (key, last_lease) =
+            lease_state.thread.as_ref().map(|thread| (thread.key.0, thread.lease)).unwrap_or_default();
         // Only a run that goes on with an open step adds to notes that were there before it.
         let is_open = before.head.0 > 0 && before.stop.as_ref().is_none_or(|stop| stop.status != Status::Done);
         let sql = "INSERT INTO runs (thread, id, stage, updated, body, crc, before, lease, last_note)
@@ -110,7 +111,7 @@ impl Commit<'_> {
                        before = CASE WHEN runs.lease = ?11 THEN runs.before ELSE ?7 END,
                        last_note = CASE WHEN runs.lease = ?11 THEN runs.last_note ELSE excluded.last_note END";
         let ((body, crc), (before, _), stage) = (encode(ticket)?, encode(before)?, stage.to_string());
-        let (Ticket { thread, id, .. }, token) = (ticket, tenancy.token);
+        let (QueuedRun { thread, id, .. }, token) = (ticket, lease_state.token);
         self.send(sql, values![thread, id, stage, self.now, body, crc, before, token, is_open, key, last_lease])
     }
 

@@ -5,21 +5,21 @@ use osier_graph::{FailureKind, Json};
 use super::{Commit, Outcome};
 use crate::engine::{Done, Fault, Topic, values};
 use crate::reader::{dispatch, line};
-use crate::{Attempt, Entrance, Halt, Move, Ticket};
+use crate::{BusyPolicy, CancelMode, QueueOp, QueuedRun, RunAttempt};
 
 impl Commit<'_> {
-    pub(super) fn dispatch(&mut self, step: &Move) -> Result<Outcome, Fault> {
+    pub(super) fn dispatch(&mut self, step: &QueueOp) -> Result<Outcome, Fault> {
         match step {
-            Move::Enter { ticket, streams, entrance } => return self.enter(ticket, *streams, *entrance),
-            Move::Take(attempt) => return self.take(attempt),
-            Move::Halt(dispatch, halt) => self.halt(&dispatch.run, *halt),
-            Move::Close(attempt, result) => self.close(attempt, result.as_ref()),
-            Move::Expire(time) => {
+            QueueOp::Enter { ticket, streams, entrance } => return self.enter(ticket, *streams, *entrance),
+            QueueOp::Take(attempt) => return self.take(attempt),
+            QueueOp::Halt(dispatch, halt) => self.halt(&dispatch.run, *halt),
+            QueueOp::Close(attempt, result) => self.close(attempt, result.as_ref()),
+            QueueOp::Expire(time) => {
                 self.send("DELETE FROM parts WHERE time < ?", values![*time])?;
                 self.send("DELETE FROM dispatches WHERE closed < ?", values![*time])
             }
             // These are written in bulk.
-            Move::Part(..) => Ok(()),
+            QueueOp::Part(..) => Ok(()),
         }
         .map(Ok)
     }
@@ -34,16 +34,16 @@ impl Commit<'_> {
         self.send(&format!("DELETE FROM dispatches WHERE closed IS NOT NULL AND run IN {runs}"), values![thread])
     }
 
-    fn enter(&mut self, ticket: &Ticket, streams: bool, entrance: Entrance) -> Result<Outcome, Fault> {
-        let Ticket { id, thread, graph, .. } = ticket;
+    fn enter(&mut self, ticket: &QueuedRun, streams: bool, entrance: BusyPolicy) -> Result<Outcome, Fault> {
+        let QueuedRun { id, thread, graph, .. } = ticket;
         if dispatch(self.connection, id)?.is_some() {
             return Ok(Ok(()));
         }
         let ahead = line(self.connection, Some(thread))?;
         match (ahead.first(), entrance) {
             (Some(first), _) if first.graph != *graph => return Ok(Err(crate::other_graph(thread, &first.graph))),
-            (Some(_), Entrance::Alone) => return Ok(Err(crate::has_a_run(thread))),
-            (_, Entrance::Halt(halt)) => ahead.iter().try_for_each(|other| self.halt(&other.run, halt))?,
+            (Some(_), BusyPolicy::Alone) => return Ok(Err(crate::has_a_run(thread))),
+            (_, BusyPolicy::Halt(halt)) => ahead.iter().try_for_each(|other| self.halt(&other.run, halt))?,
             _ => {}
         }
         self.accept(ticket)?;
@@ -52,7 +52,7 @@ impl Commit<'_> {
         self.send(sql, values![id, thread, graph, streams, self.now, ticket.temporary]).map(Ok)
     }
 
-    fn take(&self, Attempt { run, thread, graph, number }: &Attempt) -> Result<Outcome, Fault> {
+    fn take(&self, RunAttempt { run, thread, graph, number }: &RunAttempt) -> Result<Outcome, Fault> {
         let sql = "UPDATE dispatches SET attempt = ?2 WHERE run = ?1 AND attempt < ?2 AND closed IS NULL";
         if !self.connection.any(sql, values![run, *number])? {
             return Ok(Err(FailureKind::Busy.because("the run is over, or a later attempt has taken it")));
@@ -63,19 +63,19 @@ impl Commit<'_> {
         self.send(sql, values![thread, graph, run]).map(Ok)
     }
 
-    fn halt(&mut self, run: &str, halt: Halt) -> Done {
+    fn halt(&mut self, run: &str, halt: CancelMode) -> Done {
         self.topics.insert(Topic::Stop(run.to_owned()));
         self.send("UPDATE dispatches SET halt = ?2 WHERE run = ?1 AND halt < ?2", values![run, halt as i64])
     }
 
-    fn close(&mut self, Attempt { run: id, thread, graph, .. }: &Attempt, result: Option<&Json>) -> Done {
+    fn close(&mut self, RunAttempt { run: id, thread, graph, .. }: &RunAttempt, result: Option<&Json>) -> Done {
         self.topics.insert(Topic::Progress(id.clone()));
         let Some(open) = dispatch(self.connection, id)?.filter(|dispatch| !dispatch.is_closed) else { return Ok(()) };
         if open.is_temporary {
             let key =
                 self.connection.row("SELECT key FROM threads WHERE name = ?", values![thread], |row| row.integer(0))?;
             key.map_or(Ok(()), |key| self.delete(key))?;
-        } else if open.halt == Some(Halt::RollBack) {
+        } else if open.halt == Some(CancelMode::RollBack) {
             self.roll_back(thread, id, graph)?;
         }
         self.send(

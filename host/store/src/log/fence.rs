@@ -7,9 +7,9 @@ use osier_graph::FailureKind;
 use super::{Commit, Outcome};
 use crate::engine::{Connection, Done, Fault, Value, encode, values};
 use crate::hold::busy;
-use crate::lease::Tenancy;
+use crate::lease::LeaseState;
 use crate::writer::Batch;
-use crate::{Move, Op, Standing, Thread};
+use crate::{Op, QueueOp, Standing, Thread};
 
 impl Commit<'_> {
     /// `None` for each batch that is to be written, whose thread's row has then been updated.
@@ -52,7 +52,9 @@ impl Commit<'_> {
     fn check_attempt(&self, batch: &Batch) -> Result<usize, Fault> {
         let attempt = batch.ops().find_map(|op| match op {
             Op::Catalog(change) => change.ticket().and_then(|ticket| Some((&ticket.id, ticket.attempt?))),
-            Op::Dispatch(Move::Part(attempt, ..) | Move::Close(attempt, _)) => Some((&attempt.run, attempt.number)),
+            Op::Dispatch(QueueOp::Part(attempt, ..) | QueueOp::Close(attempt, _)) => {
+                Some((&attempt.run, attempt.number))
+            }
             _ => None,
         });
         let Some((run, attempt)) = attempt else { return Ok(0) };
@@ -61,7 +63,7 @@ impl Commit<'_> {
 
     /// Claims, moves on or releases a thread, in one write of its row.
     fn advance_thread(&self, batch: &Batch) -> Result<usize, Fault> {
-        let Some(thread) = &batch.tenancy.thread else { return Ok(0) };
+        let Some(thread) = &batch.lease_state.thread else { return Ok(0) };
         let (mut head, mut last) = (None, None);
         for op in batch.ops() {
             if let Op::Checkpoint(checkpoint) = op {
@@ -72,7 +74,7 @@ impl Commit<'_> {
         let owner = batch.release().is_none().then_some(self.owner.0);
         let (stop, version) = (batch.release().flatten(), version(batch, thread));
         let (status, (stop, crc)) = (Standing::of(stop).name(), stop.map(encode).transpose()?.unzip());
-        let (key, token, Thread { graph, name, .. }) = (thread.key.0, batch.tenancy.token, &**thread);
+        let (key, token, Thread { graph, name, .. }) = (thread.key.0, batch.lease_state.token, &**thread);
         let row = values![key, version, owner, status, stop, crc, head, last, self.now, token, graph, name];
         if version == 0 {
             return self.store_thread(row).map(|()| 2);
@@ -99,29 +101,33 @@ impl Commit<'_> {
 
     /// Why a thread is not at the version that its lease expects.
     fn why_not(&self, batch: &Batch) -> Result<Outcome, Fault> {
-        let Some(thread) = &batch.tenancy.thread else { return Ok(Ok(())) };
+        let Some(thread) = &batch.lease_state.thread else { return Ok(Ok(())) };
         let (sql, version) =
             ("SELECT 1 FROM threads WHERE key = ? AND version = ? AND lease = ?", version(batch, thread));
-        Ok(if self.is_in_doubt && self.connection.any(sql, values![thread.key.0, version + 1, batch.tenancy.token])? {
-            Ok(())
-        } else if version == thread.version {
-            Err(busy(&thread.name))
-        } else {
-            let name = &thread.name;
-            Err(FailureKind::Store
-                .because(format!("thread `{name}` was taken over by another run, so this one stopped")))
-        })
+        Ok(
+            if self.is_in_doubt
+                && self.connection.any(sql, values![thread.key.0, version + 1, batch.lease_state.token])?
+            {
+                Ok(())
+            } else if version == thread.version {
+                Err(busy(&thread.name))
+            } else {
+                let name = &thread.name;
+                Err(FailureKind::Store
+                    .because(format!("thread `{name}` was taken over by another run, so this one stopped")))
+            },
+        )
     }
 }
 
 /// Frees the thread of a lease that failed, unless it has been leased since.
-pub(crate) fn disown(connection: &(dyn Connection + 'static), tenancy: &Tenancy) -> Done {
-    let Some(thread) = &tenancy.thread else { return Ok(()) };
+pub(crate) fn disown(connection: &(dyn Connection + 'static), lease_state: &LeaseState) -> Done {
+    let Some(thread) = &lease_state.thread else { return Ok(()) };
     connection
-        .any("UPDATE threads SET owner = NULL WHERE key = ? AND lease = ?", values![thread.key.0, tenancy.token])
+        .any("UPDATE threads SET owner = NULL WHERE key = ? AND lease = ?", values![thread.key.0, lease_state.token])
         .map(drop)
 }
 
 fn version(batch: &Batch, thread: &Thread) -> i64 {
-    thread.version + batch.tenancy.commits.load(Ordering::Relaxed)
+    thread.version + batch.lease_state.commits.load(Ordering::Relaxed)
 }

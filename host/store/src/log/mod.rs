@@ -79,7 +79,7 @@ impl<'a> Commit<'a> {
 
 /// With these, a transaction may read what it is about to change, as if it were the only one.
 fn locks(batch: &Batch) -> Vec<Lock<'_>> {
-    let leased = batch.tenancy.thread.as_ref().map(|thread| Lock::Thread(&thread.name));
+    let leased = batch.lease_state.thread.as_ref().map(|thread| Lock::Thread(&thread.name));
     let of_ops = batch.ops().filter_map(|op| match op {
         Op::Catalog(change) => change.thread().map(Lock::Thread),
         Op::Dispatch(step) => step.thread().map(Lock::Thread),

@@ -8,16 +8,16 @@ use osier_graph::{Digest, MemoryWrite};
 use super::rows::Rows;
 use super::{Commit, Outcome};
 use crate::engine::{Done, Fault, Topic, Value, encode, values};
-use crate::lease::Tenancy;
+use crate::lease::LeaseState;
 use crate::writer::Batch;
-use crate::{Cached, Checkpoint, CheckpointId, Move, Note, Op, Pruning, Snapshot};
+use crate::{Cached, Checkpoint, CheckpointId, Op, Pruning, QueueOp, Snapshot, TaskEvent};
 
 const ADD_CHECKPOINTS: &str = "INSERT INTO checkpoints VALUES";
 
 impl Commit<'_> {
     /// Only a batch's first op can be refused, so a refused batch writes nothing.
     pub(super) fn append(&mut self, batch: &Batch) -> Result<Outcome, Fault> {
-        let thread = batch.tenancy.thread.as_ref().map_or(0, |thread| thread.key.0);
+        let thread = batch.lease_state.thread.as_ref().map_or(0, |thread| thread.key.0);
         self.drop_results(thread, batch)?;
         let mut checkpoints = Rows::new(self.connection, ADD_CHECKPOINTS, "");
         let mut notes =
@@ -26,13 +26,13 @@ impl Commit<'_> {
         for op in batch.needed() {
             match op {
                 Op::Checkpoint(checkpoint) => checkpoints.add(checkpoint_row(thread, checkpoint)?)?,
-                Op::Note(address, note) => {
-                    let ((body, crc), is_result) = (encode(note)?, matches!(note, Note::Finished(_)));
-                    let (leg, turn, slot) =
-                        (address.leg.0.into(), address.task.turn.into(), address.task.slot.0.into());
-                    notes.add([thread.into(), leg, turn, slot, is_result.into(), body.into(), crc.into()])?;
+                Op::TaskEvent(address, note) => {
+                    let ((body, crc), is_result) = (encode(note)?, matches!(note, TaskEvent::Finished(_)));
+                    let (scope, step_index, hash) =
+                        (address.scope.0.into(), address.task.step_index.into(), address.task.hash.0.into());
+                    notes.add([thread.into(), scope, step_index, hash, is_result.into(), body.into(), crc.into()])?;
                 }
-                Op::Dispatch(Move::Part(attempt, number, part)) => {
+                Op::Dispatch(QueueOp::Part(attempt, number, part)) => {
                     let ((body, crc), run) = (encode(part)?, (&attempt.run).into());
                     parts.add([
                         run,
@@ -47,7 +47,7 @@ impl Commit<'_> {
                 Op::DropResults { task: None, .. } => {}
                 _ => {
                     checkpoints.flush().and_then(|()| notes.flush())?;
-                    if let refusal @ Err(_) = self.op(&batch.tenancy, thread, op)? {
+                    if let refusal @ Err(_) = self.op(&batch.lease_state, thread, op)? {
                         return Ok(refusal);
                     }
                 }
@@ -59,8 +59,9 @@ impl Commit<'_> {
     /// Drops the results of all the steps that the batch closes, a stretch of steps at a time. That can come
     /// first, since the batch's own earlier results are never written.
     fn drop_results(&self, thread: i64, batch: &Batch) -> Done {
-        let step =
-            |op: &Op| if let Op::DropResults { leg, turn, task: None } = op { Some((leg.0, *turn)) } else { None };
+        let step = |op: &Op| {
+            if let Op::DropResults { scope, step_index, task: None } = op { Some((scope.0, *step_index)) } else { None }
+        };
         let steps = Vec::from_iter(batch.ops().filter_map(step).collect::<BTreeSet<_>>());
         steps.chunk_by(|one, next| *next == (one.0, one.1 + 1)).try_for_each(|stretch| {
             let sql = "DELETE FROM notes WHERE thread = ? AND leg = ? AND turn BETWEEN ? AND ? AND is_result = 1";
@@ -68,21 +69,24 @@ impl Commit<'_> {
         })
     }
 
-    fn op(&mut self, tenancy: &Tenancy, thread: i64, op: &Op) -> Result<Outcome, Fault> {
+    fn op(&mut self, lease_state: &LeaseState, thread: i64, op: &Op) -> Result<Outcome, Fault> {
         match op {
-            Op::Catalog(change) => return self.change(tenancy, change),
+            Op::Catalog(change) => return self.change(lease_state, change),
             Op::Dispatch(step) => return self.dispatch(step),
             Op::Snapshot { at, state, context } => {
                 let (body, crc) = encode(&Snapshot { state: state.snapshot(), context: context.clone() })?;
                 self.send("INSERT INTO snapshots VALUES (?, ?, ?, ?)", values![thread, at.0, body, crc])
             }
-            Op::DropResults { leg, turn, task: Some(task) } => {
+            Op::DropResults { scope, step_index, task: Some(task) } => {
                 let sql = "DELETE FROM notes WHERE thread = ? AND leg = ? AND turn = ? AND slot = ? AND is_result = 1";
-                self.send(sql, values![thread, leg.0, *turn, task.slot.0])
+                self.send(sql, values![thread, scope.0, *step_index, task.hash.0])
             }
-            Op::DropLeg(leg) => {
-                self.send("DELETE FROM notes WHERE thread = ? AND leg = ? AND is_result = 1", values![thread, leg.0])?;
-                self.send("DELETE FROM checkpoints WHERE thread = ? AND leg = ? AND leg < 0", values![thread, leg.0])
+            Op::DropScope(scope) => {
+                self.send(
+                    "DELETE FROM notes WHERE thread = ? AND leg = ? AND is_result = 1",
+                    values![thread, scope.0],
+                )?;
+                self.send("DELETE FROM checkpoints WHERE thread = ? AND leg = ? AND leg < 0", values![thread, scope.0])
             }
             Op::Keep(code) => self.keep(thread, code),
             Op::Remember(write) => self.remember(write),
@@ -94,7 +98,7 @@ impl Commit<'_> {
                 self.send("DELETE FROM files WHERE NOT EXISTS (SELECT 1 FROM uses WHERE digest = files.digest)", &[])
             }
             // These are written in bulk.
-            Op::Checkpoint(_) | Op::Note(..) | Op::DropResults { task: None, .. } => Ok(()),
+            Op::Checkpoint(_) | Op::TaskEvent(..) | Op::DropResults { task: None, .. } => Ok(()),
         }
         .map(Ok)
     }
@@ -139,8 +143,11 @@ impl Commit<'_> {
         let mut roots = Rows::new(self.connection, ADD_CHECKPOINTS, "");
         pruning.roots.iter().try_for_each(|root| roots.add(checkpoint_row(thread, root)?))?;
         roots.flush()?;
-        for (leg, turn) in &pruning.steps {
-            self.send("DELETE FROM notes WHERE thread = ? AND leg = ? AND turn = ?", values![thread, leg.0, *turn])?;
+        for (scope, step_index) in &pruning.steps {
+            self.send(
+                "DELETE FROM notes WHERE thread = ? AND leg = ? AND turn = ?",
+                values![thread, scope.0, *step_index],
+            )?;
         }
         if pruning.is_done {
             self.send("DELETE FROM uses WHERE thread = ?", values![thread])?;
@@ -154,13 +161,13 @@ impl Commit<'_> {
 }
 
 fn checkpoint_row(thread: i64, checkpoint: &Checkpoint) -> Result<[Value<'static>; 7], Fault> {
-    let (Checkpoint { id, parent, leg, next, .. }, (body, crc)) = (checkpoint, encode(checkpoint)?);
+    let (Checkpoint { id, parent, scope, next, .. }, (body, crc)) = (checkpoint, encode(checkpoint)?);
     Ok([
         thread.into(),
         id.0.into(),
         parent.map(|id| id.0).into(),
-        leg.0.into(),
-        next.turn.into(),
+        scope.0.into(),
+        next.step_index.into(),
         body.into(),
         crc.into(),
     ])

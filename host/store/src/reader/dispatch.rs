@@ -4,7 +4,7 @@ use osier_graph::{Failure, Json};
 
 use super::Reader;
 use crate::engine::{Connection, Damaged, Fault, Row, values};
-use crate::{Dispatch, Halt, PartId};
+use crate::{CancelMode, Dispatch, PartId};
 
 const DISPATCHES: &str =
     "SELECT run, thread, graph, streams, attempt, halt, closed, result, is_temporary FROM dispatches";
@@ -71,7 +71,7 @@ fn read(row: &dyn Row) -> Result<Dispatch, Damaged> {
         streams: row.integer(3)? == 1,
         is_temporary: row.integer(8)? == 1,
         is_taken: row.integer(4)? > 0,
-        halt: [Halt::Stop, Halt::RollBack].into_iter().find(|known| *known as i64 == halt),
+        halt: [CancelMode::Stop, CancelMode::RollBack].into_iter().find(|known| *known as i64 == halt),
         is_closed: row.maybe_integer(6).is_some(),
         result: row.json(7, "the result of a run")?,
     })

@@ -1,11 +1,11 @@
 //! Reading a thread's checkpoints and notes.
 
 use osier_graph::Failure;
-use osier_graph::schedule::{Slot, TaskId};
+use osier_graph::schedule::{TaskHash, TaskId};
 
 use super::Reader;
 use crate::engine::{Damaged, Row, values};
-use crate::{Checkpoint, CheckpointId, Leg, Lineage, Note, ThreadKey};
+use crate::{Checkpoint, CheckpointId, Lineage, ScopeId, TaskEvent, ThreadKey};
 
 impl Reader {
     pub fn checkpoint(&self, thread: ThreadKey, id: CheckpointId) -> Result<Option<Checkpoint>, Failure> {
@@ -20,9 +20,9 @@ impl Reader {
     }
 
     /// The id, parent and leg of every checkpoint of a thread, oldest first. No body is read.
-    pub fn links(&self, thread: ThreadKey) -> Result<Vec<(CheckpointId, Option<CheckpointId>, Leg)>, Failure> {
+    pub fn links(&self, thread: ThreadKey) -> Result<Vec<(CheckpointId, Option<CheckpointId>, ScopeId)>, Failure> {
         self.rows("SELECT id, parent, leg FROM checkpoints WHERE thread = ? ORDER BY id", values![thread.0], |row| {
-            Ok((CheckpointId(row.integer(0)?), row.maybe_integer(1).map(CheckpointId), Leg(row.integer(2)?)))
+            Ok((CheckpointId(row.integer(0)?), row.maybe_integer(1).map(CheckpointId), ScopeId(row.integer(2)?)))
         })
     }
 
@@ -64,56 +64,73 @@ impl Reader {
         }
     }
 
-    /// A leg's latest checkpoint or, given a `turn`, the latest from which that step starts.
-    pub fn latest(&self, thread: ThreadKey, leg: Leg, turn: Option<u64>) -> Result<Option<CheckpointId>, Failure> {
+    /// A leg's latest checkpoint or, given a `step_index`, the latest from which that step starts.
+    pub fn latest(
+        &self,
+        thread: ThreadKey,
+        scope: ScopeId,
+        step_index: Option<u64>,
+    ) -> Result<Option<CheckpointId>, Failure> {
         // A leg of the top graph is named after its first checkpoint; the others have an index.
-        let narrowed = if leg.0 < 0 { "leg < 0" } else { "id >= ?2" };
+        let narrowed = if scope.0 < 0 { "leg < 0" } else { "id >= ?2" };
         let sql = format!(
             "SELECT id FROM checkpoints WHERE thread = ?1 AND leg = ?2 AND {narrowed} AND turn = coalesce(?3, turn)
              ORDER BY id DESC LIMIT 1"
         );
-        self.row(&sql, values![thread.0, leg.0, turn.map(|turn| turn as i64)], |row| row.integer(0).map(CheckpointId))
+        self.row(&sql, values![thread.0, scope.0, step_index.map(|step_index| step_index as i64)], |row| {
+            row.integer(0).map(CheckpointId)
+        })
     }
 
-    /// The last checkpoint before `id` from which step `turn` of a leg starts or, if the step began early, the first.
+    /// The last checkpoint before `id` from which step `step_index` of a leg starts or, if the step began early, the first.
     pub fn step_start(
         &self,
         thread: ThreadKey,
-        leg: Leg,
-        turn: u64,
+        scope: ScopeId,
+        step_index: u64,
         id: CheckpointId,
     ) -> Result<Option<CheckpointId>, Failure> {
         let sql = "SELECT id FROM checkpoints WHERE thread = ?1 AND leg = ?2 AND turn = ?3 ORDER BY id > ?4, abs(id - ?4) LIMIT 1";
-        self.row(sql, values![thread.0, leg.0, turn, id.0], |row| row.integer(0).map(CheckpointId))
+        self.row(sql, values![thread.0, scope.0, step_index, id.0], |row| row.integer(0).map(CheckpointId))
     }
 
-    /// What the tasks of a leg have done from step `turn` on, in the order noted.
-    pub fn notes(&self, thread: ThreadKey, leg: Leg, turn: u64) -> Result<Vec<(TaskId, Note)>, Failure> {
-        self.notes_between(thread, leg, turn as i64, i64::MAX)
+    /// What the tasks of a leg have done from step `step_index` on, in the order noted.
+    pub fn notes(
+        &self,
+        thread: ThreadKey,
+        scope: ScopeId,
+        step_index: u64,
+    ) -> Result<Vec<(TaskId, TaskEvent)>, Failure> {
+        self.notes_between(thread, scope, step_index as i64, i64::MAX)
     }
 
-    pub fn notes_of_step(&self, thread: ThreadKey, leg: Leg, turn: u64) -> Result<Vec<(TaskId, Note)>, Failure> {
-        self.notes_between(thread, leg, turn as i64, turn as i64)
+    pub fn notes_of_step(
+        &self,
+        thread: ThreadKey,
+        scope: ScopeId,
+        step_index: u64,
+    ) -> Result<Vec<(TaskId, TaskEvent)>, Failure> {
+        self.notes_between(thread, scope, step_index as i64, step_index as i64)
     }
 
     fn notes_between(
         &self,
         thread: ThreadKey,
-        leg: Leg,
+        scope: ScopeId,
         first: i64,
         last: i64,
-    ) -> Result<Vec<(TaskId, Note)>, Failure> {
+    ) -> Result<Vec<(TaskId, TaskEvent)>, Failure> {
         let sql = "SELECT body, crc, turn, slot FROM notes WHERE thread = ? AND leg = ? AND turn BETWEEN ? AND ? ORDER BY seq";
-        self.rows(sql, values![thread.0, leg.0, first, last], |row| {
-            let task = TaskId { turn: row.integer(2)? as u64, slot: Slot(row.integer(3)? as u64) };
+        self.rows(sql, values![thread.0, scope.0, first, last], |row| {
+            let task = TaskId { step_index: row.integer(2)? as u64, hash: TaskHash(row.integer(3)? as u64) };
             Ok((task, row.decode(|| "the journal or result of a task after the last checkpoint".to_owned())?))
         })
     }
 
     /// The steps of a thread that have notes.
-    pub fn noted_steps(&self, thread: ThreadKey) -> Result<Vec<(Leg, u64)>, Failure> {
+    pub fn noted_steps(&self, thread: ThreadKey) -> Result<Vec<(ScopeId, u64)>, Failure> {
         let sql = "SELECT DISTINCT leg, turn FROM notes WHERE thread = ?";
-        self.rows(sql, values![thread.0], |row| Ok((Leg(row.integer(0)?), row.integer(1)? as u64)))
+        self.rows(sql, values![thread.0], |row| Ok((ScopeId(row.integer(0)?), row.integer(1)? as u64)))
     }
 
     /// The top graph's latest checkpoints before `before`, of every branch, newest first.

@@ -6,13 +6,19 @@ use osier_graph::{Digest, Failure, Json, MemoryItem, MemoryQuery};
 
 use super::Reader;
 use crate::engine::{Damaged, Row, values};
-use crate::{DatedMemory, now_ms};
+use crate::now_ms;
 
 /// How many values a search reads at a time, once its first page has not been enough.
 const PAGE: u32 = 256;
 /// After some text, these make the very next text, and what comes after all that begin with it.
 const NEXT: &[u8] = b"\0";
 const PAST: &[u8] = b"\xFF";
+
+pub struct DatedMemory {
+    pub item: MemoryItem,
+    pub created: i64,
+    pub updated: i64,
+}
 
 impl Reader {
     /// The different sets of reads that cached results of `call` made.

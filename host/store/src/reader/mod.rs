@@ -10,6 +10,7 @@ use std::cell::Cell;
 use std::collections::HashMap;
 
 pub(crate) use dispatch::{dispatch, line};
+pub use memory::DatedMemory;
 use osier_graph::{Digest, Failure};
 
 use crate::engine::{Connection, Damaged, Engine, Fault, Owner, Row, Value, values};

@@ -3,8 +3,8 @@
 use osier_graph::Failure;
 
 use super::{Reader, THREAD_COLUMNS};
-use crate::catalog::entry_digest;
 use crate::engine::{Damaged, Dialect, Value, values};
+use crate::listing::entry_digest;
 use crate::{Listing, Order, Search};
 
 const GRAPH: &str = "coalesce(nullif(graph, ''), intended)";

@@ -3,8 +3,8 @@
 use std::fmt::Write as _;
 
 use osier_graph::route::Target;
-use osier_graph::schedule::{Slot, Start, mix};
-use osier_graph::state::{Halt, View};
+use osier_graph::schedule::{ReadyTask, TaskHash, mix};
+use osier_graph::state::{EvalError, View};
 use osier_graph::{FailureKind, Graph, Json};
 use rand::rngs::StdRng;
 use rand::seq::{IndexedRandom, SliceRandom};
@@ -108,13 +108,13 @@ impl Shape {
     }
 }
 
-pub fn random_task(seed: u64, graph: &Graph, task: &Start, view: &View<'_>) -> Result<Returned, Halt> {
+pub fn random_task(seed: u64, graph: &Graph, task: &ReadyTask, view: &View<'_>) -> Result<Returned, EvalError> {
     let node = graph.node(task.node);
-    let mut hash = mix(mix(seed, task.id.turn), task.id.slot.0);
+    let mut hash = mix(mix(seed, task.id.step_index), task.id.hash.0);
     let mut rng = StdRng::seed_from_u64(hash);
     for _ in 0..rng.random_range(0..3) {
         let value = view(KEYS.choose(&mut rng).unwrap())?;
-        hash = mix(hash, Slot::of(&value.map_or(String::new(), |cell| cell.text())).0);
+        hash = mix(hash, TaskHash::of(&value.map_or(String::new(), |cell| cell.text())).0);
     }
     let mut rng = StdRng::seed_from_u64(hash);
     if rng.random_bool(if node.on_error.is_some() { 0.4 } else { 0.005 }) {

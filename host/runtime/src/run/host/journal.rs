@@ -3,15 +3,15 @@
 use std::sync::Arc;
 
 use osier_graph::{Digest, Failure, FailureKind, Json, Name};
-use osier_sandbox::Entry;
-use osier_store::{Note, Op};
+use osier_sandbox::JournalEntry;
+use osier_store::{Op, TaskEvent};
 
 use super::TaskHost;
 use crate::run::pin::Chosen;
 
 #[derive(Default)]
 pub(super) struct Journal {
-    pub entries: Vec<Entry>,
+    pub entries: Vec<JournalEntry>,
     /// What the current attempt runs.
     chosen: Option<Arc<Chosen>>,
     is_pinned: bool,
@@ -22,7 +22,7 @@ impl Journal {
         let damaged = |error| FailureKind::Store.because(format!("a journal cannot be read: {error}"));
         let mut journal = Self::default();
         for note in stored {
-            journal.entries.extend(note.to::<Vec<Entry>>().map_err(damaged)?);
+            journal.entries.extend(note.to::<Vec<JournalEntry>>().map_err(damaged)?);
         }
         Ok(journal)
     }
@@ -48,7 +48,7 @@ impl TaskHost {
         journal.chosen.as_ref().and_then(|chosen| chosen.earlier.as_ref()).is_none_or(|it| it.reads.contains(key))
     }
 
-    pub fn note(&self, note: Note) {
+    pub fn note(&self, note: TaskEvent) {
         self.frame.run.lease.write(self.pinning(note));
     }
 
@@ -58,22 +58,22 @@ impl TaskHost {
         if !journal.entries.is_empty() || journal.chosen.as_ref().is_some_and(|chosen| chosen.earlier.is_some()) {
             journal.is_pinned = true;
             drop(journal);
-            let unpin = Op::Note(self.frame.address(self.id), Note::Pinned(None));
-            self.frame.run.lease.write(self.journal_ops(vec![Entry::failed()]).chain([unpin]));
+            let unpin = Op::TaskEvent(self.frame.address(self.id), TaskEvent::Pinned(None));
+            self.frame.run.lease.write(self.journal_ops(vec![JournalEntry::failed()]).chain([unpin]));
         }
     }
 
-    pub(super) fn journal_ops(&self, entries: Vec<Entry>) -> impl Iterator<Item = Op> {
-        let note = Note::Journal(Json::of(&entries));
+    pub(super) fn journal_ops(&self, entries: Vec<JournalEntry>) -> impl Iterator<Item = Op> {
+        let note = TaskEvent::Journal(Json::of(&entries));
         self.journal.lock().entries.extend(entries);
         self.pinning(note)
     }
 
     /// The first note of an attempt also pins the task to its code.
-    fn pinning(&self, note: Note) -> impl Iterator<Item = Op> + use<> {
+    fn pinning(&self, note: TaskEvent) -> impl Iterator<Item = Op> + use<> {
         let journal = &mut *self.journal.lock();
         let unpinned = journal.chosen.as_ref().filter(|_| !std::mem::replace(&mut journal.is_pinned, true));
         let pin = unpinned.map_or(Vec::new(), |chosen| chosen.pin(self));
-        pin.into_iter().chain([Op::Note(self.frame.address(self.id), note)])
+        pin.into_iter().chain([Op::TaskEvent(self.frame.address(self.id), note)])
     }
 }

@@ -9,12 +9,12 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use osier_graph::route::Target;
-use osier_graph::schedule::{Judge, Start, TaskId};
+use osier_graph::schedule::{ReadyTask, RouteEvaluator, TaskId};
 use osier_graph::state::Seen;
 use osier_graph::{
     Failure, FailureKind, Json, MemoryItem, MemoryQuery, MemoryWrite, Name, Node, NodeId, ToolCall, Usage,
 };
-use osier_sandbox::{Entry, Host, Live, Refusal};
+use osier_sandbox::{Host, JournalEntry, LiveEvent, ReadError};
 use osier_store::Op;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
@@ -65,11 +65,11 @@ impl Returned {
 
 impl TaskHost {
     /// `journal` is what earlier runs stored of the task.
-    pub fn new(frame: Arc<Frame>, start: &Start, journal: &[Json]) -> Result<Arc<Self>, Failure> {
+    pub fn new(frame: Arc<Frame>, start: &ReadyTask, journal: &[Json]) -> Result<Arc<Self>, Failure> {
         let journal = Journal::read(journal)?.into();
         let call = frame.graph.node(start.node).tool.as_ref().and_then(|_| start.input.as_ref()?.to::<ToolCall>().ok());
         let (trace, stream, run) = Default::default();
-        let Start { id, node, input: item } = start.clone();
+        let ReadyTask { id, node, input: item } = start.clone();
         Ok(Arc::new(Self { frame, id, item, call, trace, node, journal, stream, run }))
     }
 
@@ -90,14 +90,20 @@ impl TaskHost {
         }
     }
 
-    pub fn judge<T>(&self, decide: impl FnOnce(&Judge<'_>) -> T) -> T {
+    pub fn evaluator<T>(&self, decide: impl FnOnce(&RouteEvaluator<'_>) -> T) -> T {
         let Frame { graph, run, runtime, .. } = &*self.frame;
-        let view = |key: &str| self.frame.read(self.id.turn, key);
-        decide(&Judge { graph, view: &view, reducers: &runtime.reducers(), context: &run.context, input: self.input() })
+        let view = |key: &str| self.frame.read(self.id.step_index, key);
+        decide(&RouteEvaluator {
+            graph,
+            view: &view,
+            reducers: &runtime.reducers(),
+            context: &run.context,
+            input: self.input(),
+        })
     }
 
     /// Clears what the last run of the plugin did, and returns the journal for the next.
-    pub fn begin_run(&self) -> Vec<Entry> {
+    pub fn begin_run(&self) -> Vec<JournalEntry> {
         *self.run.lock() = OneRun::default();
         self.stream.lock().rewind();
         self.journal.lock().entries.clone()
@@ -132,16 +138,16 @@ impl Host for TaskHost {
         self.frame.graph.key_names(&self.node().reads).map(ToString::to_string).collect()
     }
 
-    fn read(&self, key: &str) -> Result<Option<String>, Refusal> {
+    fn read(&self, key: &str) -> Result<Option<String>, ReadError> {
         Ok(self.give(key, Part { all: true, ..Part::default() })?.map(|cell| cell.text()))
     }
 
-    fn tail(&self, key: &str, n: u32) -> Result<String, Refusal> {
+    fn tail(&self, key: &str, n: u32) -> Result<String, ReadError> {
         let list = self.give_list(key, Part { tail: n, ..Part::default() })?;
         Ok(Json::of(&list.and_then(|list| list.tail(n as usize)).unwrap_or_default()).to_string())
     }
 
-    fn count(&self, key: &str) -> Result<u32, Refusal> {
+    fn count(&self, key: &str) -> Result<u32, ReadError> {
         let list = self.give_list(key, Part { count: true, ..Part::default() })?;
         Ok(list.and_then(|list| list.count()).map_or(0, |count| count.try_into().unwrap_or(u32::MAX)))
     }
@@ -151,15 +157,15 @@ impl Host for TaskHost {
         self.run.lock().choices.add(target)
     }
 
-    fn emit(&self, event: Live) {
+    fn emit(&self, event: LiveEvent) {
         self.send(event);
     }
 
     fn is_current(&self) -> bool {
-        self.frame.is_current(self.id.turn)
+        self.frame.is_current(self.id.step_index)
     }
 
-    fn record(&self, entries: Vec<Entry>) {
+    fn record(&self, entries: Vec<JournalEntry>) {
         self.frame.run.lease.write(self.journal_ops(entries));
     }
 
@@ -191,7 +197,7 @@ impl Host for TaskHost {
         self.frame.run.store.read(|reader| reader.recall(&query))
     }
 
-    fn remember(&self, write: MemoryWrite, entries: Vec<Entry>) {
+    fn remember(&self, write: MemoryWrite, entries: Vec<JournalEntry>) {
         self.frame.run.lease.write(self.journal_ops(entries).chain([Op::Remember(write)]));
     }
 }

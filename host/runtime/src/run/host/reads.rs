@@ -1,8 +1,8 @@
 //! What a task may read of the state, and what it has read.
 
-use osier_graph::state::{Cell, Halt};
+use osier_graph::state::{Cell, EvalError};
 use osier_graph::{ByName, Failure, FailureKind, JsonType, Name, suggest};
-use osier_sandbox::{Host as _, Refusal};
+use osier_sandbox::{Host as _, ReadError};
 use serde::{Deserialize, Serialize};
 
 use super::TaskHost;
@@ -52,19 +52,19 @@ impl TaskHost {
     }
 
     /// Whether what the last run was blocked on has come.
-    pub fn check_unblocked(&self) -> Result<(), Halt> {
+    pub fn check_unblocked(&self) -> Result<(), EvalError> {
         let key = self.run.lock().reads.blocked_on.clone();
         match key {
-            Some(key) => self.frame.read(self.id.turn, &key).map(drop),
+            Some(key) => self.frame.read(self.id.step_index, &key).map(drop),
             None if self.is_current() => Ok(()),
-            None => Err(Halt::Blocked),
+            None => Err(EvalError::Blocked),
         }
     }
 
     /// Reads for the plugin, noting what it read.
-    pub(super) fn give(&self, key: &str, part: Part) -> Result<Option<Cell>, Refusal> {
-        let name = self.readable(key).map_err(Refusal::Failed)?.clone();
-        let value = self.frame.read(self.id.turn, key);
+    pub(super) fn give(&self, key: &str, part: Part) -> Result<Option<Cell>, ReadError> {
+        let name = self.readable(key).map_err(ReadError::Failed)?.clone();
+        let value = self.frame.read(self.id.step_index, key);
         let reads = &mut self.run.lock().reads;
         match value {
             Ok(value) => {
@@ -72,18 +72,18 @@ impl TaskHost {
                 *most = most.with(part);
                 Ok(value)
             }
-            Err(Halt::Failed(failure)) => Err(Refusal::Failed(failure)),
-            Err(Halt::Blocked) => {
+            Err(EvalError::Failed(failure)) => Err(ReadError::Failed(failure)),
+            Err(EvalError::Blocked) => {
                 reads.blocked_on = Some(name);
-                Err(Refusal::Blocked)
+                Err(ReadError::Blocked)
             }
         }
     }
 
     /// As `give`, for a key that must hold a list if it is set.
-    pub(super) fn give_list(&self, key: &str, part: Part) -> Result<Option<Cell>, Refusal> {
+    pub(super) fn give_list(&self, key: &str, part: Part) -> Result<Option<Cell>, ReadError> {
         match self.give(key, part)? {
-            Some(cell) if cell.kind() != JsonType::List => Err(Refusal::Failed(
+            Some(cell) if cell.kind() != JsonType::List => Err(ReadError::Failed(
                 FailureKind::Node.because(format!("the key `{key}` holds {}, not a list", cell.kind())),
             )),
             list => Ok(list),

@@ -1,8 +1,8 @@
 //! A task's live events. Each is sent once, however often a block makes its plugin run.
 
 use osier_graph::Json;
-use osier_sandbox::Live;
-use osier_store::Partial;
+use osier_sandbox::LiveEvent;
+use osier_store::PartialReply;
 
 use super::TaskHost;
 use crate::run::reply;
@@ -32,9 +32,9 @@ impl Stream {
     }
 
     /// Notes `event`, and says whether it has yet to be sent.
-    fn admit(&mut self, event: &Live) -> bool {
+    fn admit(&mut self, event: &LiveEvent) -> bool {
         // Replayed calls send no tokens, so those need no counting.
-        if let Live::Token(token) = event {
+        if let LiveEvent::Token(token) = event {
             self.partial.push_str(token);
             self.has_tokens = true;
             return true;
@@ -47,25 +47,25 @@ impl Stream {
 }
 
 impl TaskHost {
-    pub(super) fn send(&self, event: Live) {
+    pub(super) fn send(&self, event: LiveEvent) {
         if !self.stream.lock().admit(&event) {
             return;
         }
         let (node, task) = (&self.node().name, self.id);
         self.frame.send(match event {
-            Live::Custom(value) => self.frame.event(EventKind::Custom, node, task, || value),
-            Live::Log(line) => {
+            LiveEvent::Custom(value) => self.frame.event(EventKind::Custom, node, task, || value),
+            LiveEvent::Log(line) => {
                 self.trace.lock().log(&line);
                 self.frame.event(EventKind::Log, node, task, || Json::of(&line))
             }
-            Live::Token(token) => self.frame.event(EventKind::Token, node, task, || Json::of(&token)),
+            LiveEvent::Token(token) => self.frame.event(EventKind::Token, node, task, || Json::of(&token)),
         });
     }
 
     /// The part of a reply that had been streamed when the task stopped.
-    pub fn partial(&self) -> Option<Partial> {
+    pub fn partial(&self) -> Option<PartialReply> {
         let text = std::mem::take(&mut self.stream.lock().partial);
-        (!text.is_empty()).then(|| Partial { node: self.node().name.clone(), path: self.frame.path.clone(), text })
+        (!text.is_empty()).then(|| PartialReply { node: self.node().name.clone(), path: self.frame.path.clone(), text })
     }
 
     /// The delta, with the id under which its reply was streamed.

@@ -22,7 +22,7 @@ use crate::log::clip;
 use crate::network::Reach;
 use crate::session::Session;
 use crate::stop::Stop;
-use crate::task::{Live, Refusal};
+use crate::task::{LiveEvent, ReadError};
 
 const DEFAULT_MODEL: &str = "default";
 
@@ -31,13 +31,13 @@ struct Chat(Object);
 /// Stored messages are read first, so that the journal matches the call by all that the model is sent.
 pub fn start(session: &Arc<Session>, request: Result<Json, Failure>) -> Result<Started, Stop> {
     let tail = |key: &str, n| session.task.host.tail(key, n);
-    match request.map_err(Refusal::Failed).and_then(|request| request::body(&request, &tail)) {
+    match request.map_err(ReadError::Failed).and_then(|request| request::body(&request, &tail)) {
         Ok(body) => {
             let bytes = body.iter().map(|(name, value)| name.len() + value.text().len()).sum();
             calls::start(session, Ok(Chat(body)), bytes)
         }
-        Err(Refusal::Failed(failure)) => calls::start::<Chat>(session, Err(failure), 0),
-        Err(Refusal::Blocked) => Err(Stop::Blocked),
+        Err(ReadError::Failed(failure)) => calls::start::<Chat>(session, Err(failure), 0),
+        Err(ReadError::Blocked) => Err(Stop::Blocked),
     }
 }
 
@@ -101,7 +101,7 @@ async fn complete(mut body: Object, endpoint: &Arc<Endpoint>, session: &Arc<Sess
         client.chat().create_stream_byot::<_, Chunk>(body).await.map_err(|error| explain(endpoint, error))?;
 
     let (mut draft, mut held, mut began) = (Draft::default(), Held::new(session), false);
-    let show = |tokens: Vec<String>| tokens.into_iter().try_for_each(|token| session.emit(Live::Token(token)));
+    let show = |tokens: Vec<String>| tokens.into_iter().try_for_each(|token| session.emit(LiveEvent::Token(token)));
     while let Some(chunk) = chunks.next().await {
         let chunk = match chunk {
             Ok(chunk) => chunk,

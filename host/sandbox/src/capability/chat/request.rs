@@ -5,7 +5,7 @@ use osier_graph::{Json, JsonType};
 
 use super::stored::{self, Tail};
 use crate::capability::bad_request;
-use crate::task::Refusal;
+use crate::task::ReadError;
 
 pub type Object = IndexMap<String, Json>;
 
@@ -22,7 +22,7 @@ const BOOKKEEPING: [&str; 8] = [
 ];
 
 /// The body, whose `model` is still the graph's name for it.
-pub fn body(request: &Json, tail: Tail<'_>) -> Result<Object, Refusal> {
+pub fn body(request: &Json, tail: Tail<'_>) -> Result<Object, ReadError> {
     let mut body = request.entries().ok_or_else(|| bad("expected an object with `messages`"))?;
     body.retain(|name, value| !value.is_null() && name != "stream" && name != "stream_options");
     let given = body.get("messages").and_then(Json::items).filter(|messages| !messages.is_empty());
@@ -50,15 +50,15 @@ pub fn wants_json(body: &Object) -> bool {
     matches!(format.as_deref(), Some("json_schema" | "json_object"))
 }
 
-pub fn bad(why: &str) -> Refusal {
-    Refusal::Failed(bad_request("chat", why))
+pub fn bad(why: &str) -> ReadError {
+    ReadError::Failed(bad_request("chat", why))
 }
 
-fn not_a_message(given: &Json) -> Refusal {
+fn not_a_message(given: &Json) -> ReadError {
     bad(&format!("a message is an object with a `role`, unlike {}", given.preview(80)))
 }
 
-fn messages(given: &[Json], tail: Tail<'_>) -> Result<Vec<Object>, Refusal> {
+fn messages(given: &[Json], tail: Tail<'_>) -> Result<Vec<Object>, ReadError> {
     // Used once, so that a short request cannot make the host copy a long conversation many times.
     let (mut messages, mut tail) = (Vec::new(), Some(tail));
     for item in given {
@@ -73,7 +73,7 @@ fn messages(given: &[Json], tail: Tail<'_>) -> Result<Vec<Object>, Refusal> {
     Ok(messages)
 }
 
-pub fn message(mut message: Object) -> Result<Object, Refusal> {
+pub fn message(mut message: Object) -> Result<Object, ReadError> {
     let role = ["role", "type"].iter().find_map(|name| message.get(*name)?.string());
     let role = role.ok_or_else(|| not_a_message(&Json::of(&message)))?;
     let role = match role.as_str() {
@@ -146,7 +146,7 @@ mod tests {
             "tools": [{"type": "function", "function": {"name": "f"}}],
             "response_format": {"type": "json_schema", "json_schema": {"name": "reply", "schema": {"type": "object"}}},
         });
-        let body = body(&request.into(), &|_, _| Err(Refusal::Blocked)).unwrap();
+        let body = body(&request.into(), &|_, _| Err(ReadError::Blocked)).unwrap();
         assert!(wants_json(&body));
         assert_eq!(Json::of(&body).to::<Value>().unwrap(), expected);
     }

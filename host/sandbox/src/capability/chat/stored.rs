@@ -9,10 +9,10 @@ use serde::Deserialize;
 
 use super::request::{Object, bad, message};
 use crate::capability::read;
-use crate::task::Refusal;
+use crate::task::ReadError;
 
 /// Reads the last items of a key, as the task itself would.
-pub type Tail<'a> = &'a dyn Fn(&str, u32) -> Result<String, Refusal>;
+pub type Tail<'a> = &'a dyn Fn(&str, u32) -> Result<String, ReadError>;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -25,8 +25,8 @@ pub fn is_reference(item: &Object) -> bool {
     item.contains_key("stored") && !item.contains_key("role")
 }
 
-pub fn messages(reference: &Object, tail: Tail<'_>) -> Result<Vec<Object>, Refusal> {
-    let Reference { stored: key, last } = read("chat", &Json::of(reference)).map_err(Refusal::Failed)?;
+pub fn messages(reference: &Object, tail: Tail<'_>) -> Result<Vec<Object>, ReadError> {
+    let Reference { stored: key, last } = read("chat", &Json::of(reference)).map_err(ReadError::Failed)?;
     let last = last.unwrap_or(u32::MAX);
     let mut reach = last;
     loop {

@@ -4,12 +4,12 @@ use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 
 use futures::{FutureExt, StreamExt};
-use osier::catalog::{Dispatch, Ending, Report, RunRecord, Ticket, Topic};
+use osier::catalog::{Dispatch, Ending, QueuedRun, Report, RunRecord, Topic};
 use osier::{CancellationToken, Failure, FailureKind, Json, Status};
 
 use super::Cluster;
 use crate::app::App;
-use crate::error::Refusal;
+use crate::error::ApiError;
 use crate::runs::execute::{Outlet, Work, failure_of};
 use crate::runs::{crashed, is_open, stored_result};
 use crate::wire::events::Part;
@@ -121,9 +121,9 @@ impl Outlet for Report {
 }
 
 fn attempted(record: RunRecord, number: i64) -> RunRecord {
-    RunRecord { ticket: Arc::new(Ticket { attempt: Some(number), ..(*record.ticket).clone() }), ..record }
+    RunRecord { ticket: Arc::new(QueuedRun { attempt: Some(number), ..(*record.ticket).clone() }), ..record }
 }
 
-fn failure(refusal: Refusal) -> Failure {
+fn failure(refusal: ApiError) -> Failure {
     FailureKind::Store.because(refusal.detail)
 }

@@ -12,13 +12,13 @@ use std::time::Duration;
 use async_trait::async_trait;
 use futures::StreamExt;
 use osier::Failure;
-use osier::catalog::{Dispatch, Entrance, Halt, Lines, Ticket, Topic, now_ms};
+use osier::catalog::{BusyPolicy, CancelMode, Dispatch, Lines, QueuedRun, Topic, now_ms};
 use remote::Remote;
 
-use super::{Flight, Runs, full};
+use super::{RunHandle, Runs, full};
 use crate::Notice;
 use crate::app::App;
-use crate::error::{Refusal, Result};
+use crate::error::{ApiError, Result};
 use crate::wire::run::{RunRequest, Strategy};
 
 /// How often a server looks for runs whose dispatch was cut short.
@@ -92,7 +92,7 @@ impl Cluster {
         }
     }
 
-    fn remote(&self, dispatch: Dispatch) -> Arc<dyn Flight> {
+    fn remote(&self, dispatch: Dispatch) -> Arc<dyn RunHandle> {
         Arc::new(Remote { cluster: self.clone(), dispatch })
     }
 }
@@ -104,7 +104,7 @@ impl Runs for Cluster {
         let mut left = 0;
         for record in app.catalog.open_runs()? {
             if self.lines.find(&record.ticket.id)?.is_none() {
-                self.lines.enter(record.ticket, true, Entrance::Wait).await?;
+                self.lines.enter(record.ticket, true, BusyPolicy::Wait).await?;
                 left += 1;
             }
         }
@@ -124,15 +124,15 @@ impl Runs for Cluster {
     async fn admit(
         &self,
         app: &Arc<App>,
-        ticket: Arc<Ticket>,
+        ticket: Arc<QueuedRun>,
         request: RunRequest,
         streams: bool,
-    ) -> Result<Arc<dyn Flight>> {
+    ) -> Result<Arc<dyn RunHandle>> {
         let entrance = match request.strategy {
-            Strategy::Enqueue => Entrance::Wait,
-            Strategy::Reject => Entrance::Alone,
-            Strategy::Interrupt => Entrance::Halt(Halt::Stop),
-            Strategy::Rollback => Entrance::Halt(Halt::RollBack),
+            Strategy::Enqueue => BusyPolicy::Wait,
+            Strategy::Reject => BusyPolicy::Alone,
+            Strategy::Interrupt => BusyPolicy::Halt(CancelMode::Stop),
+            Strategy::Rollback => BusyPolicy::Halt(CancelMode::RollBack),
         };
         let flight = self.remote(Dispatch::new(&ticket, streams));
         let (answer, answered) = tokio::sync::oneshot::channel();
@@ -142,15 +142,15 @@ impl Runs for Cluster {
             answer.send(cluster.lines.enter(ticket.clone(), streams, entrance).await).ok();
             app.warn(cluster.advance(&ticket.thread).await);
         });
-        answered.await.map_err(Refusal::internal)??;
+        answered.await.map_err(ApiError::internal)??;
         Ok(flight)
     }
 
-    fn find(&self, thread: &str, id: &str) -> Result<Option<Arc<dyn Flight>>> {
+    fn find(&self, thread: &str, id: &str) -> Result<Option<Arc<dyn RunHandle>>> {
         Ok(self.lines.find(id)?.filter(|run| run.thread == thread).map(|run| self.remote(run)))
     }
 
-    fn line(&self, thread: Option<&str>) -> Result<Vec<Arc<dyn Flight>>> {
+    fn line(&self, thread: Option<&str>) -> Result<Vec<Arc<dyn RunHandle>>> {
         Ok(self.lines.open(thread)?.into_iter().map(|run| self.remote(run)).collect())
     }
 

@@ -5,13 +5,13 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use futures::StreamExt;
 use futures::stream::{self, BoxStream};
-use osier::catalog::{Dispatch, Halt, Lines, PartId, Topic};
+use osier::catalog::{CancelMode, Dispatch, Lines, PartId, Topic};
 use osier::{Failure, Json};
 
 use super::Cluster;
 use crate::app::App;
-use crate::error::{Refusal, Result};
-use crate::runs::{Flight, Parts, stored_result};
+use crate::error::{ApiError, Result};
+use crate::runs::{Parts, RunHandle, stored_result};
 use crate::wire::events::Part;
 
 const PAGE: u32 = 128;
@@ -41,7 +41,7 @@ impl Remote {
 }
 
 #[async_trait]
-impl Flight for Remote {
+impl RunHandle for Remote {
     fn thread(&self) -> &str {
         &self.dispatch.thread
     }
@@ -95,14 +95,14 @@ impl Flight for Remote {
     async fn cancel(&self, app: &Arc<App>, roll_back: bool) -> Result<()> {
         let (cluster, app, run) = (self.cluster.clone(), app.clone(), self.dispatch.clone());
         let cancel = tokio::spawn(async move {
-            cluster.lines.halt(&run, if roll_back { Halt::RollBack } else { Halt::Stop }).await?;
+            cluster.lines.halt(&run, if roll_back { CancelMode::RollBack } else { CancelMode::Stop }).await?;
             // One that is queued need not wait for its turn, or for a worker, only to end. If this fails, it does.
             if !run.is_taken {
                 cluster.attempt(&app, &run.run, SERVERS_ATTEMPT, false).await.ok();
             }
             Ok(())
         });
-        cancel.await.map_err(Refusal::internal)?
+        cancel.await.map_err(ApiError::internal)?
     }
 }
 

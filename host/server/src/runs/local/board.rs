@@ -5,14 +5,14 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use osier::Failure;
-use osier::catalog::{RunRecord, Stage, Ticket, has_a_run, other_graph};
+use osier::catalog::{QueuedRun, RunRecord, Stage, has_a_run, other_graph};
 use parking_lot::Mutex;
 
 use super::{Job, Phase};
 use crate::Notice;
 use crate::app::App;
 use crate::error::Result;
-use crate::runs::{Flight, Runs, full};
+use crate::runs::{RunHandle, Runs, full};
 use crate::wire::run::{RunRequest, Strategy};
 
 /// The most that the requests of all runs in flight may hold.
@@ -91,23 +91,23 @@ impl Runs for Board {
     async fn admit(
         &self,
         app: &Arc<App>,
-        ticket: Arc<Ticket>,
+        ticket: Arc<QueuedRun>,
         request: RunRequest,
         is_streamed: bool,
-    ) -> Result<Arc<dyn Flight>> {
+    ) -> Result<Arc<dyn RunHandle>> {
         let job = Job::new(ticket, request, is_streamed, Phase::Admitted);
         let ahead = self.jobs.lock().admit(&job)?;
         tokio::spawn(job.clone().carry_out(app.clone(), self.clone(), Stage::Pending, ahead));
         Ok(job)
     }
 
-    fn find(&self, thread: &str, id: &str) -> Result<Option<Arc<dyn Flight>>> {
+    fn find(&self, thread: &str, id: &str) -> Result<Option<Arc<dyn RunHandle>>> {
         let jobs = self.jobs.lock();
         let mut known = jobs.lines.get(thread).into_iter().flatten().chain(jobs.recent.iter().map(|(job, _)| job));
         Ok(known.find(|job| job.ticket.id == id && job.ticket.thread == thread).map(flight))
     }
 
-    fn line(&self, thread: Option<&str>) -> Result<Vec<Arc<dyn Flight>>> {
+    fn line(&self, thread: Option<&str>) -> Result<Vec<Arc<dyn RunHandle>>> {
         let lines = &self.jobs.lock().lines;
         Ok(match thread {
             Some(thread) => lines.get(thread).into_iter().flatten().map(flight).collect(),
@@ -152,6 +152,6 @@ impl Jobs {
     }
 }
 
-fn flight(job: &Arc<Job>) -> Arc<dyn Flight> {
+fn flight(job: &Arc<Job>) -> Arc<dyn RunHandle> {
     job.clone()
 }

@@ -16,21 +16,21 @@ use axum::http::StatusCode;
 pub use board::Board;
 use feed::Feed;
 use futures::{FutureExt, StreamExt};
-use osier::catalog::{Ending, Stage, Ticket, now_ms};
+use osier::catalog::{Ending, QueuedRun, Stage, now_ms};
 use osier::{CancellationToken, Failure, FailureKind, Json};
 use tokio::sync::watch;
 
 use super::execute::{Outlet, Work, failure_of};
-use super::{Flight, HEARTBEAT, Parts, crashed};
+use super::{HEARTBEAT, Parts, RunHandle, crashed};
 use crate::app::App;
-use crate::error::{Refusal, Result};
+use crate::error::{ApiError, Result};
 use crate::wire::events::Part;
 use crate::wire::run::{RunRequest, Strategy, result};
 
 const RECORD_PAUSE: Duration = Duration::from_secs(1);
 
 struct Job {
-    ticket: Arc<Ticket>,
+    ticket: Arc<QueuedRun>,
     request: RunRequest,
     /// A run that is only waited for has none, and so pays nothing for events.
     feed: Option<Feed>,
@@ -50,7 +50,7 @@ enum Phase {
 }
 
 impl Job {
-    fn new(ticket: Arc<Ticket>, request: RunRequest, is_streamed: bool, phase: Phase) -> Arc<Self> {
+    fn new(ticket: Arc<QueuedRun>, request: RunRequest, is_streamed: bool, phase: Phase) -> Arc<Self> {
         let (feed, phase) = (is_streamed.then(Feed::new), watch::Sender::new(phase));
         let (cancel, has_started, rolls_back) = Default::default();
         Arc::new(Self { ticket, request, feed, cancel, has_started, rolls_back, phase })
@@ -64,7 +64,7 @@ impl Job {
             self.phase.send_replace(Phase::Over(result));
             self.feed.iter().for_each(Feed::close);
         };
-        if let Err(refusal @ Refusal { status: StatusCode::INTERNAL_SERVER_ERROR, .. }) = &result {
+        if let Err(refusal @ ApiError { status: StatusCode::INTERNAL_SERVER_ERROR, .. }) = &result {
             let failure = FailureKind::Store.because(&refusal.detail);
             if let Some(feed) = &self.feed {
                 feed.push(Part::error(&failure)).await;
@@ -129,7 +129,7 @@ impl Job {
                 () = self.cancel.cancelled() => break,
                 () = app.closing.cancelled() => {
                     let detail = "the server is stopping; the run is kept, and will go on when the server starts again";
-                    return Err(Refusal::new(StatusCode::SERVICE_UNAVAILABLE, detail));
+                    return Err(ApiError::new(StatusCode::SERVICE_UNAVAILABLE, detail));
                 }
                 _ = other.end() => {}
             }
@@ -145,7 +145,7 @@ impl Job {
     async fn end(&self) -> Result<Json> {
         match self.reach(|phase| matches!(phase, Phase::Over(_))).await {
             Phase::Over(result) => result,
-            _ => Err(Refusal::internal("the run was lost")),
+            _ => Err(ApiError::internal("the run was lost")),
         }
     }
 
@@ -155,7 +155,7 @@ impl Job {
 }
 
 #[async_trait]
-impl Flight for Job {
+impl RunHandle for Job {
     fn thread(&self) -> &str {
         &self.ticket.thread
     }

@@ -2,13 +2,13 @@
 
 use indexmap::IndexMap;
 
-use super::Finished;
+use super::TaskResult;
 use crate::route::{Edges, Scope, Target};
-use crate::state::{Cell, Halt, Reducers, View, Write, Writer, fold};
+use crate::state::{Cell, EvalError, Reducers, View, Write, Writer, fold};
 use crate::{Failure, Graph, Json, Node};
 
 /// What the rules need to know about one task's surroundings.
-pub struct Judge<'a> {
+pub struct RouteEvaluator<'a> {
     pub graph: &'a Graph,
     /// The state as the task's step began.
     pub view: &'a View<'a>,
@@ -17,9 +17,14 @@ pub struct Judge<'a> {
     pub input: &'a Json,
 }
 
-impl Judge<'_> {
+impl RouteEvaluator<'_> {
     /// Accepts a task's checked `writes`, and finds what follows: its own `choices`, or else its edges.
-    pub fn accept(&self, node: &Node, writes: Vec<Write>, choices: Option<Vec<Target>>) -> Result<Finished, Halt> {
+    pub fn accept(
+        &self,
+        node: &Node,
+        writes: Vec<Write>,
+        choices: Option<Vec<Target>>,
+    ) -> Result<TaskResult, EvalError> {
         // These can fail only as they fold. Trying that now lets `retry` and `on_error` apply.
         for write in &writes {
             if self.graph.keys.get(&write.key).is_some_and(crate::Key::can_fail_to_fold) {
@@ -27,11 +32,11 @@ impl Judge<'_> {
             }
         }
         let targets = choices.map_or_else(|| self.follow(&node.edges, &writes), Ok)?;
-        Ok(Finished { writes, targets, ..Finished::default() })
+        Ok(TaskResult { writes, targets, ..TaskResult::default() })
     }
 
     /// Hands a task's `failure` to its node's `on_error`, if it has one.
-    pub fn recover(&self, node: &Node, failure: &Failure) -> Option<Finished> {
+    pub fn recover(&self, node: &Node, failure: &Failure) -> Option<TaskResult> {
         let report = IndexMap::from([
             ("error", Json::of(&failure.message)),
             ("kind", Json::of(&failure.kind)),
@@ -39,16 +44,16 @@ impl Judge<'_> {
             ("input", self.input.clone()),
         ]);
         let handler = Target { node: self.graph.node(node.on_error?).name.clone(), input: Some(Json::of(&report)) };
-        Some(Finished { targets: vec![handler], error: Some(failure.clone()), ..Finished::default() })
+        Some(TaskResult { targets: vec![handler], error: Some(failure.clone()), ..TaskResult::default() })
     }
 
     /// Where `edges` lead, given the step's starting state plus `writes`.
-    pub fn follow(&self, edges: &Edges, writes: &[Write]) -> Result<Vec<Target>, Halt> {
+    pub fn follow(&self, edges: &Edges, writes: &[Write]) -> Result<Vec<Target>, EvalError> {
         let state = |key: &str| self.after(writes, key);
         edges.follow(self.graph, &Scope { state: &state, context: self.context, input: self.input })
     }
 
-    fn after(&self, writes: &[Write], key: &str) -> Result<Option<Cell>, Halt> {
+    fn after(&self, writes: &[Write], key: &str) -> Result<Option<Cell>, EvalError> {
         let mut own = writes.iter().filter(|write| *write.key == *key);
         let base = match own.next() {
             None => return (self.view)(key),

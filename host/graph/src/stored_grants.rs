@@ -6,7 +6,7 @@ use crate::{Grants, Graph, HttpGrant, MemoryGrant, Name, Node, Template};
 
 /// A node's grants without their secrets, so that they can be stored.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Powers {
+pub struct StoredGrants {
     pub reads: Vec<Name>,
     pub writes: Vec<Name>,
     /// `None` for a trusted node, which may rewrite whatever it may write.
@@ -19,7 +19,7 @@ pub struct Powers {
     context: bool,
 }
 
-impl Powers {
+impl StoredGrants {
     pub fn of(graph: &Graph, node: &Node) -> Self {
         let grants = &node.grants;
         Self {
