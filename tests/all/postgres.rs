@@ -3,7 +3,7 @@
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 
-use osier::catalog::{Entrance, QueuedRun, Role};
+use osier::catalog::{BusyPolicy, QueuedRun, Role};
 use osier::{FailureKind, Json, Resume, Run, RunOptions};
 use tempfile::TempDir;
 
@@ -193,7 +193,7 @@ fn only_a_runs_latest_attempt_writes_or_sends() {
     };
     let begin = |attempt| Run::new(Json::empty_object()).thread("t").terms(terms(attempt));
     tokio::runtime::Runtime::new().unwrap().block_on(async {
-        lines.enter(ticket.clone().into(), true, Entrance::Wait).await.unwrap();
+        lines.enter(ticket.clone().into(), true, BusyPolicy::Wait).await.unwrap();
         let run = lines.find("r").unwrap().unwrap();
 
         let first = lines.take(run.attempt(2)).await.unwrap();
