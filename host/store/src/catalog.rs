@@ -58,10 +58,12 @@ pub struct Ending {
 
 /// How a thread stood before a run, for rolling that run back.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Before {
+pub struct ThreadBefore {
     pub(crate) head: CheckpointId,
     pub(crate) last: CheckpointId,
     pub(crate) stop: Option<RunEnd>,
+    /// Format 1 did not record it.
+    pub(crate) updated: Option<i64>,
 }
 
 /// One change to the catalog. Those that name a thread fail as `input` if it is not as they need it.
@@ -84,7 +86,7 @@ pub enum CatalogOp {
     },
     /// Records a run as pending, and makes its thread, unless they are there.
     Accept(Arc<QueuedRun>),
-    Begin(Arc<QueuedRun>, Stage, Box<Before>),
+    Begin(Arc<QueuedRun>, Stage, Box<ThreadBefore>),
     End(Arc<QueuedRun>, Ending),
     Forget(Arc<QueuedRun>),
     /// Forgets the latest run of a thread, and all that it wrote there.
@@ -130,7 +132,7 @@ impl CatalogOp {
     }
 
     pub fn begin(ticket: Arc<QueuedRun>, stage: Stage, thread: &Thread) -> Self {
-        Self::Begin(ticket, stage, Box::new(Before { head: thread.head, last: thread.last, stop: thread.stop.clone() }))
+        Self::Begin(ticket, stage, Box::new(ThreadBefore::of(thread)))
     }
 }
 

@@ -44,6 +44,8 @@ pub(crate) struct LeaseState {
     /// The weight of all that is on disk. After a failure nothing more is written, so the log has no gaps.
     pub written: watch::Sender<Result<u64, Failure>>,
     pub hold: Mutex<Option<Hold>>,
+    /// Whether it writes for a run that can be rolled back, and so must keep copies of the older rows that it deletes.
+    pub saves_deleted_rows: AtomicBool,
 }
 
 /// A promise that certain writes will be on disk.
@@ -58,9 +60,10 @@ impl Lease {
     pub(crate) fn new(store: &Store, hold: Option<Hold>) -> Result<Self, Failure> {
         let thread = hold.as_ref().map(|hold| hold.thread.clone());
         let last = AtomicI64::new(thread.as_ref().map_or(0, |thread| thread.last.0));
-        let (commits, queued, released) = Default::default();
+        let (commits, queued, released, saves_deleted_rows) = Default::default();
         let (written, hold) = (watch::Sender::new(Ok(0)), Mutex::new(hold));
-        let lease_state = Arc::new(LeaseState { thread, token: random(), commits, queued, written, hold });
+        let lease_state =
+            Arc::new(LeaseState { thread, token: random(), commits, queued, written, hold, saves_deleted_rows });
         Ok(Self { queue: store.writer()?.queue.clone(), store: store.clone(), lease_state, last, released })
     }
 

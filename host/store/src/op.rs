@@ -62,6 +62,17 @@ pub struct Pruning {
 }
 
 impl Op {
+    /// The run and the attempt at it that this op is written for. It holds only while no later attempt has begun.
+    pub(crate) fn attempt(&self) -> Option<(&str, i64)> {
+        match self {
+            Self::Catalog(change) => change.ticket().and_then(|run| Some((run.id.as_str(), run.attempt?))),
+            Self::Dispatch(QueueOp::Part(attempt, ..) | QueueOp::Close(attempt, _)) => {
+                Some((&attempt.run, attempt.number))
+            }
+            _ => None,
+        }
+    }
+
     pub(crate) fn weight(&self) -> usize {
         match self {
             Self::Checkpoint(checkpoint) => checkpoint.weight(),

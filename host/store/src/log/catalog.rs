@@ -6,10 +6,10 @@ use super::{Commit, Outcome};
 use crate::engine::{Done, Fault, encode, values};
 use crate::lease::LeaseState;
 use crate::listing::entry_digest;
-use crate::{Before, CatalogOp, QueuedRun, Stage, Standing, Status, Thread, ThreadKey};
+use crate::{CatalogOp, QueuedRun, Stage, Status, Thread, ThreadBefore, ThreadKey};
 
 impl Commit<'_> {
-    pub(super) fn change(&self, lease_state: &LeaseState, change: &CatalogOp) -> Result<Outcome, Fault> {
+    pub(super) fn change(&self, change: &CatalogOp) -> Result<Outcome, Fault> {
         let refused = |name: &str, why: &str| Ok(Err(FailureKind::Input.because(format!("thread `{name}` {why}"))));
         match change {
             CatalogOp::Create { name, graph, metadata } => {
@@ -25,7 +25,8 @@ impl Commit<'_> {
             },
             CatalogOp::Copy { from, to } => self.copy(from, to),
             CatalogOp::Accept(ticket) => self.accept(ticket),
-            CatalogOp::Begin(ticket, stage, before) => self.begin_run(lease_state, ticket, *stage, before),
+            // Written before the rest of its batch.
+            CatalogOp::Begin(..) => Ok(()),
             CatalogOp::End(ticket, ending) => {
                 let sql =
                     "UPDATE runs SET stage = ?, updated = ?, ending = ? WHERE thread = ? AND id = ? AND ending IS NULL";
@@ -34,8 +35,8 @@ impl Commit<'_> {
                     values![ending.stage().to_string(), self.now, encode(ending)?.0, &ticket.thread, &ticket.id],
                 )
             }
-            CatalogOp::Forget(ticket) => self.forget(&ticket.thread, &ticket.id),
-            CatalogOp::RollBack(ticket) => self.roll_back(&ticket.thread, &ticket.id, &ticket.graph),
+            CatalogOp::Forget(ticket) => self.forget_run(ticket),
+            CatalogOp::RollBack(ticket) => self.roll_back(ticket),
         }
         .map(Ok)
     }
@@ -47,7 +48,9 @@ impl Commit<'_> {
             values![&ticket.graph, &ticket.thread],
         )?;
         let (body, crc) = encode(ticket)?;
-        let sql = "INSERT INTO runs (thread, id, stage, updated, body, crc) VALUES (?, ?, 'pending', ?, ?, ?) ON CONFLICT DO NOTHING";
+        let sql = "INSERT INTO runs (thread, id, stage, updated, body, crc, position)
+                   VALUES (?1, ?2, 'pending', ?3, ?4, ?5, (SELECT coalesce(max(position), 0) + 1 FROM runs WHERE thread = ?1))
+                   ON CONFLICT DO NOTHING";
         self.send(sql, values![&ticket.thread, &ticket.id, self.now, body, crc])
     }
 
@@ -58,7 +61,8 @@ impl Commit<'_> {
     }
 
     fn label(&self, name: &str, graph: Option<&str>, metadata: &Json) -> Result<bool, Fault> {
-        let sql = "SELECT metadata, created FROM threads WHERE name = ?";
+        let sql = "SELECT metadata, coalesce((SELECT min(since) FROM labels WHERE thread = ?1), created)
+                   FROM threads WHERE name = ?1";
         let stored = self
             .connection
             .row(sql, values![name], |row| Ok((row.json::<Json>(0, "a thread's metadata")?, row.integer(1)?)))?;
@@ -89,7 +93,7 @@ impl Commit<'_> {
         )?;
         [
             "INSERT INTO checkpoints SELECT ?, id, parent, leg, turn, body, crc FROM checkpoints WHERE thread = ?",
-            "INSERT INTO uses SELECT ?, digest FROM uses WHERE thread = ?",
+            "INSERT INTO uses (thread, digest) SELECT ?, digest FROM uses WHERE thread = ?",
             "INSERT INTO snapshots SELECT ?, id, body, crc FROM snapshots WHERE thread = ?",
             "INSERT INTO notes (thread, leg, turn, slot, is_result, body, crc)
              SELECT ?, leg, turn, slot, is_result, body, crc FROM notes WHERE thread = ? ORDER BY seq",
@@ -99,53 +103,36 @@ impl Commit<'_> {
     }
 
     /// A run that goes on keeps what it first found, unless something else has written the thread since it did.
-    fn begin_run(&self, lease_state: &LeaseState, ticket: &QueuedRun, stage: Stage, before: &Before) -> Done {
-        let (key, last_lease) =
-            lease_state.thread.as_ref().map(|thread| (thread.key.0, thread.lease)).unwrap_or_default();
-        // Only a run that goes on with an open step adds to notes that were there before it.
+    pub(super) fn begin_run(&self, lease: &LeaseState, run: &QueuedRun, stage: Stage, before: &ThreadBefore) -> Done {
+        let Some(thread) = &lease.thread else { return Ok(()) };
         let is_open = before.head.0 > 0 && before.stop.as_ref().is_none_or(|stop| stop.status != Status::Done);
-        let sql = "INSERT INTO runs (thread, id, stage, updated, body, crc, before, lease, last_note)
-                   VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8,
-                       CASE WHEN ?9 = 1 THEN (SELECT coalesce(max(seq), 0) FROM notes WHERE thread = ?10 AND is_result = 0) END)
+        lease.saves_deleted_rows.store(is_open, std::sync::atomic::Ordering::Relaxed);
+        let sql = "INSERT INTO runs (thread, id, stage, updated, body, crc, before, lease, first_version, position)
+                   VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, (SELECT coalesce(max(position), 0) + 1 FROM runs WHERE thread = ?1))
                    ON CONFLICT (thread, id) DO UPDATE SET stage = ?3, updated = ?4, lease = ?8,
-                       before = CASE WHEN runs.lease = ?11 THEN runs.before ELSE ?7 END,
-                       last_note = CASE WHEN runs.lease = ?11 THEN runs.last_note ELSE excluded.last_note END";
-        let ((body, crc), (before, _), stage) = (encode(ticket)?, encode(before)?, stage.to_string());
-        let (QueuedRun { thread, id, .. }, token) = (ticket, lease_state.token);
-        self.send(sql, values![thread, id, stage, self.now, body, crc, before, token, is_open, key, last_lease])
-    }
-
-    fn forget(&self, thread: &str, run: &str) -> Done {
-        self.send("DELETE FROM runs WHERE thread = ? AND id = ?", values![thread, run])
-    }
-
-    /// A run stays if anything else has written its thread since, as that would be lost with it.
-    /// Checkpoint ids are not given out again, so nothing that remembers one can take a later one for it.
-    pub(super) fn roll_back(&self, thread: &str, run: &str, graph: &str) -> Done {
-        self.send("DELETE FROM runs WHERE thread = ? AND id = ? AND lease IS NULL", values![thread, run])?;
-        let sql = "SELECT key, before, last_note FROM runs JOIN threads ON name = thread AND threads.lease = runs.lease
-                   WHERE graph = ? AND thread = ? AND id = ?";
-        let found = self.connection.row(sql, values![graph, thread, run], |row| {
-            Ok((row.integer(0)?, row.json(1, "the record of a run")?, row.maybe_integer(2)))
-        })?;
-        let Some((key, Some(Before { head, last, stop }), last_note)) = found else { return Ok(()) };
-        self.forget(thread, run)?;
-        self.send("DELETE FROM checkpoints WHERE thread = ? AND id > ?", values![key, last.0])?;
-        self.send("DELETE FROM snapshots WHERE thread = ? AND id > ?", values![key, last.0])?;
+                       before = CASE WHEN runs.lease = ?10 THEN runs.before ELSE ?7 END,
+                       first_version = CASE WHEN runs.lease = ?10 THEN runs.first_version ELSE ?9 END";
+        let (body, crc) = encode(run)?;
+        let (before, _) = encode(before)?;
+        let stage = stage.to_string();
         self.send(
-            "DELETE FROM notes WHERE thread = ?1 AND (?2 = 0 OR leg > ?2 OR seq > ?3)",
-            values![key, last.0, last_note],
-        )?;
-        if head.0 == 0 {
-            let sql = "UPDATE threads SET intended = graph, graph = '', head = 0, last = 0, version = version + 1,
-                       owner = NULL, lease = NULL, status = 'done', stop = NULL, crc = NULL WHERE key = ?";
-            return self.send(sql, values![key]);
-        }
-        let (status, (stop, crc)) =
-            (Standing::of(stop.as_ref()).name(), stop.as_ref().map(encode).transpose()?.unzip());
-        let sql =
-            "UPDATE threads SET head = ?, version = version + 1, owner = NULL, lease = NULL, status = ?, stop = ?,
-                   crc = ? WHERE key = ?";
-        self.send(sql, values![head.0, status, stop, crc, key])
+            sql,
+            values![
+                &run.thread,
+                &run.id,
+                stage,
+                self.now,
+                body,
+                crc,
+                before,
+                lease.token,
+                thread.version,
+                thread.lease
+            ],
+        )
+    }
+
+    pub(super) fn forget_run(&self, run: &QueuedRun) -> Done {
+        self.send("DELETE FROM runs WHERE thread = ? AND id = ?", values![&run.thread, &run.id])
     }
 }

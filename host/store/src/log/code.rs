@@ -10,7 +10,7 @@ use crate::engine::{Connection, Done, Lock, Owner, Topic, encode, values};
 const SWAPS: i64 = 0;
 
 impl Commit<'_> {
-    pub(super) fn keep(&mut self, user: i64, code: &Code) -> Done {
+    pub(super) fn keep(&mut self, user: i64, version: i64, code: &Code) -> Done {
         for blob in [&code.component].into_iter().chain(&code.script) {
             let digest = blob.digest;
             if self.files.insert(digest)
@@ -21,7 +21,7 @@ impl Commit<'_> {
                 let bytes = std::fs::read(&blob.path).map_err(unreadable)?;
                 self.send("INSERT INTO files VALUES (?, ?) ON CONFLICT DO NOTHING", values![digest, &bytes[..]])?;
             }
-            self.send("INSERT INTO uses VALUES (?, ?) ON CONFLICT DO NOTHING", values![user, digest])?;
+            self.send("INSERT INTO uses VALUES (?, ?, ?) ON CONFLICT DO NOTHING", values![user, digest, version])?;
         }
         Ok(())
     }
@@ -38,7 +38,7 @@ pub(crate) fn edit_swaps(
     commit.begin(&[Lock::Swaps(graph), Lock::Files { is_shared: true }])?;
     let mut swaps = crate::reader::swaps(connection, graph)?;
     edit(&mut swaps)?;
-    upload.map_or(Ok(()), |code| commit.keep(SWAPS, code))?;
+    upload.map_or(Ok(()), |code| commit.keep(SWAPS, 0, code))?;
     let (body, crc) = encode(&swaps)?;
     let sql = "INSERT INTO swaps VALUES (?1, ?2, ?3) ON CONFLICT (graph) DO UPDATE SET body = ?2, crc = ?3";
     commit.send(sql, values![graph, body, crc])?;

@@ -76,8 +76,11 @@ impl Commit<'_> {
                 self.connection.row("SELECT key FROM threads WHERE name = ?", values![thread], |row| row.integer(0))?;
             key.map_or(Ok(()), |key| self.delete(key))?;
         } else if open.halt == Some(CancelMode::RollBack) {
-            self.roll_back(thread, id, graph)?;
+            let (id, thread, graph) = (id.clone(), thread.clone(), graph.clone());
+            let request = Json::null();
+            self.roll_back(&QueuedRun { id, thread, graph, request, temporary: false, created: 0, attempt: None })?;
         }
+        self.discard_deleted_rows(thread, id)?;
         self.send(
             "UPDATE dispatches SET closed = ?, result = ? WHERE run = ?",
             values![self.now, result.map(Json::text), id],

@@ -9,7 +9,7 @@ use crate::engine::{Connection, Done, Fault, Value, encode, values};
 use crate::hold::busy;
 use crate::lease::LeaseState;
 use crate::writer::Batch;
-use crate::{Op, QueueOp, Standing, Thread};
+use crate::{Op, Standing, Thread};
 
 impl Commit<'_> {
     /// `None` for each batch that is to be written, whose thread's row has then been updated.
@@ -50,14 +50,7 @@ impl Commit<'_> {
     }
 
     fn check_attempt(&self, batch: &Batch) -> Result<usize, Fault> {
-        let attempt = batch.ops().find_map(|op| match op {
-            Op::Catalog(change) => change.ticket().and_then(|ticket| Some((&ticket.id, ticket.attempt?))),
-            Op::Dispatch(QueueOp::Part(attempt, ..) | QueueOp::Close(attempt, _)) => {
-                Some((&attempt.run, attempt.number))
-            }
-            _ => None,
-        });
-        let Some((run, attempt)) = attempt else { return Ok(0) };
+        let Some((run, attempt)) = batch.ops().find_map(Op::attempt) else { return Ok(0) };
         self.send("SELECT 1 FROM dispatches WHERE run = ? AND attempt = ?", values![run, attempt]).map(|()| 1)
     }
 

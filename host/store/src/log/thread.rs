@@ -18,10 +18,18 @@ impl Commit<'_> {
     /// Only a batch's first op can be refused, so a refused batch writes nothing.
     pub(super) fn append(&mut self, batch: &Batch) -> Result<Outcome, Fault> {
         let thread = batch.lease_state.thread.as_ref().map_or(0, |thread| thread.key.0);
-        self.drop_results(thread, batch)?;
+        let version = batch.lease_state.thread.as_ref().map_or(0, |thread| thread.version);
+        // A run's beginning decides whether the rows that the batch deletes are saved, so it comes first.
+        if let Some(Op::Catalog(crate::CatalogOp::Begin(run, stage, before))) = batch.ops().next() {
+            self.begin_run(&batch.lease_state, run, *stage, before)?;
+        }
+        self.drop_results(batch)?;
         let mut checkpoints = Rows::new(self.connection, ADD_CHECKPOINTS, "");
-        let mut notes =
-            Rows::new(self.connection, "INSERT INTO notes (thread, leg, turn, slot, is_result, body, crc) VALUES", "");
+        let mut notes = Rows::new(
+            self.connection,
+            "INSERT INTO notes (thread, leg, turn, slot, is_result, body, crc, version) VALUES",
+            "",
+        );
         let mut parts = Rows::new(self.connection, "INSERT INTO parts VALUES", "ON CONFLICT DO NOTHING");
         for op in batch.needed() {
             match op {
@@ -30,7 +38,16 @@ impl Commit<'_> {
                     let ((body, crc), is_result) = (encode(note)?, matches!(note, TaskEvent::Finished(_)));
                     let (scope, step_index, hash) =
                         (address.scope.0.into(), address.task.step_index.into(), address.task.hash.0.into());
-                    notes.add([thread.into(), scope, step_index, hash, is_result.into(), body.into(), crc.into()])?;
+                    notes.add([
+                        thread.into(),
+                        scope,
+                        step_index,
+                        hash,
+                        is_result.into(),
+                        body.into(),
+                        crc.into(),
+                        version.into(),
+                    ])?;
                 }
                 Op::Dispatch(QueueOp::Part(attempt, number, part)) => {
                     let ((body, crc), run) = (encode(part)?, (&attempt.run).into());
@@ -58,37 +75,32 @@ impl Commit<'_> {
 
     /// Drops the results of all the steps that the batch closes, a stretch of steps at a time. That can come
     /// first, since the batch's own earlier results are never written.
-    fn drop_results(&self, thread: i64, batch: &Batch) -> Done {
+    fn drop_results(&self, batch: &Batch) -> Done {
         let step = |op: &Op| {
             if let Op::DropResults { scope, step_index, task: None } = op { Some((scope.0, *step_index)) } else { None }
         };
         let steps = Vec::from_iter(batch.ops().filter_map(step).collect::<BTreeSet<_>>());
         steps.chunk_by(|one, next| *next == (one.0, one.1 + 1)).try_for_each(|stretch| {
-            let sql = "DELETE FROM notes WHERE thread = ? AND leg = ? AND turn BETWEEN ? AND ? AND is_result = 1";
-            self.send(sql, values![thread, stretch[0].0, stretch[0].1, stretch[stretch.len() - 1].1])
+            let bounds = values![stretch[0].0, stretch[0].1, stretch[stretch.len() - 1].1];
+            self.delete_results(&batch.lease_state, "leg = ?2 AND turn BETWEEN ?3 AND ?4", bounds)
         })
     }
 
     fn op(&mut self, lease_state: &LeaseState, thread: i64, op: &Op) -> Result<Outcome, Fault> {
         match op {
-            Op::Catalog(change) => return self.change(lease_state, change),
+            Op::Catalog(change) => return self.change(change),
             Op::Dispatch(step) => return self.dispatch(step),
             Op::Snapshot { at, state, context } => {
                 let (body, crc) = encode(&Snapshot { state: state.snapshot(), context: context.clone() })?;
                 self.send("INSERT INTO snapshots VALUES (?, ?, ?, ?)", values![thread, at.0, body, crc])
             }
-            Op::DropResults { scope, step_index, task: Some(task) } => {
-                let sql = "DELETE FROM notes WHERE thread = ? AND leg = ? AND turn = ? AND slot = ? AND is_result = 1";
-                self.send(sql, values![thread, scope.0, *step_index, task.hash.0])
-            }
-            Op::DropScope(scope) => {
-                self.send(
-                    "DELETE FROM notes WHERE thread = ? AND leg = ? AND is_result = 1",
-                    values![thread, scope.0],
-                )?;
-                self.send("DELETE FROM checkpoints WHERE thread = ? AND leg = ? AND leg < 0", values![thread, scope.0])
-            }
-            Op::Keep(code) => self.keep(thread, code),
+            Op::DropResults { scope, step_index, task: Some(task) } => self.delete_results(
+                lease_state,
+                "leg = ?2 AND turn = ?3 AND slot = ?4",
+                values![scope.0, *step_index, task.hash.0],
+            ),
+            Op::DropScope(scope) => self.delete_scope(lease_state, *scope),
+            Op::Keep(code) => self.keep(thread, lease_state.thread.as_ref().map_or(0, |thread| thread.version), code),
             Op::Remember(write) => self.remember(write),
             Op::Cache(cached) => self.cache(thread, cached),
             Op::Prune(pruning) => self.prune(thread, pruning),
@@ -108,10 +120,16 @@ impl Commit<'_> {
             let sql = format!("DELETE FROM {table} WHERE thread = (SELECT name FROM threads WHERE key = ?)");
             self.send(&sql, values![thread])?;
         }
-        for table in ["checkpoints", "snapshots", "notes", "cache", "uses"] {
+        self.delete_log(thread)?;
+        self.send("DELETE FROM threads WHERE key = ?", values![thread])
+    }
+
+    /// Deletes every row that is filed under a thread's key.
+    pub(super) fn delete_log(&self, thread: i64) -> Done {
+        for table in ["checkpoints", "snapshots", "notes", "cache", "uses", "deleted_notes", "deleted_checkpoints"] {
             self.send(&format!("DELETE FROM {table} WHERE thread = ?"), values![thread])?;
         }
-        self.send("DELETE FROM threads WHERE key = ?", values![thread])
+        Ok(())
     }
 
     fn remember(&self, MemoryWrite { namespace, key, value, ttl }: &MemoryWrite) -> Done {

@@ -16,14 +16,15 @@ impl Reader {
     /// Newest first. With no `stages`, those at any stage.
     pub fn runs(&self, thread: &str, stages: &[Stage], limit: u32, offset: u32) -> Result<Vec<RunRecord>, Failure> {
         let list = self.connection.dialect().list;
-        let sql = format!("{RUNS} WHERE thread = ? AND (? = 1 OR stage IN {list}) ORDER BY id DESC LIMIT ? OFFSET ?");
+        let sql =
+            format!("{RUNS} WHERE thread = ? AND (? = 1 OR stage IN {list}) ORDER BY position DESC LIMIT ? OFFSET ?");
         let names = Value::List(stages.iter().map(Stage::to_string).collect());
         self.rows(&sql, values![thread, stages.is_empty(), names, limit, offset], record)
     }
 
     /// The runs that have been accepted and have not ended, oldest first.
     pub fn open_runs(&self) -> Result<Vec<RunRecord>, Failure> {
-        self.rows(&format!("{RUNS} WHERE ending IS NULL ORDER BY id"), &[], record)
+        self.rows(&format!("{RUNS} WHERE ending IS NULL ORDER BY thread, stage = 'pending', position"), &[], record)
     }
 }
 

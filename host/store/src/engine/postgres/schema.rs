@@ -6,7 +6,7 @@ use super::fault;
 use crate::engine::{Done, left_alone, too_new};
 
 /// A store's format is the number of these that it has had.
-const MIGRATIONS: [&str; 1] = [include_str!("1.sql")];
+const MIGRATIONS: [&str; 2] = [include_str!("1.sql"), include_str!("2.sql")];
 
 /// Nothing is written unless the schema is empty, or a store of an earlier format.
 pub(super) async fn migrate(client: &mut Client, store: &str) -> Done {

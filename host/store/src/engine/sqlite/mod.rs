@@ -17,7 +17,7 @@ use super::{Connection, Done, Engine, Fault, Owner, Signals, Trouble, left_alone
 /// "OSIR", which tells a store from any other SQLite file.
 const APPLICATION_ID: i64 = 0x4F53_4952;
 /// A store's format is the number of these that it has had.
-const MIGRATIONS: [&str; 1] = [include_str!("1.sql")];
+const MIGRATIONS: [&str; 2] = [include_str!("1.sql"), include_str!("2.sql")];
 /// How long to wait for another process's transaction, which may be the repacking of a large file.
 const PATIENCE: Duration = Duration::from_secs(120);
 

@@ -1,0 +1,70 @@
+-- Format 2. The schema of a SQLite store explains the columns and tables that both have.
+
+-- Format 1 ordered the open runs of a cluster by `dispatches.place`, and all other runs by id.
+ALTER TABLE runs ADD COLUMN position BIGINT NOT NULL DEFAULT 0;
+UPDATE runs SET position = ordered.position
+FROM (
+    SELECT runs.thread, id, row_number() OVER (PARTITION BY runs.thread ORDER BY place NULLS FIRST, id) AS position
+    FROM runs LEFT JOIN dispatches ON run = id AND closed IS NULL
+) ordered
+WHERE runs.thread = ordered.thread AND runs.id = ordered.id;
+CREATE INDEX runs_in_order ON runs (thread, position);
+
+ALTER TABLE runs
+    ADD COLUMN attempts      BIGINT NOT NULL DEFAULT 0,
+    ADD COLUMN solo_attempts BIGINT NOT NULL DEFAULT 0,
+    ADD COLUMN attempted_at  BIGINT NOT NULL DEFAULT 0,
+    ADD COLUMN first_version BIGINT;
+ALTER TABLE notes ADD COLUMN version BIGINT NOT NULL DEFAULT 0;
+ALTER TABLE uses ADD COLUMN version BIGINT NOT NULL DEFAULT 0;
+
+CREATE TABLE deleted_notes (
+    seq        BIGINT NOT NULL,
+    thread     BIGINT NOT NULL,
+    leg        BIGINT NOT NULL,
+    turn       BIGINT NOT NULL,
+    slot       BIGINT NOT NULL,
+    is_result  BIGINT NOT NULL,
+    body       TEXT NOT NULL,
+    crc        BIGINT NOT NULL,
+    version    BIGINT NOT NULL,
+    deleted_at BIGINT NOT NULL,
+    PRIMARY KEY (thread, seq)
+);
+
+CREATE TABLE deleted_checkpoints (
+    thread     BIGINT NOT NULL,
+    id         BIGINT NOT NULL,
+    parent     BIGINT,
+    leg        BIGINT NOT NULL,
+    turn       BIGINT NOT NULL,
+    body       TEXT NOT NULL,
+    crc        BIGINT NOT NULL,
+    deleted_at BIGINT NOT NULL,
+    PRIMARY KEY (thread, id)
+);
+
+-- Mark the notes of half-done runs. `before` is read as text, since the JSON operators refuse an escaped NUL.
+WITH half_done AS (
+    SELECT key, runs.thread, id, version, substring(before FROM '"last":([0-9]+)')::BIGINT AS last,
+        CASE WHEN before LIKE '%"pending":[{%'
+            THEN (SELECT min(seq) - 1 FROM notes WHERE notes.thread = key AND is_result = 0 AND seq > last_note)
+            ELSE last_note
+        END AS last_note
+    FROM runs JOIN threads ON name = runs.thread AND threads.lease = runs.lease
+    WHERE ending IS NULL OR id IN (SELECT run FROM dispatches WHERE closed IS NULL)
+), marked AS (
+    UPDATE runs SET first_version = half_done.version
+    FROM half_done WHERE runs.thread = half_done.thread AND runs.id = half_done.id
+)
+UPDATE notes SET version = half_done.version
+FROM half_done WHERE notes.thread = key AND (
+    leg > last OR seq > last_note
+    OR (leg < 0 AND (SELECT min(id) FROM checkpoints c WHERE c.thread = key AND c.leg = notes.leg AND c.leg < 0) > last)
+);
+
+ALTER TABLE runs DROP COLUMN last_note;
+
+-- Lets a search merge the threads of several labels in order.
+DROP INDEX labels_by_entry;
+CREATE INDEX labels_by_entry ON labels (entry, since, thread);

@@ -1,0 +1,69 @@
+-- Format 2.
+
+-- Orders a thread's runs, whatever the clock says. Row ids give the order in which format 1 stored them.
+ALTER TABLE runs ADD COLUMN position INTEGER NOT NULL DEFAULT 0;
+UPDATE runs SET position = rowid;
+CREATE INDEX runs_in_order ON runs (thread, position);
+
+-- How many attempts at the run have begun since it last added a checkpoint or was stopped cleanly.
+ALTER TABLE runs ADD COLUMN attempts INTEGER NOT NULL DEFAULT 0;
+-- How many of the latest of those it made on its own, and not beside other runs that may have crashed the process.
+ALTER TABLE runs ADD COLUMN solo_attempts INTEGER NOT NULL DEFAULT 0;
+-- The thread's `last` when the latest attempt began.
+ALTER TABLE runs ADD COLUMN attempted_at INTEGER NOT NULL DEFAULT 0;
+
+-- For rolling a run back. A row's `version` is the one that its thread had when the lease that wrote it was taken,
+-- so a run wrote the rows whose `version` is at least its `first_version`.
+ALTER TABLE runs ADD COLUMN first_version INTEGER;
+ALTER TABLE notes ADD COLUMN version INTEGER NOT NULL DEFAULT 0;
+ALTER TABLE uses ADD COLUMN version INTEGER NOT NULL DEFAULT 0;
+
+-- Older rows that a run has deleted, kept until it is closed. `deleted_at` is the version of the deleting lease.
+CREATE TABLE deleted_notes (
+    seq        INTEGER NOT NULL,
+    thread     INTEGER NOT NULL,
+    leg        INTEGER NOT NULL,
+    turn       INTEGER NOT NULL,
+    slot       INTEGER NOT NULL,
+    is_result  INTEGER NOT NULL,
+    body       TEXT NOT NULL,
+    crc        INTEGER NOT NULL,
+    version    INTEGER NOT NULL,
+    deleted_at INTEGER NOT NULL
+);
+CREATE INDEX deleted_notes_by_thread ON deleted_notes (thread);
+
+CREATE TABLE deleted_checkpoints (
+    thread     INTEGER NOT NULL,
+    id         INTEGER NOT NULL,
+    parent     INTEGER,
+    leg        INTEGER NOT NULL,
+    turn       INTEGER NOT NULL,
+    body       TEXT NOT NULL,
+    crc        INTEGER NOT NULL,
+    deleted_at INTEGER NOT NULL,
+    PRIMARY KEY (thread, id)
+);
+
+-- Mark the notes of half-done runs. Format 1 recorded `last_note`, the last note before the run that was not a result.
+-- On a thread with pending questions a run's first note is not a result either, so results before that are older.
+CREATE TEMPORARY TABLE half_done AS
+SELECT key, runs.thread, id, version, json_extract(before, '$.last') AS last,
+    CASE WHEN before LIKE '%"pending":[{%'
+        THEN (SELECT min(seq) - 1 FROM notes WHERE notes.thread = key AND is_result = 0 AND seq > last_note)
+        ELSE last_note
+    END AS last_note
+FROM runs JOIN threads ON name = runs.thread AND threads.lease = runs.lease
+WHERE ending IS NULL AND json_valid(before);
+
+UPDATE runs SET first_version = half_done.version
+FROM half_done WHERE runs.thread = half_done.thread AND runs.id = half_done.id;
+
+UPDATE notes SET version = half_done.version
+FROM half_done WHERE notes.thread = key AND (
+    leg > last OR seq > last_note
+    OR (leg < 0 AND (SELECT min(id) FROM checkpoints c WHERE c.thread = key AND c.leg = notes.leg AND c.leg < 0) > last)
+);
+
+DROP TABLE half_done;
+ALTER TABLE runs DROP COLUMN last_note;
