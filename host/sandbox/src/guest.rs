@@ -139,6 +139,11 @@ impl host::Host for Guest {
         self.tell(chosen)
     }
 
+    fn report_causes(&mut self, messages: Vec<String>) -> Result<()> {
+        self.session.report_causes(&messages);
+        Ok(())
+    }
+
     fn now(&mut self) -> Result<u64> {
         Ok(self.session.journal.lock().now()?)
     }

@@ -144,6 +144,11 @@ impl Session {
         refusals.push_front((kind, text));
     }
 
+    /// Forgets the refusals that the guest does not name as causes of its error.
+    pub fn report_causes(&self, messages: &[String]) {
+        self.refusals.lock().retain(|(_, text)| messages.iter().any(|message| message.contains(text)));
+    }
+
     pub fn outcome(&self, returned: Result<Json, Stop>) -> TaskOutcome {
         self.log.lock().close(&*self.task.host);
         match returned {
