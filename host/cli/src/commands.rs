@@ -3,7 +3,7 @@
 use std::process::ExitCode;
 use std::sync::Arc;
 
-use osier::{Call, Error, FailureKind, Json, Location, Options, Resume, Run, Runtime, Update};
+use osier::{Call, Engine, Error, FailureKind, Json, Location, Options, Resume, Run, Runtime, Update};
 use serde::Serialize;
 use serde_json::json;
 
@@ -120,21 +120,16 @@ impl Session {
 
     fn open(&self, GraphArg { graph }: &GraphArg) -> Result<Runtime, Error> {
         let terminal = self.terminal.clone();
-        self.open_with(graph, move |phrase| terminal.progress(phrase))
+        self.engine(move |phrase| terminal.progress(phrase)).open(graph)
     }
 
-    pub fn open_with(
-        &self,
-        graph: impl AsRef<std::path::Path>,
-        progress: impl Fn(&str) + Send + Sync + 'static,
-    ) -> Result<Runtime, Error> {
-        let options = Options {
+    pub fn engine(&self, progress: impl Fn(&str) + Send + Sync + 'static) -> Engine {
+        Engine::new(Options {
             store: self.store.clone(),
             compiler: std::env::current_exe().ok(),
             progress: Some(Arc::new(progress)),
             ..Options::default()
-        };
-        Runtime::open_with(graph, options)
+        })
     }
 
     async fn build(&self, runtime: &Runtime) -> Result<(), Error> {

@@ -77,8 +77,8 @@ impl Hosting {
     /// The graphs, and their names.
     pub fn open(&self, session: &Session) -> Result<(Vec<Runtime>, Vec<String>), Error> {
         // Progress is shown as plain lines, since a reload may build while other things are being said.
-        let open = |graph| session.open_with(graph, |phrase| terminal::note(inert(phrase)));
-        let graphs = self.graphs.iter().map(open).collect::<Result<Vec<Runtime>, _>>()?;
+        let engine = session.engine(|phrase| terminal::note(inert(phrase)));
+        let graphs = self.graphs.iter().map(|graph| engine.open(graph)).collect::<Result<Vec<Runtime>, _>>()?;
         let names = graphs.iter().map(|runtime| runtime.graph().name.clone()).collect();
         Ok((graphs, names))
     }

@@ -65,7 +65,8 @@ pub struct EventReader {
 
 /// Makes the two ends of a stream. Read it while the run goes on, since a full stream holds the run back.
 pub fn events() -> (EventSender, EventReader) {
-    let ((sender, queue), unread) = (mpsc::unbounded_channel(), Arc::new(watch::Sender::new(0)));
+    let (sender, queue) = mpsc::unbounded_channel();
+    let unread = Arc::new(watch::Sender::new(0));
     (EventSender { queue: sender, unread: unread.clone(), only: None }, EventReader { queue, next: None, unread })
 }
 
@@ -88,10 +89,11 @@ impl EventSender {
 
     pub(crate) fn send(&self, event: Event, after: Option<Receipt>) {
         self.unread.send_modify(|unread| *unread += event.weight());
-        self.queue.send((event, after)).ok();
+        // A reader may leave at any time, and the run goes on without it.
+        _ = self.queue.send((event, after));
     }
 
-    pub(crate) async fn pace(&self) {
+    pub(crate) async fn wait_for_reader(&self) {
         if *self.unread.borrow() > MAX_UNREAD_BYTES {
             let mut unread = self.unread.subscribe();
             tokio::select! {

@@ -1,6 +1,8 @@
 //! Runs state graphs whose nodes are sandboxed WebAssembly components.
 //!
 //! A [`Runtime`] is one graph with its store. Everything that the `osier` command does is a method of it.
+//! Several graphs can share one sandbox and one store through an [`Engine`], and a graph can be defined in code
+//! with a [`GraphBuilder`].
 //!
 //! ```no_run
 //! use osier::{Json, Resume, Run, Runtime, Status};
@@ -19,19 +21,25 @@
 //! A run that starts and then fails is not an [`Error`]: it is a [`ThreadState`] whose status is
 //! [`Status::Failed`], and can be resumed. An `Error` means that the thread is as it was, or that the store failed.
 
+mod blocking;
+mod builder;
 pub mod catalog;
+mod engine;
 mod error;
 mod events;
+mod graph_version;
 mod inspect;
 mod plugins;
 mod request;
 mod run;
 mod runtime;
+mod source;
 mod standalone;
-mod swap;
 mod terms;
 mod thread;
 
+pub use builder::{GraphBuilder, NodeBuilder};
+pub use engine::{Engine, Options};
 pub use error::Error;
 pub use events::{Event, EventKind, EventReader, EventSender, events};
 pub use inspect::{
@@ -44,10 +52,11 @@ pub use osier_graph::{Failure, FailureKind, Json};
 pub use osier_plugin::{Language, cache_dir, cache_size, clear_cache, scaffold};
 pub use osier_sandbox::compile_worker;
 pub use osier_store::{Cause, Location, PartialReply, Status};
+pub use plugins::Version;
 pub use request::{Call, Resume, Run, Update};
 pub use run::Replayed;
-pub use runtime::{Options, Runtime};
-pub use swap::Version;
+pub use runtime::Runtime;
+pub use source::GraphSource;
 pub use terms::RunOptions;
 pub use thread::Pruned;
 pub use tokio_util::sync::CancellationToken;

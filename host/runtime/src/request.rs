@@ -13,7 +13,7 @@ use crate::{EventSender, RunOptions};
 pub(crate) struct Control {
     pub events: Option<EventSender>,
     pub cancel: CancellationToken,
-    pub terms: RunOptions,
+    pub options: RunOptions,
 }
 
 /// A new run, for [`Runtime::run`](crate::Runtime::run).
@@ -90,7 +90,7 @@ impl Run {
     }
 
     pub fn terms(mut self, terms: RunOptions) -> Self {
-        self.control.terms = terms;
+        self.control.options = terms;
         self
     }
 }
@@ -112,7 +112,7 @@ impl Resume {
     }
 
     pub fn terms(mut self, terms: RunOptions) -> Self {
-        self.control.terms = terms;
+        self.control.options = terms;
         self
     }
 

@@ -1,123 +1,185 @@
-//! Opening a graph, and what its runs share.
+//! The public handle on one graph. Each method here is a few lines over the module that does the work.
 
-use std::io;
+use std::borrow::Borrow;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
-use osier_graph::{Failure, FailureKind, Files, Graph, Wiring, suggest};
-use osier_store::{Location, Reader, Store, Thread};
-use tokio::sync::{Mutex, OnceCell};
+use futures::FutureExt;
+use osier_graph::{Digest, Failure, Graph, Json};
+use osier_store::Store;
 
-use crate::Error;
-use crate::plugins::Plugins;
-use crate::thread::Tips;
+use crate::engine::LazyStore;
+use crate::plugins::PluginRegistry;
+use crate::thread::{self, HeadCache, Threads};
+use crate::{
+    Call, Engine, Error, GraphSource, Options, Pruned, Replayed, Resume, Run, ThreadState, Update, Version, run,
+    standalone,
+};
 
-/// Receives a short phrase when slow work begins, such as building a plugin.
-type Progress = Arc<dyn Fn(&str) + Send + Sync>;
-
-#[derive(Clone, Default)]
-pub struct Options {
-    /// A SQLite file's path or a `postgres://` URL, each with `.into()`. By default `.osier/osier.db` beside the graph file.
-    pub store: Option<Location>,
-    /// Where built and compiled code is kept. By default `OSIER_CACHE_DIR`, or the user's cache folder.
-    pub cache_dir: Option<PathBuf>,
-    /// A program that calls [`compile_worker`](crate::compile_worker) when it is given the argument
-    /// `compile-worker`, as `osier` does. Components then compile in it, under limits of time and memory.
-    /// Without one they compile in this process, which is safe only for components that you trust.
-    pub compiler: Option<PathBuf>,
-    pub progress: Option<Progress>,
+/// One graph, with its plugins and its threads. Clones share them, and may run different threads at once.
+#[derive(Clone)]
+pub struct Runtime {
+    source: Arc<GraphSource>,
+    graph: Arc<Graph>,
+    shared: Arc<dyn Borrow<OpenGraph> + Send + Sync>,
 }
 
-/// One graph with its plugins and its store. Clones share them, and may run different threads at once.
-#[derive(Clone)]
-pub struct Runtime(pub(crate) Arc<Shared>);
-
-pub(crate) struct Shared {
-    pub graph: Arc<Graph>,
-    pub plugins: Plugins,
-    pub tips: Tips,
-    location: Location,
-    pub store: OnceLock<Store>,
-    built: OnceCell<()>,
-    pub wiring: OnceLock<Arc<Wiring>>,
-    /// What a reload made of a changed graph file.
-    pub successor: OnceLock<Runtime>,
-    pub swapping: Mutex<()>,
+/// What all handles on one graph share.
+///
+/// A [`Runtime`] holds this as a trait object, and its async methods box their futures. That hides the sandbox's
+/// types from a caller's futures. Otherwise rustc walks all of wasmtime to prove each one `Send`, at about half a
+/// second for every async function that holds a `Runtime`.
+struct OpenGraph {
+    store: Arc<LazyStore>,
+    plugins: Arc<PluginRegistry>,
+    heads: Arc<HeadCache>,
 }
 
 impl Runtime {
-    /// Reads and checks a graph file, or the `graph.toml` in a folder. Nothing is built or written yet.
-    pub fn open(graph: impl AsRef<Path>) -> Result<Self, Error> {
+    /// Reads and checks a graph, on an [`Engine`] of its own. Nothing is built or written yet.
+    ///
+    /// `graph` is a graph file, a folder with a `graph.toml`, or any other [`GraphSource`].
+    pub fn open(graph: impl Into<GraphSource>) -> Result<Self, Error> {
         Self::open_with(graph, Options::default())
     }
 
-    pub fn open_with(graph: impl AsRef<Path>, options: Options) -> Result<Self, Error> {
-        let path = graph.as_ref();
-        let graph = Graph::load(&if path.is_dir() { path.join("graph.toml") } else { path.to_owned() }, &Disk)?;
-        let location = options.store.clone().unwrap_or_else(|| graph.folder().join(".osier").join("osier.db").into());
-        let plugins = Plugins::new(graph.clone(), options);
-        let (tips, store, built, wiring, successor, swapping) = Default::default();
-        Ok(Self(Arc::new(Shared { graph, plugins, tips, location, store, built, wiring, successor, swapping })))
+    pub fn open_with(graph: impl Into<GraphSource>, options: Options) -> Result<Self, Error> {
+        Engine::new(options).open(graph)
     }
 
+    pub(crate) fn new(source: GraphSource, store: Arc<LazyStore>, plugins: Arc<PluginRegistry>) -> Self {
+        let graph = plugins.latest().graph.clone();
+        Self { source: Arc::new(source), graph, shared: Arc::new(OpenGraph { store, plugins, heads: Arc::default() }) }
+    }
+
+    /// The graph as it was when [`Runtime::open`] or [`Runtime::reload`] returned this handle.
     pub fn graph(&self) -> &Graph {
-        &self.0.graph
+        &self.graph
     }
 
     /// Builds, compiles and checks every plugin. The first run does this if nothing has before.
     pub async fn build(&self) -> Result<(), Error> {
-        let build = || async {
-            self.0.plugins.load_all().await?;
-            Ok(self.load_swaps(None).await?)
-        };
-        self.0.built.get_or_try_init(build).await.copied()
+        self.plugins().build_all().boxed().await
+    }
+
+    /// Writes each plugin as a component, and a graph file that names them, to `folder`. Returns that file.
+    pub async fn write_standalone(&self, folder: &Path) -> Result<PathBuf, Error> {
+        self.build().await?;
+        Ok(standalone::write(self.plugins(), folder)?)
+    }
+
+    /// Runs the graph until it is done, pauses or fails. What is returned is on disk.
+    pub async fn run(&self, request: Run) -> Result<ThreadState, Error> {
+        async { Ok(run::execute(thread::prepare_run(self, request).await?).await?) }.boxed().await
+    }
+
+    /// Runs what is unfinished, until the thread is done, pauses or fails. Nothing recorded happens again.
+    pub async fn resume(&self, request: Resume) -> Result<ThreadState, Error> {
+        async { Ok(run::execute(thread::prepare_resume(self, request).await?).await?) }.boxed().await
+    }
+
+    /// Folds a delta into a thread's state, through the reducers. Nothing runs until the thread is resumed.
+    pub async fn update(&self, request: Update) -> Result<ThreadState, Error> {
+        self.plugins().build_reducers().boxed().await?;
+        Ok(thread::update(self.threads_view(), request).boxed().await?)
+    }
+
+    /// Gives a new thread its starting values and runs nothing, so that it can be edited before its first run.
+    pub async fn prepare(&self, thread: &str) -> Result<(), Error> {
+        Ok(async { thread::create(&self.threads_view(), thread).await }.boxed().await?)
+    }
+
+    /// Runs one task, with its grants, limits and checks, and returns its delta.
+    ///
+    /// Its outside calls are real. Its journal and memory go to a store that is thrown away.
+    pub async fn call(&self, request: Call) -> Result<Json, Error> {
+        run::call(self.plugins(), request).boxed().await
+    }
+
+    /// Keeps the last `keep` checkpoints of each branch of each thread, with all that resuming needs,
+    /// and gives the rest of the space back.
+    pub async fn prune(&self, keep: usize) -> Result<Pruned, Error> {
+        Ok(async { thread::prune(&self.threads_view(), keep).await }.boxed().await?)
+    }
+
+    /// Removes a thread with all of its history, and gives the space back.
+    pub async fn delete(&self, thread: &str) -> Result<(), Error> {
+        Ok(async { thread::delete(&self.threads_view(), thread).await }.boxed().await?)
+    }
+
+    /// Reads the graph and builds its plugins again. If that fails, nothing changes.
+    ///
+    /// Runs under way keep their edges. They take up new code at their next task, and a changed graph at their next
+    /// step. Every handle on this graph uses the new version from now on; the one returned also shows it in
+    /// [`Runtime::graph`].
+    pub async fn reload(&self) -> Result<Runtime, Error> {
+        self.reload_from(GraphSource::clone(&self.source)).await
+    }
+
+    /// As [`Runtime::reload`], from another source. The graph must keep its name.
+    pub async fn reload_from(&self, source: impl Into<GraphSource>) -> Result<Runtime, Error> {
+        let source = source.into();
+        self.plugins().reload(source.load()?).boxed().await?;
+        Ok(Self { source: Arc::new(source), graph: self.plugins().latest().graph.clone(), ..self.clone() })
+    }
+
+    /// Runs `node`'s tasks on `component` from the next one on, after a restart too.
+    ///
+    /// A subgraph's node is named as `subgraph/node`.
+    pub async fn swap(&self, node: &str, component: &[u8]) -> Result<Version, Error> {
+        self.build().await?;
+        Ok(self.plugins().swap(node, component).boxed().await?)
+    }
+
+    /// The graph file's plugin for `node`, and then each upload, oldest first.
+    pub async fn versions(&self, node: &str) -> Result<Vec<Version>, Error> {
+        self.build().await?;
+        Ok(self.plugins().versions(node)?)
+    }
+
+    /// Goes back to the version `to` or, without one, to the one before the active one.
+    pub async fn roll_back(&self, node: &str, to: Option<Digest>) -> Result<Version, Error> {
+        self.build().await?;
+        Ok(self.plugins().roll_back(node, to).boxed().await?)
+    }
+
+    /// Stops all use of a plugin. Its nodes go back a version, and paused tasks go on with the code that then serves.
+    pub async fn revoke(&self, digest: Digest) -> Result<(), Error> {
+        self.build().await?;
+        Ok(self.plugins().revoke(digest).boxed().await?)
+    }
+
+    /// Brings the swaps that other processes have made to the runs under way. A run that starts does this itself.
+    pub async fn refresh_swaps(&self) -> Result<(), Failure> {
+        let swaps = self.plugins().stored_swaps()?;
+        self.plugins().catch_up(&swaps).boxed().await
+    }
+
+    /// Replays up to `limit` of `node`'s latest tasks on `component`, from their journals.
+    pub async fn dry_run(&self, node: &str, component: &[u8], limit: usize) -> Result<Vec<Replayed>, Error> {
+        self.build().await?;
+        Ok(async { run::dry_run(&self.threads_view(), node, component, limit).await }.boxed().await?)
+    }
+
+    /// The graph's threads, as the latest version of the graph sees them.
+    pub(crate) fn threads_view(&self) -> Threads {
+        Threads {
+            version: self.plugins().latest(),
+            store: self.shared().store.clone(),
+            plugins: self.plugins().clone(),
+            heads: self.shared().heads.clone(),
+        }
+    }
+
+    fn plugins(&self) -> &Arc<PluginRegistry> {
+        &self.shared().plugins
+    }
+
+    fn shared(&self) -> &OpenGraph {
+        (*self.shared).borrow()
     }
 
     pub(crate) fn store(&self) -> Result<&Store, Failure> {
-        if let Some(store) = self.0.store.get() {
-            return Ok(store);
-        }
-        let store = Store::open(&self.0.location)?;
-        Ok(self.0.store.get_or_init(|| store))
-    }
-
-    pub(crate) fn use_store(&self, store: &Store) {
-        self.0.store.get_or_init(|| store.clone());
-    }
-
-    /// Whether anything was ever stored. Looking at a graph's threads must not make a store.
-    pub(crate) fn has_store(&self) -> bool {
-        self.0.store.get().is_some() || !self.0.location.is_vacant()
-    }
-
-    /// Runs `query` on a thread that must exist.
-    pub(crate) fn read_thread<T>(
-        &self,
-        name: &str,
-        query: impl Fn(&Reader, Thread) -> Result<T, Failure>,
-    ) -> Result<T, Failure> {
-        let unknown = |known: &[Thread]| {
-            let advice = suggest(name, known.iter().rev().map(|thread| thread.name.as_str()));
-            FailureKind::Input.because(format!("the graph `{}` has no thread `{name}`; {advice}", self.graph().name))
-        };
-        if !self.has_store() {
-            return Err(unknown(&[]));
-        }
-        self.store()?.read(|reader| match reader.thread(&self.graph().name, name)? {
-            Some(thread) => query(reader, thread),
-            None => Err(unknown(&reader.threads(&self.graph().name)?)),
-        })
-    }
-}
-
-pub(crate) struct Disk;
-
-impl Files for Disk {
-    fn read(&self, path: &Path) -> io::Result<String> {
-        io::read_to_string(io::Read::take(std::fs::File::open(path)?, Graph::MAX_FILE_BYTES + 1))
-    }
-
-    fn exists(&self, path: &Path) -> bool {
-        path.exists()
+        self.shared().store.get()
     }
 }

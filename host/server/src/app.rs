@@ -47,16 +47,7 @@ impl App {
         let catalog = first.catalog(if config.dispatcher.is_some() { Role::Member } else { Role::Sole })?;
         let join = |dispatcher| Cluster::new(catalog.lines()?, dispatcher, config.max_runs);
         let cluster = config.dispatcher.clone().map(join).transpose()?;
-        let mut graphs = IndexMap::new();
-        for runtime in runtimes {
-            catalog.enrol(&runtime);
-            if let Some(twin) = graphs.insert(runtime.graph().name.clone(), runtime.clone()) {
-                let (name, one, other) =
-                    (&twin.graph().name, twin.graph().path.display(), runtime.graph().path.display());
-                let problem = format!("{one} and {other} both have the name `{name}`; give each graph its own");
-                return Err(FailureKind::Input.because(problem));
-            }
-        }
+        let graphs = runtimes.into_iter().map(|runtime| (runtime.graph().name.clone(), runtime)).collect();
         Ok(Self {
             runs: match &cluster {
                 Some(cluster) => Box::new(cluster.clone()),

@@ -1,4 +1,7 @@
 //! What the store holds. These types are the stored format: a change to one needs a migration.
+//!
+//! Some stored names are older than the names in the code: a scope is stored as `leg`, a step index as `turn`, a task
+//! hash as `slot`, and task events are in the table `notes`.
 
 use std::fmt;
 use std::sync::atomic::{AtomicI64, Ordering};
@@ -21,11 +24,11 @@ pub struct CheckpointId(pub i64);
 
 /// One unbroken pass through a graph: from an input or a fork, or through one subgraph task.
 ///
-/// What tasks have done is filed by leg, so a resume finds it and a fork does not.
+/// Task events are stored by scope. A resume stays in its scope and so finds its journals; a fork begins a new one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct ScopeId(pub i64);
 
-/// Where a task's notes are filed.
+/// Tells a task from every other of its thread. Its events are stored under this.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct ScopedTaskId {
     #[serde(rename = "leg")]
@@ -55,6 +58,7 @@ pub struct Thread {
     pub updated: i64,
 }
 
+/// How a thread's last run ended, and what a resume needs of it.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct RunEnd {
@@ -142,7 +146,7 @@ pub enum Cause {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct TaskWrites {
     pub node: Name,
-    /// Stored by its checkpoint.
+    /// Not stored here: a checkpoint stores each digest once, for all the writes in a row that share it.
     #[serde(skip)]
     pub plugin: Option<Digest>,
     pub delta: Vec<Write>,
@@ -179,14 +183,6 @@ pub struct Snapshot {
     pub context: Json,
 }
 
-/// A checkpoint and those that led to it, back to a snapshot or to the first.
-pub struct Lineage {
-    /// The state at the first of `checkpoints`, whose own writes it includes.
-    pub snapshot: Option<Snapshot>,
-    /// Oldest first.
-    pub checkpoints: Vec<Checkpoint>,
-}
-
 /// Something that a task of an open step has done.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -203,23 +199,24 @@ pub enum TaskEvent {
     Asked(PendingQuestion),
     /// It is a subgraph, and has checkpoints of its own.
     Entered,
-    /// It began ahead of its step, on the strength of this graph's `writes` and edges.
-    Early(Digest),
+    /// It began ahead of its step, which the `writes` and edges of the graph with this digest showed to be safe.
+    #[serde(rename = "early")]
+    BeganEarly(Digest),
     /// The step's breakpoint has been reported, so a resume goes past it.
-    Held,
+    #[serde(rename = "held")]
+    BreakpointReported,
 }
 
 impl Thread {
     /// A thread that is stored when it is first leased.
     pub fn new(graph: &str, name: &str) -> Self {
-        let (key, now) = (ThreadKey::fresh(), now_ms());
-        let (graph, name, head) = (graph.to_owned(), name.to_owned(), CheckpointId::default());
+        let now = now_ms();
         Self {
-            key,
-            graph,
-            name,
-            head,
-            last: head,
+            key: ThreadKey::fresh(),
+            graph: graph.to_owned(),
+            name: name.to_owned(),
+            head: CheckpointId::default(),
+            last: CheckpointId::default(),
             version: 0,
             lease: None,
             is_held_elsewhere: false,
@@ -249,14 +246,18 @@ impl ThreadKey {
 }
 
 impl ScopeId {
-    /// The leg that begins at a checkpoint of the top graph.
+    pub fn is_subgraph(self) -> bool {
+        self.0 < 0
+    }
+
+    /// The scope that begins at a checkpoint of the top graph.
     pub fn beginning_at(id: CheckpointId) -> Self {
         Self(id.0)
     }
 }
 
 impl ScopedTaskId {
-    /// The leg of the subgraph that this task runs. Negative, so that it is never that of the top graph.
+    /// The scope of the subgraph that this task runs. Negative, so that it is never that of the top graph.
     pub fn inner_scope(&self) -> ScopeId {
         ScopeId(mix(mix(self.scope.0 as u64, self.task.step_index), self.task.hash.0) as i64 | i64::MIN)
     }
@@ -295,7 +296,7 @@ impl fmt::Display for Cause {
     }
 }
 
-/// Stores a plugin's digest once for each stretch of its writes, since in a fan-out it would outweigh the deltas.
+/// Stores a plugin's digest once for all its writes in a row, since in a fan-out it would outweigh the deltas.
 mod by_plugin {
     use osier_graph::Digest;
     use serde::{Deserialize, Deserializer, Serializer};

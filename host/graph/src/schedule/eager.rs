@@ -9,7 +9,7 @@ use std::collections::BTreeSet;
 
 use fixedbitset::FixedBitSet;
 
-use super::step::{Status, Step, Task};
+use super::step::{ScheduledStep, ScheduledTask, TaskProgress};
 use super::{Scheduler, TaskHash};
 use crate::route::{Edges, MAX_FAN_OUT};
 use crate::state::{Cell, EvalError, Reducers, fold};
@@ -87,15 +87,15 @@ impl Waiting {
 }
 
 impl Scheduler {
-    pub(super) fn start_what_is_certain(&mut self) {
+    pub(super) fn add_certain_tasks(&mut self) {
         let graph = self.graph.clone();
         let pauses = |when: Pause, id: &NodeId| graph.node(*id).pause == Some(when);
         let mut waiting = Waiting::default();
-        waiting.certain.extend(self.waiting.iter().filter_map(|name| graph.successor_of(name)));
+        waiting.certain.extend(self.plan.waiting.iter().filter_map(|name| graph.successor_of(name)));
         let (mut possible, mut behind) = (Nodes::new(), Nodes::new());
         let mut uncertain = FixedBitSet::with_capacity(graph.keys.len());
 
-        for ahead in 0..MAX_LEAD.min(self.horizon.saturating_sub(self.step_index + 1) as usize) {
+        for ahead in 0..MAX_LEAD.min(self.horizon.saturating_sub(self.plan.step_index + 1) as usize) {
             let step = &self.steps[ahead];
             let mut prospects = Prospects::default();
             let unfinished = step.unfinished.iter().filter(|(_, count)| **count > 0).map(|(id, _)| id);
@@ -128,15 +128,15 @@ impl Scheduler {
     /// Gives the step `ahead` its `certain` nodes, and the fan-out tasks that the step before has sent.
     fn fill(&mut self, ahead: usize, certain: &Nodes) {
         if self.steps.len() == ahead {
-            self.steps.push_back(Step::default());
+            self.steps.push_back(ScheduledStep::default());
         }
         let mut tasks = Vec::from_iter(
-            certain.iter().map(|&id| (TaskHash::of(&self.graph.node(id).name), Task::new(id, None, None))),
+            certain.iter().map(|&id| (TaskHash::of(&self.graph.node(id).name), ScheduledTask::new(id, None, None))),
         );
         for sender in std::mem::take(&mut self.steps[ahead - 1].outlook.senders) {
-            let Status::Finished(finished) = &self.steps[ahead - 1].tasks[&sender].status else { continue };
+            let TaskProgress::Finished(finished) = &self.steps[ahead - 1].tasks[&sender].progress else { continue };
             for (ordinal, target) in finished.targets.iter().enumerate().filter(|(_, target)| target.input.is_some()) {
-                let task = |id| Task::new(id, target.input.clone(), Some((sender, ordinal)));
+                let task = |id| ScheduledTask::new(id, target.input.clone(), Some((sender, ordinal)));
                 tasks.extend(self.graph.successor_of(&target.node).map(|id| (sender.sending(ordinal), task(id))));
             }
         }

@@ -8,30 +8,30 @@
 
 mod eager;
 mod evaluator;
-mod position;
+mod plan;
 mod step;
 
 use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 
 pub use evaluator::RouteEvaluator;
-pub use position::{PlannedTask, StepPlan, TaskHash, TaskId, TaskResult, mix};
-use step::{Status, Step, Task};
+pub use plan::{PlannedTask, StepPlan, TaskHash, TaskId, TaskResult, mix};
+use step::{ScheduledStep, ScheduledTask, TaskProgress};
 
-use crate::state::{Cell, EvalError, Reducers, State, Writer, fold};
+use crate::state::{Cell, EvalError, Folded, Reducers, State, Writer, fold};
 use crate::{Failure, Graph, Json, Name, NodeId, Pause, Schedule};
 
 pub struct Scheduler {
     graph: Arc<Graph>,
     /// As the current step began.
     state: State,
-    step_index: u64,
-    waiting: Vec<Name>,
+    /// Of the current step.
+    plan: StepPlan,
     /// The current step, and then what is known so far of the ones after it.
-    steps: VecDeque<Step>,
+    steps: VecDeque<ScheduledStep>,
     /// Results from before a resume, which their tasks take instead of running.
     kept: HashMap<TaskId, TaskResult>,
-    /// The first turn that `max_steps` rules out.
+    /// The first step index that `max_steps` rules out.
     horizon: u64,
     at_breakpoint: bool,
 }
@@ -44,13 +44,6 @@ pub struct ReadyTask {
     pub input: Option<Json>,
 }
 
-/// A closed step.
-pub struct ClosedStep {
-    /// In fold order, each with the writes that replay it.
-    pub tasks: Vec<(Name, TaskResult)>,
-    pub next: StepPlan,
-}
-
 /// Why a step cannot close. The `tasks` named have lost their results.
 #[derive(Debug)]
 pub struct StepRefused {
@@ -59,32 +52,39 @@ pub struct StepRefused {
 }
 
 impl Scheduler {
-    /// Takes up a run at `position`, with leave to close `max_steps` more steps.
+    /// Takes up a run at the step `plan`, and may close `max_steps` steps. `kept` has the results of earlier runs.
     pub fn new(
         graph: Arc<Graph>,
         state: State,
-        position: &StepPlan,
+        plan: StepPlan,
         kept: HashMap<TaskId, TaskResult>,
         max_steps: u64,
     ) -> Result<Self, Failure> {
-        let (step_index, steps) = (position.step_index, VecDeque::new());
-        let horizon = step_index.saturating_add(max_steps);
-        let mut scheduler =
-            Self { graph, state, step_index, waiting: Vec::new(), steps, kept, horizon, at_breakpoint: false };
-        let targets = scheduler.kept.values().flat_map(|finished| &finished.targets).map(|target| &target.node);
-        for node in targets.chain(&position.waiting) {
-            position::resolve(&scheduler.graph, node)?;
+        let targets = kept.values().flat_map(|result| &result.targets).map(|target| &target.node);
+        for node in targets.chain(&plan.waiting) {
+            plan::resolve(&graph, node)?;
         }
-        scheduler.open(position)?;
+        let horizon = plan.step_index.saturating_add(max_steps);
+        let mut scheduler = Self { graph, state, plan, steps: VecDeque::new(), kept, horizon, at_breakpoint: false };
+        scheduler.open_planned_step()?;
         Ok(scheduler)
     }
 
+    pub fn graph(&self) -> &Arc<Graph> {
+        &self.graph
+    }
+
+    /// The state as the current step began.
     pub fn state(&self) -> &State {
         &self.state
     }
 
+    pub fn plan(&self) -> &StepPlan {
+        &self.plan
+    }
+
     pub fn step_index(&self) -> u64 {
-        self.step_index
+        self.plan.step_index
     }
 
     /// How many tasks the current step has. With none, the run is over.
@@ -103,7 +103,7 @@ impl Scheduler {
     }
 
     pub fn is_past_max_steps(&self) -> bool {
-        self.step_index >= self.horizon
+        self.plan.step_index >= self.horizon
     }
 
     /// Whether a breakpoint holds the current step. No task starts until [`Scheduler::pass_breakpoint`].
@@ -111,49 +111,62 @@ impl Scheduler {
         self.at_breakpoint
     }
 
+    /// Puts a breakpoint on the current step, none of whose tasks has started.
+    pub fn set_breakpoint(&mut self) {
+        self.plan.pause = true;
+        self.at_breakpoint = true;
+    }
+
     pub fn pass_breakpoint(&mut self) {
         self.at_breakpoint = false;
         self.look_ahead();
     }
 
-    /// The next task that may start: of the current step or, if `early`, of a later one.
-    pub fn start_next(&mut self, early: bool) -> Option<ReadyTask> {
+    /// The next task that may start: of the current step or, if `allow_early`, of a later one.
+    pub fn start_next(&mut self, allow_early: bool) -> Option<ReadyTask> {
         if self.at_breakpoint || self.is_past_max_steps() {
             return None;
         }
-        let steps = self.steps.iter_mut().zip(self.step_index..).take(if early { usize::MAX } else { 1 });
-        steps.into_iter().find_map(|(step, step_index)| {
-            let (hash, task) = step.start_next()?;
-            Some(ReadyTask { id: TaskId { step_index, hash }, node: task.node, input: task.input.clone() })
-        })
+        let step_count = if allow_early { self.steps.len() } else { 1 };
+        for (step, step_index) in self.steps.iter_mut().zip(self.plan.step_index..).take(step_count) {
+            if let Some((hash, task)) = step.start_next() {
+                return Some(ReadyTask { id: TaskId { step_index, hash }, node: task.node, input: task.input.clone() });
+            }
+        }
+        None
     }
 
-    pub fn finish(&mut self, id: TaskId, finished: TaskResult) {
-        let ahead = self.ahead(id.step_index);
-        self.steps[ahead].settle(&self.graph, id.hash, Status::Finished(finished));
+    pub fn finish(&mut self, id: TaskId, result: TaskResult) {
+        let ahead = self.steps_ahead(id.step_index);
+        self.steps[ahead].settle(&self.graph, id.hash, TaskProgress::Finished(result));
         self.look_ahead();
     }
 
-    /// Notes that a task paused or failed. Its step cannot close until the run is resumed.
+    /// Records that a task paused or failed. Its step cannot close until the run is resumed.
     pub fn stall(&mut self, id: TaskId) {
-        let ahead = self.ahead(id.step_index);
-        self.steps[ahead].settle(&self.graph, id.hash, Status::Stalled);
+        let ahead = self.steps_ahead(id.step_index);
+        self.steps[ahead].settle(&self.graph, id.hash, TaskProgress::Stalled);
     }
 
     /// A key's value as step `step_index` begins.
     pub fn read(&mut self, step_index: u64, key: &str, reducers: &Reducers<'_>) -> Result<Option<Cell>, EvalError> {
-        match self.ahead(step_index) {
+        match self.steps_ahead(step_index) {
             0 => Ok(self.state.get(key).cloned()),
             ahead => self.read_ahead(ahead, key, reducers),
         }
     }
 
+    /// The results that the current step has so far, in fold order.
+    pub fn results(&self) -> impl Iterator<Item = (TaskHash, &TaskResult)> {
+        self.steps[0].finished().map(|(hash, _, result)| (hash, result))
+    }
+
     /// Folds the results that the current step has so far, and leaves the state as it is.
     ///
-    /// Results that cannot stand together are taken from their tasks.
-    pub fn fold_finished(&mut self, reducers: &Reducers<'_>) -> Result<crate::state::Folded, StepRefused> {
-        let (slots, writers): (Vec<TaskHash>, Vec<Writer<'_>>) =
-            self.steps[0].finished().map(|(hash, task, finished)| (hash, task.writer(&self.graph, finished))).unzip();
+    /// If some cannot be folded together, their tasks lose them and are marked as stalled.
+    pub fn fold_finished(&mut self, reducers: &Reducers<'_>) -> Result<Folded, StepRefused> {
+        let (hashes, writers): (Vec<TaskHash>, Vec<Writer<'_>>) =
+            self.steps[0].finished().map(|(hash, task, result)| (hash, task.writer(&self.graph, result))).unzip();
         let rejected = match fold(&self.graph, &writers, None, |key| self.state.get(key).cloned(), reducers) {
             Ok(folded) => return Ok(folded),
             Err(rejected) => rejected,
@@ -162,80 +175,92 @@ impl Scheduler {
             Some(&first) => rejected.failure.at(writers[first].node),
             None => rejected.failure,
         };
-        let tasks: Vec<_> =
-            rejected.writers.iter().map(|&place| TaskId { step_index: self.step_index, hash: slots[place] }).collect();
-        tasks.iter().for_each(|id| self.steps[0].revoke(id.hash));
-        Err(StepRefused { tasks, failure })
+        Err(self.refuse(rejected.writers.iter().map(|&index| hashes[index]).collect(), failure))
     }
 
     /// Folds the current step, all of whose tasks have finished, and opens the next.
-    pub fn close(&mut self, reducers: &Reducers<'_>) -> Result<ClosedStep, StepRefused> {
+    ///
+    /// Returns each task's node and result in fold order, with the writes in the form that replays them.
+    pub fn close(&mut self, reducers: &Reducers<'_>) -> Result<Vec<(Name, TaskResult)>, StepRefused> {
         let folded = self.fold_finished(reducers)?;
-        let whole_step = |failure| StepRefused { tasks: Vec::new(), failure };
-        let senders = self.steps[0].finished().map(|(hash, _, finished)| (hash, &finished.targets[..]));
-        let next = StepPlan::plan(&self.graph, self.step_index + 1, &self.waiting, senders);
-        let mut next = next.map_err(|failure| self.revoke_senders(failure))?;
-        folded.cells.into_iter().for_each(|(key, cell)| self.state.set(key, cell));
+        let senders = self.results().map(|(hash, result)| (hash, &result.targets[..]));
+        let mut next = match StepPlan::plan(&self.graph, self.plan.step_index + 1, &self.plan.waiting, senders) {
+            Ok(next) => next,
+            Err(failure) => return Err(self.refuse(self.fan_out_senders(), failure)),
+        };
+        for (key, cell) in folded.cells {
+            self.state.set(key, cell);
+        }
 
         let step = self.steps.pop_front().unwrap_or_default();
-        let mut tasks = Vec::with_capacity(step.tasks.len());
+        let mut results = Vec::with_capacity(step.tasks.len());
         for (task, writes) in step.tasks.into_values().zip(folded.writes) {
             let node = self.graph.node(task.node);
             next.pause |= node.pause == Some(Pause::After);
-            if let Status::Finished(finished @ TaskResult { applied: false, .. }) = task.status {
-                tasks.push((node.name.clone(), TaskResult { writes, ..finished }));
+            if let TaskProgress::Finished(result) = task.progress
+                && !result.applied
+            {
+                results.push((node.name.clone(), TaskResult { writes, ..result }));
             }
         }
-        self.open(&next).map_err(whole_step)?;
-        Ok(ClosedStep { tasks, next })
+        self.plan = next;
+        self.open_planned_step().map_err(|failure| StepRefused { tasks: Vec::new(), failure })?;
+        Ok(results)
     }
 
-    fn revoke_senders(&mut self, failure: Failure) -> StepRefused {
-        let senders =
-            self.results().filter(|(_, it)| !it.applied && it.targets.iter().any(|target| target.input.is_some()));
-        let tasks: Vec<_> = senders.map(|(hash, _)| TaskId { step_index: self.step_index, hash }).collect();
-        tasks.iter().for_each(|id| self.steps[0].revoke(id.hash));
+    /// The finished tasks that send fan-out tasks. Planning fails only when those are too many together.
+    fn fan_out_senders(&self) -> Vec<TaskHash> {
+        let sends = |result: &TaskResult| !result.applied && result.targets.iter().any(|target| target.input.is_some());
+        self.results().filter(|(_, result)| sends(result)).map(|(hash, _)| hash).collect()
+    }
+
+    fn refuse(&mut self, hashes: Vec<TaskHash>, failure: Failure) -> StepRefused {
+        let mut tasks = Vec::new();
+        for hash in hashes {
+            self.steps[0].discard_result(hash);
+            tasks.push(TaskId { step_index: self.plan.step_index, hash });
+        }
         StepRefused { tasks, failure }
     }
 
-    /// The results that the current step has so far, in fold order.
-    pub fn results(&self) -> impl Iterator<Item = (TaskHash, &TaskResult)> {
-        self.steps[0].finished().map(|(hash, _, finished)| (hash, finished))
-    }
-
-    /// Makes `position` the current step, adopting the tasks that began early.
-    fn open(&mut self, position: &StepPlan) -> Result<(), Failure> {
+    /// Makes the step that `plan` describes the current one, adopting the tasks that began early.
+    fn open_planned_step(&mut self) -> Result<(), Failure> {
         let mut early = self.steps.pop_front().map(|step| step.tasks).unwrap_or_default();
-        self.steps.push_front(Step::with_room(position.tasks.len()));
-        (self.step_index, self.waiting, self.at_breakpoint) =
-            (position.step_index, position.waiting.clone(), position.pause);
-        for planned in &position.tasks {
-            let (hash, node) = (planned.hash(), position::resolve(&self.graph, &planned.node)?);
+        self.steps.push_front(ScheduledStep::with_capacity(self.plan.tasks.len()));
+        self.at_breakpoint = self.plan.pause;
+        for index in 0..self.plan.tasks.len() {
+            let planned = &self.plan.tasks[index];
+            let hash = planned.hash();
+            let node = plan::resolve(&self.graph, &planned.node)?;
             self.at_breakpoint |= self.graph.node(node).pause == Some(Pause::Before);
-            let new = || Task::new(node, planned.sent.as_ref().map(|(_, input)| input.clone()), None);
-            self.add(0, hash, early.swap_remove(&hash).unwrap_or_else(new));
+            let task = match early.swap_remove(&hash) {
+                Some(task) => task,
+                None => ScheduledTask::new(node, planned.sent.as_ref().map(|(_, input)| input.clone()), None),
+            };
+            self.add(0, hash, task);
         }
         debug_assert!(early.is_empty(), "a task started early that the plan does not hold");
         self.look_ahead();
         Ok(())
     }
 
-    fn add(&mut self, ahead: usize, hash: TaskHash, mut task: Task) {
+    /// Adds a task to the step `ahead` of the current one. If an earlier run finished it, it takes that result.
+    fn add(&mut self, ahead: usize, hash: TaskHash, mut task: ScheduledTask) {
         if !self.kept.is_empty()
-            && let Some(finished) = self.kept.remove(&TaskId { step_index: self.step_index + ahead as u64, hash })
+            && let Some(result) = self.kept.remove(&TaskId { step_index: self.plan.step_index + ahead as u64, hash })
         {
-            task.status = Status::Finished(finished);
+            task.progress = TaskProgress::Finished(result);
         }
         self.steps[ahead].add(&self.graph, hash, task);
     }
 
-    fn ahead(&self, step_index: u64) -> usize {
-        (step_index - self.step_index) as usize
+    fn steps_ahead(&self, step_index: u64) -> usize {
+        (step_index - self.plan.step_index) as usize
     }
 
     fn look_ahead(&mut self) {
         if self.graph.schedule == Schedule::Eager && !self.at_breakpoint {
-            self.start_what_is_certain();
+            self.add_certain_tasks();
         }
     }
 }

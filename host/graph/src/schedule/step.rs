@@ -11,9 +11,9 @@ use crate::state::{Cell, Writer};
 use crate::{Graph, Json, Name, NodeId, Schedule};
 
 #[derive(Default)]
-pub(super) struct Step {
+pub(super) struct ScheduledStep {
     /// In fold order once the step is the current one.
-    pub tasks: IndexMap<TaskHash, Task, FixedState>,
+    pub tasks: IndexMap<TaskHash, ScheduledTask, FixedState>,
     /// How many tasks of each node have no result.
     pub unfinished: BTreeMap<NodeId, usize>,
     /// How many tasks are ready or running.
@@ -37,24 +37,24 @@ pub(super) struct Outlook {
     pub values: HashMap<Name, Option<Cell>>,
 }
 
-pub(super) struct Task {
+pub(super) struct ScheduledTask {
     pub node: NodeId,
     pub input: Option<Json>,
     /// For a fan-out task that began early: who sent it, and as which of its targets.
     pub origin: Option<(TaskHash, usize)>,
-    pub status: Status,
+    pub progress: TaskProgress,
 }
 
-pub(super) enum Status {
+pub(super) enum TaskProgress {
     Ready,
     Running,
     Stalled,
     Finished(TaskResult),
 }
 
-impl Task {
+impl ScheduledTask {
     pub fn new(node: NodeId, input: Option<Json>, origin: Option<(TaskHash, usize)>) -> Self {
-        Self { node, input, origin, status: Status::Ready }
+        Self { node, input, origin, progress: TaskProgress::Ready }
     }
 
     pub fn writer<'a>(&self, graph: &'a Graph, finished: &'a TaskResult) -> Writer<'a> {
@@ -62,24 +62,24 @@ impl Task {
     }
 }
 
-impl Step {
-    pub fn with_room(tasks: usize) -> Self {
+impl ScheduledStep {
+    pub fn with_capacity(tasks: usize) -> Self {
         let ready = VecDeque::with_capacity(tasks);
         Self { tasks: IndexMap::with_capacity_and_hasher(tasks, FixedState::default()), ready, ..Self::default() }
     }
 
-    pub fn add(&mut self, graph: &Graph, hash: TaskHash, mut task: Task) {
+    pub fn add(&mut self, graph: &Graph, hash: TaskHash, mut task: ScheduledTask) {
         *self.unfinished.entry(task.node).or_default() += 1;
         self.unsettled += 1;
         if graph.schedule == Schedule::Eager {
             self.outlook.nodes.insert(task.node);
         }
-        match std::mem::replace(&mut task.status, Status::Running) {
-            Status::Ready => {
+        match std::mem::replace(&mut task.progress, TaskProgress::Running) {
+            TaskProgress::Ready => {
                 self.ready.push_back(hash);
-                self.tasks.insert(hash, Task { status: Status::Ready, ..task });
+                self.tasks.insert(hash, ScheduledTask { progress: TaskProgress::Ready, ..task });
             }
-            Status::Running => drop(self.tasks.insert(hash, task)),
+            TaskProgress::Running => drop(self.tasks.insert(hash, task)),
             settled => {
                 self.tasks.insert(hash, task);
                 self.settle(graph, hash, settled);
@@ -87,35 +87,35 @@ impl Step {
         }
     }
 
-    pub fn start_next(&mut self) -> Option<(TaskHash, &Task)> {
+    pub fn start_next(&mut self) -> Option<(TaskHash, &ScheduledTask)> {
         let hash = self.ready.pop_front()?;
         let task = &mut self.tasks[&hash];
-        task.status = Status::Running;
+        task.progress = TaskProgress::Running;
         Some((hash, task))
     }
 
-    pub fn settle(&mut self, graph: &Graph, hash: TaskHash, status: Status) {
+    pub fn settle(&mut self, graph: &Graph, hash: TaskHash, progress: TaskProgress) {
         let task = &mut self.tasks[&hash];
         self.unsettled -= 1;
-        if let Status::Finished(finished) = &status {
+        if let TaskProgress::Finished(finished) = &progress {
             self.unfinished.entry(task.node).and_modify(|count| *count -= 1);
             if graph.schedule == Schedule::Eager {
                 self.outlook.note(graph, hash, finished);
             }
         }
-        task.status = status;
+        task.progress = progress;
     }
 
     /// Takes a finished task's result away.
-    pub fn revoke(&mut self, hash: TaskHash) {
+    pub fn discard_result(&mut self, hash: TaskHash) {
         let task = &mut self.tasks[&hash];
-        task.status = Status::Stalled;
+        task.progress = TaskProgress::Stalled;
         *self.unfinished.entry(task.node).or_default() += 1;
     }
 
-    pub fn finished(&self) -> impl Iterator<Item = (TaskHash, &Task, &TaskResult)> {
-        self.tasks.iter().filter_map(|(hash, task)| match &task.status {
-            Status::Finished(finished) => Some((*hash, task, finished)),
+    pub fn finished(&self) -> impl Iterator<Item = (TaskHash, &ScheduledTask, &TaskResult)> {
+        self.tasks.iter().filter_map(|(hash, task)| match &task.progress {
+            TaskProgress::Finished(finished) => Some((*hash, task, finished)),
             _ => None,
         })
     }

@@ -54,7 +54,7 @@ fn check(nodes: &str, expected: &str) {
         Ok((Json::null(), None))
     };
     let (state, first) = begin(&graph);
-    let mut scheduler = Scheduler::new(graph.clone(), state, &first, HashMap::new(), 5).unwrap();
+    let mut scheduler = Scheduler::new(graph.clone(), state, first, HashMap::new(), 5).unwrap();
     let mut ran = Vec::new();
     while let Some(task) = scheduler.start_next(true) {
         let name = &graph.node(task.node).name;

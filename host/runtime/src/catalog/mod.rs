@@ -46,11 +46,6 @@ impl Runtime {
 }
 
 impl Catalog {
-    /// Has a graph that has not yet used a store use this one, so that its commits join the others'.
-    pub fn enrol(&self, runtime: &Runtime) {
-        runtime.use_store(&self.store);
-    }
-
     /// The threads of this name: one for each graph that has one.
     pub fn threads_named(&self, name: &str) -> Result<Vec<Listed>, Failure> {
         Ok(self.listed(self.store.read(|reader| reader.listings(name))?))

@@ -4,8 +4,8 @@ use osier_graph::state::{Action, Change, Reducer, State, Write};
 use osier_graph::{Digest, FailureKind, Json, Name, suggest};
 use serde::Serialize;
 
-use super::state::fold_siblings;
-use crate::thread::{Notes, Tree};
+use super::state::{fold_siblings, stop_of};
+use crate::thread::{OpenStep, Tree};
 use crate::{Error, Runtime};
 
 /// Who history says made the host's own writes: a default, a run-scoped key starting afresh, a rename.
@@ -31,7 +31,8 @@ pub struct Explained {
 impl Runtime {
     /// Each write to `key` on the thread's current branch, oldest first.
     pub fn explain(&self, thread: &str, key: &str) -> Result<Vec<Explained>, Error> {
-        let explained = self.read_thread(thread, |reader, thread| {
+        let threads = self.threads_view();
+        let explained = threads.read(thread, |reader, thread| {
             let (mut state, mut explained) = (State::default(), Vec::new());
             let mut explain = |checkpoint: Option<String>, step, node: &Name, plugin, writes: &[Write]| {
                 for write in writes.iter().filter(|write| *write.key == *key) {
@@ -69,12 +70,11 @@ impl Runtime {
             if tree.checkpoints[&thread.head].next.tasks.is_empty() {
                 return Ok(explained);
             }
-            let tip = self.0.tips.head(reader, &self.0.graph, &thread)?;
-            let notes = Notes::read(reader, thread.key, &tip)?;
+            let step = OpenStep::load(reader, thread.key, threads.load_head(reader, &thread)?)?;
             let writes =
-                fold_siblings(&tip, &notes, &self.stop_of(&thread)?.reduced).map_or(Vec::new(), |folded| folded.writes);
-            for ((task, finished), writes) in notes.finished(&tip).zip(writes) {
-                explain(None, tip.step + 1, &task.node, finished.plugin, &writes)?;
+                fold_siblings(&step, &stop_of(&threads, &thread)?.reduced).map_or(Vec::new(), |folded| folded.writes);
+            for ((task, finished), writes) in step.finished().zip(writes) {
+                explain(None, step.checkpoint.header.step + 1, &task.node, finished.plugin, &writes)?;
             }
             Ok(explained)
         })?;

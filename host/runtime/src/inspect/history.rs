@@ -52,8 +52,9 @@ impl Runtime {
     }
 
     fn entries(&self, thread: &str, with_forks: bool) -> Result<Vec<HistoryEntry>, Error> {
-        let (tree, thread) =
-            self.read_thread(thread, |reader, thread| Ok((Tree::read(reader, thread.key, thread.head)?, thread)))?;
+        let (tree, thread) = self
+            .threads_view()
+            .read(thread, |reader, thread| Ok((Tree::read(reader, thread.key, thread.head)?, thread)))?;
         let checkpoints = if with_forks {
             tree.checkpoints.values().collect()
         } else {

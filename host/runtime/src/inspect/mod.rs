@@ -10,6 +10,6 @@ pub use explain::Explained;
 pub use history::{HistoryEntry, HistoryWrite};
 pub(crate) use moment::is_origin;
 pub use moment::{StateSnapshot, TaskKey, TaskState};
-pub(crate) use state::cut_short;
 pub use state::{Interrupt, ThreadState, ThreadSummary, Values};
+pub(crate) use state::{cut_short, thread_state};
 pub use steps::{Attempt, Step, Steps};

@@ -5,11 +5,11 @@ use std::fmt;
 
 use osier_graph::state::{State, delta_json};
 use osier_graph::{Failure, FailureKind, Json, Name};
-use osier_store::{Cause, Checkpoint, CheckpointId, Lineage, Reader, RunEnd, ScopeId, ScopedTaskId, Thread, ThreadKey};
+use osier_store::{Cause, Checkpoint, CheckpointId, Reader, RunEnd, ScopeId, ScopedTaskId, Thread, ThreadKey};
 
-use super::state::with_siblings;
+use super::state::{stop_of, with_siblings};
 use super::{Interrupt, Values};
-use crate::thread::{Notes, Tip, locate};
+use crate::thread::{LoadedCheckpoint, OpenStep, Threads, load_chain};
 use crate::{Error, Runtime};
 
 /// Tells a task from every other of its thread, and stays the same when it is resumed.
@@ -52,45 +52,48 @@ pub struct TaskState {
 impl Runtime {
     /// A thread at a checkpoint or, with none, as it stands.
     pub fn moment(&self, thread: &str, checkpoint: Option<&str>) -> Result<StateSnapshot, Error> {
-        Ok(self.read_thread(thread, |reader, thread| {
+        let threads = self.threads_view();
+        Ok(threads.read(thread, |reader, thread| {
             if checkpoint.is_some_and(|label| is_origin(&thread, label)) {
-                return Ok(self.origin(&thread));
+                return Ok(origin(&threads, &thread));
             }
-            let (tips, is_current) = self.tips_at(reader, &thread, checkpoint)?;
-            let (tip, within) = (&tips[tips.len() - 1], tips.iter().filter_map(step_into).collect());
-            if is_current {
-                self.current(reader, &thread, tip, within, &self.stop_of(&thread)?)
+            let chain = threads.load(reader, &thread, checkpoint)?;
+            let within = chain.checkpoints.iter().filter_map(step_into).collect();
+            if chain.is_current {
+                current(&threads, reader, &thread, chain.innermost(), within, &stop_of(&threads, &thread)?)
             } else {
-                Ok(StateSnapshot::of(thread.key, tip, tip.state.clone(), within, &Notes::carried(tip)))
+                Ok(past(thread.key, chain.innermost(), within))
             }
         })?)
     }
 
     /// The top graph's latest checkpoints before `before`, of every branch, newest first.
     pub fn moments(&self, thread: &str, before: Option<&str>, limit: u32) -> Result<Vec<StateSnapshot>, Error> {
-        Ok(self.read_thread(thread, |reader, thread| {
+        let threads = self.threads_view();
+        Ok(threads.read(thread, |reader, thread| {
             let unknown = || FailureKind::Input.because(format!("thread `{}` has no such checkpoint", thread.name));
             let before = before.map(|label| thread.key.parse_label(label).ok_or_else(unknown)).transpose()?;
             let page = reader.page(thread.key, before.unwrap_or(CheckpointId(i64::MAX)), limit)?;
             let reaches_origin = page.len() < limit as usize && before != Some(CheckpointId::default());
-            let mut moments = Vec::from_iter(reaches_origin.then(|| self.origin(&thread)));
-            let mut known: HashMap<CheckpointId, (usize, Tip)> = HashMap::new();
+            let mut moments = Vec::from_iter(reaches_origin.then(|| origin(&threads, &thread)));
+            let mut known: HashMap<CheckpointId, (usize, LoadedCheckpoint)> = HashMap::new();
             for checkpoint in page.into_iter().rev() {
                 let id = checkpoint.id;
-                let tip = match checkpoint.parent.and_then(|parent| known.get(&parent)) {
+                let loaded = match checkpoint.parent.and_then(|parent| known.get(&parent)) {
                     Some((place, parent)) => {
                         moments[*place].learn_deltas(&checkpoint);
-                        let lineage = Lineage { snapshot: None, checkpoints: vec![checkpoint] };
-                        parent.clone().replay(reader, thread.key, lineage)?
+                        let mut loaded = parent.clone();
+                        loaded.replay_child(reader, thread.key, &checkpoint)?;
+                        loaded
                     }
-                    None => locate(reader, &self.0.graph, thread.key, id)?.swap_remove(0),
+                    None => load_chain(reader, threads.graph(), thread.key, id)?.swap_remove(0),
                 };
                 moments.push(if id == thread.head {
-                    self.current(reader, &thread, &tip, Vec::new(), &self.stop_of(&thread)?)?
+                    current(&threads, reader, &thread, &loaded, Vec::new(), &stop_of(&threads, &thread)?)?
                 } else {
-                    StateSnapshot::of(thread.key, &tip, tip.state.clone(), Vec::new(), &Notes::carried(&tip))
+                    past(thread.key, &loaded, Vec::new())
                 });
-                known.insert(id, (moments.len() - 1, tip));
+                known.insert(id, (moments.len() - 1, loaded));
             }
             // The step after the page's latest checkpoint is closed by the one that the page comes before.
             if let Some(after) = before.map(|id| reader.checkpoint(thread.key, id)).transpose()?.flatten()
@@ -102,59 +105,61 @@ impl Runtime {
             Ok(moments)
         })?)
     }
+}
 
-    fn origin(&self, thread: &Thread) -> StateSnapshot {
-        let tip = Tip::empty(self.0.graph.clone(), State::default(), None);
-        StateSnapshot {
-            time: thread.created,
-            ..StateSnapshot::of(thread.key, &tip, State::default(), Vec::new(), &Notes::default())
+fn origin(threads: &Threads, thread: &Thread) -> StateSnapshot {
+    let empty = LoadedCheckpoint::empty(threads.graph().clone());
+    StateSnapshot { time: thread.created, ..past(thread.key, &empty, Vec::new()) }
+}
+
+fn past(thread: ThreadKey, loaded: &LoadedCheckpoint, within: Vec<(Name, TaskKey)>) -> StateSnapshot {
+    StateSnapshot::of(thread, &OpenStep::new(loaded.clone()), loaded.state.clone(), within)
+}
+
+fn current(
+    threads: &Threads,
+    reader: &Reader,
+    thread: &Thread,
+    loaded: &LoadedCheckpoint,
+    within: Vec<(Name, TaskKey)>,
+    stop: &RunEnd,
+) -> Result<StateSnapshot, Failure> {
+    let step = OpenStep::load(reader, thread.key, loaded.clone())?;
+    let state = with_siblings(&step, if within.is_empty() { &stop.reduced } else { &[] });
+    let mut moment = StateSnapshot::of(thread.key, &step, state, within);
+    let mut questions: HashMap<_, _> = stop.pending.iter().map(|pending| (pending.address, pending)).collect();
+    for (task, planned) in moment.tasks.iter_mut().zip(&loaded.plan.tasks).filter(|(task, _)| !task.is_finished) {
+        let address = loaded.task_id(planned.hash());
+        task.interrupts.extend(questions.remove(&address).map(Interrupt::from));
+        task.error = stop.error.clone().filter(|error| error.node.as_deref() == Some(&task.node));
+        if step.is_inside(planned)
+            && let Some(head) = reader.latest(thread.key, address.inner_scope(), None)?
+        {
+            let chain = load_chain(reader, threads.graph(), thread.key, head)?;
+            let within = chain.iter().filter_map(step_into).collect();
+            let inner = current(threads, reader, thread, &chain[chain.len() - 1], within, stop)?;
+            task.interrupts.extend(inner.tasks.iter().flat_map(|task| task.interrupts.clone()));
+            task.error = inner.tasks.iter().find_map(|task| task.error.clone()).or(task.error.take());
+            task.inner = Some(Box::new(inner));
         }
     }
-
-    fn current(
-        &self,
-        reader: &Reader,
-        thread: &Thread,
-        tip: &Tip,
-        within: Vec<(Name, TaskKey)>,
-        stop: &RunEnd,
-    ) -> Result<StateSnapshot, Failure> {
-        let notes = Notes::read(reader, thread.key, tip)?;
-        let state = with_siblings(tip, &notes, if within.is_empty() { &stop.reduced } else { &[] });
-        let mut moment = StateSnapshot::of(thread.key, tip, state, within, &notes);
-        let mut questions: HashMap<_, _> = stop.pending.iter().map(|pending| (pending.address, pending)).collect();
-        for (task, planned) in moment.tasks.iter_mut().zip(&tip.position.tasks).filter(|(task, _)| !task.is_finished) {
-            let address = tip.address(planned.hash());
-            task.interrupts.extend(questions.remove(&address).map(Interrupt::from));
-            task.error = stop.error.clone().filter(|error| error.node.as_deref() == Some(&task.node));
-            if notes.entered.contains(&address.task)
-                && let Some(head) = reader.latest(thread.key, address.inner_scope(), None)?
-            {
-                let tips = locate(reader, &self.0.graph, thread.key, head)?;
-                let within = tips.iter().filter_map(step_into).collect();
-                let inner = self.current(reader, thread, &tips[tips.len() - 1], within, stop)?;
-                task.interrupts.extend(inner.tasks.iter().flat_map(|task| task.interrupts.clone()));
-                task.error = inner.tasks.iter().find_map(|task| task.error.clone()).or(task.error.take());
-                task.inner = Some(Box::new(inner));
-            }
-        }
-        Ok(moment)
-    }
+    Ok(moment)
 }
 
 pub(crate) fn is_origin(thread: &Thread, label: &str) -> bool {
     thread.key.parse_label(label) == Some(CheckpointId::default())
 }
 
-fn step_into(tip: &Tip) -> Option<(Name, TaskKey)> {
-    Some((tip.within.as_ref()?.path.last()?.clone(), tip.scope.into()))
+fn step_into(loaded: &LoadedCheckpoint) -> Option<(Name, TaskKey)> {
+    Some((loaded.header.within.as_ref()?.path.last()?.clone(), loaded.header.scope.into()))
 }
 
 impl StateSnapshot {
-    pub(crate) fn of(thread: ThreadKey, tip: &Tip, state: State, within: Vec<(Name, TaskKey)>, notes: &Notes) -> Self {
-        let tasks = tip.position.tasks.iter().map(|planned| {
-            let address = tip.address(planned.hash());
-            let delta = notes.results.get(&address.task).map(|finished| delta_json(&finished.writes));
+    pub(crate) fn of(thread: ThreadKey, step: &OpenStep, state: State, within: Vec<(Name, TaskKey)>) -> Self {
+        let tip = &step.checkpoint.header;
+        let tasks = step.checkpoint.plan.tasks.iter().map(|planned| {
+            let address = step.checkpoint.task_id(planned.hash());
+            let delta = step.result(planned).map(|finished| delta_json(&finished.writes));
             TaskState {
                 key: address.into(),
                 node: planned.node.clone(),
@@ -166,15 +171,15 @@ impl StateSnapshot {
                 inner: None,
             }
         });
-        let follows_origin = tip.head.is_some() && tip.step == 0 && within.is_empty();
+        let follows_origin = tip.id.is_some() && tip.step == 0 && within.is_empty();
         Self {
-            checkpoint: thread.label(tip.head.unwrap_or_default()),
+            checkpoint: thread.label(tip.id.unwrap_or_default()),
             parent: tip.parent.or(follows_origin.then(CheckpointId::default)).map(|id| thread.label(id)),
-            step: tip.head.map(|_| tip.step),
+            step: tip.id.map(|_| tip.step),
             cause: tip.cause,
             time: tip.time,
             within,
-            state: Values { graph: tip.graph.clone(), state, every_key: true },
+            state: Values { graph: step.checkpoint.graph.clone(), state, every_key: true },
             tasks: tasks.collect(),
         }
     }

@@ -9,7 +9,7 @@ use osier_sandbox::Question;
 use osier_store::{PartialReply, PendingQuestion, RunEnd, Status, Thread};
 use serde::{Serialize, Serializer};
 
-use crate::thread::{Notes, Tip};
+use crate::thread::{LoadedCheckpoint, OpenStep, Threads};
 use crate::{Error, Runtime};
 
 /// A thread at one checkpoint. As JSON it is what `osier run --json` prints.
@@ -64,51 +64,50 @@ pub struct ThreadSummary {
 impl Runtime {
     /// Where a thread stands now. Its state has every key, not only the graph's `output`.
     pub fn state(&self, thread: &str) -> Result<ThreadState, Error> {
-        self.inspect(thread, None)
+        Ok(thread_state(&self.threads_view(), thread, None)?)
     }
 
     /// Where a thread stood at one of its checkpoints.
     pub fn state_at(&self, thread: &str, checkpoint: &str) -> Result<ThreadState, Error> {
-        self.inspect(thread, Some(checkpoint))
+        Ok(thread_state(&self.threads_view(), thread, Some(checkpoint))?)
     }
 
     /// The graph's threads, oldest first.
     pub fn threads(&self) -> Result<Vec<ThreadSummary>, Error> {
-        if !self.has_store() {
-            return Ok(Vec::new());
-        }
+        let threads = self.threads_view();
+        let Some(store) = threads.store.existing()? else { return Ok(Vec::new()) };
         let summary = |thread: Thread| {
-            let RunEnd { status, error, pending, .. } = self.stop_of(&thread)?;
+            let RunEnd { status, error, pending, .. } = stop_of(&threads, &thread)?;
             let (checkpoint, interrupts) = (thread.key.label(thread.head), pending.iter().map(Into::into).collect());
             let Thread { name, created, updated, .. } = thread;
             Ok(ThreadSummary { thread: name, status, checkpoint, created, updated, interrupts, error })
         };
-        self.store()?.read(|reader| reader.threads(&self.graph().name))?.into_iter().map(summary).collect()
+        store.read(|reader| reader.threads(&self.graph().name))?.into_iter().map(summary).collect()
     }
+}
 
-    fn inspect(&self, thread: &str, checkpoint: Option<&str>) -> Result<ThreadState, Error> {
-        let mut state = self.read_thread(thread, |reader, thread| {
-            let (tips, is_current) = self.tips_at(reader, &thread, checkpoint)?;
-            let tip = &tips[tips.len() - 1];
-            if is_current {
-                let mut stop = self.stop_of(&thread)?;
-                stop.reduced.retain(|_| tips.len() == 1);
-                return Ok(ThreadState::new(&thread, tip, &Notes::read(reader, thread.key, tip)?, stop));
-            }
-            let status = if tip.position.tasks.is_empty() { Status::Done } else { Status::Paused };
-            Ok(ThreadState::new(&thread, tip, &Notes::carried(tip), RunEnd { status, ..RunEnd::default() }))
-        })?;
-        state.state.every_key = true;
-        Ok(state)
-    }
+pub(crate) fn thread_state(threads: &Threads, thread: &str, checkpoint: Option<&str>) -> Result<ThreadState, Failure> {
+    let mut state = threads.read(thread, |reader, thread| {
+        let chain = threads.load(reader, &thread, checkpoint)?;
+        let loaded = chain.innermost().clone();
+        if chain.is_current {
+            let mut stop = stop_of(threads, &thread)?;
+            stop.reduced.retain(|_| chain.checkpoints.len() == 1);
+            return Ok(ThreadState::new(&thread, &OpenStep::load(reader, thread.key, loaded)?, stop));
+        }
+        let status = if loaded.plan.tasks.is_empty() { Status::Done } else { Status::Paused };
+        Ok(ThreadState::new(&thread, &OpenStep::new(loaded), RunEnd { status, ..RunEnd::default() }))
+    })?;
+    state.state.every_key = true;
+    Ok(state)
+}
 
-    pub(super) fn stop_of(&self, thread: &Thread) -> Result<RunEnd, Failure> {
-        Ok(match &thread.stop {
-            Some(stop) => stop.clone(),
-            None if self.store()?.is_busy(thread) => RunEnd { status: Status::Running, ..RunEnd::default() },
-            None => cut_short(),
-        })
-    }
+pub(super) fn stop_of(threads: &Threads, thread: &Thread) -> Result<RunEnd, Failure> {
+    Ok(match &thread.stop {
+        Some(stop) => stop.clone(),
+        None if threads.store.get()?.is_busy(thread) => RunEnd { status: Status::Running, ..RunEnd::default() },
+        None => cut_short(),
+    })
 }
 
 /// The stop of a run that never wrote one.
@@ -120,37 +119,37 @@ pub(crate) fn cut_short() -> RunEnd {
 
 /// Folds the finished tasks of a stopped step. `reduced` stands in for their writes to custom reducers, which would
 /// need a plugin. A run that was killed left none, and those writes are then left out.
-pub(super) fn fold_siblings(tip: &Tip, notes: &Notes, reduced: &[Write]) -> Option<Folded> {
+pub(super) fn fold_siblings(step: &OpenStep, reduced: &[Write]) -> Option<Folded> {
     let mut reduced = reduced.iter();
     let mut foldable = |write: &Write| match write.reducer {
         Reducer::Custom => reduced.next().cloned(),
         _ => Some(write.clone()),
     };
-    let writers = notes.writers(tip);
-    let writes: Vec<Vec<_>> = writers.iter().map(|it| it.writes.iter().filter_map(&mut foldable).collect()).collect();
+    let writes: Vec<Vec<_>> =
+        step.finished().map(|(_, result)| result.writes.iter().filter_map(&mut foldable).collect()).collect();
     let writers: Vec<_> =
-        writers.into_iter().zip(&writes).map(|(writer, writes)| Writer { node: writer.node, writes }).collect();
-    fold(&tip.graph, &writers, None, |key| tip.state.get(key).cloned(), &|_, _, write| Ok(write.clone())).ok()
+        step.finished().zip(&writes).map(|((task, _), writes)| Writer { node: &task.node, writes }).collect();
+    let LoadedCheckpoint { graph, state, .. } = &step.checkpoint;
+    fold(graph, &writers, None, |key| state.get(key).cloned(), &|_, _, write| Ok(write.clone())).ok()
 }
 
-/// The state at `tip`, with the writes of finished siblings.
-pub(super) fn with_siblings(tip: &Tip, notes: &Notes, reduced: &[Write]) -> State {
-    let mut state = tip.state.clone();
-    let cells = fold_siblings(tip, notes, reduced).into_iter().flat_map(|folded| folded.cells);
+/// The state as `step` began, with the writes of its finished tasks.
+pub(super) fn with_siblings(step: &OpenStep, reduced: &[Write]) -> State {
+    let mut state = step.checkpoint.state.clone();
+    let cells = fold_siblings(step, reduced).into_iter().flat_map(|folded| folded.cells);
     cells.for_each(|(key, cell)| state.set(key, cell));
     state
 }
 
 impl ThreadState {
-    pub(crate) fn new(thread: &Thread, tip: &Tip, notes: &Notes, stop: RunEnd) -> Self {
-        let state = with_siblings(tip, notes, &stop.reduced);
-        let unfinished =
-            tip.position.tasks.iter().filter(|task| !notes.results.contains_key(&tip.address(task.hash()).task));
+    pub(crate) fn new(thread: &Thread, step: &OpenStep, stop: RunEnd) -> Self {
+        let state = with_siblings(step, &stop.reduced);
+        let unfinished = step.checkpoint.plan.tasks.iter().filter(|task| step.result(task).is_none());
         Self {
             thread: thread.name.clone(),
             status: stop.status,
-            checkpoint: thread.key.label(tip.head.unwrap_or_default()),
-            state: Values { graph: tip.graph.clone(), state, every_key: false },
+            checkpoint: thread.key.label(step.checkpoint.header.id.unwrap_or_default()),
+            state: Values { graph: step.checkpoint.graph.clone(), state, every_key: false },
             next: unfinished.map(|task| task.node.clone()).collect(),
             interrupts: stop.pending.iter().map(Into::into).collect(),
             error: stop.error,

@@ -51,7 +51,7 @@ pub struct Attempt {
 impl Runtime {
     /// The page that holds the checkpoint `around`, or else the latest.
     pub fn steps(&self, thread: &str, around: Option<&str>) -> Result<Steps, Error> {
-        Ok(self.read_thread(thread, |reader, thread| {
+        Ok(self.threads_view().read(thread, |reader, thread| {
             let (key, last) = (thread.key, thread.last.0);
             let wanted = around.and_then(|label| key.parse_label(label)).map_or(last, |id| id.0.clamp(0, last));
             let end = last - (last - wanted) / PAGE * PAGE;
@@ -72,7 +72,7 @@ impl Runtime {
                 }
                 let (scope, step_index) = (checkpoint.scope, checkpoint.next.step_index);
                 let is_latest = starts[&(scope, step_index)] == Some(checkpoint.id);
-                let notes = if is_latest { reader.notes_of_step(key, scope, step_index)? } else { Vec::new() };
+                let notes = if is_latest { reader.task_events_of_step(key, scope, step_index)? } else { Vec::new() };
                 steps.push(Step::of(key, checkpoint, outer, notes));
             }
             Ok(Steps { head: key.label(thread.head), steps, older: older.next().map(|it| key.label(it.id)) })

@@ -4,27 +4,28 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use osier_graph::{Failure, FailureKind};
 
-/// One part of a run's budget.
-pub(super) struct Allowance {
+/// Counts one part of a run's budget.
+pub(super) struct BudgetCounter {
+    /// Its key in the graph file's `budget`.
     name: &'static str,
-    limit: Option<u64>,
+    limit: u64,
     used: AtomicU64,
 }
 
-impl Allowance {
+impl BudgetCounter {
     pub fn new(name: &'static str, limit: Option<u64>, used: u64) -> Self {
-        Self { name, limit, used: used.into() }
+        Self { name, limit: limit.unwrap_or(u64::MAX), used: used.into() }
     }
 
+    /// Charges all of `amount`, or fails and charges nothing.
     pub fn charge(&self, amount: u64) -> Result<(), Failure> {
-        let within = |used: u64| Some(used + amount).filter(|&used| self.limit.is_none_or(|limit| used <= limit));
-        self.used.fetch_update(Ordering::Relaxed, Ordering::Relaxed, within).map(drop).map_err(|_| {
-            let (name, limit) = (self.name, self.limit.unwrap_or_default());
-            FailureKind::Limit.because(format!(
-                "the run would pass its budget of {limit} {} (`budget.{name}`)",
-                name.replace('_', " ")
-            ))
-        })
+        let add = |used: u64| used.checked_add(amount).filter(|total| *total <= self.limit);
+        if self.used.fetch_update(Ordering::Relaxed, Ordering::Relaxed, add).is_ok() {
+            return Ok(());
+        }
+        let Self { name, limit, .. } = self;
+        let units = name.replace('_', " ");
+        Err(FailureKind::Limit.because(format!("the run would pass its budget of {limit} {units} (`budget.{name}`)")))
     }
 
     pub fn refund(&self, amount: u64) {

@@ -1,63 +1,72 @@
-//! Reusing a result for as long as the call, and the values that it read, are the same.
+//! Reusing a task's output for as long as the call, and the values that it read, are the same.
 
 use osier_graph::state::EvalError;
 use osier_graph::{Cache, Digest, Json, Name};
 use osier_store::{Cached, Op};
 
-use super::Stall;
-use super::host::{Part, Returned, TaskHost};
-use super::pin::Chosen;
+use super::StopReason;
+use super::code::TaskCode;
+use super::host::{PluginOutput, ReadExtent, TaskHost};
 
-pub(super) async fn look_up(host: &TaskHost, chosen: &Chosen) -> Result<Option<Returned>, Stall> {
-    let (run, call) = (&host.frame.run, call_digest(host, chosen));
-    let latest = run.cached.lock().clone();
-    if let Some(receipt) = latest {
+pub(super) async fn look_up(host: &TaskHost, code: &TaskCode) -> Result<Option<PluginOutput>, StopReason> {
+    let run = host.run();
+    let last_write = run.last_cache_write.lock().clone();
+    if let Some(receipt) = last_write {
         receipt.on_disk().await?;
     }
+    let call = call_digest(host, code);
     for reads in run.store.read(|reader| reader.cached_reads(call))? {
-        let Ok(parts) = serde_json::from_str::<Vec<(Name, Part)>>(&reads) else { continue };
-        // Running a task that would not be blocked is better than waiting to learn that it need not run.
-        let Ok(values) = values_digest(host, &parts) else { continue };
-        if let Some(result) = run.store.read(|reader| reader.cached(call, &reads, values))? {
-            return Ok(result.to().ok());
+        let extents: Vec<(Name, ReadExtent)> = match serde_json::from_str(&reads) {
+            Ok(extents) => extents,
+            Err(error) => {
+                tracing::warn!(%error, "a cached result lists its reads in an unknown form, and is not used");
+                continue;
+            }
+        };
+        // A key may be blocked by an earlier step. The task might not read it this time, so it runs instead of waiting.
+        let Ok(values) = values_digest(host, &extents) else { continue };
+        let Some(stored) = run.store.read(|reader| reader.cached(call, &reads, values))? else { continue };
+        match stored.to() {
+            Ok(output) => return Ok(Some(output)),
+            Err(_) => tracing::warn!("a cached result is in an unknown form, and is not used"),
         }
     }
     Ok(None)
 }
 
-pub(super) fn keep(host: &TaskHost, chosen: &Chosen, returned: &Returned, Cache { ttl }: Cache) {
-    let Ok(values) = values_digest(host, &returned.reads) else { return };
-    let (call, reads, result) = (call_digest(host, chosen), Json::of(&returned.reads), Json::of(returned));
-    let run = &host.frame.run;
-    run.lease.write([Op::Cache(Cached { call, reads, values, result, ttl })]);
-    *run.cached.lock() = Some(run.lease.receipt());
+pub(super) fn store(host: &TaskHost, code: &TaskCode, output: &PluginOutput, setting: Cache) {
+    let Ok(values) = values_digest(host, &output.reads) else { return };
+    let run = host.run();
+    run.lease.write([Op::Cache(Cached {
+        call: call_digest(host, code),
+        reads: Json::of(&output.reads),
+        values,
+        result: Json::of(output),
+        ttl: setting.ttl,
+    })]);
+    *run.last_cache_write.lock() = Some(run.lease.receipt());
 }
 
-fn call_digest(host: &TaskHost, chosen: &Chosen) -> Digest {
-    let (frame, node) = (&host.frame, host.node());
-    // A result must not outlive the grants, the choices or the keys that it was made under.
-    let goto: Vec<_> = node.goto.iter().map(|&id| &frame.graph.node(id).name).collect();
-    let setting = (format!("{:?}", chosen.grants), goto, Vec::from_iter(frame.graph.key_names(&node.reads)));
-    Digest::of(
-        Json::of(&(
-            chosen.plugin.digest(),
-            &chosen.function,
-            &node.config,
-            &host.plugin_input().ok(),
-            &frame.run.context,
-            setting,
-        ))
-        .text(),
-    )
+/// A digest of all that the task is given besides state.
+fn call_digest(host: &TaskHost, code: &TaskCode) -> Digest {
+    let graph = &host.frame.graph;
+    let node = host.node();
+    // An output must not be reused under other grants, `goto` targets or readable keys.
+    let goto: Vec<_> = node.goto.iter().map(|&id| &graph.node(id).name).collect();
+    let permissions = (format!("{:?}", code.grants), goto, Vec::from_iter(graph.key_names(&node.reads)));
+    let input = host.plugin_input().ok();
+    let call = (code.plugin.digest(), &code.function, &node.config, input, &host.run().context, permissions);
+    Digest::of(Json::of(&call).text())
 }
 
-fn values_digest(host: &TaskHost, reads: &[(Name, Part)]) -> Result<Digest, EvalError> {
+/// A digest of what these reads would give now.
+fn values_digest(host: &TaskHost, reads: &[(Name, ReadExtent)]) -> Result<Digest, EvalError> {
     let mut values = Vec::new();
-    for (key, part) in reads {
-        let cell = host.frame.read(host.id.step_index, host.readable(key)?)?;
+    for (key, extent) in reads {
+        let cell = host.frame.read(host.id.step_index, host.readable_key(key)?)?;
         values.push(cell.map(|cell| {
-            let all = part.all.then(|| Digest::of(cell.text()));
-            (all, cell.tail(part.tail as usize), part.count.then(|| cell.count()))
+            let whole = extent.all.then(|| Digest::of(cell.text()));
+            (whole, cell.tail(extent.tail as usize), extent.count.then(|| cell.count()))
         }));
     }
     Ok(Digest::of(Json::of(&values).text()))

@@ -3,74 +3,97 @@
 use std::sync::Arc;
 
 use osier_graph::schedule::{PlannedTask, StepPlan, TaskHash};
-use osier_graph::state::{Occasion, State, Write, delta_json};
-use osier_graph::{Failure, FailureKind, Json, ToolCall};
+use osier_graph::state::{Occasion, Write, delta_json};
+use osier_graph::{Failure, FailureKind, Json, Node, ToolCall};
+use osier_sandbox::Plugin;
 use osier_store::{BudgetUsed, Store, Thread};
 
-use super::{Frame, Shared, cancelled, frame, task};
+use super::{Frame, RunContext, StopReason, cancelled, task};
+use crate::plugins::PluginRegistry;
 use crate::request::Control;
-use crate::thread::{Draft, INPUT, Notes, Tip, checked_context, starting_values};
-use crate::{Call, Error, Interrupt, Runtime};
+use crate::thread::{INPUT, LoadedCheckpoint, OpenStep, TaskRecord, ThreadDraft, checked_context, starting_values};
+use crate::{Call, Error, Interrupt};
 
-impl Runtime {
-    /// Runs one task, with its grants, limits and checks, and returns its delta.
-    ///
-    /// Its outside calls are real. Its journal and memory go to a store that is thrown away.
-    pub async fn call(&self, call: Call) -> Result<Json, Error> {
-        let Call { node, state, input, context, control } = call;
-        let graph = &self.0.graph;
-        let id = graph.named(&node)?;
-        let not_an_object = || FailureKind::Input.because(format!("the state must be an object, not {}", state.kind()));
-        let values = state.entries().ok_or_else(not_an_object)?;
-        match graph.node(id).function() {
-            Some(function) => self.0.plugins.load(graph, function).await?,
-            None => self.build().await?,
-        }
-        self.0.plugins.load_reducers().await?;
+/// One task to run outside any thread.
+pub(super) struct DetachedTask {
+    /// Its plan has this task alone.
+    pub checkpoint: LoadedCheckpoint,
+    pub record: TaskRecord,
+    /// The plugin to try in place of the node's own, in a dry run.
+    pub dry_run_plugin: Option<Plugin>,
+}
 
-        let thread = Thread::new(&graph.name, "call");
-        let mut tip = Tip::empty(graph.clone(), State::default(), None);
-        let reducers = self.reducers();
-        let draft = Draft::after(&thread, &reducers);
-        draft.set_up(&mut tip, Occasion::NewInput)?;
-        let writes = starting_values(&tip, values)?;
-        draft.write(&mut tip, INPUT, &writes)?;
-        tip.context = checked_context(context)?;
-        let input = match graph.node(id).tool {
-            Some(_) => {
-                let arguments = input.unwrap_or_else(Json::empty_object).to_string();
-                Some(Json::of(&ToolCall { caller: node.as_str().into(), id: "call".to_owned(), arguments }))
-            }
-            None => input,
-        };
-        let planned =
-            PlannedTask { node: graph.node(id).name.clone(), sent: input.map(|input| (TaskHash::START, input)) };
-        tip.position = StepPlan { tasks: vec![planned], ..StepPlan::default() };
-
-        Ok(delta_json(&self.run_alone(&tip, task::Past::default(), control).await?))
+pub(crate) async fn call(plugins: &Arc<PluginRegistry>, request: Call) -> Result<Json, Error> {
+    let Call { node, state, input, context, control } = request;
+    let graph = plugins.latest().graph.clone();
+    let node = graph.node(graph.named(&node)?);
+    let not_an_object = || FailureKind::Input.because(format!("the state must be an object, not {}", state.kind()));
+    let values = state.entries().ok_or_else(not_an_object)?;
+    match node.function() {
+        Some(own) => plugins.build_missing(&|_, function| std::ptr::eq(function, own)).await?,
+        None => plugins.build_all().await?,
     }
+    plugins.build_reducers().await?;
 
-    /// Runs the one task that comes after `tip`, on a store that is thrown away.
-    pub(super) async fn run_alone(&self, tip: &Tip, past: task::Past, control: Control) -> Result<Vec<Write>, Failure> {
-        let folder = tempfile::tempdir().map_err(|error| FailureKind::Store.because(error))?;
-        let (store, thread) =
-            (Store::open(&folder.path().join("alone.db").into())?, Thread::new(&tip.graph.name, "alone"));
-        let run = Arc::new(Shared::new(&store, &thread, tip, control.events, BudgetUsed::default(), Vec::new())?);
-        let (mut scheduler, _) = frame::scheduler(tip, Notes::default(), 1)?;
-        scheduler.pass_breakpoint();
-        let start = scheduler.start_next(false).ok_or_else(cancelled)?;
-        let node = &tip.graph.node(start.node).name;
-        match task::run(&Frame::top(self.clone(), run, tip, scheduler, &control.cancel), &start, past).await {
-            Ok(finished) => finished.error.map_or(Ok(finished.writes), |failure| Err(failure.at(node))),
-            Err(stall) => {
-                let asked = stall.pending.first().map(|pending| {
-                    let question = Interrupt::from(pending).value;
-                    FailureKind::Node
-                        .because(format!("it paused to ask {question}; run it in a thread to answer"))
-                        .at(node)
-                });
-                Err(stall.failure.or(asked).unwrap_or_else(cancelled))
-            }
-        }
+    let mut checkpoint = LoadedCheckpoint::empty(graph.clone());
+    {
+        // Only the state that this draft makes is wanted. Its ops are never written.
+        let reducers = plugins.reducers();
+        let draft = ThreadDraft::after(&Thread::new(&graph.name, "call"), &reducers);
+        draft.set_up(&mut checkpoint, Occasion::NewInput)?;
+        let writes = starting_values(&checkpoint, values)?;
+        draft.write(&mut checkpoint, INPUT, &writes)?;
     }
+    checkpoint.header.context = checked_context(context)?;
+    let sent = fan_out_item(node, input).map(|item| (TaskHash::START, item));
+    checkpoint.plan = StepPlan { tasks: vec![PlannedTask { node: node.name.clone(), sent }], ..StepPlan::default() };
+
+    let task = DetachedTask { checkpoint, record: TaskRecord::default(), dry_run_plugin: None };
+    Ok(delta_json(&run_detached(plugins, task, control).await?))
+}
+
+/// A tool gets the caller's `input` as the arguments of a call.
+fn fan_out_item(node: &Node, input: Option<Json>) -> Option<Json> {
+    if node.tool.is_none() {
+        return input;
+    }
+    let arguments = input.unwrap_or_else(Json::empty_object).to_string();
+    Some(Json::of(&ToolCall { caller: node.name.clone(), id: "call".to_owned(), arguments }))
+}
+
+/// Runs the task on a store that is thrown away, and returns its writes.
+pub(super) async fn run_detached(
+    plugins: &Arc<PluginRegistry>,
+    task: DetachedTask,
+    control: Control,
+) -> Result<Vec<Write>, Failure> {
+    let folder = tempfile::tempdir().map_err(|error| FailureKind::Store.because(error))?;
+    let store = Store::open(&folder.path().join("alone.db").into())?;
+    let thread = Thread::new(&task.checkpoint.graph.name, "detached");
+    let mut step = OpenStep::new(task.checkpoint).start(1)?;
+    let mut run = RunContext::new(&store, &thread, plugins.clone(), &step, BudgetUsed::default())?;
+    run.events = control.events;
+    run.dry_run_plugin = task.dry_run_plugin;
+
+    step.scheduler.pass_breakpoint();
+    let ready = step.scheduler.start_next(false).ok_or_else(cancelled)?;
+    let frame = Frame::new(Arc::new(run), plugins.latest(), step.scheduler, &step.header, None, &control.cancel);
+    let frame = Arc::new(frame);
+    let node = &frame.graph.node(ready.node).name;
+    match task::run(&frame, &ready, task.record).await {
+        Ok(result) => match result.error {
+            Some(failure) => Err(failure.at(node)),
+            None => Ok(result.writes),
+        },
+        Err(reason) => Err(failure_of(reason, node)),
+    }
+}
+
+fn failure_of(reason: StopReason, node: &str) -> Failure {
+    if let Some(failure) = reason.failure {
+        return failure;
+    }
+    let Some(question) = reason.questions.first() else { return cancelled() };
+    let question = Interrupt::from(question).value;
+    FailureKind::Node.because(format!("it paused to ask {question}; run it in a thread to answer")).at(node)
 }

@@ -1,285 +1,394 @@
-//! Driving one frame: starting what the scheduler offers, and storing what comes of it.
+//! Driving one frame: starting the tasks that the scheduler offers, and storing what comes of them.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::pin::pin;
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 
 use osier_graph::schedule::{ReadyTask, StepRefused, TaskHash, TaskId, TaskResult};
-use osier_graph::state::{State, delta_json};
-use osier_graph::{FailureKind, Json, NodeId, Schedule};
+use osier_graph::state::delta_json;
+use osier_graph::{Failure, FailureKind, Json, NodeId, Schedule};
 use osier_sandbox::JournalEntry;
 use osier_store::{Cause, Op, TaskEvent, TaskWrites};
 use tokio::task::JoinSet;
+use tokio_util::sync::CancellationToken;
 use tracing::{Instrument, info_span};
 
-use super::task::{self, Past};
-use super::{Frame, Stall};
-use crate::thread::{Entry, Notes, Tip, forget_subgraph};
+use super::frame::ParentTask;
+use super::{Frame, RunContext, StopReason, has_lost_store, reload, task};
+use crate::graph_version::GraphVersion;
+use crate::thread::{
+    CheckpointHeader, NewCheckpoint, OpenStep, StartedStep, TaskRecord, TaskRecords, discard_early_work,
+    discard_subgraph,
+};
 use crate::{Event, EventKind};
 
 /// How many tasks of the current step exist at once, so that a wide fan-out costs little memory.
-const WINDOW: usize = 1_024;
+const MAX_CURRENT_TASKS: usize = 1_024;
 /// The same for later steps. They are counted apart, since they may be waiting for the current one.
-const EARLY_WINDOW: usize = 256;
+const MAX_EARLY_TASKS: usize = 256;
 
-type Ended = (TaskId, NodeId, Result<TaskResult, Stall>);
+/// Sees the writes of each checkpoint that a driver adds.
+pub(super) type WriteObserver<'a> = dyn FnMut(&[TaskWrites]) + Send + 'a;
 
-/// Runs steps until none is left, one cannot close, or the frame is superseded.
-/// `observe` sees the writes of each that does.
-pub(super) async fn drive(
-    frame: &Arc<Frame>,
-    tip: &mut Tip,
-    notes: Notes,
-    observe: &mut (dyn FnMut(&[TaskWrites]) + Send),
-) -> Result<(), Stall> {
-    // The machine holds the state meanwhile, and changes it in place while it is the only one that does.
-    tip.state = State::default();
-    let mut driver = Driver {
-        frame,
-        tip,
-        notes,
-        observe,
-        tasks: JoinSet::new(),
-        running: BTreeMap::new(),
-        stalls: HashMap::new(),
-        unnoted: None,
-        revoked: HashSet::new(),
-    };
-    let outcome = match driver.steps().await {
-        Ok(()) => Ok(()),
-        Err(stall) => Err(driver.wind_down(stall).await),
-    };
-    tip.state = frame.scheduler.lock().state().clone();
-    outcome
-}
-
-struct Driver<'a> {
-    frame: &'a Arc<Frame>,
-    tip: &'a mut Tip,
-    notes: Notes,
-    observe: &'a mut (dyn FnMut(&[TaskWrites]) + Send),
-    tasks: JoinSet<Ended>,
-    /// How many tasks of each turn are running.
+pub(super) struct Driver {
+    frame: Arc<Frame>,
+    /// The checkpoint that the current step follows.
+    head: CheckpointHeader,
+    records: TaskRecords,
+    /// How many steps count against `max_steps`: those that this driver closed, and `steps_before` it started.
+    steps_taken: u64,
+    steps_before: u64,
+    /// The number of the latest graph version that the frame has moved to, or was found not to fit.
+    considered_version: u64,
+    tasks: JoinSet<EndedTask>,
+    /// How many tasks are running, by step index.
     running: BTreeMap<u64, usize>,
-    stalls: HashMap<TaskId, Stall>,
-    /// Set when a step's only task has finished. Its result needs no note, since the checkpoint comes next;
-    /// its update waits for that checkpoint.
-    unnoted: Option<Option<Event>>,
-    revoked: HashSet<TaskId>,
+    stopped: HashMap<TaskId, StopReason>,
+    /// The tasks whose results could not be folded.
+    refused: HashSet<TaskId>,
+    /// Whether any result of the current step may be in the store as a task event.
+    has_stored_results: bool,
+    /// The update event of a step's only task. It waits for the checkpoint, which is what stores its result.
+    deferred_update: Option<Event>,
 }
 
-impl Driver<'_> {
-    async fn steps(&mut self) -> Result<(), Stall> {
-        self.frame.announce(self.tip);
-        while let Some(width) = self.open()? {
-            if let Some(terms) = self.frame.stopping_terms() {
-                terms.check_steps(self.tip.position.step_index - self.frame.run.first_step_index)?;
-            }
+struct EndedTask {
+    id: TaskId,
+    node: NodeId,
+    outcome: Result<TaskResult, StopReason>,
+}
+
+impl Driver {
+    /// For the top graph. `steps_before` is how many steps the run took before it paused.
+    pub fn top(
+        run: Arc<RunContext>,
+        version: Arc<GraphVersion>,
+        step: StartedStep,
+        cancel: &CancellationToken,
+        steps_before: u64,
+    ) -> Self {
+        let frame = Frame::new(run, version, step.scheduler, &step.header, None, cancel);
+        Self::new(frame, step.header, step.records, steps_before)
+    }
+
+    pub fn subgraph(parent: ParentTask, step: StartedStep) -> Self {
+        let outer = parent.frame.clone();
+        let version = outer.version.clone();
+        let frame = Frame::new(outer.run.clone(), version, step.scheduler, &step.header, Some(parent), &outer.cancel);
+        Self::new(frame, step.header, step.records, 0)
+    }
+
+    fn new(frame: Frame, head: CheckpointHeader, records: TaskRecords, steps_before: u64) -> Self {
+        Self {
+            considered_version: frame.version.number,
+            frame: Arc::new(frame),
+            head,
+            records,
+            steps_taken: steps_before,
+            steps_before,
+            tasks: JoinSet::new(),
+            running: BTreeMap::new(),
+            stopped: HashMap::new(),
+            refused: HashSet::new(),
+            has_stored_results: true,
+            deferred_update: None,
+        }
+    }
+
+    pub fn frame(&self) -> &Frame {
+        &self.frame
+    }
+
+    pub fn steps_taken(&self) -> u64 {
+        self.steps_taken
+    }
+
+    /// The step at which the frame stopped, which has no tasks if it is done.
+    pub fn into_open_step(self) -> OpenStep {
+        OpenStep::of_scheduler(&self.frame.scheduler.lock(), self.head)
+    }
+
+    /// Runs steps until none is left, or one cannot close.
+    pub async fn run(&mut self, observe: &mut WriteObserver<'_>) -> Result<(), StopReason> {
+        match self.run_steps(observe).await {
+            Ok(()) => Ok(()),
+            Err(reason) => Err(self.wind_down(reason).await),
+        }
+    }
+
+    async fn run_steps(&mut self, observe: &mut WriteObserver<'_>) -> Result<(), StopReason> {
+        self.frame.send_checkpoint_event(&self.head);
+        while let Some(width) = self.begin_step()? {
             self.frame.run.tasks.charge(width)?;
-            let span = info_span!("step", step = self.tip.step + 1, tasks = width);
-            let outcome = self.settle().instrument(span).await.and_then(|()| self.close());
-            // A resume charges for the step again.
-            outcome.inspect_err(|_| self.frame.run.tasks.refund(width))?;
-            if self.frame.is_superseded() && self.tasks.is_empty() {
-                break;
+            let span = info_span!("step", step = self.head.step + 1, tasks = width);
+            let outcome = match self.run_tasks().instrument(span).await {
+                Ok(()) => self.close_step(observe),
+                Err(reason) => Err(reason),
+            };
+            if let Err(reason) = outcome {
+                // A resume charges for the step again.
+                self.frame.run.tasks.refund(width);
+                return Err(reason);
+            }
+            if self.considered_version != self.frame.run.plugins.latest_number() && self.tasks.is_empty() {
+                Box::pin(self.follow_reload(observe)).await?;
             }
             tokio::task::coop::consume_budget().await;
         }
         Ok(())
     }
 
-    /// How many tasks the current step has, if it has any and may start.
-    fn open(&mut self) -> Result<Option<u64>, Stall> {
-        let mut scheduler = self.frame.scheduler.lock();
-        // After a subgraph's last node there is still its parent to hold.
-        if scheduler.width() == 0 && self.tip.within.is_none() {
+    /// Checks that the current step may start, and returns how many tasks it has. `None` once the graph is done.
+    fn begin_step(&mut self) -> Result<Option<u64>, StopReason> {
+        let frame = &self.frame;
+        let mut scheduler = frame.scheduler.lock();
+        let is_done = scheduler.width() == 0;
+        // A breakpoint after the top graph's last node has nothing to hold back. In a subgraph it holds the parent.
+        if is_done && frame.parent.is_none() {
             return Ok(None);
         }
-        if scheduler.is_at_breakpoint()
-            || self.frame.stopping_terms().is_some_and(|it| it.pauses_at(&self.tip.position))
-        {
-            if !self.notes.held.contains(&scheduler.step_index()) {
-                return Err(Stall { breakpoints: vec![self.tip.address(TaskHash::START)], ..Stall::default() });
+        let options = frame.stopping_options();
+        if scheduler.is_at_breakpoint() || options.is_some_and(|options| options.pauses_at(scheduler.plan())) {
+            let step_index = scheduler.step_index();
+            if !self.records.is_breakpoint_reported(step_index) {
+                let breakpoint = frame.scoped(TaskId { step_index, hash: TaskHash::START });
+                return Err(StopReason { breakpoints: vec![breakpoint], ..StopReason::default() });
             }
             scheduler.pass_breakpoint();
         }
-        if scheduler.width() == 0 {
+        if is_done {
             return Ok(None);
         }
         if scheduler.is_past_max_steps() {
-            let (limit, next) = (self.frame.graph.max_steps, &self.tip.position.tasks[0].node);
-            let problem = format!(
-                "the run has taken {limit} steps (`max_steps`), and `{next}` is still to come. Check its routes, or raise the limit"
-            );
-            return Err(FailureKind::Limit.because(problem).into());
+            return Err(past_max_steps(frame.graph.max_steps, &scheduler.plan().tasks[0].node).into());
+        }
+        if let Some(options) = options {
+            options.check_steps(self.steps_taken - self.steps_before)?;
         }
         Ok(Some(scheduler.width() as u64))
     }
 
-    /// Runs the current step's tasks until each has finished, paused or failed.
-    async fn settle(&mut self) -> Result<(), Stall> {
-        let (frame, step_index) = (self.frame, self.tip.position.step_index);
-        if self.stalls.iter().any(|(id, stall)| id.step_index == step_index && stall.failure.is_some())
-            && frame.graph.fail_fast
-        {
+    /// Runs the current step's tasks until each has finished, paused or failed. Later steps' may be left running.
+    async fn run_tasks(&mut self) -> Result<(), StopReason> {
+        let frame = self.frame.clone();
+        if frame.graph.fail_fast && self.has_failed_early_task() {
             frame.cancel.cancel();
         }
         while !frame.scheduler.lock().is_settled() {
-            frame.cancellable(pin!(frame.run.pace())).await??;
-            let first = self.next_start();
-            let second = first.as_ref().and_then(|_| self.next_start());
+            frame.until_cancelled(pin!(frame.run.wait_for_backlog())).await??;
+            let first = self.next_ready();
+            let second = if first.is_some() { self.next_ready() } else { None };
             let ended = match (first, second) {
-                // A lone task runs right here, which saves two hand-overs between threads on each step of a chain.
-                (Some((start, past)), None) if self.tasks.is_empty() => run(frame, start, past).await,
+                // A lone task runs right here, which saves two switches between threads on each step of a chain.
+                (Some((ready, record)), None) if self.tasks.is_empty() => run_task(&frame, ready, record).await,
                 (first, second) => {
                     let mut offered = first.into_iter().chain(second);
-                    while let Some((start, past)) = offered.next().or_else(|| self.next_start()) {
+                    while let Some((ready, record)) = offered.next().or_else(|| self.next_ready()) {
                         let frame = frame.clone();
-                        // Boxed as it starts, so that a task that waits its turn takes up little memory.
-                        self.tasks.spawn(async move { Box::pin(run(&frame, start, past)).await }.in_current_span());
+                        // Boxed when it starts, so that a task that is still queued takes up little memory.
+                        let task = async move { Box::pin(run_task(&frame, ready, record)).await };
+                        self.tasks.spawn(task.in_current_span());
                     }
-                    self.next_ended().await.ok_or_else(Stall::default)?
+                    self.next_ended().await.ok_or_else(StopReason::default)?
                 }
             };
-            self.take(ended);
+            self.record_ended(ended);
         }
-        if frame.scheduler.lock().unfinished() == 0 { Ok(()) } else { Err(Stall::default()) }
+        // `wind_down` collects the reasons of the tasks that stopped.
+        if frame.scheduler.lock().unfinished() == 0 { Ok(()) } else { Err(StopReason::default()) }
     }
 
-    fn next_start(&mut self) -> Option<(ReadyTask, Past)> {
-        let current = self.running.get(&self.tip.position.step_index).copied().unwrap_or(0);
+    /// Whether a task of the step that has just become current had already begun, and failed.
+    fn has_failed_early_task(&self) -> bool {
+        let step_index = self.frame.scheduler.lock().step_index();
+        self.stopped.iter().any(|(id, reason)| id.step_index == step_index && reason.failure.is_some())
+    }
+
+    fn next_ready(&mut self) -> Option<(ReadyTask, TaskRecord)> {
+        let mut scheduler = self.frame.scheduler.lock();
+        let current = self.running.get(&scheduler.step_index()).copied().unwrap_or(0);
+        if current >= MAX_CURRENT_TASKS {
+            return None;
+        }
         let early = self.running.values().sum::<usize>() - current;
-        let may_be_early = early < EARLY_WINDOW && self.frame.stopping_terms().is_none();
-        let start = (current < WINDOW).then(|| self.frame.scheduler.lock().start_next(may_be_early))??;
-        *self.running.entry(start.id.step_index).or_default() += 1;
-        let journal = self.notes.journals.remove(&start.id).unwrap_or_default();
-        let pin = self.notes.pins.remove(&start.id).flatten();
-        let past = Past { journal, pin, entered: self.notes.entered.contains(&start.id), trial: None };
-        Some((start, past))
+        let ready = scheduler.start_next(early < MAX_EARLY_TASKS && self.frame.stopping_options().is_none())?;
+        *self.running.entry(ready.id.step_index).or_default() += 1;
+        let record = self.records.take(ready.id);
+        Some((ready, record))
     }
 
-    async fn next_ended(&mut self) -> Option<Ended> {
+    async fn next_ended(&mut self) -> Option<EndedTask> {
         match self.tasks.join_next().await? {
             Ok(ended) => Some(ended),
-            Err(error) => error.try_into_panic().ok().map(|panic| std::panic::resume_unwind(panic)),
+            Err(error) if error.is_panic() => std::panic::resume_unwind(error.into_panic()),
+            Err(_) => None,
         }
     }
 
-    fn take(&mut self, (id, node, outcome): Ended) {
-        let (frame, is_current) = (self.frame, id.step_index == self.tip.position.step_index);
+    fn record_ended(&mut self, EndedTask { id, node, outcome }: EndedTask) {
+        let frame = &self.frame;
         self.running.entry(id.step_index).and_modify(|count| *count -= 1);
-        match outcome {
-            Ok(finished) => {
-                let update =
-                    frame.event(EventKind::Update, &frame.graph.node(node).name, id, || delta_json(&finished.writes));
-                if is_current && self.tip.position.tasks.len() == 1 && !frame.stopping.is_cancelled() {
-                    self.unnoted = Some(update);
-                } else {
-                    let early = (!is_current).then_some(TaskEvent::Early(frame.graph.digest));
-                    let notes = early.into_iter().chain([TaskEvent::Finished(finished.clone())]);
-                    frame.run.lease.write(notes.map(|note| Op::TaskEvent(frame.address(id), note)));
-                    frame.send(update);
-                }
-                frame.scheduler.lock().finish(id, finished);
-                self.wake_blocked();
-            }
-            Err(stall) => {
-                if stall.failure.is_some() && is_current && frame.graph.fail_fast {
+        let scheduler = frame.scheduler.lock();
+        let is_current = id.step_index == scheduler.step_index();
+        let is_only_task = is_current && scheduler.width() == 1;
+        drop(scheduler);
+
+        let result = match outcome {
+            Ok(result) => result,
+            Err(reason) => {
+                if reason.failure.is_some() && is_current && frame.graph.fail_fast {
                     frame.cancel.cancel();
                 }
                 frame.scheduler.lock().stall(id);
-                self.stalls.insert(id, stall);
+                self.stopped.insert(id, reason);
+                return;
             }
+        };
+        let update = frame.event(EventKind::Update, &frame.graph.node(node).name, id, || delta_json(&result.writes));
+        if is_only_task && !frame.stopping.is_cancelled() {
+            // The step's checkpoint comes next, so storing the result separately would be wasted.
+            self.has_stored_results = false;
+            self.deferred_update = update;
+        } else {
+            let early = (!is_current).then_some(TaskEvent::BeganEarly(frame.graph.digest));
+            let events = early.into_iter().chain([TaskEvent::Finished(result.clone())]);
+            frame.run.lease.write(events.map(|event| Op::TaskEvent(frame.scoped(id), event)));
+            frame.send(update);
         }
+        frame.scheduler.lock().finish(id, result);
+        self.wake_blocked_tasks();
     }
 
-    fn close(&mut self) -> Result<(), Stall> {
-        let (frame, step_index) = (self.frame, self.tip.position.step_index);
+    /// Folds the step's results and queues its checkpoint.
+    fn close_step(&mut self, observe: &mut WriteObserver<'_>) -> Result<(), StopReason> {
+        let frame = &self.frame;
+        // The lock is held until the checkpoint is queued. A task that then sees its step as current, and flushes
+        // before an outside call, thus waits for this checkpoint.
         let mut scheduler = frame.scheduler.lock();
-        let mut closed = scheduler.close(&frame.runtime.reducers()).map_err(|refused| self.revoke(refused))?;
-        let writes: Vec<_> = closed.tasks.into_iter().map(|(node, finished)| TaskWrites::new(node, finished)).collect();
-        (self.observe)(&writes);
-        closed.next.pause |= frame.stopping_terms().is_some_and(|terms| terms.pauses_after(&writes, &closed.next));
-        let entry = Entry { writes, ..Entry::new(Cause::Step, closed.next) };
-        let ops = self.tip.advance(frame.run.lease.next_id(), entry, scheduler.state());
-        let unnoted = self.unnoted.take();
-        frame.run.lease.write(ops.chain(unnoted.is_none().then_some(Op::DropResults {
-            scope: frame.scope,
-            step_index,
-            task: None,
-        })));
+        let step_index = scheduler.step_index();
+        let results = match scheduler.close(&frame.run.plugins.reducers()) {
+            Ok(results) => results,
+            Err(StepRefused { tasks, failure }) => {
+                self.refused.extend(tasks);
+                return Err(failure.into());
+            }
+        };
+        let writes: Vec<_> = results.into_iter().map(|(node, result)| TaskWrites::new(node, result)).collect();
+        observe(&writes);
+        if frame.stopping_options().is_some_and(|options| options.pauses_after(&writes, scheduler.plan())) {
+            scheduler.set_breakpoint();
+        }
+        let new = NewCheckpoint { writes, ..NewCheckpoint::new(Cause::Step, scheduler.plan().clone()) };
+        let ops = self.head.append(frame.run.lease.next_id(), new, scheduler.state());
+        let drop_results = Op::DropResults { scope: frame.scope, step_index, task: None };
+        frame.run.lease.write(ops.chain(self.has_stored_results.then_some(drop_results)));
         drop(scheduler);
-        frame.send(unnoted.flatten());
-        frame.announce(self.tip);
-        // Only now, so that a task that sees itself current and flushes finds this checkpoint queued.
-        frame.step_index.store(step_index + 1, Ordering::Release);
+
+        frame.send(self.deferred_update.take());
+        frame.send_checkpoint_event(&self.head);
+        self.has_stored_results = true;
+        self.steps_taken += 1;
         self.running.remove(&step_index);
-        self.wake_blocked();
+        self.wake_blocked_tasks();
         Ok(())
     }
 
-    fn wake_blocked(&self) {
+    fn wake_blocked_tasks(&self) {
         if self.frame.graph.schedule == Schedule::Eager {
             self.frame.run.progress.notify_waiters();
         }
     }
 
-    fn revoke(&mut self, refused: StepRefused) -> Stall {
-        self.revoked.extend(refused.tasks);
-        refused.failure.into()
+    /// Moves to the latest version of the graph, if the frame's state fits it. No task is running.
+    async fn follow_reload(&mut self, observe: &mut WriteObserver<'_>) -> Result<(), Failure> {
+        let old = self.frame.clone();
+        let version = old.run.plugins.latest();
+        self.considered_version = version.number;
+        if old.scheduler.lock().width() == 0 {
+            return Ok(());
+        }
+        let Some(step) = reload::reopen_step(&old, &version, &self.head, self.steps_taken, observe).await? else {
+            return Ok(());
+        };
+        let frame = Frame::new(old.run.clone(), version, step.scheduler, &step.header, old.parent.clone(), &old.cancel);
+        *self =
+            Self { steps_before: self.steps_before, ..Self::new(frame, step.header, step.records, self.steps_taken) };
+        self.frame.send_checkpoint_event(&self.head);
+        Ok(())
     }
 
-    /// Lets running tasks end, keeps the results that can stand, and gathers why the step stopped.
-    async fn wind_down(&mut self, mut why: Stall) -> Stall {
-        let frame = self.frame;
+    /// Lets running tasks end, keeps the results that can be folded, and collects why the step stopped.
+    async fn wind_down(&mut self, mut reason: StopReason) -> StopReason {
+        let frame = self.frame.clone();
         frame.stopping.cancel();
-        if why.failure.as_ref().is_some_and(|failure| matches!(failure.kind, FailureKind::Store | FailureKind::Busy)) {
+        if reason.failure.as_ref().is_some_and(has_lost_store) {
             frame.cancel.cancel();
         }
         while let Some(ended) = self.next_ended().await {
-            self.take(ended);
+            self.record_ended(ended);
         }
-        for task in &self.tip.position.tasks {
-            why.absorb(self.stalls.remove(&self.tip.address(task.hash()).task).unwrap_or_default());
+        let step_index = self.collect_stop_reasons(&mut reason);
+        if let Err(failure) = self.discard_refused_results(step_index).await {
+            reason.merge(failure.into());
         }
-        loop {
-            let Err(refused) = frame.scheduler.lock().fold_finished(&frame.runtime.reducers()) else { break };
-            let is_last = refused.tasks.is_empty();
-            why.absorb(self.revoke(refused));
-            if is_last {
-                break;
-            }
-        }
-        if let Err(failure) = self.forget_revoked().await {
-            why.absorb(failure.into());
-        }
-        why
+        reason
     }
 
-    /// A task whose result was refused has failed, and whatever began on the strength of it is void.
-    async fn forget_revoked(&mut self) -> Result<(), osier_graph::Failure> {
-        let (frame, run) = (self.frame, &self.frame.run);
-        if self.revoked.is_empty() {
+    /// Adds to `reason` the current step's stopped tasks, in fold order, and any results that conflict.
+    /// Returns the step's index.
+    fn collect_stop_reasons(&mut self, reason: &mut StopReason) -> u64 {
+        let mut scheduler = self.frame.scheduler.lock();
+        let step_index = scheduler.step_index();
+        for task in &scheduler.plan().tasks {
+            if let Some(stopped) = self.stopped.remove(&TaskId { step_index, hash: task.hash() }) {
+                reason.merge(stopped);
+            }
+        }
+        // Each refusal takes the results at fault away, so this ends once the rest fold.
+        while let Err(StepRefused { tasks, failure }) = scheduler.fold_finished(&self.frame.run.plugins.reducers()) {
+            reason.merge(failure.into());
+            if tasks.is_empty() {
+                break;
+            }
+            self.refused.extend(tasks);
+        }
+        step_index
+    }
+
+    /// Marks each task whose result was refused as failed. Early tasks may have read those results, so theirs go too.
+    async fn discard_refused_results(&mut self, step_index: u64) -> Result<(), Failure> {
+        if self.refused.is_empty() {
             return Ok(());
         }
+        let frame = &self.frame;
+        let run = &frame.run;
         run.lease.flush().await?;
-        let mut ops = run.store.read(|reader| Notes::default().forget_early(reader, run.thread, self.tip))?;
-        let failed = Json::of(&[JournalEntry::failed()]);
-        for &task in &self.revoked {
-            ops.extend(run.store.read(|reader| forget_subgraph(reader, run.thread, frame.address(task)))?);
-            ops.push(Op::DropResults { scope: frame.scope, step_index: task.step_index, task: Some(task) });
-            ops.extend(
-                [TaskEvent::Journal(failed.clone()), TaskEvent::Pinned(None)]
-                    .map(|note| Op::TaskEvent(frame.address(task), note)),
-            );
-        }
+        let ops = run.store.read(|reader| {
+            let mut ops = Vec::new();
+            discard_early_work(reader, run.thread, frame.scope, step_index, &mut ops)?;
+            for &task in &self.refused {
+                let id = frame.scoped(task);
+                discard_subgraph(reader, run.thread, id, &mut ops)?;
+                ops.push(Op::DropResults { scope: frame.scope, step_index: task.step_index, task: Some(task) });
+                ops.push(Op::TaskEvent(id, TaskEvent::Journal(Json::of(&[JournalEntry::failed()]))));
+                ops.push(Op::TaskEvent(id, TaskEvent::Pinned(None)));
+            }
+            Ok(ops)
+        })?;
         run.lease.write(ops);
         Ok(())
     }
 }
 
-async fn run(frame: &Arc<Frame>, start: ReadyTask, past: Past) -> Ended {
-    let span = info_span!("task", node = &*frame.graph.node(start.node).name);
-    (start.id, start.node, task::run(frame, &start, past).instrument(span).await)
+async fn run_task(frame: &Arc<Frame>, ready: ReadyTask, record: TaskRecord) -> EndedTask {
+    let span = info_span!("task", node = &*frame.graph.node(ready.node).name);
+    let outcome = task::run(frame, &ready, record).instrument(span).await;
+    EndedTask { id: ready.id, node: ready.node, outcome }
+}
+
+fn past_max_steps(limit: u64, next_node: &str) -> Failure {
+    FailureKind::Limit.because(format!(
+        "the run has taken {limit} steps (`max_steps`), and `{next_node}` is still to come. \
+         Check its routes, or raise the limit"
+    ))
 }

@@ -1,16 +1,28 @@
 //! Trying a new plugin on a node's recent tasks, with no effect on anything.
+//!
+//! Checkpoints are read a page at a time and tasks are loaded one at a time, each on a blocking thread. So memory does
+//! not grow with the history, and dropping the future stops the work.
 
 use std::collections::HashSet;
 
+use osier_graph::schedule::{PlannedTask, TaskHash};
 use osier_graph::state::{Reducer, Write, delta_json};
-use osier_graph::{Failure, Json};
-use osier_store::{Cause, Checkpoint, Reader, Thread};
+use osier_graph::{Failure, FailureKind, Json};
+use osier_sandbox::Plugin;
+use osier_store::{Cause, Checkpoint, CheckpointId, Reader, Thread};
 use serde::Serialize;
 
-use super::task::Past;
+use super::call::{DetachedTask, run_detached};
+use crate::blocking::off_worker;
+use crate::plugins::node_path;
 use crate::request::Control;
-use crate::thread::{Tip, Tree, locate};
-use crate::{Error, Runtime};
+use crate::thread::{LoadedCheckpoint, OpenStep, TaskRecord, Threads, load_chain};
+
+/// Tasks are looked for in this many of the most recently updated threads.
+const MAX_THREADS: u32 = 1_000;
+const CHECKPOINTS_PER_PAGE: u32 = 100;
+/// The most that the recorded and new deltas of one dry run may hold together.
+const MAX_RESULT_BYTES: usize = 32 << 20;
 
 /// One recorded task, and what the new plugin made of it.
 #[derive(Clone, Debug, Serialize)]
@@ -26,88 +38,171 @@ pub struct Replayed {
     pub differs: bool,
 }
 
-struct Recorded {
-    replayed: Replayed,
-    writes: Vec<Write>,
-    /// As the task's step began, with that task alone to come.
-    tip: Tip,
-    journal: Vec<Json>,
+/// A closed step in which the node ran.
+struct RecordedStep {
+    /// As the step began.
+    before: LoadedCheckpoint,
+    tasks: Vec<RecordedTask>,
 }
 
-impl Runtime {
-    /// Replays up to `limit` of `node`'s latest tasks on `component`, from their journals.
-    pub async fn dry_run(&self, node: &str, component: &[u8], limit: usize) -> Result<Vec<Replayed>, Error> {
-        let plugin = self.load_upload(node, component).await?;
-        let recorded = self.store()?.read(|reader| {
-            let (mut threads, mut recorded) = (reader.threads(&self.graph().name)?, Vec::new());
-            threads.sort_by_key(|thread| thread.updated);
-            while let Some(thread) = threads.pop().filter(|_| recorded.len() < limit) {
-                let tree = Tree::read(reader, thread.key, thread.head)?;
-                for checkpoint in tree.checkpoints.values().rev().filter(|it| it.cause == Cause::Step) {
-                    let wanted = limit - recorded.len();
-                    recorded.extend(self.recorded(reader, &thread, checkpoint, node, wanted)?);
-                }
-            }
-            Ok(recorded)
-        })?;
-        let mut all = Vec::new();
-        for Recorded { replayed, writes, tip, journal } in recorded {
-            let past = Past { journal, trial: Some(plugin.clone()), ..Past::default() };
-            all.push(match self.run_alone(&tip, past, Control::default()).await {
-                Ok(new) => Replayed { differs: gist(&new) != gist(&writes), delta: Some(delta_json(&new)), ..replayed },
-                Err(failure) => Replayed { error: Some(failure), ..replayed },
-            });
+struct RecordedTask {
+    planned: PlannedTask,
+    journal: Vec<Json>,
+    writes: Vec<Write>,
+}
+
+struct DryRun<'a> {
+    threads: &'a Threads,
+    /// As `subgraph/node`.
+    node: &'a str,
+    plugin: Plugin,
+    limit: usize,
+    results: Vec<Replayed>,
+    result_bytes: usize,
+}
+
+pub(crate) async fn dry_run(
+    threads: &Threads,
+    node: &str,
+    component: &[u8],
+    limit: usize,
+) -> Result<Vec<Replayed>, Failure> {
+    let plugin = threads.plugins.load_upload(node, component).await?;
+    let graph = threads.graph().name.clone();
+    let names = read(threads, move |reader| reader.recent_thread_names(&graph, MAX_THREADS)).await?;
+    let mut dry_run = DryRun { threads, node, plugin, limit, results: Vec::new(), result_bytes: 0 };
+    for name in names {
+        if dry_run.remaining() == 0 {
+            break;
         }
-        Ok(all)
+        let graph = threads.graph().name.clone();
+        if let Some(thread) = read(threads, move |reader| reader.thread(&graph, &name)).await? {
+            dry_run.replay_thread(&thread).await?;
+        }
+    }
+    Ok(dry_run.results)
+}
+
+impl DryRun<'_> {
+    fn remaining(&self) -> usize {
+        self.limit - self.results.len()
     }
 
-    fn recorded(
-        &self,
-        reader: &Reader,
-        thread: &Thread,
-        closed: &Checkpoint,
-        node: &str,
-        wanted: usize,
-    ) -> Result<Vec<Recorded>, Failure> {
-        let path = closed.within.iter().flat_map(|within| &within.path).map(|name| &**name);
-        let is_wanted =
-            |name: &str| Vec::from_iter(path.clone().map(str::to_owned).chain([name.to_owned()])).join("/") == node;
-        let Some(parent) = closed.parent.filter(|_| wanted > 0 && closed.writes.iter().any(|it| is_wanted(&it.node)))
-        else {
-            return Ok(Vec::new());
-        };
-        let Some(before) = locate(reader, &self.0.graph, thread.key, parent)?.pop() else { return Ok(Vec::new()) };
-        let mut notes = crate::thread::Notes::default();
-        reader
-            .notes_of_step(thread.key, before.scope, before.position.step_index)?
-            .into_iter()
-            .for_each(|(task, note)| notes.add(&before, task, note));
-        let carried: HashSet<_> = before.carried.iter().map(|(hash, _)| *hash).collect();
-        let tasks = before.position.tasks.iter().filter(|task| !carried.contains(&task.hash())).zip(&closed.writes);
-        let recorded = tasks.filter(|(_, written)| is_wanted(&written.node)).take(wanted).map(|(task, written)| {
-            let mut tip = Tip { carried: Vec::new(), ..before.clone() };
-            tip.position.tasks = vec![task.clone()];
-            let (thread, checkpoint, recorded) =
-                (thread.name.clone(), thread.key.label(closed.id), delta_json(&written.delta));
-            let replayed =
-                Replayed { thread, checkpoint, step: closed.step, recorded, delta: None, error: None, differs: true };
-            let journal = notes.journals.remove(&tip.address(task.hash()).task).unwrap_or_default();
-            Recorded { replayed, writes: written.delta.clone(), tip, journal }
-        });
-        Ok(recorded.collect())
+    /// Replays the node's tasks in one thread, newest first.
+    async fn replay_thread(&mut self, thread: &Thread) -> Result<(), Failure> {
+        let key = thread.key;
+        let mut before = CheckpointId(i64::MAX);
+        loop {
+            let page = read(self.threads, move |reader| reader.checkpoints_before(key, before, CHECKPOINTS_PER_PAGE));
+            let page = page.await?;
+            let Some(oldest) = page.last() else { return Ok(()) };
+            before = oldest.id;
+            for closed in page {
+                if self.remaining() == 0 {
+                    return Ok(());
+                }
+                if closed.cause == Cause::Step && closed.writes.iter().any(|it| is_node(self.node, &closed, &it.node)) {
+                    self.replay_step(thread, closed).await?;
+                }
+            }
+        }
     }
+
+    /// Replays the node's tasks in the step that the checkpoint `closed` ended.
+    async fn replay_step(&mut self, thread: &Thread, closed: Checkpoint) -> Result<(), Failure> {
+        let label = thread.key.label(closed.id);
+        let step_number = closed.step;
+        let threads = self.threads.clone();
+        let owned_thread = thread.clone();
+        let node = self.node.to_owned();
+        let limit = self.remaining();
+        let load = move |reader: &Reader| load_step(&threads, reader, &owned_thread, &closed, &node, limit);
+        let Some(RecordedStep { before, tasks }) = read(self.threads, load).await? else { return Ok(()) };
+
+        for RecordedTask { planned, journal, writes } in tasks {
+            let mut checkpoint = before.clone();
+            checkpoint.plan.tasks = vec![planned];
+            let record = TaskRecord { journal, ..TaskRecord::default() };
+            let task = DetachedTask { checkpoint, record, dry_run_plugin: Some(self.plugin.clone()) };
+            let outcome = run_detached(&self.threads.plugins, task, Control::default()).await;
+            self.add(Replayed {
+                thread: thread.name.clone(),
+                checkpoint: label.clone(),
+                step: step_number,
+                recorded: delta_json(&writes),
+                differs: !outcome.as_ref().is_ok_and(|new| comparable(new) == comparable(&writes)),
+                delta: outcome.as_deref().ok().map(delta_json),
+                error: outcome.err(),
+            })?;
+        }
+        Ok(())
+    }
+
+    fn add(&mut self, replayed: Replayed) -> Result<(), Failure> {
+        self.result_bytes += replayed.recorded.text().len() + replayed.delta.as_ref().map_or(0, |it| it.text().len());
+        if self.result_bytes > MAX_RESULT_BYTES && !self.results.is_empty() {
+            let fits = self.results.len();
+            let problem = format!("the dry run's deltas are past the limit of 32 MiB; a limit of {fits} tasks fits");
+            return Err(FailureKind::Limit.because(problem));
+        }
+        self.results.push(replayed);
+        Ok(())
+    }
+}
+
+/// Loads up to `limit` of `node`'s tasks from the step that `closed` ended. `None` if that step's start was pruned.
+fn load_step(
+    threads: &Threads,
+    reader: &Reader,
+    thread: &Thread,
+    closed: &Checkpoint,
+    node: &str,
+    limit: usize,
+) -> Result<Option<RecordedStep>, Failure> {
+    let Some(parent) = closed.parent else { return Ok(None) };
+    let Some(mut before) = load_chain(reader, threads.graph(), thread.key, parent)?.pop() else { return Ok(None) };
+    let events = reader.task_events_of_step(thread.key, before.header.scope, before.plan.step_index)?;
+    // A checkpoint has the writes of the planned tasks, in order, except those that an edit had already folded.
+    let carried: HashSet<TaskHash> = before.header.carried.drain(..).map(|(hash, _)| hash).collect();
+    let planned = std::mem::take(&mut before.plan.tasks).into_iter().filter(|task| !carried.contains(&task.hash()));
+    let mut step = OpenStep::new(before);
+    step.add_events(events);
+
+    let mut tasks = Vec::new();
+    for (planned, written) in planned.zip(&closed.writes) {
+        if tasks.len() < limit && is_node(node, closed, &written.node) {
+            let journal = step.take_record(planned.hash()).journal;
+            tasks.push(RecordedTask { planned, journal, writes: written.delta.clone() });
+        }
+    }
+    Ok(Some(RecordedStep { before: step.checkpoint, tasks }))
+}
+
+/// Whether the node `name` of the graph that wrote `checkpoint` is the one at `path`.
+fn is_node(path: &str, checkpoint: &Checkpoint, name: &str) -> bool {
+    let subgraphs = checkpoint.within.as_ref().map_or(&[][..], |within| &within.path);
+    node_path(subgraphs, name) == path
+}
+
+async fn read<T: Send + 'static>(
+    threads: &Threads,
+    query: impl Fn(&Reader) -> Result<T, Failure> + Send + 'static,
+) -> Result<T, Failure> {
+    let store = threads.store.get()?.clone();
+    off_worker(move || store.read(query)).await
 }
 
 /// Writes in a form that can be compared: in any order, and without message ids, which are new each time.
-fn gist(writes: &[Write]) -> String {
-    let without_id =
-        |message: Json| Json::of(&message.entries().map(|mut fields| (fields.shift_remove("id"), fields).1));
-    let plain = |write: &Write| match write.reducer {
-        Reducer::Messages => Write {
-            value: Json::of(&Vec::from_iter(write.value.listed().into_iter().map(without_id))),
-            ..write.clone()
-        },
-        _ => write.clone(),
-    };
-    delta_json(&Vec::from_iter(writes.iter().map(plain))).canonical()
+fn comparable(writes: &[Write]) -> String {
+    let mut writes = writes.to_vec();
+    for write in writes.iter_mut().filter(|write| write.reducer == Reducer::Messages) {
+        write.value = Json::of(&Vec::from_iter(write.value.listed().iter().map(without_id)));
+    }
+    delta_json(&writes).canonical()
+}
+
+fn without_id(message: &Json) -> Json {
+    let Some(mut fields) = message.entries() else { return message.clone() };
+    fields.shift_remove("id");
+    Json::of(&fields)
 }

@@ -1,108 +1,109 @@
 //! One graph in motion: what its driver and its tasks share.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
 
 use osier_graph::schedule::{Scheduler, TaskHash, TaskId};
 use osier_graph::state::{Cell, EvalError, Reducer, Write};
-use osier_graph::{Failure, Graph, Json, Name};
+use osier_graph::{Graph, Json, Name, Wiring};
 use osier_store::{ScopeId, ScopedTaskId};
 use parking_lot::Mutex;
 use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio_util::sync::CancellationToken;
 
-use super::{Shared, Stall};
-use crate::thread::{Notes, Tip};
-use crate::{Event, EventKind, RunOptions, Runtime, StateSnapshot, TaskKey};
+use super::{RunContext, StopReason};
+use crate::graph_version::GraphVersion;
+use crate::thread::{CheckpointHeader, OpenStep};
+use crate::{Event, EventKind, RunOptions, StateSnapshot, TaskKey};
 
 pub(super) struct Frame {
-    pub runtime: Runtime,
-    pub run: Arc<Shared>,
+    pub run: Arc<RunContext>,
+    /// The version that `graph` comes from. `graph` may be a subgraph of it, and may have a paused run's edges.
+    pub version: Arc<GraphVersion>,
     pub graph: Arc<Graph>,
-    pub scope: ScopeId,
-    pub path: Vec<Name>,
-    /// What tasks that have no fan-out item of their own see as `ctx.input`: that of the subgraph's task.
-    pub input: Json,
+    /// The only owner of the state, the step index and the results of the open step.
     pub scheduler: Mutex<Scheduler>,
-    /// The machine's turn, for reading without its lock.
-    pub step_index: AtomicU64,
+    pub scope: ScopeId,
+    /// The subgraph nodes that lead here, outermost first.
+    pub path: Vec<Name>,
+    /// What a task without a fan-out item sees as `ctx.input`: in a subgraph, the input of the parent's task.
+    pub input: Json,
+    /// Set for a subgraph.
+    pub parent: Option<ParentTask>,
     /// Ends every task at once.
     pub cancel: CancellationToken,
-    /// Ends the tasks that wait for an earlier step, because that step will not close.
+    /// Ends only the tasks that wait for an earlier step, because that step will not close.
     pub stopping: CancellationToken,
-    /// The frame around this one, and the turn of the task that this one is.
-    outer: Option<(Arc<Frame>, u64)>,
-    /// What to add to a task's turn to get the number of its step.
-    first_step: u64,
-    slots: Option<Semaphore>,
+    /// What to add to a step index to get the number that history and events show.
+    step_offset: u64,
+    /// Enforces `max_concurrency`.
+    concurrency: Option<Semaphore>,
 }
 
-/// Makes the scheduler for `tip`, which takes the results out of `notes`.
-pub(super) fn scheduler(tip: &Tip, mut notes: Notes, max_steps: u64) -> Result<(Scheduler, Notes), Failure> {
-    let results = std::mem::take(&mut notes.results);
-    Ok((Scheduler::new(tip.graph.clone(), tip.state.clone(), &tip.position, results, max_steps)?, notes))
+/// The task that a subgraph's frame runs for.
+#[derive(Clone)]
+pub(super) struct ParentTask {
+    pub frame: Arc<Frame>,
+    pub step_index: u64,
+    pub input: Json,
 }
 
 impl Frame {
-    pub fn top(
-        runtime: Runtime,
-        run: Arc<Shared>,
-        tip: &Tip,
+    /// `cancel` is the caller's token or, for a subgraph, that of the frame around it.
+    pub fn new(
+        run: Arc<RunContext>,
+        version: Arc<GraphVersion>,
         scheduler: Scheduler,
+        header: &CheckpointHeader,
+        parent: Option<ParentTask>,
         cancel: &CancellationToken,
-    ) -> Arc<Self> {
-        Arc::new(Self::new(runtime, run, tip, scheduler, cancel.child_token()))
-    }
-
-    pub fn inner(self: &Arc<Self>, step_index: u64, tip: &Tip, scheduler: Scheduler, input: Json) -> Arc<Self> {
-        let frame = Self::new(self.runtime.clone(), self.run.clone(), tip, scheduler, self.cancel.child_token());
-        Arc::new(Self {
-            outer: Some((self.clone(), step_index)),
-            stopping: self.stopping.child_token(),
-            input,
-            ..frame
-        })
-    }
-
-    fn new(runtime: Runtime, run: Arc<Shared>, tip: &Tip, scheduler: Scheduler, cancel: CancellationToken) -> Self {
+    ) -> Self {
+        let graph = scheduler.graph().clone();
         Self {
-            runtime,
             run,
-            graph: tip.graph.clone(),
-            scope: tip.scope,
-            path: tip.within.as_ref().map_or(Vec::new(), |within| within.path.clone()),
-            input: Json::null(),
+            version,
+            scope: header.scope,
+            path: header.within.as_ref().map_or(Vec::new(), |within| within.path.clone()),
+            input: parent.as_ref().map_or_else(Json::null, |parent| parent.input.clone()),
+            cancel: cancel.child_token(),
+            stopping: parent.as_ref().map_or_else(CancellationToken::new, |parent| parent.frame.stopping.child_token()),
+            parent,
+            step_offset: (header.step + 1).wrapping_sub(scheduler.step_index()),
+            concurrency: graph.max_concurrency.map(|limit| Semaphore::new(limit.min(Semaphore::MAX_PERMITS))),
             scheduler: Mutex::new(scheduler),
-            step_index: tip.position.step_index.into(),
-            cancel,
-            stopping: CancellationToken::new(),
-            outer: None,
-            first_step: (tip.step + 1).wrapping_sub(tip.position.step_index),
-            slots: tip.graph.max_concurrency.map(|slots| Semaphore::new(slots.min(Semaphore::MAX_PERMITS))),
+            graph,
         }
     }
 
-    /// Whether the run should move to a reloaded graph before its next step.
-    pub fn is_superseded(&self) -> bool {
-        self.runtime.0.successor.get().is_some() && self.outer.is_none() && !self.run.stays.load(Ordering::Relaxed)
-    }
-
-    pub fn address(&self, task: TaskId) -> ScopedTaskId {
+    pub fn scoped(&self, task: TaskId) -> ScopedTaskId {
         ScopedTaskId { scope: self.scope, task }
     }
 
+    /// The edges of the whole run, which it keeps through pauses and reloads.
+    pub fn wiring(&self) -> Arc<Wiring> {
+        match &self.parent {
+            Some(parent) => parent.frame.wiring(),
+            None => self.version.wiring_of(&self.graph),
+        }
+    }
+
+    /// A key's value as the step `step_index` begins.
     pub fn read(&self, step_index: u64, key: &str) -> Result<Option<Cell>, EvalError> {
-        self.scheduler.lock().read(step_index, key, &self.runtime.reducers())
+        self.scheduler.lock().read(step_index, key, &self.run.plugins.reducers())
     }
 
-    /// Whether every step before `step_index` has committed, here and in the graphs around.
+    /// Whether every step before `step_index` has closed, here and in the graphs around.
     pub fn is_current(&self, step_index: u64) -> bool {
-        self.step_index.load(Ordering::Acquire) == step_index
-            && self.outer.as_ref().is_none_or(|(outer, step_index)| outer.is_current(*step_index))
+        if self.scheduler.lock().step_index() != step_index {
+            return false;
+        }
+        self.parent.as_ref().is_none_or(|parent| parent.frame.is_current(parent.step_index))
     }
 
-    /// Tries `attempt` until it is no longer blocked by an earlier step.
-    pub async fn unblocked<T>(&self, mut attempt: impl FnMut() -> Result<T, EvalError>) -> Result<T, Stall> {
+    /// Calls `attempt` again after each piece of progress, until it is no longer blocked by an earlier step.
+    pub async fn retry_while_blocked<T>(
+        &self,
+        mut attempt: impl FnMut() -> Result<T, EvalError>,
+    ) -> Result<T, StopReason> {
         loop {
             let progress = self.run.progress.notified();
             match attempt() {
@@ -110,94 +111,104 @@ impl Frame {
                 Err(EvalError::Failed(failure)) => return Err(failure.into()),
                 Err(EvalError::Blocked) => tokio::select! {
                     () = progress => {}
-                    () = self.stopping.cancelled() => return Err(Stall::default()),
-                    () = self.cancel.cancelled() => return Err(Stall::default()),
+                    () = self.stopping.cancelled() => return Err(StopReason::default()),
+                    () = self.cancel.cancelled() => return Err(StopReason::default()),
                 },
             }
         }
     }
 
-    /// Runs `work` unless the frame is cancelled first. It comes pinned, or it would be held twice over.
-    pub async fn cancellable<T>(&self, work: impl Future<Output = T> + Unpin) -> Result<T, Stall> {
+    /// Runs `work` unless the frame is cancelled first. Callers pin it, so that this future holds no second copy.
+    pub async fn until_cancelled<T>(&self, work: impl Future<Output = T> + Unpin) -> Result<T, StopReason> {
         if self.cancel.is_cancelled() {
-            return Err(Stall::default());
+            return Err(StopReason::default());
         }
         tokio::select! {
             biased;
             value = work => Ok(value),
-            () = self.cancel.cancelled() => Err(Stall::default()),
+            () = self.cancel.cancelled() => Err(StopReason::default()),
         }
     }
 
-    /// Waits for a place under the `max_concurrency` of this graph and of each around it.
-    pub async fn take_slots(&self) -> Vec<SemaphorePermit<'_>> {
-        let (mut permits, mut frame) = (Vec::new(), Some(self));
-        while let Some(Self { slots, outer, .. }) = frame {
-            if let Some(slots) = slots {
-                permits.extend(slots.acquire().await);
+    /// Waits for a permit under the `max_concurrency` of this graph and of each around it.
+    pub async fn acquire_permits(&self) -> Vec<SemaphorePermit<'_>> {
+        let mut permits = Vec::new();
+        let mut next = Some(self);
+        while let Some(frame) = next {
+            if let Some(concurrency) = &frame.concurrency {
+                permits.extend(concurrency.acquire().await);
             }
-            frame = outer.as_ref().map(|(outer, _)| &**outer);
+            next = frame.parent.as_ref().map(|parent| &*parent.frame);
         }
         permits
     }
 
+    /// The run's options, if they have breakpoints or a step limit. Those apply to the top graph only.
+    pub fn stopping_options(&self) -> Option<&RunOptions> {
+        (self.parent.is_none() && self.run.options.may_stop()).then_some(&self.run.options)
+    }
+
     /// The event, if anyone is listening for its kind.
     pub fn event(&self, kind: EventKind, node: &Name, task: TaskId, data: impl FnOnce() -> Json) -> Option<Event> {
-        self.run.events.as_ref().filter(|events| events.wants(kind))?;
+        if !self.run.has_listener(kind) {
+            return None;
+        }
         Some(Event {
             kind,
             node: node.clone(),
             path: self.path.clone(),
-            step: self.first_step.wrapping_add(task.step_index),
+            step: self.step_offset.wrapping_add(task.step_index),
             data: data(),
-            task: self.address(task).into(),
-            within: self.within(),
+            task: self.scoped(task).into(),
+            within: self.enclosing_tasks(),
             moment: None,
         })
     }
 
-    /// Tells whoever is listening that the graph is now at `tip`, whose checkpoint has been queued.
-    pub fn announce(&self, tip: &Tip) {
-        if self.run.events.as_ref().is_some_and(|events| events.wants(EventKind::Checkpoint)) {
-            let within = self.path.iter().cloned().zip(self.within()).collect();
-            let state = self.scheduler.lock().state().clone();
-            let moment = Some(Box::new(StateSnapshot::of(self.run.thread, tip, state, within, &self.results(tip))));
-            let event =
-                self.event(EventKind::Checkpoint, &Name::default(), tip.address(TaskHash::START).task, Json::null);
-            self.send(event.map(|event| Event { moment, step: tip.step, ..event }));
-        }
-    }
-
-    fn within(&self) -> Vec<TaskKey> {
-        self.outer.as_ref().map_or(Vec::new(), |(outer, _)| [outer.within(), vec![self.scope.into()]].concat())
-    }
-
-    /// The run's terms, where they stop this graph.
-    pub fn stopping_terms(&self) -> Option<&RunOptions> {
-        Some(&self.run.terms).filter(|terms| self.outer.is_none() && terms.may_stop())
-    }
-
+    /// An event about stored data reaches its reader only once all that has been queued so far is on disk.
     pub fn send(&self, event: Option<Event>) {
-        if let (Some(events), Some(event)) = (&self.run.events, event) {
-            let receipt =
-                matches!(event.kind, EventKind::Update | EventKind::Checkpoint).then(|| self.run.lease.receipt());
-            events.send(event, receipt);
+        if let Some(event) = event
+            && let Some(events) = &self.run.events
+        {
+            let is_about_stored_data = matches!(event.kind, EventKind::Update | EventKind::Checkpoint);
+            events.send(event, is_about_stored_data.then(|| self.run.lease.receipt()));
         }
     }
 
-    /// The results that the stopped step keeps.
-    pub fn results(&self, tip: &Tip) -> Notes {
-        let scheduler = self.scheduler.lock();
-        let results = scheduler.results().map(|(hash, finished)| (tip.address(hash).task, finished.clone()));
-        Notes { results: results.collect(), ..Notes::default() }
+    /// Tells whoever is listening that the graph has reached the checkpoint `header`, which has been queued.
+    pub fn send_checkpoint_event(&self, header: &CheckpointHeader) {
+        if !self.run.has_listener(EventKind::Checkpoint) {
+            return;
+        }
+        let step = OpenStep::of_scheduler(&self.scheduler.lock(), header.clone());
+        let within = self.path.iter().cloned().zip(self.enclosing_tasks()).collect();
+        let snapshot = StateSnapshot::of(self.run.thread, &step, step.checkpoint.state.clone(), within);
+        let task = step.checkpoint.task_id(TaskHash::START).task;
+        let event = self.event(EventKind::Checkpoint, &Name::default(), task, Json::null);
+        self.send(event.map(|event| Event { moment: Some(Box::new(snapshot)), step: header.step, ..event }));
     }
 
-    /// Those results' writes to keys with custom reducers, in fold order, as the reducers left them.
-    pub fn custom_writes(&self) -> Vec<Write> {
+    /// What custom reducers make of the finished tasks' writes, in fold order.
+    pub fn custom_reducer_writes(&self) -> Vec<Write> {
         if self.graph.keys.values().all(|key| key.custom.is_none()) {
             return Vec::new();
         }
-        let writes = self.scheduler.lock().fold_finished(&self.runtime.reducers()).into_iter().flat_map(|it| it.writes);
-        writes.flatten().filter(|write| write.reducer == Reducer::Custom).collect()
+        match self.scheduler.lock().fold_finished(&self.run.plugins.reducers()) {
+            Ok(folded) => {
+                folded.writes.into_iter().flatten().filter(|write| write.reducer == Reducer::Custom).collect()
+            }
+            Err(refused) => {
+                tracing::debug!(kind = %refused.failure.kind, "the finished tasks of a stopped step do not fold");
+                Vec::new()
+            }
+        }
+    }
+
+    /// The task of each node in `path`.
+    fn enclosing_tasks(&self) -> Vec<TaskKey> {
+        let Some(parent) = &self.parent else { return Vec::new() };
+        let mut tasks = parent.frame.enclosing_tasks();
+        tasks.push(self.scope.into());
+        tasks
     }
 }

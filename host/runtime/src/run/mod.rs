@@ -1,190 +1,165 @@
 //! One run: from taking a thread's lease to giving it back.
 //!
-//! A [`Frame`] is one graph in motion, the top one or a subgraph task. Its `driver` takes tasks from the
-//! scheduler and writes checkpoints; each `task` runs a plugin through its `host`, or a `subgraph` in a frame of its own.
+//! A [`Frame`] is one graph in motion: the top graph, or one subgraph task. Its [`Driver`] takes tasks from the
+//! scheduler and writes a checkpoint after each step. A `task` runs either a plugin, which sees the run through its
+//! `host`, or a `subgraph`, which gets a frame and a driver of its own. All of them share one [`RunContext`].
 
 mod budget;
 mod cache;
 mod call;
+mod code;
+mod context;
 mod driver;
 mod dry_run;
 mod frame;
-mod hand_over;
 mod host;
-mod pin;
+mod reload;
 mod reply;
 mod subgraph;
 mod task;
 mod trace;
 
-use std::collections::HashMap;
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
 
-use budget::Allowance;
+pub(crate) use call::call;
+use context::RunContext;
+use driver::Driver;
 pub use dry_run::Replayed;
+pub(crate) use dry_run::dry_run;
 use frame::Frame;
-use osier_graph::{Failure, FailureKind, Function, Json};
-use osier_store::{
-    BudgetUsed, Lease, Op, PartialReply, PendingQuestion, Receipt, RunEnd, ScopedTaskId, Status, Store, TaskEvent,
-    Thread, ThreadKey,
-};
-use parking_lot::Mutex;
-use tokio::sync::Notify;
+use osier_graph::state::check_stored;
+use osier_graph::{Failure, FailureKind};
+use osier_store::{BudgetUsed, Op, PartialReply, PendingQuestion, RunEnd, ScopedTaskId, Status, TaskEvent, Thread};
 use tracing::Instrument;
 
+use crate::ThreadState;
 use crate::request::Control;
-use crate::thread::{Notes, Tip};
-use crate::{Error, EventSender, RunOptions, Runtime, ThreadState};
+use crate::thread::{OpenStep, Threads};
 
-/// A run that is ready to go.
-pub(crate) struct Launch {
-    pub thread: Thread,
-    /// Where the thread stands once `ops` are written.
-    pub tip: Tip,
-    pub notes: Notes,
-    pub ops: Vec<Op>,
-    pub spent: BudgetUsed,
-    /// Questions that stay as they are, without their tasks running.
-    pub unanswered: Vec<PendingQuestion>,
+/// A request that has been checked against its thread. Nothing has been written yet.
+pub(crate) struct PreparedRun {
+    pub threads: Threads,
+    pub plan: RunPlan,
     pub control: Control,
 }
 
-/// What every frame and task of a run shares.
-struct Shared {
-    store: Store,
-    lease: Lease,
-    thread: ThreadKey,
-    context: Json,
-    events: Option<EventSender>,
-    terms: RunOptions,
-    first_step_index: u64,
-    unanswered: HashMap<ScopedTaskId, PendingQuestion>,
-    tasks: Allowance,
-    model_calls: Allowance,
-    /// Wakes the tasks that wait for an earlier step.
-    progress: Notify,
-    /// For the latest result put in the cache, which a lookup sees only once it is on disk.
-    cached: Mutex<Option<Receipt>>,
-    /// Set once a reloaded graph has been found not to fit the run.
-    stays: AtomicBool,
+/// What a run writes first, and where it then starts.
+pub(crate) struct RunPlan {
+    /// As it was read.
+    pub thread: Thread,
+    pub ops: Vec<Op>,
+    /// The thread's open step once `ops` are written.
+    pub step: OpenStep,
+    /// What the run had used before it paused.
+    pub budget_used: BudgetUsed,
+    /// Questions that stay as they are, without their tasks running.
+    pub unanswered: Vec<PendingQuestion>,
 }
 
-/// Why tasks have no result. With nothing in it, they were only told to stop.
+/// Why a task has no result, or a step cannot close. With nothing in it, the tasks were only told to stop.
 #[derive(Default)]
-struct Stall {
+struct StopReason {
     failure: Option<Failure>,
-    pending: Vec<PendingQuestion>,
+    questions: Vec<PendingQuestion>,
     breakpoints: Vec<ScopedTaskId>,
-    partial: Vec<PartialReply>,
+    partial_replies: Vec<PartialReply>,
 }
 
-impl Runtime {
-    pub(crate) async fn launch(&self, launch: Launch) -> Result<ThreadState, Error> {
-        let Launch { thread, mut tip, notes, ops, spent, unanswered, control } = launch;
-        let (first_step_index, schemas) = (tip.position.step_index, tip.check_schemas(&thread, &ops)?);
-        let (scheduler, notes) = frame::scheduler(&tip, notes, tip.graph.max_steps.saturating_sub(spent.steps))?;
-        let run = Shared::new(self.store()?, &thread, &tip, control.events, spent, unanswered)?;
-        let run = Arc::new(Shared { terms: control.terms, ..run });
-        run.lease.write(run.terms.begin(&thread).into_iter().chain(ops));
-        let id = run.terms.ticket.as_ref().map(|ticket| &ticket.id);
-        let span = tracing::info_span!("run", graph = thread.graph, thread = thread.name, id);
+/// Takes the thread's lease, runs steps until the graph is done or stops, and commits how it ended.
+pub(crate) async fn execute(prepared: PreparedRun) -> Result<ThreadState, Failure> {
+    let PreparedRun { threads, plan, control } = prepared;
+    check_schemas(&plan)?;
+    let RunPlan { thread, ops, step, budget_used, unanswered } = plan;
+    let graph = step.checkpoint.graph.clone();
+    let started = step.start(graph.max_steps.saturating_sub(budget_used.steps))?;
 
-        let mut frame = Frame::top(self.clone(), run.clone(), &tip, scheduler, &control.cancel);
-        let mut outcome = driver::drive(&frame, &mut tip, notes, &mut |_| {}).instrument(span.clone()).await;
-        // The driver stops early, between two steps, when the graph file has been reloaded.
-        while outcome.is_ok() && !tip.position.tasks.is_empty() {
-            run.lease.flush().await?;
-            let steps_left =
-                tip.graph.max_steps.saturating_sub(spent.steps + tip.position.step_index - first_step_index);
-            let (runtime, (scheduler, notes)) = frame.runtime.hand_over(&run, &mut tip, steps_left)?;
-            frame = Frame::top(runtime, run.clone(), &tip, scheduler, &control.cancel);
-            outcome = driver::drive(&frame, &mut tip, notes, &mut |_| {}).instrument(span.clone()).await;
+    let mut run = RunContext::new(threads.store.get()?, &thread, threads.plugins.clone(), &started, budget_used)?;
+    run.events = control.events;
+    run.options = control.options;
+    run.unanswered = unanswered.into_iter().map(|question| (question.address, question)).collect();
+    let run = Arc::new(run);
+    run.lease.write(run.options.begin(&thread).into_iter().chain(ops));
+
+    let id = run.options.ticket.as_ref().map(|queued_run| &queued_run.id);
+    let span = tracing::info_span!("run", graph = thread.graph, thread = thread.name, id);
+    let mut driver = Driver::top(run.clone(), threads.version.clone(), started, &control.cancel, budget_used.steps);
+    let outcome = driver.run(&mut |_| {}).instrument(span).await;
+
+    let mut end = RunEnd { schemas: graph.schemas, ..RunEnd::default() };
+    let mut last_ops = Vec::new();
+    if let Err(reason) = outcome {
+        let is_cancelled = reason.is_empty() || control.cancel.is_cancelled();
+        end.error = reason.failure.or_else(|| is_cancelled.then(cancelled));
+        end.pending = reason.questions;
+        end.partial = reason.partial_replies;
+        end.reduced = driver.frame().custom_reducer_writes();
+        if end.error.is_some() {
+            end.status = Status::Failed;
+        } else {
+            end.status = Status::Paused;
+            end.wiring = Some(driver.frame().wiring());
+            // Stored in the same commit as the pause that reports them, so that a crash never skips a breakpoint.
+            last_ops.extend(reason.breakpoints.into_iter().map(|id| Op::TaskEvent(id, TaskEvent::BreakpointReported)));
         }
-        let mut stop = RunEnd { schemas, ..RunEnd::default() };
-        let mut held = Vec::new();
-        if let Err(stall) = outcome {
-            stop.error =
-                stall.failure.clone().or_else(|| (stall.is_empty() || control.cancel.is_cancelled()).then(cancelled));
-            stop.status = if stop.error.is_some() { Status::Failed } else { Status::Paused };
-            stop.reduced = frame.custom_writes();
-            (stop.pending, stop.partial) = (stall.pending, stall.partial);
-            let is_own = Arc::ptr_eq(&tip.graph, &frame.runtime.0.graph);
-            let wiring = || if is_own { frame.runtime.wiring().clone() } else { Arc::new(tip.graph.wiring()) };
-            stop.wiring = (stop.status == Status::Paused).then(wiring);
-            // Noted only with the stop that reports them, so that a crash never skips a breakpoint.
-            let reported = stall.breakpoints.into_iter().filter(|_| stop.status == Status::Paused);
-            held.extend(reported.map(|address| Op::TaskEvent(address, TaskEvent::Held)));
-        }
-        let steps = spent.steps + tip.position.step_index - first_step_index;
-        stop.spent = BudgetUsed { steps, tasks: run.tasks.used(), model_calls: run.model_calls.used() };
-        let notes = frame.results(&tip);
-        held.extend(run.terms.end(&thread, tip.head, &stop));
-        run.lease.release(held, Some(stop.clone())).await?;
-
-        let state = ThreadState::new(&thread, &tip, &notes, stop);
-        self.0.tips.keep(thread.key, tip);
-        Ok(state)
     }
+    end.spent =
+        BudgetUsed { steps: driver.steps_taken(), tasks: run.tasks.used(), model_calls: run.model_calls.used() };
+    let step = driver.into_open_step();
+    last_ops.extend(run.options.end(&thread, step.checkpoint.header.id, &end));
+    run.lease.release(last_ops, Some(end.clone())).await?;
 
-    pub(crate) fn reducers(&self) -> impl Fn(&Function, Option<&Json>, &Json) -> Result<Json, Failure> + Sync {
-        |function, current, write| self.0.plugins.reduce(function, current, write)
-    }
+    let state = ThreadState::new(&thread, &step, end);
+    threads.heads.insert(thread.key, step.checkpoint);
+    Ok(state)
 }
 
-impl Shared {
-    fn new(
-        store: &Store,
-        thread: &Thread,
-        tip: &Tip,
-        events: Option<EventSender>,
-        spent: BudgetUsed,
-        unanswered: Vec<PendingQuestion>,
-    ) -> Result<Self, Failure> {
-        let budget = tip.graph.budget;
-        Ok(Self {
-            lease: store.lease(thread)?,
-            store: store.clone(),
-            thread: thread.key,
-            context: tip.context.clone(),
-            events,
-            terms: RunOptions::default(),
-            first_step_index: tip.position.step_index,
-            unanswered: unanswered.into_iter().map(|pending| (pending.address, pending)).collect(),
-            tasks: Allowance::new("tasks", budget.tasks, spent.tasks),
-            model_calls: Allowance::new("model_calls", budget.model_calls, spent.model_calls),
-            progress: Notify::new(),
-            cached: Mutex::default(),
-            stays: AtomicBool::new(false),
-        })
+/// Checks the state against the graph's schemas, unless the last run did and this one stays on its branch.
+fn check_schemas(plan: &RunPlan) -> Result<(), Failure> {
+    let checkpoint = &plan.step.checkpoint;
+    let Some(schemas) = checkpoint.graph.schemas else { return Ok(()) };
+    let first_written = plan.ops.iter().find_map(|op| match op {
+        Op::Checkpoint(checkpoint) => Some(checkpoint),
+        _ => None,
+    });
+    let stays_on_branch = first_written.is_none_or(|first| first.parent == Some(plan.thread.head));
+    let was_checked = plan.thread.stop.as_ref().is_some_and(|end| end.schemas == Some(schemas));
+    if stays_on_branch && was_checked {
+        return Ok(());
     }
-
-    /// Waits while the run is far ahead of its reader or of the disk.
-    async fn pace(&self) -> Result<(), Failure> {
-        if let Some(events) = &self.events {
-            events.pace().await;
-        }
-        self.lease.pace().await
-    }
+    check_stored(&checkpoint.graph, &checkpoint.state)
 }
 
-impl Stall {
+impl StopReason {
+    fn question(question: PendingQuestion) -> Self {
+        Self { questions: vec![question], ..Self::default() }
+    }
+
     fn is_empty(&self) -> bool {
-        self.failure.is_none() && self.pending.is_empty() && self.breakpoints.is_empty()
+        self.failure.is_none() && !self.is_pause()
     }
 
-    fn absorb(&mut self, later: Self) {
+    fn is_pause(&self) -> bool {
+        !self.questions.is_empty() || !self.breakpoints.is_empty()
+    }
+
+    /// Adds the reason of a later task. The first failure is the one that is reported.
+    fn merge(&mut self, later: Self) {
         self.failure = self.failure.take().or(later.failure);
-        self.pending.extend(later.pending);
-        self.partial.extend(later.partial);
+        self.questions.extend(later.questions);
+        self.partial_replies.extend(later.partial_replies);
         self.breakpoints.extend(later.breakpoints);
     }
 }
 
-impl From<Failure> for Stall {
+impl From<Failure> for StopReason {
     fn from(failure: Failure) -> Self {
         Self { failure: Some(failure), ..Self::default() }
     }
+}
+
+/// Whether the run can no longer write its thread. That is not a node's doing, so `retry` and `on_error` do not apply.
+fn has_lost_store(failure: &Failure) -> bool {
+    matches!(failure.kind, FailureKind::Store | FailureKind::Busy)
 }
 
 fn cancelled() -> Failure {

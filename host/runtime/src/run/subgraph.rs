@@ -1,144 +1,213 @@
-//! A task that is a graph: it runs in a frame of its own, and hands its deltas up as one.
+//! A task that is a graph. It runs in a frame of its own, and hands its deltas to its parent as one.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use futures::FutureExt;
 use futures::future::BoxFuture;
 use osier_graph::schedule::TaskResult;
 use osier_graph::state::{Occasion, Reducer, State, Write, check_writes, compose};
-use osier_graph::{Failure, FailureKind, Graph, Name};
-use osier_store::{Cause, Checkpoint, Lineage, Op, SubgraphOrigin, TaskEvent, TaskWrites};
+use osier_graph::{Failure, FailureKind, Graph, Json, Name};
+use osier_store::{Cause, CheckpointId, Op, Reader, SubgraphOrigin, TaskEvent, TaskWrites, ThreadKey};
 
+use super::frame::ParentTask;
 use super::host::TaskHost;
-use super::{Stall, driver, frame};
-use crate::thread::{Draft, Notes, Tip, forget_subgraph, inherit, starting_values};
+use super::{Driver, StopReason};
+use crate::thread::{LoadedCheckpoint, OpenStep, ThreadDraft, discard_subgraph, inherited_state, starting_values};
 
-/// Boxed, since graphs nest. `entered` says that the store may already hold some of the task's steps.
+/// The output is not composed early while it is smaller than this.
+const MIN_COMPOSED_BYTES: usize = 1 << 20;
+
+/// Boxed, since graphs nest. `has_entered` says that the store may already hold some of the task's steps.
 pub(super) fn attempt<'a>(
     host: &'a TaskHost,
     child: &'a Arc<Graph>,
-    entered: bool,
-) -> BoxFuture<'a, Result<TaskResult, Stall>> {
+    has_entered: bool,
+) -> BoxFuture<'a, Result<TaskResult, StopReason>> {
     async move {
-        let (outer, node) = (&host.frame, host.node());
-        let inherited =
-            outer.unblocked(|| inherit(&outer.graph, node, |key| outer.read(host.id.step_index, key))).await?;
-        let mut handed_up = Vec::new();
-        let mut observe = |writes: &[TaskWrites]| {
-            let crossing = writes.iter().flat_map(|written| &written.delta).filter_map(|write| {
-                let key = child.key_successor_of(&write.key)?;
-                let crosses = outer.graph.keys.contains_key(key) && child.has_key(&child.output, key);
-                crosses.then(|| Write { key: key.clone(), ..write.clone() })
-            });
-            handed_up.extend(crossing);
-        };
-
-        if entered {
-            outer.run.lease.flush().await?;
-        }
-        let (mut tip, notes) = enter(host, child, inherited, entered, &mut observe)?;
-        let (scheduler, notes) = frame::scheduler(&tip, notes, child.max_steps)?;
-        let frame = outer.inner(host.id.step_index, &tip, scheduler, host.input().clone());
-        driver::drive(&frame, &mut tip, notes, &mut observe).await?;
-
-        let accepted = hand_up(host, handed_up).await;
-        if accepted.as_ref().is_err_and(|stall| stall.failure.is_some()) {
-            let run = &outer.run;
+        let frame = &host.frame;
+        let run = &frame.run;
+        let read = |key: &str| frame.read(host.id.step_index, key);
+        let inherited = frame.retry_while_blocked(|| inherited_state(&frame.graph, host.node(), read)).await?;
+        if has_entered {
             run.lease.flush().await?;
-            run.lease.write(run.store.read(|reader| forget_subgraph(reader, run.thread, outer.address(host.id)))?);
+        }
+        let (step, mut output) = enter(host, child, inherited, has_entered)?;
+        let parent = ParentTask { frame: frame.clone(), step_index: host.id.step_index, input: host.input().clone() };
+        let mut driver = Driver::subgraph(parent, step.start(child.max_steps)?);
+        driver.run(&mut |writes| output.add(writes)).await?;
+
+        let accepted = hand_to_parent(host, output.writes).await;
+        if accepted.as_ref().is_err_and(|reason| reason.failure.is_some()) {
+            // Entering it again would only produce the same refused output, so a retry must start it afresh.
+            run.lease.flush().await?;
+            run.lease.write(run.store.read(|reader| {
+                let mut ops = Vec::new();
+                discard_subgraph(reader, run.thread, frame.scoped(host.id), &mut ops)?;
+                Ok(ops)
+            })?);
         }
         accepted
     }
     .boxed()
 }
 
-async fn hand_up(host: &TaskHost, writes: Vec<Write>) -> Result<TaskResult, Stall> {
-    let writes = compose(writes).map_err(|why| FailureKind::Delta.because(why))?;
-    check_writes(&host.frame.graph, host.node(), &writes)?;
-    host.frame.unblocked(|| host.evaluator(|evaluator| evaluator.accept(host.node(), writes.clone(), None))).await
+/// The subgraph's writes to the keys that it shares with its parent.
+struct SubgraphOutput<'a> {
+    parent: &'a Graph,
+    child: &'a Graph,
+    writes: Vec<Write>,
+    bytes: usize,
+    /// The size at which `writes` are next composed.
+    compose_at: usize,
 }
 
-/// Gives inherited keys the names that they had when `lineage` was written, for `fit` to carry over afterwards.
-fn restore_old_names(tip: &mut Tip, lineage: &Lineage) {
-    let mut state = State::default();
-    for (name, cell) in tip.state.iter() {
-        let is_used =
-            |old: &&Name| lineage.checkpoints.iter().flat_map(Checkpoint::all_writes).any(|write| write.key == **old);
-        let old = tip.graph.keys.get(name).and_then(|key| key.renamed_from.as_ref()).filter(is_used);
-        state.set(old.unwrap_or(name).clone(), cell.clone());
+impl<'a> SubgraphOutput<'a> {
+    fn new(parent: &'a Graph, child: &'a Graph) -> Self {
+        Self { parent, child, writes: Vec::new(), bytes: 0, compose_at: MIN_COMPOSED_BYTES }
     }
-    tip.state = state;
+
+    fn add(&mut self, tasks: &[TaskWrites]) {
+        for write in tasks.iter().flat_map(|task| &task.delta) {
+            if let Some(key) = self.child.key_successor_of(&write.key)
+                && self.parent.keys.contains_key(key)
+                && self.child.has_key(&self.child.output, key)
+            {
+                self.bytes += weight(write);
+                self.writes.push(Write { key: key.clone(), ..write.clone() });
+            }
+        }
+        // Composing each time that the size doubles keeps a long loop from holding every value that it ever replaced.
+        if self.bytes >= self.compose_at {
+            // Writes that do not compose stay as they are, and are reported when the subgraph ends.
+            if let Ok(composed) = compose(self.writes.iter().cloned()) {
+                self.bytes = composed.iter().map(weight).sum();
+                self.writes = composed;
+            }
+            self.compose_at = MIN_COMPOSED_BYTES.max(2 * self.bytes);
+        }
+    }
+}
+
+fn weight(write: &Write) -> usize {
+    size_of::<Write>() + write.value.text().len()
+}
+
+async fn hand_to_parent(host: &TaskHost, writes: Vec<Write>) -> Result<TaskResult, StopReason> {
+    let writes = compose(writes).map_err(|why| FailureKind::Delta.because(why))?;
+    check_writes(&host.frame.graph, host.node(), &writes)?;
+    let accept = || host.with_evaluator(|evaluator| evaluator.accept(host.node(), writes.clone(), None));
+    host.frame.retry_while_blocked(accept).await
 }
 
 /// Finds where the subgraph stands, on the parent's state as it is now, or else starts it.
-fn enter(
-    host: &TaskHost,
-    child: &Arc<Graph>,
+/// Also returns what it has written for its parent so far.
+fn enter<'a>(
+    host: &'a TaskHost,
+    child: &'a Arc<Graph>,
     inherited: State,
-    entered: bool,
-    observe: &mut dyn FnMut(&[TaskWrites]),
-) -> Result<(Tip, Notes), Failure> {
-    let (outer, run) = (&host.frame, &host.frame.run);
-    let within = SubgraphOrigin {
-        task: outer.address(host.id),
-        path: [&outer.path[..], std::slice::from_ref(&host.node().name)].concat(),
-    };
-    let mut tip = Tip::empty(child.clone(), inherited, Some(within));
-    let reducers = outer.runtime.reducers();
-    let mut draft = Draft::new(&reducers, || run.lease.next_id());
-    let mut notes = Notes::default();
-    if entered {
-        let writes: Vec<TaskWrites>;
-        (tip, notes, writes, draft.ops) = run.store.read(|reader| {
-            let (mut tip, mut notes) = (tip.clone(), Notes::default());
-            let Some(head) = reader.latest(run.thread, tip.scope, None)? else {
-                // It began early and was forgotten, but its journals were kept.
-                reader
-                    .notes(run.thread, tip.scope, 0)?
-                    .into_iter()
-                    .for_each(|(task, note)| notes.add(&tip, task, note));
-                return Ok((tip, notes, Vec::new(), Vec::new()));
+    has_entered: bool,
+) -> Result<(OpenStep, SubgraphOutput<'a>), Failure> {
+    let frame = &host.frame;
+    let run = &frame.run;
+    let path = [&frame.path[..], std::slice::from_ref(&host.node().name)].concat();
+    let within = SubgraphOrigin { task: frame.scoped(host.id), path };
+    let empty = LoadedCheckpoint::empty_subgraph(child.clone(), inherited, within);
+    let reducers = run.plugins.reducers();
+    let new_draft = || ThreadDraft::new(&reducers, || run.lease.next_id());
+
+    let (step, output, draft) = if has_entered {
+        run.store.read(|reader| {
+            let mut draft = new_draft();
+            let mut output = SubgraphOutput::new(&frame.graph, child);
+            let step = match reader.latest(run.thread, empty.header.scope, None)? {
+                Some(head) => reenter(reader, run.thread, empty.clone(), head, &mut output, &mut draft)?,
+                None => {
+                    // Its checkpoints were discarded, but its tasks' journals were kept.
+                    let mut step = begin(host, empty.clone(), &mut draft)?;
+                    step.add_events(reader.task_events(run.thread, empty.header.scope, 0)?);
+                    step
+                }
             };
-            let lineage = reader.lineage(run.thread, head)?;
-            let steps = lineage.checkpoints.iter().filter(|it| it.cause != Cause::Input);
-            let writes = steps.flat_map(|it| &it.writes).cloned().collect();
-            restore_old_names(&mut tip, &lineage);
-            tip = tip.replay(reader, run.thread, lineage)?;
-            notes = Notes::read(reader, run.thread, &tip)?;
-            let ops = if notes.has_stale { notes.forget_early(reader, run.thread, &tip)? } else { Vec::new() };
-            Ok((tip, notes, writes, ops))
-        })?;
-        observe(&writes);
-    }
-    if tip.head.is_some() {
-        draft.fit(&mut tip, &mut notes)?;
-        let written =
-            draft.ops.iter().filter_map(|op| if let Op::Checkpoint(it) = op { Some(&it.writes) } else { None });
-        written.for_each(|writes| observe(writes));
+            Ok((step, output, draft))
+        })?
     } else {
-        begin(host, &mut draft, &mut tip)?;
-    }
+        let mut draft = new_draft();
+        (begin(host, empty, &mut draft)?, SubgraphOutput::new(&frame.graph, child), draft)
+    };
     run.lease.write(draft.ops);
-    Ok((tip, notes))
+    Ok((step, output))
 }
 
-fn begin(host: &TaskHost, draft: &mut Draft<'_>, tip: &mut Tip) -> Result<(), Failure> {
-    let (outer, child) = (&host.frame, tip.graph.clone());
-    let early = (!outer.is_current(host.id.step_index)).then_some(TaskEvent::Early(outer.graph.digest));
-    draft
-        .ops
-        .extend(early.into_iter().chain([TaskEvent::Entered]).map(|note| Op::TaskEvent(outer.address(host.id), note)));
+/// Replays the subgraph's stored checkpoints up to `head`, and reopens the step after that.
+fn reenter(
+    reader: &Reader,
+    thread: ThreadKey,
+    mut empty: LoadedCheckpoint,
+    head: CheckpointId,
+    output: &mut SubgraphOutput<'_>,
+    draft: &mut ThreadDraft<'_>,
+) -> Result<OpenStep, Failure> {
+    restore_old_key_names(reader, thread, head, &mut empty)?;
+    let loaded = empty.replay(reader, thread, head, |checkpoint| {
+        // An input holds the task's fan-out item, which is not something that the subgraph wrote.
+        if checkpoint.cause != Cause::Input {
+            output.add(&checkpoint.writes);
+        }
+    })?;
+    let step = OpenStep::reopen(reader, thread, loaded, draft)?;
+    for checkpoint in draft.checkpoints() {
+        output.add(&checkpoint.writes);
+    }
+    Ok(step)
+}
 
-    // A custom reducer's changes are stored as patches, which need the very value that they were made on.
-    let custom = tip.state.iter().filter(|(_, cell)| cell.reducer() == Reducer::Custom);
+/// An inherited key may have been renamed since the subgraph wrote to it. This gives it its old name back, so that
+/// those writes replay onto its value. Reopening the step then renames it again.
+fn restore_old_key_names(
+    reader: &Reader,
+    thread: ThreadKey,
+    head: CheckpointId,
+    empty: &mut LoadedCheckpoint,
+) -> Result<(), Failure> {
+    let old_name = |name: &Name| empty.graph.keys.get(name).and_then(|key| key.renamed_from.as_ref());
+    if empty.state.iter().all(|(name, _)| old_name(name).is_none()) {
+        return Ok(());
+    }
+    let mut written = HashSet::new();
+    for checkpoint in reader.lineage(thread, head)? {
+        written.extend(checkpoint?.all_writes().map(|write| write.key.clone()));
+    }
+    let mut state = State::default();
+    for (name, cell) in empty.state.iter() {
+        let stored_name = old_name(name).filter(|old| written.contains(*old)).unwrap_or(name);
+        state.set(stored_name.clone(), cell.clone());
+    }
+    empty.state = state;
+    Ok(())
+}
+
+/// Adds the subgraph's first checkpoint, whose input is the task's fan-out item.
+fn begin(host: &TaskHost, mut current: LoadedCheckpoint, draft: &mut ThreadDraft<'_>) -> Result<OpenStep, Failure> {
+    let frame = &host.frame;
+    let id = frame.scoped(host.id);
+    if !frame.is_current(host.id.step_index) {
+        draft.ops.push(Op::TaskEvent(id, TaskEvent::BeganEarly(frame.graph.digest)));
+    }
+    draft.ops.push(Op::TaskEvent(id, TaskEvent::Entered));
+
+    // A custom reducer's changes are stored as patches, which apply only to the exact value that they were made on.
+    // So these keys are copied, where the others are read from the parent again.
+    let custom = current.state.iter().filter(|(_, cell)| cell.reducer() == Reducer::Custom);
     let mut setup: Vec<_> =
         custom.map(|(key, cell)| Write::overwrite(key.clone(), Reducer::Custom, cell.json())).collect();
-    setup.extend(draft.set_up(tip, Occasion::SameRun)?);
-    let item = host.item.as_ref().filter(|input| !outer.graph.is_error_report(host.node(), input));
-    let mut item = item.and_then(osier_graph::Json::entries).unwrap_or_default();
-    item.retain(|key, _| child.has_key(&child.input, key));
-    let bad_item =
-        |failure: Failure| FailureKind::Delta.because(format!("its fan-out item does not suit it: {failure}"));
-    let input = starting_values(tip, item).map_err(bad_item)?;
-    draft.begin(tip, setup, &input, &outer.run.context, host.input())
+    setup.extend(draft.set_up(&mut current, Occasion::SameRun)?);
+
+    let item = host.item.as_ref().filter(|input| !frame.graph.is_error_report(host.node(), input));
+    let mut values = item.and_then(Json::entries).unwrap_or_default();
+    values.retain(|key, _| current.graph.has_key(&current.graph.input, key));
+    let input = starting_values(&current, values)
+        .map_err(|failure| FailureKind::Delta.because(format!("its fan-out item does not suit it: {failure}")))?;
+    draft.begin(&mut current, setup, &input, &frame.run.context, host.input())?;
+    Ok(OpenStep::new(current))
 }

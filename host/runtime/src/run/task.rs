@@ -6,182 +6,195 @@ use std::time::Instant;
 
 use osier_graph::schedule::{ReadyTask, RouteEvaluator, TaskResult, mix};
 use osier_graph::state::{Author, EvalError, check_delta};
-use osier_graph::{Body, Failure, FailureKind, Function, Json, Node, ToolCall};
-use osier_sandbox::{Plugin, Task, TaskOutcome};
+use osier_graph::{Body, Failure, Function, Json, Node, ToolCall};
+use osier_sandbox::{Question, Task, TaskOutcome};
 use osier_store::{Op, PendingQuestion, Pin, StoppedAttempt, TaskEvent};
 
-use super::host::{Returned, TaskHost};
-use super::pin::{self, Chosen};
-use super::trace::Trace;
-use super::{Frame, Stall, cache, subgraph};
-use crate::thread::new_id;
+use super::code::TaskCode;
+use super::host::{PluginOutput, TaskHost};
+use super::trace::TaskTrace;
+use super::{Frame, StopReason, cache, has_lost_store, subgraph};
+use crate::thread::{TaskRecord, new_message_id};
 
-/// What earlier runs stored of a task.
-#[derive(Default)]
-pub(super) struct Past {
-    pub journal: Vec<Json>,
-    pub pin: Option<Box<Pin>>,
-    pub entered: bool,
-    /// A plugin to try the task on, in place of its own.
-    pub trial: Option<Plugin>,
-}
-
-pub(super) async fn run(frame: &Arc<Frame>, start: &ReadyTask, mut past: Past) -> Result<TaskResult, Stall> {
-    if let Some(pending) = frame.run.unanswered.get(&frame.address(start.id)) {
-        return Err(Stall { pending: vec![pending.clone()], ..Stall::default() });
+/// Runs a task until it has a result, pauses, is cancelled, or has failed as often as `retry` allows.
+pub(super) async fn run(
+    frame: &Arc<Frame>,
+    ready: &ReadyTask,
+    mut record: TaskRecord,
+) -> Result<TaskResult, StopReason> {
+    if let Some(question) = frame.run.unanswered.get(&frame.scoped(ready.id)) {
+        return Err(StopReason::question(question.clone()));
     }
-    let host = TaskHost::new(frame.clone(), start, &past.journal)?;
-    let (node, mut failures) = (host.node(), 0);
+    let host = TaskHost::new(frame.clone(), ready, &record.journal)?;
+    let node = host.node();
+    let mut failures = 0;
     loop {
         let attempt = match &node.body {
-            Body::Subgraph(child) => subgraph::attempt(&host, child, past.entered || failures > 0).await,
-            Body::Plugin(function) => attempt(&host, function, &mut past).await,
+            Body::Subgraph(child) => subgraph::attempt(&host, child, record.has_entered || failures > 0).await,
+            // A failure unpins the task, so only the first attempt has the pin.
+            Body::Plugin(function) => attempt_plugin(&host, function, record.pin.take()).await,
         };
-        let (failure, stall) = match attempt {
-            Ok(finished) => return Ok(TaskResult { trace: Some(host.take_trace()), ..finished }),
-            Err(mut stall) => {
-                stall.partial.extend(host.partial());
-                let Some(failure) = stall.failure.take() else { return Err(noted(&host, stall)) };
-                (failure, stall)
-            }
+        let mut reason = match attempt {
+            Ok(result) => return Ok(TaskResult { trace: Some(host.take_trace()), ..result }),
+            Err(reason) => reason,
         };
-        // These are not the node's doing. Nor is a failure handled while a question inside it waits.
-        if matches!(failure.kind, FailureKind::Store | FailureKind::Busy) || !stall.is_empty() {
-            return Err(noted(&host, Stall { failure: Some(failure), ..stall }));
-        }
+        reason.partial_replies.extend(host.partial_reply());
+        // A subgraph can fail in one task while another waits for an answer. That failure is not handled yet.
+        let is_pause = reason.is_pause();
+        let Some(failure) = reason.failure.take_if(|failure| !is_pause && !has_lost_store(failure)) else {
+            store_stopped_attempt(&host, &reason);
+            return Err(reason);
+        };
+
         host.mark_failed();
         failures += 1;
-        if failures < node.retry.attempts && !host.is_trial() {
-            noted(&host, failure.into());
-            frame.cancellable(Box::pin(tokio::time::sleep(node.retry.delay(failures, rand::random())))).await?;
-            *host.trace.lock() = Trace::default();
+        if failures < node.retry.attempts && !frame.run.is_dry_run() {
+            store_stopped_attempt(&host, &failure.into());
+            frame.until_cancelled(Box::pin(tokio::time::sleep(node.retry.delay(failures, rand::random())))).await?;
+            *host.trace.lock() = TaskTrace::default();
             continue;
         }
-        let recovered = match &host.call {
-            Some(call) => Some(call.answer(node, Err(&failure), new_id(), TaskResult::default())),
-            None => host.evaluator(|evaluator| evaluator.recover(node, &failure)),
-        };
-        return match recovered {
-            Some(recovered) => Ok(TaskResult {
-                plugin: host.plugin_digest(),
-                usage: host.usage(),
-                trace: Some(host.take_trace()),
-                ..recovered
-            }),
-            None => Err(noted(&host, Stall { failure: Some(blame(failure, node)), ..stall })),
-        };
+        if let Some(result) = recover(&host, &failure) {
+            return Ok(result);
+        }
+        reason.failure = Some(attribute(failure, node));
+        store_stopped_attempt(&host, &reason);
+        return Err(reason);
     }
 }
 
-/// Stores the trace of an attempt that ended in `stall`.
-fn noted(host: &TaskHost, stall: Stall) -> Stall {
-    let (is_paused, error) = (!(stall.pending.is_empty() && stall.breakpoints.is_empty()), stall.failure.clone());
-    let stopped = StoppedAttempt {
-        is_paused,
-        plugin: host.plugin_digest(),
-        usage: host.usage(),
-        error,
-        trace: host.take_trace(),
+/// The result of a failed task, if something takes the failure over: a tool's caller, or the node's `on_error`.
+fn recover(host: &TaskHost, failure: &Failure) -> Option<TaskResult> {
+    let result = match &host.tool_call {
+        Some(call) => call.answer(host.node(), Err(failure), new_message_id(), TaskResult::default()),
+        None => host.with_evaluator(|evaluator| evaluator.recover(host.node(), failure))?,
     };
-    host.frame.run.lease.write([Op::TaskEvent(host.frame.address(host.id), TaskEvent::Stopped(Box::new(stopped)))]);
-    stall
+    Some(TaskResult { plugin: host.plugin_digest(), usage: host.usage(), trace: Some(host.take_trace()), ..result })
 }
 
-fn blame(failure: Failure, node: &Node) -> Failure {
+/// Stores the trace of an attempt that left no result, for people to look at.
+fn store_stopped_attempt(host: &TaskHost, reason: &StopReason) {
+    let attempt = StoppedAttempt {
+        is_paused: reason.is_pause(),
+        plugin: host.plugin_digest(),
+        usage: host.usage(),
+        error: reason.failure.clone(),
+        trace: host.take_trace(),
+    };
+    host.run().lease.write([Op::TaskEvent(host.scoped_id(), TaskEvent::Stopped(Box::new(attempt)))]);
+}
+
+/// Names `node` in the failure: as the node that failed or, if one inside it did, as the subgraph around that.
+fn attribute(failure: Failure, node: &Node) -> Failure {
     match failure.node {
         Some(_) => Failure { message: format!("subgraph `{}`: {}", node.name, failure.message), ..failure },
         None => failure.at(&node.name),
     }
 }
 
-async fn attempt(host: &Arc<TaskHost>, function: &Function, past: &mut Past) -> Result<TaskResult, Stall> {
-    let (frame, node) = (&host.frame, host.node());
-    let chosen = Arc::new(pin::choose(host, function, past).await?);
-    host.begin_attempt(chosen.clone());
-    let cached = match node.cache {
-        Some(_) => Box::pin(cache::look_up(host, &chosen)).await?,
+async fn attempt_plugin(
+    host: &Arc<TaskHost>,
+    function: &Function,
+    pin: Option<Box<Pin>>,
+) -> Result<TaskResult, StopReason> {
+    let cache_setting = host.node().cache;
+    let code = Arc::new(TaskCode::choose(host, function, pin).await?);
+    host.begin_attempt(code.clone());
+    let cached = match cache_setting {
+        Some(_) => Box::pin(cache::look_up(host, &code)).await?,
         None => None,
     };
-    let (returned, is_worth_caching) = match cached {
-        Some(returned) => {
+    let (output, should_cache) = match cached {
+        Some(output) => {
             host.trace.lock().cached = true;
-            (returned, false)
+            (output, false)
         }
-        None => execute(host, &chosen).await?,
+        None => invoke(host, &code).await?,
     };
-    let finished = frame.unblocked(|| host.evaluator(|evaluator| accept(evaluator, host, &chosen, &returned))).await?;
-    if is_worth_caching && let Some(cache) = node.cache {
-        cache::keep(host, &chosen, &returned, cache);
+    let accept = || host.with_evaluator(|evaluator| accept(evaluator, host, &code, &output));
+    let result = host.frame.retry_while_blocked(accept).await?;
+    if should_cache && let Some(setting) = cache_setting {
+        cache::store(host, &code, &output, setting);
     }
-    Ok(TaskResult { plugin: Some(chosen.plugin.digest()), usage: host.usage(), ..finished })
+    Ok(TaskResult { plugin: Some(code.plugin.digest()), usage: host.usage(), ..result })
 }
 
+/// Checks the plugin's delta, and finds what follows the task.
 fn accept(
     evaluator: &RouteEvaluator<'_>,
     host: &TaskHost,
-    chosen: &Chosen,
-    returned: &Returned,
+    code: &TaskCode,
+    output: &PluginOutput,
 ) -> Result<TaskResult, EvalError> {
     let node = host.node();
-    let delta =
-        if host.call.is_some() { &ToolCall::delta(evaluator.graph, node, &returned.delta) } else { &returned.delta };
-    let author = Author::Task { node, seen: &returned.seen(), earlier: chosen.earlier.as_ref() };
-    let writes = check_delta(evaluator.graph, author, delta, evaluator.view, &mut new_id)?;
-    let finished = evaluator.accept(node, writes, returned.choices.clone())?;
-    Ok(match &host.call {
-        Some(call) => call.answer(node, Ok(&returned.delta), new_id(), finished),
-        None => finished,
+    let delta = match host.tool_call {
+        Some(_) => &ToolCall::delta(evaluator.graph, node, &output.delta),
+        None => &output.delta,
+    };
+    let author = Author::Task { node, seen: &output.seen(), earlier: code.pinned_grants.as_ref() };
+    let writes = check_delta(evaluator.graph, author, delta, evaluator.view, &mut new_message_id)?;
+    let result = evaluator.accept(node, writes, output.choices.clone())?;
+    Ok(match &host.tool_call {
+        Some(call) => call.answer(node, Ok(&output.delta), new_message_id(), result),
+        None => result,
     })
 }
 
-/// Runs the plugin to its end. A task that must wait for an earlier step gives up its instance, and
-/// later starts again from its journal, so it holds nothing while it waits.
-async fn execute(host: &Arc<TaskHost>, chosen: &Chosen) -> Result<(Returned, bool), Stall> {
-    let (frame, node) = (&host.frame, host.node());
-    let (_, sandbox) = frame.runtime.0.plugins.tools()?;
+/// Runs the plugin to its end, and says whether its output may be cached.
+///
+/// A task that must wait for an earlier step gives up its instance, and later starts again from its journal. So it
+/// holds nothing scarce while it waits.
+async fn invoke(host: &Arc<TaskHost>, code: &TaskCode) -> Result<(PluginOutput, bool), StopReason> {
+    let frame = &host.frame;
+    let sandbox = frame.run.plugins.loader.sandbox()?;
     loop {
         let input = host.plugin_input()?;
         let outcome = {
-            let running = pin!(async {
-                let since = Instant::now();
-                let slots = frame.take_slots().await;
-                if !slots.is_empty() {
-                    host.trace.lock().waited(since);
+            let invocation = pin!(async {
+                let waiting_since = Instant::now();
+                let permits = frame.acquire_permits().await;
+                if !permits.is_empty() {
+                    host.trace.lock().waited(waiting_since);
                 }
                 let task = Task {
-                    function: chosen.function.clone(),
+                    function: code.function.clone(),
                     input,
-                    config: node.config.clone(),
+                    config: host.node().config.clone(),
                     context: frame.run.context.clone(),
-                    grants: chosen.grants.clone(),
-                    limits: node.limits,
-                    journal: host.begin_run(),
+                    grants: code.grants.clone(),
+                    limits: host.node().limits,
+                    journal: host.begin_invocation(),
                     host: host.clone(),
                 };
-                sandbox.run(&chosen.plugin, task).await
+                sandbox.run(&code.plugin, task).await
             });
-            frame.cancellable(running).await?
+            frame.until_cancelled(invocation).await?
         };
         match outcome {
-            TaskOutcome::Done { delta, cacheable } => return Ok((host.returned(delta), cacheable)),
+            TaskOutcome::Done { delta, cacheable } => return Ok((host.output(delta), cacheable)),
             TaskOutcome::Failed(failure) => return Err(failure.into()),
+            TaskOutcome::Paused(question) => return Err(StopReason::question(store_question(host, &question))),
             TaskOutcome::Blocked => {
-                let since = Instant::now();
-                let unblocked = frame.unblocked(|| host.check_unblocked()).await;
-                host.trace.lock().waited(since);
+                let waiting_since = Instant::now();
+                let unblocked = frame.retry_while_blocked(|| host.check_unblocked()).await;
+                host.trace.lock().waited(waiting_since);
                 unblocked?;
-            }
-            TaskOutcome::Paused(question) => {
-                let address = frame.address(host.id);
-                let id = format!(
-                    "{:016x}",
-                    mix(mix(address.inner_scope().0 as u64, frame.run.thread.0 as u64), question.id())
-                );
-                let (node, path, question) = (node.name.clone(), frame.path.clone(), Json::of(&question));
-                let pending = PendingQuestion { id, node, path, address, question };
-                host.note(TaskEvent::Asked(pending.clone()));
-                return Err(Stall { pending: vec![pending], ..Stall::default() });
             }
         }
     }
+}
+
+fn store_question(host: &TaskHost, question: &Question) -> PendingQuestion {
+    let task = host.scoped_id();
+    // The id stays the same for as long as the task asks the same, so a client's answer still fits after a replay.
+    let id = mix(mix(task.inner_scope().0 as u64, host.run().thread.0 as u64), question.id());
+    let pending = PendingQuestion {
+        id: format!("{id:016x}"),
+        node: host.node().name.clone(),
+        path: host.frame.path.clone(),
+        address: task,
+        question: Json::of(question),
+    };
+    host.store_event(TaskEvent::Asked(pending.clone()));
+    pending
 }

@@ -1,6 +1,6 @@
 //! What one attempt of a task did and when, for people to look at. No run ever reads it back.
 //!
-//! A finished task's trace rides in its checkpoint, so it costs no row of its own.
+//! A finished task's trace is stored in its checkpoint, so it costs no row of its own.
 
 use std::collections::VecDeque;
 use std::time::{Duration, Instant, SystemTime};
@@ -8,7 +8,7 @@ use std::time::{Duration, Instant, SystemTime};
 use osier_graph::{Json, Name};
 use serde::Serialize;
 
-use super::host::Part;
+use super::host::ReadExtent;
 
 /// The end of a log is kept, since that is where a failure shows.
 const MAX_LOG_BYTES: usize = 8 << 10;
@@ -19,7 +19,7 @@ const SHORTEST_WAIT: Duration = Duration::from_millis(1);
 
 /// `at` is in microseconds since 1970, and every other time in microseconds from `at`.
 #[derive(Serialize)]
-pub(super) struct Trace {
+pub(super) struct TaskTrace {
     at: u64,
     took: u64,
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -27,7 +27,7 @@ pub(super) struct Trace {
     #[serde(skip_serializing_if = "Vec::is_empty")]
     waits: Vec<(u64, u64)>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    calls: Vec<Called>,
+    calls: Vec<TracedCall>,
     #[serde(skip_serializing_if = "VecDeque::is_empty")]
     log: VecDeque<String>,
     /// How many log lines and calls were left out.
@@ -42,21 +42,30 @@ pub(super) struct Trace {
 }
 
 #[derive(Serialize)]
-struct Called {
+struct TracedCall {
     what: String,
     at: u64,
     replayed: bool,
 }
 
-impl Default for Trace {
+impl Default for TaskTrace {
     fn default() -> Self {
-        let (reads, waits, calls, log) = Default::default();
-        let (at, began) = (micros(SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default()), Instant::now());
-        Self { at, took: 0, reads, waits, calls, log, omitted: None, cached: false, began, log_bytes: 0 }
+        Self {
+            at: micros(SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default()),
+            took: 0,
+            reads: Vec::new(),
+            waits: Vec::new(),
+            calls: Vec::new(),
+            log: VecDeque::new(),
+            omitted: None,
+            cached: false,
+            began: Instant::now(),
+            log_bytes: 0,
+        }
     }
 }
 
-impl Trace {
+impl TaskTrace {
     pub fn log(&mut self, line: &str) {
         let kept = &line[..line.floor_char_boundary(MAX_LINE_BYTES)];
         let line = if kept.len() < line.len() { format!("{kept}…") } else { kept.to_owned() };
@@ -70,26 +79,26 @@ impl Trace {
 
     pub fn called(&mut self, what: String, replayed: bool) {
         if self.calls.len() < MAX_CALLS {
-            self.calls.push(Called { what, at: micros(self.began.elapsed()), replayed });
+            self.calls.push(TracedCall { what, at: micros(self.began.elapsed()), replayed });
         } else {
             *self.omitted.get_or_insert(0) += 1;
         }
     }
 
-    /// Notes a wait that ends now.
+    /// Records a wait that ends now.
     pub fn waited(&mut self, since: Instant) {
         if since.elapsed() >= SHORTEST_WAIT && self.waits.len() < MAX_WAITS {
             self.waits.push((micros(since - self.began), micros(self.began.elapsed())));
         }
     }
 
-    pub fn end(&mut self, reads: impl Iterator<Item = (Name, Part)>) -> Json {
-        let extent = |part: Part| match part {
-            Part { all: true, .. } => String::new(),
-            Part { tail: 0, count: true, .. } => "count".to_owned(),
-            Part { tail, .. } => format!("last {tail}"),
+    pub fn end(&mut self, reads: impl Iterator<Item = (Name, ReadExtent)>) -> Json {
+        let describe = |extent: ReadExtent| match extent {
+            ReadExtent { all: true, .. } => String::new(),
+            ReadExtent { tail: 0, count: true, .. } => "count".to_owned(),
+            ReadExtent { tail, .. } => format!("last {tail}"),
         };
-        self.reads = reads.map(|(key, part)| (key, extent(part))).collect();
+        self.reads = reads.map(|(key, extent)| (key, describe(extent))).collect();
         self.took = micros(self.began.elapsed());
         Json::of(self)
     }
@@ -105,7 +114,7 @@ mod tests {
 
     #[test]
     fn a_trace_stays_small_and_keeps_the_end_of_its_log() {
-        let mut trace = Trace::default();
+        let mut trace = TaskTrace::default();
         for n in 0..1_000 {
             trace.log(&format!("{n} {}", "é".repeat(n)));
             trace.called("sleep 1ms".to_owned(), false);

@@ -1,20 +1,22 @@
-//! Checkpoints that a call is about to write.
+//! The checkpoints and task events that a call is about to write.
 
-use osier_graph::schedule::{TaskHash, TaskResult};
-use osier_graph::state::{Occasion, Reducers, Write, Writer, fold, setup};
-use osier_graph::{Failure, FailureKind};
-use osier_store::{Cause, CheckpointId, Op, Reader, ScopeId, SubgraphOrigin, TaskEvent, TaskWrites, Thread};
+use osier_graph::route::{Edges, Target};
+use osier_graph::schedule::{RouteEvaluator, StepPlan, TaskHash, TaskId, TaskResult};
+use osier_graph::state::{EvalError, Occasion, Reducers, Write, Writer, fold, setup};
+use osier_graph::{Failure, FailureKind, Json};
+use osier_store::{Cause, Checkpoint, CheckpointId, Op, ScopeId, SubgraphOrigin, TaskEvent, TaskWrites, Thread};
 
-use super::{Entry, Notes, Tip, locate, new_id};
-use crate::Runtime;
+use super::{INPUT, LoadedCheckpoint, NewCheckpoint, new_message_id};
 
-pub(crate) struct Draft<'a> {
+/// Each method changes a [`LoadedCheckpoint`] in memory, and collects the ops that would make the store agree.
+pub(crate) struct ThreadDraft<'a> {
     pub ops: Vec<Op>,
     pub reducers: &'a Reducers<'a>,
     next_id: Box<dyn FnMut() -> CheckpointId + Send + 'a>,
 }
 
-impl<'a> Draft<'a> {
+impl<'a> ThreadDraft<'a> {
+    /// For a run, whose lease gives out checkpoint ids.
     pub fn new(reducers: &'a Reducers<'a>, next_id: impl FnMut() -> CheckpointId + Send + 'a) -> Self {
         Self { ops: Vec::new(), reducers, next_id: Box::new(next_id) }
     }
@@ -28,139 +30,113 @@ impl<'a> Draft<'a> {
         })
     }
 
-    /// Adds a checkpoint whose writes are already in the tip's state.
-    pub fn push(&mut self, tip: &mut Tip, entry: Entry) {
+    /// Adds a checkpoint after `current`, whose state already includes the new checkpoint's writes.
+    pub fn append(&mut self, current: &mut LoadedCheckpoint, new: NewCheckpoint) {
         let id = (self.next_id)();
-        if matches!(entry.cause, Cause::Input | Cause::Fork) && tip.within.is_none() {
-            tip.scope = ScopeId::beginning_at(id);
+        if matches!(new.cause, Cause::Input | Cause::Fork) && current.header.within.is_none() {
+            current.header.scope = ScopeId::beginning_at(id);
         }
-        let state = tip.state.clone();
-        self.ops.extend(tip.advance(id, entry, &state));
+        current.plan = new.next.clone();
+        self.ops.extend(current.header.append(id, new, &current.state));
     }
 
-    /// Applies the host's own writes, which fit the state to the graph, and returns them.
-    pub fn set_up(&self, tip: &mut Tip, occasion: Occasion) -> Result<Vec<Write>, Failure> {
-        let writes = setup(&tip.graph, &tip.state, occasion, &mut new_id)?;
-        writes.iter().try_for_each(|write| tip.state.apply(write)).map_err(|why| FailureKind::Graph.because(why))?;
+    /// Applies the host's own writes (starting values, resets and renames) to the state, and returns them.
+    pub fn set_up(&self, current: &mut LoadedCheckpoint, occasion: Occasion) -> Result<Vec<Write>, Failure> {
+        let writes = setup(&current.graph, &current.state, occasion, &mut new_message_id)?;
+        for write in &writes {
+            current.state.apply(write).map_err(|why| FailureKind::Graph.because(why))?;
+        }
         Ok(writes)
     }
 
-    /// Folds a caller's checked `writes` into the tip's state.
-    pub fn write(&self, tip: &mut Tip, node: &str, writes: &[Write]) -> Result<TaskWrites, Failure> {
+    /// Folds a caller's checked `writes` into the state. History will name `node` as their author.
+    pub fn write(&self, current: &mut LoadedCheckpoint, node: &str, writes: &[Write]) -> Result<TaskWrites, Failure> {
         let writer = Writer { node, writes };
-        let folded = fold(&tip.graph, &[writer], None, |key| tip.state.get(key).cloned(), self.reducers);
+        let folded = fold(&current.graph, &[writer], None, |key| current.state.get(key).cloned(), self.reducers);
         let mut folded = folded.map_err(|rejected| FailureKind::Input.because(rejected.failure))?;
-        folded.cells.into_iter().for_each(|(key, cell)| tip.state.set(key, cell));
+        for (key, cell) in folded.cells {
+            current.state.set(key, cell);
+        }
         Ok(TaskWrites::new(node.into(), TaskResult { writes: folded.writes.swap_remove(0), ..TaskResult::default() }))
     }
 
-    /// Folds the finished tasks of a stopped step, so that what comes next sees the state that the caller saw.
-    pub fn fold_finished(&mut self, tip: &mut Tip, notes: &mut Notes) -> Result<(), Failure> {
-        if notes.finished(tip).all(|(_, finished)| finished.applied) {
-            return Ok(());
+    /// Adds a scope's first checkpoint, which holds its input and the tasks that `start` leads to.
+    ///
+    /// `item` is the fan-out item of a subgraph's task, which its routes can read.
+    pub fn begin(
+        &mut self,
+        current: &mut LoadedCheckpoint,
+        setup: Vec<Write>,
+        input: &[Write],
+        context: &Json,
+        item: &Json,
+    ) -> Result<(), Failure> {
+        let written = self.write(current, INPUT, input)?;
+        let targets = self.follow(current, &current.graph.start, context, item)?;
+        let next = StepPlan::plan(&current.graph, 0, &[], [(TaskHash::START, &targets[..])])?;
+        let mut new = NewCheckpoint { setup, writes: vec![written], ..NewCheckpoint::new(Cause::Input, next) };
+        if current.header.within.is_none() && *context != current.header.context {
+            new.context = Some(context.clone());
         }
-        let folded = match fold(&tip.graph, &notes.writers(tip), None, |key| tip.state.get(key).cloned(), self.reducers)
-        {
-            Ok(folded) => folded,
-            // These are left for the resume that will refuse them; the caller never saw them.
-            Err(rejected) if rejected.failure.kind == FailureKind::Conflict => return Ok(()),
-            Err(rejected) => {
-                let problem =
-                    format!("the thread does not fit the graph: for a task that had finished, {}", rejected.failure);
-                return Err(FailureKind::Graph.because(problem));
-            }
-        };
-        let mut entry = Entry::new(Cause::Partial, tip.position.clone());
-        for ((task, finished), writes) in notes.finished(tip).zip(folded.writes) {
-            if !finished.applied {
-                entry.writes.push(TaskWrites::new(task.node.clone(), TaskResult { writes, ..finished.clone() }));
-            }
-            entry.carried.push((
-                task.hash(),
-                TaskResult { applied: true, targets: finished.targets.clone(), ..TaskResult::default() },
-            ));
-        }
-        folded.cells.into_iter().for_each(|(key, cell)| tip.state.set(key, cell));
-        self.ops.push(Op::DropResults { scope: tip.scope, step_index: tip.position.step_index, task: None });
-        self.push(tip, entry);
-        notes.results.extend(Notes::carried(tip).results);
+        self.append(current, new);
         Ok(())
     }
 
-    /// Carries a stopped run over to the graph as it is now, if that has other keys or reducers.
-    pub fn fit(&mut self, tip: &mut Tip, notes: &mut Notes) -> Result<(), Failure> {
-        let needed = setup(&tip.graph, &tip.state, Occasion::SameRun, &mut new_id)?;
-        // A finished task's write that was made for another key or reducer must fold before that changes.
-        let is_outdated = |write: &Write| tip.graph.keys.get(&write.key).is_none_or(|key| key.reducer != write.reducer);
-        let has_outdated = notes.finished(tip).flat_map(|(_, finished)| &finished.writes).any(is_outdated);
-        if has_outdated {
-            self.fold_finished(tip, notes)?;
-        }
-        if has_outdated || !needed.is_empty() {
-            let setup = self.set_up(tip, Occasion::SameRun)?;
-            self.push(tip, Entry { setup, ..Entry::in_place(Cause::Update, tip) });
-        }
-        Ok(())
-    }
-
-    /// Begins a new leg at each of `tips`, so that the tasks after them run anew.
-    pub fn fork(&mut self, tips: &mut [Tip]) {
-        let mut outer: Option<&Tip> = None;
-        for tip in tips {
-            if let (Some(outer), Some(within)) = (outer, tip.within.take()) {
-                let task = outer.address(within.task.task.hash);
-                self.ops.push(Op::TaskEvent(task, TaskEvent::Entered));
-                (tip.scope, tip.within) = (task.inner_scope(), Some(SubgraphOrigin { task, ..within }));
-            }
-            self.push(tip, Entry::in_place(Cause::Fork, tip));
-            // Whoever asked to go on from here has seen any breakpoint that is here.
-            self.ops.push(Op::TaskEvent(tip.address(TaskHash::START), TaskEvent::Held));
-            outer = Some(tip);
-        }
-    }
-
-    /// The notes after `tip`, as they will be once this draft is written.
-    pub fn notes(&self, reader: &Reader, thread: &Thread, tip: &Tip) -> Result<Notes, Failure> {
-        let mut notes = Notes::read(reader, thread.key, tip)?;
-        for op in &self.ops {
-            if let Op::TaskEvent(address, note) = op
-                && address.scope == tip.scope
-            {
-                notes.add(tip, address.task, note.clone());
-            }
-        }
-        Ok(notes)
-    }
-}
-
-impl Entry {
-    /// A checkpoint that leaves what runs next as it is.
-    pub fn in_place(cause: Cause, tip: &Tip) -> Self {
-        Self { carried: tip.carried.clone(), ..Self::new(cause, tip.position.clone()) }
-    }
-}
-
-impl Runtime {
-    /// The tips at `checkpoint` or at the head, outermost first, and whether they are where the thread stands now.
-    pub(crate) fn tips_at(
+    /// Where `edges` lead on the current state.
+    pub fn follow(
         &self,
-        reader: &Reader,
-        thread: &Thread,
-        checkpoint: Option<&str>,
-    ) -> Result<(Vec<Tip>, bool), Failure> {
-        let Some(label) = checkpoint else {
-            return Ok((vec![self.0.tips.head(reader, &self.0.graph, thread)?], true));
-        };
-        let stored = thread.key.parse_label(label).map(|id| reader.checkpoint(thread.key, id)).transpose()?.flatten();
-        let unknown =
-            || format!("thread `{}` has no checkpoint `{label}`; its history lists those that it has", thread.name);
-        let tips =
-            locate(reader, &self.0.graph, thread.key, stored.ok_or_else(|| FailureKind::Input.because(unknown()))?.id)?;
-        let mut is_current = tips[0].head == Some(thread.head);
-        for inner in &tips[1..] {
-            is_current &=
-                !inner.position.tasks.is_empty() && reader.latest(thread.key, inner.scope, None)? == inner.head;
+        current: &LoadedCheckpoint,
+        edges: &Edges,
+        context: &Json,
+        input: &Json,
+    ) -> Result<Vec<Target>, Failure> {
+        let view = current.state.view();
+        let evaluator = RouteEvaluator { graph: &current.graph, view: &view, reducers: self.reducers, context, input };
+        evaluator.follow(edges, &[]).map_err(EvalError::into_failure)
+    }
+
+    /// Begins a new scope at each checkpoint of `chain`, so that the tasks after them find no journals and run anew.
+    pub fn fork(&mut self, chain: &mut [LoadedCheckpoint]) {
+        let mut outer: Option<&LoadedCheckpoint> = None;
+        for current in chain {
+            if let Some(outer) = outer
+                && let Some(within) = current.header.within.take()
+            {
+                let task = outer.task_id(within.task.task.hash);
+                self.ops.push(Op::TaskEvent(task, TaskEvent::Entered));
+                current.header.scope = task.inner_scope();
+                current.header.within = Some(SubgraphOrigin { task, ..within });
+            }
+            self.append(current, NewCheckpoint::before_same_step(Cause::Fork, current));
+            // The caller chose to go on from here, so a breakpoint here must not stop the run.
+            self.skip_breakpoint(current);
+            outer = Some(current);
         }
-        Ok((tips, is_current))
+    }
+
+    /// Lets the next run go past a breakpoint on the step after `current`.
+    pub fn skip_breakpoint(&mut self, current: &LoadedCheckpoint) {
+        self.ops.push(Op::TaskEvent(current.task_id(TaskHash::START), TaskEvent::BreakpointReported));
+    }
+
+    /// The events that this draft adds to `scope`.
+    pub fn task_events(&self, scope: ScopeId) -> Vec<(TaskId, TaskEvent)> {
+        let mut events = Vec::new();
+        for op in &self.ops {
+            if let Op::TaskEvent(id, event) = op
+                && id.scope == scope
+            {
+                events.push((id.task, event.clone()));
+            }
+        }
+        events
+    }
+
+    /// The checkpoints that this draft adds, in order.
+    pub fn checkpoints(&self) -> impl Iterator<Item = &Checkpoint> {
+        self.ops.iter().filter_map(|op| match op {
+            Op::Checkpoint(checkpoint) => Some(checkpoint),
+            _ => None,
+        })
     }
 }

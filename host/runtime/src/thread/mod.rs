@@ -1,35 +1,143 @@
-//! A thread between runs: finding where it stands, and the calls that move it.
+//! A thread between runs: loading where it stands, and the calls that change it.
 //!
-//! Each call first works out all that it will write, as a [`Draft`], and only then takes the thread's lease.
-//! So one that is refused leaves the thread as it was.
+//! Each call first works out all that it will write, as a [`ThreadDraft`], and only then takes the thread's lease.
+//! So a call that is refused leaves the thread as it was.
 
+mod checkpoint;
 mod draft;
-mod notes;
+mod head_cache;
+mod load;
+mod open_step;
 mod pass_down;
 mod prune;
 mod resume;
 mod start;
-mod tip;
 mod tree;
 mod update;
 
-pub(crate) use draft::Draft;
-pub(crate) use notes::{Notes, forget_subgraph};
-use osier_graph::{Failure, FailureKind, Json};
-pub use prune::Pruned;
-pub use start::check_name;
-pub(crate) use start::{checked_context, starting_values};
-pub(crate) use tip::{Entry, Tip, Tips, inherit, locate};
-pub(crate) use tree::Tree;
+use std::sync::Arc;
 
-/// Who history says wrote an input or an edit.
+pub(crate) use checkpoint::{CheckpointHeader, LoadedCheckpoint, NewCheckpoint};
+pub(crate) use draft::ThreadDraft;
+pub(crate) use head_cache::HeadCache;
+pub(crate) use load::{CheckpointChain, inherited_state, load_chain, subgraph_node};
+pub(crate) use open_step::{OpenStep, StartedStep, TaskRecord, TaskRecords, discard_early_work, discard_subgraph};
+use osier_graph::{Failure, FailureKind, Graph, Json, JsonType, suggest};
+use osier_store::{Reader, Store, Thread};
+pub use prune::Pruned;
+pub(crate) use prune::{delete, prune};
+pub(crate) use resume::prepare_resume;
+pub(crate) use start::{prepare_run, starting_values};
+pub(crate) use tree::Tree;
+pub(crate) use update::{create, update};
+
+use crate::blocking::off_worker;
+use crate::engine::LazyStore;
+use crate::graph_version::GraphVersion;
+use crate::plugins::PluginRegistry;
+
+/// The node that history names as the author of an input.
 pub(crate) const INPUT: &str = "__input__";
+/// The same for an edit.
 const UPDATE: &str = "__update__";
 
-pub(crate) fn new_id() -> String {
+const MAX_THREAD_NAME_BYTES: usize = 256;
+/// A mistyped thread name is compared with this many of the most recently updated ones.
+const SUGGESTION_CANDIDATES: u32 = 1_000;
+
+/// One graph's threads, as one version of the graph sees them. A call holds one from its start to its end.
+#[derive(Clone)]
+pub(crate) struct Threads {
+    pub version: Arc<GraphVersion>,
+    pub store: Arc<LazyStore>,
+    pub plugins: Arc<PluginRegistry>,
+    pub heads: Arc<HeadCache>,
+}
+
+impl Threads {
+    pub fn graph(&self) -> &Arc<Graph> {
+        &self.version.graph
+    }
+
+    /// Runs `query` on a thread that must exist.
+    pub fn read<T>(&self, name: &str, query: impl Fn(&Reader, Thread) -> Result<T, Failure>) -> Result<T, Failure> {
+        self.store_with(name)?.read(|reader| match reader.thread(&self.graph().name, name)? {
+            Some(thread) => query(reader, thread),
+            None => Err(self.unknown_thread(reader, name)),
+        })
+    }
+
+    /// Runs `query`, which loads the state of the thread `name` if that exists.
+    ///
+    /// A new thread or a cached head is the usual case and is quick, so it is read right here. Any other state may
+    /// have to be replayed from many checkpoints, so it is read on a blocking thread.
+    async fn read_state<T: Send + 'static>(
+        &self,
+        name: String,
+        is_at_head: bool,
+        query: impl Fn(&Self, &Reader, &str, Option<Thread>) -> Result<T, Failure> + Send + 'static,
+    ) -> Result<T, Failure> {
+        if is_at_head {
+            let quick = self.store.get()?.read(|reader| {
+                let thread = reader.thread(&self.graph().name, &name)?;
+                if thread.as_ref().is_some_and(|thread| !self.heads.contains(thread)) {
+                    return Ok(None);
+                }
+                query(self, reader, &name, thread).map(Some)
+            })?;
+            if let Some(value) = quick {
+                return Ok(value);
+            }
+        }
+        let threads = self.clone();
+        off_worker(move || {
+            let graph = &threads.graph().name;
+            threads.store.get()?.read(|reader| query(&threads, reader, &name, reader.thread(graph, &name)?))
+        })
+        .await
+    }
+
+    /// The store, for a call on a thread that must exist. Naming a thread must not create a store.
+    fn store_with(&self, thread: &str) -> Result<&Store, Failure> {
+        self.store.existing()?.ok_or_else(|| self.no_such_thread(thread, &[]))
+    }
+
+    fn unknown_thread(&self, reader: &Reader, name: &str) -> Failure {
+        match reader.recent_thread_names(&self.graph().name, SUGGESTION_CANDIDATES) {
+            Ok(recent) => self.no_such_thread(name, &recent),
+            Err(failure) => failure,
+        }
+    }
+
+    fn no_such_thread(&self, name: &str, recent: &[String]) -> Failure {
+        let advice = suggest(name, recent.iter().map(String::as_str));
+        FailureKind::Input.because(format!("the graph `{}` has no thread `{name}`; {advice}", self.graph().name))
+    }
+}
+
+/// Fails unless a thread may have this name.
+pub fn check_name(thread: &str) -> Result<(), Failure> {
+    if thread.is_empty() || thread.len() > MAX_THREAD_NAME_BYTES || thread.contains(char::is_control) {
+        let problem = format!("a thread's name is 1 to {MAX_THREAD_NAME_BYTES} bytes of visible text");
+        return Err(FailureKind::Input.because(problem));
+    }
+    Ok(())
+}
+
+/// A caller's context, which is `{}` if they gave none.
+pub(crate) fn checked_context(context: Option<Json>) -> Result<Json, Failure> {
+    let context = context.unwrap_or_else(Json::empty_object);
+    if context.kind() != JsonType::Object {
+        return Err(FailureKind::Input.because(format!("the context must be an object, not {}", context.kind())));
+    }
+    check_limits("context", &context)?;
+    Ok(context)
+}
+
+pub(crate) fn new_message_id() -> String {
     uuid::Uuid::new_v4().to_string()
 }
 
-fn within_limits(what: &str, value: &Json) -> Result<(), Failure> {
+fn check_limits(what: &str, value: &Json) -> Result<(), Failure> {
     value.check_limits().map_err(|error| FailureKind::Input.because(format!("the {what} {error}")))
 }

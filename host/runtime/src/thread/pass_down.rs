@@ -3,64 +3,85 @@
 use std::collections::HashSet;
 
 use osier_graph::state::{Action, Reducer, Write};
-use osier_graph::{Body, Failure, Name};
-use osier_store::{Cause, Checkpoint, Reader, ThreadKey};
+use osier_graph::{Failure, Name};
+use osier_store::{Cause, Reader, SubgraphOrigin, ThreadKey};
 
-use super::{Draft, Entry, Notes, Tip, UPDATE, inherit};
+use super::{LoadedCheckpoint, NewCheckpoint, OpenStep, ThreadDraft, UPDATE, inherited_state, subgraph_node};
 
-impl Draft<'_> {
-    /// `outer` is as it was before `edit`.
-    pub(super) fn pass_down(
-        &mut self,
-        reader: &Reader,
-        thread: ThreadKey,
-        outer: &Tip,
-        notes: &Notes,
-        edit: &[Write],
-    ) -> Result<(), Failure> {
-        for task in &outer.position.tasks {
-            let address = outer.address(task.hash());
-            let is_under_way = notes.entered.contains(&address.task) && !notes.results.contains_key(&address.task);
-            let node = outer.graph.successor_of(&task.node).map(|id| outer.graph.node(id)).filter(|_| is_under_way);
-            let Some((node, Body::Subgraph(child))) = node.map(|node| (node, &node.body)) else { continue };
-            let Some(head) = reader.latest(thread, address.inner_scope(), None)? else { continue };
-            let lineage = reader.lineage(thread, head)?;
-            let from_item = keys_written(lineage.checkpoints.iter().filter(|it| it.cause == Cause::Input));
-            let is_shared =
-                |write: &&Write| outer.graph.has_key(&node.reads, &write.key) && !from_item.contains(&write.key);
-            let shared: Vec<Write> = edit.iter().filter(is_shared).cloned().collect();
-            if shared.is_empty() {
-                continue;
-            }
-
-            let mut own = keys_written(lineage.checkpoints.iter());
-            let inherited = inherit(&outer.graph, node, |key| Ok::<_, Failure>(outer.state.get(key).cloned()))?;
-            let mut tip = Tip::empty(child.clone(), inherited, None).replay(reader, thread, lineage)?;
-            let mut notes = Notes::read(reader, thread, &tip)?;
-            own.extend(notes.finished(&tip).flat_map(|(_, finished)| &finished.writes).map(|write| write.key.clone()));
-            self.fold_finished(&mut tip, &mut notes)?;
-            let before = tip.clone();
-            let mut written = self.write(&mut tip, UPDATE, &shared)?;
-
-            // Whole values, since the subgraph is rebuilt on a parent's state that will already hold the edit.
-            let value = |write: &Write| {
-                Some(Write::overwrite(write.key.clone(), write.reducer, tip.state.get(&write.key)?.json()))
-            };
-            let setup = shared.iter().filter_map(value).collect();
-            // What the subgraph wrote earlier reaches the parent later, and must not undo the edit. So where
-            // making the edit twice is the same as making it once, it is handed up again after that.
-            written.delta.retain(|write| own.contains(&write.key) && is_idempotent(write));
-            let writes = Vec::from_iter(Some(written).filter(|written| !written.delta.is_empty()));
-            let entry = Entry { setup, writes, ..Entry::in_place(Cause::Update, &tip) };
-            self.push(&mut tip, entry);
-            self.pass_down(reader, thread, &before, &notes, &shared)?;
+/// Applies `edit` inside each subgraph task of `step` that reads an edited key. `unedited` is the checkpoint that
+/// `step` had before the edit, on which those subgraphs were built.
+pub(super) fn pass_down(
+    reader: &Reader,
+    thread: ThreadKey,
+    unedited: &LoadedCheckpoint,
+    step: &OpenStep,
+    edit: &[Write],
+    draft: &mut ThreadDraft<'_>,
+) -> Result<(), Failure> {
+    for task in unedited.plan.tasks.iter().filter(|task| step.is_inside(task)) {
+        let Some((node, child)) = subgraph_node(&unedited.graph, &task.node) else { continue };
+        let mut shared: Vec<Write> =
+            edit.iter().filter(|write| unedited.graph.has_key(&node.reads, &write.key)).cloned().collect();
+        if shared.is_empty() {
+            continue;
         }
-        Ok(())
+        let id = unedited.task_id(task.hash());
+        let Some(head) = reader.latest(thread, id.inner_scope(), None)? else { continue };
+
+        let inherited =
+            inherited_state(&unedited.graph, node, |key| Ok::<_, Failure>(unedited.state.get(key).cloned()))?;
+        // Replaying sets the real path.
+        let empty =
+            LoadedCheckpoint::empty_subgraph(child.clone(), inherited, SubgraphOrigin { task: id, path: Vec::new() });
+        let mut keys_from_item = HashSet::new();
+        let mut keys_written = HashSet::new();
+        let loaded = empty.replay(reader, thread, head, |checkpoint| {
+            for write in checkpoint.writes.iter().flat_map(|written| &written.delta) {
+                keys_written.insert(write.key.clone());
+                if checkpoint.cause == Cause::Input {
+                    keys_from_item.insert(write.key.clone());
+                }
+            }
+        })?;
+        // A key that the subgraph got from its fan-out item is its own, and does not follow the parent's.
+        shared.retain(|write| !keys_from_item.contains(&write.key));
+        if !shared.is_empty() {
+            edit_subgraph(reader, thread, OpenStep::load(reader, thread, loaded)?, &shared, keys_written, draft)?;
+        }
     }
+    Ok(())
 }
 
-fn keys_written<'a>(checkpoints: impl Iterator<Item = &'a Checkpoint>) -> HashSet<Name> {
-    checkpoints.flat_map(|it| &it.writes).flat_map(|written| &written.delta).map(|write| write.key.clone()).collect()
+/// `keys_written` are the keys that the subgraph's closed steps wrote.
+fn edit_subgraph(
+    reader: &Reader,
+    thread: ThreadKey,
+    mut step: OpenStep,
+    edit: &[Write],
+    mut keys_written: HashSet<Name>,
+    draft: &mut ThreadDraft<'_>,
+) -> Result<(), Failure> {
+    keys_written.extend(step.finished().flat_map(|(_, result)| &result.writes).map(|write| write.key.clone()));
+    step.fold_finished(draft)?;
+    let unedited = step.checkpoint.clone();
+    let mut written = draft.write(&mut step.checkpoint, UPDATE, edit)?;
+
+    // The edited keys are stored as whole values. The subgraph is rebuilt on its parent's state, which will already
+    // hold the edit, so replaying the edit as a delta would apply it twice.
+    let mut new = NewCheckpoint::before_same_step(Cause::Update, &step.checkpoint);
+    for write in edit {
+        if let Some(cell) = step.checkpoint.state.get(&write.key) {
+            new.setup.push(Write::overwrite(write.key.clone(), write.reducer, cell.json()));
+        }
+    }
+    // The subgraph's earlier writes reach the parent when it ends, after the edit, and must not undo it. So the edit
+    // is handed up again behind them, for the keys where applying it twice does no harm.
+    written.delta.retain(|write| keys_written.contains(&write.key) && is_idempotent(write));
+    if !written.delta.is_empty() {
+        new.writes.push(written);
+    }
+    draft.append(&mut step.checkpoint, new);
+    pass_down(reader, thread, &unedited, &step, edit, draft)
 }
 
 fn is_idempotent(write: &Write) -> bool {

@@ -3,13 +3,16 @@
 use std::collections::{BTreeSet, HashSet};
 
 use osier_graph::{Failure, FailureKind};
-use osier_store::{Checkpoint, Op, Pruning, Reader, ScopedTaskId, Thread};
+use osier_store::{Checkpoint, CheckpointId, Op, Pruning, Reader, ScopeId, Thread};
 use serde::Serialize;
 
-use super::{Tree, locate};
-use crate::{Error, Runtime};
+use super::{Threads, Tree, load_chain};
+use crate::blocking::off_worker;
 
-/// What [`Runtime::prune`] did.
+/// How many thread names are read at a time.
+const PAGE: u32 = 1_000;
+
+/// What [`Runtime::prune`](crate::Runtime::prune) did.
 #[derive(Debug, Default, Serialize)]
 pub struct Pruned {
     pub threads: usize,
@@ -18,85 +21,116 @@ pub struct Pruned {
     pub busy: Vec<String>,
 }
 
-impl Runtime {
-    /// Keeps the last `keep` checkpoints of each branch of each thread, with all that resuming needs,
-    /// and gives the rest of the space back.
-    pub async fn prune(&self, keep: usize) -> Result<Pruned, Error> {
-        if keep == 0 {
-            return Err(FailureKind::Input
-                .because("at least one checkpoint must be kept; `delete` removes a thread")
-                .into());
-        }
-        let mut pruned = Pruned::default();
-        if !self.has_store() {
-            return Ok(pruned);
-        }
-        for Thread { name, .. } in self.store()?.read(|reader| reader.threads(&self.graph().name))? {
-            match self.prune_thread(&name, keep).await {
+pub(crate) async fn prune(threads: &Threads, keep: usize) -> Result<Pruned, Failure> {
+    if keep == 0 {
+        return Err(FailureKind::Input.because("at least one checkpoint must be kept; `delete` removes a thread"));
+    }
+    let mut pruned = Pruned::default();
+    let Some(store) = threads.store.existing()? else { return Ok(pruned) };
+    let mut after = String::new();
+    loop {
+        let names = store.read(|reader| reader.thread_names_after(&threads.graph().name, &after, PAGE))?;
+        let Some(last) = names.last() else { break };
+        after.clone_from(last);
+        for name in names {
+            match prune_thread(threads, name.clone(), keep).await {
                 Ok(0) => {}
-                Ok(count) => (pruned.threads, pruned.checkpoints) = (pruned.threads + 1, pruned.checkpoints + count),
+                Ok(count) => {
+                    pruned.threads += 1;
+                    pruned.checkpoints += count;
+                }
                 Err(Failure { kind: FailureKind::Busy, .. }) => pruned.busy.push(name),
-                Err(failure) => return Err(failure.into()),
+                Err(failure) => return Err(failure),
             }
         }
-        self.store()?.shrink(true).await?;
-        Ok(pruned)
     }
+    store.shrink(true).await?;
+    Ok(pruned)
+}
 
-    /// Removes a thread with all of its history, and gives the space back.
-    pub async fn delete(&self, thread: &str) -> Result<(), Error> {
-        let thread = self.read_thread(thread, |_, thread| Ok(thread))?;
-        self.store()?.lease(&thread)?.release(vec![Op::Delete, Op::Sweep], None).await?;
-        Ok(self.store()?.shrink(false).await?)
-    }
+pub(crate) async fn delete(threads: &Threads, name: &str) -> Result<(), Failure> {
+    let thread = threads.read(name, |_, thread| Ok(thread))?;
+    let store = threads.store.get()?;
+    store.lease(&thread)?.release(vec![Op::Delete, Op::Sweep], None).await?;
+    store.shrink(false).await
+}
 
-    async fn prune_thread(&self, name: &str, keep: usize) -> Result<usize, Failure> {
-        let (thread, pruning) =
-            self.read_thread(name, |reader, thread| Ok((thread.clone(), self.plan(reader, &thread, keep)?)))?;
-        let count = pruning.delete.len();
-        if count > 0 {
-            self.store()?.lease(&thread)?.release(vec![Op::Prune(pruning)], thread.stop.clone()).await?;
-        }
-        Ok(count)
-    }
-
-    fn plan(&self, reader: &Reader, thread: &Thread, keep: usize) -> Result<Pruning, Failure> {
-        let (tree, all) = Tree::read_ends(reader, thread.key, thread.head, keep)?;
-        let mut kept: BTreeSet<_> =
-            tree.leaves().flat_map(|leaf| tree.with_inner_steps(&tree.line(leaf, keep))).map(|it| it.id).collect();
-        // Tasks that began ahead of an open step have notes too, and those that are subgraphs have checkpoints.
-        let head = &tree.checkpoints[&thread.head];
-        let mut open_scopes = HashSet::from([head.scope]);
-        for checkpoint in tree.checkpoints.values() {
-            let is_open = |task: &ScopedTaskId| {
-                open_scopes.contains(&task.scope)
-                    && (task.scope != head.scope || task.task.step_index >= head.next.step_index)
-            };
-            if checkpoint.within.as_ref().is_some_and(|within| is_open(&within.task)) {
-                open_scopes.insert(checkpoint.scope);
-                kept.insert(checkpoint.id);
-            }
-        }
-        let (mut roots, mut kept_steps) = (Vec::new(), HashSet::new());
-        for checkpoint in kept.iter().map(|id| &tree.checkpoints[id]) {
-            kept_steps.insert((checkpoint.scope, checkpoint.next.step_index));
-            if let Some(parent) = checkpoint.parent.filter(|parent| !kept.contains(parent)) {
-                let before = locate(reader, &self.0.graph, thread.key, parent)?.swap_remove(0);
-                let setup = [before.state.snapshot(), checkpoint.setup.clone()].concat();
-                let context = checkpoint.context.clone().or(Some(before.context));
-                roots.push(Checkpoint { parent: None, setup, context, ..checkpoint.clone() });
-            }
-        }
-        let mut steps = reader.noted_steps(thread.key)?;
-        steps.retain(|&(scope, step_index)| {
-            !(kept_steps.contains(&(scope, step_index))
-                || (open_scopes.contains(&scope) && (scope != head.scope || step_index > head.next.step_index)))
-        });
-        Ok(Pruning {
-            delete: all.into_iter().filter(|id| !kept.contains(id)).collect(),
-            roots,
-            steps,
-            is_done: head.next.tasks.is_empty(),
+/// Returns how many checkpoints were deleted.
+async fn prune_thread(threads: &Threads, name: String, keep: usize) -> Result<usize, Failure> {
+    let store = threads.store.get()?;
+    let threads = threads.clone();
+    let planned = off_worker(move || {
+        threads.store.get()?.read(|reader| {
+            // It may have been deleted since it was listed.
+            let Some(thread) = reader.thread(&threads.graph().name, &name)? else { return Ok(None) };
+            let pruning = plan_pruning(&threads, reader, &thread, keep)?;
+            Ok(Some((thread, pruning)))
         })
+    });
+    let Some((thread, pruning)) = planned.await? else { return Ok(0) };
+    let count = pruning.delete.len();
+    if count > 0 {
+        store.lease(&thread)?.release(vec![Op::Prune(pruning)], thread.stop.clone()).await?;
     }
+    Ok(count)
+}
+
+fn plan_pruning(threads: &Threads, reader: &Reader, thread: &Thread, keep: usize) -> Result<Pruning, Failure> {
+    let (tree, all_ids) = Tree::read_ends(reader, thread.key, thread.head, keep)?;
+    let mut kept = BTreeSet::new();
+    for leaf in tree.leaves() {
+        kept.extend(tree.with_inner_steps(&tree.line(leaf, keep)).iter().map(|checkpoint| checkpoint.id));
+    }
+
+    // A resume needs the head's step and any later ones that began early, with all that their subgraphs have done.
+    let head = &tree.checkpoints[&thread.head];
+    let mut open_subgraphs = HashSet::new();
+    let is_open = |open_subgraphs: &HashSet<ScopeId>, scope: ScopeId, step_index: u64| {
+        open_subgraphs.contains(&scope) || (scope == head.scope && step_index >= head.next.step_index)
+    };
+    for checkpoint in tree.checkpoints.values() {
+        if let Some(within) = &checkpoint.within
+            && is_open(&open_subgraphs, within.task.scope, within.task.task.step_index)
+        {
+            open_subgraphs.insert(checkpoint.scope);
+            kept.insert(checkpoint.id);
+        }
+    }
+
+    let mut roots = Vec::new();
+    let mut kept_steps = HashSet::new();
+    for id in &kept {
+        let checkpoint = &tree.checkpoints[id];
+        kept_steps.insert((checkpoint.scope, checkpoint.next.step_index));
+        if let Some(parent) = checkpoint.parent
+            && !kept.contains(&parent)
+        {
+            roots.push(as_root(threads, reader, thread, *id, parent)?);
+        }
+    }
+    let mut steps = reader.steps_with_events(thread.key)?;
+    steps.retain(|&(scope, index)| !kept_steps.contains(&(scope, index)) && !is_open(&open_subgraphs, scope, index));
+    Ok(Pruning {
+        delete: all_ids.into_iter().filter(|id| !kept.contains(id)).collect(),
+        roots,
+        steps,
+        is_done: head.next.tasks.is_empty(),
+    })
+}
+
+/// The checkpoint `id` without its parent, holding instead the state and context that the parent had.
+fn as_root(
+    threads: &Threads,
+    reader: &Reader,
+    thread: &Thread,
+    id: CheckpointId,
+    parent: CheckpointId,
+) -> Result<Checkpoint, Failure> {
+    let missing = || reader.damaged(&format!("checkpoint {} is missing", thread.key.label(id)));
+    let mut root = reader.checkpoint(thread.key, id)?.ok_or_else(missing)?;
+    let before = load_chain(reader, threads.graph(), thread.key, parent)?.swap_remove(0);
+    root.parent = None;
+    root.setup.splice(0..0, before.state.snapshot());
+    root.context.get_or_insert(before.header.context);
+    Ok(root)
 }

@@ -2,8 +2,8 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
-use osier_graph::Failure;
 use osier_graph::schedule::TaskId;
+use osier_graph::{Failure, Json};
 use osier_store::{Checkpoint, CheckpointId, Reader, ScopeId, ScopedTaskId, ThreadKey};
 
 pub(crate) struct Tree {
@@ -19,7 +19,7 @@ impl Tree {
     }
 
     /// Reads no further back than it takes to have the head, every subgraph, and the last `length` checkpoints of
-    /// each branch. Gives the ids of the thread's checkpoints too, read or not.
+    /// each branch. The checkpoints are kept without their values. Also returns the ids of all the thread's checkpoints.
     pub fn read_ends(
         reader: &Reader,
         thread: ThreadKey,
@@ -29,15 +29,27 @@ impl Tree {
         let links = reader.links(thread)?;
         let parents: BTreeMap<_, _> = links.iter().map(|&(id, parent, _)| (id, parent)).collect();
         check_present(reader, thread, parents.values().flatten().copied().chain([head]), &parents)?;
-        let continued: HashSet<_> = parents.values().flatten().collect();
-        let oldest_needed = |&(id, _, scope): &(CheckpointId, _, ScopeId)| match continued.contains(&id) {
-            _ if scope.0 < 0 => Some(id),
-            true => None,
-            false => std::iter::successors(Some(id), |id| parents[id]).take(length.min(links.len())).last(),
-        };
-        let oldest = links.iter().filter_map(oldest_needed).fold(head, Ord::min);
-        let ends =
-            reader.checkpoints_through(thread, CheckpointId(i64::MAX), parents.range(oldest..).count() as i64)?;
+        let with_children: HashSet<_> = parents.values().flatten().collect();
+        let mut oldest_needed = head;
+        for &(id, _, scope) in &links {
+            if scope.is_subgraph() {
+                oldest_needed = oldest_needed.min(id);
+            } else if !with_children.contains(&id) {
+                let branch = std::iter::successors(Some(id), |id| parents[id]).take(length.min(links.len()));
+                oldest_needed = branch.fold(oldest_needed, Ord::min);
+            }
+        }
+
+        let wanted = parents.range(oldest_needed..).count();
+        let mut ends: Vec<Checkpoint> = Vec::new();
+        while ends.len() < wanted {
+            let before = ends.last().map_or(CheckpointId(i64::MAX), |oldest| oldest.id);
+            let page = reader.checkpoints_before(thread, before, (wanted - ends.len()).min(1_000) as u32)?;
+            if page.is_empty() {
+                break;
+            }
+            ends.extend(page.into_iter().map(without_values));
+        }
         Ok((Self::of(ends), parents.into_keys().collect()))
     }
 
@@ -83,6 +95,14 @@ impl Tree {
         let parents: HashSet<_> = self.checkpoints.values().filter_map(|checkpoint| checkpoint.parent).collect();
         self.checkpoints.values().filter(move |it| it.within.is_none() && !parents.contains(&it.id)).map(|it| it.id)
     }
+}
+
+/// What the shape of the tree needs of a checkpoint.
+fn without_values(mut checkpoint: Checkpoint) -> Checkpoint {
+    for (_, item) in checkpoint.next.tasks.iter_mut().filter_map(|task| task.sent.as_mut()) {
+        *item = Json::null();
+    }
+    Checkpoint { context: None, setup: Vec::new(), writes: Vec::new(), carried: Vec::new(), ..checkpoint }
 }
 
 fn check_present<T>(

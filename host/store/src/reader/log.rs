@@ -1,11 +1,14 @@
-//! Reading a thread's checkpoints and notes.
+//! Reading a thread's checkpoints and task events.
 
 use osier_graph::Failure;
 use osier_graph::schedule::{TaskHash, TaskId};
 
 use super::Reader;
 use crate::engine::{Damaged, Row, values};
-use crate::{Checkpoint, CheckpointId, Lineage, ScopeId, TaskEvent, ThreadKey};
+use crate::{Checkpoint, CheckpointId, ScopeId, TaskEvent, ThreadKey};
+
+/// How much a page of checkpoints may hold, unless it has only one.
+const MAX_PAGE_BYTES: i64 = 8 << 20;
 
 impl Reader {
     pub fn checkpoint(&self, thread: ThreadKey, id: CheckpointId) -> Result<Option<Checkpoint>, Failure> {
@@ -19,7 +22,7 @@ impl Reader {
         self.rows(sql, values![thread.0], |row| checkpoint(thread, row))
     }
 
-    /// The id, parent and leg of every checkpoint of a thread, oldest first. No body is read.
+    /// The id, parent and scope of every checkpoint of a thread, oldest first. No body is read.
     pub fn links(&self, thread: ThreadKey) -> Result<Vec<(CheckpointId, Option<CheckpointId>, ScopeId)>, Failure> {
         self.rows("SELECT id, parent, leg FROM checkpoints WHERE thread = ? ORDER BY id", values![thread.0], |row| {
             Ok((CheckpointId(row.integer(0)?), row.maybe_integer(1).map(CheckpointId), ScopeId(row.integer(2)?)))
@@ -37,42 +40,57 @@ impl Reader {
         self.rows(sql, values![thread.0, end.0, limit], |row| checkpoint(thread, row))
     }
 
-    /// All that it takes to rebuild the state at `id`.
-    pub fn lineage(&self, thread: ThreadKey, id: CheckpointId) -> Result<Lineage, Failure> {
-        let sql = "WITH RECURSIVE line (body, crc, id, parent) AS (
-                       SELECT body, crc, id, parent FROM checkpoints WHERE thread = ?1 AND id = ?2
-                       UNION ALL
-                       SELECT c.body, c.crc, c.id, c.parent FROM line JOIN checkpoints c ON c.thread = ?1 AND c.id = line.parent
-                       WHERE line.parent < line.id AND NOT EXISTS (SELECT 1 FROM snapshots WHERE thread = ?1 AND id = line.id)
-                   ) SELECT body, crc, id FROM line";
-        let mut checkpoints = self.rows(sql, values![thread.0, id.0], |row| checkpoint(thread, row))?;
-        let missing = |id| self.damaged(&format!("checkpoint {} is missing", thread.label(id)));
-        let mut wanted = Some(id);
-        for checkpoint in &checkpoints {
-            if wanted != Some(checkpoint.id) {
-                return Err(missing(wanted.unwrap_or(id)));
+    /// The latest checkpoints before `before`, of every branch and subgraph, newest first.
+    ///
+    /// There are fewer than `limit` if they are large, so only an empty page means that there are no more.
+    pub fn checkpoints_before(
+        &self,
+        thread: ThreadKey,
+        before: CheckpointId,
+        limit: u32,
+    ) -> Result<Vec<Checkpoint>, Failure> {
+        let sql = "SELECT CAST(octet_length(body) AS BIGINT) FROM checkpoints WHERE thread = ? AND id < ?
+                   ORDER BY id DESC LIMIT ?";
+        let mut count = 0;
+        let mut bytes = 0;
+        for size in self.rows(sql, values![thread.0, before.0, limit], |row| row.integer(0))? {
+            bytes += size;
+            if count > 0 && bytes > MAX_PAGE_BYTES {
+                break;
             }
-            wanted = checkpoint.parent;
+            count += 1;
         }
-        checkpoints.reverse();
-        let first = checkpoints.first().ok_or_else(|| missing(id))?.id;
-        let sql = "SELECT body, crc FROM snapshots WHERE thread = ? AND id = ?";
-        let name = || format!("the snapshot at checkpoint {}", thread.label(first));
-        match (self.row(sql, values![thread.0, first.0], |row| row.decode(name))?, wanted) {
-            (None, Some(parent)) => Err(missing(parent)),
-            (snapshot, _) => Ok(Lineage { snapshot, checkpoints }),
-        }
+        self.checkpoints_through(thread, CheckpointId(before.0 - 1), count)
     }
 
-    /// A leg's latest checkpoint or, given a `step_index`, the latest from which that step starts.
+    /// The scope of a checkpoint, if the thread has it. Its body is not read.
+    pub fn scope_of(&self, thread: ThreadKey, id: CheckpointId) -> Result<Option<ScopeId>, Failure> {
+        let sql = "SELECT leg FROM checkpoints WHERE thread = ? AND id = ?";
+        self.row(sql, values![thread.0, id.0], |row| row.integer(0).map(ScopeId))
+    }
+
+    /// The names of a graph's most recently updated threads, newest first.
+    pub fn recent_thread_names(&self, graph: &str, limit: u32) -> Result<Vec<String>, Failure> {
+        let unindexed = self.connection.dialect().unindexed;
+        let sql = format!("SELECT name FROM threads WHERE {unindexed}graph = ? ORDER BY updated DESC LIMIT ?");
+        self.rows(&sql, values![graph, limit], |row| row.text(0))
+    }
+
+    /// The names of a graph's threads that sort after `after`, in order.
+    pub fn thread_names_after(&self, graph: &str, after: &str, limit: u32) -> Result<Vec<String>, Failure> {
+        let sql = "SELECT name FROM threads WHERE name > ? AND graph = ? ORDER BY name LIMIT ?";
+        self.rows(sql, values![after, graph, limit], |row| row.text(0))
+    }
+
+    /// A scope's latest checkpoint or, given a `step_index`, the latest from which that step starts.
     pub fn latest(
         &self,
         thread: ThreadKey,
         scope: ScopeId,
         step_index: Option<u64>,
     ) -> Result<Option<CheckpointId>, Failure> {
-        // A leg of the top graph is named after its first checkpoint; the others have an index.
-        let narrowed = if scope.0 < 0 { "leg < 0" } else { "id >= ?2" };
+        // A scope of the top graph is named after its first checkpoint; the others have an index.
+        let narrowed = if scope.is_subgraph() { "leg < 0" } else { "id >= ?2" };
         let sql = format!(
             "SELECT id FROM checkpoints WHERE thread = ?1 AND leg = ?2 AND {narrowed} AND turn = coalesce(?3, turn)
              ORDER BY id DESC LIMIT 1"
@@ -82,7 +100,7 @@ impl Reader {
         })
     }
 
-    /// The last checkpoint before `id` from which step `step_index` of a leg starts or, if the step began early, the first.
+    /// The last checkpoint before `id` from which step `step_index` of a scope starts or, if the step began early, the first.
     pub fn step_start(
         &self,
         thread: ThreadKey,
@@ -94,26 +112,26 @@ impl Reader {
         self.row(sql, values![thread.0, scope.0, step_index, id.0], |row| row.integer(0).map(CheckpointId))
     }
 
-    /// What the tasks of a leg have done from step `step_index` on, in the order noted.
-    pub fn notes(
+    /// What the tasks of a scope have done from step `step_index` on, in the order stored.
+    pub fn task_events(
         &self,
         thread: ThreadKey,
         scope: ScopeId,
         step_index: u64,
     ) -> Result<Vec<(TaskId, TaskEvent)>, Failure> {
-        self.notes_between(thread, scope, step_index as i64, i64::MAX)
+        self.task_events_between(thread, scope, step_index as i64, i64::MAX)
     }
 
-    pub fn notes_of_step(
+    pub fn task_events_of_step(
         &self,
         thread: ThreadKey,
         scope: ScopeId,
         step_index: u64,
     ) -> Result<Vec<(TaskId, TaskEvent)>, Failure> {
-        self.notes_between(thread, scope, step_index as i64, step_index as i64)
+        self.task_events_between(thread, scope, step_index as i64, step_index as i64)
     }
 
-    fn notes_between(
+    fn task_events_between(
         &self,
         thread: ThreadKey,
         scope: ScopeId,
@@ -127,8 +145,8 @@ impl Reader {
         })
     }
 
-    /// The steps of a thread that have notes.
-    pub fn noted_steps(&self, thread: ThreadKey) -> Result<Vec<(ScopeId, u64)>, Failure> {
+    /// The steps of a thread that have task events.
+    pub fn steps_with_events(&self, thread: ThreadKey) -> Result<Vec<(ScopeId, u64)>, Failure> {
         let sql = "SELECT DISTINCT leg, turn FROM notes WHERE thread = ?";
         self.rows(sql, values![thread.0], |row| Ok((ScopeId(row.integer(0)?), row.integer(1)? as u64)))
     }
@@ -141,7 +159,7 @@ impl Reader {
     }
 }
 
-fn checkpoint(thread: ThreadKey, row: &dyn Row) -> Result<Checkpoint, Damaged> {
+pub(super) fn checkpoint(thread: ThreadKey, row: &dyn Row) -> Result<Checkpoint, Damaged> {
     let id = CheckpointId(row.integer(2)?);
     row.decode(|| format!("checkpoint {}", thread.label(id)))
 }

@@ -2,6 +2,7 @@
 
 mod catalog;
 mod dispatch;
+mod lineage;
 mod log;
 mod memory;
 mod search;

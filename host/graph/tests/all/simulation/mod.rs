@@ -61,7 +61,7 @@ pub struct Tally {
 pub fn simulate(graph: &Arc<Graph>, code: &Code<'_>, order: u64, tally: &mut Tally) -> History {
     let (state, first) = begin(graph);
     let history = History { first: first.clone(), steps: Vec::new(), pauses: Vec::new(), end: End::Done };
-    let scheduler = Scheduler::new(graph.clone(), state, &first, HashMap::new(), graph.max_steps).unwrap();
+    let scheduler = Scheduler::new(graph.clone(), state, first.clone(), HashMap::new(), graph.max_steps).unwrap();
     let (rng, running, kept) = (StdRng::seed_from_u64(order), Vec::new(), HashMap::new());
     let mut run = Run { graph, code, scheduler, rng, order, running, kept, history, tally };
     for _ in 0..1_000_000 {
@@ -192,9 +192,9 @@ impl Run<'_> {
             return Some(End::Stalled(writes.map_err(|refused| refused.failure)));
         }
         match self.scheduler.close(&last_three) {
-            Ok(closed) => {
+            Ok(tasks) => {
                 let state = shown(self.scheduler.state());
-                self.history.steps.push(Step { tasks: closed.tasks, state, next: closed.next });
+                self.history.steps.push(Step { tasks, state, next: self.scheduler.plan().clone() });
                 self.wake();
                 None
             }
@@ -213,7 +213,7 @@ impl Run<'_> {
         let kept = self.kept.iter().filter(|(id, _)| id.step_index >= position.step_index);
         let kept = kept.map(|(id, finished)| (*id, Json::of(finished).to().unwrap())).collect();
         let (state, steps_left) = (self.scheduler.state().clone(), self.graph.max_steps - position.step_index);
-        self.scheduler = Scheduler::new(self.graph.clone(), state, &position, kept, steps_left).unwrap();
+        self.scheduler = Scheduler::new(self.graph.clone(), state, position, kept, steps_left).unwrap();
         self.running.clear();
     }
 }

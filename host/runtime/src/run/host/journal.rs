@@ -2,78 +2,84 @@
 
 use std::sync::Arc;
 
-use osier_graph::{Digest, Failure, FailureKind, Json, Name};
+use osier_graph::{Digest, Failure, FailureKind, Json, Name, StoredGrants};
 use osier_sandbox::JournalEntry;
 use osier_store::{Op, TaskEvent};
 
 use super::TaskHost;
-use crate::run::pin::Chosen;
+use crate::run::code::TaskCode;
 
 #[derive(Default)]
-pub(super) struct Journal {
+pub(super) struct TaskJournal {
     pub entries: Vec<JournalEntry>,
     /// What the current attempt runs.
-    chosen: Option<Arc<Chosen>>,
-    is_pinned: bool,
+    code: Option<Arc<TaskCode>>,
+    /// Whether the attempt has yet to store its first event, which also pins the task to `code`.
+    needs_pin: bool,
 }
 
-impl Journal {
+impl TaskJournal {
     pub fn read(stored: &[Json]) -> Result<Self, Failure> {
         let damaged = |error| FailureKind::Store.because(format!("a journal cannot be read: {error}"));
         let mut journal = Self::default();
-        for note in stored {
-            journal.entries.extend(note.to::<Vec<JournalEntry>>().map_err(damaged)?);
+        for entries in stored {
+            journal.entries.extend(entries.to::<Vec<JournalEntry>>().map_err(damaged)?);
         }
         Ok(journal)
+    }
+
+    fn pinned_grants(&self) -> Option<&StoredGrants> {
+        self.code.as_ref()?.pinned_grants.as_ref()
     }
 }
 
 impl TaskHost {
-    pub fn begin_attempt(&self, chosen: Arc<Chosen>) {
-        let journal = &mut *self.journal.lock();
-        (journal.chosen, journal.is_pinned) = (Some(chosen), false);
+    pub fn begin_attempt(&self, code: Arc<TaskCode>) {
+        let mut journal = self.journal.lock();
+        journal.code = Some(code);
+        journal.needs_pin = true;
     }
 
     pub fn plugin_digest(&self) -> Option<Digest> {
-        Some(self.journal.lock().chosen.as_ref()?.plugin.digest())
+        Some(self.journal.lock().code.as_ref()?.plugin.digest())
     }
 
-    pub fn is_trial(&self) -> bool {
-        self.journal.lock().chosen.as_ref().is_some_and(|chosen| chosen.is_trial)
+    /// False if the task was pinned in an earlier run, on a graph that did not let it read `key`.
+    pub(super) fn could_read_when_pinned(&self, key: &Name) -> bool {
+        self.journal.lock().pinned_grants().is_none_or(|grants| grants.reads.contains(key))
     }
 
-    /// False if the task began in an earlier run, on a graph that did not let it read `key`.
-    pub(super) fn could_read_earlier(&self, key: &Name) -> bool {
-        let journal = self.journal.lock();
-        journal.chosen.as_ref().and_then(|chosen| chosen.earlier.as_ref()).is_none_or(|it| it.reads.contains(key))
-    }
-
-    pub fn note(&self, note: TaskEvent) {
-        self.frame.run.lease.write(self.pinning(note));
+    pub fn store_event(&self, event: TaskEvent) {
+        self.run().lease.write(self.with_pin(event));
     }
 
     /// Marks the failure in the journal and unpins the task, if it has stored anything.
     pub(super) fn record_failure(&self) {
         let mut journal = self.journal.lock();
-        if !journal.entries.is_empty() || journal.chosen.as_ref().is_some_and(|chosen| chosen.earlier.is_some()) {
-            journal.is_pinned = true;
-            drop(journal);
-            let unpin = Op::TaskEvent(self.frame.address(self.id), TaskEvent::Pinned(None));
-            self.frame.run.lease.write(self.journal_ops(vec![JournalEntry::failed()]).chain([unpin]));
+        if journal.entries.is_empty() && journal.pinned_grants().is_none() {
+            return;
         }
+        journal.needs_pin = false;
+        drop(journal);
+        let unpin = Op::TaskEvent(self.scoped_id(), TaskEvent::Pinned(None));
+        self.run().lease.write(self.journal_ops(vec![JournalEntry::failed()]).chain([unpin]));
     }
 
+    /// Adds `entries` to the journal in memory, and returns the ops that store them.
     pub(super) fn journal_ops(&self, entries: Vec<JournalEntry>) -> impl Iterator<Item = Op> {
-        let note = TaskEvent::Journal(Json::of(&entries));
+        let event = TaskEvent::Journal(Json::of(&entries));
         self.journal.lock().entries.extend(entries);
-        self.pinning(note)
+        self.with_pin(event)
     }
 
-    /// The first note of an attempt also pins the task to its code.
-    fn pinning(&self, note: TaskEvent) -> impl Iterator<Item = Op> + use<> {
-        let journal = &mut *self.journal.lock();
-        let unpinned = journal.chosen.as_ref().filter(|_| !std::mem::replace(&mut journal.is_pinned, true));
-        let pin = unpinned.map_or(Vec::new(), |chosen| chosen.pin(self));
-        pin.into_iter().chain([Op::TaskEvent(self.frame.address(self.id), note)])
+    /// The ops that store `event`, after those that pin the task if this is the attempt's first.
+    fn with_pin(&self, event: TaskEvent) -> impl Iterator<Item = Op> + use<> {
+        let mut journal = self.journal.lock();
+        let pin_ops = match &journal.code {
+            Some(code) if journal.needs_pin => code.pin_ops(self),
+            _ => Vec::new(),
+        };
+        journal.needs_pin = false;
+        pin_ops.into_iter().chain([Op::TaskEvent(self.scoped_id(), event)])
     }
 }

@@ -15,17 +15,17 @@ use osier_graph::{
     Failure, FailureKind, Json, MemoryItem, MemoryQuery, MemoryWrite, Name, Node, NodeId, ToolCall, Usage,
 };
 use osier_sandbox::{Host, JournalEntry, LiveEvent, ReadError};
-use osier_store::Op;
+use osier_store::{Op, ScopedTaskId};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use self::choices::Choices;
-use self::journal::Journal;
-pub(super) use self::reads::Part;
-use self::reads::Reads;
-use self::stream::Stream;
-use super::Frame;
-use super::trace::Trace;
+use self::journal::TaskJournal;
+use self::reads::KeyReads;
+pub(super) use self::reads::ReadExtent;
+use self::stream::LiveEvents;
+use super::trace::TaskTrace;
+use super::{Frame, RunContext};
 
 pub(super) struct TaskHost {
     pub frame: Arc<Frame>,
@@ -33,48 +33,66 @@ pub(super) struct TaskHost {
     /// The task's fan-out item.
     pub item: Option<Json>,
     /// What the task answers, if its node is a tool.
-    pub call: Option<ToolCall>,
-    pub trace: Mutex<Trace>,
+    pub tool_call: Option<ToolCall>,
+    pub trace: Mutex<TaskTrace>,
     node: NodeId,
-    journal: Mutex<Journal>,
-    stream: Mutex<Stream>,
-    run: Mutex<OneRun>,
+    journal: Mutex<TaskJournal>,
+    stream: Mutex<LiveEvents>,
+    invocation: Mutex<Invocation>,
 }
 
-/// What the latest run of the plugin has done.
+/// What the plugin has done in its latest instance. An attempt has several if it is blocked and starts again.
 #[derive(Default)]
-struct OneRun {
-    reads: Reads,
+struct Invocation {
+    reads: KeyReads,
     choices: Choices,
     usage: Option<Usage>,
 }
 
-/// What a plugin returned, and what it read and chose on the way.
+/// What a plugin returned, and what it read and chose on the way. The cache stores this.
 #[derive(Serialize, Deserialize)]
-pub(super) struct Returned {
+pub(super) struct PluginOutput {
     pub delta: Json,
     pub choices: Option<Vec<Target>>,
-    pub reads: Vec<(Name, Part)>,
+    pub reads: Vec<(Name, ReadExtent)>,
 }
 
-impl Returned {
+impl PluginOutput {
     pub fn seen(&self) -> Vec<Seen> {
-        self.reads.iter().map(|(key, part)| Seen { key: key.clone(), items: part.items() }).collect()
+        self.reads.iter().map(|(key, extent)| Seen { key: key.clone(), items: extent.items() }).collect()
     }
 }
 
 impl TaskHost {
     /// `journal` is what earlier runs stored of the task.
-    pub fn new(frame: Arc<Frame>, start: &ReadyTask, journal: &[Json]) -> Result<Arc<Self>, Failure> {
-        let journal = Journal::read(journal)?.into();
-        let call = frame.graph.node(start.node).tool.as_ref().and_then(|_| start.input.as_ref()?.to::<ToolCall>().ok());
-        let (trace, stream, run) = Default::default();
-        let ReadyTask { id, node, input: item } = start.clone();
-        Ok(Arc::new(Self { frame, id, item, call, trace, node, journal, stream, run }))
+    pub fn new(frame: Arc<Frame>, ready: &ReadyTask, journal: &[Json]) -> Result<Arc<Self>, Failure> {
+        let tool_call = match &ready.input {
+            Some(input) if frame.graph.node(ready.node).tool.is_some() => input.to::<ToolCall>().ok(),
+            _ => None,
+        };
+        Ok(Arc::new(Self {
+            frame,
+            id: ready.id,
+            item: ready.input.clone(),
+            tool_call,
+            trace: Mutex::default(),
+            node: ready.node,
+            journal: Mutex::new(TaskJournal::read(journal)?),
+            stream: Mutex::default(),
+            invocation: Mutex::default(),
+        }))
+    }
+
+    pub fn run(&self) -> &RunContext {
+        &self.frame.run
     }
 
     pub fn node(&self) -> &Node {
         self.frame.graph.node(self.node)
+    }
+
+    pub fn scoped_id(&self) -> ScopedTaskId {
+        self.frame.scoped(self.id)
     }
 
     /// The task's fan-out item, or else that of a subgraph around it.
@@ -84,45 +102,45 @@ impl TaskHost {
 
     /// What the plugin sees as `ctx.input`: for a tool, the arguments of its call.
     pub fn plugin_input(&self) -> Result<Json, Failure> {
-        match (&self.call, &self.node().tool) {
+        match (&self.tool_call, &self.node().tool) {
             (Some(call), Some(tool)) => call.checked_arguments(tool),
             _ => Ok(self.input().clone()),
         }
     }
 
-    pub fn evaluator<T>(&self, decide: impl FnOnce(&RouteEvaluator<'_>) -> T) -> T {
-        let Frame { graph, run, runtime, .. } = &*self.frame;
-        let view = |key: &str| self.frame.read(self.id.step_index, key);
-        decide(&RouteEvaluator {
-            graph,
-            view: &view,
-            reducers: &runtime.reducers(),
-            context: &run.context,
+    /// Calls `evaluate` with the graph's rules, over the state as this task sees it.
+    pub fn with_evaluator<T>(&self, evaluate: impl FnOnce(&RouteEvaluator<'_>) -> T) -> T {
+        evaluate(&RouteEvaluator {
+            graph: &self.frame.graph,
+            view: &|key: &str| self.frame.read(self.id.step_index, key),
+            reducers: &self.run().plugins.reducers(),
+            context: &self.run().context,
             input: self.input(),
         })
     }
 
-    /// Clears what the last run of the plugin did, and returns the journal for the next.
-    pub fn begin_run(&self) -> Vec<JournalEntry> {
-        *self.run.lock() = OneRun::default();
+    /// Clears what the last invocation did, and returns the journal for the next.
+    pub fn begin_invocation(&self) -> Vec<JournalEntry> {
+        *self.invocation.lock() = Invocation::default();
         self.stream.lock().rewind();
         self.journal.lock().entries.clone()
     }
 
-    pub fn returned(&self, delta: Json) -> Returned {
-        let delta = self.with_reply_named(delta);
-        let run = &mut *self.run.lock();
-        Returned { delta, choices: run.choices.take(), reads: run.reads.parts().collect() }
+    /// Ends the invocation that returned `delta`.
+    pub fn output(&self, delta: Json) -> PluginOutput {
+        let delta = self.with_reply_id(delta);
+        let mut invocation = self.invocation.lock();
+        PluginOutput { delta, choices: invocation.choices.take(), reads: invocation.reads.extents().collect() }
     }
 
     /// Ends the attempt's trace.
     pub fn take_trace(&self) -> Json {
-        let reads = std::mem::take(&mut self.run.lock().reads);
-        self.trace.lock().end(reads.parts())
+        let reads = std::mem::take(&mut self.invocation.lock().reads);
+        self.trace.lock().end(reads.extents())
     }
 
     pub fn usage(&self) -> Option<Usage> {
-        self.run.lock().usage
+        self.invocation.lock().usage
     }
 
     /// Ends an attempt that failed. The next may take new code, and sends its events anew.
@@ -139,22 +157,22 @@ impl Host for TaskHost {
     }
 
     fn read(&self, key: &str) -> Result<Option<String>, ReadError> {
-        Ok(self.give(key, Part { all: true, ..Part::default() })?.map(|cell| cell.text()))
+        Ok(self.read_key(key, ReadExtent { all: true, ..ReadExtent::default() })?.map(|cell| cell.text()))
     }
 
     fn tail(&self, key: &str, n: u32) -> Result<String, ReadError> {
-        let list = self.give_list(key, Part { tail: n, ..Part::default() })?;
+        let list = self.read_list(key, ReadExtent { tail: n, ..ReadExtent::default() })?;
         Ok(Json::of(&list.and_then(|list| list.tail(n as usize)).unwrap_or_default()).to_string())
     }
 
     fn count(&self, key: &str) -> Result<u32, ReadError> {
-        let list = self.give_list(key, Part { count: true, ..Part::default() })?;
+        let list = self.read_list(key, ReadExtent { count: true, ..ReadExtent::default() })?;
         Ok(list.and_then(|list| list.count()).map_or(0, |count| count.try_into().unwrap_or(u32::MAX)))
     }
 
     fn choose(&self, node: &str, input: Option<Json>) -> Result<(), Failure> {
         let target = choices::target(&self.frame.graph, self.node(), node, input)?;
-        self.run.lock().choices.add(target)
+        self.invocation.lock().choices.add(target)
     }
 
     fn emit(&self, event: LiveEvent) {
@@ -166,25 +184,25 @@ impl Host for TaskHost {
     }
 
     fn record(&self, entries: Vec<JournalEntry>) {
-        self.frame.run.lease.write(self.journal_ops(entries));
+        self.run().lease.write(self.journal_ops(entries));
     }
 
     async fn flush(&self) -> Result<(), Failure> {
         // Every live call flushes first, so this is where a dry run stops them.
-        if self.is_trial() {
+        if self.run().is_dry_run() {
             return Err(
                 FailureKind::Denied.because("it makes a call that the recorded task did not, which a dry run cannot")
             );
         }
-        self.frame.run.lease.confirm().await
+        self.run().lease.confirm().await
     }
 
     fn charge_model_call(&self) -> Result<(), Failure> {
-        self.frame.run.model_calls.charge(1)
+        self.run().model_calls.charge(1)
     }
 
     fn used(&self, usage: Usage) {
-        *self.run.lock().usage.get_or_insert_default() += usage;
+        *self.invocation.lock().usage.get_or_insert_default() += usage;
         self.stream.lock().end_reply();
     }
 
@@ -194,10 +212,10 @@ impl Host for TaskHost {
 
     async fn recall(&self, query: MemoryQuery) -> Result<Vec<MemoryItem>, Failure> {
         self.flush().await?;
-        self.frame.run.store.read(|reader| reader.recall(&query))
+        self.run().store.read(|reader| reader.recall(&query))
     }
 
     fn remember(&self, write: MemoryWrite, entries: Vec<JournalEntry>) {
-        self.frame.run.lease.write(self.journal_ops(entries).chain([Op::Remember(write)]));
+        self.run().lease.write(self.journal_ops(entries).chain([Op::Remember(write)]));
     }
 }

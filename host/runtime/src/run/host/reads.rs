@@ -8,41 +8,41 @@ use serde::{Deserialize, Serialize};
 use super::TaskHost;
 
 #[derive(Default)]
-pub(super) struct Reads {
-    parts: ByName<Part>,
+pub(super) struct KeyReads {
+    extents: ByName<ReadExtent>,
     blocked_on: Option<Name>,
 }
 
 /// How much of a key a task read.
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
-pub struct Part {
+pub struct ReadExtent {
     pub all: bool,
     pub tail: u32,
     pub count: bool,
 }
 
-impl Reads {
-    pub fn parts(&self) -> impl Iterator<Item = (Name, Part)> {
-        self.parts.iter().map(|(key, part)| (key.clone(), *part))
+impl KeyReads {
+    pub fn extents(&self) -> impl Iterator<Item = (Name, ReadExtent)> {
+        self.extents.iter().map(|(key, extent)| (key.clone(), *extent))
     }
 }
 
-impl Part {
+impl ReadExtent {
     /// How many of a list's last items it holds.
     pub(super) fn items(self) -> usize {
         if self.all { usize::MAX } else { self.tail as usize }
     }
 
-    fn with(self, other: Self) -> Self {
+    fn union(self, other: Self) -> Self {
         Self { all: self.all || other.all, tail: self.tail.max(other.tail), count: self.count || other.count }
     }
 }
 
 impl TaskHost {
-    pub fn readable(&self, key: &str) -> Result<&Name, Failure> {
+    pub fn readable_key(&self, key: &str) -> Result<&Name, Failure> {
         let (graph, reads) = (&self.frame.graph, &self.node().reads);
         match graph.keys.get_key_value(key) {
-            Some((name, _)) if graph.has_key(reads, key) && self.could_read_earlier(name) => Ok(name),
+            Some((name, _)) if graph.has_key(reads, key) && self.could_read_when_pinned(name) => Ok(name),
             Some(_) => Err(FailureKind::Denied.because(format!("the key `{key}` is not in the node's `reads`"))),
             None => {
                 let advice = suggest(key, graph.key_names(reads).map(|name| &**name));
@@ -51,9 +51,9 @@ impl TaskHost {
         }
     }
 
-    /// Whether what the last run was blocked on has come.
+    /// Fails as blocked while the last invocation would still be: on the key that it read, or else on an outside call.
     pub fn check_unblocked(&self) -> Result<(), EvalError> {
-        let key = self.run.lock().reads.blocked_on.clone();
+        let key = self.invocation.lock().reads.blocked_on.clone();
         match key {
             Some(key) => self.frame.read(self.id.step_index, &key).map(drop),
             None if self.is_current() => Ok(()),
@@ -61,15 +61,15 @@ impl TaskHost {
         }
     }
 
-    /// Reads for the plugin, noting what it read.
-    pub(super) fn give(&self, key: &str, part: Part) -> Result<Option<Cell>, ReadError> {
-        let name = self.readable(key).map_err(ReadError::Failed)?.clone();
+    /// Reads a key for the plugin, and records how much of it was read.
+    pub(super) fn read_key(&self, key: &str, extent: ReadExtent) -> Result<Option<Cell>, ReadError> {
+        let name = self.readable_key(key).map_err(ReadError::Failed)?.clone();
         let value = self.frame.read(self.id.step_index, key);
-        let reads = &mut self.run.lock().reads;
+        let reads = &mut self.invocation.lock().reads;
         match value {
             Ok(value) => {
-                let most = reads.parts.entry(name).or_insert(part);
-                *most = most.with(part);
+                let total = reads.extents.entry(name).or_insert(extent);
+                *total = total.union(extent);
                 Ok(value)
             }
             Err(EvalError::Failed(failure)) => Err(ReadError::Failed(failure)),
@@ -80,9 +80,9 @@ impl TaskHost {
         }
     }
 
-    /// As `give`, for a key that must hold a list if it is set.
-    pub(super) fn give_list(&self, key: &str, part: Part) -> Result<Option<Cell>, ReadError> {
-        match self.give(key, part)? {
+    /// As `read_key`, for a key that must hold a list if it is set.
+    pub(super) fn read_list(&self, key: &str, extent: ReadExtent) -> Result<Option<Cell>, ReadError> {
+        match self.read_key(key, extent)? {
             Some(cell) if cell.kind() != JsonType::List => Err(ReadError::Failed(
                 FailureKind::Node.because(format!("the key `{key}` holds {}, not a list", cell.kind())),
             )),

@@ -1,4 +1,4 @@
-//! A task's live events. Each is sent once, however often a block makes its plugin run.
+//! A task's live events. Each is sent once, even if the plugin is blocked and runs again.
 
 use osier_graph::Json;
 use osier_sandbox::LiveEvent;
@@ -9,16 +9,16 @@ use crate::run::reply;
 use crate::{EventKind, TaskKey};
 
 #[derive(Default)]
-pub(super) struct Stream {
-    /// How many events the attempt has sent, and how many the latest run of its plugin has come to.
+pub(super) struct LiveEvents {
+    /// How many events the attempt has sent, and how many its latest invocation has emitted.
     sent: usize,
-    reached: usize,
+    emitted: usize,
     /// The tokens of the reply that is being streamed.
     partial: String,
     has_tokens: bool,
 }
 
-impl Stream {
+impl LiveEvents {
     pub fn rewind(&mut self) {
         *self = Self { sent: self.sent, ..Self::default() };
     }
@@ -31,7 +31,7 @@ impl Stream {
         self.partial.clear();
     }
 
-    /// Notes `event`, and says whether it has yet to be sent.
+    /// Counts `event`, and says whether it has yet to be sent.
     fn admit(&mut self, event: &LiveEvent) -> bool {
         // Replayed calls send no tokens, so those need no counting.
         if let LiveEvent::Token(token) = event {
@@ -39,9 +39,9 @@ impl Stream {
             self.has_tokens = true;
             return true;
         }
-        self.reached += 1;
-        let is_new = self.reached > self.sent;
-        self.sent = self.sent.max(self.reached);
+        self.emitted += 1;
+        let is_new = self.emitted > self.sent;
+        self.sent = self.sent.max(self.emitted);
         is_new
     }
 }
@@ -51,29 +51,31 @@ impl TaskHost {
         if !self.stream.lock().admit(&event) {
             return;
         }
-        let (node, task) = (&self.node().name, self.id);
+        let node = &self.node().name;
         self.frame.send(match event {
-            LiveEvent::Custom(value) => self.frame.event(EventKind::Custom, node, task, || value),
+            LiveEvent::Custom(value) => self.frame.event(EventKind::Custom, node, self.id, || value),
             LiveEvent::Log(line) => {
                 self.trace.lock().log(&line);
-                self.frame.event(EventKind::Log, node, task, || Json::of(&line))
+                self.frame.event(EventKind::Log, node, self.id, || Json::of(&line))
             }
-            LiveEvent::Token(token) => self.frame.event(EventKind::Token, node, task, || Json::of(&token)),
+            LiveEvent::Token(token) => self.frame.event(EventKind::Token, node, self.id, || Json::of(&token)),
         });
     }
 
     /// The part of a reply that had been streamed when the task stopped.
-    pub fn partial(&self) -> Option<PartialReply> {
+    pub fn partial_reply(&self) -> Option<PartialReply> {
         let text = std::mem::take(&mut self.stream.lock().partial);
         (!text.is_empty()).then(|| PartialReply { node: self.node().name.clone(), path: self.frame.path.clone(), text })
     }
 
     /// The delta, with the id under which its reply was streamed.
-    pub(super) fn with_reply_named(&self, delta: Json) -> Json {
+    pub(super) fn with_reply_id(&self, delta: Json) -> Json {
+        let Some(queued_run) = &self.run().options.ticket else { return delta };
         // A cached result is used again, and so must not hold an id.
-        let is_named = self.stream.lock().has_tokens && self.node().cache.is_none();
-        let ticket = self.frame.run.terms.ticket.as_ref().filter(|_| is_named);
-        let id = ticket.map(|ticket| TaskKey::from(self.frame.address(self.id)).reply_id(ticket));
-        id.and_then(|id| reply::named(&self.frame.graph, &delta, &id)).unwrap_or(delta)
+        if !self.stream.lock().has_tokens || self.node().cache.is_some() {
+            return delta;
+        }
+        let id = TaskKey::from(self.scoped_id()).reply_id(queued_run);
+        reply::named(&self.frame.graph, &delta, &id).unwrap_or(delta)
     }
 }

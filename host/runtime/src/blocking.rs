@@ -1,0 +1,14 @@
+//! Keeping long reads off tokio's worker threads, where they would hold up other runs.
+
+use osier_graph::{Failure, FailureKind};
+
+/// Runs `work` on tokio's pool of blocking threads.
+pub(crate) async fn off_worker<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T, Failure> + Send + 'static,
+) -> Result<T, Failure> {
+    match tokio::task::spawn_blocking(work).await {
+        Ok(outcome) => outcome,
+        Err(error) if error.is_panic() => std::panic::resume_unwind(error.into_panic()),
+        Err(_) => Err(FailureKind::Cancelled.because("the process is stopping")),
+    }
+}

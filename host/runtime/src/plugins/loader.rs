@@ -1,0 +1,111 @@
+//! Turning sources, uploads and stored code into plugins that the sandbox can run.
+
+use std::path::Path;
+use std::sync::{Arc, OnceLock};
+
+use osier_graph::{Blob, Code, Digest, Failure, Source, suggest};
+use osier_plugin::Builder;
+use osier_sandbox::{Plugin, Sandbox};
+use osier_store::{Store, StoredCode};
+
+use crate::Options;
+use crate::blocking::off_worker;
+
+/// An engine's builder and sandbox. Each starts on first use, so that reading a thread pays for neither.
+pub(crate) struct PluginLoader {
+    options: Options,
+    builder: OnceLock<Result<Builder, Failure>>,
+    sandbox: OnceLock<Result<Sandbox, Failure>>,
+}
+
+/// A plugin that was built from a source that a graph names.
+#[derive(Clone)]
+pub(crate) struct BuiltPlugin {
+    pub plugin: Plugin,
+    /// See [`Builder::origin`].
+    pub origin: Digest,
+}
+
+/// Why a plugin cannot run the function that a node names.
+pub(crate) struct MissingFunction {
+    pub problem: String,
+    pub advice: String,
+}
+
+impl PluginLoader {
+    pub fn new(options: Options) -> Self {
+        Self { options, builder: OnceLock::new(), sandbox: OnceLock::new() }
+    }
+
+    pub fn builder(&self) -> Result<&Builder, Failure> {
+        let start = || {
+            let progress = self.options.progress.clone().unwrap_or_else(|| Arc::new(|_| {}));
+            Ok(Builder::new(self.cache_dir()?, progress))
+        };
+        self.builder.get_or_init(start).as_ref().map_err(Clone::clone)
+    }
+
+    pub fn sandbox(&self) -> Result<&Sandbox, Failure> {
+        let start = || {
+            let compiler = self.options.compiler.clone();
+            Sandbox::new(osier_sandbox::Options { cache_dir: self.cache_dir()?, compiler })
+        };
+        self.sandbox.get_or_init(start).as_ref().map_err(Clone::clone)
+    }
+
+    /// `folder` is that of the top graph, which holds its lock file.
+    pub async fn build(&self, source: &Source, folder: &Path) -> Result<BuiltPlugin, Failure> {
+        let builder = self.builder()?;
+        let code = builder.build(source, folder).await?;
+        let plugin = self.sandbox()?.load(&code).await?;
+        Ok(BuiltPlugin { plugin, origin: builder.origin(source, &code) })
+    }
+
+    pub async fn load_upload(&self, component: &[u8], folder: &Path) -> Result<Plugin, Failure> {
+        let file = self.builder()?.adopt(component)?.path;
+        Ok(self.build(&Source::Component(file), folder).await?.plugin)
+    }
+
+    /// Loads code that the store keeps, from the build cache if that still has it.
+    pub async fn load_stored(&self, store: &Store, code: &StoredCode) -> Result<Plugin, Failure> {
+        let component = self.stored_file(store, code.component).await?;
+        let script = match code.script {
+            Some(digest) => Some(self.stored_file(store, digest).await?),
+            None => None,
+        };
+        self.sandbox()?.load(&Code { component, script }).await
+    }
+
+    async fn stored_file(&self, store: &Store, digest: Digest) -> Result<Blob, Failure> {
+        let builder = self.builder()?.clone();
+        if let Some(blob) = builder.cached(digest) {
+            return Ok(blob);
+        }
+        let store = store.clone();
+        off_worker(move || builder.adopt(&store.read(|reader| reader.file(digest))?)).await
+    }
+
+    fn cache_dir(&self) -> Result<std::path::PathBuf, Failure> {
+        self.options.cache_dir.clone().map_or_else(osier_plugin::cache_dir, Ok)
+    }
+}
+
+/// Fails if the plugin lists its functions and `function` is not among them.
+pub(crate) fn check_function(plugin: &Plugin, function: &str) -> Result<(), MissingFunction> {
+    let Some(known) = plugin.functions() else { return Ok(()) };
+    let has = |wanted: &str| known.iter().any(|name| name == wanted);
+    if has(function) || (function.is_empty() && (known.len() == 1 || has("default"))) {
+        return Ok(());
+    }
+    let problem = if function.is_empty() {
+        "this plugin does not have exactly one function, so name one after a `#`".to_owned()
+    } else {
+        format!("this plugin has no function `{function}`")
+    };
+    let advice = if known.is_empty() {
+        "it has none: JavaScript needs `export`, Python a `def` at the top level, and Rust `export!`".to_owned()
+    } else {
+        suggest(function, known.iter().map(String::as_str))
+    };
+    Err(MissingFunction { problem, advice })
+}

@@ -1,0 +1,254 @@
+//! Which plugin each node of a graph runs on.
+//!
+//! A graph has one [`PluginRegistry`], whatever its version. Every task looks its plugin up there as it starts, so a
+//! reload, a swap or a revocation reaches all runs at their next task, also those inside a subgraph or on an older
+//! version of the graph. New code is built, compiled and checked before the registry points at it, so a bad change
+//! leaves the old code serving.
+
+mod loader;
+mod swaps;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+pub(crate) use loader::PluginLoader;
+use loader::{BuiltPlugin, check_function};
+use osier_graph::{ByName, Digest, Failure, FailureKind, Function, Graph, Json, Name, Source};
+use osier_sandbox::Plugin;
+use osier_store::Swaps;
+use parking_lot::RwLock;
+pub use swaps::Version;
+use tokio::sync::{Mutex, OnceCell};
+
+use crate::Error;
+use crate::engine::LazyStore;
+use crate::graph_version::GraphVersion;
+
+pub(crate) struct PluginRegistry {
+    graph_name: String,
+    pub loader: Arc<PluginLoader>,
+    store: Arc<LazyStore>,
+    serving: RwLock<Serving>,
+    /// The number of the latest version, which every step reads without taking a lock.
+    latest_number: AtomicU64,
+    is_built: OnceCell<()>,
+    /// Held from the start of a build until it is published, so that an older build never replaces a newer one.
+    building: Mutex<()>,
+    /// Held while the stored swaps are read or changed and then published, for the same reason. It is separate from
+    /// `building` so that a revocation does not wait for a slow build.
+    publishing: Mutex<()>,
+}
+
+/// All that tasks look up. It is changed in one step, so no task sees half of a reload.
+struct Serving {
+    latest: Arc<GraphVersion>,
+    /// A function that the graph no longer names keeps its last build, for the runs on older versions.
+    builds: Builds,
+    /// The active uploads, by node path.
+    uploads: HashMap<String, ActiveUpload>,
+    /// The stored swaps that `uploads` was loaded from.
+    swaps: Swaps,
+}
+
+/// By source and then by function name.
+type Builds = foldhash::HashMap<Source, ByName<BuiltPlugin>>;
+
+struct ActiveUpload {
+    plugin: Plugin,
+    /// The origin of the build that it replaced. It serves only while the node's own build has that origin.
+    replaces: Digest,
+}
+
+/// Which functions of a graph to build.
+type FunctionFilter<'a> = &'a (dyn Fn(&Graph, &Function) -> bool + Sync);
+
+impl PluginRegistry {
+    pub fn new(graph: Arc<Graph>, loader: Arc<PluginLoader>, store: Arc<LazyStore>) -> Self {
+        Self {
+            graph_name: graph.name.clone(),
+            loader,
+            store,
+            serving: RwLock::new(Serving {
+                latest: Arc::new(GraphVersion::new(0, graph)),
+                builds: Builds::default(),
+                uploads: HashMap::new(),
+                swaps: Swaps::default(),
+            }),
+            latest_number: AtomicU64::new(0),
+            is_built: OnceCell::new(),
+            building: Mutex::new(()),
+            publishing: Mutex::new(()),
+        }
+    }
+
+    pub fn latest(&self) -> Arc<GraphVersion> {
+        self.serving.read().latest.clone()
+    }
+
+    pub fn latest_number(&self) -> u64 {
+        self.latest_number.load(Ordering::Acquire)
+    }
+
+    /// Builds every plugin of the graph, unless that has been done.
+    pub async fn build_all(&self) -> Result<(), Error> {
+        let build = async || {
+            self.latest().graph.check_files()?;
+            self.build_missing(&|_, _| true).await
+        };
+        self.is_built.get_or_try_init(build).await.copied()
+    }
+
+    /// Builds only what editing state needs, so that a thread can be mended while one of its nodes does not build.
+    pub async fn build_reducers(&self) -> Result<(), Error> {
+        let is_reducer = |graph: &Graph, function: &Function| {
+            graph.keys.values().flat_map(|key| &key.custom).any(|reducer| std::ptr::eq(reducer, function))
+        };
+        self.build_missing(&is_reducer).await
+    }
+
+    /// Builds the wanted functions that have no build yet.
+    pub async fn build_missing(&self, is_wanted: FunctionFilter<'_>) -> Result<(), Error> {
+        if self.is_built.initialized() {
+            return Ok(());
+        }
+        let _building = self.building.lock().await;
+        let is_missing = |graph: &Graph, function: &Function| {
+            is_wanted(graph, function) && self.serving.read().build_of(function).is_err()
+        };
+        let builds = self.build(&self.latest().graph, &is_missing).await?;
+        if !builds.is_empty() {
+            let _publishing = self.publishing.lock().await;
+            self.publish(builds, None, None).await?;
+        }
+        Ok(())
+    }
+
+    /// Builds every plugin of `graph` afresh and, if it differs from the latest version, makes it the next one.
+    pub async fn reload(&self, graph: Arc<Graph>) -> Result<(), Error> {
+        if graph.name != self.graph_name {
+            let name = &self.graph_name;
+            let problem =
+                format!("the graph `{name}` cannot change its name while it runs, since its threads go by it");
+            return Err(FailureKind::Graph.because(problem).into());
+        }
+        graph.check_files()?;
+        let _building = self.building.lock().await;
+        let builds = self.build(&graph, &|_, _| true).await?;
+        let latest = self.latest();
+        let has_changed = graph.digest != latest.graph.digest || graph.path != latest.graph.path;
+        let version = has_changed.then(|| GraphVersion::new(latest.number + 1, graph));
+        let _publishing = self.publishing.lock().await;
+        Ok(self.publish(builds, version, None).await?)
+    }
+
+    /// The plugin that a new task of `node` runs on. `path` is the subgraph nodes around it.
+    pub fn for_task(&self, path: &[Name], node: &str, function: &Function) -> Result<Plugin, Failure> {
+        let serving = self.serving.read();
+        let build = serving.build_of(function)?;
+        if !serving.uploads.is_empty()
+            && let Some(upload) = serving.uploads.get(&node_path(path, node))
+            && upload.replaces == build.origin
+        {
+            return serving.unless_revoked(&upload.plugin);
+        }
+        serving.unless_revoked(&build.plugin)
+    }
+
+    /// The plugin that the graph file names, whatever has been swapped in for it.
+    pub fn build_of(&self, function: &Function) -> Result<BuiltPlugin, Failure> {
+        self.serving.read().build_of(function).cloned()
+    }
+
+    pub fn is_revoked(&self, digest: Digest) -> bool {
+        self.serving.read().swaps.revoked.contains(&digest)
+    }
+
+    /// Calls custom reducers, in the form that the graph's rules take them.
+    pub fn reducers(&self) -> impl Fn(&Function, Option<&Json>, &Json) -> Result<Json, Failure> + Sync {
+        |function, current, write| {
+            let plugin = {
+                let serving = self.serving.read();
+                serving.unless_revoked(&serving.build_of(function)?.plugin)?
+            };
+            self.loader.sandbox()?.reduce(&plugin, &function.name, current, write)
+        }
+    }
+
+    /// Builds and checks the wanted functions of `top` and its subgraphs. Each source is built once.
+    async fn build(&self, top: &Graph, is_wanted: FunctionFilter<'_>) -> Result<Builds, Error> {
+        let mut builds = Builds::default();
+        for graph in top.with_subgraphs() {
+            for function in graph.functions() {
+                if !is_wanted(graph, function) {
+                    continue;
+                }
+                let error_at_line = |message, help| graph.error_at(function.span.clone(), message, help);
+                let of_source = builds.entry(function.source.clone()).or_default();
+                let built = match of_source.first() {
+                    Some((_, built)) => built.clone(),
+                    None => {
+                        // These failures are not the source's, so they do not point at its line.
+                        self.loader.builder()?;
+                        self.loader.sandbox()?;
+                        let built = self.loader.build(&function.source, top.folder()).await;
+                        built.map_err(|failure| error_at_line(failure.message, None))?
+                    }
+                };
+                check_function(&built.plugin, &function.name)
+                    .map_err(|missing| error_at_line(missing.problem, Some(missing.advice)))?;
+                of_source.insert(function.name.clone(), built);
+            }
+        }
+        Ok(builds)
+    }
+
+    /// Starts serving `builds` and `version`, together with the swaps that the store now has.
+    ///
+    /// The caller holds `publishing`. `upload` is a plugin that it has already loaded.
+    async fn publish(
+        &self,
+        builds: Builds,
+        version: Option<GraphVersion>,
+        upload: Option<&Plugin>,
+    ) -> Result<(), Failure> {
+        let swaps = self.stored_swaps()?;
+        let uploads = self.load_active_uploads(&swaps, &builds, upload).await?;
+        let mut serving = self.serving.write();
+        for (source, functions) in builds {
+            serving.builds.entry(source).or_default().extend(functions);
+        }
+        serving.uploads = uploads;
+        serving.swaps = swaps;
+        if let Some(version) = version {
+            self.latest_number.store(version.number, Ordering::Release);
+            serving.latest = Arc::new(version);
+        }
+        Ok(())
+    }
+}
+
+impl Serving {
+    fn build_of(&self, function: &Function) -> Result<&BuiltPlugin, Failure> {
+        let build = self.builds.get(&function.source).and_then(|functions| functions.get(&function.name));
+        build.ok_or_else(|| FailureKind::Graph.because("its plugin has not been built"))
+    }
+
+    fn unless_revoked(&self, plugin: &Plugin) -> Result<Plugin, Failure> {
+        let digest = plugin.digest();
+        if self.swaps.revoked.contains(&digest) {
+            return Err(FailureKind::Denied.because(format!("its plugin {digest} is revoked; change or swap it")));
+        }
+        Ok(plugin.clone())
+    }
+}
+
+/// How a node is named from outside its graph: `subgraph/node`.
+pub(crate) fn node_path(subgraphs: &[Name], node: &str) -> String {
+    let mut path = String::new();
+    for subgraph in subgraphs {
+        path.push_str(subgraph);
+        path.push('/');
+    }
+    path + node
+}
