@@ -15,6 +15,7 @@ mod eager;
 mod examples;
 mod explain;
 mod failures;
+mod format_1;
 mod http;
 mod journal;
 mod languages;

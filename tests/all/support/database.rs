@@ -49,6 +49,28 @@ impl Database {
         }
     }
 
+    /// Loads an SQL dump into a store that has not been made yet.
+    pub fn restore(&self, dump: &Path) {
+        match self {
+            Self::Sqlite(file) => {
+                fs::create_dir_all(file.parent().unwrap()).unwrap();
+                self.execute(&fs::read_to_string(dump).unwrap());
+            }
+            Self::Postgres { .. } => {
+                self.client("psql", &["--single-transaction", "-v", "ON_ERROR_STOP=1", "-f", dump.to_str().unwrap()]);
+            }
+        }
+    }
+
+    /// Bytes as an SQL literal.
+    pub fn blob(&self, bytes: &[u8]) -> String {
+        let hex: String = bytes.iter().map(|byte| format!("{byte:02x}")).collect();
+        match self {
+            Self::Sqlite(_) => format!("X'{hex}'"),
+            Self::Postgres { .. } => format!("'\\x{hex}'"),
+        }
+    }
+
     pub fn count(&self, table: &str) -> i64 {
         let sql = format!("SELECT count(*) FROM {table}");
         match self {

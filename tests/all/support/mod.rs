@@ -15,6 +15,7 @@ pub mod model;
 mod outcome;
 mod process;
 mod project;
+mod served;
 mod server;
 
 use std::path::{Path, PathBuf};
