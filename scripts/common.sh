@@ -87,6 +87,10 @@ install_postgres() {
   command -v initdb >/dev/null || compgen -G '/usr/lib/postgresql/*/bin/initdb' >/dev/null || debian postgresql
 }
 
+install_pgbouncer() {
+  PATH="$PATH:/usr/sbin" command -v pgbouncer >/dev/null || debian pgbouncer
+}
+
 install_temporal() {
   command -v temporal >/dev/null || conda "Temporal's CLI" temporal temporalio-cli
 }

@@ -30,6 +30,21 @@ impl Postgres {
         postgres("stop", self.0.path(), &[mode]);
     }
 
+    fn port(&self) -> u16 {
+        fs::read_to_string(self.0.path().join("port")).unwrap().trim().parse().unwrap()
+    }
+
+    /// Restarts it to take only connections that use TLS and give a password.
+    fn require_tls(&self, certificate: &str, key: &str) {
+        let data = self.0.path().join("data");
+        fs::write(data.join("server.crt"), certificate).unwrap();
+        fs::write(data.join("server.key"), key).unwrap();
+        fs::set_permissions(data.join("server.key"), fs::Permissions::from_mode(0o600)).unwrap();
+        fs::write(data.join("pg_hba.conf"), "hostssl all all 127.0.0.1/32 scram-sha-256").unwrap();
+        self.stop("fast");
+        self.start(&["ssl=on"]);
+    }
+
     fn holding(&self, project: Project) -> Project {
         project.with_database(Database::postgres(self.0.path()))
     }
@@ -93,13 +108,7 @@ fn tls_checks_the_servers_certificate_and_name() {
     project.write("other.pem", other.cert.pem());
     project.database.execute("ALTER ROLE osier PASSWORD 'se/same'");
     let by_address = project.database.url().unwrap();
-    let data = server.0.path().join("data");
-    fs::write(data.join("server.crt"), own.cert.pem()).unwrap();
-    fs::write(data.join("server.key"), own.signing_key.serialize_pem()).unwrap();
-    fs::set_permissions(data.join("server.key"), fs::Permissions::from_mode(0o600)).unwrap();
-    fs::write(data.join("pg_hba.conf"), "hostssl all all 127.0.0.1/32 scram-sha-256").unwrap();
-    server.stop("fast");
-    server.start(&["ssl=on"]);
+    server.require_tls(&own.cert.pem(), &own.signing_key.serialize_pem());
 
     let (by_name, project) = (by_address.replace("127.0.0.1", "localhost"), project.with_env("PGPASSWORD", "se/same"));
     let run = |url: String| project.exec("run", &["--store", &url]);
@@ -110,6 +119,106 @@ fn tls_checks_the_servers_certificate_and_name() {
     run(format!("{by_name}?sslrootcert=none.pem")).refused("input", &["none.pem"]);
     run(format!("{by_name}?sslrootcert=own.pem").replace("osier@", "osier:wrong@")).failed("store", &["password"]);
     server.stop("fast");
+}
+
+#[test]
+fn verify_ca_takes_a_certificate_with_no_name_and_libpqs_variables_say_the_rest() {
+    let server = Postgres::new();
+    let project = server.logging();
+    let authority = || {
+        let mut parameters = rcgen::CertificateParams::default();
+        parameters.is_ca = rcgen::IsCa::Ca(rcgen::BasicConstraints::Unconstrained);
+        parameters.distinguished_name.push(rcgen::DnType::CommonName, "An authority");
+        rcgen::CertifiedIssuer::self_signed(parameters, rcgen::KeyPair::generate().unwrap()).unwrap()
+    };
+    let own = authority();
+    project.write("own.pem", own.pem());
+    project.write("other.pem", authority().pem());
+    let key = rcgen::KeyPair::generate().unwrap();
+    let nameless = rcgen::CertificateParams::default().signed_by(&key, &own).unwrap();
+    project.database.execute("ALTER ROLE osier PASSWORD 'se:same'");
+    let url = project.database.url().unwrap();
+    server.require_tls(&nameless.pem(), &key.serialize_pem());
+
+    let (port, database) = url.rsplit_once(':').unwrap().1.split_once('/').unwrap();
+    project.write("passwords", format!("127.0.0.1:{port}:*:osier:se\\:same"));
+    fs::set_permissions(project.path("passwords"), fs::Permissions::from_mode(0o600)).unwrap();
+    let variables = [
+        ("PGHOST", "127.0.0.1"),
+        ("PGPORT", port),
+        ("PGUSER", "osier"),
+        ("PGDATABASE", database),
+        ("PGSSLMODE", "verify-ca"),
+        ("PGSSLROOTCERT", "own.pem"),
+        ("PGPASSFILE", "passwords"),
+    ];
+    let run = |query: &str| {
+        let mut command = project.command(&["run", ".", "--json", "--store", &format!("postgres://?{query}")]);
+        Process::start(command.envs(variables)).finish()
+    };
+    assert_eq!(run("gssencmode=disable&keepalives_count=5&channel_binding=require").done()["log"], json!(["a", "b"]));
+    run("sslrootcert=other.pem").failed("store", &["certificate"]);
+    run("sslrootcert=system").failed("store", &["certificate"]);
+    run("sslmode=verify-full").failed("store", &["not valid for"]);
+
+    fs::set_permissions(project.path("passwords"), fs::Permissions::from_mode(0o644)).unwrap();
+    let exposed = run("");
+    exposed.failed("store", &["password"]);
+    assert_mentions(&exposed.stderr, &["warning: the password file passwords is ignored"]);
+    server.stop("fast");
+}
+
+#[test]
+fn target_session_attrs_chooses_among_several_hosts() {
+    let servers = [Postgres::new(), Postgres::new()];
+    let [standby, primary] = [0, 1].map(|index| format!("127.0.0.1:{}", servers[index].port()));
+    let project = servers[1].logging();
+    let osier = |verb: &str, thread: &str, hosts: &str, target: &str| {
+        let url = format!("postgres://osier@{hosts}/postgres?target_session_attrs={target}");
+        project.on(thread).exec(verb, &["--store", &url])
+    };
+    osier("run", "on-standby", &standby, "any").done();
+    servers[0].stop("fast");
+    fs::write(servers[0].0.path().join("data/standby.signal"), "").unwrap();
+    servers[0].start(&[]);
+
+    for target in ["primary", "read-write"] {
+        osier("run", "on-primary", &format!("{standby},{primary}"), target).done();
+        osier("run", "on-primary", &standby, target).failed("store", &["target_session_attrs"]);
+    }
+    for target in ["standby", "read-only", "prefer-standby"] {
+        osier("state", "on-standby", &format!("{primary},{standby}"), target).done();
+    }
+    osier("state", "on-primary", &primary, "prefer-standby").done();
+    osier("state", "on-primary", &primary, "standby").failed("store", &["not a standby"]);
+}
+
+#[test]
+fn a_pooler_works_in_session_mode_and_is_refused_in_the_others() {
+    let server = Postgres::new();
+    let project = server.logging();
+    let free_port = project.program(repository("scripts/free-port").to_str().unwrap()).output().unwrap();
+    let port: u16 = str::from_utf8(&free_port.stdout).unwrap().trim().parse().unwrap();
+    let database = format!("host=127.0.0.1 port={} user=osier dbname=postgres", server.port());
+    let pools = ["session", "transaction", "statement"].map(|mode| format!("{mode} = {database} pool_mode={mode}"));
+    let settings = format!("listen_addr = 127.0.0.1\nlisten_port = {port}\nunix_socket_dir =\nauth_type = any");
+    project.write("pooler.ini", format!("[databases]\n{}\n[pgbouncer]\n{settings}\n", pools.join("\n")));
+    // Debian puts it outside a user's PATH, and it refuses to run as root.
+    let start = r#"PATH="$PATH:/usr/sbin"; [ "$(id -u)" = 0 ] && set -- --user nobody; exec pgbouncer "$@" pooler.ini"#;
+    let mut pooler = Process::start(project.program("sh").args(["-c", start]));
+    eventually("the pooler listens", || {
+        pooler.has_ended() || std::net::TcpStream::connect(("127.0.0.1", port)).is_ok()
+    });
+    assert!(!pooler.has_ended(), "{}", pooler.finish());
+
+    let url = |mode: &str| format!("postgres://osier@127.0.0.1:{port}/{mode}");
+    assert_eq!(project.exec("run", &["--store", &url("session")]).done()["log"], json!(["a", "b"]));
+    for mode in ["transaction", "statement"] {
+        project.exec("run", &["--store", &url(mode)]).failed("store", &["pooler", "session mode"]);
+        let search_path =
+            postgres("client", server.0.path(), &["psql", "-At", "-d", &url(mode), "-c", "SHOW search_path"]);
+        assert!(search_path.contains("public"), "a setting leaked to the pooler's other clients");
+    }
 }
 
 #[test]

@@ -129,3 +129,100 @@ fn the_store_can_be_put_elsewhere() {
     assert!(project.path("other place.db").exists() && !project.store_path().exists());
     assert_eq!(project.exec("state", &["--store", "other place.db"]).done()["log"], json!(["a", "b"]));
 }
+
+#[test]
+fn a_backup_in_progress_holds_up_neither_deleting_nor_a_servers_writes() {
+    let project = logging().in_sqlite();
+    let server = project.serve(&["."]);
+    let run = |thread: &str| {
+        let request = json!({"assistant_id": "graph", "input": {}, "if_not_exists": "create"});
+        assert_eq!(server.request("POST", &format!("/threads/{thread}/runs/wait"), &request)["log"], json!(["a", "b"]));
+    };
+    run("t");
+    run("pruned");
+    let backup = rusqlite::Connection::open(project.store_path()).unwrap();
+    let count_threads = || backup.query_row("SELECT count(*) FROM threads", [], |row| row.get::<_, i64>(0)).unwrap();
+    backup.execute_batch("BEGIN").unwrap();
+    assert_eq!(count_threads(), 2);
+
+    let mut runs = 0;
+    for arguments in [["delete", ".", "--thread", "t"], ["prune", ".", "--keep", "1"]] {
+        let mut command = Process::start(&mut project.command(&arguments));
+        let began = std::time::Instant::now();
+        while !command.has_ended() {
+            runs += 1;
+            run(&format!("during-{runs}"));
+        }
+        command.finish().exits(0);
+        // The backup does not end, so a command that waited for it would do so for its whole busy timeout.
+        assert!(began.elapsed().as_secs() < 120, "{arguments:?} waited for the backup");
+    }
+    assert_eq!(count_threads(), 2);
+}
+
+#[test]
+fn a_copy_made_by_vacuum_into_is_served_in_wal_mode() {
+    let project = logging().in_sqlite();
+    project.run("{}").done();
+    let copy = project.path("copy.db");
+    project.database.execute(&format!("VACUUM INTO '{}'", copy.display()));
+    let mode = || -> String {
+        rusqlite::Connection::open(&copy).unwrap().query_row("PRAGMA journal_mode", [], |row| row.get(0)).unwrap()
+    };
+    project.exec("state", &["--store", "copy.db"]).done();
+    assert_eq!(mode(), "delete", "looking at a backup must not change it");
+    let server = project.serve(&[".", "--store", "copy.db"]);
+    assert_eq!(server.get("/threads/t/state")["values"]["log"], json!(["a", "b"]));
+    assert_eq!(mode(), "wal");
+}
+
+#[test]
+fn a_store_in_memory_is_run_and_served_and_makes_no_file() {
+    let project = logging();
+    let files = || fs::read_dir(project.root()).unwrap().count();
+    let files_before = files();
+    for _ in 0..2 {
+        assert_eq!(project.exec("run", &["--store", ":memory:"]).done()["log"], json!(["a", "b"]));
+    }
+    let server = project.serve(&[".", "--store", ":memory:"]);
+    let request = json!({"assistant_id": "graph", "input": {}, "if_not_exists": "create"});
+    for _ in 0..2 {
+        server.request("POST", "/threads/t/runs/wait", &request);
+    }
+    assert_eq!(server.get("/threads/t/state")["values"]["log"], json!(["a", "b", "a", "b"]));
+    assert_eq!(server.request("POST", "/threads/count", &json!({})), 1);
+    assert_eq!(files(), files_before);
+}
+
+#[test]
+fn searching_sixty_values_of_eight_megabytes_keeps_the_server_small() {
+    let project = Project::new(
+        "start = 'find'\nstate = { limit = 'replace', keys = 'replace' }\nnodes.find.allow.memory = ['big']",
+        "export const find = ({ limit }, ctx) => ({ keys: ctx.memory.search('big', { limit }).map((it) => it.key) });",
+    );
+    let server = project.serve(&["."]);
+    let item = json!({"namespace": ["big"], "key": "00", "value": {"text": "x".repeat(8_000_000)}});
+    server.request("PUT", "/store/items", &item);
+    let keys: Vec<_> =
+        (1..60).map(|key| format!("SELECT {} AS new", project.database.blob(format!("{key:02}").as_bytes()))).collect();
+    project.database.execute(&format!(
+        "INSERT INTO memory SELECT namespace, new, expires, body, crc, created, updated FROM memory, ({}) AS keys",
+        keys.join(" UNION ALL ")
+    ));
+
+    let found =
+        server.request("POST", "/store/items/search", &json!({"namespace_prefix": [], "limit": 1, "offset": 59}));
+    assert_eq!(pluck(&found["items"], "key"), json!(["59"]));
+    let find = |limit: u32| {
+        server.try_request("POST", "/runs/wait", &json!({"assistant_id": "graph", "input": {"limit": limit}})).1
+    };
+    assert_eq!(find(1)["keys"], json!(["00"]));
+    assert_mentions(&find(100).to_string(), &["memory search size limit", "32 MiB"]);
+
+    if cfg!(target_os = "linux") {
+        let status = fs::read_to_string(format!("/proc/{}/status", server.process.id())).unwrap();
+        let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).unwrap();
+        let peak_kib: u64 = peak.trim().trim_end_matches(" kB").parse().unwrap();
+        assert!(peak_kib < 400 << 10, "the server grew to {peak}");
+    }
+}

@@ -19,7 +19,11 @@ pub(crate) struct Hold {
 
 impl Holds {
     pub fn is_held(&self, thread: &Thread) -> bool {
-        thread.is_held_elsewhere || self.0.lock().contains(&names(thread))
+        thread.is_held_elsewhere || self.contains(thread)
+    }
+
+    pub fn contains(&self, thread: &Thread) -> bool {
+        self.0.lock().contains(&names(thread))
     }
 
     pub fn take(self: &Arc<Self>, thread: &Thread) -> Result<Hold, Failure> {

@@ -96,7 +96,7 @@ impl Lease {
     /// As `flush`, and fails unless the thread is still this lease's. An effect begins only after this.
     pub async fn confirm(&self) -> Result<(), Failure> {
         // On one machine a living holder never loses its thread.
-        let rounds = if self.store.signals().is_some() { MAX_CONFIRMATIONS } else { 0 };
+        let rounds = if self.store.is_shared() { MAX_CONFIRMATIONS } else { 0 };
         for _ in 0..rounds {
             let began = Instant::now();
             self.queue.push(&self.lease_state, [Job::Confirm]);

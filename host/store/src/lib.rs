@@ -19,6 +19,8 @@ mod op;
 mod reader;
 mod record;
 mod session;
+#[cfg(test)]
+mod tests;
 mod writer;
 
 use std::sync::{Arc, OnceLock};
@@ -26,7 +28,7 @@ use std::sync::{Arc, OnceLock};
 pub use catalog::*;
 pub use code::{NodeSwaps, Pin, StoredCode, Swaps};
 pub use dispatch::*;
-use engine::{Engine, MAX_TRIES};
+use engine::Engine;
 pub use engine::{Role, Signals, Topic};
 use hold::Holds;
 pub use lease::{Lease, Receipt};
@@ -34,7 +36,7 @@ pub use listing::*;
 pub use location::Location;
 pub use op::*;
 use osier_graph::{Code, Failure};
-pub use reader::{DatedMemory, Reader};
+pub use reader::{DatedMemory, MAX_RECALL_BYTES, MemoryPage, NamespaceQuery, ReadLimits, Reader};
 pub use record::*;
 use session::Session;
 use writer::Writer;
@@ -57,26 +59,21 @@ pub struct ServerLock(Arc<Session>);
 impl Store {
     /// Opens a store, making it if there is none.
     pub fn open(location: &Location) -> Result<Self, Failure> {
-        let engine = engine::open(location)?;
-        let session = Arc::new(Session::new(engine.clone()));
-        Ok(Self(Arc::new(Shared { engine, session, writer: OnceLock::new(), holds: Arc::default() })))
+        Ok(Self::on(engine::open(location)?))
     }
 
-    /// Runs `query` on one consistent view of what has been committed, and again if the connection is lost.
+    fn on(engine: Arc<dyn Engine>) -> Self {
+        let session = Arc::new(Session::new(engine.clone()));
+        Self(Arc::new(Shared { engine, session, writer: OnceLock::new(), holds: Arc::default() }))
+    }
+
+    /// Runs `query` on one consistent view of what has been committed, within this thread's [`ReadLimits`].
     ///
-    /// It must not read the store by another way, since it would wait on the pool while it holds a connection.
+    /// `query` may be run again, as when the connection is lost. It must not call `read` itself, since it could wait
+    /// for the pool while it holds the last connection.
     pub fn read<T>(&self, query: impl Fn(&Reader) -> Result<T, Failure>) -> Result<T, Failure> {
-        let mut tries = 0;
-        self.0.engine.blocking(|| {
-            loop {
-                let reader = Reader::new(&*self.0.engine, self.0.session.owner)?;
-                tries += 1;
-                match reader.begin().and_then(|()| query(&reader)) {
-                    Err(_) if reader.is_lost() && tries < MAX_TRIES => {}
-                    outcome => return outcome,
-                }
-            }
-        })
+        let Shared { engine, session, holds, .. } = &*self.0;
+        engine.blocking(|| reader::read(&**engine, session.owner, holds, query))
     }
 
     /// Whether a living process was writing `thread` when it was read, or this one is now.
@@ -134,7 +131,12 @@ impl Store {
         Ok(ServerLock(self.0.session.clone()))
     }
 
-    /// How the processes that share this store wake each other. `None` for a store of one machine.
+    /// Whether other machines may be using this store too.
+    pub fn is_shared(&self) -> bool {
+        self.0.engine.is_shared()
+    }
+
+    /// How the processes that share this store wake each other. `None` if it has no way to.
     pub fn signals(&self) -> Option<Signals> {
         self.0.engine.signals()
     }

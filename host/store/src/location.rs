@@ -2,24 +2,35 @@
 
 use std::path::{Path, PathBuf};
 
-/// A SQLite file, or a Postgres database. It has no `Debug`, since a URL may hold a password.
+/// Where a store is. Make one from a path, a `postgres://` URL or `":memory:"`, with `.into()`.
+///
+/// It has no `Debug`, since a URL may hold a password.
 #[derive(Clone)]
 pub enum Location {
+    /// A SQLite file.
     File(PathBuf),
+    /// A Postgres database.
     Url(String),
+    /// This process's memory. Each time it is opened it is a new, empty store, which is gone once it is closed.
+    Memory,
 }
 
 impl Location {
-    /// Whether there is surely no store here yet.
+    /// Whether opening it would certainly make a new store.
     pub fn is_vacant(&self) -> bool {
-        matches!(self, Self::File(path) if !path.exists())
+        match self {
+            Self::File(path) => !path.exists(),
+            Self::Url(_) => false,
+            Self::Memory => true,
+        }
     }
 }
 
 impl<P: AsRef<Path>> From<P> for Location {
     fn from(place: P) -> Self {
         match place.as_ref().to_str() {
-            // libpq's other form is refused there, and so never becomes the name of a file.
+            Some(":memory:") => Self::Memory,
+            // libpq's `key=value` form counts as a URL, so that it is refused and no file is named after a password.
             Some(url) if url.contains("://") || url.contains("password=") || url.starts_with("host=") => {
                 Self::Url(url.to_owned())
             }

@@ -30,7 +30,7 @@ impl Session {
         let connection = state.connect(self)?;
         let outcome = work(connection);
         if let Err(fault) = &outcome
-            && (fault.trouble == Trouble::Lost || connection.roll_back().is_err())
+            && (fault.kind == Trouble::ConnectionLost || connection.roll_back().is_err())
         {
             state.connection = None;
         }

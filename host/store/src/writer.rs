@@ -146,11 +146,11 @@ fn commit(session: &Session, batches: &[Batch], mut is_in_doubt: bool) {
             Ok(outcomes) => return batches.iter().zip(outcomes).for_each(|(batch, outcome)| batch.report(outcome)),
             Err(fault) => fault,
         };
-        is_in_doubt |= fault.trouble == Trouble::Lost;
-        match fault.trouble {
-            Trouble::Lost | Trouble::Clash if tries < MAX_TRIES => {}
+        is_in_doubt |= fault.kind == Trouble::ConnectionLost;
+        match fault.kind {
+            Trouble::ConnectionLost | Trouble::Conflict if tries < MAX_TRIES => {}
             // One lease's bad write must not fail the others.
-            Trouble::Refused | Trouble::Clash if batches.len() > 1 => {
+            Trouble::Rejected | Trouble::Conflict if batches.len() > 1 => {
                 return batches.chunks(1).for_each(|batch| commit(session, batch, is_in_doubt));
             }
             _ => return batches.iter().for_each(|batch| batch.report(Err(fault.failure.clone()))),

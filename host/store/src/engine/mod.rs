@@ -1,83 +1,96 @@
-//! All that the store needs of a database.
+//! What the store needs of a database, and the two databases that provide it.
 
+mod error;
 mod postgres;
 mod signals;
 mod sqlite;
 mod value;
 
-use std::fmt::Display;
 use std::sync::Arc;
 
-use osier_graph::{Failure, FailureKind};
+pub(crate) use error::{Done, Fault, Trouble};
+use osier_graph::Failure;
 pub use signals::{Signals, Topic};
 use tokio::runtime::{Handle, RuntimeFlavor};
+use tokio_util::sync::CancellationToken;
 pub(crate) use value::{Damaged, Row, Value, encode, values};
 
 use crate::Location;
 
-/// For a transaction that fails only by a [`Trouble::Clash`] or [`Trouble::Lost`].
+/// How often a transaction is tried, if it fails by a conflict or a lost connection.
 pub(crate) const MAX_TRIES: usize = 5;
 
 pub(crate) trait Engine: Send + Sync {
     /// How messages name the store.
     fn name(&self) -> &str;
 
-    /// A connection from the pool, which it goes back to when it is dropped.
-    fn reader(&self) -> Result<Box<dyn Connection>, Fault>;
+    /// A connection from the pool, to which it returns when it is dropped. `cancel` interrupts its statements.
+    fn reader(&self, cancel: Option<&CancellationToken>) -> Result<Box<dyn Connection>, Fault>;
 
-    /// A connection of its own. For as long as it lasts, others see that `owner` is alive.
+    /// A connection outside the pool. For as long as it lasts, other processes see that `owner` is alive.
     fn writer(&self, owner: Owner) -> Result<Box<dyn Connection>, Fault>;
 
-    fn shrink(&self, thorough: bool) -> Result<(), Fault>;
+    /// Frees the space of deleted rows. It never waits for a reader, since writers would wait behind it.
+    fn shrink(&self, thorough: bool) -> Done;
 
-    /// `Some` if other machines may share the store.
+    /// Whether the database is across a network, where other machines may use it too.
+    fn is_shared(&self) -> bool;
+
+    /// `None` if the engine cannot wake other processes.
     fn signals(&self) -> Option<Signals>;
 }
 
-/// Statements mark their values as SQLite does, with `?` or `?1`.
+/// Statements mark their parameters as SQLite does, with `?` or `?1`.
 pub(crate) trait Connection: Send {
+    /// How messages name the store.
     fn name(&self) -> &str;
 
     fn dialect(&self) -> &'static Dialect;
 
-    /// Begins a statement. It may end, and fail, as late as the next `settle` or `scan`.
+    /// Sends a statement without waiting for it. Its error may come from the next `settle` or `scan`.
     fn send(&self, sql: &str, values: &[Value<'_>]) -> Done;
 
-    /// Waits for the statements that were sent since the last call, and says how many rows each changed or found.
+    /// Waits for the statements that were sent since the last call, and returns how many rows each changed or found.
     fn settle(&self) -> Result<Vec<u64>, Fault>;
 
-    /// Gives `visit` each row of a query.
-    fn scan(&self, sql: &str, values: &[Value<'_>], visit: &mut dyn FnMut(&dyn Row) -> Result<(), Damaged>) -> Done;
+    /// Streams the rows of a query to `visit`, until it fails.
+    fn scan(&self, sql: &str, values: &[Value<'_>], visit: &mut dyn FnMut(&dyn Row) -> Done) -> Done;
 
-    /// Ends the transaction, if there is one, without its writes.
+    /// Rolls back the transaction, if there is one.
     fn roll_back(&self) -> Done;
 
-    /// Keeps out, until this transaction ends, any other that locks one of the same things.
+    /// Takes locks that are held until the transaction ends.
     fn lock(&self, locks: &[Lock<'_>]) -> Done;
 
-    /// Wakes those who wait on `topics`, unless the connection is lost first.
+    /// Wakes those who wait on `topics`. The signal is lost if the connection is.
     fn signal(&self, topics: &[Topic]);
 
+    /// Whether `owner` has a writer connection now.
     fn is_alive(&self, owner: Owner) -> Result<bool, Fault>;
 
-    /// Takes a role for as long as the connection lasts, or gives it up. False if another's rules it out.
+    /// Takes a role for as long as the connection lasts, or gives it up. False if another process's role rules it out.
     fn set_role(&self, role: Option<Role>) -> Result<bool, Fault>;
 
+    /// Whether the connection has broken, so that trying again on another may work.
     fn is_lost(&self) -> bool;
 }
 
+/// The SQL in which the engines differ.
 pub(crate) struct Dialect {
     pub begin_read: &'static str,
     pub begin_write: &'static str,
-    /// What follows `IN` for a [`Value::List`].
+    /// A subquery for a [`Value::List`], with the one column `value`.
     pub list: &'static str,
     /// What to put before a column to keep a query from using its index, where the planner needs telling.
     pub unindexed: &'static str,
+    /// Writes a query for the rows that `count` copies of `select` all have. Each copy has parameters of its own and
+    /// reads `since, thread` from an index in `order`, so the engine can merge them and stop early.
+    pub intersect: fn(select: &str, count: usize, order: &str) -> String,
     /// Whether it has the tables for dispatched runs.
     pub has_dispatches: bool,
 }
 
-/// One process that writes.
+/// A random id for one process's use of a store. A thread's row names the owner that is writing it.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) struct Owner(pub i64);
 
@@ -90,57 +103,43 @@ pub enum Role {
     Member,
 }
 
+/// Something that a write transaction locks.
 pub(crate) enum Lock<'a> {
     Thread(&'a str),
+    /// The swaps of a graph.
     Swaps(&'a str),
     /// A value in memory or in the cache, by a hash of its key.
     Value(u32),
-    /// Any number may add to the stored plugins at once, but not while those are swept.
+    /// The stored plugins. Adding one takes a shared lock, and deleting unused ones an exclusive lock.
     Files {
         is_shared: bool,
     },
-}
-
-pub(crate) type Done = Result<(), Fault>;
-
-pub(crate) struct Fault {
-    pub trouble: Trouble,
-    pub failure: Failure,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Trouble {
-    /// The same statements would fail again.
-    Refused,
-    /// Another transaction was in the way.
-    Clash,
-    /// The connection broke, so a commit may or may not have held.
-    Lost,
-    Unreachable,
 }
 
 pub(crate) fn open(location: &Location) -> Result<Arc<dyn Engine>, Failure> {
     Ok(match location {
         Location::File(path) => Arc::new(sqlite::Sqlite::open(path)?),
         Location::Url(url) => Arc::new(postgres::Postgres::open(url)?),
+        Location::Memory => Arc::new(sqlite::Sqlite::in_memory()?),
     })
 }
 
-/// Why a store of a later format is not opened.
-fn too_new(store: &str, format: i64, known: usize) -> Fault {
-    let why = format!("is a store of format {format}, which needs a newer Osier than this one (format {known})");
-    left_alone(store, why)
-}
-
-fn left_alone(store: &str, why: impl Display) -> Fault {
-    Fault::new(Trouble::Refused, format!("{store} {why}; it was left as it is"))
+/// The migrations that a store of `format` has not had. `None` is the format of a database that is not a store.
+fn due_migrations(migrations: &'static [&'static str], format: Option<i64>) -> &'static [&'static str] {
+    let applied = format.and_then(|format| usize::try_from(format).ok());
+    applied.and_then(|applied| migrations.get(applied..)).unwrap_or_default()
 }
 
 impl dyn Engine {
-    /// Runs `work`, which waits on the database. If that is across a network, the thread's other tasks move off first.
+    /// Runs `work`, which waits on the database. If that is across a network, tokio first moves this thread's other
+    /// tasks elsewhere.
     pub fn blocking<T>(&self, work: impl FnOnce() -> T) -> T {
-        let has_threads = || Handle::try_current().is_ok_and(|it| it.runtime_flavor() == RuntimeFlavor::MultiThread);
-        if self.signals().is_some() && has_threads() { tokio::task::block_in_place(work) } else { work() }
+        if self.is_shared()
+            && Handle::try_current().is_ok_and(|runtime| runtime.runtime_flavor() == RuntimeFlavor::MultiThread)
+        {
+            return tokio::task::block_in_place(work);
+        }
+        work()
     }
 }
 
@@ -151,9 +150,12 @@ impl dyn Connection {
         values: &[Value<'_>],
         read: impl Fn(&dyn Row) -> Result<T, Damaged>,
     ) -> Result<Vec<T>, Fault> {
-        let mut all = Vec::new();
-        self.scan(sql, values, &mut |row| read(row).map(|one| all.push(one)))?;
-        Ok(all)
+        let mut rows = Vec::new();
+        self.scan(sql, values, &mut |row| {
+            rows.push(read(row).map_err(|Damaged(what)| Fault::damaged(self.name(), what))?);
+            Ok(())
+        })?;
+        Ok(rows)
     }
 
     pub fn row<T>(
@@ -165,39 +167,23 @@ impl dyn Connection {
         Ok(self.rows(sql, values, read)?.pop())
     }
 
-    /// Whether a statement changed or found any row.
+    /// Runs a statement, and returns whether it changed or found any row.
     pub fn any(&self, sql: &str, values: &[Value<'_>]) -> Result<bool, Fault> {
         self.send(sql, values)?;
-        Ok(self.settle()?.pop() > Some(0))
+        Ok(self.settle()?.pop().is_some_and(|rows| rows > 0))
+    }
+
+    /// Runs a statement, and waits for it and for all that were sent before it.
+    pub fn execute(&self, sql: &str, values: &[Value<'_>]) -> Done {
+        self.any(sql, values)?;
+        Ok(())
     }
 
     pub fn commit(&self) -> Done {
-        self.any("COMMIT", &[]).map(drop)
+        self.execute("COMMIT", &[])
     }
 }
 
 pub(crate) fn random() -> i64 {
-    uuid::Uuid::new_v4().as_u64_pair().1 as i64
-}
-
-impl Fault {
-    pub fn new(trouble: Trouble, message: impl Display) -> Self {
-        Self { trouble, failure: FailureKind::Store.because(message) }
-    }
-
-    pub fn damaged(store: &str, what: impl Display) -> Self {
-        Self::new(Trouble::Refused, format!("the store {store} is damaged: {what}"))
-    }
-}
-
-impl From<Failure> for Fault {
-    fn from(failure: Failure) -> Self {
-        Self { trouble: Trouble::Refused, failure }
-    }
-}
-
-impl From<Fault> for Failure {
-    fn from(fault: Fault) -> Self {
-        fault.failure
-    }
+    rand::random()
 }

@@ -1,6 +1,7 @@
 //! Waking the processes that wait for something in a shared store to change.
 //!
-//! A signal carries nothing and may be lost. Whoever is woken reads the store, and is woken now and then anyway.
+//! A signal carries no data and may be lost. So a waiter reads the store whenever it is woken, and is also woken
+//! after [`POLL_INTERVAL`] with no signal.
 
 use std::collections::HashMap;
 use std::sync::{Arc, OnceLock};
@@ -10,8 +11,9 @@ use futures::Stream;
 use parking_lot::Mutex;
 use tokio::sync::watch;
 
-const LONGEST_SLEEP: Duration = Duration::from_secs(10);
+const POLL_INTERVAL: Duration = Duration::from_secs(10);
 
+/// Something that can be waited for.
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub enum Topic {
     /// A dispatched run has new parts, or is over.
@@ -21,78 +23,111 @@ pub enum Topic {
     Swaps,
 }
 
+/// Progress has a channel of its own, so that workers need not receive it.
+#[derive(Clone, Copy)]
+pub(super) enum Channel {
+    Progress,
+    Orders,
+}
+
+/// A store's signals. Each channel is listened to from when a topic of it is first waited for.
 #[derive(Clone)]
-pub struct Signals(Arc<Shared>);
+pub struct Signals(Arc<Listeners>);
 
-/// Progress has a channel of its own, so that workers need not hear it.
-pub(super) const CHANNELS: [&str; 2] = ["osier_progress", "osier_orders"];
-
-type Listen = dyn Fn(&'static str, Arc<Waiters>) -> Listener + Send + Sync;
+type StartListener = dyn Fn(&'static str, Arc<Waiters>) -> ListenerTask + Send + Sync;
 /// Stops when it is dropped.
-type Listener = tokio::task::JoinSet<()>;
+type ListenerTask = tokio::task::JoinSet<()>;
 
-struct Shared {
-    listen: Box<Listen>,
-    listeners: [OnceLock<Listener>; 2],
+struct Listeners {
+    start: Box<StartListener>,
+    by_channel: [OnceLock<ListenerTask>; 2],
     waiters: Arc<Waiters>,
 }
 
+/// Those who wait in this process, by their topic's payload.
 #[derive(Default)]
 pub(super) struct Waiters(Mutex<HashMap<String, watch::Sender<()>>>);
 
 struct Waiter {
     waiters: Arc<Waiters>,
-    name: String,
+    payload: String,
     woken: watch::Receiver<()>,
 }
 
 impl Topic {
-    /// The index of its channel, and its name there.
-    pub(super) fn address(&self) -> (usize, String) {
+    pub(super) fn channel(&self) -> Channel {
         match self {
-            Self::Progress(run) => (0, format!("progress {run}")),
-            Self::Stop(run) => (1, format!("stop {run}")),
-            Self::Swaps => (1, "swaps".to_owned()),
+            Self::Progress(_) => Channel::Progress,
+            Self::Stop(_) | Self::Swaps => Channel::Orders,
+        }
+    }
+
+    /// What a notification of it says.
+    pub(super) fn payload(&self) -> String {
+        match self {
+            Self::Progress(run) => format!("progress {run}"),
+            Self::Stop(run) => format!("stop {run}"),
+            Self::Swaps => "swaps".to_owned(),
+        }
+    }
+}
+
+impl Channel {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Progress => "osier_progress",
+            Self::Orders => "osier_orders",
         }
     }
 }
 
 impl Signals {
-    pub(super) fn new(listen: impl Fn(&'static str, Arc<Waiters>) -> Listener + Send + Sync + 'static) -> Self {
-        Self(Arc::new(Shared { listen: Box::new(listen), listeners: Default::default(), waiters: Arc::default() }))
+    pub(super) fn new(start: impl Fn(&'static str, Arc<Waiters>) -> ListenerTask + Send + Sync + 'static) -> Self {
+        Self(Arc::new(Listeners { start: Box::new(start), by_channel: Default::default(), waiters: Arc::default() }))
     }
 
     /// Yields at once, and then whenever `topic` may have changed since the last time.
     pub fn changes(&self, topic: &Topic) -> impl Stream<Item = ()> + Send + Unpin + use<> {
-        let (Shared { listen, listeners, waiters }, (channel, name)) = (&*self.0, topic.address());
-        listeners[channel].get_or_init(|| listen(CHANNELS[channel], waiters.clone()));
-        let mut woken = waiters.0.lock().entry(name.clone()).or_default().subscribe();
+        let Listeners { start, by_channel, waiters } = &*self.0;
+        let channel = topic.channel();
+        by_channel[channel as usize].get_or_init(|| start(channel.name(), waiters.clone()));
+
+        let payload = topic.payload();
+        let mut woken = waiters.0.lock().entry(payload.clone()).or_default().subscribe();
         woken.mark_changed();
         let next = async |mut waiter: Waiter| {
-            tokio::time::timeout(LONGEST_SLEEP, waiter.woken.changed()).await.ok();
+            tokio::select! {
+                _ = waiter.woken.changed() => {}
+                () = tokio::time::sleep(POLL_INTERVAL) => {}
+            }
             Some(((), waiter))
         };
-        Box::pin(futures::stream::unfold(Waiter { waiters: waiters.clone(), name, woken }, next))
+        Box::pin(futures::stream::unfold(Waiter { waiters: waiters.clone(), payload, woken }, next))
     }
 }
 
 impl Waiters {
-    pub fn wake(&self, name: &str) {
-        self.0.lock().get(name).inspect(|waiters| waiters.send_replace(()));
+    pub fn wake(&self, payload: &str) {
+        if let Some(sender) = self.0.lock().get(payload) {
+            sender.send_replace(());
+        }
     }
 
     pub fn wake_all(&self) {
-        self.0.lock().values().for_each(|waiters| waiters.send_replace(()));
+        for sender in self.0.lock().values() {
+            sender.send_replace(());
+        }
     }
 }
 
 impl Drop for Waiter {
     fn drop(&mut self) {
         let mut waiters = self.waiters.0.lock();
-        // Let go under the lock, so that of two last waiters one sees itself as the last.
+        // The receiver is dropped under the lock. Otherwise two last waiters could each count the other, and the
+        // entry would never be removed.
         self.woken = watch::channel(()).1;
-        if waiters.get(&self.name).is_some_and(|sender| sender.receiver_count() == 0) {
-            waiters.remove(&self.name);
+        if waiters.get(&self.payload).is_some_and(|sender| sender.receiver_count() == 0) {
+            waiters.remove(&self.payload);
         }
     }
 }

@@ -10,13 +10,24 @@ use serde::de::DeserializeOwned;
 
 use super::Fault;
 
-/// A null has a type too, which Postgres needs.
+/// A statement's parameter. A null has a type too, which Postgres needs.
 #[derive(Clone, Debug)]
 pub(crate) enum Value<'a> {
     Integer(Option<i64>),
     Text(Option<Cow<'a, str>>),
     Bytes(Cow<'a, [u8]>),
     List(Vec<String>),
+}
+
+impl Value<'_> {
+    pub fn to_owned_value(&self) -> Value<'static> {
+        match self.clone() {
+            Self::Integer(number) => Value::Integer(number),
+            Self::Text(text) => Value::Text(text.map(|text| text.into_owned().into())),
+            Self::Bytes(bytes) => Value::Bytes(bytes.into_owned().into()),
+            Self::List(texts) => Value::List(texts),
+        }
+    }
 }
 
 macro_rules! values {
@@ -52,12 +63,15 @@ conversions! {
 /// Says which stored value cannot be right, and why.
 pub(crate) struct Damaged(pub String);
 
-/// Each gives `None` for a null, or for a value of another type.
+/// A row of a query. A column gives `None` if it is null, or of another type.
 pub(crate) trait Row {
     fn maybe_integer(&self, column: usize) -> Option<i64>;
 
-    /// Of text too.
+    /// The bytes of a blob, or of text.
     fn maybe_bytes(&self, column: usize) -> Option<&[u8]>;
+
+    /// About how many bytes the whole row has.
+    fn size(&self) -> usize;
 }
 
 impl dyn Row + '_ {
@@ -81,9 +95,13 @@ impl dyn Row + '_ {
 
     /// Reads the first two columns, which are a value and its checksum.
     pub fn decode<T: DeserializeOwned>(&self, name: impl FnOnce() -> String) -> Result<T, Damaged> {
-        let body = self.maybe_bytes(0).filter(|body| self.maybe_integer(1) == Some(crc32fast::hash(body).into()));
-        let value = body.and_then(|body| serde_json::from_slice(body).ok());
-        value.ok_or_else(|| Damaged(format!("{} does not match its checksum", name())))
+        match self.maybe_bytes(0) {
+            Some(body) if self.maybe_integer(1) == Some(crc32fast::hash(body).into()) => {
+                // The parser's message is left out, since it may quote state.
+                serde_json::from_slice(body).map_err(|_| Damaged(format!("{} is not in the stored format", name())))
+            }
+            _ => Err(Damaged(format!("{} does not match its checksum", name()))),
+        }
     }
 }
 

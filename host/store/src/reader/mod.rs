@@ -1,20 +1,29 @@
 //! The statements that read. Every stored value is checked as it is read.
 
+mod cache;
 mod catalog;
 mod dispatch;
+mod limits;
 mod lineage;
+mod liveness;
 mod log;
 mod memory;
+mod namespaces;
 mod search;
 
-use std::cell::Cell;
-use std::collections::HashMap;
+use std::cell::{Cell, RefCell};
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 pub(crate) use dispatch::{dispatch, line};
-pub use memory::DatedMemory;
+pub use limits::ReadLimits;
+use liveness::Liveness;
+pub use memory::{DatedMemory, MAX_RECALL_BYTES, MemoryPage};
+pub use namespaces::NamespaceQuery;
 use osier_graph::{Digest, Failure};
 
-use crate::engine::{Connection, Damaged, Engine, Fault, Owner, Row, Value, values};
+use crate::engine::{Connection, Damaged, Engine, Fault, MAX_TRIES, Owner, Row, Value, values};
+use crate::hold::Holds;
 use crate::{CheckpointId, Swaps, Thread, ThreadKey};
 
 const THREAD_COLUMNS: &str = "stop, crc, key, graph, name, head, last, version, owner, created, updated, threads.lease";
@@ -24,41 +33,64 @@ thread_local!(static IS_READING: Cell<bool> = const { Cell::new(false) });
 /// One consistent view of a store.
 pub struct Reader {
     connection: Box<dyn Connection>,
-    owner: Owner,
+    limits: Option<ReadLimits>,
+    liveness: RefCell<Liveness>,
+}
+
+/// Runs `query` in a read transaction, and again on another connection if that one is lost.
+pub(crate) fn read<T>(
+    engine: &dyn Engine,
+    this_process: Owner,
+    holds: &Arc<Holds>,
+    query: impl Fn(&Reader) -> Result<T, Failure>,
+) -> Result<T, Failure> {
+    debug_assert!(!IS_READING.get(), "a read within a read");
+    let limits = ReadLimits::current();
+    let charged_before = limits.as_ref().map_or(0, |limits| limits.bytes.load(Ordering::Relaxed));
+    let mut tries = 0;
+    loop {
+        let connection = engine.reader(limits.as_ref().map(|limits| &limits.cancel))?;
+        let liveness = RefCell::new(Liveness::new(this_process, holds.clone()));
+        let reader = Reader { connection, limits: limits.clone(), liveness };
+        IS_READING.set(true);
+        let failure = match reader.transact(&query, charged_before) {
+            Ok(value) => return Ok(value),
+            Err(failure) => failure,
+        };
+        // An interrupted statement fails in its engine's own words.
+        reader.check_cancelled()?;
+        tries += 1;
+        if !reader.connection.is_lost() || tries == MAX_TRIES {
+            return Err(failure);
+        }
+        tracing::debug!("repeating a read: {}", failure.message);
+    }
 }
 
 impl Reader {
-    pub(crate) fn new(engine: &dyn Engine, owner: Owner) -> Result<Self, Fault> {
-        debug_assert!(!IS_READING.get(), "a read within a read");
-        let connection = engine.reader()?;
-        IS_READING.set(true);
-        Ok(Self { connection, owner })
-    }
-
-    pub(crate) fn begin(&self) -> Result<(), Failure> {
-        Ok(self.connection.send(self.connection.dialect().begin_read, &[])?)
-    }
-
-    pub(crate) fn is_lost(&self) -> bool {
-        self.connection.is_lost()
-    }
-
     pub fn thread(&self, graph: &str, name: &str) -> Result<Option<Thread>, Failure> {
         let sql = format!("SELECT {THREAD_COLUMNS} FROM threads WHERE name = ? AND graph = ?");
-        Ok(self.with_threads(&sql, values![name, graph], |_| Ok(()))?.pop().map(|(thread, ())| thread))
+        let found = self.with_threads(&sql, values![name, graph], |_| Ok(()))?.pop();
+        Ok(found.map(|(thread, ())| thread))
     }
 
-    /// Oldest first.
+    /// Every thread of a graph, oldest first. [`Reader::search`] reads them a page at a time.
     pub fn threads(&self, graph: &str) -> Result<Vec<Thread>, Failure> {
         let sql = format!("SELECT {THREAD_COLUMNS} FROM threads WHERE graph = ? ORDER BY created, name");
-        Ok(self.with_threads(&sql, values![graph], |_| Ok(()))?.into_iter().map(|(thread, ())| thread).collect())
+        let found = self.with_threads(&sql, values![graph], |_| Ok(()))?;
+        Ok(found.into_iter().map(|(thread, ())| thread).collect())
     }
 
+    /// The bytes of a stored component or script.
     pub fn file(&self, digest: Digest) -> Result<Vec<u8>, Failure> {
-        let read =
-            |row: &dyn Row| Ok(row.maybe_bytes(0).filter(|bytes| Digest::of(bytes) == digest).map(<[u8]>::to_vec));
-        let bytes = self.row("SELECT bytes FROM files WHERE digest = ?", values![digest], read)?;
-        bytes.flatten().ok_or_else(|| self.damaged(&format!("the plugin {digest} is not whole")))
+        let broken = || format!("the plugin {digest} is not whole");
+        let read = |row: &dyn Row| match row.maybe_bytes(0) {
+            Some(bytes) if Digest::of(bytes) == digest => Ok(bytes.to_vec()),
+            _ => Err(Damaged(broken())),
+        };
+        // It is not charged to the read limits, which are for a client's data. Components have a limit of their own.
+        let bytes = self.connection.row("SELECT bytes FROM files WHERE digest = ?", values![digest], read)?;
+        bytes.ok_or_else(|| self.damaged(&broken()))
     }
 
     pub fn swaps(&self, graph: &str) -> Result<Swaps, Failure> {
@@ -70,34 +102,73 @@ impl Reader {
         Fault::damaged(self.connection.name(), what).failure
     }
 
-    /// Runs a query that begins with [`THREAD_COLUMNS`], and has `rest` read the others.
+    /// Fails as `cancelled` if the caller has gone. Long work that runs no statements should call this.
+    pub fn check_cancelled(&self) -> Result<(), Failure> {
+        match &self.limits {
+            Some(limits) => limits.check_cancelled(),
+            None => Ok(()),
+        }
+    }
+
+    /// Runs `query`, and again if it took an abandoned thread for a running one. See [`liveness`].
+    fn transact<T>(&self, query: impl Fn(&Self) -> Result<T, Failure>, charged_before: usize) -> Result<T, Failure> {
+        loop {
+            if let Some(limits) = &self.limits {
+                limits.check_cancelled()?;
+                // Only the last run's rows are kept, so only those count.
+                limits.bytes.store(charged_before, Ordering::Relaxed);
+            }
+            self.connection.send(self.connection.dialect().begin_read, &[])?;
+            let outcome = query(self);
+            let is_over_limit = self.limits.as_ref().is_some_and(ReadLimits::is_exceeded);
+            if is_over_limit || !self.liveness.borrow_mut().finds_abandoned(&*self.connection)? {
+                return outcome;
+            }
+        }
+    }
+
+    fn charge(&self, bytes: usize) -> Result<(), Failure> {
+        match &self.limits {
+            Some(limits) => limits.charge(bytes),
+            None => Ok(()),
+        }
+    }
+
+    /// Runs a query whose columns begin with [`THREAD_COLUMNS`]. `read_rest` reads the others.
     fn with_threads<T>(
         &self,
         sql: &str,
         values: &[Value<'_>],
-        rest: impl Fn(&dyn Row) -> Result<T, Damaged>,
+        read_rest: impl Fn(&dyn Row) -> Result<T, Damaged>,
     ) -> Result<Vec<(Thread, T)>, Failure> {
-        let rows = self.rows(sql, values, |row| Ok((thread(row)?, row.maybe_integer(8).map(Owner), rest(row)?)))?;
-        let mut alive = HashMap::from([(self.owner, false)]);
-        let mut threads = Vec::new();
+        let rows = self.rows(sql, values, |row| Ok((read_thread(row)?, row.maybe_integer(8), read_rest(row)?)))?;
+        let mut liveness = self.liveness.borrow_mut();
+        let mut threads = Vec::with_capacity(rows.len());
         for (mut thread, owner, rest) in rows {
             if let Some(owner) = owner {
-                thread.is_held_elsewhere =
-                    alive.get(&owner).map_or_else(|| self.connection.is_alive(owner), |it| Ok(*it))?;
-                alive.insert(owner, thread.is_held_elsewhere);
+                thread.is_held_elsewhere = liveness.is_running(&*self.connection, &thread, Owner(owner))?;
             }
             threads.push((thread, rest));
         }
         Ok(threads)
     }
 
+    /// Charges each row to the read limits before `read` decodes it.
     fn rows<T>(
         &self,
         sql: &str,
         values: &[Value<'_>],
         read: impl Fn(&dyn Row) -> Result<T, Damaged>,
     ) -> Result<Vec<T>, Failure> {
-        Ok(self.connection.rows(sql, values, read)?)
+        let mut rows = Vec::new();
+        self.connection.scan(sql, values, &mut |row| {
+            if let Some(limits) = &self.limits {
+                limits.charge(row.size())?;
+            }
+            rows.push(read(row).map_err(|Damaged(what)| self.damaged(&what))?);
+            Ok(())
+        })?;
+        Ok(rows)
     }
 
     fn row<T>(
@@ -106,10 +177,10 @@ impl Reader {
         values: &[Value<'_>],
         read: impl Fn(&dyn Row) -> Result<T, Damaged>,
     ) -> Result<Option<T>, Failure> {
-        Ok(self.connection.row(sql, values, read)?)
+        Ok(self.rows(sql, values, read)?.pop())
     }
 
-    fn number(&self, sql: &str, values: &[Value<'_>]) -> Result<i64, Failure> {
+    pub(crate) fn number(&self, sql: &str, values: &[Value<'_>]) -> Result<i64, Failure> {
         Ok(self.row(sql, values, |row| row.integer(0))?.unwrap_or_default())
     }
 }
@@ -117,7 +188,9 @@ impl Reader {
 impl Drop for Reader {
     fn drop(&mut self) {
         IS_READING.set(false);
-        self.connection.roll_back().ok();
+        if let Err(error) = self.connection.roll_back() {
+            tracing::debug!("a read transaction was not ended: {}", error.failure.message);
+        }
     }
 }
 
@@ -126,11 +199,16 @@ pub(crate) fn swaps(connection: &(dyn Connection + 'static), graph: &str) -> Res
     Ok(connection.row("SELECT body, crc FROM swaps WHERE graph = ?", values![graph], read)?.unwrap_or_default())
 }
 
-fn thread(row: &dyn Row) -> Result<Thread, Damaged> {
-    let (key, name, head) = (ThreadKey(row.integer(2)?), row.text(4)?, CheckpointId(row.integer(5)?));
-    let describe = || format!("the status of thread `{name}` at checkpoint {}", key.label(head));
+fn read_thread(row: &dyn Row) -> Result<Thread, Damaged> {
+    let key = ThreadKey(row.integer(2)?);
+    let name = row.text(4)?;
+    let head = CheckpointId(row.integer(5)?);
+    let stop = match row.maybe_integer(1) {
+        Some(_) => Some(row.decode(|| format!("the status of thread `{name}` at checkpoint {}", key.label(head)))?),
+        None => None,
+    };
     Ok(Thread {
-        stop: row.maybe_integer(1).map(|_| row.decode(describe)).transpose()?,
+        stop,
         key,
         graph: row.text(3)?,
         name,
@@ -142,4 +220,8 @@ fn thread(row: &dyn Row) -> Result<Thread, Damaged> {
         created: row.integer(9)?,
         updated: row.integer(10)?,
     })
+}
+
+fn show_bytes(bytes: usize) -> String {
+    if bytes >= 1 << 20 { format!("{} MiB", bytes >> 20) } else { format!("{bytes} bytes") }
 }

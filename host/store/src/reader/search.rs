@@ -1,23 +1,40 @@
 //! Finding threads.
+//!
+//! A database's planner cannot know how many threads have a given label, and a wrong guess makes a search quadratic.
+//! So the filters are counted first, and the query is written to allow one plan: one filter supplies the rows, and
+//! the others are checked for each row by primary key.
 
-use osier_graph::Failure;
+use std::collections::HashMap;
+
+use osier_graph::{Digest, Failure};
 
 use super::{Reader, THREAD_COLUMNS};
-use crate::engine::{Damaged, Dialect, Value, values};
+use crate::engine::{Damaged, Row, Value, values};
 use crate::listing::entry_digest;
-use crate::{Listing, Order, Search};
+use crate::{Listing, Order, Search, ThreadKey};
 
+/// The graph that a thread belongs to or is meant for.
 const GRAPH: &str = "coalesce(nullif(graph, ''), intended)";
-/// With fewer matches than this, sorting them all beats walking the threads in order until a page is full.
+/// With fewer matches than this, sorting them all is quicker than walking the threads in order until a page is full.
 const FEW: i64 = 5_000;
+const MAX_KEYS_AT_ONCE: usize = 256;
+/// About what a thread's row has besides its metadata and how its last run ended.
+const FIXED_ROW_BYTES: usize = 256;
 
-/// How to find the threads that a search asks for.
+/// One entry of metadata to match, as the table `labels` has it.
+#[derive(Clone, Copy, PartialEq)]
+struct Label {
+    name: Digest,
+    entry: Digest,
+}
+
+/// The query that finds the threads that a search asks for.
 struct Plan {
     /// What follows `FROM`.
     rows: String,
     values: Vec<Value<'static>>,
-    /// Whether it walks one label's threads, which are in the order of their making.
-    follows_label: bool,
+    /// Whether its rows come from the index of labels, in the order in which their threads were made.
+    is_in_label_order: bool,
 }
 
 impl Reader {
@@ -27,72 +44,155 @@ impl Reader {
     }
 
     pub fn search(&self, search: &Search) -> Result<Vec<Listing>, Failure> {
-        let Plan { rows, mut values, follows_label } = self.plan(search)?;
-        let direction = if search.ascending { "ASC" } else { "DESC" };
+        let Plan { rows, values, .. } = self.plan_page(search)?;
+        self.list(&rows, &values)
+    }
+
+    /// The keys of the threads that [`Reader::search`] finds, for [`Reader::listings_by_key`] to load a few at a time.
+    pub fn search_keys(&self, search: &Search) -> Result<Vec<ThreadKey>, Failure> {
+        let Plan { rows, values, .. } = self.plan_page(search)?;
+        self.rows(&format!("SELECT key FROM {rows}"), &values, |row| row.integer(0).map(ThreadKey))
+    }
+
+    /// The keys of a graph's threads, oldest first.
+    pub fn thread_keys(&self, graph: &str) -> Result<Vec<ThreadKey>, Failure> {
+        let sql = "SELECT key FROM threads WHERE graph = ? ORDER BY created, name";
+        self.rows(sql, values![graph], |row| row.integer(0).map(ThreadKey))
+    }
+
+    /// Loads the threads of the first few `keys`, in their order, and returns them with how many keys that used.
+    ///
+    /// It uses at least one key, and no more than fit in `max_bytes`. A key whose thread is gone is skipped.
+    pub fn listings_by_key(&self, keys: &[ThreadKey], max_bytes: usize) -> Result<(Vec<Listing>, usize), Failure> {
+        let list = self.connection.dialect().list;
+        let rows = format!("threads WHERE key IN (SELECT CAST(value AS BIGINT) FROM {list} wanted)");
+        let as_list = |keys: &[ThreadKey]| [Value::List(keys.iter().map(|key| key.0.to_string()).collect())];
+        let keys = &keys[..keys.len().min(MAX_KEYS_AT_ONCE)];
+
+        let size = "CAST(octet_length(metadata) AS BIGINT) + coalesce(octet_length(stop), 0)";
+        let read_size = |row: &dyn Row| Ok((ThreadKey(row.integer(0)?), row.integer(1)? as usize));
+        let sizes = self.rows(&format!("SELECT key, {size} FROM {rows}"), &as_list(keys), read_size)?;
+        let sizes: HashMap<_, _> = sizes.into_iter().collect();
+        let mut bytes = 0;
+        let mut used = 0;
+        for key in keys {
+            bytes += sizes.get(key).map_or(0, |size| size + FIXED_ROW_BYTES);
+            if bytes > max_bytes && used > 0 {
+                break;
+            }
+            used += 1;
+        }
+
+        let mut listings = self.list(&rows, &as_list(&keys[..used]))?;
+        listings.sort_by_cached_key(|listing| keys.iter().position(|key| *key == listing.thread.key));
+        Ok((listings, used))
+    }
+
+    pub fn count(&self, search: &Search) -> Result<i64, Failure> {
+        let Plan { rows, values, .. } = self.plan(search, Order::Created)?;
+        self.number(&format!("SELECT count(*) FROM {rows}"), &values)
+    }
+
+    fn list(&self, rows: &str, values: &[Value<'_>]) -> Result<Vec<Listing>, Failure> {
+        let sql = format!("SELECT {THREAD_COLUMNS}, {GRAPH}, metadata FROM {rows}");
+        let found = self.with_threads(&sql, values, |row| {
+            let graph = row.maybe_text(12).map(str::to_owned);
+            let metadata = row.json(13, "a thread's metadata")?;
+            Ok((graph, metadata.ok_or_else(|| Damaged("a thread lacks its metadata".into()))?))
+        })?;
+        Ok(found.into_iter().map(|(thread, (graph, metadata))| Listing { thread, graph, metadata }).collect())
+    }
+
+    /// The plan for one page of a search, with its order and bounds.
+    fn plan_page(&self, search: &Search) -> Result<Plan, Failure> {
+        let mut plan = self.plan(search, search.order)?;
+        let direction = direction(search);
         let order = match search.order {
-            Order::Created if follows_label => format!("since {direction}, thread"),
+            Order::Created if plan.is_in_label_order => format!("since {direction}, thread"),
             Order::Created => format!("created {direction}, key"),
             Order::Updated => format!("updated {direction}, key"),
             Order::Standing => format!("status {direction}, key"),
             Order::Name => "name".to_owned(),
         };
-        values.extend([search.limit.into(), search.offset.into()]);
-        self.list(&format!("{rows} ORDER BY {order} {direction} LIMIT ? OFFSET ?"), &values)
+        plan.rows.push_str(&format!(" ORDER BY {order} {direction} LIMIT ? OFFSET ?"));
+        plan.values.extend([search.limit.into(), search.offset.into()]);
+        Ok(plan)
     }
 
-    pub fn count(&self, search: &Search) -> Result<i64, Failure> {
-        let Plan { rows, values, .. } = self.plan(search)?;
-        self.number(&format!("SELECT count(*) FROM {rows}"), &values)
-    }
-
-    fn list(&self, rows: &str, values: &[Value<'_>]) -> Result<Vec<Listing>, Failure> {
-        let listed =
-            self.with_threads(&format!("SELECT {THREAD_COLUMNS}, {GRAPH}, metadata FROM {rows}"), values, |row| {
-                let metadata = row
-                    .json(13, "a thread's metadata")?
-                    .ok_or_else(|| Damaged("a thread lacks its metadata".into()))?;
-                Ok((row.maybe_text(12).map(str::to_owned), metadata))
-            })?;
-        Ok(listed.into_iter().map(|(thread, (graph, metadata))| Listing { thread, graph, metadata }).collect())
-    }
-
-    /// A planner cannot know which filters are narrow, so each is tried, and only a narrow one may use its index.
-    fn plan(&self, search: &Search) -> Result<Plan, Failure> {
-        let (Dialect { list, unindexed, .. }, mut has_narrow) = (self.connection.dialect(), search.names.is_some());
-        let mut is_narrow = |rows: &str, values: &[Value<'_>]| {
-            let count = self.number(&format!("SELECT count(*) FROM (SELECT 1 FROM {rows} LIMIT {FEW}) few"), values);
-            count.map(|count| count < FEW).inspect(|is_narrow| has_narrow |= is_narrow)
-        };
-        let mut terms = vec![format!("coalesce({GRAPH} IN {list}, {})", search.unassigned)];
+    fn plan(&self, search: &Search, order: Order) -> Result<Plan, Failure> {
+        let dialect = self.connection.dialect();
+        let mut conditions = vec![format!("coalesce({GRAPH} IN {}, {})", dialect.list, search.unassigned)];
         let mut values = vec![Value::List(search.graphs.clone())];
+        let mut has_narrow_filter = false;
         if let Some(names) = &search.names {
-            terms.push(format!("name IN {list}"));
+            conditions.push(format!("name IN {}", dialect.list));
             values.push(Value::List(names.clone()));
+            has_narrow_filter = true;
         }
         if !search.standings.is_empty() {
-            let names: Vec<_> = search.standings.iter().map(|standing| format!("'{}'", standing.name())).collect();
-            let term = format!("status IN ({})", names.join(", "));
-            terms.push(if is_narrow(&format!("threads WHERE {term}"), &[])? {
-                term
+            let statuses: Vec<_> = search.standings.iter().map(|status| format!("'{}'", status.name())).collect();
+            let condition = format!("status IN ({})", statuses.join(", "));
+            if self.has_few(&format!("threads WHERE {condition}"), &[])? {
+                conditions.push(condition);
+                has_narrow_filter = true;
             } else {
-                format!("{unindexed}{term}")
-            });
+                conditions.push(format!("{}{condition}", dialect.unindexed));
+            }
         }
-        for (label, value) in &search.metadata {
-            let (rows, entry) = ("labels WHERE entry = ?", entry_digest(label, value));
-            terms.push(if is_narrow(rows, values![entry])? {
-                format!("name IN (SELECT thread FROM {rows})")
+
+        let to_label = |(name, value): &(String, _)| Label { name: Digest::of(name), entry: entry_digest(name, value) };
+        let mut labels: Vec<_> = search.metadata.iter().map(to_label).collect();
+        let mut tables = "threads".to_owned();
+        let mut is_in_label_order = false;
+        if !has_narrow_filter && !labels.is_empty() {
+            if let Some(index) = self.find_rare(&labels)? {
+                conditions.push("name IN (SELECT thread FROM labels WHERE entry = ?)".to_owned());
+                values.push(labels.remove(index).entry.into());
             } else {
-                format!("EXISTS (SELECT 1 FROM {rows} AND thread = {unindexed}name)")
-            });
-            values.push(entry.into());
+                // Every label is common. Merging their index ranges costs about as much as counting the threads.
+                let merged = format!("({}) labelled", self.threads_with_all(labels.len(), direction(search)));
+                let entries: Vec<_> = labels.iter().map(|label| Value::from(label.entry)).collect();
+                is_in_label_order = matches!(order, Order::Created);
+                if is_in_label_order || (labels.len() > 1 && self.has_few(&merged, &entries)?) {
+                    tables = format!("{merged} CROSS JOIN threads");
+                    conditions.push("name = thread".to_owned());
+                    values.splice(0..0, entries);
+                    labels.clear();
+                }
+            }
         }
-        let follows_label = !has_narrow && !search.metadata.is_empty() && matches!(search.order, Order::Created);
-        if follows_label {
-            terms.pop();
-            terms.push("name = thread AND entry = ?".to_owned());
+        for label in labels {
+            // Written so that only the primary key can serve it. By `entry`, each check would read a whole range.
+            conditions.push("(SELECT entry FROM labels WHERE labels.thread = name AND label = ?) = ?".to_owned());
+            values.extend([label.name.into(), label.entry.into()]);
         }
-        let tables = if follows_label { "labels CROSS JOIN threads" } else { "threads" };
-        Ok(Plan { rows: format!("{tables} WHERE {}", terms.join(" AND ")), values, follows_label })
+        Ok(Plan { rows: format!("{tables} WHERE {}", conditions.join(" AND ")), values, is_in_label_order })
     }
+
+    /// A query for the `since` and `thread` of the threads that have `count` entries, in that order.
+    fn threads_with_all(&self, count: usize, direction: &str) -> String {
+        let with_entry = "SELECT since, thread FROM labels WHERE entry = ?";
+        if count == 1 {
+            return with_entry.to_owned();
+        }
+        (self.connection.dialect().intersect)(with_entry, count, &format!("since {direction}, thread {direction}"))
+    }
+
+    /// The index of a label that few threads have.
+    fn find_rare(&self, labels: &[Label]) -> Result<Option<usize>, Failure> {
+        for (index, label) in labels.iter().enumerate() {
+            if self.has_few("labels WHERE entry = ?", values![label.entry])? {
+                return Ok(Some(index));
+            }
+        }
+        Ok(None)
+    }
+
+    fn has_few(&self, rows: &str, values: &[Value<'_>]) -> Result<bool, Failure> {
+        Ok(self.number(&format!("SELECT count(*) FROM (SELECT 1 FROM {rows} LIMIT {FEW}) few"), values)? < FEW)
+    }
+}
+
+fn direction(search: &Search) -> &'static str {
+    if search.ascending { "ASC" } else { "DESC" }
 }

@@ -68,3 +68,7 @@ ALTER TABLE runs DROP COLUMN last_note;
 -- Lets a search merge the threads of several labels in order.
 DROP INDEX labels_by_entry;
 CREATE INDEX labels_by_entry ON labels (entry, since, thread);
+
+-- A search merges labels by `since`, which could differ among the labels of a name that threads of two graphs have.
+UPDATE labels SET since = (SELECT min(since) FROM labels same WHERE same.thread = labels.thread)
+WHERE thread IN (SELECT name FROM threads GROUP BY name HAVING count(*) > 1);

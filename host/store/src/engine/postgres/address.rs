@@ -1,159 +1,240 @@
-//! Reading a `postgres://` URL.
+//! Turning connection parameters into the settings for each host.
 
-use std::collections::HashMap;
 use std::net::IpAddr;
-use std::sync::Arc;
+use std::path::Path;
 use std::time::Duration;
 
 use osier_graph::{Failure, FailureKind};
-use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer};
-use rustls::{ClientConfig, RootCertStore};
 use tokio_postgres::Config;
-use tokio_postgres::config::{Host, SslMode};
+use tokio_postgres::config::{ChannelBinding, LoadBalanceHosts, SslMode, SslNegotiation};
 use tokio_postgres_rustls::MakeRustlsConnect;
 
-/// The parameters that are read here, and not by the library.
-const TLS_PARAMETERS: [&str; 4] = ["sslmode", "sslrootcert", "sslcert", "sslkey"];
+use super::parameters::{Environment, Parameters};
+use super::passfile::PasswordFile;
+use super::tls;
+
+const DEFAULT_PORT: u16 = 5432;
+/// Where a server's Unix socket is looked for, if no host is named.
+const SOCKET_FOLDERS: [&str; 2] = ["/var/run/postgresql", "/tmp"];
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 
-type Parameters = HashMap<String, String>;
+pub(super) const NEEDS_SESSION_MODE: &str = "is behind a pooler in transaction or statement mode, which would lose \
+    Osier's session locks; connect to the database itself, or use session mode";
 
-#[derive(Clone)]
+/// Where a database is, and how to connect to it.
 pub(super) struct Address {
-    pub config: Config,
+    /// How messages name the store. It has no user or password.
+    pub name: String,
+    pub hosts: Vec<Host>,
+    pub target: Target,
+    pub is_shuffled: bool,
+    /// For connecting to one host, from the name lookup to the end of authentication.
+    pub timeout: Duration,
     pub tls: MakeRustlsConnect,
 }
 
+pub(super) struct Host {
+    /// `host:port`.
+    pub name: String,
+    pub config: Config,
+}
+
+/// The kind of server that `target_session_attrs` asks for.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Target {
+    Any,
+    ReadWrite,
+    ReadOnly,
+    Primary,
+    Standby,
+    PreferStandby,
+}
+
+/// One item of the lists `host`, `hostaddr` and `port`.
+struct Endpoint {
+    /// A name, an address, or the folder of a Unix socket.
+    host: String,
+    address: Option<IpAddr>,
+    port: u16,
+}
+
 impl Address {
-    /// No error quotes the URL, which may hold a password.
-    pub fn parse(url: &str) -> Result<Self, Failure> {
-        let (mut config, parameters) = configure(url)?;
-        if let (None, Some(password)) = (config.get_password(), std::env::var_os("PGPASSWORD")) {
-            config.password(password.as_encoded_bytes());
-        }
-        let tls = tls(&parameters, config.get_ssl_mode());
-        let tls = tls.map_err(|error| invalid(format!("has a certificate or key that cannot be used: {error}")))?;
-        Ok(Self { config, tls: MakeRustlsConnect::new(tls) })
-    }
-
-    /// For connecting as a whole. The library's own covers only each TCP handshake.
-    pub fn timeout(&self) -> Duration {
-        let hosts = self.config.get_hosts().len().max(1) as u32;
-        self.config.get_connect_timeout().map_or(CONNECT_TIMEOUT, |each| each.saturating_mul(hosts))
-    }
-
-    pub fn name(&self) -> String {
-        let host = match self.config.get_hosts().first() {
-            Some(Host::Tcp(host)) => host.clone(),
-            Some(Host::Unix(folder)) => folder.display().to_string(),
-            None => String::new(),
+    pub fn parse(url: &str, environment: Environment<'_>) -> Result<Self, Failure> {
+        let parameters = Parameters::gather(url, environment)?;
+        let endpoints = endpoints(&parameters)?;
+        let ssl_mode = ssl_mode(&parameters, &endpoints)?;
+        let shared = shared_config(&parameters)?;
+        let user = shared.get_user().unwrap_or_default();
+        let database = shared.get_dbname().unwrap_or_default();
+        let passwords = match parameters.file("passfile", ".pgpass") {
+            Some(file) if parameters.text("password").is_none() => PasswordFile::read(&file),
+            _ => PasswordFile::default(),
         };
-        let port = self.config.get_ports().first().unwrap_or(&5432);
-        format!("postgres://{host}:{port}/{}", self.config.get_dbname().unwrap_or_default())
-    }
-}
 
-fn configure(url: &str) -> Result<(Config, Parameters), Failure> {
-    let scheme = url.split_once("://").map(|(scheme, _)| scheme).filter(|it| it.chars().all(char::is_alphanumeric));
-    if !matches!(scheme, Some("postgres" | "postgresql")) {
-        let given = scheme.map_or("a list of settings".to_owned(), |scheme| format!("a {scheme}:// URL"));
-        let problem = format!("a store is a SQLite file's path or a postgres:// URL, not {given}");
-        return Err(FailureKind::Input.because(problem));
-    }
-    if url.matches('@').count() > 1 {
-        return Err(invalid("has more than one `@`; in a user's name or password, write it as `%40`".to_owned()));
-    }
-    let (base, query) = url.split_once('?').unwrap_or((url, ""));
-    let is_ours = |pair: &&str| pair.split_once('=').is_some_and(|(name, _)| TLS_PARAMETERS.contains(&name));
-    let (ours, others): (Vec<_>, Vec<_>) = query.split('&').partition(is_ours);
-    let parameters: Parameters = url::form_urlencoded::parse(ours.join("&").as_bytes()).into_owned().collect();
-    let config = format!("{base}?{}", others.join("&")).trim_end_matches('?').parse::<Config>();
-    let mut config = config.map_err(|error| invalid(format!("cannot be read: {}", super::describe(&error))))?;
-    config.ssl_mode(match parameters.get("sslmode").map(String::as_str) {
-        None if parameters.is_empty() && stays_on_this_machine(&config) => SslMode::Disable,
-        None | Some("require" | "verify-ca" | "verify-full") => SslMode::Require,
-        Some("prefer" | "allow") => SslMode::Prefer,
-        Some("disable") => SslMode::Disable,
-        Some(other) => return Err(invalid(format!("has `sslmode={other}`; use `verify-full` or `disable`"))),
-    });
-    let (timeout, name) = (config.get_connect_timeout().copied(), config.get_application_name().map(str::to_owned));
-    config.connect_timeout(timeout.unwrap_or(CONNECT_TIMEOUT)).application_name(name.unwrap_or("osier".into()));
-    // A server that has vanished is noticed in under half a minute, and not in the system's two hours.
-    config.keepalives_idle(Duration::from_secs(10)).keepalives_interval(Duration::from_secs(5)).keepalives_retries(3);
-    config.tcp_user_timeout(Duration::from_secs(25));
-    Ok((config, parameters))
-}
-
-fn stays_on_this_machine(config: &Config) -> bool {
-    let is_local = |host: &Host| match host {
-        Host::Tcp(host) => host == "localhost" || host.parse().is_ok_and(|address: IpAddr| address.is_loopback()),
-        Host::Unix(_) => true,
-    };
-    config.get_hosts().iter().all(is_local) && config.get_hostaddrs().iter().all(IpAddr::is_loopback)
-}
-
-/// Whenever there is TLS, the server's certificate and name are checked.
-#[expect(deprecated, reason = "ring is the provider that the rest of the host is built with")]
-fn tls(parameters: &Parameters, mode: SslMode) -> Result<ClientConfig, Box<dyn std::error::Error>> {
-    let certificates = |file: &String| {
-        let all = CertificateDer::pem_file_iter(file).and_then(Iterator::collect::<Result<Vec<_>, _>>);
-        all.map_err(|error| format!("{file}: {error}"))
-    };
-    let mut roots = RootCertStore::empty();
-    roots.add_parsable_certificates(match parameters.get("sslrootcert").filter(|file| *file != "system") {
-        Some(file) => certificates(file)?,
-        None if mode == SslMode::Disable => Vec::new(),
-        None => rustls_native_certs::load_native_certs().certs,
-    });
-    let builder = ClientConfig::builder_with_provider(Arc::new(rustls::crypto::ring::default_provider()));
-    let builder = builder.with_safe_default_protocol_versions()?.with_root_certificates(roots);
-    match (parameters.get("sslcert"), parameters.get("sslkey")) {
-        (None, None) => Ok(builder.with_no_client_auth()),
-        (Some(certificate), Some(key)) => {
-            let key = PrivateKeyDer::from_pem_file(key).map_err(|error| format!("{key}: {error}"))?;
-            Ok(builder.with_client_auth_cert(certificates(certificate)?, key)?)
+        let mut hosts = Vec::new();
+        for endpoint in &endpoints {
+            let mut config = shared.clone();
+            config.host(&endpoint.host).port(endpoint.port);
+            if let Some(address) = endpoint.address {
+                config.hostaddr(address);
+            }
+            config.ssl_mode(if endpoint.is_socket() { SslMode::Disable } else { ssl_mode });
+            let host = if SOCKET_FOLDERS.contains(&endpoint.host.as_str()) { "localhost" } else { &endpoint.host };
+            if let Some(password) = passwords.find([host, &endpoint.port.to_string(), database, user]) {
+                config.password(password);
+            }
+            hosts.push(Host { name: format!("{}:{}", endpoint.host, endpoint.port), config });
         }
-        _ => Err("`sslcert` and `sslkey` go together".into()),
+
+        let name = format!("postgres://{}/{database}", hosts[0].name);
+        if parameters.choice("pgbouncer", &[("true", true), ("false", false)])? == Some(true) {
+            return Err(FailureKind::Store.because(format!("the store {name} {NEEDS_SESSION_MODE}")));
+        }
+        let targets = [
+            ("any", Target::Any),
+            ("read-write", Target::ReadWrite),
+            ("read-only", Target::ReadOnly),
+            ("primary", Target::Primary),
+            ("standby", Target::Standby),
+            ("prefer-standby", Target::PreferStandby),
+        ];
+        let uses_tls = hosts.iter().any(|host| host.config.get_ssl_mode() != SslMode::Disable);
+        Ok(Self {
+            name,
+            hosts,
+            target: parameters.choice("target_session_attrs", &targets)?.unwrap_or(Target::Any),
+            is_shuffled: shared.get_load_balance_hosts() == LoadBalanceHosts::Random,
+            timeout: duration(&parameters, "connect_timeout", Duration::from_secs)?.unwrap_or(CONNECT_TIMEOUT),
+            tls: tls::connector(&parameters, uses_tls)?,
+        })
     }
 }
 
-fn invalid(why: String) -> Failure {
-    FailureKind::Input.because(format!("the store's URL {why}"))
+impl Endpoint {
+    fn is_socket(&self) -> bool {
+        self.address.is_none() && self.host.starts_with('/')
+    }
+
+    fn is_on_this_machine(&self) -> bool {
+        match self.address.or_else(|| self.host.parse().ok()) {
+            Some(address) => address.is_loopback(),
+            None => self.is_socket() || self.host == "localhost",
+        }
+    }
+}
+
+/// There is always at least one.
+fn endpoints(parameters: &Parameters) -> Result<Vec<Endpoint>, Failure> {
+    let hosts = parameters.list("host");
+    let addresses = parameters.list("hostaddr");
+    let ports = parameters.list("port");
+    let count = hosts.len().max(addresses.len()).max(1);
+    if !hosts.is_empty() && !addresses.is_empty() && hosts.len() != addresses.len() {
+        return Err(parameters.invalid("hostaddr", "must have an address for each host"));
+    }
+    if ports.len() > 1 && ports.len() != count {
+        return Err(parameters.invalid("port", "must have one port, or one for each host"));
+    }
+
+    let mut endpoints = Vec::new();
+    for index in 0..count {
+        let address: Option<IpAddr> = match addresses.get(index) {
+            None | Some(&"") => None,
+            Some(text) => Some(text.parse().map_err(|_| parameters.invalid("hostaddr", "must be an IP address"))?),
+        };
+        let port = match ports.get(index).or(ports.first()) {
+            None | Some(&"") => DEFAULT_PORT,
+            Some(text) => text.parse().map_err(|_| parameters.invalid("port", "must be a number up to 65535"))?,
+        };
+        let host = match (hosts.get(index), address) {
+            (Some(host), _) if !host.is_empty() => (*host).to_owned(),
+            (_, Some(address)) => address.to_string(),
+            (_, None) => default_socket_folder(port).to_owned(),
+        };
+        endpoints.push(Endpoint { host, address, port });
+    }
+    Ok(endpoints)
+}
+
+fn default_socket_folder(port: u16) -> &'static str {
+    let has_socket = |folder: &&str| Path::new(folder).join(format!(".s.PGSQL.{port}")).exists();
+    SOCKET_FOLDERS.into_iter().find(has_socket).unwrap_or(SOCKET_FOLDERS[0])
+}
+
+/// By default TLS is required, unless the connection stays on this machine and the URL names no certificate.
+fn ssl_mode(parameters: &Parameters, endpoints: &[Endpoint]) -> Result<SslMode, Failure> {
+    let modes = [
+        ("verify-full", SslMode::Require),
+        ("verify-ca", SslMode::Require),
+        ("require", SslMode::Require),
+        ("prefer", SslMode::Prefer),
+        ("allow", SslMode::Prefer),
+        ("disable", SslMode::Disable),
+    ];
+    if let Some(mode) = parameters.choice("sslmode", &modes)? {
+        return Ok(mode);
+    }
+    let names_certificate = ["sslrootcert", "sslcert", "sslkey"].iter().any(|name| parameters.is_in_url(name));
+    let is_local = endpoints.iter().all(Endpoint::is_on_this_machine);
+    Ok(if is_local && !names_certificate { SslMode::Disable } else { SslMode::Require })
+}
+
+/// The settings that are the same for every host.
+fn shared_config(parameters: &Parameters) -> Result<Config, Failure> {
+    let mut config = Config::new();
+    let user = match parameters.text("user") {
+        Some(user) => user.to_owned(),
+        None => whoami::username().map_err(|error| parameters.invalid("user", &format!("is needed: {error}")))?,
+    };
+    config.dbname(parameters.text("dbname").unwrap_or(&user)).user(user);
+    if let Some(password) = parameters.text("password") {
+        config.password(password);
+    }
+    if let Some(options) = parameters.text("options") {
+        config.options(options);
+    }
+    let application = parameters.text("application_name").or(parameters.text("fallback_application_name"));
+    config.application_name(application.unwrap_or("osier"));
+
+    let bindings = [
+        ("prefer", ChannelBinding::Prefer),
+        ("require", ChannelBinding::Require),
+        ("disable", ChannelBinding::Disable),
+    ];
+    if let Some(binding) = parameters.choice("channel_binding", &bindings)? {
+        config.channel_binding(binding);
+    }
+    let negotiations = [("postgres", SslNegotiation::Postgres), ("direct", SslNegotiation::Direct)];
+    if let Some(negotiation) = parameters.choice("sslnegotiation", &negotiations)? {
+        config.ssl_negotiation(negotiation);
+    }
+    let balancings = [("disable", LoadBalanceHosts::Disable), ("random", LoadBalanceHosts::Random)];
+    if let Some(balancing) = parameters.choice("load_balance_hosts", &balancings)? {
+        config.load_balance_hosts(balancing);
+    }
+    // GSSAPI is never used, so it cannot be required.
+    parameters.choice("gssencmode", &[("disable", ()), ("prefer", ())])?;
+
+    // With these defaults, a server that has vanished is noticed in 25 seconds, and not in the system's two hours.
+    let idle = duration(parameters, "keepalives_idle", Duration::from_secs)?;
+    let interval = duration(parameters, "keepalives_interval", Duration::from_secs)?;
+    let count = parameters.number("keepalives_count")?.filter(|count: &u32| *count > 0);
+    let user_timeout = duration(parameters, "tcp_user_timeout", Duration::from_millis)?;
+    config.keepalives(parameters.number::<i64>("keepalives")? != Some(0));
+    config.keepalives_idle(idle.unwrap_or(Duration::from_secs(10)));
+    config.keepalives_interval(interval.unwrap_or(Duration::from_secs(5)));
+    config.keepalives_retries(count.unwrap_or(3));
+    config.tcp_user_timeout(user_timeout.unwrap_or(Duration::from_secs(25)));
+    Ok(config)
+}
+
+/// Zero or less stands for the default.
+fn duration(parameters: &Parameters, name: &str, unit: fn(u64) -> Duration) -> Result<Option<Duration>, Failure> {
+    match parameters.number::<i32>(name)? {
+        Some(count) if count > 0 => Ok(Some(unit(count as u64))),
+        _ => Ok(None),
+    }
 }
 
 #[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn only_loopback_goes_without_tls_unasked() {
-        for (url, mode) in [
-            ("postgres://localhost/db", SslMode::Disable),
-            ("postgresql://me:pw@127.0.0.1:6000/db?application_name=x", SslMode::Disable),
-            ("postgres://[::1]/db", SslMode::Disable),
-            ("postgres:///db?host=/run/postgresql", SslMode::Disable),
-            ("postgres://localhost/db?sslrootcert=ca.pem", SslMode::Require),
-            ("postgres://localhost/db?hostaddr=192.0.2.1", SslMode::Require),
-            ("postgres://localhost,db.example/db", SslMode::Require),
-            ("postgres://db.example/db", SslMode::Require),
-            ("postgres://db.example/db?sslmode=verify-ca&connect_timeout=3", SslMode::Require),
-            ("postgres://db.example/db?sslmode=disable", SslMode::Disable),
-        ] {
-            assert_eq!(configure(url).unwrap().0.get_ssl_mode(), mode, "{url}");
-        }
-    }
-
-    #[test]
-    fn no_refusal_shows_the_password() {
-        for url in [
-            "mysql://me:sesame@h/db",
-            "postgres://me:sesame@h:x/db",
-            "postgres://me:sesame@h/db?sslmode=on",
-            "postgres://me:a@sesame@h/db",
-            "host=h password=sesame://",
-        ] {
-            assert!(!configure(url).unwrap_err().message.contains("sesame"), "{url}");
-        }
-    }
-}
+mod tests;

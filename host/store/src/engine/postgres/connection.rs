@@ -1,114 +1,156 @@
 //! Statements on a Postgres connection. They are pipelined, so a whole commit takes few round trips.
+//!
+//! The client sends a request when its future is first polled, and the answers come in the order of the requests.
 
-use std::borrow::Cow;
 use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, VecDeque};
-use std::error::Error;
-use std::fmt::Write;
-use std::pin::pin;
+use std::ops::Deref;
+use std::pin::{Pin, pin};
 use std::sync::Arc;
 
-use bytes::BytesMut;
-use deadpool_postgres::{ClientWrapper, Object};
+use deadpool::managed::Object;
 use futures::future::BoxFuture;
 use futures::{FutureExt, TryStreamExt};
 use tokio::runtime::Runtime;
-use tokio_postgres::Statement;
-use tokio_postgres::types::{FromSql, IsNull, ToSql, Type, to_sql_checked};
+use tokio_postgres::{RowStream, Statement};
+use tokio_util::sync::CancellationToken;
 
-use super::{Postgres, fault, wait};
-use crate::engine::signals::CHANNELS;
-use crate::engine::{Connection, Damaged, Dialect, Done, Fault, Lock, Owner, Role, Row, Topic, Trouble, Value, values};
+use super::address::Address;
+use super::pool::{Connector, PreparedClient};
+use super::value::{type_of, with_dollars};
+use super::{Postgres, classify, wait_unless_cancelled};
+use crate::engine::{Connection, Dialect, Done, Fault, Lock, Owner, Role, Row, Topic, Trouble, Value, values};
 
 const DIALECT: Dialect = Dialect {
     begin_read: "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY",
     begin_write: "BEGIN",
-    list: "(SELECT unnest(?))",
+    list: "(SELECT unnest(?) AS value)",
     unindexed: "",
+    // Postgres reads the whole of each side of an `INTERSECT`. It merges this form, and can stop at a `LIMIT`.
+    intersect: |select, count, order| {
+        let sides = vec![format!("({select} ORDER BY {order})"); count].join(" UNION ALL ");
+        format!(
+            "SELECT since, thread FROM ({sides}) sides GROUP BY since, thread HAVING count(*) = {count} ORDER BY {order}"
+        )
+    },
     has_dispatches: true,
 };
 
-// Advisory locks have two keys here, so none is ever an owner's, which has one. The first spells "OSI" and a letter.
+// These advisory locks have two keys, the first of which spells "OSI" and a letter. An owner's lock has one key, so
+// it can never be one of them.
 pub(super) const LOCK_SCHEMA: &str = "SELECT pg_advisory_xact_lock(1330858317, 0)";
-const ROLE: &str = "1330858322, 0";
-const ROWS: &str = "1330858324";
+const ROLE_LOCK: &str = "1330858322, 0";
+const ROW_LOCKS: &str = "1330858324";
 
-/// Values share this many locks, since one transaction may write any number and a server has only so many.
+/// Values share this many locks, since one transaction may write any number of values and a server has few locks.
 const VALUE_LOCKS: u32 = 1_024;
+/// When a scan stops early, this much of the rest is read and dropped. Past it, a new connection is cheaper.
+const MAX_DISCARDED_BYTES: usize = 4 << 20;
 
 type Answer<T> = Result<T, tokio_postgres::Error>;
 
-pub(super) enum Client {
-    Pooled(Object),
-    Own(ClientWrapper),
+pub(super) enum Checkout {
+    /// It goes back to the pool when it is dropped.
+    Pooled(Object<Connector>),
+    Detached(PreparedClient),
 }
 
 pub(super) struct PostgresConnection {
-    store: Arc<str>,
+    address: Arc<Address>,
     sockets: &'static Runtime,
-    client: Arc<Client>,
+    checkout: Arc<Checkout>,
+    cancel: Option<CancellationToken>,
+    /// The statements that have been sent, and whose answers have not been read.
     unanswered: RefCell<VecDeque<BoxFuture<'static, Answer<u64>>>>,
-    counts: RefCell<Vec<u64>>,
+    /// How many rows each statement since the last `settle` changed or found.
+    row_counts: RefCell<Vec<u64>>,
     role: Cell<Option<Role>>,
     has_broken: Cell<bool>,
 }
 
 impl PostgresConnection {
-    pub fn new(store: &Postgres, client: Client) -> Self {
-        let (unanswered, counts, role, has_broken) = Default::default();
+    pub fn new(store: &Postgres, checkout: Checkout, cancel: Option<CancellationToken>) -> Self {
         Self {
-            store: store.name.clone(),
+            address: store.address.clone(),
             sockets: store.sockets,
-            client: client.into(),
-            unanswered,
-            counts,
-            role,
-            has_broken,
+            checkout: Arc::new(checkout),
+            cancel,
+            unanswered: RefCell::default(),
+            row_counts: RefCell::default(),
+            role: Cell::new(None),
+            has_broken: Cell::new(false),
         }
     }
 
     fn prepare(&self, sql: &str, values: &[Value<'_>]) -> Result<Statement, Fault> {
         let types: Vec<_> = values.iter().map(type_of).collect();
-        self.answer(self.client.get().prepare_typed_cached(&with_dollars(sql), &types))
+        self.answer(self.checkout.client.prepare_typed_cached(&with_dollars(sql), &types))
     }
 
-    /// The first poll of a request sends it. Answers come in order, so the earlier ones are then read first.
+    /// Sends `request` and waits for its answer, reading those of earlier statements first.
     fn answer<T>(&self, request: impl Future<Output = Answer<T>>) -> Result<T, Fault> {
         let mut request = pin!(request);
-        let answer = match request.as_mut().now_or_never() {
+        match request.as_mut().now_or_never() {
             Some(Ok(answer)) => Ok(answer),
-            // It may have failed only because an earlier one did.
-            Some(Err(error)) => wait(self.sockets, self.catch_up()).and(Err(error)),
-            None => wait(self.sockets, async {
-                self.catch_up().await?;
+            // It may have failed only because an earlier statement did, whose error is then the one to report.
+            Some(Err(error)) => {
+                self.wait(self.read_answers())?;
+                Err(self.failed(&error))
+            }
+            None => self.wait(async {
+                self.read_answers().await?;
                 request.await
             }),
-        };
-        answer.map_err(|error| self.fault(&error))
+        }
     }
 
-    async fn catch_up(&self) -> Answer<()> {
+    async fn read_answers(&self) -> Answer<()> {
         for request in self.unanswered.take() {
-            let count = request.await?;
-            self.counts.borrow_mut().push(count);
+            let rows = request.await?;
+            self.row_counts.borrow_mut().push(rows);
         }
         Ok(())
     }
 
-    fn fault(&self, error: &tokio_postgres::Error) -> Fault {
-        let fault = fault(&self.store, error);
-        self.has_broken.update(|earlier| earlier || fault.trouble == Trouble::Lost);
-        fault
+    fn wait<T>(&self, work: impl Future<Output = Answer<T>>) -> Result<T, Fault> {
+        match wait_unless_cancelled(self.sockets, self.cancel.as_ref(), work) {
+            Ok(answer) => answer.map_err(|error| self.failed(&error)),
+            Err(cancelled) => {
+                self.checkout.abandon(self.sockets);
+                Err(cancelled)
+            }
+        }
     }
 
-    fn ask(&self, question: &str, values: &[Value<'_>]) -> Result<bool, Fault> {
-        <dyn Connection>::any(self, &format!("SELECT 1 WHERE {question}"), values)
+    fn failed(&self, error: &tokio_postgres::Error) -> Fault {
+        let error = classify(self.name(), error);
+        if error.kind == Trouble::ConnectionLost {
+            self.has_broken.set(true);
+        }
+        error
+    }
+
+    /// Keeps the rows that nobody wants from holding up the connection's next user.
+    fn discard(&self, mut rows: Pin<&mut RowStream>) {
+        let mut bytes = 0;
+        while bytes <= MAX_DISCARDED_BYTES {
+            match self.answer(rows.try_next()) {
+                Ok(Some(row)) => bytes += row.size(),
+                // The scan already has an error to report.
+                Ok(None) | Err(_) => return,
+            }
+        }
+        self.checkout.abandon(self.sockets);
+    }
+
+    fn is_true(&self, condition: &str, values: &[Value<'_>]) -> Result<bool, Fault> {
+        <dyn Connection>::any(self, &format!("SELECT 1 WHERE {condition}"), values)
     }
 }
 
 impl Connection for PostgresConnection {
     fn name(&self) -> &str {
-        &self.store
+        &self.address.name
     }
 
     fn dialect(&self) -> &'static Dialect {
@@ -116,9 +158,10 @@ impl Connection for PostgresConnection {
     }
 
     fn send(&self, sql: &str, values: &[Value<'_>]) -> Done {
-        let (statement, client) = (self.prepare(sql, values)?, self.client.clone());
-        let values: Vec<_> = values.iter().map(owned).collect();
-        let mut request = async move { client.get().execute_raw(&statement, values).await }.boxed();
+        let statement = self.prepare(sql, values)?;
+        let checkout = self.checkout.clone();
+        let values: Vec<_> = values.iter().map(Value::to_owned_value).collect();
+        let mut request = async move { checkout.client.execute_raw(&statement, values).await }.boxed();
         if let Some(answer) = request.as_mut().now_or_never() {
             request = std::future::ready(answer).boxed();
         }
@@ -127,174 +170,103 @@ impl Connection for PostgresConnection {
     }
 
     fn settle(&self) -> Result<Vec<u64>, Fault> {
-        wait(self.sockets, self.catch_up()).map_err(|error| self.fault(&error))?;
-        Ok(self.counts.take())
+        self.wait(self.read_answers())?;
+        Ok(self.row_counts.take())
     }
 
-    fn scan(&self, sql: &str, values: &[Value<'_>], visit: &mut dyn FnMut(&dyn Row) -> Result<(), Damaged>) -> Done {
+    fn scan(&self, sql: &str, values: &[Value<'_>], visit: &mut dyn FnMut(&dyn Row) -> Done) -> Done {
         let statement = self.prepare(sql, values)?;
-        let mut rows = pin!(self.answer(self.client.get().query_raw(&statement, values))?);
+        let mut rows = pin!(self.answer(self.checkout.client.query_raw(&statement, values))?);
         while let Some(row) = self.answer(rows.try_next())? {
-            visit(&row).map_err(|Damaged(what)| Fault::damaged(&self.store, what))?;
+            if let Err(error) = visit(&row) {
+                self.discard(rows);
+                return Err(error);
+            }
         }
         Ok(())
     }
 
-    /// Nobody waits for its answer: whatever is sent next comes after it.
+    /// Its answer is not waited for, since whatever is sent next runs after it.
     fn roll_back(&self) -> Done {
         self.unanswered.take();
-        self.counts.take();
-        self.client.get().batch_execute("ROLLBACK").now_or_never().transpose().map_err(|it| self.fault(&it))?;
-        Ok(())
+        self.row_counts.take();
+        match self.checkout.client.batch_execute("ROLLBACK").now_or_never() {
+            Some(Err(error)) => Err(self.failed(&error)),
+            Some(Ok(())) | None => Ok(()),
+        }
     }
 
-    /// Every transaction takes its locks first and in one order, so none waits on another that waits on it.
+    /// Every transaction takes all its locks first, in the order of their keys, so there are no deadlocks.
     fn lock(&self, locks: &[Lock<'_>]) -> Done {
-        let mut keys = BTreeMap::new();
+        let mut is_shared_by_key = BTreeMap::new();
         for lock in locks {
             let (key, is_shared) = match lock {
                 Lock::Thread(name) | Lock::Swaps(name) => (crc32fast::hash(name.as_bytes()), false),
                 Lock::Value(hash) => (1 + hash % VALUE_LOCKS, false),
                 Lock::Files { is_shared } => (0, *is_shared),
             };
-            *keys.entry(key as i32).or_insert(true) &= is_shared;
+            *is_shared_by_key.entry(key as i32).or_insert(true) &= is_shared;
         }
-        let keys = Vec::from_iter(keys);
-        keys.chunk_by(|one, next| one.1 == next.1).try_for_each(|keys| {
-            let mode = if keys[0].1 { "_shared" } else { "" };
-            let sql = format!("SELECT pg_advisory_xact_lock{mode}({ROWS}, key::integer) FROM unnest(?) key");
-            self.send(&sql, &[Value::List(keys.iter().map(|(key, _)| key.to_string()).collect())])
-        })
+        let locks = Vec::from_iter(is_shared_by_key);
+        for same_mode in locks.chunk_by(|(_, is_shared), (_, next_is_shared)| is_shared == next_is_shared) {
+            let (_, is_shared) = same_mode[0];
+            let mode = if is_shared { "_shared" } else { "" };
+            let sql = format!("SELECT pg_advisory_xact_lock{mode}({ROW_LOCKS}, key::integer) FROM unnest(?) key");
+            self.send(&sql, &[Value::List(same_mode.iter().map(|(key, _)| key.to_string()).collect())])?;
+        }
+        Ok(())
     }
 
-    /// Sent after the commit and not within it, since Postgres commits those that notify one at a time.
+    /// Sent after the commit and not within it, since Postgres commits transactions that notify one at a time.
     fn signal(&self, topics: &[Topic]) {
         if topics.is_empty() {
             return;
         }
-        let (channels, names) =
-            topics.iter().map(Topic::address).map(|(at, name)| (CHANNELS[at].to_owned(), name)).unzip();
+        let channels = topics.iter().map(|topic| topic.channel().name().to_owned()).collect();
+        let payloads = topics.iter().map(Topic::payload).collect();
         let sql = "SELECT pg_notify(channel, name) FROM unnest(?, ?) topics (channel, name)";
-        self.send(sql, &[Value::List(channels), Value::List(names)]).ok();
+        if let Err(error) = self.send(sql, &[Value::List(channels), Value::List(payloads)]) {
+            tracing::debug!("a signal was not sent: {}", error.failure.message);
+        }
         self.unanswered.take();
     }
 
     fn is_alive(&self, owner: Owner) -> Result<bool, Fault> {
-        self.ask(
-            "CASE WHEN pg_try_advisory_lock_shared(?1) THEN NOT pg_advisory_unlock_shared(?1) ELSE true END",
-            values![owner.0],
-        )
+        let is_locked =
+            "CASE WHEN pg_try_advisory_lock_shared(?1) THEN NOT pg_advisory_unlock_shared(?1) ELSE true END";
+        self.is_true(is_locked, values![owner.0])
     }
 
     fn set_role(&self, role: Option<Role>) -> Result<bool, Fault> {
         let mode = |role| if role == Role::Member { "_shared" } else { "" };
         if let Some(held) = self.role.take() {
-            self.ask(&format!("pg_advisory_unlock{}({ROLE})", mode(held)), &[])?;
+            self.is_true(&format!("pg_advisory_unlock{}({ROLE_LOCK})", mode(held)), &[])?;
         }
         let Some(wanted) = role else { return Ok(true) };
-        let is_taken = self.ask(&format!("pg_try_advisory_lock{}({ROLE})", mode(wanted)), &[])?;
-        self.role.set(role.filter(|_| is_taken));
-        Ok(is_taken)
+        let is_granted = self.is_true(&format!("pg_try_advisory_lock{}({ROLE_LOCK})", mode(wanted)), &[])?;
+        if is_granted {
+            self.role.set(role);
+        }
+        Ok(is_granted)
     }
 
     fn is_lost(&self) -> bool {
-        self.has_broken.get() || self.client.get().is_closed()
+        let is_closed = self.has_broken.get() || self.checkout.client.is_closed();
+        // A reader's connection is abandoned on purpose, and its read is not to be repeated.
+        match &*self.checkout {
+            Checkout::Pooled(client) => is_closed && !client.is_abandoned(),
+            Checkout::Detached(client) => is_closed || client.is_abandoned(),
+        }
     }
 }
 
-impl Client {
-    fn get(&self) -> &ClientWrapper {
+impl Deref for Checkout {
+    type Target = PreparedClient;
+
+    fn deref(&self) -> &PreparedClient {
         match self {
             Self::Pooled(client) => client,
-            Self::Own(client) => client,
+            Self::Detached(client) => client,
         }
-    }
-}
-
-impl From<Object> for Client {
-    fn from(client: Object) -> Self {
-        Self::Pooled(client)
-    }
-}
-
-impl From<ClientWrapper> for Client {
-    fn from(client: ClientWrapper) -> Self {
-        Self::Own(client)
-    }
-}
-
-/// Turns the marks `?` and `?1` into `$1`. No statement mixes the two, or has a `?` of another meaning.
-fn with_dollars(sql: &str) -> String {
-    let mut parts = sql.split('?');
-    let mut turned = parts.next().unwrap_or_default().to_owned();
-    for (number, part) in (1..).zip(parts) {
-        let is_numbered = part.starts_with(|it: char| it.is_ascii_digit());
-        if is_numbered { write!(turned, "${part}") } else { write!(turned, "${number}{part}") }.ok();
-    }
-    turned
-}
-
-fn type_of(value: &Value<'_>) -> Type {
-    match value {
-        Value::Integer(_) => Type::INT8,
-        Value::Text(_) => Type::TEXT,
-        Value::Bytes(_) => Type::BYTEA,
-        Value::List(_) => Type::TEXT_ARRAY,
-    }
-}
-
-fn owned(value: &Value<'_>) -> Value<'static> {
-    match value.clone() {
-        Value::Integer(number) => Value::Integer(number),
-        Value::Text(text) => Value::Text(text.map(|text| text.into_owned().into())),
-        Value::Bytes(bytes) => Value::Bytes(bytes.into_owned().into()),
-        Value::List(texts) => Value::List(texts),
-    }
-}
-
-/// Postgres refuses NUL in text. JSON escapes it and no stored name has a control character, so one can only be in a
-/// name that is looked up, which must simply not be found.
-fn without_nul(text: &str) -> Cow<'_, str> {
-    if text.contains('\0') { text.replace('\0', "\u{1}").into() } else { text.into() }
-}
-
-impl ToSql for Value<'_> {
-    fn to_sql(&self, kind: &Type, out: &mut BytesMut) -> Result<IsNull, Box<dyn Error + Sync + Send>> {
-        match self {
-            Self::Integer(number) => number.to_sql(kind, out),
-            Self::Text(text) => text.as_deref().map(without_nul).to_sql(kind, out),
-            Self::Bytes(bytes) => bytes.to_sql(kind, out),
-            Self::List(texts) => Vec::from_iter(texts.iter().map(|text| without_nul(text))).to_sql(kind, out),
-        }
-    }
-
-    /// Each statement is prepared with the types of its values.
-    fn accepts(_: &Type) -> bool {
-        true
-    }
-
-    to_sql_checked!();
-}
-
-/// A column's bytes, whether it is text or not.
-struct Raw<'a>(&'a [u8]);
-
-impl<'a> FromSql<'a> for Raw<'a> {
-    fn from_sql(_: &Type, raw: &'a [u8]) -> Result<Self, Box<dyn Error + Sync + Send>> {
-        Ok(Self(raw))
-    }
-
-    fn accepts(kind: &Type) -> bool {
-        [Type::TEXT, Type::BYTEA].contains(kind)
-    }
-}
-
-impl Row for tokio_postgres::Row {
-    fn maybe_integer(&self, column: usize) -> Option<i64> {
-        self.try_get(column).ok()?
-    }
-
-    fn maybe_bytes(&self, column: usize) -> Option<&[u8]> {
-        self.try_get::<_, Option<Raw<'_>>>(column).ok()?.map(|raw| raw.0)
     }
 }

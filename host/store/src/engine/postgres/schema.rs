@@ -2,39 +2,39 @@
 
 use tokio_postgres::{Client, GenericClient};
 
-use super::fault;
-use crate::engine::{Done, left_alone, too_new};
+use super::classify;
+use crate::engine::{Done, Fault, due_migrations};
 
 /// A store's format is the number of these that it has had.
-const MIGRATIONS: [&str; 2] = [include_str!("1.sql"), include_str!("2.sql")];
+const MIGRATIONS: &[&str] = &[include_str!("1.sql"), include_str!("2.sql")];
 
 /// Nothing is written unless the schema is empty, or a store of an earlier format.
 pub(super) async fn migrate(client: &mut Client, store: &str) -> Done {
-    let failed = |error| fault(store, &error);
+    let failed = |error| classify(store, &error);
     let mut format = format_of(client).await.map_err(failed)?;
-    if due(format).is_some() {
+    if !due_migrations(MIGRATIONS, format).is_empty() {
         format = upgrade(client).await.map_err(failed)?;
     }
     match format {
         Some(format) if format == MIGRATIONS.len() as i64 => Ok(()),
-        Some(format) => Err(too_new(store, format, MIGRATIONS.len())),
-        None => Err(left_alone(store, "is not an Osier store: its schema `osier` has other tables")),
+        Some(format) => Err(Fault::too_new(store, format, MIGRATIONS.len())),
+        None => Err(Fault::left_alone(store, "is not an Osier store: its schema `osier` has other tables")),
     }
 }
 
+/// Returns the format that the store then has.
 async fn upgrade(client: &mut Client) -> Result<Option<i64>, tokio_postgres::Error> {
     let transaction = client.transaction().await?;
     transaction.batch_execute(super::connection::LOCK_SCHEMA).await?;
-    if let Some(migrations) = due(format_of(&transaction).await?) {
-        transaction.batch_execute(&migrations.join(";")).await?;
+    // Another process may have migrated it while this one waited for the lock.
+    let due = due_migrations(MIGRATIONS, format_of(&transaction).await?);
+    if !due.is_empty() {
+        transaction.batch_execute(&due.join(";")).await?;
         transaction.execute("UPDATE osier_store SET format = $1", &[&(MIGRATIONS.len() as i64)]).await?;
     }
     let format = format_of(&transaction).await?;
-    transaction.commit().await.map(|()| format)
-}
-
-fn due(format: Option<i64>) -> Option<&'static [&'static str]> {
-    MIGRATIONS.get(usize::try_from(format?).ok()?..).filter(|due| !due.is_empty())
+    transaction.commit().await?;
+    Ok(format)
 }
 
 /// An empty schema is of format 0, and another program's has none.

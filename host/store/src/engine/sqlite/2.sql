@@ -67,3 +67,7 @@ FROM half_done WHERE notes.thread = key AND (
 
 DROP TABLE half_done;
 ALTER TABLE runs DROP COLUMN last_note;
+
+-- A search merges labels by `since`, which could differ among the labels of a name that threads of two graphs have.
+UPDATE labels SET since = (SELECT min(since) FROM labels same WHERE same.thread = labels.thread)
+WHERE thread IN (SELECT name FROM threads GROUP BY name HAVING count(*) > 1);

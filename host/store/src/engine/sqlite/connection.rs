@@ -1,37 +1,68 @@
-//! Statements on a SQLite file, each of which ends before the next is sent.
+//! Statements on a SQLite database. Each has ended by the time it is sent.
 
 use std::cell::RefCell;
-use std::fs::{File, TryLockError};
+use std::fs::File;
 use std::sync::Arc;
 
 use osier_graph::Json;
 use rusqlite::params_from_iter;
 use rusqlite::types::{Assign, ValueRef};
+use tokio_util::sync::CancellationToken;
 
-use super::presence::{self, Presence};
-use super::{Shared, fault};
-use crate::engine::{Connection, Damaged, Dialect, Done, Fault, Lock, Owner, Role, Row, Topic, Trouble, Value};
+use super::locks::OwnerLock;
+use super::{Database, classify};
+use crate::engine::{Connection, Dialect, Done, Fault, Lock, Owner, Role, Row, Topic, Value};
+
+/// How many of SQLite's instructions run between checks for cancellation.
+const CANCEL_CHECK_INSTRUCTIONS: i32 = 10_000;
 
 const DIALECT: Dialect = Dialect {
     begin_read: "BEGIN",
     begin_write: "BEGIN IMMEDIATE",
     list: "(SELECT value FROM json_each(?))",
     unindexed: "+",
+    // Without a `LIMIT`, SQLite drops a subquery's `ORDER BY`, and builds a table in place of merging.
+    intersect: |select, count, order| format!("{} ORDER BY {order} LIMIT -1", vec![select; count].join(" INTERSECT ")),
     has_dispatches: false,
 };
 
 pub(super) struct SqliteConnection {
-    store: Arc<Shared>,
+    database: Arc<Database>,
     /// Taken only by `drop`.
     inner: Option<rusqlite::Connection>,
-    counts: RefCell<Vec<u64>>,
-    role: RefCell<Option<File>>,
-    _presence: Option<Presence>,
+    is_cancellable: bool,
+    /// How many rows each statement since the last `settle` changed or found.
+    row_counts: RefCell<Vec<u64>>,
+    server_lock: RefCell<Option<File>>,
+    _owner_lock: Option<OwnerLock>,
 }
 
 impl SqliteConnection {
-    pub fn new(store: Arc<Shared>, inner: rusqlite::Connection, presence: Option<Presence>) -> Self {
-        Self { store, inner: Some(inner), counts: RefCell::default(), role: RefCell::default(), _presence: presence }
+    pub fn reader(
+        database: Arc<Database>,
+        mut inner: rusqlite::Connection,
+        cancel: Option<&CancellationToken>,
+    ) -> Result<Self, Fault> {
+        if let Some(cancel) = cancel.cloned() {
+            let handler = Some(move || cancel.is_cancelled());
+            inner
+                .progress_handler(CANCEL_CHECK_INSTRUCTIONS, handler)
+                .map_err(|error| classify(&database.name, &error))?;
+        }
+        let mut connection = Self::writer(database, inner, None);
+        connection.is_cancellable = cancel.is_some();
+        Ok(connection)
+    }
+
+    pub fn writer(database: Arc<Database>, inner: rusqlite::Connection, owner_lock: Option<OwnerLock>) -> Self {
+        Self {
+            database,
+            inner: Some(inner),
+            is_cancellable: false,
+            row_counts: RefCell::default(),
+            server_lock: RefCell::default(),
+            _owner_lock: owner_lock,
+        }
     }
 
     fn inner(&self) -> &rusqlite::Connection {
@@ -39,18 +70,14 @@ impl SqliteConnection {
     }
 
     /// Returns the number of rows that were changed or found.
-    fn run(
-        &self,
-        sql: &str,
-        values: &[Value<'_>],
-        mut visit: impl FnMut(&dyn Row) -> Result<(), Damaged>,
-    ) -> Result<u64, Fault> {
-        let failed = |error| fault(self.name(), &error);
+    fn run(&self, sql: &str, values: &[Value<'_>], mut visit: impl FnMut(&dyn Row) -> Done) -> Result<u64, Fault> {
+        let failed = |error| classify(self.name(), &error);
         let mut statement = self.inner().prepare_cached(sql).map_err(failed)?;
-        let (is_query, mut found) = (statement.column_count() > 0, 0);
+        let is_query = statement.column_count() > 0;
         let mut rows = statement.query(params_from_iter(values)).map_err(failed)?;
+        let mut found = 0;
         while let Some(row) = rows.next().map_err(failed)? {
-            visit(row).map_err(|Damaged(what)| Fault::damaged(self.name(), what))?;
+            visit(row)?;
             found += 1;
         }
         Ok(if is_query { found } else { self.inner().changes() })
@@ -59,7 +86,7 @@ impl SqliteConnection {
 
 impl Connection for SqliteConnection {
     fn name(&self) -> &str {
-        &self.store.name
+        &self.database.name
     }
 
     fn dialect(&self) -> &'static Dialect {
@@ -67,23 +94,29 @@ impl Connection for SqliteConnection {
     }
 
     fn send(&self, sql: &str, values: &[Value<'_>]) -> Done {
-        self.run(sql, values, |_| Ok(())).map(|count| self.counts.borrow_mut().push(count))
+        let rows = self.run(sql, values, |_| Ok(()))?;
+        self.row_counts.borrow_mut().push(rows);
+        Ok(())
     }
 
     fn settle(&self) -> Result<Vec<u64>, Fault> {
-        Ok(self.counts.take())
+        Ok(self.row_counts.take())
     }
 
-    fn scan(&self, sql: &str, values: &[Value<'_>], visit: &mut dyn FnMut(&dyn Row) -> Result<(), Damaged>) -> Done {
-        self.run(sql, values, visit).map(drop)
+    fn scan(&self, sql: &str, values: &[Value<'_>], visit: &mut dyn FnMut(&dyn Row) -> Done) -> Done {
+        self.run(sql, values, visit)?;
+        Ok(())
     }
 
     fn roll_back(&self) -> Done {
-        self.counts.take();
-        if self.inner().is_autocommit() { Ok(()) } else { self.scan("ROLLBACK", &[], &mut |_| Ok(())) }
+        self.row_counts.take();
+        if !self.inner().is_autocommit() {
+            self.run("ROLLBACK", &[], |_| Ok(()))?;
+        }
+        Ok(())
     }
 
-    /// A transaction that writes has the whole file to itself.
+    /// A write transaction already has the whole database to itself.
     fn lock(&self, _: &[Lock<'_>]) -> Done {
         Ok(())
     }
@@ -91,22 +124,15 @@ impl Connection for SqliteConnection {
     fn signal(&self, _: &[Topic]) {}
 
     fn is_alive(&self, owner: Owner) -> Result<bool, Fault> {
-        Ok(presence::is_alive(&self.store.locks, owner))
+        Ok(self.database.lock_files().is_some_and(|files| files.is_alive(owner)))
     }
 
+    /// Every role is exclusive here, since a cluster cannot share a SQLite store.
     fn set_role(&self, role: Option<Role>) -> Result<bool, Fault> {
-        self.role.take();
-        if role.is_none() {
-            return Ok(true);
-        }
-        let path = self.store.path.with_added_extension("server");
-        let unusable = |error| Fault::new(Trouble::Refused, format!("{} cannot be locked: {error}", path.display()));
-        let file = File::create(&path).map_err(unusable)?;
-        match file.try_lock() {
-            Ok(()) => *self.role.borrow_mut() = Some(file),
-            Err(TryLockError::WouldBlock) => return Ok(false),
-            Err(TryLockError::Error(error)) => return Err(unusable(error)),
-        }
+        self.server_lock.take();
+        let (Some(_), Some(files)) = (role, self.database.lock_files()) else { return Ok(true) };
+        let Some(lock) = files.lock_server()? else { return Ok(false) };
+        self.server_lock.replace(Some(lock));
         Ok(true)
     }
 
@@ -117,7 +143,14 @@ impl Connection for SqliteConnection {
 
 impl Drop for SqliteConnection {
     fn drop(&mut self) {
-        self.store.idle.lock().extend(self.inner.take().filter(rusqlite::Connection::is_autocommit));
+        let Some(mut inner) = self.inner.take() else { return };
+        if self.is_cancellable
+            && let Err(error) = inner.progress_handler(0, None::<fn() -> bool>)
+        {
+            tracing::debug!("closing a connection that cannot be reset: {error}");
+            return;
+        }
+        self.database.return_connection(inner);
     }
 }
 
@@ -134,13 +167,21 @@ impl rusqlite::ToSql for Value<'_> {
 
 impl Row for rusqlite::Row<'_> {
     fn maybe_integer(&self, column: usize) -> Option<i64> {
-        self.get_ref(column).ok()?.as_i64().ok()
+        match self.get_ref(column) {
+            Ok(ValueRef::Integer(number)) => Some(number),
+            _ => None,
+        }
     }
 
     fn maybe_bytes(&self, column: usize) -> Option<&[u8]> {
-        match self.get_ref(column).ok()? {
-            ValueRef::Text(bytes) | ValueRef::Blob(bytes) => Some(bytes),
+        match self.get_ref(column) {
+            Ok(ValueRef::Text(bytes) | ValueRef::Blob(bytes)) => Some(bytes),
             _ => None,
         }
+    }
+
+    fn size(&self) -> usize {
+        let columns = 0..self.as_ref().column_count();
+        columns.map(|column| self.maybe_bytes(column).map_or(size_of::<i64>(), <[u8]>::len)).sum()
     }
 }

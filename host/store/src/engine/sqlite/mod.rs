@@ -1,53 +1,72 @@
-//! The store as a SQLite file.
+//! The store as a SQLite database, in a file or in memory.
+//!
+//! Either way it is in WAL mode, so each reader has a snapshot, and readers and the writer never wait for each other.
 
 mod connection;
-mod presence;
+mod locks;
+mod memory_vfs;
+mod schema;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use connection::SqliteConnection;
+use locks::LockFiles;
 use parking_lot::Mutex;
-use presence::Presence;
-use rusqlite::{ErrorCode, OpenFlags, TransactionBehavior, ffi};
+use rusqlite::{ErrorCode, OpenFlags, ffi};
+use tokio_util::sync::CancellationToken;
 
-use super::{Connection, Done, Engine, Fault, Owner, Signals, Trouble, left_alone, too_new};
+use super::{Connection, Done, Engine, Fault, Owner, Signals, Trouble, random};
 
-/// "OSIR", which tells a store from any other SQLite file.
-const APPLICATION_ID: i64 = 0x4F53_4952;
-/// A store's format is the number of these that it has had.
-const MIGRATIONS: [&str; 2] = [include_str!("1.sql"), include_str!("2.sql")];
-/// How long to wait for another process's transaction, which may be the repacking of a large file.
-const PATIENCE: Duration = Duration::from_secs(120);
+/// How long to wait for another process's write transaction, which may be the `VACUUM` of a large file.
+const BUSY_TIMEOUT: Duration = Duration::from_secs(120);
+/// Each connection has a page cache, so those that a burst of reads opened are not all kept.
+const MAX_IDLE_CONNECTIONS: usize = 16;
+/// How often, and how far apart, `shrink` tries to empty the write-ahead log while readers are using it.
+const CHECKPOINT_TRIES: usize = 20;
+const CHECKPOINT_PAUSE: Duration = Duration::from_millis(10);
 
-pub(super) struct Sqlite(Arc<Shared>);
+const SETTINGS: &str = "PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA secure_delete = FAST;
+    PRAGMA journal_size_limit = 8388608";
 
-struct Shared {
+pub(super) struct Sqlite(Arc<Database>);
+
+/// What the connections to one database share.
+struct Database {
     path: PathBuf,
+    /// How messages name it.
     name: String,
-    /// The folder of every writer's [`Presence`].
-    locks: PathBuf,
+    storage: Storage,
     idle: Mutex<Vec<rusqlite::Connection>>,
+}
+
+enum Storage {
+    File(LockFiles),
+    /// No other process can reach it, so it needs no lock files.
+    Memory {
+        /// A database in memory lasts for as long as a connection has it open.
+        _keep_open: Mutex<rusqlite::Connection>,
+    },
 }
 
 impl Sqlite {
     pub fn open(path: &Path) -> Result<Self, Fault> {
         let name = path.display().to_string();
-        let unusable = |error| Fault::new(Trouble::Refused, format!("the store {name} cannot be opened: {error}"));
+        let unusable = |error| Fault::new(Trouble::Rejected, format!("the store {name} cannot be opened: {error}"));
         std::fs::create_dir_all(path.parent().unwrap_or(path)).map_err(unusable)?;
-        // Made absolute so that SQLite takes no name for one of its special ones.
-        let first = connect(&std::path::absolute(path).map_err(unusable)?, &name)?;
-        // Every process must find the same lock files, by whatever path it came.
+        // SQLite gives a special meaning to some relative names, such as those that begin with `file:`.
+        let first = connect(&std::path::absolute(path).map_err(unusable)?, &name, false)?;
         let path = path.canonicalize().map_err(unusable)?;
-        let mut locks = path.clone();
-        locks.as_mut_os_string().push("-locks");
-        Ok(Self(Arc::new(Shared { path, name, locks, idle: Mutex::new(vec![first]) })))
+        let storage = Storage::File(LockFiles::beside(&path));
+        Ok(Self(Arc::new(Database { path, name, storage, idle: Mutex::new(vec![first]) })))
     }
 
-    fn connection(&self) -> Result<rusqlite::Connection, Fault> {
-        let idle = self.0.idle.lock().pop();
-        idle.map_or_else(|| connect(&self.0.path, &self.0.name), Ok)
+    pub fn in_memory() -> Result<Self, Fault> {
+        let name = ":memory:".to_owned();
+        let path = PathBuf::from(format!("{:016x}{:016x}", random(), random()));
+        let storage = Storage::Memory { _keep_open: Mutex::new(connect(&path, &name, true)?) };
+        Ok(Self(Arc::new(Database { path, name, storage, idle: Mutex::default() })))
     }
 }
 
@@ -56,24 +75,30 @@ impl Engine for Sqlite {
         &self.0.name
     }
 
-    fn reader(&self) -> Result<Box<dyn Connection>, Fault> {
-        Ok(Box::new(SqliteConnection::new(self.0.clone(), self.connection()?, None)))
+    fn reader(&self, cancel: Option<&CancellationToken>) -> Result<Box<dyn Connection>, Fault> {
+        Ok(Box::new(SqliteConnection::reader(self.0.clone(), self.0.take_connection()?, cancel)?))
     }
 
     fn writer(&self, owner: Owner) -> Result<Box<dyn Connection>, Fault> {
-        let locks = &self.0.locks;
-        let presence = Presence::announce(locks, owner).map_err(|error| {
-            Fault::new(Trouble::Unreachable, format!("{} cannot be written: {error}", locks.display()))
-        })?;
-        Ok(Box::new(SqliteConnection::new(self.0.clone(), self.connection()?, Some(presence))))
+        let owner_lock = self.0.lock_files().map(|files| files.lock_owner(owner)).transpose()?;
+        let connection = self.0.take_connection()?;
+        // A copy that `VACUUM INTO` made is a whole store, but has lost this setting.
+        schema::switch_to_wal(&connection, &self.0.name).map_err(|error| classify(&self.0.name, &error))?;
+        Ok(Box::new(SqliteConnection::writer(self.0.clone(), connection, owner_lock)))
     }
 
-    /// The file is written anew if little of it is left, and otherwise only its free pages are moved out.
+    /// The database is written anew if most of it is free, and otherwise only its free pages are given back.
     fn shrink(&self, _: bool) -> Done {
-        let connection = self.reader()?;
+        let connection = self.reader(None)?;
         let sql = "SELECT 1 FROM pragma_freelist_count, pragma_page_count WHERE freelist_count * 2 > page_count";
-        connection.send(if connection.any(sql, &[])? { "VACUUM" } else { "PRAGMA incremental_vacuum" }, &[])?;
-        connection.send("PRAGMA wal_checkpoint(TRUNCATE)", &[])
+        let is_mostly_free = connection.any(sql, &[])?;
+        connection.execute(if is_mostly_free { "VACUUM" } else { "PRAGMA incremental_vacuum" }, &[])?;
+        drop(connection);
+        truncate_log(self.0.take_connection()?).map_err(|error| classify(&self.0.name, &error))
+    }
+
+    fn is_shared(&self) -> bool {
+        false
     }
 
     fn signals(&self) -> Option<Signals> {
@@ -81,74 +106,80 @@ impl Engine for Sqlite {
     }
 }
 
-/// Nothing is written to a file until it is known to be empty, or a store of no later format.
-fn connect(path: &Path, name: &str) -> Result<rusqlite::Connection, Fault> {
-    let flags = OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_CREATE | OpenFlags::SQLITE_OPEN_NO_MUTEX;
-    let mut connection = rusqlite::Connection::open_with_flags(path, flags).map_err(|error| fault(name, &error))?;
-    match migrate(&mut connection).map_err(|error| fault(name, &error))? {
-        Some(format) if format == MIGRATIONS.len() as i64 => Ok(connection),
-        Some(format) => Err(too_new(name, format, MIGRATIONS.len())),
-        None => Err(left_alone(name, "is not an Osier store, but some other SQLite database")),
+impl Database {
+    fn lock_files(&self) -> Option<&LockFiles> {
+        match &self.storage {
+            Storage::File(files) => Some(files),
+            Storage::Memory { .. } => None,
+        }
     }
-}
 
-/// Brings the file up to date, and returns its format if it is a store.
-fn migrate(connection: &mut rusqlite::Connection) -> rusqlite::Result<Option<i64>> {
-    let due = |format: Option<i64>| MIGRATIONS.get(usize::try_from(format?).ok()?..).filter(|due| !due.is_empty());
-    connection.busy_timeout(PATIENCE)?;
-    connection.set_prepared_statement_cache_capacity(96);
-    connection.execute_batch(
-        "PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA secure_delete = FAST; PRAGMA journal_size_limit = 8388608",
-    )?;
-    let format = format_of(connection)?;
-    if due(format).is_none() {
-        return Ok(format);
+    fn take_connection(&self) -> Result<rusqlite::Connection, Fault> {
+        let idle = self.idle.lock().pop();
+        match idle {
+            Some(connection) => Ok(connection),
+            None => connect(&self.path, &self.name, matches!(self.storage, Storage::Memory { .. })),
+        }
     }
-    switch_to_wal(connection)?;
-    let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
-    if let Some(migrations) = due(format_of(&transaction)?) {
-        migrations.iter().try_for_each(|migration| transaction.execute_batch(migration))?;
-        transaction.pragma_update(None, "application_id", APPLICATION_ID)?;
-        transaction.pragma_update(None, "user_version", MIGRATIONS.len() as i64)?;
-    }
-    transaction.commit()?;
-    format_of(connection)
-}
 
-/// An empty file is of format 0.
-fn format_of(connection: &rusqlite::Connection) -> rusqlite::Result<Option<i64>> {
-    let query = "SELECT *, (SELECT count(*) FROM sqlite_schema) FROM pragma_application_id, pragma_user_version";
-    Ok(match connection.query_row(query, [], |row| <(i64, i64, i64)>::try_from(row))? {
-        (0, 0, 0) => Some(0),
-        (APPLICATION_ID, format, _) => Some(format),
-        _ => None,
-    })
-}
-
-/// SQLite does not wait here for another process that is making the same store, so this does.
-fn switch_to_wal(connection: &rusqlite::Connection) -> rusqlite::Result<()> {
-    let began = Instant::now();
-    loop {
-        match connection.execute_batch("PRAGMA auto_vacuum = INCREMENTAL; PRAGMA journal_mode = WAL") {
-            Err(error) if error.sqlite_error_code() == Some(ErrorCode::DatabaseBusy) && began.elapsed() < PATIENCE => {
-                std::thread::sleep(Duration::from_millis(2));
-            }
-            outcome => return outcome,
+    fn return_connection(&self, connection: rusqlite::Connection) {
+        let mut idle = self.idle.lock();
+        if connection.is_autocommit() && idle.len() < MAX_IDLE_CONNECTIONS {
+            idle.push(connection);
         }
     }
 }
 
-fn fault(store: &str, error: &rusqlite::Error) -> Fault {
-    let is_clash = error.sqlite_error().is_some_and(|it| it.extended_code.get() == ffi::SQLITE_CONSTRAINT_PRIMARYKEY);
+/// Opens a connection, and makes or migrates the store.
+fn connect(path: &Path, name: &str, is_in_memory: bool) -> Result<rusqlite::Connection, Fault> {
+    let open = || {
+        let flags = OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_CREATE | OpenFlags::SQLITE_OPEN_NO_MUTEX;
+        let connection = if is_in_memory {
+            rusqlite::Connection::open_with_flags_and_vfs(path, flags, memory_vfs::name())?
+        } else {
+            rusqlite::Connection::open_with_flags(path, flags)?
+        };
+        connection.busy_timeout(BUSY_TIMEOUT)?;
+        connection.set_prepared_statement_cache_capacity(96);
+        connection.execute_batch(SETTINGS)?;
+        Ok(connection)
+    };
+    let mut connection = open().map_err(|error| classify(name, &error))?;
+    schema::migrate(&mut connection, name)?;
+    Ok(connection)
+}
+
+/// Moves the write-ahead log into the database, and empties it.
+///
+/// SQLite would hold the write lock while it waited for readers, so it is told not to wait. If a reader stays, as a
+/// backup does, a later checkpoint gives the space back.
+fn truncate_log(connection: rusqlite::Connection) -> rusqlite::Result<()> {
+    connection.busy_timeout(Duration::ZERO)?;
+    // This does the copying, and takes no write lock.
+    connection.query_row("PRAGMA wal_checkpoint(PASSIVE)", [], |_| Ok(()))?;
+    for _ in 0..CHECKPOINT_TRIES {
+        let is_busy: bool = connection.query_row("PRAGMA wal_checkpoint(TRUNCATE)", [], |row| row.get(0))?;
+        if !is_busy {
+            return Ok(());
+        }
+        std::thread::sleep(CHECKPOINT_PAUSE);
+    }
+    tracing::debug!("the store's write-ahead log is in use, and was not emptied");
+    Ok(())
+}
+
+fn classify(store: &str, error: &rusqlite::Error) -> Fault {
     let message = match error.sqlite_error_code() {
-        Some(ErrorCode::NotADatabase) => return left_alone(store, "is not an Osier store"),
+        Some(ErrorCode::NotADatabase) => return Fault::left_alone(store, "is not an Osier store"),
         Some(ErrorCode::DatabaseCorrupt) => {
-            return left_alone(&format!("the store {store}"), format!("is damaged ({error})"));
+            return Fault::left_alone(&format!("the store {store}"), format!("is damaged ({error})"));
         }
         Some(ErrorCode::DiskFull) => {
             format!("the disk that holds the store {store} is full; free some space and resume")
         }
         _ => format!("the store {store} failed: {error}"),
     };
-    Fault::new(if is_clash { Trouble::Clash } else { Trouble::Refused }, message)
+    let code = error.sqlite_error().map(|error| error.extended_code.get());
+    let is_duplicate_key = code == Some(ffi::SQLITE_CONSTRAINT_PRIMARYKEY);
+    Fault::new(if is_duplicate_key { Trouble::Conflict } else { Trouble::Rejected }, message)
 }
