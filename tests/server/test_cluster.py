@@ -4,12 +4,14 @@ import base64
 import json
 import os
 import re
+import subprocess
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from datetime import datetime
 
 import pytest
 from cluster import Cluster
-from harness import GRAPHS, held_run, unique, until
+from harness import GRAPHS, OSIER, held_run, unique, until
 from test_swaps import component
 
 WORKERS = ("worker1", "worker2")
@@ -208,3 +210,32 @@ def test_a_cluster_needs_postgres_and_keeps_a_lone_server_out(cluster, tmp_path)
     assert lone.returncode == 1 and "another server" in lone.stderr
     on_sqlite = cluster.osier("worker", work, "--temporal", temporal, "--store", tmp_path / "s.db")
     assert on_sqlite.returncode == 2 and "Postgres" in on_sqlite.stderr
+
+
+def test_a_worker_finds_temporal_by_its_settings_file(cluster, tmp_path):
+    settings = tmp_path / "temporal.toml"
+    settings.write_text(f'[profile.default]\naddress = "127.0.0.1:{cluster.read("temporal.port")}"\n')
+    command = [OSIER, "worker", GRAPHS / "chat", "--store", cluster.store, "--json"]
+    env = {**cluster.env, "TEMPORAL_CONFIG_FILE": str(settings)}
+    with subprocess.Popen(command, stdout=subprocess.PIPE, env=env) as worker:
+        started = worker.stdout.readline()
+        worker.kill()
+    assert json.loads(started).get("graphs") == ["chat"], started
+
+
+def test_heartbeats_are_throttled_as_temporals_sdk_does_by_default(cluster, world):
+    run, gate = held_run(cluster, world, cluster.thread())
+    beats = set()
+
+    def has_beaten_twice():
+        workflow = json.loads(cluster.temporal("workflow", "describe", "--workflow-id", run))
+        activities = workflow.get("pendingActivities", [])
+        beats.update(
+            datetime.fromisoformat(one["lastHeartbeatTime"]) for one in activities if "lastHeartbeatTime" in one
+        )
+        return len(beats) >= 2
+
+    until(has_beaten_twice)
+    gate.set()
+    # The SDK sends one in each 80% of the timeout of 4 seconds. A slow machine can only widen the gap.
+    assert (max(beats) - min(beats)).total_seconds() > 2

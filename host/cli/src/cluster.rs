@@ -16,9 +16,9 @@ use crate::serve::Hosting;
 pub struct Work {
     #[command(flatten)]
     hosting: Hosting,
-    /// Temporal's address
-    #[arg(long, value_name = "ADDR", env = "TEMPORAL_ADDRESS", default_value = "127.0.0.1:7233")]
-    temporal: String,
+    /// Temporal's address [default: that of temporal.toml, or 127.0.0.1:7233]
+    #[arg(long, value_name = "ADDR", env = "TEMPORAL_ADDRESS")]
+    temporal: Option<String>,
     /// Serve /ok and /metrics on this port
     #[arg(short, long)]
     port: Option<u16>,
@@ -50,19 +50,14 @@ mod enabled {
     use crate::terminal::inert;
 
     pub async fn dispatcher(address: &str) -> Result<Arc<dyn Dispatcher>, Failure> {
-        Ok(Arc::new(connect(address).await?))
-    }
-
-    async fn connect(address: &str) -> Result<Temporal, Failure> {
-        crate::tls::prepare();
-        Temporal::connect(address).await
+        Ok(Arc::new(Temporal::connect(Some(address)).await?))
     }
 
     impl Work {
         pub async fn execute(self, session: &Session) -> Result<(), Error> {
             let Self { hosting, temporal, port, max_runs, heartbeat } = self;
             let (graphs, names) = hosting.open(session)?;
-            let (temporal, _traces) = (connect(&temporal).await?, crate::traces::Traces::start()?);
+            let temporal = Temporal::connect(temporal.as_deref()).await?;
             let config = hosting.config(port.unwrap_or(0), max_runs, Some(Arc::new(temporal.clone())));
             let settings = Settings { max_runs: config.max_runs, heartbeat, drain: config.drain };
             let worker = Worker::open(graphs, config).await?;
@@ -84,6 +79,6 @@ pub async fn dispatcher(_: &str) -> Result<std::sync::Arc<dyn osier_server::Disp
 #[cfg(not(feature = "cluster"))]
 impl Work {
     pub async fn execute(self, _: &crate::commands::Session) -> Result<(), osier::Error> {
-        Ok(dispatcher(&self.temporal).await.map(drop)?)
+        Ok(dispatcher(&self.temporal.unwrap_or_default()).await.map(drop)?)
     }
 }

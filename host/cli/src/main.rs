@@ -9,15 +9,16 @@ mod serve;
 mod setup;
 mod show;
 mod swap;
+mod telemetry;
 mod terminal;
 mod tls;
 mod traces;
 
 use std::process::ExitCode;
 
-use args::Cli;
+use args::{Cli, Command};
 use clap::Parser;
-use osier::FailureKind;
+use osier::{Error, FailureKind};
 
 /// Each task makes and drops many small values, often on different threads.
 #[global_allocator]
@@ -29,17 +30,21 @@ fn main() -> ExitCode {
         return osier::compile_worker();
     }
     let Cli { command, json, store } = Cli::parse();
-    // Each task that waits on a model or a server holds a socket, and the usual soft limit is 1,024.
-    rlimit::increase_nofile_limit(u64::MAX).ok();
     let session = commands::Session { json, store, terminal: terminal::Terminal::default() };
-    let outcome = match tokio::runtime::Runtime::new() {
-        Ok(tokio) => {
-            let outcome = tokio.block_on(session.execute(command));
-            // A build that Ctrl-C left behind must not keep the process alive.
-            tokio.shutdown_background();
-            outcome
-        }
-        Err(error) => Err(FailureKind::Limit.because(format!("threads cannot be started: {error}")).into()),
-    };
-    outcome.unwrap_or_else(|error| session.refuse(error))
+    run(&session, command).unwrap_or_else(|error| session.refuse(error))
+}
+
+fn run(session: &commands::Session, command: Command) -> Result<ExitCode, Error> {
+    tls::prepare();
+    let _traces = telemetry::install(matches!(command, Command::Serve(_) | Command::Worker(_)))?;
+    // Each task that waits on a model or a server holds a socket, and the usual soft limit is 1,024.
+    if let Err(error) = rlimit::increase_nofile_limit(u64::MAX) {
+        tracing::debug!("the limit on open files was not raised: {error}");
+    }
+    let tokio = tokio::runtime::Runtime::new()
+        .map_err(|error| FailureKind::Limit.because(format!("threads cannot be started: {error}")))?;
+    let outcome = tokio.block_on(session.execute(command));
+    // A build that Ctrl-C left behind must not keep the process alive.
+    tokio.shutdown_background();
+    outcome
 }

@@ -1,4 +1,4 @@
-//! TLS for the command's own HTTP clients.
+//! TLS for the process.
 
 /// An error only means that the process has a provider already.
 #[expect(deprecated, reason = "ring is the provider that the rest of the host is built with")]

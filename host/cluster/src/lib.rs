@@ -16,37 +16,43 @@ use temporalio_common::envconfig::{LoadClientConfigProfileOptions, load_client_c
 pub use worker::Settings;
 use workflow::RunWorkflow;
 
+const DEFAULT_ADDRESS: &str = "127.0.0.1:7233";
+
+/// A connection to Temporal.
 #[derive(Clone)]
 pub struct Temporal {
     client: Client,
 }
 
 impl Temporal {
-    /// The namespace, TLS and the API key come from Temporal's own `TEMPORAL_*` variables or `temporal.toml`.
-    pub async fn connect(address: &str) -> Result<Self, Failure> {
-        let invalid = |error: &dyn std::fmt::Display| {
-            FailureKind::Input.because(format!("Temporal's settings cannot be used: {error}"))
-        };
-        let unreachable = |error: anyhow::Error| {
-            FailureKind::Input.because(format!("Temporal cannot be reached at {address}: {error:#}"))
-        };
+    /// The namespace, TLS and the API key come from Temporal's own `TEMPORAL_*` variables or `temporal.toml`. So does
+    /// the address, if none is given.
+    pub async fn connect(address: Option<&str>) -> Result<Self, Failure> {
         let mut profile =
-            load_client_config_profile(LoadClientConfigProfileOptions::default(), None).map_err(|it| invalid(&it))?;
-        profile.address = Some(address.to_owned());
-        let client = ClientOptions::new(profile.namespace.clone().unwrap_or_else(|| "default".to_owned())).build();
-        let options = ConnectionOptions::try_from(profile).map_err(|it| invalid(&it))?;
-        let connection = Connection::connect(options).await.map_err(|it| unreachable(it.into()))?;
-        Ok(Self { client: Client::new(connection, client).map_err(|it| invalid(&it))? })
+            load_client_config_profile(LoadClientConfigProfileOptions::default(), None).map_err(unusable)?;
+        let address = address.or(profile.address.as_deref()).unwrap_or(DEFAULT_ADDRESS).to_owned();
+        profile.address = Some(address.clone());
+        let client_options = ClientOptions::new(profile.namespace.as_deref().unwrap_or("default")).build();
+        let connection_options = ConnectionOptions::try_from(profile).map_err(unusable)?;
+        let connection = Connection::connect(connection_options).await.map_err(|error| {
+            let error = anyhow::Error::from(error);
+            FailureKind::Input.because(format!("Temporal cannot be reached at {address}: {error:#}"))
+        })?;
+        Ok(Self { client: Client::new(connection, client_options).map_err(unusable)? })
     }
+}
+
+fn unusable(error: impl std::fmt::Display) -> Failure {
+    FailureKind::Input.because(format!("Temporal's settings cannot be used: {error}"))
 }
 
 #[async_trait]
 impl Dispatcher for Temporal {
     async fn dispatch(&self, queue: &str, run: &str) -> Result<(), Failure> {
         let options = WorkflowStartOptions::new(queue, run).id_conflict_policy(WorkflowIdConflictPolicy::UseExisting);
-        let started = self.client.start_workflow(RunWorkflow::run, run.to_owned(), options.build()).await;
-        started
-            .map(drop)
-            .map_err(|error| FailureKind::Store.because(format!("Temporal did not take run {run}: {error}")))
+        match self.client.start_workflow(RunWorkflow::run, run.to_owned(), options.build()).await {
+            Ok(_) => Ok(()),
+            Err(error) => Err(FailureKind::Store.because(format!("Temporal did not take run {run}: {error}"))),
+        }
     }
 }

@@ -43,21 +43,22 @@ impl Temporal {
                 .register_workflow_with_factory(move || RunWorkflow { heartbeat })?
                 .register_activities(RunActivities(worker.clone()))
                 .tuner(slots.build())
-                // The workflow is too short to be worth keeping, and a kept one would wait for this worker if it died.
+                // A cached workflow's next task is sent to the same worker, and would wait for it if it died.
                 .max_cached_workflows(0)
-                // The activity paces its own beats.
-                .max_heartbeat_throttle_interval(Duration::from_millis(1))
                 .graceful_shutdown_period(drain);
             pollers.push(temporalio_sdk::Worker::new(&runtime, self.client.clone(), options.build())?);
         }
         let shutdowns: Vec<_> = pollers.iter().map(temporalio_sdk::Worker::shutdown_handle).collect();
         let shut_down = async {
             stop.cancelled().await;
-            shutdowns.iter().for_each(|shut_down| shut_down());
+            for shut_down in &shutdowns {
+                shut_down();
+            }
             std::future::pending().await
         };
+        let polling = futures::future::try_join_all(pollers.iter_mut().map(temporalio_sdk::Worker::run));
         tokio::select! {
-            outcome = futures::future::try_join_all(pollers.iter_mut().map(temporalio_sdk::Worker::run)) => Ok(outcome.map(drop)?),
+            outcome = polling => Ok(outcome.map(drop)?),
             never = shut_down => never,
         }
     }

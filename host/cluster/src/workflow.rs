@@ -13,8 +13,9 @@ use temporalio_sdk::{ActivityOptions, WorkflowContext, WorkflowResult};
 /// Temporal needs some limit. An attempt that reached it would be followed by the next.
 const LONGEST_ATTEMPT: Duration = Duration::from_secs(365 * 24 * 3600);
 const LONGEST_BACKOFF: Duration = Duration::from_secs(15);
-/// From this attempt on, a store that answers and yet fails the run is taken to be damaged, and not just away.
+/// After this attempt, a run that the store keeps failing is given up, on the assumption that the store is damaged.
 const LAST_PATIENT_ATTEMPT: u32 = 10;
+/// How often a heartbeat is offered to the SDK. It sends one in each 80% of the timeout, if one has been offered.
 const BEATS_PER_TIMEOUT: u32 = 4;
 
 #[workflow]
@@ -40,10 +41,11 @@ impl RunActivities {
     #[activity(name = "OsierAttempt")]
     pub async fn attempt(self: Arc<Self>, context: ActivityContext, run: String) -> Result<(), ActivityError> {
         let info = context.info();
-        // Unlike the attempt's own number, its time still goes up if Temporal forgets the workflow and is given it anew.
+        // The start time numbers the attempt. Temporal's own count starts again if it loses the workflow.
         let number = info.started_time.context("the activity has no start")?.duration_since(SystemTime::UNIX_EPOCH)?;
-        let (worker, may_give_up) = (self.0.clone(), info.attempt > LAST_PATIENT_ATTEMPT);
-        // A task of its own, so that the beats go on while it waits for the store. It is aborted with the set.
+        let may_give_up = info.attempt > LAST_PATIENT_ATTEMPT;
+        let worker = self.0.clone();
+        // A separate task, so that heartbeats go on while it blocks on the store. Dropping the set aborts it.
         let mut task = tokio::task::JoinSet::new();
         task.spawn(async move { worker.attempt(&run, number.as_millis() as i64, may_give_up).await });
         let pause = info.heartbeat_timeout.context("the activity has no heartbeat")? / BEATS_PER_TIMEOUT;
