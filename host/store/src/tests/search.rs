@@ -63,38 +63,45 @@ fn take_work(test: &TestStore) -> i64 {
     work
 }
 
+fn check_searches(test: &TestStore) {
+    assert_eq!(test.store.read(|reader| reader.count(&search_for(&[], Order::Created))).unwrap(), THREADS);
+    let counting = take_work(test);
+
+    for (labels, order, expected, count) in [
+        (&["even", "odd"][..], Order::Created, &[][..], 0),
+        (&["even", "odd"], Order::Updated, &[], 0),
+        (&["late", "even", "odd"], Order::Name, &[], 0),
+        (&["odd", "late"], Order::Created, &[11_999, 11_997, 11_995], 5_950),
+        (&["odd", "late"], Order::Updated, &[101, 103, 105], 5_950),
+        (&["even"], Order::Created, &[12_000, 11_998, 11_996], 6_000),
+        (&["even"], Order::Updated, &[2, 4, 6], 6_000),
+        (&["even", "rare"], Order::Created, &[12_000, 11_000, 10_000], 12),
+        (&["odd", "rare"], Order::Name, &[], 0),
+    ] {
+        let search = search_for(labels, order);
+        let found = test.store.read(|reader| reader.search_keys(&search)).unwrap();
+        assert_eq!(found.iter().map(|key| key.0).collect::<Vec<_>>(), expected, "{search:?}");
+        let work = take_work(test);
+        println!("{labels:?} by {order:?}: {work} against {counting} for counting");
+        assert!(work < counting * 3 * labels.len() as i64, "{search:?}");
+        assert_eq!(test.store.read(|reader| reader.count(&search)).unwrap(), count, "{search:?}");
+        test.spy.statements.lock().clear();
+    }
+
+    // Labels that often agree fill a page early, so the rest of their threads are not read.
+    test.store.read(|reader| reader.search_keys(&search_for(&["odd", "late"], Order::Created))).unwrap();
+    test.spy.statements.lock().retain(|(sql, _)| !sql.starts_with("SELECT count"));
+    assert!(take_work(test) < counting / 20);
+}
+
 #[test]
 fn a_search_by_common_labels_costs_about_what_counting_does() {
     on_durable_stores(|test| {
         fill(test);
-        assert_eq!(test.store.read(|reader| reader.count(&search_for(&[], Order::Created))).unwrap(), THREADS);
-        let counting = take_work(test);
-
-        for (labels, order, expected, count) in [
-            (&["even", "odd"][..], Order::Created, &[][..], 0),
-            (&["even", "odd"], Order::Updated, &[], 0),
-            (&["late", "even", "odd"], Order::Name, &[], 0),
-            (&["odd", "late"], Order::Created, &[11_999, 11_997, 11_995], 5_950),
-            (&["odd", "late"], Order::Updated, &[101, 103, 105], 5_950),
-            (&["even"], Order::Created, &[12_000, 11_998, 11_996], 6_000),
-            (&["even"], Order::Updated, &[2, 4, 6], 6_000),
-            (&["even", "rare"], Order::Created, &[12_000, 11_000, 10_000], 12),
-            (&["odd", "rare"], Order::Name, &[], 0),
-        ] {
-            let search = search_for(labels, order);
-            let found = test.store.read(|reader| reader.search_keys(&search)).unwrap();
-            assert_eq!(found.iter().map(|key| key.0).collect::<Vec<_>>(), expected, "{search:?}");
-            let work = take_work(test);
-            println!("{labels:?} by {order:?}: {work} against {counting} for counting");
-            assert!(work < counting * 3 * labels.len() as i64, "{search:?}");
-            assert_eq!(test.store.read(|reader| reader.count(&search)).unwrap(), count, "{search:?}");
-            test.spy.statements.lock().clear();
-        }
-
-        // Labels that often agree fill a page early, so the rest of their threads are not read.
-        test.store.read(|reader| reader.search_keys(&search_for(&["odd", "late"], Order::Created))).unwrap();
-        test.spy.statements.lock().retain(|(sql, _)| !sql.starts_with("SELECT count"));
-        assert!(take_work(test) < counting / 20);
+        check_searches(test);
+        // The planner must not do worse once it has statistics.
+        test.execute(if test.store.is_shared() { "VACUUM ANALYZE" } else { "ANALYZE" }, &[]);
+        check_searches(test);
     });
 }
 

@@ -13,11 +13,12 @@ use super::address::Address;
 use super::connect::Connected;
 use crate::engine::Fault;
 
-/// - Every query has an index that gives its rows in order. A plan that was cached while its table was small would
-///   otherwise read the whole table, or sort a whole range for each page.
+/// - Every query has an index that gives its rows in order. With a wrong estimate, as when a plan was cached while its
+///   table was small, the planner would read the whole table, or sort a whole range for each page.
 /// - The keepalives free the locks of a machine that has vanished, and the timeout the snapshot of a frozen process.
 const SETTINGS: &str = "SET search_path = osier;
-    SET enable_seqscan = off; SET enable_bitmapscan = off; SET max_parallel_workers_per_gather = 0; SET jit = off;
+    SET enable_seqscan = off; SET enable_bitmapscan = off; SET enable_hashagg = off;
+    SET max_parallel_workers_per_gather = 0; SET jit = off;
     SET default_transaction_isolation = 'read committed'; SET idle_in_transaction_session_timeout = '5min';
     SET tcp_keepalives_idle = 10; SET tcp_keepalives_interval = 5; SET tcp_keepalives_count = 3;
     SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off'";
