@@ -1,4 +1,4 @@
-//! Stored plugins: those that begun tasks will finish on, and those that were swapped in.
+//! Stored plugins: those that unfinished tasks are pinned to, and those that were swapped in.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -13,7 +13,7 @@ pub struct StoredCode {
     pub script: Option<Digest>,
 }
 
-/// What a task began with.
+/// The code and grants that a task began with, and must finish with.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Pin {
     pub code: StoredCode,
@@ -25,17 +25,17 @@ pub struct Pin {
 /// All that has been swapped in one graph.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Swaps {
-    /// By node, after the names of the subgraphs around it and a `/` for each.
+    /// By node. A subgraph's node is named as `subgraph/node`.
     pub nodes: BTreeMap<String, NodeSwaps>,
     pub revoked: BTreeSet<Digest>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct NodeSwaps {
-    /// Oldest first, each with when it came, in milliseconds since 1970.
+    /// Oldest first, each with when it was uploaded, in milliseconds since 1970.
     pub uploads: Vec<(StoredCode, i64)>,
-    /// The upload that serves, and the origin of the graph file's plugin that it took over from.
-    /// Once the graph file's plugin changes, that is the newer of the two and serves again.
+    /// The upload that is in use, and the origin (a digest of the sources) of the graph file's plugin at the time.
+    /// The upload stops being used once that origin changes, since the graph file's plugin is then the newer.
     pub active: Option<(Digest, Digest)>,
 }
 
@@ -44,7 +44,7 @@ impl From<&Code> for StoredCode {
         Self {
             digest: code.digest(),
             component: code.component.digest,
-            script: code.script.as_ref().map(|it| it.digest),
+            script: code.script.as_ref().map(|script| script.digest),
         }
     }
 }

@@ -1,7 +1,7 @@
 //! One run's sole right to write one thread.
 //!
-//! Each commit of a lease moves the thread's version on, and holds only if nothing else has. So a lease that has
-//! lost its thread, however that came about, writes nothing more.
+//! Each commit of a lease advances the thread's version, and succeeds only if nothing else has advanced it. So a
+//! lease that has lost its thread, in whatever way, writes nothing more.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64, Ordering};
@@ -11,128 +11,148 @@ use osier_graph::{Failure, FailureKind};
 use parking_lot::Mutex;
 use tokio::sync::watch;
 
+use crate::claims::Claim;
 use crate::engine::random;
-use crate::hold::Hold;
-use crate::writer::{Job, Queue};
+use crate::writer::{Command, Queue};
 use crate::{CheckpointId, Op, RunEnd, Store, Thread};
 
 /// How far a run may get ahead of the disk.
 const MAX_UNWRITTEN_BYTES: u64 = 8 << 20;
-/// A confirmation that took longer may have waited in a frozen process, while the thread was taken from it.
-const FRESH: Duration = Duration::from_secs(1);
+/// A confirmation that took longer is repeated, since the process may have been frozen and lost its thread meanwhile.
+const MAX_CONFIRMATION_TIME: Duration = Duration::from_secs(1);
 const MAX_CONFIRMATIONS: usize = 3;
 
+/// Queues writes to a thread, which commit in order. Dropping it frees the thread, with no record of how the run ended.
 pub struct Lease {
     /// Keeps the writer alive.
     store: Store,
     queue: Arc<Queue>,
-    lease_state: Arc<LeaseState>,
-    last: AtomicI64,
-    released: AtomicBool,
+    state: Arc<LeaseState>,
+    /// The highest checkpoint id that has been given out.
+    last_id: AtomicI64,
+    is_released: AtomicBool,
 }
 
 /// What a lease and the writer share.
+///
+/// A *position* is the total weight, in about bytes, of the lease's commands up to some point.
 pub(crate) struct LeaseState {
-    /// As it was read.
+    /// As it was read. `None` for a lease on no thread.
     pub thread: Option<Arc<Thread>>,
-    /// Tells its writes from those of any other lease.
+    /// A random number, stored with each commit, that tells this lease's commits from any other's.
     pub token: i64,
-    /// How many transactions have held its writes.
+    /// How many of its batches have been committed.
     pub commits: AtomicI64,
-    /// The weight of all that has been queued, which only grows and so also marks a place in the queue.
+    /// The position of the end of what has been queued.
     pub queued: AtomicU64,
-    /// The weight of all that is on disk. After a failure nothing more is written, so the log has no gaps.
+    /// The position of the end of what is on disk. After a failure nothing more is written, so the log has no gaps.
     pub written: watch::Sender<Result<u64, Failure>>,
-    pub hold: Mutex<Option<Hold>>,
+    /// Dropped once the release has been committed, or has failed.
+    pub claim: Mutex<Option<Claim>>,
     /// Whether it writes for a run that can be rolled back, and so must keep copies of the older rows that it deletes.
     pub saves_deleted_rows: AtomicBool,
 }
 
-/// A promise that certain writes will be on disk.
+/// A way to wait until the writes that were queued before it was made are on disk.
 #[derive(Clone)]
 pub struct Receipt {
     queue: Arc<Queue>,
-    lease_state: Arc<LeaseState>,
-    place: u64,
+    state: Arc<LeaseState>,
+    position: u64,
 }
 
 impl Lease {
-    pub(crate) fn new(store: &Store, hold: Option<Hold>) -> Result<Self, Failure> {
-        let thread = hold.as_ref().map(|hold| hold.thread.clone());
-        let last = AtomicI64::new(thread.as_ref().map_or(0, |thread| thread.last.0));
-        let (commits, queued, released, saves_deleted_rows) = Default::default();
-        let (written, hold) = (watch::Sender::new(Ok(0)), Mutex::new(hold));
-        let lease_state =
-            Arc::new(LeaseState { thread, token: random(), commits, queued, written, hold, saves_deleted_rows });
-        Ok(Self { queue: store.writer()?.queue.clone(), store: store.clone(), lease_state, last, released })
+    pub(crate) fn new(store: &Store, claim: Option<Claim>) -> Result<Self, Failure> {
+        let thread = claim.as_ref().map(|claim| claim.thread.clone());
+        let last_id = AtomicI64::new(thread.as_ref().map_or(0, |thread| thread.last.0));
+        let state = Arc::new(LeaseState {
+            thread,
+            token: random(),
+            commits: AtomicI64::new(0),
+            queued: AtomicU64::new(0),
+            written: watch::Sender::new(Ok(0)),
+            claim: Mutex::new(claim),
+            saves_deleted_rows: AtomicBool::new(false),
+        });
+        let queue = store.writer()?.queue.clone();
+        Ok(Self { store: store.clone(), queue, state, last_id, is_released: AtomicBool::new(false) })
     }
 
     pub fn next_id(&self) -> CheckpointId {
-        CheckpointId(self.last.fetch_add(1, Ordering::Relaxed) + 1)
+        CheckpointId(self.last_id.fetch_add(1, Ordering::Relaxed) + 1)
     }
 
     /// Queues `ops`, which commit together and after all that was queued before them.
     pub fn write(&self, ops: impl IntoIterator<Item = Op>) {
-        let note_id = |op: &Op| {
-            if let Op::Checkpoint(checkpoint) = op {
-                self.last.fetch_max(checkpoint.id.0, Ordering::Relaxed);
+        let to_command = |op: Op| {
+            if let Op::Checkpoint(checkpoint) = &op {
+                self.last_id.fetch_max(checkpoint.id.0, Ordering::Relaxed);
             }
+            Command::Op(op)
         };
-        // The first call claims the thread, even if it has nothing to write.
-        let claim = (self.lease_state.queued.load(Ordering::Acquire) == 0).then_some(Job::Confirm);
-        self.queue.push(&self.lease_state, claim.into_iter().chain(ops.into_iter().inspect(note_id).map(Job::Op)));
+        // The first call takes the thread in the database, even if it has nothing to write.
+        let first = if self.has_queued() { None } else { Some(Command::Confirm) };
+        self.queue.push(&self.state, first.into_iter().chain(ops.into_iter().map(to_command)));
     }
 
     /// A receipt for all that has been queued so far.
     pub fn receipt(&self) -> Receipt {
-        let place = self.lease_state.queued.load(Ordering::Acquire);
-        Receipt { queue: self.queue.clone(), lease_state: self.lease_state.clone(), place }
+        let position = self.state.queued.load(Ordering::Acquire);
+        Receipt { queue: self.queue.clone(), state: self.state.clone(), position }
     }
 
+    /// Waits until all that has been queued is on disk.
     pub async fn flush(&self) -> Result<(), Failure> {
         self.receipt().on_disk().await
     }
 
     /// As `flush`, and fails unless the thread is still this lease's. An effect begins only after this.
     pub async fn confirm(&self) -> Result<(), Failure> {
-        // On one machine a living holder never loses its thread.
-        let rounds = if self.store.is_shared() { MAX_CONFIRMATIONS } else { 0 };
-        for _ in 0..rounds {
+        // On one machine, a process that is alive never loses its thread.
+        if !self.store.is_shared() {
+            return self.flush().await;
+        }
+        for _ in 0..MAX_CONFIRMATIONS {
             let began = Instant::now();
-            self.queue.push(&self.lease_state, [Job::Confirm]);
+            self.queue.push(&self.state, [Command::Confirm]);
             self.flush().await?;
-            if began.elapsed() < FRESH {
-                return Ok(());
+            if began.elapsed() < MAX_CONFIRMATION_TIME {
+                break;
             }
         }
-        self.flush().await
+        Ok(())
     }
 
-    /// Waits if the run is far ahead of the disk, and fails if its writes have.
+    /// Waits if the run is far ahead of the disk, and fails if one of its writes has failed.
     pub async fn pace(&self) -> Result<(), Failure> {
-        let written = self.lease_state.written.borrow().clone()?;
-        if self.lease_state.queued.load(Ordering::Acquire) - written > MAX_UNWRITTEN_BYTES {
+        let written = self.state.written.borrow().clone()?;
+        if self.state.queued.load(Ordering::Acquire) - written > MAX_UNWRITTEN_BYTES {
             self.flush().await?;
         }
         Ok(())
     }
 
     /// Commits `ops` together with how the run ended, and frees the thread.
-    pub async fn release(&self, ops: Vec<Op>, stop: Option<RunEnd>) -> Result<(), Failure> {
-        self.released.store(true, Ordering::Relaxed);
-        self.queue.push(&self.lease_state, ops.into_iter().map(Job::Op).chain([Job::Release(stop.map(Box::new))]));
+    pub async fn release(&self, ops: Vec<Op>, end: Option<RunEnd>) -> Result<(), Failure> {
+        self.is_released.store(true, Ordering::Relaxed);
+        self.queue.push(&self.state, ops.into_iter().map(Command::Op).chain([Command::Release(end.map(Box::new))]));
         let outcome = self.flush().await;
-        self.lease_state.hold.lock().take();
+        // After an earlier failure, `flush` returns before the writer has seen the release.
+        self.state.claim.lock().take();
         outcome
+    }
+
+    fn has_queued(&self) -> bool {
+        self.state.queued.load(Ordering::Acquire) > 0
     }
 }
 
 impl Drop for Lease {
     fn drop(&mut self) {
-        if self.lease_state.queued.load(Ordering::Acquire) == 0 {
-            self.lease_state.hold.lock().take();
-        } else if !*self.released.get_mut() {
-            self.queue.push(&self.lease_state, [Job::Release(None)]);
+        if !self.has_queued() {
+            self.state.claim.lock().take();
+        } else if !*self.is_released.get_mut() {
+            self.queue.push(&self.state, [Command::Release(None)]);
             self.queue.hurry();
         }
     }
@@ -140,12 +160,18 @@ impl Drop for Lease {
 
 impl Receipt {
     pub async fn on_disk(&self) -> Result<(), Failure> {
-        let is_known = |written: &Result<u64, Failure>| written.as_ref().map_or(true, |&written| written >= self.place);
-        let mut written = self.lease_state.written.subscribe();
-        if !is_known(&written.borrow()) {
+        let is_decided = |written: &Result<u64, Failure>| match written {
+            Ok(position) => *position >= self.position,
+            Err(_) => true,
+        };
+        let mut written = self.state.written.subscribe();
+        if !is_decided(&written.borrow()) {
             self.queue.hurry();
         }
-        let written = written.wait_for(is_known).await.map_err(|closed| FailureKind::Store.because(closed))?;
-        written.clone().map(drop)
+        let written = written.wait_for(is_decided).await.map_err(|closed| FailureKind::Store.because(closed))?;
+        match &*written {
+            Ok(_) => Ok(()),
+            Err(failure) => Err(failure.clone()),
+        }
     }
 }

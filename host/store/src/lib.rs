@@ -1,16 +1,22 @@
 //! Osier's durable log: threads, their checkpoints, what their unfinished tasks have done, and memory.
 //!
-//! A run writes through a [`Lease`] and does not wait: one thread commits what every run has queued, many
-//! steps to a transaction. A run waits, with [`Lease::flush`], only before something leaves the host.
+//! A run writes through a [`Lease`] and does not wait: one thread commits what every run has queued, many steps to a
+//! transaction. A run waits, with [`Lease::flush`], only before something leaves the host. It reads through
+//! [`Store::read`], which gives one consistent snapshot.
 //!
-//! `log` has the statements that write and `reader` those that read. Each is written once, in the SQL that
-//! SQLite and Postgres share; `engine` has the little in which they differ.
+//! | Module | Has |
+//! |---|---|
+//! | `lease`, `claims` | The right to write a thread |
+//! | `writer` | The queue of writes, and the thread that commits them |
+//! | `log` | The statements that write, and in `fence` the check that a lease may |
+//! | `reader` | The statements that read |
+//! | `engine` | Connections, locks and schemas: all in which SQLite and Postgres differ |
 
 mod catalog;
+mod claims;
 mod code;
 mod dispatch;
 mod engine;
-mod hold;
 mod lease;
 mod listing;
 mod location;
@@ -18,19 +24,19 @@ mod log;
 mod op;
 mod reader;
 mod record;
-mod session;
 #[cfg(test)]
 mod tests;
+mod write_connection;
 mod writer;
 
 use std::sync::{Arc, OnceLock};
 
 pub use catalog::*;
+use claims::Claims;
 pub use code::{NodeSwaps, Pin, StoredCode, Swaps};
 pub use dispatch::*;
 use engine::Engine;
 pub use engine::{Role, Signals, Topic};
-use hold::Holds;
 pub use lease::{Lease, Receipt};
 pub use listing::*;
 pub use location::Location;
@@ -38,23 +44,23 @@ pub use op::*;
 use osier_graph::{Code, Failure};
 pub use reader::{DatedMemory, MAX_RECALL_BYTES, MemoryPage, NamespaceQuery, ReadLimits, Reader};
 pub use record::*;
-use session::Session;
+use write_connection::WriteConnection;
 use writer::Writer;
 
 /// An open store. Clones share it, and dropping the last one commits all that is queued.
 #[derive(Clone)]
-pub struct Store(Arc<Shared>);
+pub struct Store(Arc<StoreParts>);
 
-struct Shared {
+struct StoreParts {
     engine: Arc<dyn Engine>,
-    session: Arc<Session>,
+    write_connection: Arc<WriteConnection>,
     /// Started by the first lease, so that inspecting a store never writes to it.
     writer: OnceLock<Result<Writer, Failure>>,
-    holds: Arc<Holds>,
+    claims: Arc<Claims>,
 }
 
-/// This process's part in carrying out a store's accepted runs, which lasts until it is dropped.
-pub struct ServerLock(Arc<Session>);
+/// This process's [`Role`] in carrying out a store's accepted runs. It lasts until this is dropped.
+pub struct ServerLock(Arc<WriteConnection>);
 
 impl Store {
     /// Opens a store, making it if there is none.
@@ -63,8 +69,8 @@ impl Store {
     }
 
     fn on(engine: Arc<dyn Engine>) -> Self {
-        let session = Arc::new(Session::new(engine.clone()));
-        Self(Arc::new(Shared { engine, session, writer: OnceLock::new(), holds: Arc::default() }))
+        let write_connection = Arc::new(WriteConnection::new(engine.clone()));
+        Self(Arc::new(StoreParts { engine, write_connection, writer: OnceLock::new(), claims: Arc::default() }))
     }
 
     /// Runs `query` on one consistent view of what has been committed, within this thread's [`ReadLimits`].
@@ -72,18 +78,20 @@ impl Store {
     /// `query` may be run again, as when the connection is lost. It must not call `read` itself, since it could wait
     /// for the pool while it holds the last connection.
     pub fn read<T>(&self, query: impl Fn(&Reader) -> Result<T, Failure>) -> Result<T, Failure> {
-        let Shared { engine, session, holds, .. } = &*self.0;
-        engine.blocking(|| reader::read(&**engine, session.owner, holds, query))
+        let StoreParts { engine, write_connection, claims, .. } = &*self.0;
+        engine.blocking(|| reader::read(&**engine, write_connection.owner, claims, query))
     }
 
-    /// Whether a living process was writing `thread` when it was read, or this one is now.
+    /// Whether a run was writing `thread` in the snapshot that it was read from, or one of this process is now.
+    ///
+    /// If not, and the thread has no record of how its last run ended, that run was cut short.
     pub fn is_busy(&self, thread: &Thread) -> bool {
-        self.0.holds.is_held(thread)
+        thread.is_held_elsewhere || self.0.claims.contains(thread)
     }
 
-    /// Fails as `busy` if one is.
+    /// Fails as `busy` if the thread [is busy](Self::is_busy).
     pub fn check_free(&self, thread: &Thread) -> Result<(), Failure> {
-        if self.is_busy(thread) { Err(hold::busy(&thread.name)) } else { Ok(()) }
+        if self.is_busy(thread) { Err(claims::busy(&thread.name)) } else { Ok(()) }
     }
 
     /// Takes the sole right to write `thread`, as it was read or as [`Thread::new`] made it.
@@ -91,10 +99,10 @@ impl Store {
     /// The claim commits with the lease's first writes. If another process got there first, those
     /// writes are dropped and the next flush fails as `busy`, so the loser has no effect on anything.
     pub fn lease(&self, thread: &Thread) -> Result<Lease, Failure> {
-        Lease::new(self, Some(self.0.holds.take(thread)?))
+        Lease::new(self, Some(self.0.claims.take(thread)?))
     }
 
-    /// A lease on no thread, for ops that name their own.
+    /// A lease on no thread, for a series of ops that each name the rows they change.
     pub fn ledger(&self) -> Result<Lease, Failure> {
         Lease::new(self, None)
     }
@@ -111,13 +119,11 @@ impl Store {
         upload: Option<&Code>,
         edit: impl FnOnce(&mut Swaps) -> Result<(), Failure>,
     ) -> Result<(), Failure> {
-        Ok(self
-            .0
-            .engine
-            .blocking(|| self.0.session.with(|connection| log::edit_swaps(connection, graph, upload, edit)))?)
+        let StoreParts { engine, write_connection, .. } = &*self.0;
+        Ok(engine.blocking(|| write_connection.with(|connection| log::edit_swaps(connection, graph, upload, edit)))?)
     }
 
-    /// Gives free space back. `thorough` first drops all that nothing uses, which takes longer.
+    /// Gives free space back. `thorough` first deletes unused plugins and expired memory, which takes longer.
     pub async fn shrink(&self, thorough: bool) -> Result<(), Failure> {
         if thorough {
             self.commit(vec![Op::Sweep]).await?;
@@ -127,8 +133,8 @@ impl Store {
 
     /// Fails as `busy` if another process has a role that rules this one out.
     pub fn lock_server(&self, role: Role) -> Result<ServerLock, Failure> {
-        self.0.engine.blocking(|| self.0.session.take_role(role))?;
-        Ok(ServerLock(self.0.session.clone()))
+        self.0.engine.blocking(|| self.0.write_connection.take_role(role))?;
+        Ok(ServerLock(self.0.write_connection.clone()))
     }
 
     /// Whether other machines may be using this store too.
@@ -142,12 +148,12 @@ impl Store {
     }
 
     fn writer(&self) -> Result<&Writer, Failure> {
-        self.0.writer.get_or_init(|| Writer::start(self.0.session.clone())).as_ref().map_err(Clone::clone)
+        self.0.writer.get_or_init(|| Writer::start(self.0.write_connection.clone())).as_ref().map_err(Clone::clone)
     }
 }
 
 impl Drop for ServerLock {
     fn drop(&mut self) {
-        self.0.resign();
+        self.0.give_up_role();
     }
 }

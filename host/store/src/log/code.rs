@@ -6,16 +6,16 @@ use super::Commit;
 use crate::Swaps;
 use crate::engine::{Connection, Done, Lock, Owner, Topic, encode, values};
 
-/// Stands for the swaps where `uses` names a thread.
+/// In `uses`, this stands in place of a thread's key for a plugin that was swapped in.
 const SWAPS: i64 = 0;
 
 impl Commit<'_> {
+    /// Stores a plugin's files unless they are there, and records that `user` needs them.
     pub(super) fn keep(&mut self, user: i64, version: i64, code: &Code) -> Done {
         for blob in [&code.component].into_iter().chain(&code.script) {
             let digest = blob.digest;
-            if self.files.insert(digest)
-                && !self.connection.any("SELECT 1 FROM files WHERE digest = ?", values![digest])?
-            {
+            let is_new_to_commit = self.files.insert(digest);
+            if is_new_to_commit && !self.connection.any("SELECT 1 FROM files WHERE digest = ?", values![digest])? {
                 let unreadable =
                     |error| FailureKind::Store.because(format!("the plugin {digest} cannot be stored: {error}"));
                 let bytes = std::fs::read(&blob.path).map_err(unreadable)?;
@@ -38,7 +38,9 @@ pub(crate) fn edit_swaps(
     commit.begin(&[Lock::Swaps(graph), Lock::Files { is_shared: true }])?;
     let mut swaps = crate::reader::swaps(connection, graph)?;
     edit(&mut swaps)?;
-    upload.map_or(Ok(()), |code| commit.keep(SWAPS, 0, code))?;
+    if let Some(code) = upload {
+        commit.keep(SWAPS, 0, code)?;
+    }
     let (body, crc) = encode(&swaps)?;
     let sql = "INSERT INTO swaps VALUES (?1, ?2, ?3) ON CONFLICT (graph) DO UPDATE SET body = ?2, crc = ?3";
     commit.send(sql, values![graph, body, crc])?;

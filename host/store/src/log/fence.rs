@@ -1,86 +1,101 @@
-//! Deciding which batches may be written: those whose attempt is their run's latest, and whose thread is as they left it.
+//! Fencing: deciding which batches may be written.
+//!
+//! A batch is written only if its thread is at the version that its lease expects and, on a worker, its attempt is
+//! its run's latest. The statement that checks the version also advances it. That one statement takes a thread,
+//! shuts out a lease that has lost one, and shows whether a commit whose answer was lost has held.
 
 use std::sync::atomic::Ordering;
 
 use osier_graph::FailureKind;
 
 use super::{Commit, Outcome};
+use crate::claims::busy;
 use crate::engine::{Connection, Done, Fault, Value, encode, values};
-use crate::hold::busy;
 use crate::lease::LeaseState;
 use crate::writer::Batch;
 use crate::{Op, Standing, Thread};
 
-impl Commit<'_> {
-    /// `None` for each batch that is to be written, whose thread's row has then been updated.
-    ///
-    /// Each check is sent for all the batches before any answer is read, so the round trips do not grow with their number.
+/// Sends the statements that check a batch, and returns how many. The batch passes if any of them finds a row.
+type Check<'a> = fn(&Commit<'a>, &Batch) -> Result<usize, Fault>;
+
+impl<'a> Commit<'a> {
+    /// The outcome of each batch that is not to be written. `None` for the others, whose threads' rows are updated.
     pub(super) fn admit(&self, batches: &[Batch]) -> Result<Vec<Option<Outcome>>, Fault> {
-        let mut verdicts: Vec<_> = batches.iter().map(|batch| batch.failure().map(Err)).collect();
-        for index in self.failing(batches, &verdicts, Self::check_attempt)? {
-            verdicts[index] = Some(Err(FailureKind::Store.because("the run has been handed to another worker")));
+        let mut outcomes: Vec<_> = batches.iter().map(|batch| batch.failure().map(Err)).collect();
+        for index in self.failing(batches, &outcomes, Self::check_attempt)? {
+            outcomes[index] = Some(Err(FailureKind::Store.because("the run has been handed to another worker")));
         }
-        for index in self.failing(batches, &verdicts, Self::advance_thread)? {
-            verdicts[index] = Some(self.why_not(&batches[index])?);
+        for index in self.failing(batches, &outcomes, Self::advance_thread)? {
+            outcomes[index] = Some(self.explain_version_mismatch(&batches[index])?);
         }
-        Ok(verdicts)
+        Ok(outcomes)
     }
 
-    /// The undecided batches for which `send` sent statements, none of which found a row.
-    fn failing(
-        &self,
-        batches: &[Batch],
-        verdicts: &[Option<Outcome>],
-        send: fn(&Self, &Batch) -> Result<usize, Fault>,
-    ) -> Result<Vec<usize>, Fault> {
-        let mut senders = Vec::new();
-        for (index, batch) in batches.iter().enumerate().filter(|(index, _)| verdicts[*index].is_none()) {
-            senders.extend(std::iter::repeat_n(index, send(self, batch)?));
+    /// The indexes of the batches that have no outcome yet, and that fail `check`.
+    ///
+    /// All the statements are sent before any answer is read, so this takes one round trip.
+    fn failing(&self, batches: &[Batch], outcomes: &[Option<Outcome>], check: Check<'a>) -> Result<Vec<usize>, Fault> {
+        let mut checked = Vec::new();
+        for (index, batch) in batches.iter().enumerate() {
+            let statements = if outcomes[index].is_none() { check(self, batch)? } else { 0 };
+            if statements > 0 {
+                checked.push((index, statements));
+            }
         }
-        if senders.is_empty() {
-            return Ok(senders);
+        if checked.is_empty() {
+            return Ok(Vec::new());
         }
-        let counts = self.connection.settle()?;
-        let answers = Vec::from_iter(senders.iter().zip(&counts[counts.len() - senders.len()..]));
-        let by_batch = answers.chunk_by(|one, next| one.0 == next.0);
-        Ok(by_batch
-            .filter(|answers| answers.iter().all(|answer| *answer.1 == 0))
-            .map(|answers| *answers[0].0)
-            .collect())
+        // The counts begin with those of statements that were sent earlier, so they are read from the end.
+        let mut row_counts = self.connection.settle()?.into_iter().rev();
+        let mut failing = Vec::new();
+        for (index, statements) in checked.into_iter().rev() {
+            if row_counts.by_ref().take(statements).sum::<u64>() == 0 {
+                failing.push(index);
+            }
+        }
+        Ok(failing)
     }
 
     fn check_attempt(&self, batch: &Batch) -> Result<usize, Fault> {
         let Some((run, attempt)) = batch.ops().find_map(Op::attempt) else { return Ok(0) };
-        self.send("SELECT 1 FROM dispatches WHERE run = ? AND attempt = ?", values![run, attempt]).map(|()| 1)
+        self.send("SELECT 1 FROM dispatches WHERE run = ? AND attempt = ?", values![run, attempt])?;
+        Ok(1)
     }
 
-    /// Claims, moves on or releases a thread, in one write of its row.
+    /// Writes the thread's row, if it is at the expected version.
     fn advance_thread(&self, batch: &Batch) -> Result<usize, Fault> {
         let Some(thread) = &batch.lease_state.thread else { return Ok(0) };
-        let (mut head, mut last) = (None, None);
+        let mut head = None;
+        let mut last = None;
         for op in batch.ops() {
             if let Op::Checkpoint(checkpoint) = op {
-                head = checkpoint.within.is_none().then_some(checkpoint.id.0).or(head);
                 last = last.max(Some(checkpoint.id.0));
+                if checkpoint.within.is_none() {
+                    head = Some(checkpoint.id.0);
+                }
             }
         }
-        let owner = batch.release().is_none().then_some(self.owner.0);
-        let (stop, version) = (batch.release().flatten(), version(batch, thread));
-        let (status, (stop, crc)) = (Standing::of(stop).name(), stop.map(encode).transpose()?.unzip());
-        let (key, token, Thread { graph, name, .. }) = (thread.key.0, batch.lease_state.token, &**thread);
-        let row = values![key, version, owner, status, stop, crc, head, last, self.now, token, graph, name];
+        let version = expected_version(batch, thread);
+        let owner = if batch.is_last() { None } else { Some(self.owner.0) };
+        let end = batch.run_end();
+        let status = Standing::of(end).name();
+        let (stop, crc) = end.map(encode).transpose()?.unzip();
+        let token = batch.lease_state.token;
+        let Thread { key, graph, name, .. } = &**thread;
+        let row = values![key.0, version, owner, status, stop, crc, head, last, self.now, token, graph, name];
         if version == 0 {
-            return self.store_thread(row).map(|()| 2);
+            return self.store_new_thread(row);
         }
         let sql = "UPDATE threads SET version = ?2 + 1, owner = ?3, status = ?4, stop = ?5, crc = ?6, head = coalesce(?7, head),
                        last = CASE WHEN ?8 > last THEN ?8 ELSE last END, updated = CASE WHEN ?8 > 0 THEN ?9 ELSE updated END,
                        lease = ?10
                    WHERE key = ?1 AND version = ?2";
-        self.send(sql, &row[..10]).map(|()| 1)
+        self.send(sql, &row[..10])?;
+        Ok(1)
     }
 
-    /// Takes over the row that was made ahead of the thread's first run or, if there is none, makes one.
-    fn store_thread(&self, row: &[Value<'_>]) -> Done {
+    /// Takes over the row that was made ahead of the thread's first run or, if there is none, inserts one.
+    fn store_new_thread(&self, row: &[Value<'_>]) -> Result<usize, Fault> {
         let sql = "UPDATE threads SET key = ?1, version = ?2 + 1, owner = ?3, status = ?4, stop = ?5, crc = ?6,
                        head = coalesce(?7, 0), last = coalesce(?8, 0), updated = ?9, lease = ?10, graph = ?11
                    WHERE name = ?12 AND graph = '' AND NOT EXISTS (SELECT 1 FROM threads WHERE key = ?1)
@@ -89,38 +104,36 @@ impl Commit<'_> {
         let sql = "INSERT INTO threads (key, version, owner, status, stop, crc, head, last, created, updated, lease, graph, name)
                    VALUES (?1, ?2 + 1, ?3, ?4, ?5, ?6, coalesce(?7, 0), coalesce(?8, 0), ?9, ?9, ?10, ?11, ?12)
                    ON CONFLICT DO NOTHING";
-        self.send(sql, row)
+        self.send(sql, row)?;
+        Ok(2)
     }
 
-    /// Why a thread is not at the version that its lease expects.
-    fn why_not(&self, batch: &Batch) -> Result<Outcome, Fault> {
+    /// The outcome of a batch whose thread is not at the expected version. It is a success if that is because an
+    /// earlier try at this very batch has held.
+    fn explain_version_mismatch(&self, batch: &Batch) -> Result<Outcome, Fault> {
         let Some(thread) = &batch.lease_state.thread else { return Ok(Ok(())) };
-        let (sql, version) =
-            ("SELECT 1 FROM threads WHERE key = ? AND version = ? AND lease = ?", version(batch, thread));
-        Ok(
-            if self.is_in_doubt
-                && self.connection.any(sql, values![thread.key.0, version + 1, batch.lease_state.token])?
-            {
-                Ok(())
-            } else if version == thread.version {
-                Err(busy(&thread.name))
-            } else {
-                let name = &thread.name;
-                Err(FailureKind::Store
-                    .because(format!("thread `{name}` was taken over by another run, so this one stopped")))
-            },
-        )
+        let version = expected_version(batch, thread);
+        let sql = "SELECT 1 FROM threads WHERE key = ? AND version = ? AND lease = ?";
+        if self.is_in_doubt && self.connection.any(sql, values![thread.key.0, version + 1, batch.lease_state.token])? {
+            return Ok(Ok(()));
+        }
+        let name = &thread.name;
+        if version == thread.version {
+            return Ok(Err(busy(name)));
+        }
+        Ok(Err(
+            FailureKind::Store.because(format!("thread `{name}` was taken over by another run, so this one stopped"))
+        ))
     }
 }
 
-/// Frees the thread of a lease that failed, unless it has been leased since.
+/// Frees the thread of a lease that failed, unless another lease has written it since.
 pub(crate) fn disown(connection: &(dyn Connection + 'static), lease_state: &LeaseState) -> Done {
     let Some(thread) = &lease_state.thread else { return Ok(()) };
-    connection
-        .any("UPDATE threads SET owner = NULL WHERE key = ? AND lease = ?", values![thread.key.0, lease_state.token])
-        .map(drop)
+    let sql = "UPDATE threads SET owner = NULL WHERE key = ? AND lease = ?";
+    connection.execute(sql, values![thread.key.0, lease_state.token])
 }
 
-fn version(batch: &Batch, thread: &Thread) -> i64 {
+fn expected_version(batch: &Batch, thread: &Thread) -> i64 {
     thread.version + batch.lease_state.commits.load(Ordering::Relaxed)
 }

@@ -10,8 +10,8 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
+use crate::claims::Claims;
 use crate::engine::{Connection, Fault, Owner, values};
-use crate::hold::Holds;
 use crate::{Thread, ThreadKey};
 
 /// A thread's key and version.
@@ -19,7 +19,7 @@ type ThreadVersion = (ThreadKey, i64);
 
 pub(super) struct Liveness {
     this_process: Owner,
-    holds: Arc<Holds>,
+    claims: Arc<Claims>,
     /// Whether each other owner was alive when it was first checked in this snapshot.
     alive: HashMap<Owner, bool>,
     suspects: Vec<ThreadVersion>,
@@ -27,8 +27,8 @@ pub(super) struct Liveness {
 }
 
 impl Liveness {
-    pub fn new(this_process: Owner, holds: Arc<Holds>) -> Self {
-        Self { this_process, holds, alive: HashMap::new(), suspects: Vec::new(), abandoned: HashSet::new() }
+    pub fn new(this_process: Owner, claims: Arc<Claims>) -> Self {
+        Self { this_process, claims, alive: HashMap::new(), suspects: Vec::new(), abandoned: HashSet::new() }
     }
 
     /// Whether `thread`, whose row names `owner`, is to read as running.
@@ -66,7 +66,7 @@ impl Liveness {
 
     fn is_held(&mut self, connection: &dyn Connection, thread: &Thread, owner: Owner) -> Result<bool, Fault> {
         if owner == self.this_process {
-            return Ok(self.holds.contains(thread));
+            return Ok(self.claims.contains(thread));
         }
         if let Some(is_alive) = self.alive.get(&owner) {
             return Ok(*is_alive);

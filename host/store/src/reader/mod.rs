@@ -22,8 +22,8 @@ pub use memory::{DatedMemory, MAX_RECALL_BYTES, MemoryPage};
 pub use namespaces::NamespaceQuery;
 use osier_graph::{Digest, Failure};
 
+use crate::claims::Claims;
 use crate::engine::{Connection, Damaged, Engine, Fault, MAX_TRIES, Owner, Row, Value, values};
-use crate::hold::Holds;
 use crate::{CheckpointId, Swaps, Thread, ThreadKey};
 
 const THREAD_COLUMNS: &str = "stop, crc, key, graph, name, head, last, version, owner, created, updated, threads.lease";
@@ -41,7 +41,7 @@ pub struct Reader {
 pub(crate) fn read<T>(
     engine: &dyn Engine,
     this_process: Owner,
-    holds: &Arc<Holds>,
+    claims: &Arc<Claims>,
     query: impl Fn(&Reader) -> Result<T, Failure>,
 ) -> Result<T, Failure> {
     debug_assert!(!IS_READING.get(), "a read within a read");
@@ -50,7 +50,7 @@ pub(crate) fn read<T>(
     let mut tries = 0;
     loop {
         let connection = engine.reader(limits.as_ref().map(|limits| &limits.cancel))?;
-        let liveness = RefCell::new(Liveness::new(this_process, holds.clone()));
+        let liveness = RefCell::new(Liveness::new(this_process, claims.clone()));
         let reader = Reader { connection, limits: limits.clone(), liveness };
         IS_READING.set(true);
         let failure = match reader.transact(&query, charged_before) {

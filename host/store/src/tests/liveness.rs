@@ -37,7 +37,7 @@ fn a_run_of_this_process_that_ends_around_a_read_was_not_cut_short() {
 fn a_run_whose_process_finishes_and_exits_during_a_read_was_not_cut_short() {
     on_durable_stores(|test| {
         let other = test.open_again();
-        let owner = other.0.session.owner;
+        let owner = other.0.write_connection.owner;
         let lease = begin(&other, "t");
         let finish_and_exit = || {
             finish(&lease).unwrap();
