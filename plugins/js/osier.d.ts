@@ -33,6 +33,8 @@ export interface Message {
   id?: string;
   tool_calls?: readonly ToolCall[];
   tool_call_id?: string;
+  /** Why the model stopped, such as `stop`, `tool_calls` or `length`. A reply from `ctx.chat` always has it. */
+  finish_reason?: string;
   [field: string]: unknown;
 }
 
@@ -47,14 +49,20 @@ export interface HttpRequest {
   /** GET by default. */
   method?: string;
   headers?: Record<string, string>;
-  /** A string is sent as it is, `URLSearchParams` as a form, and anything else as JSON. */
+  /** A string, `Uint8Array` or `ArrayBuffer` is sent as it is, `URLSearchParams` as a form, and anything else as JSON. */
   body?: unknown;
 }
 
 export interface HttpResponse {
   status: number;
+  /** Names are in lower case. The values of a repeated header are joined with commas. */
   headers: Record<string, string>;
+  /** The body as text. Reading it throws if the body is not text. */
   body: string;
+  /** The exact bytes of the body. */
+  bytes(): Uint8Array;
+  /** Each value of a header, such as `set-cookie`, in the order received. */
+  headerValues(name: string): string[];
 }
 
 /** Stands for the messages in a state key, which the host then sends without passing them through the node. */
@@ -120,5 +128,7 @@ export interface Ctx<Input = Json, Config = Record<string, Json>, Context = Reco
   http(request: HttpRequest): Promise<HttpResponse>;
   /** The assistant's message. Needs `allow.models`. */
   chat(request: ChatRequest): Promise<Message>;
+  /** Calls a capability that the program embedding Osier has registered. The node needs its grant. */
+  capability<T = Json>(name: string, request?: unknown): Promise<T>;
   readonly memory: Memory;
 }

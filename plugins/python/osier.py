@@ -4,8 +4,10 @@ A node is a function `(state, ctx) -> delta`. A plain one takes a `Ctx`, and an 
 Osier has this module built in. A copy beside your script serves only your editor and type checker.
 """
 
+import builtins
+from base64 import b64decode
 from collections.abc import Awaitable, Iterable, Mapping, Sequence
-from typing import Any, Protocol, TypeAlias, TypedDict, TypeVar
+from typing import Any, NoReturn, Protocol, TypeAlias, TypedDict, TypeVar
 
 T = TypeVar("T")
 T_co = TypeVar("T_co", covariant=True)
@@ -27,10 +29,31 @@ class HostError(Exception):
     """The host refused a call, or could not complete it."""
 
 
-class Response(TypedDict):
-    status: int
-    headers: dict[str, str]
-    body: str
+class Response(dict[str, Any]):
+    """`{"status": ..., "headers": ..., "body": ...}`. Reading `body` raises `ValueError` if it is not text.
+
+    Header names are in lower case, and the values of a repeated header are joined with commas.
+    """
+
+    def bytes(self) -> builtins.bytes:
+        """The exact bytes of the body."""
+        return b64decode(self["body_base64"]) if "body_base64" in self else str.encode(self["body"])
+
+    def header_values(self, name: str) -> list[str]:
+        """Each value of a header, such as `set-cookie`, in the order received."""
+        name = name.lower()
+        if name in self.get("repeated_headers", ()):
+            return list(self["repeated_headers"][name])
+        return [self["headers"][name]] if name in self["headers"] else []
+
+    def get(self, key: str, default: Any = None) -> Any:
+        return self[key] if key == "body" else super().get(key, default)
+
+    def __missing__(self, key: str) -> NoReturn:
+        if key != "body":
+            raise KeyError(key)
+        found = f"status {self['status']}, content-type {self['headers'].get('content-type', 'none')}"
+        raise ValueError(f"the response's body is not text ({found}); read it with `response.bytes()`")
 
 
 class Remembered(TypedDict):
@@ -69,23 +92,26 @@ class Call(Protocol[T_co]):
         """Waits for the reply."""
 
 
-Slept_co = TypeVar("Slept_co", covariant=True)
-Fetched_co = TypeVar("Fetched_co", covariant=True)
-Said_co = TypeVar("Said_co", covariant=True)
+SleepResult_co = TypeVar("SleepResult_co", covariant=True)
+HttpResult_co = TypeVar("HttpResult_co", covariant=True)
+ChatResult_co = TypeVar("ChatResult_co", covariant=True)
 
 
-class Calls(Protocol[Slept_co, Fetched_co, Said_co]):
+class Calls(Protocol[SleepResult_co, HttpResult_co, ChatResult_co]):
     """The calls that take time."""
 
-    def sleep(self, ms: float) -> Slept_co: ...
+    def sleep(self, ms: float) -> SleepResult_co: ...
 
     def http(
         self, url: str, *, method: str = "GET", headers: Mapping[str, str] | None = None, body: Any = None
-    ) -> Fetched_co:
-        """Needs `allow.http`. A `body` that is not a string is sent as JSON. Any status is a response."""
+    ) -> HttpResult_co:
+        """Needs `allow.http`. A `body` that is not `str` or `bytes` is sent as JSON. Any status is a response."""
 
-    def chat(self, messages: Sequence[Message], *, model: str | None = None, **options: Any) -> Said_co:
+    def chat(self, messages: Sequence[Message], *, model: str | None = None, **options: Any) -> ChatResult_co:
         """The assistant's message. Needs `allow.models`. `options` are `tools`, `temperature` and the like."""
+
+    def capability(self, name: str, request: Any = None) -> Any:
+        """Calls a capability that the program embedding Osier has registered. The node needs its grant."""
 
 
 class BaseCtx(Protocol):
@@ -135,4 +161,4 @@ class Ctx(BaseCtx, Calls[None, Response, Message], Protocol):
 
 
 class AsyncCtx(BaseCtx, Calls[Awaitable[None], Awaitable[Response], Awaitable[Message]], Protocol):
-    """The same for an `async def`, which awaits `sleep`, `http` and `chat`, and may use `asyncio.gather`."""
+    """The same for an `async def`, which awaits `sleep`, `http`, `chat` and `capability`, and may use `asyncio.gather`."""

@@ -7,6 +7,7 @@ from types import CoroutineType, FunctionType
 from typing import Any
 
 from componentize_py_types import Err
+from wit_world.imports import host
 
 from osier_runtime import ambient, bundle, errors, loop, stdlib, unavailable
 from osier_runtime.ctx import Context
@@ -36,7 +37,7 @@ class WitWorld:
     def run(self, function: str) -> str:
         node = self.script.find(function)
         try:
-            if self.script.varies:
+            if self.script.runs_per_task:
                 self.script.evaluate()
                 node = self.script.find(function)
             else:
@@ -46,6 +47,7 @@ class WitWorld:
                 raise TypeError("the node returned `state` itself; return a delta with only the keys that change")
             return "{}" if delta is None else dumps(delta)
         except BaseException as error:
+            host.report_causes(errors.cause_messages(error))
             raise Err(errors.describe(error)) from error
         finally:
             ambient.LOG.flush()

@@ -31,7 +31,7 @@ conform!(
     [rust = RUST, typescript = TYPESCRIPT, python = PYTHON]
 );
 conform!(
-    sleep, http, overlapping_calls, failed_calls, chat;
+    sleep, http, http_bytes, capability_by_name, overlapping_calls, failed_calls, chat;
     [rust = RUST, typescript = TYPESCRIPT, python = PYTHON, async_python = Sdk("async_nodes.py")]
 );
 // In Rust these mistakes do not compile.
@@ -176,6 +176,35 @@ fn http(sdk: Sdk) {
     sdk.node("request", "").run(json!({ "given": request })).failed("denied", &["allow.http"]);
     let [seen] = &server.requests_to("/brew?cups=2")[..] else { panic!("{:?}", server.requests()) };
     assert_eq!((&*seen.method, seen.header("x-leaf"), &*seen.body), ("PUT", Some("green"), "柳\n"));
+}
+
+fn http_bytes(sdk: Sdk) {
+    const PDF: &[u8] = b"%PDF\xff\xfe\x00\x80";
+    const COOKIES: [&str; 2] = ["a=1; Expires=Wed, 21 Oct 2099 07:28:00 GMT", "b=2"];
+    let server = Server::new(|request| {
+        let reply = match &*request.path {
+            "/pdf" => Reply::bytes(200, PDF),
+            "/latin" => Reply::bytes(200, b"caf\xe9").header("content-type", "text/plain; charset=iso-8859-1"),
+            _ => Reply::ok("é"),
+        };
+        reply.header("set-cookie", COOKIES[0]).header("set-cookie", COOKIES[1]).header("x-pot", "brown")
+    });
+    let url = |path| format!("{}{path}", server.url());
+    for (path, bytes) in [("/pdf", PDF), ("/latin", b"caf\xe9"), ("/text", "é".as_bytes())] {
+        let state = sdk.online("exchange_bytes", &server).run(json!({ "given": url(path) })).done();
+        assert_eq!(state["out"], json!({ "bytes": bytes, "headers": [COOKIES, ["brown"], []] }), "{path}");
+        assert_eq!(server.requests_to(path)[0].bytes, [255, 0, 1]);
+    }
+    let read_text = |path| sdk.online("gather", &server).run(json!({ "given": [url(path)] }));
+    assert_eq!(read_text("/latin").done()["out"], json!(["café"]));
+    read_text("/pdf").failed("node", &["body is not text", "bytes"]);
+}
+
+fn capability_by_name(sdk: Sdk) {
+    let server = Server::counting();
+    let call = |name| sdk.node("by_name", &format!("config.key = '{name}'\nallow.http = ['{}']", server.url()));
+    assert_eq!(call("http").run(json!({ "given": { "url": server.url() } })).done()["out"]["body"], "1");
+    call("weather").run(json!({ "given": 1 })).exits(1).mentions(&["weather"]);
 }
 
 fn overlapping_calls(sdk: Sdk) {

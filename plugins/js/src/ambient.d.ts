@@ -12,6 +12,7 @@ declare module "osier:node/host@0.1.0" {
     emit(value: string): void;
     log(text: string): void;
     choose(node: string, input: string | null): void;
+    reportCauses(messages: string[]): void;
     now(): bigint;
     random(): bigint;
     start(capability: string, request: string): number;

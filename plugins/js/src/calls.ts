@@ -6,10 +6,10 @@ import { runJobs, throwUnhandled } from "./promise";
 
 type Reply = ReturnType<typeof host.wait>[1];
 
-const awaited = new Map<number, (reply: Reply) => void>();
+const pending = new Map<number, (reply: Reply) => void>();
 
-/** Makes a call that the host may refuse, and throws its refusal word for word. */
-export function ask<T>(call: () => T): T {
+/** Makes a call that the host may refuse, and throws a refusal as an `Error` with the host's message. */
+export function callHost<T>(call: () => T): T {
   try {
     return call();
   } catch (thrown) {
@@ -17,24 +17,25 @@ export function ask<T>(call: () => T): T {
   }
 }
 
-/** Starts an outside call, and returns a number for `forget`. */
+/** Starts an outside call, and returns its id, which `forget` takes. */
 export function start(capability: string, request: unknown, onReply: (reply: Reply) => void): number {
   const call = host.start(capability, stringify(request));
-  awaited.set(call, onReply);
+  pending.set(call, onReply);
   return call;
 }
 
 export function forget(call: number): void {
-  awaited.delete(call);
+  pending.delete(call);
 }
 
-export function callAsync<T>(capability: string, request: unknown): Promise<T> {
-  // Made now, while the line that called is still on the stack.
+export function callAsync<T, Raw = T>(capability: string, request: unknown, decode?: (reply: Raw) => T): Promise<T> {
+  // Created now, so that its stack has the line that made the call.
   const failure = new Error();
   return new Promise((resolve, reject) => {
-    start(capability, request, ({ tag, val }) =>
-      tag === "ok" ? resolve(parse(val)) : reject(Object.assign(failure, { message: val })),
-    );
+    start(capability, request, ({ tag, val }) => {
+      if (tag === "err") reject(Object.assign(failure, { message: val }));
+      else resolve(decode ? decode(parse(val)) : parse(val));
+    });
   });
 }
 
@@ -44,7 +45,7 @@ export function callSync<T>(capability: string, request: unknown): T {
   return parse(val);
 }
 
-/** What `result` comes to, if it is a promise. Calls that nothing awaits by then are left behind. */
+/** Runs the event loop until `result` settles, if it is a promise. Calls that are still pending are abandoned. */
 export function settle(result: unknown): unknown {
   let outcome: { value: unknown } | { error: unknown } | undefined;
   if (typeof (result as PromiseLike<unknown> | undefined)?.then === "function") {
@@ -60,9 +61,9 @@ export function settle(result: unknown): unknown {
     outcome = { value: result };
   }
   runJobs();
-  while (!outcome && awaited.size > 0) {
+  while (!outcome && pending.size > 0) {
     const [call, reply] = host.wait(null);
-    const onReply = awaited.get(call);
+    const onReply = pending.get(call);
     forget(call);
     onReply?.(reply);
     runJobs();

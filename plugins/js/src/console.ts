@@ -7,14 +7,14 @@ const MAX_DEPTH = 6;
 
 /** What the top level printed. It runs once, ahead of time, but belongs in the log of every task. */
 let earlyPrints = "";
-let live = false;
+let taskStarted = false;
 
 export function printedEarly(): string {
   return earlyPrints;
 }
 
 export function startLog(withEarlyPrints: boolean): void {
-  live = true;
+  taskStarted = true;
   if (withEarlyPrints && earlyPrints) host.log(earlyPrints);
 }
 
@@ -42,7 +42,7 @@ function print(...values: unknown[]): void {
   const fill = (specifier: string) => (rest.length > 0 ? inspect(rest.shift()) : specifier);
   const parts = typeof first === "string" ? [first.replace(/%[sdifoOj]/g, fill), ...rest] : values;
   const line = `${parts.map((part) => inspect(part)).join(" ")}\n`.toWellFormed();
-  if (live) host.log(line);
+  if (taskStarted) host.log(line);
   else earlyPrints += line;
 }
 
@@ -52,7 +52,7 @@ const SILENT = ["groupEnd", "time", "timeLog", "timeEnd", "count", "countReset",
 export const console = {
   ...Object.fromEntries(PRINTING.map((method) => [method, print])),
   ...Object.fromEntries(SILENT.map((method) => [method, () => {}])),
-  assert(holds: unknown, ...values: unknown[]): void {
-    if (!holds) print("Assertion failed:", ...values);
+  assert(condition: unknown, ...values: unknown[]): void {
+    if (!condition) print("Assertion failed:", ...values);
   },
 };

@@ -1,9 +1,9 @@
-/** The `ctx` argument. Each task has an instance of its own, so one object serves. */
+/** The `ctx` argument. Each task has an instance of its own, so tasks never share this object. */
 
 import host from "osier:node/host@0.1.0";
-import URLSearchParams from "core-js-pure/actual/url-search-params";
-import type { Ctx, HttpRequest, Json } from "osier";
-import { ask, callAsync, callSync } from "./calls";
+import type { Ctx, Json } from "osier";
+import { callAsync, callHost, callSync } from "./calls";
+import { http } from "./http";
 import { parse, stringify } from "./json";
 
 const MAX_U32 = 2 ** 32 - 1;
@@ -11,26 +11,16 @@ const MAX_U32 = 2 ** 32 - 1;
 function lazy<T>(fetch: () => string): () => T {
   let fetched: [T] | undefined;
   return () => {
-    fetched ??= [parse(ask(fetch))];
+    fetched ??= [parse(callHost(fetch))];
     return fetched[0];
   };
 }
 
-/** The bindings trap on a value of the wrong type, which would lose the line. */
-function name(value: unknown, what: string): string {
+/** The bindings trap on anything but a well-formed string, and a trap does not say which line made the call. */
+function checkedName(value: unknown, what: string): string {
   if (typeof value !== "string") throw new TypeError(`expected the name of a ${what}, but got ${typeof value}`);
-  return value.toWellFormed();
-}
-
-function withTextBody(request: HttpRequest): HttpRequest {
-  const body = request?.body;
-  if (body == null || typeof body === "string") return request;
-  const [type, text] =
-    body instanceof URLSearchParams
-      ? ["application/x-www-form-urlencoded", String(body)]
-      : ["application/json", stringify(body)];
-  const typed = Object.keys(request.headers ?? {}).some((header) => header.toLowerCase() === "content-type");
-  return { ...request, headers: typed ? request.headers : { ...request.headers, "content-type": type }, body: text };
+  if (!value.isWellFormed()) throw new TypeError(`the name of a ${what} has a lone surrogate`);
+  return value;
 }
 
 const input = lazy<Json>(() => host.input());
@@ -48,26 +38,29 @@ export const ctx: Ctx = {
     return context();
   },
   tail(key, n) {
-    const list = name(key, "state key");
+    const list = checkedName(key, "state key");
     if (!(n >= 0)) throw new RangeError(`\`tail\` takes a count of zero or more, not ${n}`);
-    return parse(ask(() => host.tail(list, Math.min(Math.floor(n), MAX_U32))));
+    return parse(callHost(() => host.tail(list, Math.min(Math.floor(n), MAX_U32))));
   },
   count(key) {
-    const list = name(key, "state key");
-    return ask(() => host.count(list));
+    const list = checkedName(key, "state key");
+    return callHost(() => host.count(list));
   },
   interrupt: (question) => parse(host.interrupt(stringify(question))),
   emit: (value) => host.emit(stringify(value)),
   goto(nodes) {
-    for (const target of [nodes].flat().map((node) => name(node, "node"))) ask(() => host.choose(target, null));
+    for (const target of [nodes].flat().map((node) => checkedName(node, "node")))
+      callHost(() => host.choose(target, null));
   },
   send(node, item) {
-    const [target, text] = [name(node, "node"), stringify(item)];
-    ask(() => host.choose(target, text));
+    const target = checkedName(node, "node");
+    const text = stringify(item);
+    callHost(() => host.choose(target, text));
   },
   sleep: (ms) => callAsync("sleep", ms),
-  http: (request) => callAsync("http", withTextBody(request)),
+  http,
   chat: (request) => callAsync("chat", request),
+  capability: (capability, request) => callAsync(checkedName(capability, "capability"), request),
   memory: {
     get: (namespace, key) => callSync("memory.get", { namespace, key }),
     put: (namespace, key, value, options) => callSync("memory.put", { ...options, namespace, key, value }),

@@ -1,9 +1,10 @@
-/** The globals that scripts and npm packages expect, and that QuickJS lacks or takes from elsewhere. */
+/** The globals that scripts and npm packages expect, and that QuickJS lacks or that must go through the host. */
 
 import { TextDecoder, TextEncoder } from "@exodus/bytes/encoding-lite.js";
 import structuredClone from "core-js-pure/actual/structured-clone";
 import URL from "core-js-pure/actual/url";
 import URLSearchParams from "core-js-pure/actual/url-search-params";
+import "./locale";
 import { console } from "./console";
 import { QueuedPromise, queueMicrotask } from "./promise";
 import { crypto, random } from "./random";

@@ -1,23 +1,24 @@
 /** The exports of the `interpreter` world. */
 
 import "./globals";
+import host from "osier:node/host@0.1.0";
 import { TextDecoder } from "@exodus/bytes/encoding-lite.js";
 import { settle } from "./calls";
 import { inspect, printedEarly, startLog } from "./console";
 import { ctx } from "./ctx";
-import { setSourceMap } from "./errors";
+import { causeMessages, setSourceMap } from "./errors";
 import { parse, stringify } from "./json";
 import { state } from "./state";
-import { varies } from "./varying";
+import { usesClockOrRandomness } from "./varying";
 
 type Exported = (first: unknown, second: unknown) => unknown;
 
 const exported = new Map<string, Exported>();
 /** A top level that reads the clock or draws random numbers, and so cannot run just once for all tasks. */
-let eachTask: (() => unknown) | undefined;
+let perTaskTopLevel: (() => unknown) | undefined;
 
-/** The bindings take a thrown string for the `err` of a result. */
-function failure(thrown: unknown): string {
+/** The bindings turn a thrown string into the `err` of a result. */
+function errorMessage(thrown: unknown): string {
   return inspect(thrown).toWellFormed();
 }
 
@@ -40,15 +41,15 @@ function evaluate(topLevel: () => unknown): void {
 /** `script` is a source map on one line, then code that leaves the module's exports in `__exports`. */
 export function load(script: Uint8Array): void {
   try {
-    const text = new TextDecoder().decode(script);
+    const text = new TextDecoder("utf-8", { fatal: true }).decode(script);
     const split = text.indexOf("\n");
     setSourceMap(text.slice(0, split));
     const code = text.slice(split + 1);
     // biome-ignore lint/security/noGlobalEval: running the script is this function's job.
     const topLevel = globalThis.eval(`() => {${code}\nreturn __exports}`);
-    if (varies(code, () => evaluate(topLevel))) eachTask = topLevel;
+    if (usesClockOrRandomness(code, () => evaluate(topLevel))) perTaskTopLevel = topLevel;
   } catch (thrown) {
-    throw printedEarly() + failure(thrown);
+    throw printedEarly() + errorMessage(thrown);
   }
 }
 
@@ -58,13 +59,14 @@ export function functions(): string[] {
 
 export function run(name: string): string {
   try {
-    startLog(!eachTask);
-    if (eachTask) evaluate(eachTask);
+    startLog(!perTaskTopLevel);
+    if (perTaskTopLevel) evaluate(perTaskTopLevel);
     const delta = settle(find(name)(state, ctx));
     if (delta === state) throw "the node returned `state` itself; return a delta with only the keys that change";
     return delta == null ? "{}" : stringify(delta);
   } catch (thrown) {
-    throw failure(thrown);
+    host.reportCauses(causeMessages(thrown));
+    throw errorMessage(thrown);
   }
 }
 
@@ -74,7 +76,7 @@ export function reduce(name: string, current: string | null, write: string): str
     if (next === undefined) throw "the reducer returned nothing; return the key's new value";
     return stringify(next);
   } catch (thrown) {
-    throw failure(thrown);
+    throw errorMessage(thrown);
   }
 }
 

@@ -1,27 +1,27 @@
 /** The `state` argument: fetched key by key, and read-only at every depth. */
 
 import host from "osier:node/host@0.1.0";
-import { ask } from "./calls";
+import { callHost } from "./calls";
 import { parse } from "./json";
 
-/** What `await`, `JSON.stringify` and the like look for on any object. */
+/** Properties that `await`, `JSON.stringify` and the like look up on any object. They are not state reads. */
 const PROBES = new Set(["then", "toJSON", ...Object.getOwnPropertyNames(Object.prototype)]);
 
 const values = new Map<string, unknown>();
 const views = new Map<object, object>();
 
-function refuse(): never {
+function refuseWrite(): never {
   throw new TypeError(
     "state is read-only: return a delta instead, such as `return { key: value }`. To change a value, copy it first",
   );
 }
 
 const noWrites: ProxyHandler<object> = {
-  set: refuse,
-  defineProperty: refuse,
-  deleteProperty: refuse,
-  setPrototypeOf: refuse,
-  preventExtensions: refuse,
+  set: refuseWrite,
+  defineProperty: refuseWrite,
+  deleteProperty: refuseWrite,
+  setPrototypeOf: refuseWrite,
+  preventExtensions: refuseWrite,
 };
 
 const readOnly: ProxyHandler<Record<PropertyKey, unknown>> = {
@@ -41,7 +41,7 @@ function view(value: unknown): unknown {
 
 function read(key: string): unknown {
   if (!values.has(key)) {
-    const text = ask(() => host.read(key));
+    const text = callHost(() => host.read(key));
     values.set(key, text == null ? undefined : view(parse(text)));
   }
   return values.get(key);

@@ -1,4 +1,9 @@
-/** The two things that differ from one task to the next. They come from the host, so they repeat on a replay. */
+/**
+ * The clock and randomness. Both come from the host, so they repeat on a replay.
+ *
+ * A script's top level normally runs once for all tasks. This module detects a top level that uses either, since that
+ * one must run again in each task.
+ */
 
 import host from "osier:node/host@0.1.0";
 import { scriptFrames } from "./errors";
@@ -8,14 +13,14 @@ const FILE_COMMENT = "  // ";
 
 interface BundledFile {
   start: number;
-  isAuthors: boolean;
+  isAuthorCode: boolean;
 }
 
 let watch: { code: string; files?: BundledFile[]; varied: boolean } | undefined;
 
 /** Nanoseconds since 1970. */
 export function clock(): bigint {
-  // Packages such as Lodash note the time as they load, to no effect.
+  // Packages such as Lodash read the clock as they load, which does not affect results.
   if (watch && !watch.varied) {
     watch.files ??= bundledFiles(watch.code);
     watch.varied = isAuthorCalling(watch.files);
@@ -29,8 +34,8 @@ export function entropy(): bigint {
   return host.random();
 }
 
-/** Does `work`, which runs the bundle `code`, and says whether it could come out differently in another task. */
-export function varies(code: string, work: () => void): boolean {
+/** Calls `work`, which runs the bundle `code`, and returns whether it used the clock or randomness. */
+export function usesClockOrRandomness(code: string, work: () => void): boolean {
   watch = { code, varied: false };
   work();
   const { varied } = watch;
@@ -41,7 +46,7 @@ export function varies(code: string, work: () => void): boolean {
 function bundledFiles(code: string): BundledFile[] {
   const files: BundledFile[] = [];
   code.split("\n").forEach((text, start) => {
-    if (text.startsWith(FILE_COMMENT)) files.push({ start, isAuthors: !text.includes("node_modules/") });
+    if (text.startsWith(FILE_COMMENT)) files.push({ start, isAuthorCode: !text.includes("node_modules/") });
   });
   return files;
 }
@@ -50,7 +55,7 @@ function bundledFiles(code: string): BundledFile[] {
 function isAuthorCalling(files: BundledFile[]): boolean {
   for (const { name, line } of scriptFrames(new Error())) {
     if (name?.startsWith("__require")) return false;
-    if (files.findLast(({ start }) => start < line)?.isAuthors) return true;
+    if (files.findLast(({ start }) => start < line)?.isAuthorCode) return true;
   }
   return false;
 }

@@ -1,4 +1,4 @@
-"""Printing, sleeping and `random`, made to work in tasks that all start from one copy of memory."""
+"""Printing, sleeping and `random`, made to work in tasks that all start from one memory snapshot."""
 
 import io
 import math
@@ -22,7 +22,7 @@ class Log(io.RawIOBase):
         return True
 
     def write(self, data: Any) -> int:
-        text = str(data, "utf-8", "replace")
+        text = str(data, "utf-8", "backslashreplace")
         if _loading:
             _early_prints.append(text)
         else:
@@ -55,7 +55,7 @@ def sleep(seconds: float) -> None:
 
 
 def reseed_on_first_use() -> None:
-    """A generator that took its seed from the system before the copy takes another when a task first uses it."""
+    """Reseeds, on its first use in a task, each generator that the system seeded before the memory snapshot."""
     generator: Any = random.Random
     native_seed = generator.seed
 

@@ -1,4 +1,4 @@
-"""The script's own modules and packages: the only files that a node has, and those only to read."""
+"""The script's own modules and packages: the only files that a node has. They are read-only."""
 
 import builtins
 import errno
@@ -24,6 +24,8 @@ FILES: dict[str, memoryview] = {}
 FOLDERS: set[str] = set()
 # The files that the script's author wrote, as opposed to installing them.
 OWN: list[str] = []
+# The native extension modules that were left out, each with the name and version of its distribution.
+NATIVE_MODULES: dict[str, str] = {}
 
 
 def mount(script: bytes) -> str:
@@ -35,6 +37,7 @@ def mount(script: bytes) -> str:
         start += size
         while path := posixpath.dirname(path):
             FOLDERS.add(path)
+    NATIVE_MODULES.update(header["native_modules"])
     OWN.extend(filter(is_own, FILES))
     return str(header["main"])
 
@@ -46,7 +49,7 @@ def is_own(path: object) -> bool:
 def read(path: Any) -> bytes:
     content = FILES.get(posixpath.normpath(os.fsdecode(path)).lstrip("/"))
     if content is None:
-        advice = "a node has no files, but for those inside its packages; use `ctx.config`, state or `ctx.http`"
+        advice = "a node has no files, except those inside its packages; use `ctx.config`, state or `ctx.http`"
         raise FileNotFoundError(errno.ENOENT, advice, os.fspath(path))
     return bytes(content)
 

@@ -14,8 +14,9 @@ _unanswered: dict[int, "Call"] = {}
 
 
 class Call:
-    def __init__(self, capability: str, request: Any) -> None:
+    def __init__(self, capability: str, request: Any, decode: Callable[[Any], Any] | None = None) -> None:
         self._id = host.start(capability, dumps(request))
+        self._decode = decode
         self._reply: Ok[str] | Err[str] | None = None
         self.on_reply: Callable[[], object] | None = None
         _unanswered[self._id] = self
@@ -24,7 +25,8 @@ class Call:
         if self._reply is None:
             receive(self._id)
         if isinstance(self._reply, Ok):
-            return loads(self._reply.value)
+            value = loads(self._reply.value)
+            return value if self._decode is None else self._decode(value)
         raise HostError(self._reply and self._reply.value)
 
 

@@ -8,15 +8,12 @@ from wit_world.imports import host
 
 from osier import Namespace
 
+from . import http
 from .calls import Call
-from .loop import finish
-from .wire import ask, dumps, loads, name
+from .loop import result_or_awaitable
+from .wire import call_host, checked_name, dumps, loads, without_none
 
 MAX_U32 = 2**32 - 1
-
-
-def given(**fields: Any) -> dict[str, Any]:
-    return {field: value for field, value in fields.items() if value is not None}
 
 
 class Memory:
@@ -24,10 +21,10 @@ class Memory:
         return Call("memory.get", {"namespace": namespace, "key": key}).result()
 
     def put(self, namespace: Namespace, key: str, value: Any, ttl: float | None = None) -> None:
-        Call("memory.put", {"namespace": namespace, "key": key, "value": value, **given(ttl=ttl)}).result()
+        Call("memory.put", {"namespace": namespace, "key": key, "value": value, **without_none(ttl=ttl)}).result()
 
     def search(self, namespace: Namespace, **query: Any) -> Any:
-        return Call("memory.search", given(namespace=namespace, **query)).result()
+        return Call("memory.search", without_none(namespace=namespace, **query)).result()
 
     def delete(self, namespace: Namespace, key: str) -> None:
         Call("memory.delete", {"namespace": namespace, "key": key}).result()
@@ -40,17 +37,13 @@ class Starter:
     def http(
         self, url: str, *, method: str | None = None, headers: Mapping[str, str] | None = None, body: Any = None
     ) -> Call:
-        sent = dict(headers or {})
-        if isinstance(body, bytes):
-            body = body.decode()
-        elif body is not None and not isinstance(body, str):
-            body = dumps(body)
-            if "content-type" not in map(str.lower, sent):
-                sent["content-type"] = "application/json"
-        return Call("http", given(url=url, method=method, headers=sent or None, body=body))
+        return http.start(url, method, headers, body)
 
     def chat(self, messages: Any, **options: Any) -> Call:
-        return Call("chat", given(messages=messages, **options))
+        return Call("chat", without_none(messages=messages, **options))
+
+    def capability(self, name: str, request: Any = None) -> Call:
+        return Call(checked_name(name, "capability"), request)
 
 
 class Context:
@@ -67,15 +60,15 @@ class Context:
 
     @cached_property
     def context(self) -> Any:
-        return loads(ask(host.context))
+        return loads(call_host(host.context))
 
     def tail(self, key: str, n: int) -> Any:
         if n < 0:
             raise ValueError(f"`tail` takes a count of zero or more, not {n}")
-        return loads(ask(host.tail, name(key, "state key"), int(min(n, MAX_U32))))
+        return loads(call_host(host.tail, checked_name(key, "state key"), int(min(n, MAX_U32))))
 
     def count(self, key: str) -> int:
-        return ask(host.count, name(key, "state key"))
+        return call_host(host.count, checked_name(key, "state key"))
 
     def interrupt(self, question: Any = None) -> Any:
         return loads(host.interrupt(dumps(question)))
@@ -85,20 +78,23 @@ class Context:
 
     def goto(self, node: str | Iterable[str]) -> None:
         for target in [node] if isinstance(node, str) else node:
-            ask(host.choose, name(target, "node"), None)
+            call_host(host.choose, checked_name(target, "node"), None)
 
     def send(self, node: str, input: Any) -> None:
-        ask(host.choose, name(node, "node"), dumps(input))
+        call_host(host.choose, checked_name(node, "node"), dumps(input))
 
     def wait(self, calls: Iterable[Call]) -> list[Any]:
         # A generator must start all of its calls before the first is waited for.
         return [call.result() for call in list(calls)]
 
     def sleep(self, ms: float) -> Any:
-        return finish(self.start.sleep(ms))
+        return result_or_awaitable(self.start.sleep(ms))
 
     def http(self, url: str, **request: Any) -> Any:
-        return finish(self.start.http(url, **request))
+        return result_or_awaitable(self.start.http(url, **request))
 
     def chat(self, messages: Any, **options: Any) -> Any:
-        return finish(self.start.chat(messages, **options))
+        return result_or_awaitable(self.start.chat(messages, **options))
+
+    def capability(self, name: str, request: Any = None) -> Any:
+        return result_or_awaitable(self.start.capability(name, request))

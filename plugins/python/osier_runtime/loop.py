@@ -1,4 +1,4 @@
-"""An asyncio event loop that waits on the host's calls, where others wait on sockets."""
+"""An asyncio event loop that waits on the host's calls in place of sockets."""
 
 import asyncio
 import math
@@ -58,7 +58,7 @@ def complete(future: asyncio.Future[Any], outcome: Callable[[], Any]) -> None:
         future.set_exception(error)
 
 
-def finish(call: calls.Call) -> Any:
+def result_or_awaitable(call: calls.Call) -> Any:
     """The call's reply or, within `async` code, an awaitable for it."""
     loop = asyncio._get_running_loop()
     if loop is None:

@@ -17,8 +17,7 @@ from . import bundle, stdlib, varying
 class Script:
     def __init__(self, path: str) -> None:
         self.path = path
-        # If so, the top level cannot run just once for all tasks.
-        self.varies = varying.varies(self.evaluate)
+        self.runs_per_task = varying.uses_clock_or_randomness(self.evaluate)
         for own in [path, *own_modules().values()]:
             import_ahead(bundle.compiled(own))
 
@@ -52,7 +51,7 @@ def own_modules() -> dict[str, str]:
 
 
 def public_functions(module: ModuleType) -> Iterator[tuple[str, Callable[..., Any]]]:
-    """All that can be called, but for classes, private names and what was imported from a library."""
+    """The module's callables, except classes, private names and what was imported from a library."""
     for name, value in vars(module).items():
         if name.startswith("_") or not callable(value) or isinstance(value, type):
             continue

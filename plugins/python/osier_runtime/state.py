@@ -1,6 +1,6 @@
 """The `state` argument: fetched key by key, and read-only at every depth.
 
-Values are subclasses of `dict` and `list`, so whatever reads those reads these. Copies are the plain kind.
+Values are subclasses of `dict` and `list`, so any code that reads those accepts them. Copies are plain and mutable.
 """
 
 from collections.abc import Iterator, Mapping
@@ -9,10 +9,10 @@ from typing import Any, NoReturn
 
 from wit_world.imports import host
 
-from .wire import ask, loads, name
+from .wire import call_host, checked_name, loads
 
 
-def refuse(*_args: Any, **_keywords: Any) -> NoReturn:
+def refuse_write(*_args: Any, **_keywords: Any) -> NoReturn:
     raise TypeError(
         'state is read-only: return a delta instead, such as `return {"key": value}`. To change a value, copy it first'
     )
@@ -20,8 +20,8 @@ def refuse(*_args: Any, **_keywords: Any) -> NoReturn:
 
 class FrozenList(list[Any]):
     __slots__ = ()
-    __setitem__ = __delitem__ = __iadd__ = __imul__ = refuse
-    append = clear = extend = insert = pop = remove = reverse = sort = refuse
+    __setitem__ = __delitem__ = __iadd__ = __imul__ = refuse_write
+    append = clear = extend = insert = pop = remove = reverse = sort = refuse_write
 
     def __reduce_ex__(self, protocol: object) -> tuple[Any, ...]:
         return list, (), None, iter(self)
@@ -29,8 +29,8 @@ class FrozenList(list[Any]):
 
 class FrozenDict(dict[str, Any]):
     __slots__ = ()
-    __setitem__ = __delitem__ = __ior__ = __setattr__ = __delattr__ = refuse
-    clear = pop = popitem = setdefault = update = refuse
+    __setitem__ = __delitem__ = __ior__ = __setattr__ = __delattr__ = refuse_write
+    clear = pop = popitem = setdefault = update = refuse_write
 
     def __reduce_ex__(self, protocol: object) -> tuple[Any, ...]:
         return dict, (), None, None, iter(self.items())
@@ -56,7 +56,7 @@ _values: dict[str, Any] = {}
 
 def read(key: str) -> Any:
     if key not in _values:
-        text = ask(host.read, name(key, "state key"))
+        text = call_host(host.read, checked_name(key, "state key"))
         _values[key] = UNSET if text is None else freeze(loads(text))
     return _values[key]
 
@@ -67,7 +67,7 @@ def readable() -> list[str]:
 
 
 class State(FrozenDict):
-    """A `dict` in name, so that `json.dumps` takes it. Its entries come from the host."""
+    """Subclasses `dict` so that `json.dumps` accepts it. Its entries come from the host."""
 
     __slots__ = ()
     keys, items, values = Mapping.keys, Mapping.items, Mapping.values  # type: ignore[assignment]

@@ -44,8 +44,13 @@ def advise(missing: str) -> str:
     top = missing.partition(".")[0]
     if advice := ADVICE.get(top.lstrip("_")):
         return f"`{top.lstrip('_')}` cannot work in WebAssembly: {advice}"
+    if missing in bundle.NATIVE_MODULES:
+        return (
+            f"{bundle.NATIVE_MODULES[missing]} needs native code (`{missing}`), which cannot work in WebAssembly; "
+            "use a pure-Python package, or pin a version that is pure Python"
+        )
     if bundle.PACKAGES + top in bundle.FOLDERS:
-        return f"if `{top}` needs native code it cannot work in WebAssembly; use a pure-Python package"
+        return f"the installed package `{top}` has no such module"
     return "a node can import the standard library, modules beside it, and pure-Python packages in requirements.txt"
 
 
@@ -58,7 +63,7 @@ def no_bzip2(*_args: object) -> NoReturn:
 
 
 def install() -> None:
-    # Packages such as NetworkX import `bz2` outright, for files that a node does not have.
+    # Packages such as NetworkX import `bz2` unconditionally, for files that a node does not have.
     sys.modules["_bz2"] = ModuleType("_bz2")
     vars(sys.modules["_bz2"]).update(BZ2Compressor=no_bzip2, BZ2Decompressor=no_bzip2)
     vars(builtins).update(__import__=checked_import)

@@ -1,4 +1,4 @@
-"""Notices whether the author's code reads the clock or draws random numbers."""
+"""Detects a top level that reads the clock or draws random numbers, since that one must run again in each task."""
 
 import sys
 from collections.abc import Callable, Iterator
@@ -19,15 +19,15 @@ def nested(code: CodeType) -> Iterator[CodeType]:
 
 
 def watch(module: CodeType) -> None:
-    """Within `varies`, looks at each call that this code makes."""
+    """Within `uses_clock_or_randomness`, looks at each call that this code makes."""
     if _watched is not None:
         for code in nested(module):
             _watched.append(code)
             sys.monitoring.set_local_events(TOOL, code, sys.monitoring.events.CALL)
 
 
-def varies(work: Callable[[], None]) -> bool:
-    """Does `work`, and says whether it could come out differently in another task."""
+def uses_clock_or_randomness(work: Callable[[], None]) -> bool:
+    """Calls `work`, and returns whether the author's code used the clock or randomness during it."""
     global _watched
     found = False
 

@@ -1,8 +1,9 @@
 """Values and errors as they cross to and from the host."""
 
 import json
+import re
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, NoReturn, TypeVar
 
 from componentize_py_types import Err
 
@@ -10,8 +11,18 @@ from osier import HostError
 
 T = TypeVar("T")
 
-_encode = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",", ":")).encode
+CONTAINERS = (dict, list, tuple)
+
+
+def refuse_value(value: object) -> NoReturn:
+    advice = "; use `base64.b64encode(data).decode()`" if isinstance(value, bytes | bytearray | memoryview) else ""
+    raise TypeError(f"Object of type {type(value).__name__} is not JSON serializable{advice}")
+
+
+_encode = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",", ":"), default=refuse_value).encode
 _decode = json.JSONDecoder().raw_decode
+# The encoder writes a number, a boolean or `None` that is a key as a string, which ends in one of these ways.
+_find_suspect_key = re.compile(r'":(?:(?<=[0-9]":)|(?<="true":)|(?<="false":)|(?<="null":))').search
 
 
 def loads(text: str) -> Any:
@@ -28,7 +39,27 @@ def dumps(value: Any) -> str:
         if "Out of range float" in str(error):
             error.args = (f"JSON cannot hold NaN or Infinity ({error})",)
         raise
+    if _find_suspect_key(text):
+        check_keys(value)
     return text
+
+
+def check_keys(value: object) -> None:
+    """Refuses keys that are not strings. They would be read back as strings, and `1` would collide with `"1"`."""
+    if isinstance(value, dict):
+        for key, item in value.items():
+            if not isinstance(key, str):
+                raise TypeError(f"the key {key!r} is not a string, which JSON cannot hold; use `str(key)`")
+            if isinstance(item, CONTAINERS):
+                check_keys(item)
+    elif isinstance(value, CONTAINERS):
+        for item in value:
+            if isinstance(item, CONTAINERS):
+                check_keys(item)
+
+
+def without_none(**fields: Any) -> dict[str, Any]:
+    return {field: value for field, value in fields.items() if value is not None}
 
 
 def printable(text: str) -> str:
@@ -36,15 +67,17 @@ def printable(text: str) -> str:
     return text.encode(errors="backslashreplace").decode()
 
 
-def name(value: object, what: str) -> str:
-    """The bindings trap on a value of the wrong type, which would lose the line."""
+def checked_name(value: object, what: str) -> str:
+    """The bindings trap on anything but a well-formed string, and a trap does not say which line made the call."""
     if not isinstance(value, str):
         raise TypeError(f"expected the name of a {what}, but got {type(value).__name__}")
-    return value if value.isascii() else printable(value)
+    if not value.isascii() and printable(value) != value:
+        raise ValueError(f"the name of a {what} has a lone surrogate")
+    return value
 
 
-def ask(function: Callable[..., T], *args: Any) -> T:
-    """Makes a call that the host may refuse, and raises its refusal word for word."""
+def call_host(function: Callable[..., T], *args: Any) -> T:
+    """Makes a call that the host may refuse, and raises a refusal as a `HostError` with the host's message."""
     try:
         return function(*args)
     except Err as refusal:

@@ -33,8 +33,13 @@ impl Arena {
 
     /// Moves the end of what is used to `size` bytes past `offset`, if there is room.
     fn extend(&self, offset: usize, size: usize) -> bool {
-        let end = offset.checked_add(size).filter(|end| *end <= ARENA_BYTES);
-        end.inspect(|end| self.used.set(*end)).is_some()
+        match offset.checked_add(size) {
+            Some(end) if end <= ARENA_BYTES => {
+                self.used.set(end);
+                true
+            }
+            _ => false,
+        }
     }
 }
 

@@ -4,7 +4,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use crate::value::{decode, encode};
-use crate::{Memory, Pending, Request, Response, Result, Value, host};
+use crate::{Memory, Pending, RawRequest, RawResponse, Request, Response, Result, Value, host};
 
 /// All that a task can ask of the host, besides state.
 pub struct Ctx(pub(crate) ());
@@ -77,9 +77,16 @@ impl Ctx {
         Pending::start("sleep", &milliseconds)
     }
 
-    /// Starts an HTTP request. Needs `allow.http`.
+    /// Starts an HTTP request whose response is text. Any other body is an error. Needs `allow.http`.
     pub fn http(&self, request: Request) -> Pending<Response> {
         Pending::start("http", &request)
+    }
+
+    /// As [`http`](Self::http), but the response has the exact bytes of its body and each value of a repeated header.
+    ///
+    /// It takes a [`Request`], or one with a body of bytes from [`Request::bytes`].
+    pub fn http_raw(&self, request: impl Into<RawRequest>) -> Pending<RawResponse> {
+        Pending::start("http", &request.into())
     }
 
     /// Starts a model call, whose reply is the assistant's message. Needs `allow.models`.
@@ -87,6 +94,11 @@ impl Ctx {
     /// `request` is a chat completion body, such as `json!({"messages": messages})`.
     pub fn chat(&self, request: impl Serialize) -> Pending<Value> {
         Pending::start("chat", &request)
+    }
+
+    /// Starts a call to a capability that the program embedding Osier has registered. The node needs its grant.
+    pub fn capability<T: DeserializeOwned>(&self, name: &str, request: impl Serialize) -> Pending<T> {
+        Pending::start(name, &request)
     }
 
     /// Values shared across threads. Needs `allow.memory`.

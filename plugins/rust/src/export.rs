@@ -1,7 +1,5 @@
 //! What [`export!`](crate::export!) expands to.
 
-use std::fmt::Write as _;
-
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -70,8 +68,10 @@ macro_rules! export {
 pub type Node = fn() -> Result<String>;
 pub type Reducer = fn(Option<&str>, &str) -> Result<String>;
 
-/// Listed to tell the host that a graph need not name the node.
+/// Listing this name tells the host that a graph file need not name the node.
 const DEFAULT: &str = "default";
+
+const MAX_CAUSES: usize = 16;
 
 pub fn functions(nodes: &[(&str, Node)], reducers: &[(&str, Reducer)]) -> Vec<String> {
     let names = nodes.iter().map(|(name, _)| *name).chain(reducers.iter().map(|(name, _)| *name));
@@ -92,11 +92,19 @@ pub fn call<F>(
         let known: Vec<&str> = functions.iter().map(|(name, _)| *name).collect();
         return Err(format!("the plugin has no {kind} `{name}`; after `#`, name one of {known:?}"));
     };
-    call(function).map_err(describe)
+    call(function).map_err(|error| messages(&error).collect::<Vec<_>>().join(": "))
 }
 
 pub fn run<T: Serialize, E: Into<Error>>(node: impl FnOnce(&State, &Ctx) -> Result<T, E>) -> Result<String> {
-    let delta = encode("the delta", &node(&State(()), &Ctx(())).map_err(Into::into)?)?;
+    let delta = match node(&State(()), &Ctx(())) {
+        Ok(delta) => encode("the delta", &delta)?,
+        Err(error) => {
+            let error = error.into();
+            // The host looks for its own errors among these, to give the failure a kind.
+            host::report_causes(&messages(&error).take(MAX_CAUSES).collect::<Vec<_>>());
+            return Err(error);
+        }
+    };
     Ok(if delta == "null" { "{}".to_owned() } else { delta })
 }
 
@@ -109,11 +117,8 @@ pub fn reduce<C: DeserializeOwned, W: DeserializeOwned, T: Serialize, E: Into<Er
     encode("the reducer's result", &reducer(current, decode("the write", write)?).map_err(Into::into)?)
 }
 
-/// An error, followed by its causes.
-fn describe(error: Error) -> String {
-    let mut message = error.to_string();
-    for cause in std::iter::successors(error.source(), |cause| cause.source()) {
-        _ = write!(message, ": {cause}");
-    }
-    message
+/// The message of an error, followed by those of its causes.
+fn messages(error: &Error) -> impl Iterator<Item = String> {
+    let error: &(dyn std::error::Error + 'static) = &**error;
+    std::iter::successors(Some(error), |error| error.source()).map(ToString::to_string)
 }

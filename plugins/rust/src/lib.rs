@@ -42,7 +42,7 @@ pub mod bindings {
 
 use bindings::osier::node::host;
 pub use ctx::Ctx;
-pub use http::{Request, Response};
+pub use http::{RawRequest, RawResponse, Request, Response};
 pub use memory::{Item, Memory, Namespace, Search};
 pub use pending::Pending;
 pub use serde_json::{self, Map, Value};

@@ -52,6 +52,12 @@ pub fn calls(tools: &[(&str, &str)]) -> Reply {
     answer(pieces.into_iter().map(|(_, piece)| json!({"tool_calls": [piece]})))
 }
 
+/// One piece of an answer, which then ends for `finish_reason`.
+pub fn ends(finish_reason: &str, delta: Value) -> Reply {
+    let event = json!({"choices": [{"index": 0, "delta": delta, "finish_reason": finish_reason}]});
+    stream([event.to_string(), "[DONE]".to_owned()].into_iter())
+}
+
 /// An input with one message.
 pub fn user(content: &str) -> Value {
     json!({"messages": {"role": "user", "content": content}})

@@ -3,7 +3,7 @@
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 
-use axum::body::Body;
+use axum::body::{Body, Bytes};
 use axum::http::{HeaderMap, Method, Response, Uri};
 use futures::{StreamExt as _, stream};
 use tokio::net::TcpListener;
@@ -17,7 +17,9 @@ pub struct Request {
     /// With its query.
     pub path: String,
     pub headers: HeaderMap,
+    /// Empty if the bytes are not UTF-8.
     pub body: String,
+    pub bytes: Vec<u8>,
     /// Counts the requests to this path, from 1.
     pub nth: usize,
 }
@@ -41,6 +43,10 @@ impl Reply {
 
     pub fn status(status: u16, body: impl ToString) -> Self {
         Self(Some(Response::builder().status(status).body(body.to_string().into()).unwrap()))
+    }
+
+    pub fn bytes(status: u16, body: &[u8]) -> Self {
+        Self(Some(Response::builder().status(status).body(body.to_vec().into()).unwrap()))
     }
 
     /// Closes the connection with no response, which leaves the request's outcome unknown.
@@ -93,11 +99,13 @@ impl Server {
     pub fn new(answer: impl Fn(&Request) -> Reply + Send + Sync + 'static) -> Self {
         let requests = Arc::<Mutex<Vec<Request>>>::default();
         let (seen, answer) = (requests.clone(), Arc::new(answer));
-        let handle = move |method: Method, uri: Uri, headers: HeaderMap, body: String| async move {
+        let handle = move |method: Method, uri: Uri, headers: HeaderMap, bytes: Bytes| async move {
+            let bytes = bytes.to_vec();
+            let body = String::from_utf8(bytes.clone()).unwrap_or_default();
             let request = {
                 let (mut seen, path) = (seen.lock().unwrap(), uri.to_string());
                 let nth = 1 + seen.iter().filter(|request| request.path == path).count();
-                seen.push_mut(Request { method: method.to_string(), path, headers, body, nth }).clone()
+                seen.push_mut(Request { method: method.to_string(), path, headers, body, bytes, nth }).clone()
             };
             let Reply(response) = tokio::task::spawn_blocking(move || answer(&request)).await.unwrap();
             // Unwinding ends the connection's task, which is the one way to make axum send nothing.

@@ -54,6 +54,58 @@ async fn mistakes_are_named() {
 }
 
 #[tokio::test]
+async fn a_value_with_no_json_form_is_an_error() {
+    // One script, since each new one costs a build.
+    let script = r#"
+        const cycle = {};
+        cycle.self = cycle;
+        class Buffer extends Uint8Array { toJSON() { return { data: [...this] } } }
+        const cases = [
+          [new Uint8Array([255, 0, 1]), "`a` is a Uint8Array"], [new Buffer(1), "a Uint8Array"],
+          [new Float64Array(1), "a Float64Array"], [new ArrayBuffer(1), "an ArrayBuffer"],
+          [new DataView(new ArrayBuffer(1)), "a DataView"], [Object.assign(new Error(), { code: 1 }), "an Error"],
+          [/x/, "a RegExp"], [new WeakMap(), "a WeakMap"], [new Map([[1, 2]]).keys(), "Array.from"],
+          [new URLSearchParams("a=1"), "URLSearchParams"], [Promise.resolve(), "`await` it"],
+          [{ n: 1, f() {} }, "`f` is a function"], [Symbol(), "a symbol"], [new Date(NaN), "an invalid Date"],
+          [[1, undefined], "item 1 of a list is undefined"], [new Array(1), "item 0"], [new Number(NaN), "NaN"],
+          [{ "\ud800": 1 }, "lone surrogate"], [cycle, "circular"],
+        ];
+        export function unrefused(_, ctx) {
+          const calls = [ctx.emit, ctx.interrupt, (it) => ctx.send("a", it), (it) => ctx.memory.put("a", "b", it)];
+          const outcome = (call, a) => { try { call({ b: 1, a }); return "accepted" } catch (e) { return e.message } };
+          const missed = calls.flatMap((call) => cases.filter(([a, words]) => !outcome(call, a).includes(words)));
+          return { missed: missed.map(([, words]) => words) };
+        }
+        export const delta = () => ({ a: new Uint8Array([255, 0, 1]) });
+        export const chat = (_, ctx) => ctx.chat({ messages: [{ role: "user", content: new Uint8Array(1) }] });
+        export const kept = () => ({
+          a: [new Date(0), new URL("http://a/"), new (class { n = 1 })(), Object.create(null), 1n, null, new String("s")],
+          b: undefined,
+        });"#;
+    let folder = Folder::new(&[("a.js", script)]);
+    folder.returns("a.js#unrefused", r#"{"missed":[]}"#).await;
+    folder.fails("a.js#delta", &["`a` is a Uint8Array", "toBase64"]).await;
+    folder.fails("a.js#chat", &["`content` is a Uint8Array"]).await;
+    folder.returns("a.js#kept", r#"{"a":["1970-01-01T00:00:00.000Z","http://a/",{"n":1},{},1,null,"s"]}"#).await;
+}
+
+#[tokio::test]
+async fn a_locale_or_option_that_would_be_ignored_is_an_error() {
+    let body = "new Date(0).toLocaleString('en-US', { timeZone: 'Asia/Tokyo' })";
+    node(body).fails("a.js", &["`toLocaleString`", "Asia/Tokyo", "Intl", "a.js:2:"]).await;
+    let body = "const calls = [
+          () => new Date(0).toLocaleDateString('de'), () => new Date(0).toLocaleTimeString([], { hour12: false }),
+          () => (1234.5).toLocaleString('en-US'), () => 1234n.toLocaleString('de'), () => [1].toLocaleString('de'),
+          () => new Uint8Array(1).toLocaleString('de'), () => 'a2'.localeCompare('a10', undefined, { numeric: true }),
+          () => 'i'.toLocaleUpperCase('tr'), () => 'I'.toLocaleLowerCase(['az-AZ']),
+        ];
+        const isRefused = (call) => { try { call() } catch (error) { return error.message.includes('Intl') } };
+        const kept = ['i'.toLocaleUpperCase('en-US'), 'a'.localeCompare('b'), 1n.toLocaleString(undefined, {})];
+        return { missed: calls.filter((call) => !isRefused(call)).map(String), kept };";
+    node(body).returns("a.js", r#"{"missed":[],"kept":["I",-1,"1"]}"#).await;
+}
+
+#[tokio::test]
 async fn promises_and_timers_keep_their_order() {
     let body = "const seen = [];
         const cleared = setTimeout(() => seen.push('cleared'), 0);
