@@ -1,6 +1,6 @@
 import type { Ctx, Json, Message, ToolCall } from "osier";
-import { isYes } from "./approve";
-import { MODEL_SETTINGS, type ModelSettings, recent, request } from "./conversation";
+import { askApproval } from "./approval";
+import { complete, MODEL_SETTINGS, type ModelSettings, recent, request } from "./conversation";
 import { type Delta, type State, settings } from "./settings";
 
 /** The host fills in `tools` and `node` from the node's `tools` list. */
@@ -27,31 +27,40 @@ export async function agent(state: State, ctx: Ctx): Promise<Delta> {
     type: "function",
     function: { name, description, parameters: schema },
   }));
-  const reply = await ctx.chat({ ...request(config, state, ctx, recent(config)), tools: offered });
+  const reply = await complete(ctx, config, { ...request(config, state, ctx, recent(config)), tools: offered });
+  if (!reply.tool_calls?.length) return { messages: [reply] };
 
+  // The calls as they really run, with any edits that a person made to them.
+  const calls: ToolCall[] = [];
   const refusals: Message[] = [];
-  const calls = reply.tool_calls ?? [];
-  for (const call of calls) {
+  for (const proposed of reply.tool_calls) {
+    const { call, refusal } = review(proposed, tools, ctx);
     const { id, function: called } = call;
-    const content = refusal(call, tools, ctx);
-    if (content === undefined) ctx.send(called.name, { id, arguments: called.arguments });
-    else refusals.push({ role: "tool", tool_call_id: id, name: called.name, content, status: "error" });
+    calls.push(call);
+    // The host checks the arguments against the tool's schema before the tool runs.
+    if (refusal === undefined) ctx.send(called.name, { id, arguments: called.arguments });
+    else refusals.push({ role: "tool", tool_call_id: id, name: called.name, content: refusal, status: "error" });
   }
-  // With no tool to lead back here, the model would never hear of the refusals.
-  if (calls.length > 0 && refusals.length === calls.length && node !== undefined) ctx.goto(node);
-  return { messages: [reply, ...refusals] };
+  // If no tool runs, none returns to this node, so it must run itself again for the model to see the refusals.
+  if (refusals.length === calls.length && node !== undefined) ctx.goto(node);
+  return { messages: [{ ...reply, tool_calls: calls }, ...refusals] };
 }
 
-/** Why a call is not made, in words for the model. */
-function refusal({ function: called }: ToolCall, tools: Tool[], ctx: Ctx): string | undefined {
+/** Decides whether a call is made, and with which arguments. `refusal` tells the model why it is not. */
+function review(call: ToolCall, tools: Tool[], ctx: Ctx): { call: ToolCall; refusal?: string } {
+  const called = call.function;
   const tool = tools.find(({ name }) => name === called.name);
   if (tool === undefined) {
-    return `There is no tool named ${called.name}. The tools are: ${tools.map(({ name }) => name).join(", ")}.`;
+    const names = tools.map(({ name }) => name).join(", ");
+    return { call, refusal: `There is no tool named ${called.name}. The tools are: ${names}.` };
   }
-  if (!tool.approve) return undefined;
+  if (!tool.approve) return { call };
   // The arguments are shown as the model wrote them, since that text is what the tool will get.
-  const answer = ctx.interrupt({ question: `Allow ${tool.name}?`, tool: tool.name, arguments: called.arguments });
-  if (isYes(answer)) return undefined;
-  const reason = typeof answer === "string" ? answer : (answer as { reason?: Json } | null)?.reason;
-  return `A person declined this call${typeof reason === "string" ? `, saying: ${reason}` : "."}`;
+  const question = { question: `Allow ${tool.name}?`, tool: tool.name, arguments: called.arguments };
+  const decision = askApproval(ctx, question, { editable: true });
+  if (!decision.approved) {
+    const ending = decision.reason === undefined ? "." : `, saying: ${decision.reason}`;
+    return { call, refusal: `A person declined this call${ending}` };
+  }
+  return { call: { ...call, function: { ...called, arguments: decision.arguments ?? called.arguments } } };
 }

@@ -1,4 +1,5 @@
-import type { Ctx, Json } from "osier";
+import type { Ctx } from "osier";
+import { askApproval } from "./approval";
 import { type Delta, fillText, type State, settings } from "./settings";
 
 interface Settings {
@@ -13,11 +14,6 @@ interface Settings {
 export function approve(state: State, ctx: Ctx): Delta {
   const { question = "Approve?", show = [], to = "approved" } = settings<Settings>(ctx, ["question", "show", "to"]);
   const shown = show.length > 0 ? Object.fromEntries(show.map((key) => [key, state[key]])) : undefined;
-  return { [to]: isYes(ctx.interrupt({ question: fillText(question, state, ctx), state: shown })) };
-}
-
-/** Only a plain yes approves: `true`, "yes", or `{"approved": true}`. */
-export function isYes(answer: Json): boolean {
-  if (typeof answer === "string") return /^(y|yes|ok|approved?)$/i.test(answer.trim());
-  return answer === true || (answer as { approved?: Json } | null)?.approved === true;
+  const asked = { question: fillText(question, state, ctx), state: shown };
+  return { [to]: askApproval(ctx, asked, { editable: false }).approved };
 }

@@ -1,6 +1,6 @@
 import type { Ctx, Json } from "osier";
 import { parse as parseExactly } from "../js/src/json";
-import { MODEL_SETTINGS, type ModelSettings, recent, request } from "./conversation";
+import { complete, MODEL_SETTINGS, type ModelSettings, recent, request } from "./conversation";
 import { type Delta, fillText, type State, settings } from "./settings";
 
 interface Settings extends ModelSettings {
@@ -17,7 +17,7 @@ export async function chat(state: State, ctx: Ctx): Promise<Delta> {
   const config = settings<Settings>(ctx, [...MODEL_SETTINGS, "prompt", "to", "schema"]);
   const { prompt, to, schema } = config;
   const messages = prompt === undefined ? recent(config) : [{ role: "user", content: fillText(prompt, state, ctx) }];
-  const reply = await ctx.chat({ schema, ...request(config, state, ctx, messages) });
+  const reply = await complete(ctx, config, { schema, ...request(config, state, ctx, messages) });
   if (to === undefined) return { messages: [reply] };
   return { [to]: schema === undefined ? reply.content : parseExactly(reply.content ?? "") };
 }

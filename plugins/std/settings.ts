@@ -6,7 +6,7 @@ import { stringify } from "../js/src/json";
 export type State = Readonly<Record<string, unknown>>;
 export type Delta = Record<string, unknown>;
 
-/** The node's `config`, in which a misspelt name is an error and not a setting that is ignored. */
+/** The node's `config`, checked for unknown names, so that a misspelt setting is an error. */
 export function settings<Config>(ctx: Ctx, known: readonly (keyof Config & string)[]): Partial<Config> {
   const unknown = Object.keys(ctx.config).find((name) => !(known as readonly string[]).includes(name));
   if (unknown !== undefined) {
@@ -17,7 +17,7 @@ export function settings<Config>(ctx: Ctx, known: readonly (keyof Config & strin
 
 const PLACEHOLDER = /\{\{\s*([^{}]+?)\s*\}\}/g;
 
-/** `template` with each placeholder's value in it, as text that `encode` makes safe for the place. */
+/** Replaces each placeholder with its value as text, escaped by `encode`. */
 export function fillText(template: string, state: State, ctx: Ctx, encode = (text: string) => text): string {
   return template.replace(PLACEHOLDER, (_, path: string) => encode(asText(lookUp(path, state, ctx))));
 }
@@ -35,8 +35,10 @@ export function fill(template: Json, state: State, ctx: Ctx): unknown {
 
 function lookUp(path: string, state: State, ctx: Ctx): unknown {
   const [root, ...steps] = path.split(".");
-  const start = root === "state" ? state : root === "input" || root === "context" ? ctx[root] : undefined;
-  const value = steps.reduce<unknown>((at, step) => (at as State | undefined)?.[step], start);
+  let value: unknown;
+  if (root === "state") value = state;
+  else if (root === "input" || root === "context") value = ctx[root];
+  for (const step of steps) value = (value as State | undefined)?.[step];
   if (value === undefined) {
     throw new Error(`{{${path}}} has no value; a placeholder begins with state, input or context`);
   }

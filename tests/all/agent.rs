@@ -1,6 +1,6 @@
 //! `std:agent` and its tools.
 
-use crate::support::model::{MODELS, PATH, calls, says, scripted, sent, user};
+use crate::support::model::{MODELS, PATH, calls, ends, says, scripted, sent, user};
 use crate::support::{Project, Server, Value, assert_mentions, items, json, pluck, text};
 
 const GRAPH: &str = r#"
@@ -152,6 +152,48 @@ fn each_approval_is_asked_for_and_only_a_yes_runs_the_tool() {
 }
 
 #[test]
+fn an_approval_can_edit_the_arguments_and_one_that_is_not_understood_asks_again() {
+    let model = scripted([calls(&[("add", r#"{"a": 1, "b": 2}"#); 3]), says("Done")]);
+    let project = project(&model, &model);
+    project.edit("graph.toml", r#"tool.description = "Adds.""#, "tool.description = 'Adds.'\ntool.approve = true");
+    project.run(user("Add")).paused();
+    for (answer, problem) in [
+        (json!(7), "not a boolean"),
+        (json!({"approved": true, "args": {"a": 5}}), "`args`"),
+        (json!({"arguments": {"a": 5}}), "`approved`"),
+        (json!({"approved": true, "arguments": "{a"}), "`arguments`"),
+    ] {
+        let asked = project.answer(answer).paused();
+        assert_eq!(asked[0]["value"]["tool"], "add");
+        assert_mentions(text(&asked[0]["value"]["problem"]), &["not understood", problem]);
+    }
+    let edited = r#"{"a":9007199254740993,"b":9007199254740994}"#;
+    let asked = project.answer(format!(r#"{{"approved": true, "arguments": {edited}}}"#)).paused();
+    assert_eq!(asked[0]["value"].get("problem"), None);
+    project.answer(json!({"approved": true, "arguments": r#"{"a": 5}"#})).paused();
+    let state = project.answer(json!({"reason": "enough"})).done();
+
+    let ran = pluck(&pluck(&state["messages"][1]["tool_calls"], "function"), "arguments");
+    assert_eq!(ran, json!([edited, r#"{"a": 5}"#, r#"{"a": 1, "b": 2}"#]));
+    let results = results(&model);
+    assert_eq!(results[0], "18014398509481987");
+    assert_mentions(&results[1], &["bad arguments", r#""b""#]);
+    assert_eq!(results[2], "A person declined this call, saying: enough");
+}
+
+#[test]
+fn a_call_in_a_cut_reply_is_never_run() {
+    // Cut before its first argument, the call looks like a whole one that has none.
+    let call = json!({"index": 0, "id": "a", "function": {"name": "book"}});
+    let model = scripted([ends("length", json!({"tool_calls": [call]}))]);
+    let project = project(&model, &model);
+    project.edit("graph.toml", r#"next = "after""#, "config.options.max_tokens = 5");
+    project.edit("graph.toml", "approve = true", "approve = false");
+    project.run(user("Book")).failed("node", &["cut off in its tool calls"]);
+    assert_eq!(model.count("/book"), 0);
+}
+
+#[test]
 fn a_cancelled_call_can_be_resumed_or_given_up() {
     let gated = || calls(&[("fetch", r#"{"path": "/gate"}"#)]);
     let model = scripted([gated(), gated(), says("Very well"), says("Fetched")]);
@@ -229,7 +271,7 @@ fn a_tool_can_be_called_alone() {
 
 #[test]
 fn mistakes_with_tools_are_errors_in_the_graph_file() {
-    let cases: [(_, _, &[&str]); 10] = [
+    let cases: [(_, _, &[&str]); 14] = [
         (r#"["add","#, r#"["ad","#, &["unknown tool `ad`", "`add`"]),
         (r#"["add","#, r#"["after","#, &["unknown tool `after`"]),
         (r#"["add","#, r#"["add", "add","#, &["listed twice"]),
@@ -239,6 +281,10 @@ fn mistakes_with_tools_are_errors_in_the_graph_file() {
         (r#"type = "object""#, r#"type = "thing""#, &["invalid schema"]),
         (r#"tool.description = "Adds.""#, "", &["description"]),
         ("[nodes.add]", "[nodes.'add up']", &["cannot name a tool"]),
+        ("nodes.js#add", "std:agent", &["`std:agent` cannot be a tool"]),
+        ("nodes.js#add", "std:chat", &["`prompt` and `to`"]),
+        ("nodes.js#add", "std:trim-messages", &["cannot be a tool"]),
+        (r#"writes = ["spent"]"#, r#"tools = ["add"]"#, &["a tool cannot have `tools`"]),
         ("nodes.js#add", "inner.toml", &["`add` is a subgraph"]),
     ];
     for (old, new, words) in cases {

@@ -1,7 +1,7 @@
 //! The `std:` nodes, but for the agent.
 
-use crate::support::model::{MODELS, says, scripted, sent, user};
-use crate::support::{Project, Reply, Server, Value, items, json, pluck};
+use crate::support::model::{MODELS, ends, says, scripted, sent, user};
+use crate::support::{Project, Reply, Server, Value, assert_mentions, items, json, pluck, text};
 
 /// A graph of one node, with the given keys.
 fn project(node: &str) -> Project {
@@ -52,6 +52,23 @@ fn chat_fills_in_a_prompt_once_and_writes_text_or_parsed_json() {
 }
 
 #[test]
+fn a_cut_or_filtered_reply_fails_unless_the_node_set_the_cap() {
+    for node in ["std:chat", "std:agent"] {
+        let run = |reason: &str, config| {
+            let model = scripted([ends(reason, json!({"content": "Once upon"}))]);
+            let project = chat(&model, config);
+            project.edit("graph.toml", "std:chat", node);
+            project.run(user("Tell a tale"))
+        };
+        let capped = "{ options.max_tokens = 2 }";
+        run("length", "{}").failed("node", &["cut off", "options.max_tokens"]);
+        run("content_filter", capped).failed("node", &["content filter"]);
+        assert_eq!(run("length", capped).done()["messages"][1]["finish_reason"], "length");
+        assert_eq!(run("stop", capped).done()["messages"][1].get("finish_reason"), None);
+    }
+}
+
+#[test]
 fn a_bad_setting_is_named() {
     let model = scripted([]);
     chat(&model, "{ sytem = 'x' }").run(user("Hi")).failed("node", &["`sytem`", "system"]);
@@ -77,6 +94,16 @@ fn approve_takes_only_a_plain_yes() {
 }
 
 #[test]
+fn approve_asks_again_when_it_does_not_understand() {
+    let project = project("run = 'std:approve'");
+    project.run("{}").paused();
+    for answer in [json!(1), json!({"aproved": true}), json!({"approved": true, "arguments": {}}), json!("{approved")] {
+        assert_mentions(text(&project.answer(answer).paused()[0]["value"]["problem"]), &["not understood"]);
+    }
+    assert_eq!(project.answer(true).done()["approved"], true);
+}
+
+#[test]
 fn http_keeps_a_value_within_its_part_of_the_url() {
     let server = Server::new(|_| Reply::ok(r#"{"id": 9007199254740993}"#).header("content-type", "application/json"));
     let project = http(&server, "{ url = 'SERVER/items/{{state.topic}}?q={{state.topic}}', to = 'result' }");
@@ -99,6 +126,19 @@ fn http_posts_a_body_with_its_types_and_fails_on_an_error_status() {
     assert_eq!((&*request.method, request.header("x-n")), ("POST", Some("1")));
     assert_eq!(request.json(), json!({"whole": {"n": 1}, "text": "n is 1"}));
     project.run("{}").failed("node", &["422", "no such topic"]);
+}
+
+#[test]
+fn http_sends_and_stores_bytes_as_base64() {
+    let server = Server::new(|request| Reply::bytes(if request.nth < 3 { 200 } else { 500 }, b"%PDF\xff"));
+    let project = http(&server, "{ url = 'SERVER/items', body_base64 = '{{state.topic}}', to_base64 = 'result' }");
+    assert_eq!(project.run(json!({"topic": "/wAB"})).done()["result"], "JVBERv8=");
+    assert_eq!(server.requests()[0].bytes, [255, 0, 1]);
+    project.run(json!({"topic": "?"})).failed("node", &["`body_base64`"]);
+
+    let project = http(&server, "{ url = 'SERVER/items', to = 'result' }");
+    project.on("text").run("{}").failed("node", &["not text", "`to_base64`"]);
+    project.on("status").run("{}").failed("node", &["500"]);
 }
 
 #[test]

@@ -29,6 +29,9 @@ impl Checker<'_, '_> {
                     "it returns to the node that called it",
                 ));
             }
+            if let Some((problem, help)) = unfit_as_tool(node) {
+                return Err(self.advise(node.run.span(), problem, help));
+            }
             if self.keys.get(MESSAGES).is_none_or(|key| key.reducer != Reducer::Messages) {
                 return Err(self.advise(
                     span,
@@ -92,6 +95,30 @@ impl Checker<'_, '_> {
     fn expect_plugin(&self, node: &Node, name: &Text) -> Result<(), GraphError> {
         let message = || format!("`{}` is a subgraph, which can neither be a tool nor call one", node.name);
         node.function().map(drop).ok_or_else(|| self.error(name.span(), message()))
+    }
+}
+
+/// Why a node would misbehave as a tool, and what to do instead.
+///
+/// A tool's result goes to its caller as text. It has no conversation of its own, and what it sends is dropped.
+fn unfit_as_tool(node: &syntax::Node) -> Option<(&'static str, &'static str)> {
+    let setting = |name| node.config.as_ref().and_then(|config| config.get_ref().0.get(name));
+    match node.run.get_ref().as_str() {
+        "std:agent" => Some((
+            "`std:agent` cannot be a tool, since it would share its caller's conversation",
+            "use `std:chat` with `prompt` and `to` as the tool, or reach this agent by an edge",
+        )),
+        "std:chat" if setting("prompt").is_none() || setting("to").is_none() => Some((
+            "as a tool, `std:chat` needs `prompt` and `to` in its `config`, or it would use its caller's conversation",
+            "for example, `config = { prompt = \"Summarise: {{input.text}}\", to = \"summary\" }`",
+        )),
+        "std:trim-messages" if setting("key").is_none_or(|key| key == MESSAGES) => {
+            Some(("`std:trim-messages` cannot be a tool, since a tool cannot change `messages`", "reach it by an edge"))
+        }
+        _ if node.tools.is_some() => {
+            Some(("a tool cannot have `tools` of its own", "list them on the node that calls this one"))
+        }
+        _ => None,
     }
 }
 
