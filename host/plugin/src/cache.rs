@@ -1,16 +1,19 @@
-//! The cache folder. A file appears in it whole or not at all, and slow work is done under a lock.
+//! The cache folder. Files are written atomically, and slow work is done under a lock.
 
 use std::fs::{self, File};
-use std::io::Write;
+use std::io::{Read, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use osier_graph::{Blob, Digest};
 use tempfile::TempDir;
 
 /// Marks a folder of tools as complete.
 const DONE: &str = ".done";
+
+/// The largest file that is read into memory, and so the largest component.
+pub const MAX_FILE_BYTES: u64 = 256 << 20;
 
 #[derive(Clone)]
 pub struct Cache {
@@ -54,33 +57,41 @@ impl Cache {
             return Ok(blob);
         }
         let path = self.folder("blobs")?.join(digest.hex());
-        write_whole(&path, bytes)?;
+        write_atomically(&path, bytes)?;
         Ok(Blob { digest, path })
     }
 
     /// Waits until no other task or process holds `name`, and holds it until the file is dropped.
     pub async fn lock(&self, name: &str) -> Result<File> {
         let file = File::create(self.folder("locks")?.join(name))?;
-        blocking(move || Ok(file.lock().map(|()| file)?)).await
+        blocking(move || {
+            file.lock()?;
+            Ok(file)
+        })
+        .await
     }
 
     /// The folder `name`, which `fill` sets up the first time. It is filled in place, since
     /// installers write their own path into what they install.
-    pub async fn once<F>(&self, name: &str, fill: impl FnOnce(PathBuf) -> F) -> Result<PathBuf>
+    pub async fn set_up_once<F>(&self, name: &str, fill: impl FnOnce(PathBuf) -> F) -> Result<PathBuf>
     where
         F: Future<Output = Result<()>>,
     {
         let folder = self.path("tools").join(name);
-        if !self.is_set_up(name) {
-            let _lock = self.lock(name).await?;
-            if !self.is_set_up(name) {
-                if folder.exists() {
-                    fs::remove_dir_all(&folder)?;
-                }
-                fill(self.folder(&format!("tools/{name}"))?).await?;
-                File::create(folder.join(DONE))?;
-            }
+        if self.is_set_up(name) {
+            return Ok(folder);
         }
+        let _lock = self.lock(name).await?;
+        // Another task or process may have set it up while this one waited for the lock.
+        if self.is_set_up(name) {
+            return Ok(folder);
+        }
+        // An earlier attempt may have been interrupted.
+        if folder.exists() {
+            fs::remove_dir_all(&folder)?;
+        }
+        fill(self.folder(&format!("tools/{name}"))?).await?;
+        File::create(folder.join(DONE))?;
         Ok(folder)
     }
 
@@ -89,8 +100,8 @@ impl Cache {
     }
 }
 
-/// Replaces `path` in one step.
-pub fn write_whole(path: &Path, bytes: &[u8]) -> Result<()> {
+/// Replaces `path`, so that a reader sees either the old file or all of the new one.
+pub fn write_atomically(path: &Path, bytes: &[u8]) -> Result<()> {
     let write = || -> Result<()> {
         // Unlike the usual temporary file, this one gets the permissions of any other new file.
         let folder = path.parent().context("it has no folder")?;
@@ -103,11 +114,27 @@ pub fn write_whole(path: &Path, bytes: &[u8]) -> Result<()> {
     write().with_context(|| format!("cannot write {}", path.display()))
 }
 
+/// Reads a file of at most [`MAX_FILE_BYTES`].
 pub fn read(path: &Path) -> Result<Vec<u8>> {
-    fs::read(path).with_context(|| format!("cannot read {}", path.display()))
+    let read = || -> Result<Vec<u8>> {
+        let file = File::open(path)?;
+        let size = file.metadata()?.len();
+        ensure!(size <= MAX_FILE_BYTES, "it is {size} bytes, past the size limit of {} MiB", MAX_FILE_BYTES >> 20);
+        let mut bytes = Vec::with_capacity(usize::try_from(size)?);
+        // The size says nothing about a pipe, or a file that is still growing.
+        file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes)?;
+        ensure!(bytes.len() as u64 <= MAX_FILE_BYTES, "it passes the size limit of {} MiB", MAX_FILE_BYTES >> 20);
+        Ok(bytes)
+    };
+    read().with_context(|| format!("cannot read {}", path.display()))
 }
 
-/// Runs work that waits on the disk away from the async threads.
+/// Runs blocking work, such as disk access, off the async threads.
 pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
     tokio::task::spawn_blocking(work).await?
+}
+
+/// A path as text. One that is not UTF-8 is an error, since tools and build records cannot name it.
+pub fn utf8_path(path: &Path) -> Result<&str> {
+    path.to_str().with_context(|| format!("the path {path:?} is not UTF-8; rename it"))
 }

@@ -9,48 +9,55 @@ use wasm_encoder::{Component, ComponentSection, ComponentSectionId, CustomSectio
 use wasmparser::{BinaryReader, CustomSectionReader};
 
 use crate::Builder;
-use crate::cache::{Cache, blocking, read};
+use crate::cache::{Cache, MAX_FILE_BYTES, blocking, read};
 use crate::link::link;
-use crate::record::{Built, remember};
+use crate::record::{BuildOutput, cached_build};
 
-/// Within a language's folder of tools: what its toolchain makes, and the interpreter that comes of that.
+/// The interpreter as a language's toolchain makes it, in that language's folder of tools.
 pub const UNLINKED: &str = "unlinked.wasm";
+/// The same after linking.
 const INTERPRETER: &str = "interpreter.wasm";
 
-const MAX_BYTES: u64 = 256 << 20;
 const SCRIPT_SECTION: &str = "osier:script";
 
 pub async fn build(builder: &Builder, file: &Path) -> Result<Code> {
     check_file(file)?;
-    import_once(&builder.cache, file).await
+    import_cached(&builder.cache, file).await
 }
 
-/// Ends a language's set-up. `pick` finds the interpreter within what the toolchain made.
-pub async fn link_interpreter(tools: PathBuf, pick: fn(&[u8]) -> Result<&[u8]>) -> Result<()> {
+/// The last step of a language's set-up. `extract` finds the interpreter within what the toolchain made.
+pub async fn link_interpreter(tools: PathBuf, extract: fn(&[u8]) -> Result<&[u8]>) -> Result<()> {
     blocking(move || {
-        fs::write(tools.join(INTERPRETER), link(pick(&read(&tools.join(UNLINKED))?)?)?)?;
+        let unlinked = read(&tools.join(UNLINKED))?;
+        fs::write(tools.join(INTERPRETER), link(extract(&unlinked)?)?)?;
         Ok(fs::remove_file(tools.join(UNLINKED))?)
     })
     .await
 }
 
 pub async fn interpreter(cache: &Cache, tools: &Path) -> Result<Blob> {
-    Ok(import_once(cache, &tools.join(INTERPRETER)).await?.component)
+    Ok(import_cached(cache, &tools.join(INTERPRETER)).await?.component)
 }
 
-async fn import_once(cache: &Cache, file: &Path) -> Result<Code> {
-    let build = |file: PathBuf| async move { Ok(Built { code: import(cache, &file).await?, inputs: vec![file] }) };
-    remember(cache, "component", file, build).await
+async fn import_cached(cache: &Cache, file: &Path) -> Result<Code> {
+    let build =
+        |file: PathBuf| async move { Ok(BuildOutput { code: import(cache, &file).await?, inputs: vec![file] }) };
+    cached_build(cache, "component", file, build).await
 }
 
-/// Copies a component into the cache. Whether it is a valid one is for the sandbox to say.
+/// Copies a component into the cache. The sandbox validates it later.
 async fn import(cache: &Cache, file: &Path) -> Result<Code> {
     check_file(file)?;
-    let (cache, file) = (cache.clone(), file.to_owned());
+    let cache = cache.clone();
+    let file = file.to_owned();
     blocking(move || {
         let bytes = read(&file)?;
-        let (component, script) = split(&bytes).map_or((&bytes[..], None), |(rest, script)| (rest, Some(script)));
-        Ok(Code { component: cache.put(component)?, script: script.map(|script| cache.put(script)).transpose()? })
+        match split_standalone(&bytes) {
+            Some((interpreter, script)) => {
+                Ok(Code { component: cache.put(interpreter)?, script: Some(cache.put(script)?) })
+            }
+            None => Ok(Code { component: cache.put(&bytes)?, script: None }),
+        }
     })
     .await
 }
@@ -59,7 +66,8 @@ async fn import(cache: &Cache, file: &Path) -> Result<Code> {
 /// so one that the linker cannot handle stays as it is.
 pub async fn import_linked(cache: &Cache, file: &Path) -> Result<Code> {
     check_file(file)?;
-    let (cache, file) = (cache.clone(), file.to_owned());
+    let cache = cache.clone();
+    let file = file.to_owned();
     blocking(move || {
         let built = read(&file)?;
         let linked = link(&built).ok().filter(|linked| wasmparser::validate(linked).is_ok());
@@ -75,11 +83,12 @@ fn check_file(file: &Path) -> Result<()> {
 }
 
 pub fn check_size(bytes: u64) -> Result<()> {
-    ensure!(bytes <= MAX_BYTES, "it is {bytes} bytes, past the size limit of {} MiB for a component", MAX_BYTES >> 20);
+    let limit = MAX_FILE_BYTES >> 20;
+    ensure!(bytes <= MAX_FILE_BYTES, "it is {bytes} bytes, past the size limit of {limit} MiB for a component");
     Ok(())
 }
 
-pub fn join(code: &Code) -> Result<Vec<u8>> {
+pub fn to_standalone(code: &Code) -> Result<Vec<u8>> {
     let mut bytes = read(&code.component.path)?;
     if let Some(script) = &code.script {
         CustomSection { name: SCRIPT_SECTION.into(), data: read(&script.path)?.into() }.append_to_component(&mut bytes);
@@ -87,26 +96,27 @@ pub fn join(code: &Code) -> Result<Vec<u8>> {
     Ok(bytes)
 }
 
-/// The interpreter and the script, if [`join`] made `bytes` from those.
-fn split(bytes: &[u8]) -> Option<(&[u8], &[u8])> {
+/// The interpreter and the script, if [`to_standalone`] made `bytes` from those.
+fn split_standalone(bytes: &[u8]) -> Option<(&[u8], &[u8])> {
     let last = sections(bytes).last().filter(|last| last.id == u8::from(ComponentSectionId::CoreCustom))?;
     let custom = CustomSectionReader::new(BinaryReader::new(last.data, 0)).ok()?;
     (custom.name() == SCRIPT_SECTION).then(|| (&bytes[..last.start], custom.data()))
 }
 
-pub struct Section<'a> {
+pub struct TopLevelSection<'a> {
     pub id: u8,
     start: usize,
     pub data: &'a [u8],
 }
 
-/// A component's outermost sections, as far as they are well formed.
-pub fn sections(bytes: &[u8]) -> impl Iterator<Item = Section<'_>> {
+/// A component's outermost sections, up to the first that is malformed.
+pub fn sections(bytes: &[u8]) -> impl Iterator<Item = TopLevelSection<'_>> {
     let mut reader =
-        BinaryReader::new(bytes.strip_prefix(&Component::HEADER).unwrap_or_default(), Component::HEADER.len());
+        BinaryReader::new(bytes.strip_prefix(&Component::HEADER).unwrap_or_default(), Component::HEADER.len() as u64);
     std::iter::from_fn(move || {
-        let start = reader.original_position();
-        let (id, size) = (reader.read_u8().ok()?, reader.read_var_u32().ok()?);
-        Some(Section { id, start, data: reader.read_bytes(size as usize).ok()? })
+        let start = reader.original_position() as usize;
+        let id = reader.read_u8().ok()?;
+        let size = reader.read_var_u32().ok()?;
+        Some(TopLevelSection { id, start, data: reader.read_bytes(size as usize).ok()? })
     })
 }

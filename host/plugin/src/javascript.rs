@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::fs;
-use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
@@ -15,18 +14,18 @@ use serde::{Deserialize, Serialize};
 use tokio::process::Command;
 use wasm_encoder::ComponentSectionId;
 
-use crate::cache::read;
-use crate::embedded::Tree;
-use crate::record::{Built, remember};
+use crate::cache::{read, utf8_path};
+use crate::embedded::FileSet;
+use crate::record::{BuildOutput, cached_build};
 use crate::{Builder, component, tool};
 
-static SDK: LazyLock<Tree> = LazyLock::new(|| Tree::new("js", &["wit/", "plugins/js/"]));
-static STD: LazyLock<Tree> = LazyLock::new(|| Tree::new("std", &["plugins/std/", "plugins/js/src/json.ts"]));
+static SDK: LazyLock<FileSet> = LazyLock::new(|| FileSet::new("js", &["wit/", "plugins/js/"]));
+static STD: LazyLock<FileSet> = LazyLock::new(|| FileSet::new("std", &["plugins/std/", "plugins/js/src/json.ts"]));
 
 const NEEDS_NODE: &str = "JavaScript and TypeScript nodes are built with Node.js 20 or later and its npm, \
                           which you can get from https://nodejs.org";
 
-/// The SDK runs promise jobs itself, so nothing may be left to the engine's own `async`.
+/// The SDK runs promise jobs itself, so esbuild must rewrite every `async` construct to use the SDK's `Promise`.
 const ESBUILD_FLAGS: [&str; 7] = [
     "--bundle",
     "--target=es2024",
@@ -38,25 +37,26 @@ const ESBUILD_FLAGS: [&str; 7] = [
 ];
 
 pub async fn build(builder: &Builder, file: &Path) -> Result<Code> {
-    remember(&builder.cache, &SDK.name, file, |real| async move {
+    cached_build(&builder.cache, &SDK.name, file, |canonical| async move {
         let tools = set_up(builder).await.context("cannot set up JavaScript")?;
         let (script, inputs) =
-            bundle(builder, &tools, &real).await.with_context(|| format!("cannot build {}", file.display()))?;
+            bundle(builder, &tools, &canonical).await.with_context(|| format!("cannot build {}", file.display()))?;
         let code = Code { component: component::interpreter(&builder.cache, &tools).await?, script: Some(script) };
-        Ok(Built { code, inputs })
+        Ok(BuildOutput { code, inputs })
     })
     .await
 }
 
 pub async fn build_std(builder: &Builder) -> Result<Code> {
-    let root = builder.cache.once(&STD.name, |root| async move { STD.unpack(&root) }).await?;
+    let root = builder.cache.set_up_once(&STD.name, |root| async move { STD.unpack(&root) }).await?;
     build(builder, &root.join("plugins/std/index.ts")).await
 }
 
 /// Installs the tools and builds the interpreter.
 async fn set_up(builder: &Builder) -> Result<PathBuf> {
     let fill = |root: PathBuf| async move {
-        let (node, npm) = (tool::find(&["node"], NEEDS_NODE)?, tool::find(&["npm"], NEEDS_NODE)?);
+        let node = tool::find(&["node"], NEEDS_NODE)?;
+        let npm = tool::find(&["npm"], NEEDS_NODE)?;
         builder.report("setting up JavaScript (first use only)");
         SDK.unpack(&root)?;
         let sdk = root.join("plugins/js");
@@ -68,13 +68,13 @@ async fn set_up(builder: &Builder) -> Result<PathBuf> {
         componentize.current_dir(&sdk).arg("node_modules/componentize-qjs/cli.mjs");
         componentize.args(["--sync", "--wit=../../wit", "--world=interpreter", "--js=interpreter.js"]);
         tool::run(componentize.arg("--output").arg(root.join(component::UNLINKED))).await?;
-        component::link_interpreter(root, unwrap).await
+        component::link_interpreter(root, inner_component).await
     };
-    builder.cache.once(&SDK.name, fill).await
+    builder.cache.set_up_once(&SDK.name, fill).await
 }
 
 /// componentize-qjs puts the interpreter beside a stub with a memory of its own, which every task would pay for.
-fn unwrap(wrapped: &[u8]) -> Result<&[u8]> {
+fn inner_component(wrapped: &[u8]) -> Result<&[u8]> {
     let inner = component::sections(wrapped).find(|section| section.id == u8::from(ComponentSectionId::Component));
     Ok(inner.context("componentize-qjs made no interpreter")?.data)
 }
@@ -119,25 +119,33 @@ async fn bundle(builder: &Builder, tools: &Path, file: &Path) -> Result<(Blob, V
     ]);
     tool::run(&mut command).await.map_err(|error| anyhow!(reword(&error.to_string())))?;
 
-    // Named from the script's folder, files read well in errors and the digest is the same anywhere.
+    // Paths relative to the script's folder read well in errors, and keep the digest the same on every machine.
     let mut map: SourceMap = serde_json::from_slice(&read(&out.join("code.js.map"))?)?;
     for source in &mut map.sources {
-        let path = path_clean::clean(out.join(&*percent_decode_str(source).decode_utf8_lossy()));
-        *source = pathdiff::diff_paths(&path, folder).unwrap_or(path).display().to_string();
+        let decoded = percent_decode_str(source).decode_utf8();
+        let path = path_clean::clean(out.join(&*decoded.with_context(|| format!("the path {source} is not UTF-8"))?));
+        let relative = pathdiff::diff_paths(&path, folder).unwrap_or(path);
+        *source = utf8_path(&relative)?.to_owned();
     }
     let script = [serde_json::to_vec(&map)?, read(&out.join("code.js"))?].join(&b'\n');
 
     let Metafile { inputs } = serde_json::from_slice(&read(&out.join("meta.json"))?)?;
-    let is_authors = |input: &&PathBuf| !input.iter().any(|part| part == "node_modules");
-    inputs.keys().filter(is_authors).try_for_each(|input| check_text(&folder.join(input)))?;
+    for input in inputs.keys() {
+        // Packages are read as Node.js reads them, since some have Latin-1 in their comments.
+        if !input.iter().any(|part| part == "node_modules") {
+            check_utf8(&folder.join(input))?;
+        }
+    }
     let settings = folder.ancestors().flat_map(|above| ["package.json", "tsconfig.json"].map(|name| above.join(name)));
     Ok((builder.cache.put(&script)?, inputs.keys().map(|input| folder.join(input)).chain(settings).collect()))
 }
 
 /// esbuild would silently put U+FFFD in place of what is not UTF-8.
-fn check_text(file: &Path) -> Result<()> {
-    let is_garbled = fs::read_to_string(file).is_err_and(|error| error.kind() == ErrorKind::InvalidData);
-    ensure!(!is_garbled, "{} is not UTF-8 text; save it as UTF-8", file.display());
+fn check_utf8(file: &Path) -> Result<()> {
+    // esbuild also lists inputs that are not files, such as `data:` URLs.
+    if file.is_file() {
+        ensure!(str::from_utf8(&read(file)?).is_ok(), "{} is not UTF-8 text; save it as UTF-8", file.display());
+    }
     Ok(())
 }
 
@@ -153,6 +161,12 @@ fn reword(errors: &str) -> String {
         (r#"Unexpected "\xff""#, "✘ [ERROR] this file is not UTF-8 text; save it as UTF-8"),
         ("Top-level await", "✘ [ERROR] `await` works only inside a node's function, not at the top level"),
     ];
-    let advise = |line| ADVICE.iter().find(|(mark, _)| str::contains(line, mark)).map_or(line, |(_, advice)| advice);
-    errors.lines().map(advise).collect::<Vec<_>>().join("\n")
+    let mut lines = Vec::new();
+    for line in errors.lines() {
+        match ADVICE.iter().find(|(phrase, _)| line.contains(phrase)) {
+            Some((_, advice)) => lines.push(*advice),
+            None => lines.push(line),
+        }
+    }
+    lines.join("\n")
 }

@@ -5,6 +5,7 @@
 //! all that they make stay in the cache folder, which any number of processes may share.
 
 mod cache;
+mod cache_dir;
 mod cargo;
 mod component;
 mod embedded;
@@ -15,7 +16,6 @@ mod python;
 mod record;
 mod scaffold;
 mod tool;
-mod upkeep;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -23,8 +23,8 @@ use std::sync::Arc;
 use osier_graph::{Blob, Code, Digest, Failure, FailureKind, Source};
 
 use crate::cache::Cache;
+pub use crate::cache_dir::{cache_dir, cache_size, clear_cache};
 pub use crate::scaffold::{Language, scaffold};
-pub use crate::upkeep::{cache_dir, cache_size, clear_cache};
 
 /// Builds plugins into a cache folder.
 #[derive(Clone)]
@@ -52,7 +52,8 @@ impl Builder {
         .map_err(failure)
     }
 
-    /// What `code`, just built from `source`, was made of. Unlike its digest, this is the same on every machine.
+    /// A digest of the sources of `code`, which was just built from `source`. Unlike the digest of the code itself, it
+    /// is the same on every machine.
     pub fn origin(&self, source: &Source, code: &Code) -> Digest {
         let sources = if let Source::Cargo(project) = source { cargo::origin(self, project, code) } else { None };
         sources.unwrap_or(code.script.as_ref().unwrap_or(&code.component).digest)
@@ -67,9 +68,9 @@ impl Builder {
         self.cache.get(digest)
     }
 
-    /// One `.wasm` file that holds all of `code`, and that builds back into it with no tools.
+    /// One `.wasm` file that holds all of `code`. Building that file gives the same code, and needs no tools.
     pub fn standalone(&self, code: &Code) -> Result<Vec<u8>, Failure> {
-        component::join(code).map_err(failure)
+        component::to_standalone(code).map_err(failure)
     }
 
     fn report(&self, phrase: &str) {

@@ -1,114 +1,140 @@
 //! `oci://` plugins. The first pull pins a reference in `osier.lock`; after that the cache serves it offline.
 
+mod credentials;
+mod registry;
+
 use std::collections::BTreeMap;
-use std::io::ErrorKind;
 use std::path::Path;
-use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use docker_credential::DockerCredential;
-use futures::TryStreamExt;
-use oci_client::client::{ClientConfig, ClientProtocol};
-use oci_client::manifest::{OciDescriptor, OciImageManifest};
-use oci_client::secrets::RegistryAuth;
-use oci_client::{Client, Reference};
-use osier_graph::{Code, Digest};
+use oci_spec::distribution::Reference;
+use osier_graph::{Blob, Code, Digest};
 use serde::{Deserialize, Serialize};
-use url::{Host, Url};
 
-use crate::cache::{blocking, write_whole};
+use self::registry::Repository;
+use crate::cache::{blocking, read, write_atomically};
 use crate::{Builder, component};
 
 const LOCK_FILE: &str = "osier.lock";
 const LOCK_HEADER: &str = "# Written by Osier. Commit this file; delete an entry to pull its tag afresh.\n\n";
-const PATIENCE: Duration = Duration::from_secs(30);
 
 #[derive(Default, Serialize, Deserialize)]
-struct Lock {
+struct LockFile {
     #[serde(default)]
-    oci: BTreeMap<String, Pin>,
+    oci: BTreeMap<String, PinnedImage>,
 }
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
-struct Pin {
+struct PinnedImage {
     manifest: Digest,
     component: Digest,
 }
 
 pub async fn build(builder: &Builder, reference: &str, graph_dir: &Path) -> Result<Code> {
-    let lock_file = std::path::absolute(graph_dir.join(LOCK_FILE))?;
-    let pinned = read_lock(&lock_file)?.oci.get(reference).copied();
-    let blob = match pinned.and_then(|pin| builder.cache.get(pin.component)) {
-        Some(blob) => blob,
-        None => {
-            builder.report(&format!("pulling oci://{reference}"));
-            let (pin, bytes) =
-                pull(reference, pinned).await.with_context(|| format!("cannot pull oci://{reference}"))?;
-            let cache = builder.cache.clone();
-            let blob = blocking(move || cache.put(&bytes)).await?;
-            if pinned.is_none() {
-                let _held = builder.cache.lock(LOCK_FILE).await?;
-                let mut lock = read_lock(&lock_file)?;
-                lock.oci.insert(reference.to_owned(), pin);
-                write_whole(&lock_file, format!("{LOCK_HEADER}{}", toml::to_string(&lock)?).as_bytes())?;
-            }
-            blob
-        }
-    };
+    let lock_path = std::path::absolute(graph_dir.join(LOCK_FILE))?;
+    let pinned = read_lock_file(&lock_path)?.oci.get(reference).copied();
+    if let Some(blob) = pinned.and_then(|pinned| builder.cache.get(pinned.component)) {
+        return component::build(builder, &blob.path).await;
+    }
+
+    builder.report(&format!("pulling oci://{reference}"));
+    let pulled = pull(builder, reference, pinned).await;
+    let (image, blob) = pulled.with_context(|| format!("cannot pull oci://{reference}"))?;
+    if pinned.is_none() {
+        let _lock = builder.cache.lock(LOCK_FILE).await?;
+        let mut lock_file = read_lock_file(&lock_path)?;
+        lock_file.oci.insert(reference.to_owned(), image);
+        write_atomically(&lock_path, format!("{LOCK_HEADER}{}", toml::to_string(&lock_file)?).as_bytes())?;
+    }
     component::build(builder, &blob.path).await
 }
 
-fn read_lock(path: &Path) -> Result<Lock> {
-    match std::fs::read(path) {
-        Ok(text) => toml::from_slice(&text).map_err(anyhow::Error::from),
-        Err(error) if error.kind() == ErrorKind::NotFound => Ok(Lock::default()),
-        Err(error) => Err(error.into()),
+fn read_lock_file(path: &Path) -> Result<LockFile> {
+    if !path.exists() {
+        return Ok(LockFile::default());
     }
-    .with_context(|| format!("cannot read {}; mend it, or delete it to pin each plugin afresh", path.display()))
+    toml::from_slice(&read(path)?)
+        .with_context(|| format!("cannot read {}; mend it, or delete it to pin each plugin afresh", path.display()))
 }
 
-async fn pull(reference: &str, pinned: Option<Pin>) -> Result<(Pin, Vec<u8>)> {
-    let mut image: Reference = reference.parse().context("a reference looks like `oci://ghcr.io/owner/name:1.0`")?;
-    if let Some(pin) = pinned {
-        image = image.clone_with_digest(pin.manifest.to_string());
+/// An image manifest, which has `layers`, or an index, which has `manifests`.
+#[derive(Deserialize)]
+struct ImageManifest {
+    #[serde(default)]
+    layers: Vec<Descriptor>,
+    #[serde(default)]
+    manifests: Vec<Descriptor>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Descriptor {
+    #[serde(default)]
+    media_type: String,
+    digest: String,
+    size: u64,
+    platform: Option<Platform>,
+}
+
+#[derive(Deserialize)]
+struct Platform {
+    architecture: String,
+}
+
+/// Pulls the image's component into the cache.
+async fn pull(builder: &Builder, reference: &str, pinned: Option<PinnedImage>) -> Result<(PinnedImage, Blob)> {
+    let reference: Reference = reference.parse().context("a reference looks like `oci://ghcr.io/owner/name:1.0`")?;
+    let registry = reference.resolve_registry().to_owned();
+    let credential = blocking(move || credentials::find(&registry)).await?;
+    let mut repository = Repository::new(&reference, credential)?;
+
+    let wanted = match pinned {
+        Some(pinned) => Some(pinned.manifest),
+        None => reference.digest().map(parse_digest).transpose()?,
+    };
+    let tag = reference.tag().unwrap_or("latest");
+    let (mut manifest, mut digest) = fetch_manifest(&mut repository, tag, wanted).await?;
+    if let Some(entry) = entry_for_wasm(&manifest.manifests) {
+        let wanted = parse_digest(&entry.digest)?;
+        (manifest, digest) = fetch_manifest(&mut repository, tag, Some(wanted)).await?;
     }
-    let registry = image.resolve_registry().to_owned();
-    // An error only means that the process has a provider already.
-    #[expect(deprecated, reason = "ring needs no C toolchain beyond a compiler, unlike the other provider")]
-    rustls::crypto::ring::default_provider().install_default().ok();
-    let client = Client::try_from(ClientConfig {
-        protocol: if is_loopback(&registry) { ClientProtocol::Http } else { ClientProtocol::Https },
-        connect_timeout: Some(PATIENCE),
-        read_timeout: Some(PATIENCE),
-        platform_resolver: Some(Box::new(|entries| {
-            let wasm = entries
-                .iter()
-                .find(|entry| entry.platform.as_ref().is_some_and(|on| on.architecture.to_string() == "wasm"));
-            wasm.or(entries.first()).map(|entry| entry.digest.clone())
-        })),
-        ..ClientConfig::default()
-    })?;
-    let auth = blocking(move || Ok(credentials(&registry))).await?;
-    let (manifest, digest) = client.pull_image_manifest(&image, &auth).await?;
     let layer = component_layer(&manifest)?;
-    let parse = |digest: &str| digest.parse::<Digest>().map_err(|message| anyhow!(message));
-    let pin = Pin { manifest: parse(&digest)?, component: parse(&layer.digest)? };
-    if let Some(pinned) = pinned {
-        ensure!(pinned.component == pin.component, "it is {}, but {LOCK_FILE} has {}", pin.component, pinned.component);
+    let image = PinnedImage { manifest: digest, component: parse_digest(&layer.digest)? };
+    if let Some(PinnedImage { component, .. }) = pinned {
+        ensure!(component == image.component, "it is {}, but {LOCK_FILE} has {component}", image.component);
     }
 
-    let size = u64::try_from(layer.size)?;
-    component::check_size(size)?;
-    let (mut chunks, mut bytes) = (client.pull_blob_stream(&image, layer).await?, Vec::new());
-    // The stream ends in an error unless its bytes have the layer's digest.
-    while let Some(chunk) = chunks.try_next().await? {
-        bytes.extend_from_slice(&chunk);
-        ensure!(bytes.len() as u64 <= size, "the registry sent more than the {size} bytes that it announced");
-    }
-    Ok((pin, bytes))
+    component::check_size(layer.size)?;
+    let bytes = repository.blob(&image.component.to_string(), layer.size).await?;
+    let cache = builder.cache.clone();
+    blocking(move || {
+        check_digest(Digest::of(&bytes), image.component, "layer")?;
+        Ok((image, cache.put(&bytes)?))
+    })
+    .await
 }
 
-fn component_layer(manifest: &OciImageManifest) -> Result<&OciDescriptor> {
+/// Fetches the manifest with the digest `wanted` or, if there is none, the one with `tag`.
+async fn fetch_manifest(
+    repository: &mut Repository,
+    tag: &str,
+    wanted: Option<Digest>,
+) -> Result<(ImageManifest, Digest)> {
+    let name = wanted.map_or_else(|| tag.to_owned(), |digest| digest.to_string());
+    let bytes = repository.manifest(&name).await?;
+    let digest = Digest::of(&bytes);
+    if let Some(wanted) = wanted {
+        check_digest(digest, wanted, "manifest")?;
+    }
+    Ok((serde_json::from_slice(&bytes).context("the registry sent a malformed manifest")?, digest))
+}
+
+fn entry_for_wasm(index: &[Descriptor]) -> Option<&Descriptor> {
+    let is_wasm = |entry: &&Descriptor| entry.platform.as_ref().is_some_and(|platform| platform.architecture == "wasm");
+    index.iter().find(is_wasm).or(index.first())
+}
+
+fn component_layer(manifest: &ImageManifest) -> Result<&Descriptor> {
     let wasm: Vec<_> = manifest.layers.iter().filter(|layer| layer.media_type.ends_with("wasm")).collect();
     match wasm[..] {
         [layer] => Ok(layer),
@@ -116,35 +142,11 @@ fn component_layer(manifest: &OciImageManifest) -> Result<&OciDescriptor> {
     }
 }
 
-/// What `docker login` stored, if anything. Without it, the registry says whether it minds.
-fn credentials(registry: &str) -> RegistryAuth {
-    match docker_credential::get_credential(registry) {
-        Ok(DockerCredential::UsernamePassword(user, password)) => RegistryAuth::Basic(user, password),
-        Ok(DockerCredential::IdentityToken(_)) | Err(_) => RegistryAuth::Anonymous,
-    }
+fn parse_digest(text: &str) -> Result<Digest> {
+    text.parse().map_err(|message: String| anyhow!(message))
 }
 
-/// Only a registry on this machine is spoken to without TLS.
-fn is_loopback(registry: &str) -> bool {
-    Url::parse(&format!("http://{registry}")).is_ok_and(|url| match url.host() {
-        Some(Host::Domain(name)) => name == "localhost",
-        Some(Host::Ipv4(address)) => address.is_loopback(),
-        Some(Host::Ipv6(address)) => address.is_loopback(),
-        None => false,
-    })
-}
-
-#[cfg(test)]
-mod tests {
-    use super::is_loopback;
-
-    #[test]
-    fn only_loopback_goes_without_tls() {
-        for registry in ["localhost", "localhost:5000", "127.0.0.1:5000", "[::1]:5000"] {
-            assert!(is_loopback(registry), "{registry}");
-        }
-        for registry in ["ghcr.io", "localhost.example.com", "127.0.0.1.example.com", "10.0.0.1:5000", ""] {
-            assert!(!is_loopback(registry), "{registry}");
-        }
-    }
+fn check_digest(found: Digest, wanted: Digest, what: &str) -> Result<()> {
+    ensure!(found == wanted, "the registry sent a {what} with the digest {found}, not {wanted}");
+    Ok(())
 }

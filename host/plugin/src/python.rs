@@ -1,6 +1,7 @@
 //! Python: the bundle is the script with the modules that it imports, and CPython with the SDK is the interpreter.
 
 mod bundle;
+mod distribution;
 mod packages;
 
 use std::path::{Path, PathBuf};
@@ -11,25 +12,25 @@ use osier_graph::Code;
 use tokio::process::Command;
 
 use crate::cache::blocking;
-use crate::embedded::Tree;
-use crate::record::{Built, remember};
+use crate::embedded::FileSet;
+use crate::record::{BuildOutput, cached_build};
 use crate::{Builder, component, tool};
 
-static SDK: LazyLock<Tree> = LazyLock::new(|| Tree::new("python", &["wit/", "plugins/python/"]));
+static SDK: LazyLock<FileSet> = LazyLock::new(|| FileSet::new("python", &["wit/", "plugins/python/"]));
 
 const NEEDS_PYTHON: &str = "Python nodes are built with Python 3.10 or later and its pip, \
                             which you can get from https://www.python.org/downloads";
 
 pub async fn build(builder: &Builder, file: &Path, graph_dir: &Path) -> Result<Code> {
-    remember(&builder.cache, &SDK.name, file, |real| async move {
+    cached_build(&builder.cache, &SDK.name, file, |canonical| async move {
         let tools = set_up(builder).await.context("cannot set up Python")?;
         let component = component::interpreter(&builder.cache, &tools).await?;
         let mut inputs = Vec::new();
-        let installed = packages::install(builder, &real, graph_dir, &mut inputs).await?;
+        let packages = packages::install(builder, &canonical, graph_dir, &mut inputs).await?;
         let cache = builder.cache.clone();
         blocking(move || {
-            let script = bundle::make(&real, installed.as_deref(), &mut inputs)?;
-            Ok(Built { code: Code { component, script: Some(cache.put(&script)?) }, inputs })
+            let script = bundle::make(&canonical, packages.as_ref(), &mut inputs)?;
+            Ok(BuildOutput { code: Code { component, script: Some(cache.put(&script)?) }, inputs })
         })
         .await
         .with_context(|| format!("cannot build {}", file.display()))
@@ -43,7 +44,8 @@ async fn set_up(builder: &Builder) -> Result<PathBuf> {
         let mut componentize = python()?;
         builder.report("setting up Python (first use only)");
         SDK.unpack(&root)?;
-        let (sdk, tools) = (root.join("plugins/python"), builder.cache.scratch()?);
+        let sdk = root.join("plugins/python");
+        let tools = builder.cache.scratch()?;
         tool::run(pip_install(tools.path()).await?.current_dir(&sdk).arg("--requirement=requirements.txt")).await?;
         // Without an environment to look in, componentize-py would put this machine's packages on the path.
         let environment = tools.path().join("empty");
@@ -54,7 +56,7 @@ async fn set_up(builder: &Builder) -> Result<PathBuf> {
         tool::run(componentize.arg("--output").arg(root.join(component::UNLINKED))).await?;
         component::link_interpreter(root, |whole| Ok(whole)).await
     };
-    builder.cache.once(&SDK.name, fill).await
+    builder.cache.set_up_once(&SDK.name, fill).await
 }
 
 fn python() -> Result<Command> {

@@ -42,7 +42,7 @@ impl FromStr for Language {
     }
 }
 
-/// Writes a small graph with its nodes and their editor types into `dir`, which must be new or empty but for `.git`.
+/// Writes a small graph with its nodes and their editor types into `dir`, which must be new or empty except for `.git`.
 pub fn scaffold(dir: &Path, language: Language) -> Result<(), Failure> {
     if fs::read_dir(dir).is_ok_and(|mut entries| entries.any(|entry| entry.is_ok_and(|it| it.file_name() != ".git"))) {
         return Err(FailureKind::Input.because(format!("{} is not empty; choose a new folder", dir.display())));
@@ -57,16 +57,12 @@ fn write_project(dir: &Path, language: Language) -> Result<()> {
         Language::Python => "nodes.py",
         Language::Rust => "nodes",
     };
-    let absolute = path_clean::clean(std::path::absolute(dir)?);
-    let name = absolute.file_name().unwrap_or_default().to_string_lossy();
-    let name: String = name.chars().map(|c| if c.is_ascii_alphanumeric() || c == '_' { c } else { '-' }).collect();
-    let name = Some(name.trim_matches('-')).filter(|name| !name.is_empty()).unwrap_or("hello");
-    let graph = include_str!("../templates/graph.toml.in").replace("{name}", name).replace("{run}", run);
+    let graph = include_str!("../templates/graph.toml.in").replace("{name}", &graph_name(dir)?).replace("{run}", run);
     embedded::write(&dir.join("graph.toml"), graph.as_bytes())?;
     embedded::write(&dir.join("graph.schema.json"), (osier_graph::json_schema() + "\n").as_bytes())?;
     embedded::write(&dir.join(".gitignore"), GITIGNORE.as_bytes())?;
 
-    for (path, bytes) in embedded::under(&format!("host/plugin/templates/{}/", language.name())) {
+    for (path, bytes) in embedded::files_under(&format!("host/plugin/templates/{}/", language.name())) {
         embedded::write(&dir.join(path.trim_end_matches(".in")), bytes)?;
     }
     match language {
@@ -75,5 +71,16 @@ fn write_project(dir: &Path, language: Language) -> Result<()> {
         }
         Language::Python => embedded::write(&dir.join("osier.py"), include_bytes!("../../../plugins/python/osier.py")),
         Language::Rust => cargo::SDK.unpack(&dir.join(".osier-sdk")),
+    }
+}
+
+/// The folder's name, with `-` in place of each character that a graph's name cannot have.
+fn graph_name(dir: &Path) -> Result<String> {
+    let absolute = path_clean::clean(std::path::absolute(dir)?);
+    let folder = absolute.file_name().unwrap_or_default().display().to_string();
+    let name = folder.replace(|c: char| !c.is_ascii_alphanumeric() && c != '_', "-");
+    match name.trim_matches('-') {
+        "" => Ok("hello".to_owned()),
+        name => Ok(name.to_owned()),
     }
 }

@@ -11,7 +11,7 @@ use crate::{Builder, tool};
 
 const WASI: &str = "wasm32-wasip2";
 /// The only wasm target that conda-forge packages.
-const BARE: &str = "wasm32-unknown-unknown";
+const UNKNOWN: &str = "wasm32-unknown-unknown";
 const CONDA_VERSION: &str = "1.96.0";
 
 pub struct Toolchain {
@@ -23,14 +23,14 @@ pub struct Toolchain {
 impl Toolchain {
     /// `project` may choose its own toolchain, with a `rust-toolchain.toml`.
     pub async fn find(builder: &Builder, project: &Path) -> Result<Self> {
-        for target in [WASI, BARE] {
+        for target in [WASI, UNKNOWN] {
             if has_target(project, target).await {
                 return Self::installed(target);
             }
         }
         let conda = format!("rust-{CONDA_VERSION}");
         if which::which("micromamba").is_ok() || builder.cache.is_set_up(&conda) {
-            let prefix = builder.cache.once(&conda, |root| install_conda(builder, root)).await;
+            let prefix = builder.cache.set_up_once(&conda, |root| install_conda(builder, root)).await;
             return Self::conda(&prefix.context("cannot install Rust from conda-forge")?.join("env/bin"));
         }
         let advice = format!(
@@ -54,7 +54,7 @@ impl Toolchain {
         let inherited = env::var_os("PATH").unwrap_or_default();
         let path = env::join_paths([bin.to_owned()].into_iter().chain(env::split_paths(&inherited)))?;
         let env = vec![("PATH", path), ("RUSTC", bin.join("rustc").into())];
-        Ok(Self { target: BARE, cargo: bin.join("cargo"), env })
+        Ok(Self { target: UNKNOWN, cargo: bin.join("cargo"), env })
     }
 
     pub fn cargo(&self) -> Command {
@@ -69,7 +69,13 @@ impl Toolchain {
 async fn has_target(project: &Path, target: &str) -> bool {
     let mut rustc = Command::new("rustc");
     rustc.current_dir(project).args(["--print=target-libdir", "--target", target]);
-    tool::run(&mut rustc).await.is_ok_and(|folder| Path::new(folder.trim()).is_dir())
+    match tool::run(&mut rustc).await {
+        Ok(output) => str::from_utf8(&output).is_ok_and(|folder| Path::new(folder.trim()).is_dir()),
+        Err(error) => {
+            tracing::debug!(target, "the installed rustc cannot be used: {error:#}");
+            false
+        }
+    }
 }
 
 async fn install_conda(builder: &Builder, root: PathBuf) -> Result<()> {
@@ -78,6 +84,7 @@ async fn install_conda(builder: &Builder, root: PathBuf) -> Result<()> {
     micromamba.args(["create", "--yes", "--quiet", "--override-channels", "--channel=conda-forge", "--prefix"]);
     micromamba
         .arg(root.join("env"))
-        .args([format!("rust={CONDA_VERSION}"), format!("rust-std-{BARE}={CONDA_VERSION}")]);
-    tool::run(&mut micromamba).await.map(drop)
+        .args([format!("rust={CONDA_VERSION}"), format!("rust-std-{UNKNOWN}={CONDA_VERSION}")]);
+    tool::run(&mut micromamba).await?;
+    Ok(())
 }

@@ -1,5 +1,13 @@
 //! Installs the packages that a script's `requirements.txt` or `pyproject.toml` names, into the cache.
+//!
+//! pip chooses the versions exactly as it would for the user. Asking it for pure-Python wheels only would make it
+//! fall back, in silence, to whichever old release last had one.
+//!
+//! A distribution with native code is then replaced by a pure wheel of the same version, if there is one. If not, it
+//! stays, because many (such as PyYAML and MarkupSafe) work without their native modules. Those modules are left out
+//! of the bundle, and an import that needs one fails with the distribution's name and version.
 
+use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -7,29 +15,41 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use osier_graph::Digest;
 use serde::Deserialize;
+use walkdir::WalkDir;
 
+use super::distribution::Distribution;
 use super::pip_install;
-use crate::cache::read;
-use crate::embedded::short;
+use crate::cache::{blocking, read};
+use crate::embedded::short_hex;
 use crate::{Builder, tool};
 
 const REQUIREMENTS: &str = "requirements.txt";
-const PROJECT: &str = "pyproject.toml";
+const PYPROJECT: &str = "pyproject.toml";
 
-/// Asks pip for wheels that run anywhere, chosen for the interpreter's version of Python.
-const PURE: [&str; 4] = ["--only-binary=:all:", "--platform=any", "--implementation=py", "--python-version=3.14"];
+/// Asks pip for wheels that suit the interpreter's version of Python.
+const FOR_INTERPRETER: [&str; 2] = ["--only-binary=:all:", "--python-version=3.14"];
+/// Narrows that to wheels with no native code.
+const PURE: [&str; 2] = ["--platform=any", "--implementation=py"];
 
-/// The folder of packages for `script`, going by the nearest list of them up to the graph's folder.
+pub struct Packages {
+    pub folder: PathBuf,
+    /// Each native extension module, with the name and version of its distribution.
+    pub native_modules: BTreeMap<String, String>,
+}
+
+/// The packages for `script`, from the nearest list of them up to the graph's folder.
+///
+/// Adds to `inputs` each path where it looks for a list.
 pub async fn install(
     builder: &Builder,
     script: &Path,
     graph_dir: &Path,
     inputs: &mut Vec<PathBuf>,
-) -> Result<Option<PathBuf>> {
-    let top = fs::canonicalize(graph_dir.join("."))?;
-    let above = script.ancestors().skip(2).take_while(|folder| folder.starts_with(&top));
+) -> Result<Option<Packages>> {
+    let graph_dir = fs::canonicalize(graph_dir.join("."))?;
+    let above = script.ancestors().skip(2).take_while(|folder| folder.starts_with(&graph_dir));
     for folder in script.parent().into_iter().chain(above) {
-        for list in [REQUIREMENTS, PROJECT].map(|name| folder.join(name)) {
+        for list in [REQUIREMENTS, PYPROJECT].map(|name| folder.join(name)) {
             inputs.push(list.clone());
             if list.is_file() {
                 let installed = install_list(builder, &list, folder).await;
@@ -43,18 +63,18 @@ pub async fn install(
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct PyProject {
-    project: Project,
+    project: ProjectTable,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Project {
+struct ProjectTable {
     dependencies: Vec<String>,
 }
 
-async fn install_list(builder: &Builder, list: &Path, folder: &Path) -> Result<Option<PathBuf>> {
+async fn install_list(builder: &Builder, list: &Path, list_dir: &Path) -> Result<Option<Packages>> {
     let text = read(list)?;
-    let wanted: Vec<OsString> = if list.ends_with(REQUIREMENTS) {
+    let requirements: Vec<OsString> = if list.ends_with(REQUIREMENTS) {
         vec!["--requirement".into(), list.into()]
     } else {
         let PyProject { project } = toml::from_slice(&text)?;
@@ -63,15 +83,87 @@ async fn install_list(builder: &Builder, list: &Path, folder: &Path) -> Result<O
         }
         ["--".to_owned()].into_iter().chain(project.dependencies).map(OsString::from).collect()
     };
-    // The list may name paths, so its place matters as well as its text.
-    let name = format!("packages-{}", short(Digest::of([list.as_os_str().as_encoded_bytes(), &text].join(&0))));
-    let fill = |target: PathBuf| async move {
+    // The list may name relative paths, so its location matters as well as its text.
+    let key = Digest::of([list.as_os_str().as_encoded_bytes(), &text].join(&0));
+    let install = |target: PathBuf| async move {
         builder.report("installing Python packages");
-        if tool::run(pip_install(&target).await?.current_dir(folder).args(PURE).args(&wanted)).await.is_err() {
-            // Many packages, such as PyYAML and MarkupSafe, ship native code but work without it.
-            tool::run(pip_install(&target).await?.current_dir(folder).args(&wanted)).await?;
+        install_as_user_would(&target, list_dir, &requirements).await?;
+        for distribution in Distribution::all_in(&target)? {
+            if distribution.is_from_index() && distribution.native_modules().next().is_some() {
+                prefer_pure_wheel(builder, &distribution, &target, list, list_dir).await?;
+            }
         }
         Ok(())
     };
-    builder.cache.once(&name, fill).await.map(Some)
+    let folder = builder.cache.set_up_once(&format!("python-packages-{}", short_hex(key)), install).await?;
+    blocking(move || {
+        let mut native_modules = BTreeMap::new();
+        for distribution in Distribution::all_in(&folder)? {
+            let label = format!("{} {}", distribution.name, distribution.version);
+            native_modules.extend(distribution.native_modules().map(|module| (module, label.clone())));
+        }
+        Ok(Some(Packages { folder, native_modules }))
+    })
+    .await
+}
+
+async fn install_as_user_would(target: &Path, list_dir: &Path, requirements: &[OsString]) -> Result<()> {
+    let Err(error) = tool::run(pip_install(target).await?.current_dir(list_dir).args(requirements)).await else {
+        return Ok(());
+    };
+    // The requirements may need a newer Python than this machine's, which the interpreter is.
+    if !error.to_string().to_lowercase().contains("a different python") {
+        return Err(error);
+    }
+    tool::run(pip_install(target).await?.current_dir(list_dir).args(FOR_INTERPRETER).args(requirements)).await?;
+    Ok(())
+}
+
+/// Replaces `distribution` with a pure wheel of the same version, if it has one.
+async fn prefer_pure_wheel(
+    builder: &Builder,
+    distribution: &Distribution,
+    target: &Path,
+    list: &Path,
+    list_dir: &Path,
+) -> Result<()> {
+    let scratch = builder.cache.scratch()?;
+    let mut pip = pip_install(scratch.path()).await?;
+    pip.current_dir(list_dir).args(FOR_INTERPRETER).args(PURE).arg("--no-deps");
+    // The list may say where packages come from, with options such as `--index-url`.
+    let pinned = tempfile::NamedTempFile::new_in(builder.cache.folder("scratch")?)?;
+    let mut lines = if list.ends_with(REQUIREMENTS) { index_options(&read(list)?) } else { Vec::new() };
+    lines.extend(format!("{}=={}\n", distribution.name, distribution.version).bytes());
+    fs::write(pinned.path(), lines)?;
+    if let Err(error) = tool::run(pip.arg("--requirement").arg(pinned.path())).await {
+        tracing::debug!(distribution = distribution.name, %error, "found no pure wheel, so the native one stays");
+        return Ok(());
+    }
+
+    distribution.uninstall()?;
+    // File by file, since distributions can share a folder, as namespace packages do.
+    for entry in WalkDir::new(scratch.path()) {
+        let entry = entry?;
+        let destination = target.join(entry.path().strip_prefix(scratch.path())?);
+        if entry.file_type().is_dir() {
+            fs::create_dir_all(destination)?;
+        } else {
+            fs::rename(entry.path(), destination)?;
+        }
+    }
+    Ok(())
+}
+
+/// The lines of a requirements file that tell pip where to find packages.
+fn index_options(requirements: &[u8]) -> Vec<u8> {
+    const OPTIONS: [&str; 7] =
+        ["-i", "--index-url", "--extra-index-url", "--no-index", "-f", "--find-links", "--trusted-host"];
+    let mut kept = Vec::new();
+    for line in requirements.split(|&byte| byte == b'\n').map(<[u8]>::trim_ascii) {
+        if OPTIONS.iter().any(|option| line.starts_with(option.as_bytes())) {
+            kept.extend_from_slice(line);
+            kept.push(b'\n');
+        }
+    }
+    kept
 }

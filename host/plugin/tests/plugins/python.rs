@@ -20,6 +20,7 @@ async fn state_reads_as_ordinary_values_and_exactly() {
         ("return {'a': sorted(state['docs'][0]['ranks']) + [4]}", r#"{"a":[1,2,3,4]}"#),
         ("d = copy.deepcopy(state['docs']); d[0]['ranks'].sort(); return d[0]", r#"{"ranks":[1,2,3]}"#),
         ("return {'a': len(str(10**5000))}", r#"{"a":5001}"#),
+        ("return {'a1': {'2': 3, 'null': (4,)}}", r#"{"a1":{"2":3,"null":[4]}}"#),
         ("pass", "{}"),
     ] {
         node("", body).returns("a.py", delta).await;
@@ -45,6 +46,9 @@ async fn mistakes_are_named() {
         ("state['unset']", &["`unset` is not set"]),
         ("return {'a': float('nan')}", &["NaN"]),
         (r"return {'a': '\ud800'}", &["lone surrogate"]),
+        (r"return {'a': b'\xff'}", &["bytes", "b64encode"]),
+        ("return {'a': [{1: 'one', '1': 'uno'}]}", &["the key 1 is not a string"]),
+        ("ctx.emit({'a': ({None: 1},)})", &["the key None is not a string", "line 3"]),
         ("ctx.count(7)", &["name of a state key", "line 3"]),
         ("import socket", &["`socket`", "ctx.http", "line 3"]),
         ("from urllib import request", &["`urllib.request`", "ctx.http"]),
@@ -89,6 +93,49 @@ async fn sibling_modules_and_packages_are_bundled() {
         let folder = Folder::new(&[&[("n/a.py", script), list][..], &package].concat());
         folder.returns("n/a.py", r#"{"a":"é","v":"1.16.0"}"#).await;
     }
+}
+
+/// Writes wheels to `wheels/`. Those with a native module are tagged for this machine, as a real index has them.
+const MAKE_WHEELS: &str = r#"
+import os, sysconfig, zipfile
+os.mkdir("wheels")
+def wheel(name, version, source, native):
+    tag = "py3-none-" + (sysconfig.get_platform().replace("-", "_").replace(".", "_") if native else "any")
+    info = f"{name}-{version}.dist-info"
+    files = {
+        f"{name}/__init__.py": f"{source}\nversion = '{version}'",
+        f"{info}/METADATA": f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n",
+        f"{info}/WHEEL": f"Wheel-Version: 1.0\nRoot-Is-Purelib: {str(not native).lower()}\nTag: {tag}\n",
+        **({f"{name}/_core.abi3.so": ""} if native else {}),
+    }
+    files[f"{info}/RECORD"] = "".join(f"{path},,\n" for path in [*files, f"{info}/RECORD"])
+    with zipfile.ZipFile(f"wheels/{name}-{version}-{tag}.whl", "w") as archive:
+        for path, text in files.items():
+            archive.writestr(path, text)
+wheel("went_native", "1.0", "", native=False)
+wheel("went_native", "2.0", "from . import _core", native=True)
+wheel("both", "3.0", "", native=False)
+wheel("both", "3.0", "import both._core", native=True)
+wheel("optional", "4.0", "try: import optional._core\nexcept ImportError: pass", native=True)
+"#;
+
+#[tokio::test]
+async fn a_package_is_never_an_older_version_just_because_that_one_is_pure_python() {
+    let script = |name| format!("import {name}\ndef a(state): return {{'v': {name}.version}}");
+    let folder = Folder::new(&[
+        ("requirements.txt", "--no-index\n--find-links wheels\nwent_native\nboth\noptional"),
+        ("a.py", &script("went_native")),
+        ("b.py", &script("both")),
+        ("c.py", &script("optional")),
+    ]);
+    let mut python = std::process::Command::new("python3");
+    assert!(python.args(["-c", MAKE_WHEELS]).current_dir(folder.path("")).status().unwrap().success());
+
+    folder.fails("a.py", &["went_native 2.0 needs native code", "`went_native._core`"]).await;
+    folder.returns("b.py", r#"{"v":"3.0"}"#).await;
+    folder.returns("c.py", r#"{"v":"4.0"}"#).await;
+    folder.edit("requirements.txt", "went_native", "went_native<2");
+    folder.returns("a.py", r#"{"v":"1.0"}"#).await;
 }
 
 #[tokio::test]

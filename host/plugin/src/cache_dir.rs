@@ -7,8 +7,8 @@ use std::path::{Path, PathBuf};
 use osier_graph::{Failure, FailureKind};
 use walkdir::WalkDir;
 
-/// All that Osier makes in it. `compiled` is the sandbox's.
-const PARTS: [&str; 7] = ["blobs", "cargo-target", "compiled", "locks", "records", "scratch", "tools"];
+/// The folders that Osier makes in the cache. The sandbox owns `compiled`.
+const SUBFOLDERS: [&str; 7] = ["blobs", "cargo-target", "compiled", "locks", "records", "scratch", "tools"];
 
 /// Where compiled code lives: `OSIER_CACHE_DIR`, or else `osier` in the user's cache folder.
 pub fn cache_dir() -> Result<PathBuf, Failure> {
@@ -18,9 +18,9 @@ pub fn cache_dir() -> Result<PathBuf, Failure> {
         .ok_or_else(|| FailureKind::Graph.because("this user has no cache folder; set OSIER_CACHE_DIR to one"))
 }
 
-/// The bytes of the files in a cache folder.
+/// The total size in bytes of the files in a cache folder.
 pub fn cache_size(folder: &Path) -> u64 {
-    let entries = PARTS.iter().flat_map(|part| WalkDir::new(folder.join(part))).flatten();
+    let entries = SUBFOLDERS.iter().flat_map(|subfolder| WalkDir::new(folder.join(subfolder))).flatten();
     entries.filter_map(|entry| entry.metadata().ok()).filter(fs::Metadata::is_file).map(|file| file.len()).sum()
 }
 
@@ -32,7 +32,7 @@ pub fn clear_cache(folder: &Path) -> Result<(), Failure> {
         entries => entries.map_err(|error| failure(error.to_string()))?,
     };
     let mut names = entries.iter().map(fs::DirEntry::file_name);
-    if let Some(name) = names.find(|name| !PARTS.iter().any(|part| name == part)) {
+    if let Some(name) = names.find(|name| !SUBFOLDERS.iter().any(|subfolder| name == subfolder)) {
         let name = name.display();
         return Err(failure(format!(
             "it holds `{name}`, which Osier did not make; give OSIER_CACHE_DIR its own folder"

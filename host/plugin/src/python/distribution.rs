@@ -1,0 +1,65 @@
+//! Reads what pip records about each distribution that it installs, in its `.dist-info` folder.
+
+use std::fs;
+use std::io::ErrorKind;
+use std::path::{Component, Path, PathBuf};
+
+use anyhow::{Context, Result};
+
+use crate::cache::read;
+
+pub struct Distribution {
+    pub name: String,
+    pub version: String,
+    dist_info: PathBuf,
+    /// Relative to the folder that it is installed in, with `/` between the parts.
+    files: Vec<String>,
+}
+
+impl Distribution {
+    pub fn all_in(folder: &Path) -> Result<Vec<Self>> {
+        let mut found = Vec::new();
+        for entry in fs::read_dir(folder)? {
+            let path = entry?.path();
+            if path.extension().is_some_and(|extension| extension == "dist-info") {
+                found.push(Self::read(&path).with_context(|| format!("cannot read {}", path.display()))?);
+            }
+        }
+        Ok(found)
+    }
+
+    fn read(dist_info: &Path) -> Result<Self> {
+        let stem = dist_info.file_stem().and_then(|stem| stem.to_str());
+        let (name, version) = stem.and_then(|stem| stem.rsplit_once('-')).context("it is not named NAME-VERSION")?;
+        // Each line is `path,hash,size` in CSV, and only the path can hold a comma or a quote.
+        let record = String::from_utf8(read(&dist_info.join("RECORD"))?)?;
+        let paths = record.lines().filter_map(|line| line.rsplitn(3, ',').nth(2));
+        let files = paths.map(|path| path.trim_matches('"').replace("\"\"", "\"")).collect();
+        Ok(Self { name: name.to_owned(), version: version.to_owned(), dist_info: dist_info.to_owned(), files })
+    }
+
+    /// False if it was installed from a path or URL. An index may then have other code under the same name.
+    pub fn is_from_index(&self) -> bool {
+        !self.dist_info.join("direct_url.json").exists()
+    }
+
+    /// The names of its extension modules, such as `yaml._yaml` for `yaml/_yaml.cpython-311-x86_64-linux-gnu.so`.
+    pub fn native_modules(&self) -> impl Iterator<Item = String> {
+        let extensions = self.files.iter().filter(|file| file.ends_with(".so") || file.ends_with(".pyd"));
+        extensions.filter_map(|file| file.split('.').next()).map(|module| module.replace('/', "."))
+    }
+
+    pub fn uninstall(&self) -> Result<()> {
+        let folder = self.dist_info.parent().context("it is in no folder")?;
+        // Commands are recorded with paths such as `../../bin/name`, which lead outside the folder.
+        let is_inside = |file: &&String| Path::new(file).components().all(|part| matches!(part, Component::Normal(_)));
+        for file in self.files.iter().filter(is_inside) {
+            if let Err(error) = fs::remove_file(folder.join(file))
+                && error.kind() != ErrorKind::NotFound
+            {
+                return Err(error).with_context(|| format!("cannot remove {file}"));
+            }
+        }
+        Ok(fs::remove_dir_all(&self.dist_info)?)
+    }
+}
