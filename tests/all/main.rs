@@ -19,6 +19,7 @@ mod format_1;
 mod http;
 mod journal;
 mod languages;
+mod library;
 mod memory;
 mod models;
 mod oci;

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
-from harness import until
+from harness import unique, until
 from wasmtime import wat2wasm
 
 STAMP = (Path(__file__).parent / "stamp.wat").read_text()
@@ -132,3 +132,74 @@ def test_watch_reloads_sources_and_the_graph_file_and_survives_bad_edits(serve, 
     assert server.runs.wait(paused, "stamps", command={"resume": "still "})["log"] == ["still old", "new a"]
     graph.write_text(graph.read_text().replace('"a"', '"b"'))
     until(lambda: word(server) == "new b")
+
+
+LOOP = """
+start = "spin"
+state = { log = "append", n = "sum" }
+[nodes.spin]
+run = "nodes.js#spin"
+config.word = "a"
+allow.http = ["${MOCK_URL}"]
+route = [{ when = "state.n < 6", to = "spin" }, { to = "end" }]
+"""
+SPIN = """export async function spin(state, ctx) {
+    if (state.n == 1) await ctx.http({ url: ctx.context.gate });
+    return { n: 1, log: [`old ${ctx.config.word}`] };
+}"""
+
+
+class LoopingSubgraph:
+    """A run under `--watch` whose subgraph is held in the second of its six steps."""
+
+    def __init__(self, serve, folder, world):
+        self.folder, self.gate = folder, unique()
+        outer = 'name = "outer"\nstart = "sub"\nstate.log = "append"\nnodes.sub.run = "inner.toml"\n'
+        for name, text in {"graph.toml": outer, "inner.toml": LOOP, "nodes.js": SPIN}.items():
+            (folder / name).write_text(text)
+        self.server, self.world = serve(folder, "--watch", key="sesame"), world
+        self.thread = self.server.thread()
+        context = {"gate": f"{world.url}/gate/{self.gate}"}
+        self.run = self.server.runs.create(self.thread, "outer", input={}, context=context)["run_id"]
+        until(lambda: world.count(f"/gate/{self.gate}"))
+
+    def edit(self, name, old, new):
+        reloads = self.server.log().count("Reloaded")
+        (self.folder / name).write_text((self.folder / name).read_text().replace(old, new))
+        until(lambda: self.server.log().count("Reloaded") > reloads)
+
+    def swap(self, *arguments):
+        return self.server.osier("swap", self.folder, "sub/spin", *arguments)
+
+    def finish(self):
+        self.world.gate(self.gate).set()
+        path = f"/threads/{self.thread}/runs/{self.run}/join"
+        return self.server.http.get(path, headers={"x-api-key": "sesame"}).json()
+
+
+@pytest.fixture
+def looping(serve, tmp_path, world):
+    return LoopingSubgraph(serve, tmp_path, world)
+
+
+def test_a_revocation_after_a_reload_reaches_a_subgraph_under_way(looping):
+    looping.edit("graph.toml", "state.log", 'state.added = "sum"\nstate.log')
+    digest = json.loads(looping.swap("--json").stdout)[0]["digest"]
+    looping.swap("--revoke", digest).check_returncode()
+    assert "revoked" in looping.finish()["__error__"]["message"]
+
+
+def test_a_swap_after_a_reload_reaches_a_subgraph_whose_keys_have_changed(looping, tmp_path_factory):
+    looping.edit("inner.toml", 'n = "sum"', 'n = "sum", added = "sum"')
+    other = tmp_path_factory.mktemp("other")
+    (other / "graph.toml").write_text(LOOP)
+    (other / "nodes.js").write_text(SPIN.replace("old", "swapped"))
+    looping.server.osier("build", other).check_returncode()
+    looping.swap(*other.glob("dist/*.wasm")).check_returncode()
+    assert looping.finish()["log"] == ["old a"] * 2 + ["swapped a"] * 4
+
+
+def test_edited_code_and_settings_reach_a_subgraph_under_way(looping):
+    looping.edit("inner.toml", '"a"', '"b"')
+    looping.edit("nodes.js", "old", "new")
+    assert looping.finish()["log"] == ["old a"] * 2 + ["new b"] * 4

@@ -64,7 +64,6 @@ impl Serve {
             None => None,
         };
         let config = Config { allowed_origins, ..hosting.config(port, max_runs, dispatcher) };
-        let _traces = crate::traces::Traces::start()?;
         let server = Server::bind(graphs, config).await?;
         let (stop, url) = (cancel_on_signal(), format!("http://{}", server.address()));
         session

@@ -37,9 +37,12 @@ struct Chart<'a> {
 
 impl Chart<'_> {
     fn draw(mut self) {
-        let (graph, start) = (self.graph, format!("{}__start", self.prefix));
+        let graph = self.graph;
+        let start = format!("{}__start", self.prefix);
         self.line(format!("{start}([start])"));
-        graph.node_ids().for_each(|id| self.node(id));
+        for id in graph.node_ids() {
+            self.node(id);
+        }
         let links = graph.links();
         for Link { from, to, label, is_conditional } in &links {
             let from = if from.is_some() { self.id(*from) } else { start.clone() };
@@ -53,7 +56,8 @@ impl Chart<'_> {
     }
 
     fn node(&mut self, id: NodeId) {
-        let (node, name) = (self.graph.node(id), self.id(Some(id)));
+        let node = self.graph.node(id);
+        let name = self.id(Some(id));
         let label = escape(&match node.pause {
             Some(Pause::Before) => format!("{} (pause before)", node.name),
             Some(Pause::After) => format!("{} (pause after)", node.name),

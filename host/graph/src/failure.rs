@@ -44,7 +44,7 @@ impl FailureKind {
 }
 
 impl Failure {
-    /// Lays the failure at `node`'s door, unless a node within it already has it.
+    /// Names `node` as the one that failed, unless the failure already names a node inside it.
     #[must_use]
     pub fn at(mut self, node: &str) -> Self {
         if self.node.is_none() {

@@ -18,7 +18,8 @@ impl Graph {
     pub fn links(&self) -> Vec<Link> {
         let mut links = routed(None, &self.start);
         for id in self.node_ids() {
-            let (from, node) = (Some(id), self.node(id));
+            let from = Some(id);
+            let node = self.node(id);
             let conditional =
                 |to, label: &str| Link { from, to: Some(to), label: label.to_owned(), is_conditional: true };
             links.extend(routed(from, &node.edges));
@@ -33,7 +34,8 @@ impl Graph {
 }
 
 fn routed(from: Option<NodeId>, Edges(arms): &Edges) -> Vec<Link> {
-    let (mut links, is_conditional) = (Vec::new(), arms.len() > 1);
+    let mut links = Vec::new();
+    let is_conditional = arms.len() > 1;
     for arm in arms {
         let when = arm.when.as_ref().map(|when| when.text.clone()).or(is_conditional.then(|| "else".to_owned()));
         let each = arm.each.as_ref().map(|each| format!("each of {}", each.text));

@@ -16,7 +16,7 @@ use crate::{Digest, Failure, FailureKind, Grants, GraphError, Json, Limits, Sour
 /// The name of a node or of a state key.
 pub type Name = Arc<str>;
 
-/// Only a graph file's names go into one, so its hash need be quick and no more.
+/// A map with a fast hash. Its keys come only from the graph file, so it need not resist crafted collisions.
 pub type ByName<T> = IndexMap<Name, T, foldhash::fast::RandomState>;
 
 /// A node's place in [`Graph::nodes`], which is also its place in the fold order.
@@ -173,7 +173,7 @@ impl Graph {
         (0..self.nodes.len()).map(NodeId)
     }
 
-    /// The node that stored history knows as `name`, which it may since have given up.
+    /// The node that stored history knows as `name`, and which may have been renamed since.
     pub fn successor_of(&self, name: &str) -> Option<NodeId> {
         let renamed = || self.nodes.values().position(|node| node.renamed_from.as_deref() == Some(name));
         self.node_id(name).or_else(|| renamed().map(NodeId))
@@ -187,8 +187,9 @@ impl Graph {
 
     /// Whether `input` is what `on_error` hands to `handler`, as opposed to a fan-out item.
     pub fn is_error_report(&self, handler: &Node, input: &Json) -> bool {
-        let handler_of_failed = || self.node(self.successor_of(&input.get("node")?.string()?)?).on_error;
-        handler_of_failed().is_some_and(|id| self.node(id).name == handler.name) && input.get("error").is_some()
+        let Some(name) = input.get("node").and_then(|name| name.string()) else { return false };
+        let Some(failed) = self.successor_of(&name) else { return false };
+        self.node(failed).on_error.is_some_and(|id| self.node(id).name == handler.name) && input.get("error").is_some()
     }
 
     pub fn is_join(&self, id: NodeId) -> bool {
@@ -213,7 +214,8 @@ impl Graph {
 
     /// This graph and all of its subgraphs, each once.
     pub fn with_subgraphs(&self) -> Vec<&Graph> {
-        let (mut graphs, mut visited) = (vec![self], 0);
+        let mut graphs = vec![self];
+        let mut visited = 0;
         while let Some(&graph) = graphs.get(visited) {
             visited += 1;
             for node in graph.nodes.values() {

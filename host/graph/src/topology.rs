@@ -11,15 +11,17 @@ use crate::{ByName, Node, NodeId};
 
 #[derive(Debug)]
 pub(crate) struct Topology {
-    /// Each join's surroundings take a walk of the graph to find, so they are found only when it has to wait.
-    pub joins: BTreeMap<NodeId, OnceLock<Join>>,
+    /// Finding what a join waits for takes a walk of the graph, so it is done only when the join first waits.
+    pub joins: BTreeMap<NodeId, OnceLock<JoinReach>>,
     pub reachable: FixedBitSet,
-    forward: Links,
-    arriving: Links,
+    /// The edges that do not close a loop.
+    forward: Adjacency,
+    /// All edges, reversed.
+    arriving: Adjacency,
 }
 
 #[derive(Debug)]
-pub(crate) struct Join {
+pub(crate) struct JoinReach {
     /// The nodes that forward edges lead to from the join.
     later: FixedBitSet,
     /// The nodes that can reach the join other than by way of a later join.
@@ -27,12 +29,13 @@ pub(crate) struct Join {
 }
 
 /// Joins that all wait on each other, and all that any of them waits for.
-struct Group {
+struct JoinCycle {
     members: FixedBitSet,
     waits_for: FixedBitSet,
 }
 
-type Links = Vec<Vec<usize>>;
+/// For each node, by index, the nodes that it has an edge to.
+type Adjacency = Vec<Vec<usize>>;
 
 impl Topology {
     pub fn of(start: &Edges, nodes: &ByName<Node>) -> Self {
@@ -41,15 +44,16 @@ impl Topology {
         let leads_to =
             |node: &Node| distinct(&mut node.edges.destinations().chain(node.goto.clone()).chain(node.on_error));
         // The start is one more vertex, so that its edges count towards joins like any other.
-        let mut edges: Links = nodes.values().map(leads_to).collect();
+        let mut edges: Adjacency = nodes.values().map(leads_to).collect();
         edges.push(distinct(&mut start.destinations()));
-        let reachable = spread(&edges, nodes.len(), |_| true);
+        let reachable = reachable_from(&edges, nodes.len(), |_| true);
         let forward = without_loop_closers(&edges, nodes.len());
-        let (arriving, arriving_forward) = (reversed(&edges), reversed(&forward));
+        let arriving = reversed(&edges);
+        let arriving_forward = reversed(&forward);
 
         let is_join = |id: usize| {
             let count =
-                |links: &Links| links[id].iter().filter(|&&from| from == nodes.len() || reachable[from]).count();
+                |links: &Adjacency| links[id].iter().filter(|&&from| from == nodes.len() || reachable[from]).count();
             let forward = count(&arriving_forward);
             nodes[id].join.unwrap_or(forward > 1 || count(&arriving) - forward > 1)
         };
@@ -70,17 +74,20 @@ impl Topology {
 
     /// Which of the `waiting` joins run in a step that already has tasks of the `running` nodes.
     ///
-    /// Of each group that waits for nothing outside itself, one goes. The groups are found by a path-based walk
-    /// (Gabow's) that takes all of a join's edges at once, as a set, since there can be an edge for each pair.
+    /// Joins in a loop can wait for each other. From each such cycle that waits for nothing outside itself, one join is
+    /// released. The cycles are strongly connected components, found by Gabow's path-based algorithm. It takes all of
+    /// a join's edges at once, as a bit set, since there can be an edge between each pair of joins.
     pub fn released(&self, waiting: &BTreeSet<NodeId>, running: &BTreeSet<NodeId>) -> Vec<NodeId> {
         if waiting.len() == 1 && running.is_empty() {
             return waiting.iter().copied().collect();
         }
         // Whatever waits for a node in `holding` goes on waiting.
-        let (mut undecided, mut holding) = (self.set(waiting), self.set(running));
+        let mut holding = self.set(running);
+        let mut undecided = self.set(waiting);
         let mut released = Vec::new();
         while let Some(root) = undecided.minimum() {
-            let (mut path, mut on_path) = (vec![self.group_of(root)], self.set(&[NodeId(root)]));
+            let mut path = vec![self.group_of(root)];
+            let mut on_path = self.set(&[NodeId(root)]);
             while let Some(mut group) = path.pop().filter(|group| group.waits_for.is_disjoint(&holding)) {
                 let mut outside = group.waits_for.clone();
                 outside.intersect_with(&undecided);
@@ -105,28 +112,30 @@ impl Topology {
         released
     }
 
-    fn group_of(&self, join: usize) -> Group {
-        Group { members: self.set(&[NodeId(join)]), waits_for: self.join(join).waits_for.clone() }
+    fn group_of(&self, join: usize) -> JoinCycle {
+        JoinCycle { members: self.set(&[NodeId(join)]), waits_for: self.join(join).waits_for.clone() }
     }
 
     /// The first by name, among the `joins` that are not later than another of them.
     fn first(&self, joins: FixedBitSet) -> Option<NodeId> {
         let mut earliest = joins.clone();
-        joins.ones().for_each(|join| earliest.difference_with(&self.join(join).later));
+        for join in joins.ones() {
+            earliest.difference_with(&self.join(join).later);
+        }
         earliest.minimum().map(NodeId)
     }
 
-    fn join(&self, id: usize) -> &Join {
+    fn join(&self, id: usize) -> &JoinReach {
         self.joins[&NodeId(id)].get_or_init(|| {
-            let later = spread(&self.forward, id, |_| true);
+            let later = reachable_from(&self.forward, id, |_| true);
             let is_later_join = |from: usize| later[from] && self.joins.contains_key(&NodeId(from));
-            Join { waits_for: spread(&self.arriving, id, |from| !is_later_join(from)), later }
+            JoinReach { waits_for: reachable_from(&self.arriving, id, |from| !is_later_join(from)), later }
         })
     }
 }
 
 /// All that is one or more links away from `from`, entering only the vertices that `allowed` lets in.
-fn spread(links: &Links, from: usize, allowed: impl Fn(usize) -> bool) -> FixedBitSet {
+fn reachable_from(links: &Adjacency, from: usize, allowed: impl Fn(usize) -> bool) -> FixedBitSet {
     let mut found = FixedBitSet::with_capacity(links.len());
     let mut frontier = vec![from];
     while let Some(vertex) = frontier.pop() {
@@ -135,10 +144,12 @@ fn spread(links: &Links, from: usize, allowed: impl Fn(usize) -> bool) -> FixedB
     found
 }
 
-fn reversed(links: &Links) -> Links {
+fn reversed(links: &Adjacency) -> Adjacency {
     let mut reversed = vec![Vec::new(); links.len()];
     for (from, targets) in links.iter().enumerate() {
-        targets.iter().for_each(|&to| reversed[to].push(from));
+        for &to in targets {
+            reversed[to].push(from);
+        }
     }
     reversed
 }
@@ -146,7 +157,7 @@ fn reversed(links: &Links) -> Links {
 /// An edge closes a loop if a depth-first walk from `start` finds it leading back to where the walk has come from.
 ///
 /// The walk keeps its own stack, since a chain of nodes can be longer than the thread's.
-fn without_loop_closers(edges: &Links, start: usize) -> Links {
+fn without_loop_closers(edges: &Adjacency, start: usize) -> Adjacency {
     let mut forward = vec![Vec::new(); edges.len()];
     let mut visited = FixedBitSet::with_capacity(edges.len());
     let mut on_path = visited.clone();

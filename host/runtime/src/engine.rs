@@ -17,7 +17,7 @@ type ProgressCallback = Arc<dyn Fn(&str) + Send + Sync>;
 /// The settings of an [`Engine`].
 #[derive(Clone, Default)]
 pub struct Options {
-    /// A SQLite file's path or a `postgres://` URL, each with `.into()`. By default `.osier/osier.db` in the folder
+    /// A SQLite file's path, a `postgres://` URL or `":memory:"`, each with `.into()`. By default `.osier/osier.db` in the folder
     /// of the first graph that is opened.
     pub store: Option<Location>,
     /// Where built and compiled code is kept. By default `OSIER_CACHE_DIR`, or the user's cache folder.

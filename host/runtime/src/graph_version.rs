@@ -30,7 +30,10 @@ impl GraphVersion {
         if *wiring == **self.wiring() {
             return self.graph.clone();
         }
-        self.graph.rewired(wiring, &Disk).unwrap_or_else(|| self.graph.clone())
+        self.graph.rewired(wiring, &Disk).unwrap_or_else(|error| {
+            tracing::debug!(%error, "a run's own edges no longer fit its graph, so it takes the current ones");
+            self.graph.clone()
+        })
     }
 
     fn wiring(&self) -> &Arc<Wiring> {

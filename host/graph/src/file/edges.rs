@@ -9,7 +9,8 @@ use crate::route::{Arm, Edges, Expression};
 impl Checker<'_, '_> {
     pub(super) fn start(&self, start: Start) -> Result<Edges, GraphError> {
         let span = start.span();
-        let (mut names, mut arms) = (Vec::new(), Vec::new());
+        let mut names = Vec::new();
+        let mut arms = Vec::new();
         match start.into_inner() {
             Form::Text(name) => names.push(Spanned::new(span.clone(), name)),
             Form::List(entries) => {
@@ -48,7 +49,8 @@ impl Checker<'_, '_> {
         }
         let mut arms: Vec<Arm> = Vec::new();
         for arm in route.into_inner() {
-            let (span, arm) = (arm.span(), arm.into_inner());
+            let span = arm.span();
+            let arm = arm.into_inner();
             if arms.last().is_some_and(|earlier| earlier.when.is_none()) {
                 let help = "the first match wins; to run several nodes, list them in one `to`";
                 return Err(self.advise(span, "the entry before this one always matches", help));

@@ -32,7 +32,8 @@ impl Checker<'_, '_> {
         });
         let schema = schema.transpose()?;
         let default = key.default.map(|default| {
-            let (span, value) = (default.span(), Json::from(default.into_inner().0));
+            let span = default.span();
+            let value = Json::from(default.into_inner().0);
             check_default(reducer, schema.as_ref(), &value)
                 .map_err(|why| self.error(span, format!("this default does not suit the key: {why}")))?;
             Ok(value)

@@ -94,8 +94,16 @@ impl Loader<'_> {
         let text: Arc<str> = text.map_err(|error| GraphError::unreadable(path, &error))?.into();
         let file = toml::from_str(&text).map_err(|error| GraphError::from_toml(path, &text, &error))?;
         self.depth += 1;
-        let (keys, node_names, models, tools) = Default::default();
-        let graph = Arc::new(Checker { loader: self, path, text, keys, node_names, models, tools }.graph(file)?);
+        let checker = Checker {
+            loader: self,
+            path,
+            text,
+            keys: ByName::default(),
+            node_names: IndexSet::new(),
+            models: IndexMap::new(),
+            tools: IndexMap::new(),
+        };
+        let graph = Arc::new(checker.graph(file)?);
         self.depth -= 1;
         self.loaded.insert(path.to_owned(), graph.clone());
         Ok(graph)
@@ -105,7 +113,8 @@ impl Loader<'_> {
 impl Checker<'_, '_> {
     fn graph(mut self, mut file: syntax::File) -> Result<Graph, GraphError> {
         for (name, key) in file.state {
-            let (name, key) = (self.name(&name, "key")?, self.key(key)?);
+            let name = self.name(&name, "key")?;
+            let key = self.key(key)?;
             self.keys.insert(name, key);
         }
         for (name, model) in file.models {
@@ -115,9 +124,12 @@ impl Checker<'_, '_> {
         file.nodes.sort_by(|a, _, b, _| a.get_ref().cmp(b.get_ref()));
         self.node_names = file.nodes.keys().map(|name| name.get_ref().clone()).collect();
         self.declare_tools(&mut file.nodes)?;
-        let (mut nodes, mut callers) = (ByName::default(), Vec::new());
+        let mut nodes = ByName::default();
+        let mut callers = Vec::new();
         for (name, mut node) in file.nodes {
-            callers.extend(node.tools.take().map(|tools| (NodeId(nodes.len()), tools)));
+            if let Some(tools) = node.tools.take() {
+                callers.push((NodeId(nodes.len()), tools));
+            }
             let node = self.node(&name, node)?;
             nodes.insert(node.name.clone(), node);
         }

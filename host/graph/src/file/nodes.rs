@@ -13,7 +13,8 @@ use crate::{Body, Cache, Function, Json, Limits, Node, Retry, Source};
 impl Checker<'_, '_> {
     pub(super) fn node(&mut self, name: &Text, node: syntax::Node) -> Result<Node, GraphError> {
         let subgraph = self.subgraph_path(&node.run).map(|path| self.subgraph(&path, &node)).transpose()?;
-        let (mut reads, mut writes) = (self.key_set(node.reads)?, self.key_set(node.writes)?);
+        let mut reads = self.key_set(node.reads)?;
+        let mut writes = self.key_set(node.writes)?;
         let cache = node.cache.as_ref().and_then(|cache| match cache.get_ref() {
             Form::Flag(on) => on.then_some(Cache { ttl: None }),
             Form::Table(cache) => Some(Cache { ttl: cache.ttl.map(|ttl| ttl.0) }),

@@ -26,7 +26,9 @@ fn fit_to_toml(schema: &mut Schema) {
         if let [Value::Object(only)] = &forms[..] {
             let only = only.clone();
             keywords.shift_remove("anyOf");
-            only.into_iter().for_each(|(keyword, value)| _ = keywords.entry(keyword).or_insert(value));
+            for (keyword, value) in only {
+                keywords.entry(keyword).or_insert(value);
+            }
         }
     }
 }

@@ -56,7 +56,7 @@ impl Checker<'_, '_> {
         Ok(child)
     }
 
-    /// Keeps only the keys that `child` also declares, and lets cross.
+    /// Keeps only the keys that are also in `crossing`, which is the `input` or the `output` of `child`.
     pub(super) fn narrow(&self, keys: &mut KeySet, child: &Graph, crossing: &KeySet) {
         for (index, name) in self.keys.keys().enumerate() {
             keys.members.set(index, keys.members[index] && child.has_key(crossing, name));

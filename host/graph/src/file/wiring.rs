@@ -10,7 +10,7 @@ use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 use toml::{Table, Value};
 
-use super::Files;
+use super::{Files, GraphError};
 use crate::Graph;
 
 const EDGE_KEYS: [&str; 6] = ["next", "route", "goto", "on_error", "join", "tools"];
@@ -32,11 +32,11 @@ impl Graph {
         Wiring(self.with_subgraphs().into_iter().map(|graph| (self.relative(graph), edges(graph))).collect())
     }
 
-    /// This graph with the edges of `wiring`, unless those read keys that it no longer has.
+    /// This graph with the edges of `wiring`. Fails if those read keys that it no longer has.
     ///
     /// A node whose edges lead to one that is gone keeps its current edges.
-    pub fn rewired(&self, wiring: &Wiring, files: &dyn Files) -> Option<Arc<Graph>> {
-        Graph::load(&self.path, &Rewired { top: self, wiring, files }).ok()
+    pub fn rewired(&self, wiring: &Wiring, files: &dyn Files) -> Result<Arc<Graph>, GraphError> {
+        Graph::load(&self.path, &Rewired { top: self, wiring, files })
     }
 
     pub(super) fn table(&self) -> Table {

@@ -5,28 +5,47 @@ use std::collections::{BTreeMap, HashMap};
 use cel::Value;
 use cel::objects::Key;
 
+use crate::json::tokens::{Token, Tokens};
 use crate::{Json, JsonType};
 
 pub(super) fn to_cel(json: &Json) -> Result<Value, String> {
-    let text = json.text();
-    Ok(match json.kind() {
-        JsonType::Null => Value::Null,
-        JsonType::Boolean => Value::Bool(text == "true"),
-        JsonType::String => json.string().unwrap_or_default().into(),
-        JsonType::List => json.items().iter().flatten().map(to_cel).collect::<Result<Vec<_>, _>>()?.into(),
-        JsonType::Object => {
-            let entries = json.entries().into_iter().flatten().map(|(name, value)| Ok((name, to_cel(&value)?)));
-            entries.collect::<Result<HashMap<_, _>, String>>()?.into()
+    let mut tokens = json.tokens();
+    Ok(next_value(&mut tokens)?.unwrap_or(Value::Null))
+}
+
+/// `None` at the end of a list.
+fn next_value(tokens: &mut Tokens<'_>) -> Result<Option<Value>, String> {
+    Ok(Some(match tokens.next_token() {
+        Token::End => return Ok(None),
+        Token::Null => Value::Null,
+        Token::Boolean(value) => Value::Bool(value),
+        Token::Number(text) => number(text)?,
+        Token::String(string) => string.value().into_owned().into(),
+        Token::List => {
+            let mut items = Vec::new();
+            while let Some(item) = next_value(tokens)? {
+                items.push(item);
+            }
+            items.into()
         }
-        JsonType::Number => {
-            let number = if text.contains(['.', 'e', 'E']) {
-                json.to().map(Value::Float).ok()
-            } else {
-                text.parse().map(Value::Int).or_else(|_| text.parse().map(Value::UInt)).ok()
-            };
-            number.ok_or_else(|| format!("overflow: {} does not fit CEL's 64-bit numbers", json.preview(40)))?
+        Token::Object => {
+            let mut entries = HashMap::new();
+            while let Token::String(name) = tokens.next_token() {
+                entries.insert(name.value().into_owned(), next_value(tokens)?.unwrap_or(Value::Null));
+            }
+            entries.into()
         }
-    })
+    }))
+}
+
+fn number(text: &str) -> Result<Value, String> {
+    let number = if text.contains(['.', 'e', 'E']) {
+        serde_json::from_str(text).map(Value::Float).ok()
+    } else {
+        text.parse().map(Value::Int).or_else(|_| text.parse().map(Value::UInt)).ok()
+    };
+    let ellipsis = if text.len() > 40 { "…" } else { "" };
+    number.ok_or_else(|| format!("overflow: {text:.40}{ellipsis} does not fit CEL's 64-bit numbers"))
 }
 
 /// CEL's maps have no order, so an item that came unchanged from one of the `sources` is given as it was there.

@@ -22,7 +22,7 @@ const ROOTS: [&str; 3] = ["state", "context", "input"];
 const LIFTED: char = '#';
 
 /// What an expression can see.
-pub struct Scope<'a> {
+pub struct RouteInputs<'a> {
     pub state: &'a View<'a>,
     pub context: &'a Json,
     pub input: &'a Json,
@@ -32,31 +32,33 @@ pub struct Scope<'a> {
 pub struct Expression {
     pub text: String,
     tree: IdedExpr,
-    paths: Vec<Path>,
+    paths: Vec<LiftedPath>,
+}
+
+/// A path such as `state.user.name`, taken out of an expression.
+#[derive(Debug)]
+struct LiftedPath {
+    root: PathRoot,
+    segments: Vec<PathSegment>,
+    query: PathQuery,
 }
 
 #[derive(Debug)]
-struct Path {
-    root: Root,
-    steps: Vec<Step>,
-    asks: Asks,
-}
-
-#[derive(Debug)]
-enum Root {
+enum PathRoot {
     Key(String),
     Context,
     Input,
 }
 
 #[derive(Debug)]
-enum Step {
+enum PathSegment {
     Field(String),
     Index(IdedExpr),
 }
 
+/// What the expression wants of a path: its value, `size(path)` or `has(path)`.
 #[derive(Clone, Copy, Debug, PartialEq)]
-enum Asks {
+enum PathQuery {
     Value,
     Size,
     Has,
@@ -74,49 +76,50 @@ impl Expression {
         Ok(Self { text: text.to_owned(), tree, paths: lifter.paths })
     }
 
-    pub(super) fn holds(&self, scope: &Scope<'_>) -> Result<bool, EvalError> {
-        match self.evaluation(scope).value(&self.tree)? {
+    pub(super) fn holds(&self, inputs: &RouteInputs<'_>) -> Result<bool, EvalError> {
+        match self.evaluation(inputs).value(&self.tree)? {
             Value::Bool(holds) => Ok(holds),
-            other => Err(self.fails(format!("it gave a value of type {}, not true or false", other.type_of()))),
+            other => Err(self.failure(format!("it gave a value of type {}, not true or false", other.type_of()))),
         }
     }
 
-    pub(super) fn items(&self, scope: &Scope<'_>) -> Result<Vec<Json>, EvalError> {
-        let evaluation = self.evaluation(scope);
+    pub(super) fn items(&self, inputs: &RouteInputs<'_>) -> Result<Vec<Json>, EvalError> {
+        let evaluation = self.evaluation(inputs);
         let list = match self.lifted(&self.tree) {
-            Some(path) if path.asks == Asks::Value => evaluation.walk(path)?,
+            Some(path) if path.query == PathQuery::Value => evaluation.look_up(path)?,
             _ => {
                 let value = evaluation.value(&self.tree)?;
-                let sources = self.paths.iter().filter(|path| path.asks == Asks::Value);
-                let sources = sources.filter_map(|path| evaluation.walk(path).ok()?);
-                Some(convert::to_json(&value, sources.map(|cell| cell.json())).map_err(|why| self.fails(why))?.into())
+                let sources = self.paths.iter().filter(|path| path.query == PathQuery::Value);
+                let sources = sources.filter_map(|path| evaluation.look_up(path).ok()?);
+                Some(convert::to_json(&value, sources.map(|cell| cell.json())).map_err(|why| self.failure(why))?.into())
             }
         };
         let kind = list.as_ref().map_or(JsonType::Null, Cell::kind);
-        list.and_then(|list| list.tail(usize::MAX)).ok_or_else(|| self.fails(format!("it gave {kind}, not a list")))
+        list.and_then(|list| list.tail(usize::MAX)).ok_or_else(|| self.failure(format!("it gave {kind}, not a list")))
     }
 
-    fn evaluation<'a>(&'a self, scope: &'a Scope<'a>) -> Evaluation<'a> {
-        Evaluation { expression: self, scope, found: self.paths.iter().map(|_| OnceLock::new()).collect() }
+    fn evaluation<'a>(&'a self, inputs: &'a RouteInputs<'a>) -> Evaluation<'a> {
+        Evaluation { expression: self, inputs, found: self.paths.iter().map(|_| OnceLock::new()).collect() }
     }
 
-    fn lifted(&self, tree: &IdedExpr) -> Option<&Path> {
+    fn lifted(&self, tree: &IdedExpr) -> Option<&LiftedPath> {
         let Expr::Ident(name) = &tree.expr else { return None };
-        self.paths.get(place(name)?)
+        self.paths.get(path_index(name)?)
     }
 
-    fn fails(&self, why: impl std::fmt::Display) -> EvalError {
+    fn failure(&self, why: impl std::fmt::Display) -> EvalError {
         FailureKind::Graph.because(format!("the route `{}` failed: {why}", self.text)).into()
     }
 }
 
-fn place(variable: &str) -> Option<usize> {
+fn path_index(variable: &str) -> Option<usize> {
     variable.strip_prefix(LIFTED)?.parse().ok()
 }
 
 struct Evaluation<'a> {
     expression: &'a Expression,
-    scope: &'a Scope<'a>,
+    inputs: &'a RouteInputs<'a>,
+    /// The value of each path, once evaluation has needed it.
     found: Vec<OnceLock<Result<Box<dyn Val>, EvalError>>>,
 }
 
@@ -125,28 +128,28 @@ impl Evaluation<'_> {
         let mut context = Context::with_env(CEL.clone());
         context.set_variable_resolver(self);
         let value = context.resolve(tree);
-        let mut halts = self.found.iter().filter_map(|found| found.get()?.as_ref().err());
+        let mut errors = self.found.iter().filter_map(|found| found.get()?.as_ref().err());
         // `||` and `&&` absorb errors, but a key that is not yet known might have changed the answer.
-        if halts.clone().any(|halt| *halt == EvalError::Blocked) {
+        if errors.clone().any(|error| *error == EvalError::Blocked) {
             return Err(EvalError::Blocked);
         }
-        value.map_err(|error| match halts.next() {
+        value.map_err(|error| match errors.next() {
             Some(EvalError::Failed(failure)) => failure.clone().into(),
-            _ => self.expression.fails(error),
+            _ => self.expression.failure(error),
         })
     }
 
     /// What is at the end of `path`. Only an unset key, or what `has` asks about, may be missing.
-    fn walk(&self, path: &Path) -> Result<Option<Cell>, EvalError> {
+    fn look_up(&self, path: &LiftedPath) -> Result<Option<Cell>, EvalError> {
         let mut at = match &path.root {
-            Root::Key(key) => (self.scope.state)(key)?,
-            Root::Context => Some(self.scope.context.clone().into()),
-            Root::Input => Some(self.scope.input.clone().into()),
+            PathRoot::Key(key) => (self.inputs.state)(key)?,
+            PathRoot::Context => Some(self.inputs.context.clone().into()),
+            PathRoot::Input => Some(self.inputs.input.clone().into()),
         };
-        for step in &path.steps {
-            let index = match step {
-                Step::Field(name) => name.as_str().into(),
-                Step::Index(index) => self.value(index)?,
+        for segment in &path.segments {
+            let index = match segment {
+                PathSegment::Field(name) => name.as_str().into(),
+                PathSegment::Index(index) => self.value(index)?,
             };
             let found = at.as_ref().and_then(|cell| match &index {
                 Value::String(name) if cell.kind() == JsonType::Object => cell.named(name),
@@ -154,43 +157,53 @@ impl Evaluation<'_> {
                 Value::UInt(index) => cell.item(usize::try_from(*index).ok()?),
                 _ => None,
             });
-            if found.is_none() && path.asks != Asks::Has {
-                let index = convert::to_json(&index, []).map_err(|why| self.expression.fails(why))?;
+            if found.is_none() && path.query != PathQuery::Has {
+                let index = convert::to_json(&index, []).map_err(|why| self.expression.failure(why))?;
                 let holder = at.map_or("an unset key".to_owned(), |cell| cell.kind().to_string());
-                return Err(self.expression.fails(format!("there is no {index} in {holder}")));
+                return Err(self.expression.failure(format!("there is no {index} in {holder}")));
             }
             at = found.map(Cell::from);
         }
         Ok(at)
     }
 
-    fn answer(&self, path: &Path) -> Result<Box<dyn Val>, EvalError> {
-        let value = match (path.asks, self.walk(path)?) {
-            (Asks::Has, found) => Ok(Value::Bool(found.is_some())),
-            (Asks::Value, None) => Ok(Value::Null),
-            (Asks::Value, Some(cell)) => convert::to_cel(&cell.json()),
-            (Asks::Size, None) => {
+    fn evaluate_path(&self, path: &LiftedPath) -> Result<Box<dyn Val>, EvalError> {
+        let value = match (path.query, self.look_up(path)?) {
+            (PathQuery::Has, found) => Ok(Value::Bool(found.is_some())),
+            (PathQuery::Value, None) => Ok(Value::Null),
+            (PathQuery::Value, Some(cell)) => convert::to_cel(&cell.json()),
+            (PathQuery::Size, None) => {
                 Err("an unset key has no size; test it with `has`, or give it a `default`".to_owned())
             }
-            (Asks::Size, Some(cell)) => (cell.count().or_else(|| Some(cell.json().string()?.chars().count())))
-                .map(|size| Value::Int(size as i64))
-                .ok_or_else(|| format!("{} has no size", cell.kind())),
+            (PathQuery::Size, Some(cell)) => size_of_value(&cell).map(|size| Value::Int(size as i64)),
         };
-        value.map_err(|why| self.expression.fails(why))?.try_into().map_err(|error| self.expression.fails(error))
+        value.map_err(|why| self.expression.failure(why))?.try_into().map_err(|error| self.expression.failure(error))
+    }
+}
+
+/// How many items, entries or characters a value has.
+fn size_of_value(cell: &Cell) -> Result<usize, String> {
+    if let Some(count) = cell.count() {
+        return Ok(count);
+    }
+    match cell.json().string() {
+        Some(text) => Ok(text.chars().count()),
+        None => Err(format!("{} has no size", cell.kind())),
     }
 }
 
 impl VariableResolver for Evaluation<'_> {
     fn resolve<'b>(&'b self, variable: &str) -> Option<CowVal<'b, 'b>> {
-        let place = place(variable)?;
-        let found = self.found[place].get_or_init(|| self.answer(&self.expression.paths[place]));
+        let index = path_index(variable)?;
+        let found = self.found[index].get_or_init(|| self.evaluate_path(&self.expression.paths[index]));
         Some(CowVal::Borrowed(found.as_ref().ok()?.as_ref()))
     }
 }
 
+/// Replaces each path in an expression with a variable, and collects the paths.
 struct Lifter<'a> {
     keys: &'a [&'a str],
-    paths: Vec<Path>,
+    paths: Vec<LiftedPath>,
     /// The variables of the comprehensions around the place being lifted.
     bound: Vec<String>,
 }
@@ -199,12 +212,14 @@ impl Lifter<'_> {
     fn lift(&mut self, tree: &mut IdedExpr) -> Result<(), String> {
         let path = match &tree.expr {
             Expr::Call(call) if call.func_name == "size" => match (call.target.as_deref(), &call.args[..]) {
-                (Some(list), []) | (None, [list]) => self.path(list)?.map(|path| Path { asks: Asks::Size, ..path }),
+                (Some(list), []) | (None, [list]) => {
+                    self.path(list)?.map(|path| LiftedPath { query: PathQuery::Size, ..path })
+                }
                 _ => None,
             },
             Expr::Select(select) if select.test => {
-                let path = self.step(&select.operand, Step::Field(select.field.clone()))?;
-                path.map(|path| Path { asks: Asks::Has, ..path })
+                let path = self.segment(&select.operand, PathSegment::Field(select.field.clone()))?;
+                path.map(|path| LiftedPath { query: PathQuery::Has, ..path })
             }
             _ => self.path(tree)?,
         };
@@ -256,40 +271,46 @@ impl Lifter<'_> {
         }
     }
 
-    fn path(&mut self, tree: &IdedExpr) -> Result<Option<Path>, String> {
-        let whole = |root| Ok(Some(Path { root, steps: Vec::new(), asks: Asks::Value }));
+    fn path(&mut self, tree: &IdedExpr) -> Result<Option<LiftedPath>, String> {
+        let whole = |root| Ok(Some(LiftedPath { root, segments: Vec::new(), query: PathQuery::Value }));
         match &tree.expr {
             Expr::Ident(name) if self.bound.contains(name) => Ok(None),
-            Expr::Ident(name) if name == "context" => whole(Root::Context),
-            Expr::Ident(name) if name == "input" => whole(Root::Input),
-            Expr::Select(select) if !select.test => self.step(&select.operand, Step::Field(select.field.clone())),
+            Expr::Ident(name) if name == "context" => whole(PathRoot::Context),
+            Expr::Ident(name) if name == "input" => whole(PathRoot::Input),
+            Expr::Select(select) if !select.test => {
+                self.segment(&select.operand, PathSegment::Field(select.field.clone()))
+            }
             Expr::Call(call) if call.func_name == operators::INDEX => match &call.args[..] {
                 [operand, IdedExpr { expr: Expr::Literal(cel::common::ast::LiteralValue::String(name)), .. }] => {
-                    self.step(operand, Step::Field(name.inner().to_owned()))
+                    self.segment(operand, PathSegment::Field(name.inner().to_owned()))
                 }
                 // Inside a comprehension an index may use its variables, which only CEL can see.
-                [operand, index] if self.bound.is_empty() => self.step(operand, Step::Index(index.clone())),
+                [operand, index] if self.bound.is_empty() => self.segment(operand, PathSegment::Index(index.clone())),
                 _ => Ok(None),
             },
             _ => Ok(None),
         }
     }
 
-    fn step(&mut self, operand: &IdedExpr, mut step: Step) -> Result<Option<Path>, String> {
-        if let (Expr::Ident(name), Step::Field(key)) = (&operand.expr, &step)
+    fn segment(&mut self, operand: &IdedExpr, mut segment: PathSegment) -> Result<Option<LiftedPath>, String> {
+        if let (Expr::Ident(name), PathSegment::Field(key)) = (&operand.expr, &segment)
             && name == "state"
             && !self.bound.contains(name)
         {
             if !self.keys.contains(&key.as_str()) {
                 return Err(format!("unknown state key `{key}`; {}", suggest(key, self.keys.iter().copied())));
             }
-            return Ok(Some(Path { root: Root::Key(key.clone()), steps: Vec::new(), asks: Asks::Value }));
+            return Ok(Some(LiftedPath {
+                root: PathRoot::Key(key.clone()),
+                segments: Vec::new(),
+                query: PathQuery::Value,
+            }));
         }
         let Some(mut path) = self.path(operand)? else { return Ok(None) };
-        if let Step::Index(index) = &mut step {
+        if let PathSegment::Index(index) = &mut segment {
             self.lift(index)?;
         }
-        path.steps.push(step);
+        path.segments.push(segment);
         Ok(Some(path))
     }
 }

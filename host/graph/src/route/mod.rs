@@ -5,7 +5,7 @@ mod expression;
 
 use serde::{Deserialize, Serialize};
 
-pub use expression::{Expression, Scope};
+pub use expression::{Expression, RouteInputs};
 
 use crate::state::EvalError;
 use crate::{FailureKind, Graph, Json, Name, NodeId};
@@ -34,21 +34,22 @@ pub struct Target {
 }
 
 impl Edges {
-    pub fn follow(&self, graph: &Graph, scope: &Scope<'_>) -> Result<Vec<Target>, EvalError> {
+    pub fn follow(&self, graph: &Graph, inputs: &RouteInputs<'_>) -> Result<Vec<Target>, EvalError> {
         let mut targets = Vec::new();
-        self.collect(graph, scope, &mut Vec::new(), &mut targets)?;
+        self.collect(graph, inputs, &mut Vec::new(), &mut targets)?;
         Ok(targets)
     }
 
+    /// An `each` with no items skips its node and follows that node's edges. `skipping` has the nodes being skipped.
     fn collect(
         &self,
         graph: &Graph,
-        scope: &Scope<'_>,
+        inputs: &RouteInputs<'_>,
         skipping: &mut Vec<NodeId>,
         targets: &mut Vec<Target>,
     ) -> Result<(), EvalError> {
-        let Some(arm) = self.matching(scope)? else { return Ok(()) };
-        let items = arm.each.as_ref().map(|each| each.items(scope)).transpose()?;
+        let Some(arm) = self.matching(inputs)? else { return Ok(()) };
+        let items = arm.each.as_ref().map(|each| each.items(inputs)).transpose()?;
         for &id in &arm.to {
             let node = graph.node(id);
             let target = |input| Target { node: node.name.clone(), input };
@@ -60,7 +61,7 @@ impl Edges {
                 }
                 Some([]) => {
                     skipping.push(id);
-                    node.edges.collect(graph, scope, skipping, targets)?;
+                    node.edges.collect(graph, inputs, skipping, targets)?;
                     skipping.pop();
                 }
                 Some(items) if targets.len() + items.len() > MAX_FAN_OUT => return Err(too_wide(items.len()).into()),
@@ -70,10 +71,11 @@ impl Edges {
         Ok(())
     }
 
-    fn matching(&self, scope: &Scope<'_>) -> Result<Option<&Arm>, EvalError> {
+    fn matching(&self, inputs: &RouteInputs<'_>) -> Result<Option<&Arm>, EvalError> {
         for arm in &self.0 {
-            if arm.when.as_ref().map_or(Ok(true), |when| when.holds(scope))? {
-                return Ok(Some(arm));
+            match &arm.when {
+                Some(when) if !when.holds(inputs)? => {}
+                _ => return Ok(Some(arm)),
             }
         }
         Ok(None)

@@ -22,14 +22,14 @@ type Nodes = BTreeSet<NodeId>;
 
 /// Where some tasks might lead.
 #[derive(Default)]
-struct Prospects {
+struct PossibleTargets {
     reached: Nodes,
     sent_to: Nodes,
     /// Nodes whose own edges an empty `each` would follow.
     skipped: Nodes,
 }
 
-impl Prospects {
+impl PossibleTargets {
     fn add_node(&mut self, graph: &Graph, id: NodeId) {
         let node = graph.node(id);
         self.reached.extend(&node.goto);
@@ -55,29 +55,35 @@ impl Prospects {
 
 /// The joins that wait as a step is planned, for certain or possibly.
 #[derive(Default)]
-struct Waiting {
+struct WaitingJoins {
     certain: Nodes,
     possible: Nodes,
 }
 
-impl Waiting {
+impl WaitingJoins {
     /// Returns the joins that are certain to run beside the `running` nodes, and adds those that might to `possible`.
     ///
     /// A join also waits for the `behind` nodes of earlier steps, even where they cannot change which step it is in.
     fn release(&mut self, graph: &Graph, behind: &Nodes, running: &Nodes, possible: &mut Nodes) -> Nodes {
-        let (topology, all) = (&graph.topology, &self.certain | &self.possible);
-        let (mut released, mut doubtful) = (Nodes::new(), Nodes::new());
+        let topology = &graph.topology;
+        let all = &self.certain | &self.possible;
+        let mut released = Nodes::new();
+        let mut doubtful = Nodes::new();
         if all.is_empty() {
             return released;
         }
-        let (running, unsettled) = (topology.set(running), topology.set(behind.iter().chain(&*possible)));
+        let running = topology.set(running);
+        let unsettled = topology.set(behind.iter().chain(&*possible));
         let mut other_joins = topology.set(&all);
         for join in all.into_iter().filter(|&join| !topology.waits(join, &running)) {
             other_joins.remove(join.0);
             let might_wait = topology.waits(join, &unsettled) || topology.waits(join, &other_joins);
             other_joins.insert(join.0);
-            let is_certain = self.certain.remove(&join) && !might_wait;
-            if is_certain { &mut released } else { &mut doubtful }.insert(join);
+            if self.certain.remove(&join) && !might_wait {
+                released.insert(join);
+            } else {
+                doubtful.insert(join);
+            }
         }
         self.possible.retain(|join| !released.contains(join));
         self.possible.extend(&doubtful);
@@ -87,41 +93,44 @@ impl Waiting {
 }
 
 impl Scheduler {
+    /// Walks forward from the current step, and adds to each later step the tasks that it is certain to have.
     pub(super) fn add_certain_tasks(&mut self) {
         let graph = self.graph.clone();
         let pauses = |when: Pause, id: &NodeId| graph.node(*id).pause == Some(when);
-        let mut waiting = Waiting::default();
+        let mut waiting = WaitingJoins::default();
         waiting.certain.extend(self.plan.waiting.iter().filter_map(|name| graph.successor_of(name)));
-        let (mut possible, mut behind) = (Nodes::new(), Nodes::new());
+        // The nodes that might run in the step being looked at, and those that are or might be unfinished before it.
+        let mut possible = Nodes::new();
+        let mut behind = Nodes::new();
         let mut uncertain = FixedBitSet::with_capacity(graph.keys.len());
 
         for ahead in 0..MAX_LEAD.min(self.horizon.saturating_sub(self.plan.step_index + 1) as usize) {
             let step = &self.steps[ahead];
-            let mut prospects = Prospects::default();
+            let mut targets = PossibleTargets::default();
             let unfinished = step.unfinished.iter().filter(|(_, count)| **count > 0).map(|(id, _)| id);
             for &id in unfinished.chain(&possible) {
                 uncertain.union_with(&graph.node(id).writes.members);
-                prospects.add_node(&graph, id);
+                targets.add_node(&graph, id);
                 behind.insert(id);
             }
-            if step.outlook.nodes.iter().chain(&possible).any(|id| pauses(Pause::After, id)) {
+            if step.lookahead.nodes.iter().chain(&possible).any(|id| pauses(Pause::After, id)) {
                 return;
             }
 
             let split = |nodes: &Nodes| nodes.iter().partition::<Nodes, _>(|&&id| graph.is_join(id));
-            let ((joins, mut certain), (possible_joins, others)) =
-                (split(&step.outlook.reached), split(&prospects.reached));
+            let (joins, mut certain) = split(&step.lookahead.reached);
+            let (possible_joins, others) = split(&targets.reached);
             waiting.certain.extend(joins);
             waiting.possible.extend(possible_joins);
-            possible = others.difference(&certain).chain(&prospects.sent_to).copied().collect();
-            let running = certain.union(&step.outlook.sent_to).copied().collect();
+            possible = others.difference(&certain).chain(&targets.sent_to).copied().collect();
+            let running = certain.union(&step.lookahead.sent_to).copied().collect();
             certain.extend(waiting.release(&graph, &behind, &running, &mut possible));
             let is_empty = certain.is_empty() && running.is_empty();
             if is_empty || certain.iter().chain(&running).chain(&possible).any(|id| pauses(Pause::Before, id)) {
                 return;
             }
             self.fill(ahead + 1, &certain);
-            self.steps[ahead + 1].outlook.uncertain.clone_from(&uncertain);
+            self.steps[ahead + 1].lookahead.uncertain.clone_from(&uncertain);
         }
     }
 
@@ -133,7 +142,7 @@ impl Scheduler {
         let mut tasks = Vec::from_iter(
             certain.iter().map(|&id| (TaskHash::of(&self.graph.node(id).name), ScheduledTask::new(id, None, None))),
         );
-        for sender in std::mem::take(&mut self.steps[ahead - 1].outlook.senders) {
+        for sender in std::mem::take(&mut self.steps[ahead - 1].lookahead.senders) {
             let TaskProgress::Finished(finished) = &self.steps[ahead - 1].tasks[&sender].progress else { continue };
             for (ordinal, target) in finished.targets.iter().enumerate().filter(|(_, target)| target.input.is_some()) {
                 let task = |id| ScheduledTask::new(id, target.input.clone(), Some((sender, ordinal)));
@@ -149,6 +158,7 @@ impl Scheduler {
         }
     }
 
+    /// A key's value as the step `ahead` begins, folded from the results of the steps before it.
     pub(super) fn read_ahead(
         &mut self,
         ahead: usize,
@@ -156,10 +166,10 @@ impl Scheduler {
         reducers: &Reducers<'_>,
     ) -> Result<Option<Cell>, EvalError> {
         let Some((index, key, _)) = self.graph.keys.get_full(key) else { return Ok(None) };
-        if self.steps[ahead].outlook.uncertain.contains(index) {
+        if self.steps[ahead].lookahead.uncertain.contains(index) {
             return Err(EvalError::Blocked);
         }
-        let known = (1..=ahead).rev().find_map(|at| Some((at, self.steps[at].outlook.values.get(key)?.clone())));
+        let known = (1..=ahead).rev().find_map(|at| Some((at, self.steps[at].lookahead.values.get(key)?.clone())));
         let (from, mut value) = known.unwrap_or_else(|| (0, self.state.get(key).cloned()));
         for at in from..ahead {
             let mut tasks: Vec<_> = (self.steps[at].finished())
@@ -171,7 +181,7 @@ impl Scheduler {
             let mut folded =
                 fold(&self.graph, &writers, Some(key), |_| value.clone(), reducers).map_err(|_| EvalError::Blocked)?;
             value = folded.cells.swap_remove(key).or(value);
-            self.steps[at + 1].outlook.values.insert(key.clone(), value.clone());
+            self.steps[at + 1].lookahead.values.insert(key.clone(), value.clone());
         }
         Ok(value)
     }

@@ -1,13 +1,13 @@
-//! From what a task returned to what it adds to its step.
+//! Turning a task's checked writes, or its failure, into a result that names the nodes to run next.
 
 use indexmap::IndexMap;
 
 use super::TaskResult;
-use crate::route::{Edges, Scope, Target};
+use crate::route::{Edges, RouteInputs, Target};
 use crate::state::{Cell, EvalError, Reducers, View, Write, Writer, fold};
 use crate::{Failure, Graph, Json, Node};
 
-/// What the rules need to know about one task's surroundings.
+/// Evaluates one task's routes, on the state that it saw and its own writes.
 pub struct RouteEvaluator<'a> {
     pub graph: &'a Graph,
     /// The state as the task's step began.
@@ -25,10 +25,10 @@ impl RouteEvaluator<'_> {
         writes: Vec<Write>,
         choices: Option<Vec<Target>>,
     ) -> Result<TaskResult, EvalError> {
-        // These can fail only as they fold. Trying that now lets `retry` and `on_error` apply.
+        // A custom reducer or a whole-value schema fails only when folded. Folding now lets `retry` and `on_error` apply.
         for write in &writes {
             if self.graph.keys.get(&write.key).is_some_and(crate::Key::can_fail_to_fold) {
-                self.after(&writes, &write.key)?;
+                self.value_after(&writes, &write.key)?;
             }
         }
         let targets = choices.map_or_else(|| self.follow(&node.edges, &writes), Ok)?;
@@ -49,11 +49,11 @@ impl RouteEvaluator<'_> {
 
     /// Where `edges` lead, given the step's starting state plus `writes`.
     pub fn follow(&self, edges: &Edges, writes: &[Write]) -> Result<Vec<Target>, EvalError> {
-        let state = |key: &str| self.after(writes, key);
-        edges.follow(self.graph, &Scope { state: &state, context: self.context, input: self.input })
+        let state = |key: &str| self.value_after(writes, key);
+        edges.follow(self.graph, &RouteInputs { state: &state, context: self.context, input: self.input })
     }
 
-    fn after(&self, writes: &[Write], key: &str) -> Result<Option<Cell>, EvalError> {
+    fn value_after(&self, writes: &[Write], key: &str) -> Result<Option<Cell>, EvalError> {
         let mut own = writes.iter().filter(|write| *write.key == *key);
         let base = match own.next() {
             None => return (self.view)(key),

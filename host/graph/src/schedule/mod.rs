@@ -3,8 +3,8 @@
 //! Its owner takes tasks from [`Scheduler::start_next`], runs them, reports each with [`Scheduler::finish`] or
 //! [`Scheduler::stall`], and calls [`Scheduler::close`] once the current step is complete.
 //!
-//! Every step is planned and folded by `close`, under either schedule. All that `eager` adds is to start
-//! tasks that the plan is already certain to hold, which `close` then adopts. That is why the two agree.
+//! Every step is planned and folded by `close`, under either schedule. `eager` only starts a later step's task early
+//! once that step is certain to have it, and `close` then adopts the task. That is why the two schedules agree.
 
 mod eager;
 mod evaluator;

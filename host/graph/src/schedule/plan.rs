@@ -1,4 +1,4 @@
-//! Where a run stands between two steps, and how the next step is planned.
+//! Planning a step from where the tasks of the step before lead.
 
 use std::collections::BTreeSet;
 
@@ -8,7 +8,8 @@ use crate::route::{MAX_FAN_OUT, Target, too_wide};
 use crate::state::Write;
 use crate::{Digest, Failure, FailureKind, Graph, Json, Name, NodeId, Usage};
 
-/// A task's name within its step. It does not depend on finishing order, so a task keeps it across
+/// Tells a task from the others of its step: a hash of its node's name or, for a fan-out task, of its sender and
+/// its place among what that sent. It does not depend on finishing order, so a task keeps it across
 /// resumes, and has it before its step is planned.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct TaskHash(pub u64);
@@ -22,12 +23,13 @@ pub struct TaskId {
     pub hash: TaskHash,
 }
 
+/// What one step will run. Each checkpoint stores the plan of the step after it.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct StepPlan {
     #[serde(rename = "turn")]
     pub step_index: u64,
-    /// The next step's tasks, in fold order.
+    /// In fold order.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub tasks: Vec<PlannedTask>,
     /// Joins that have been reached and still wait.
@@ -41,7 +43,7 @@ pub struct StepPlan {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct PlannedTask {
     pub node: Name,
-    /// For a fan-out task, its slot and item.
+    /// For a fan-out task, its hash and item.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub sent: Option<(TaskHash, Json)>,
 }
@@ -74,13 +76,13 @@ impl TaskHash {
         Self(node.bytes().fold(node.len() as u64, |hash, byte| mix(hash, byte.into())))
     }
 
-    /// The slot of this task's `ordinal`th target, if that is a fan-out task.
+    /// The hash of this task's `ordinal`th target, if that is a fan-out task.
     pub(super) fn sending(self, ordinal: usize) -> Self {
         Self(mix(mix(self.0, u64::MAX), ordinal as u64))
     }
 }
 
-/// SplitMix64's finaliser. Slots are stored, so this cannot be a hasher that may change between releases.
+/// SplitMix64's finaliser. Task hashes are stored, so this cannot be a hasher that may change between releases.
 pub fn mix(hash: u64, value: u64) -> u64 {
     let z = hash.wrapping_mul(0x9E37_79B9_7F4A_7C15).wrapping_add(value).wrapping_add(1);
     let z = (z ^ (z >> 30)).wrapping_mul(0xBF58_476D_1CE4_E5B9);
@@ -103,7 +105,9 @@ impl StepPlan {
         senders: impl IntoIterator<Item = (TaskHash, &'a [Target])>,
     ) -> Result<Self, Failure> {
         let mut waiting = waiting.iter().map(|name| resolve(graph, name)).collect::<Result<BTreeSet<_>, _>>()?;
-        let (mut reached, mut running, mut sent) = (BTreeSet::new(), BTreeSet::new(), Vec::new());
+        let mut reached = BTreeSet::new();
+        let mut running = BTreeSet::new();
+        let mut sent = Vec::new();
         for (sender, targets) in senders {
             for (ordinal, target) in targets.iter().enumerate() {
                 let id = resolve(graph, &target.node)?;

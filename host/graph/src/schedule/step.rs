@@ -19,12 +19,12 @@ pub(super) struct ScheduledStep {
     /// How many tasks are ready or running.
     pub unsettled: usize,
     ready: VecDeque<TaskHash>,
-    pub outlook: Outlook,
+    pub lookahead: Lookahead,
 }
 
 /// What the eager schedule keeps about a step.
 #[derive(Default)]
-pub(super) struct Outlook {
+pub(super) struct Lookahead {
     pub nodes: BTreeSet<NodeId>,
     /// The nodes that its finished tasks have reached, and have sent fan-out tasks to.
     pub reached: BTreeSet<NodeId>,
@@ -48,6 +48,7 @@ pub(super) struct ScheduledTask {
 pub(super) enum TaskProgress {
     Ready,
     Running,
+    /// It paused or failed, or its result was refused.
     Stalled,
     Finished(TaskResult),
 }
@@ -68,18 +69,21 @@ impl ScheduledStep {
         Self { tasks: IndexMap::with_capacity_and_hasher(tasks, FixedState::default()), ready, ..Self::default() }
     }
 
+    /// Adds a task that is new, or that began early and may already have settled.
     pub fn add(&mut self, graph: &Graph, hash: TaskHash, mut task: ScheduledTask) {
         *self.unfinished.entry(task.node).or_default() += 1;
         self.unsettled += 1;
         if graph.schedule == Schedule::Eager {
-            self.outlook.nodes.insert(task.node);
+            self.lookahead.nodes.insert(task.node);
         }
         match std::mem::replace(&mut task.progress, TaskProgress::Running) {
             TaskProgress::Ready => {
                 self.ready.push_back(hash);
                 self.tasks.insert(hash, ScheduledTask { progress: TaskProgress::Ready, ..task });
             }
-            TaskProgress::Running => drop(self.tasks.insert(hash, task)),
+            TaskProgress::Running => {
+                self.tasks.insert(hash, task);
+            }
             settled => {
                 self.tasks.insert(hash, task);
                 self.settle(graph, hash, settled);
@@ -94,19 +98,19 @@ impl ScheduledStep {
         Some((hash, task))
     }
 
+    /// Records that a running task has finished or stalled.
     pub fn settle(&mut self, graph: &Graph, hash: TaskHash, progress: TaskProgress) {
         let task = &mut self.tasks[&hash];
         self.unsettled -= 1;
         if let TaskProgress::Finished(finished) = &progress {
             self.unfinished.entry(task.node).and_modify(|count| *count -= 1);
             if graph.schedule == Schedule::Eager {
-                self.outlook.note(graph, hash, finished);
+                self.lookahead.add_result(graph, hash, finished);
             }
         }
         task.progress = progress;
     }
 
-    /// Takes a finished task's result away.
     pub fn discard_result(&mut self, hash: TaskHash) {
         let task = &mut self.tasks[&hash];
         task.progress = TaskProgress::Stalled;
@@ -121,8 +125,8 @@ impl ScheduledStep {
     }
 }
 
-impl Outlook {
-    fn note(&mut self, graph: &Graph, hash: TaskHash, finished: &TaskResult) {
+impl Lookahead {
+    fn add_result(&mut self, graph: &Graph, hash: TaskHash, finished: &TaskResult) {
         for target in &finished.targets {
             let nodes = if target.input.is_some() { &mut self.sent_to } else { &mut self.reached };
             nodes.extend(graph.successor_of(&target.node));

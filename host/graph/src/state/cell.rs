@@ -11,14 +11,15 @@ use super::messages::{self, Edit};
 use super::{Action, Reducer, Write, number};
 use crate::{Json, JsonType, Name};
 
+/// The value of one state key, with the reducer that made it. Cloning is cheap.
 #[derive(Clone, Debug)]
 pub struct Cell {
     reducer: Reducer,
-    body: Body,
+    content: Content,
 }
 
 #[derive(Clone, Debug)]
-enum Body {
+enum Content {
     Value(Json),
     Collection(Arc<Collection>),
 }
@@ -27,28 +28,29 @@ enum Body {
 #[derive(Clone, Debug, Default)]
 struct Collection {
     items: imbl::OrdMap<u64, (Option<Name>, Json)>,
-    places: imbl::HashMap<Name, u64>,
-    added: u64,
+    /// The key in `items` of each name.
+    positions: imbl::HashMap<Name, u64>,
+    next_position: u64,
     bytes: usize,
 }
 
 impl Cell {
     /// The cell that a write to an unset key makes.
     pub fn first(write: &Write) -> Result<Self, String> {
-        let body = match (write.reducer, &write.action) {
+        let content = match (write.reducer, &write.action) {
             (Reducer::Append | Reducer::Union | Reducer::Merge | Reducer::Messages, _) => {
                 let mut collection = Collection::default();
                 collection.reduce(write.reducer, &write.value)?;
-                Body::Collection(Arc::new(collection))
+                Content::Collection(Arc::new(collection))
             }
-            (Reducer::Custom, Action::Patch(patch)) => Body::Value(patch.apply("").ok_or(BAD_PATCH)?),
+            (Reducer::Custom, Action::Patch(patch)) => Content::Value(patch.apply("").ok_or(BAD_PATCH)?),
             (Reducer::Sum | Reducer::Min | Reducer::Max, _) => {
                 number::check(&write.value)?;
-                Body::Value(write.value.clone())
+                Content::Value(write.value.clone())
             }
-            (Reducer::Replace | Reducer::Custom, _) => Body::Value(write.value.clone()),
+            (Reducer::Replace | Reducer::Custom, _) => Content::Value(write.value.clone()),
         };
-        Ok(Self { reducer: write.reducer, body })
+        Ok(Self { reducer: write.reducer, content })
     }
 
     pub(super) fn apply(&mut self, write: &Write) -> Result<(), String> {
@@ -60,9 +62,9 @@ impl Cell {
             *self = Self::first(&Write::overwrite(write.key.clone(), write.reducer, self.json()))?;
         }
         let new = &write.value;
-        match &mut self.body {
-            Body::Collection(collection) => Arc::make_mut(collection).reduce(self.reducer, new)?,
-            Body::Value(value) => match (self.reducer, &write.action) {
+        match &mut self.content {
+            Content::Collection(collection) => Arc::make_mut(collection).reduce(self.reducer, new)?,
+            Content::Value(value) => match (self.reducer, &write.action) {
                 (_, Action::Patch(patch)) => *value = patch.apply(value.text()).ok_or(BAD_PATCH)?,
                 (Reducer::Sum, _) => *value = number::add(value, new)?,
                 (Reducer::Min, _) if number::compare(new, value)? != Ordering::Less => {}
@@ -78,23 +80,23 @@ impl Cell {
     }
 
     pub fn bytes(&self) -> usize {
-        match &self.body {
-            Body::Value(value) => value.text().len(),
-            Body::Collection(collection) => collection.bytes + 2,
+        match &self.content {
+            Content::Value(value) => value.text().len(),
+            Content::Collection(collection) => collection.bytes + 2,
         }
     }
 
     pub fn kind(&self) -> JsonType {
-        match &self.body {
-            Body::Value(value) => value.kind(),
-            Body::Collection(_) if self.reducer == Reducer::Merge => JsonType::Object,
-            Body::Collection(_) => JsonType::List,
+        match &self.content {
+            Content::Value(value) => value.kind(),
+            Content::Collection(_) if self.reducer == Reducer::Merge => JsonType::Object,
+            Content::Collection(_) => JsonType::List,
         }
     }
 
     /// The value as JSON text.
     pub fn text(&self) -> String {
-        let Body::Value(value) = &self.body else {
+        let Content::Value(value) = &self.content else {
             let mut text = Vec::with_capacity(self.bytes());
             serde_json::to_writer(&mut text, self).expect("the items are JSON");
             return String::from_utf8(text).expect("JSON is UTF-8");
@@ -103,26 +105,29 @@ impl Cell {
     }
 
     pub fn json(&self) -> Json {
-        match &self.body {
-            Body::Value(value) => value.clone(),
-            Body::Collection(_) => Json::of(self),
+        match &self.content {
+            Content::Value(value) => value.clone(),
+            Content::Collection(_) => Json::of(self),
         }
     }
 
     /// How many items or entries there are, if this is a list or an object.
     pub fn count(&self) -> Option<usize> {
-        match &self.body {
-            Body::Value(value) => value.items().map(|items| items.len()).or_else(|| Some(value.entries()?.len())),
-            Body::Collection(collection) => Some(collection.items.len()),
+        match &self.content {
+            Content::Value(value) => match value.borrowed_items() {
+                Some(items) => Some(items.len()),
+                None => Some(value.entries()?.len()),
+            },
+            Content::Collection(collection) => Some(collection.items.len()),
         }
     }
 
     /// The last `n` items, if this is a list.
     pub fn tail(&self, n: usize) -> Option<Vec<Json>> {
-        let mut tail: Vec<Json> = match &self.body {
-            Body::Value(value) => value.items()?.into_iter().rev().take(n).collect(),
-            Body::Collection(_) if self.reducer == Reducer::Merge => return None,
-            Body::Collection(list) => list.items.values().rev().take(n).map(|(_, item)| item.clone()).collect(),
+        let mut tail: Vec<Json> = match &self.content {
+            Content::Value(value) => value.borrowed_items()?.into_iter().rev().take(n).map(Json::part).collect(),
+            Content::Collection(_) if self.reducer == Reducer::Merge => return None,
+            Content::Collection(list) => list.items.values().rev().take(n).map(|(_, item)| item.clone()).collect(),
         };
         tail.reverse();
         Some(tail)
@@ -130,40 +135,43 @@ impl Cell {
 
     /// One item, if this is a list that has it.
     pub(crate) fn item(&self, index: usize) -> Option<Json> {
-        match &self.body {
-            Body::Value(value) => value.items()?.into_iter().nth(index),
-            Body::Collection(_) if self.reducer == Reducer::Merge => None,
-            Body::Collection(list) => {
-                let (mut items, after) = (list.items.values(), list.items.len().checked_sub(index + 1)?);
-                if index < after { items.nth(index) } else { items.nth_back(after) }.map(|(_, item)| item.clone())
+        match &self.content {
+            Content::Value(value) => value.borrowed_items()?.get(index).map(|item| Json::part(item)),
+            Content::Collection(_) if self.reducer == Reducer::Merge => None,
+            Content::Collection(list) => {
+                // Routes mostly ask for the first or the last item, so walk from the nearer end.
+                let from_end = list.items.len().checked_sub(index + 1)?;
+                let mut items = list.items.values();
+                let (_, item) = if index < from_end { items.nth(index)? } else { items.nth_back(from_end)? };
+                Some(item.clone())
             }
         }
     }
 
     /// An object's entry, a message by its id, or a union's item by its canonical form.
     pub(crate) fn named(&self, name: &str) -> Option<Json> {
-        match &self.body {
-            Body::Value(value) => value.get(name),
-            Body::Collection(all) => all.items.get(all.places.get(name)?).map(|(_, item)| item.clone()),
+        match &self.content {
+            Content::Value(value) => value.get(name),
+            Content::Collection(all) => all.items.get(all.positions.get(name)?).map(|(_, item)| item.clone()),
         }
     }
 }
 
 impl Serialize for Cell {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        match &self.body {
-            Body::Value(value) => value.serialize(serializer),
-            Body::Collection(all) if self.reducer == Reducer::Merge => {
+        match &self.content {
+            Content::Value(value) => value.serialize(serializer),
+            Content::Collection(all) if self.reducer == Reducer::Merge => {
                 serializer.collect_map(all.items.values().map(|(name, item)| (name.as_deref().unwrap_or(""), item)))
             }
-            Body::Collection(all) => serializer.collect_seq(all.items.values().map(|(_, item)| item)),
+            Content::Collection(all) => serializer.collect_seq(all.items.values().map(|(_, item)| item)),
         }
     }
 }
 
 impl From<Json> for Cell {
     fn from(value: Json) -> Self {
-        Self { reducer: Reducer::Replace, body: Body::Value(value) }
+        Self { reducer: Reducer::Replace, content: Content::Value(value) }
     }
 }
 
@@ -185,7 +193,9 @@ impl Collection {
         expect(reducer, value)?;
         match reducer {
             Reducer::Merge => {
-                value.entries().into_iter().flatten().for_each(|(name, entry)| self.put(name.into(), entry));
+                for (name, entry) in value.entries().unwrap_or_default() {
+                    self.put(name.into(), entry);
+                }
             }
             Reducer::Messages => {
                 for message in value.listed() {
@@ -199,7 +209,7 @@ impl Collection {
             _ => {
                 for item in value.items().into_iter().flatten() {
                     let name: Option<Name> = (reducer == Reducer::Union).then(|| item.canonical().into());
-                    if name.as_ref().is_none_or(|name| !self.places.contains_key(name)) {
+                    if name.as_ref().is_none_or(|name| !self.positions.contains_key(name)) {
                         self.push(name, item);
                     }
                 }
@@ -210,15 +220,15 @@ impl Collection {
 
     fn push(&mut self, name: Option<Name>, item: Json) {
         if let Some(name) = &name {
-            self.places.insert(name.clone(), self.added);
+            self.positions.insert(name.clone(), self.next_position);
         }
         self.bytes += weight(&name, &item);
-        self.items.insert(self.added, (name, item));
-        self.added += 1;
+        self.items.insert(self.next_position, (name, item));
+        self.next_position += 1;
     }
 
     fn put(&mut self, name: Name, item: Json) {
-        match self.places.get(&name).and_then(|place| self.items.get_mut(place)) {
+        match self.positions.get(&name).and_then(|position| self.items.get_mut(position)) {
             Some((_, old)) => {
                 self.bytes = self.bytes - old.text().len() + item.text().len();
                 *old = item;
@@ -228,7 +238,7 @@ impl Collection {
     }
 
     fn remove(&mut self, name: &str) {
-        if let Some((name, item)) = self.places.remove(name).and_then(|place| self.items.remove(&place)) {
+        if let Some((name, item)) = self.positions.remove(name).and_then(|position| self.items.remove(&position)) {
             self.bytes -= weight(&name, &item);
         }
     }

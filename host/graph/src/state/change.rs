@@ -1,8 +1,8 @@
-//! What one write did to a key, in terms that a person asks about.
+//! What one write did to a key, for `osier explain`.
 
 use std::collections::HashMap;
 
-use indexmap::IndexMap;
+use indexmap::{IndexMap, IndexSet};
 use serde::Serialize;
 
 use super::messages::{self, Edit};
@@ -35,38 +35,21 @@ impl Change {
                 change.added = after.and_then(|cell| cell.tail(grown)).unwrap_or_default();
                 return change;
             }
-            (Action::Reduce, Reducer::Merge) => write.value.entries().map(|entries| entries.into_keys().collect()),
+            (Action::Reduce, Reducer::Merge) => entry_names(&write.value),
             (Action::Reduce, Reducer::Messages) => message_ids(&write.value),
             _ => None,
         };
-        let every_name = || {
-            let names = |cell: &Cell| match (cell.reducer(), cell.kind()) {
-                (Reducer::Messages, _) => message_ids(&cell.json()),
-                (Reducer::Merge | Reducer::Custom, JsonType::Object) => {
-                    Some(cell.json().entries()?.into_keys().collect())
-                }
-                _ => None,
-            };
-            let each = before.into_iter().chain(after).map(names).collect::<Option<Vec<Vec<String>>>>();
-            Some(each?.concat())
+        let Some(names) = touched.or_else(|| all_names(before, after)) else {
+            change.compare_whole(before.map(Cell::json), after.map(Cell::json), write.reducer);
+            return change;
         };
-        match touched.or_else(every_name) {
-            Some(names) => {
-                for name in names.into_iter().collect::<indexmap::IndexSet<_>>() {
-                    let part = |cell: Option<&Cell>| {
-                        let (cell, value) = cell.and_then(|cell| Some((cell, cell.named(&name)?)))?;
-                        let is_entry = cell.kind() == JsonType::Object;
-                        Some(if is_entry { Json::of(&IndexMap::from([(&name, value)])) } else { value })
-                    };
-                    change.note(part(before), part(after));
-                }
-            }
-            None => change.compare(before.map(Cell::json), after.map(Cell::json), write.reducer),
+        for name in IndexSet::<String>::from_iter(names) {
+            change.record(named_part(before, &name), named_part(after, &name));
         }
         change
     }
 
-    fn note(&mut self, old: Option<Json>, new: Option<Json>) {
+    fn record(&mut self, old: Option<Json>, new: Option<Json>) {
         match (old, new) {
             (Some(old), Some(new)) if old != new => self.replaced.push(Replacement { old, new }),
             (Some(old), None) => self.dropped.push(old),
@@ -76,14 +59,40 @@ impl Change {
     }
 
     /// Compares whole values and, where they are lists, their items as well.
-    fn compare(&mut self, old: Option<Json>, new: Option<Json>, reducer: Reducer) {
+    fn compare_whole(&mut self, old: Option<Json>, new: Option<Json>, reducer: Reducer) {
+        // An unset key counts as an empty list.
         let items = |value: &Option<Json>| value.as_ref().map_or(Some(Vec::new()), Json::items);
-        let (Some(old_items), Some(new_items)) = (items(&old), items(&new)) else { return self.note(old, new) };
-        (self.added, self.dropped) = (without(&new_items, &old_items), without(&old_items, &new_items));
+        let Some((old_items, new_items)) = items(&old).zip(items(&new)) else { return self.record(old, new) };
+        self.added = without(&new_items, &old_items);
+        self.dropped = without(&old_items, &new_items);
         if reducer == Reducer::Replace && old.is_some() && new.is_some() {
-            self.note(old, new);
+            self.record(old, new);
         }
     }
+}
+
+/// The ids or entry names of both values, or `None` if either is not made of named parts.
+fn all_names(before: Option<&Cell>, after: Option<&Cell>) -> Option<Vec<String>> {
+    let mut names = Vec::new();
+    for cell in before.into_iter().chain(after) {
+        names.extend(match cell.reducer() {
+            Reducer::Messages => message_ids(&cell.json())?,
+            Reducer::Merge | Reducer::Custom => entry_names(&cell.json())?,
+            _ => return None,
+        });
+    }
+    Some(names)
+}
+
+/// A message by its id, or an object's entry as an object of that one entry.
+fn named_part(cell: Option<&Cell>, name: &str) -> Option<Json> {
+    let cell = cell?;
+    let value = cell.named(name)?;
+    Some(if cell.kind() == JsonType::Object { Json::of(&IndexMap::from([(name, value)])) } else { value })
+}
+
+fn entry_names(value: &Json) -> Option<Vec<String>> {
+    Some(value.entries()?.into_keys().collect())
 }
 
 /// The ids that a write to messages names, or `None` if it clears them all.
@@ -95,12 +104,18 @@ fn message_ids(value: &Json) -> Option<Vec<String>> {
     value.listed().iter().map(id).collect()
 }
 
+/// `items`, less one equal item for each of `others`.
 fn without(items: &[Json], others: &[Json]) -> Vec<Json> {
-    let mut spare: HashMap<String, usize> = HashMap::new();
-    others.iter().for_each(|other| *spare.entry(other.canonical()).or_default() += 1);
-    let unmatched = |item: &&Json| {
-        let left = spare.get_mut(&item.canonical()).filter(|left| **left > 0);
-        left.map(|left| *left -= 1).is_none()
-    };
-    items.iter().filter(unmatched).cloned().collect()
+    let mut unmatched: HashMap<String, usize> = HashMap::new();
+    for other in others {
+        *unmatched.entry(other.canonical()).or_default() += 1;
+    }
+    let mut remaining = Vec::new();
+    for item in items {
+        match unmatched.get_mut(&item.canonical()) {
+            Some(count) if *count > 0 => *count -= 1,
+            _ => remaining.push(item.clone()),
+        }
+    }
+    remaining
 }

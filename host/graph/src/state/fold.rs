@@ -8,7 +8,7 @@ use crate::{ByName, Failure, FailureKind, Function, Graph, Json, Name};
 /// Runs a custom reducer on a key's current value and a write.
 pub type Reducers<'a> = dyn Fn(&Function, Option<&Json>, &Json) -> Result<Json, Failure> + Sync + 'a;
 
-/// One task's part in a step.
+/// One task's writes.
 #[derive(Clone, Copy)]
 pub struct Writer<'a> {
     pub node: &'a str,
@@ -22,7 +22,7 @@ pub struct Folded {
     pub writes: Vec<Vec<Write>>,
 }
 
-/// The writers, by their place, that cannot stand.
+/// Why a step's deltas do not fold, and the indexes of the writers at fault.
 #[derive(Debug)]
 pub struct Rejected {
     pub writers: Vec<usize>,
@@ -40,26 +40,26 @@ pub fn fold(
     let wanted = |write: &&Write| only.is_none_or(|key| *write.key == *key);
     let winners = if writers.len() > 1 { winners(writers, wanted)? } else { IndexMap::new() };
     let mut folded = Folded { cells: ByName::default(), writes: vec![Vec::new(); writers.len()] };
-    for (place, writer) in writers.iter().enumerate() {
+    for (index, writer) in writers.iter().enumerate() {
         for write in writer.writes.iter().filter(wanted) {
             let mut write = write.clone();
-            if winners.get(&write.key).is_some_and(|&winner| winner != place) {
+            if winners.get(&write.key).is_some_and(|&winner| winner != index) {
                 write.action = Action::Overruled;
             } else {
                 let cell = folded.cells.swap_remove(&write.key).or_else(|| base(&write.key));
                 let cell = reduce(graph, cell, &mut write, reducers)
-                    .map_err(|failure| Rejected { writers: vec![place], failure })?;
+                    .map_err(|failure| Rejected { writers: vec![index], failure })?;
                 folded.cells.insert(write.key.clone(), cell);
             }
-            folded.writes[place].push(write);
+            folded.writes[index].push(write);
         }
     }
     for (name, cell) in &folded.cells {
-        let schema = graph.keys.get(name).and_then(|key| key.schema.as_ref());
-        if let Some(Err(problem)) =
-            schema.filter(|it| !it.holds_per_write(cell.reducer())).map(|it| it.check(&cell.json()))
+        if let Some(schema) = graph.keys.get(name).and_then(|key| key.schema.as_ref())
+            && !schema.holds_per_write(cell.reducer())
+            && let Err(problem) = schema.check(&cell.json())
         {
-            let wrote = |place: &usize| folded.writes[*place].iter().any(|write| write.key == *name);
+            let wrote = |index: &usize| folded.writes[*index].iter().any(|write| write.key == *name);
             let failure = FailureKind::Delta.because(format!("the delta gives `{name}` a bad value: {problem}"));
             return Err(Rejected { writers: (0..writers.len()).filter(wrote).collect(), failure });
         }
@@ -78,18 +78,18 @@ fn winners<'a>(
         replacing: Vec<usize>,
     }
     let mut setters: IndexMap<&Name, Setters> = IndexMap::new();
-    for (place, writer) in writers.iter().enumerate() {
+    for (index, writer) in writers.iter().enumerate() {
         for write in writer.writes.iter().filter(&wanted) {
             if write.action == Action::Overwrite {
-                setters.entry(&write.key).or_default().overwriting.push(place);
+                setters.entry(&write.key).or_default().overwriting.push(index);
             } else if write.reducer == Reducer::Replace {
-                setters.entry(&write.key).or_default().replacing.push(place);
+                setters.entry(&write.key).or_default().replacing.push(index);
             }
         }
     }
     let mut winners = IndexMap::new();
     for (key, Setters { overwriting, replacing }) in setters {
-        let (rivals, verb, advice) = match overwriting[..] {
+        let (conflicting, verb, advice) = match overwriting[..] {
             [winner] => {
                 winners.insert(key, winner);
                 continue;
@@ -97,24 +97,26 @@ fn winners<'a>(
             [] => (replacing, "replace", "Give each its own key, or give the key a reducer such as `append`"),
             _ => (overwriting, "overwrite", "Let only one of them overwrite it"),
         };
-        if let [first, second, ..] = rivals[..] {
+        if let [first, second, ..] = conflicting[..] {
             let who = match (writers[first].node, writers[second].node) {
                 (first, second) if first == second => format!("two tasks of `{first}`"),
                 (first, second) => format!("`{first}` and `{second}`"),
             };
             let message = format!("conflict on `{key}`: {who} both {verb} it in one step. {advice}");
             let failure = Failure { kind: FailureKind::Conflict, node: Some(writers[first].node.to_owned()), message };
-            return Err(Rejected { writers: rivals, failure });
+            return Err(Rejected { writers: conflicting, failure });
         }
     }
     Ok(winners)
 }
 
+/// Applies `write` to a key's value. A write to a custom reducer is turned into the patch that the reducer made.
 fn reduce(graph: &Graph, cell: Option<Cell>, write: &mut Write, reducers: &Reducers<'_>) -> Result<Cell, Failure> {
-    let (name, reducer) = (write.key.clone(), write.reducer);
+    let name = write.key.clone();
+    let reducer = write.reducer;
     let invalid =
         |problem: &str| FailureKind::Delta.because(format!("the write to `{name}` ({reducer}) fails: {problem}"));
-    if (reducer, &write.action) == (Reducer::Custom, &Action::Reduce) {
+    if reducer == Reducer::Custom && write.action == Action::Reduce {
         let function = graph.keys.get(&name).and_then(|key| key.custom.as_ref());
         let function = function.ok_or_else(|| invalid("the key no longer has a custom reducer"))?;
         let current = cell.as_ref().map(Cell::json);
@@ -124,9 +126,7 @@ fn reduce(graph: &Graph, cell: Option<Cell>, write: &mut Write, reducers: &Reduc
         })?;
         write.action = Action::Patch(Box::new(Patch::between(current.as_ref().map_or("", Json::text), new.text())));
     }
-    match cell {
-        Some(mut cell) => cell.apply(write).map(|()| cell),
-        None => Cell::first(write),
-    }
-    .map_err(|problem| invalid(&problem))
+    let Some(mut cell) = cell else { return Cell::first(write).map_err(|problem| invalid(&problem)) };
+    cell.apply(write).map_err(|problem| invalid(&problem))?;
+    Ok(cell)
 }

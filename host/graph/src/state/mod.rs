@@ -28,7 +28,7 @@ pub use write::{Action, Reducer, Write, compose, delta_json};
 
 use crate::{ByName, Failure, FailureKind, Name};
 
-/// Why a rule could not give its answer.
+/// Why a check or a route could not be evaluated.
 #[derive(Debug, PartialEq)]
 pub enum EvalError {
     /// It needs a key that an earlier step may yet write.

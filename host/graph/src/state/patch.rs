@@ -23,19 +23,24 @@ impl Patch {
     pub(super) fn between(old: &str, new: &str) -> Self {
         let head = shared_start(old, new);
         let tail = shared_end(&old[head..], &new[head..]);
-        let (old, new) = (&old[head..old.len() - tail], &new[head..new.len() - tail]);
+        let old = &old[head..old.len() - tail];
+        let new = &new[head..new.len() - tail];
         let mut blocks = HashMap::with_capacity(old.len() / BLOCK);
         for (index, block) in old.as_bytes().chunks_exact(BLOCK).enumerate() {
             blocks.entry(block).or_insert(index * BLOCK);
         }
 
         let mut patch = Self { head, tail, text: String::new(), kept: Vec::new() };
-        let (mut done, mut searched) = (0, 0);
+        // How much of `new` the patch covers so far, and how far the search for old text has come.
+        let mut done = 0;
+        let mut searched = 0;
         while let Some((mut from, mut at)) = find_block(&blocks, new.as_bytes(), searched) {
             // A block may end inside a character. The text is the same up to there, so both go back to its start.
             let back = at - new.floor_char_boundary(at);
-            (from, at) = (from - back, at - back);
-            let (before, after) = (shared_end(&old[..from], &new[done..at]), shared_start(&old[from..], &new[at..]));
+            from -= back;
+            at -= back;
+            let before = shared_end(&old[..from], &new[done..at]);
+            let after = shared_start(&old[from..], &new[at..]);
             searched = at + after;
             if before + after >= BLOCK {
                 patch.text.push_str(&new[done..at - before]);
@@ -48,7 +53,8 @@ impl Patch {
     }
 
     pub(super) fn apply(&self, old: &str) -> Option<Json> {
-        let (mut parts, mut done) = (vec![old.get(..self.head)?], 0);
+        let mut parts = vec![old.get(..self.head)?];
+        let mut done = 0;
         for &(place, from, length) in &self.kept {
             parts.extend([self.text.get(done..place)?, old.get(from..)?.get(..length)?]);
             done = place;
@@ -58,10 +64,11 @@ impl Patch {
     }
 }
 
-/// Where the first block that goes past the character at `start` ends, in the old text and in `new`.
+/// Finds the first block of the old text that occurs in `new` and ends past the character at `start`. Returns where
+/// it ends in the old text and in `new`.
 ///
-/// It may begin before `start`. Among items that are much alike, it then spans the bytes at which the last run stopped
-/// matching, which are those that tell the items apart.
+/// The block may begin before `start`. It then includes the bytes at which the last match stopped, which in a list of
+/// similar items are the bytes that tell one item from another.
 fn find_block(blocks: &HashMap<&[u8], usize>, new: &[u8], start: usize) -> Option<(usize, usize)> {
     let mut ends = (start + char::MAX_LEN_UTF8).max(BLOCK)..=new.len();
     ends.find_map(|end| Some((blocks.get(&new[end - BLOCK..end])? + BLOCK, end)))

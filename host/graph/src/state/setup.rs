@@ -3,6 +3,7 @@
 use super::{Cell, Reducer, Schema, State, Write, messages};
 use crate::{Failure, FailureKind, Graph, Json, Name};
 
+/// Why the state is being set up.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Occasion {
     NewInput,
@@ -10,7 +11,7 @@ pub enum Occasion {
     SameRun,
 }
 
-/// The writes that give each key its start, carry renamed keys over and follow changed reducers.
+/// The writes that give each key its starting value, carry renamed keys over and follow changed reducers.
 ///
 /// Fails, naming the key, where going on would lose or misread a stored value.
 pub fn setup(
@@ -21,8 +22,8 @@ pub fn setup(
 ) -> Result<Vec<Write>, Failure> {
     let mut writes = Vec::new();
     for (name, cell) in state.iter().filter(|(name, _)| !graph.keys.contains_key(*name)) {
-        let carried = graph.keys.iter().any(|(new, key)| is_renaming(state, new, &key.renamed_from) == Some(name));
-        if !carried && cell.reducer().start().is_none_or(|start| cell.bytes() > 2 || start != cell.json()) {
+        let carried = graph.keys.iter().any(|(new, key)| stored_old_name(state, new, &key.renamed_from) == Some(name));
+        if !carried && !holds_nothing(cell) {
             return Err(misfit(format!(
                 "it holds a value for `{name}`, which the graph no longer declares. \
                  Declare the key again, or put `renamed_from = \"{name}\"` on the key that takes its place"
@@ -31,7 +32,7 @@ pub fn setup(
         writes.push(Write::unset(name.clone(), cell.reducer()));
     }
     for (name, key) in &graph.keys {
-        let renamed = is_renaming(state, name, &key.renamed_from);
+        let renamed = stored_old_name(state, name, &key.renamed_from);
         let stored = state.get(renamed.unwrap_or(name));
         let value = match stored {
             Some(cell) if !(key.per_run && occasion == Occasion::NewInput) => {
@@ -68,22 +69,31 @@ pub fn check_stored(graph: &Graph, state: &State) -> Result<(), Failure> {
     Ok(())
 }
 
+/// Whether the value is its reducer's start, which is `[]`, `{}` or `0`. The size is tested first, to copy no long value.
+fn holds_nothing(cell: &Cell) -> bool {
+    cell.bytes() <= 2 && cell.reducer().start() == Some(cell.json())
+}
+
 fn misfit(problem: String) -> Failure {
     FailureKind::Graph.because(format!("the thread does not fit the graph: {problem}"))
 }
 
-fn is_renaming<'a>(state: &State, new: &str, old: &'a Option<Name>) -> Option<&'a Name> {
+/// A key's `old` name, if its value is still stored under that and not under the `new` one.
+fn stored_old_name<'a>(state: &State, new: &str, old: &'a Option<Name>) -> Option<&'a Name> {
     old.as_ref().filter(|old| state.get(old).is_some() && state.get(new).is_none())
 }
 
 /// Checks that a key could start as `value`.
 pub(crate) fn check_default(reducer: Reducer, schema: Option<&Schema>, value: &Json) -> Result<(), String> {
-    schema.map_or(Ok(()), |schema| schema.check(value))?;
+    if let Some(schema) = schema {
+        schema.check(value)?;
+    }
     starting_as("".into(), reducer, value.clone(), &mut || "id".to_owned()).map(drop)
 }
 
 fn starting_as(key: Name, reducer: Reducer, value: Json, new_id: &mut dyn FnMut() -> String) -> Result<Write, String> {
     let value = if reducer == Reducer::Messages { messages::complete(&value, new_id)? } else { value };
     let write = Write::overwrite(key, reducer, value);
-    Cell::first(&write).map(|_| write)
+    Cell::first(&write)?;
+    Ok(write)
 }

@@ -116,10 +116,14 @@ pub fn delta_json(writes: &[Write]) -> Json {
         _ => write.value.clone(),
     };
     let mut by_key: IndexMap<&Name, Vec<Json>> = IndexMap::new();
-    writes.iter().for_each(|write| by_key.entry(&write.key).or_default().push(written(write)));
-    let one =
-        |all: Vec<Json>| if let [one] = &all[..] { one.clone() } else { Json::of(&IndexMap::from([(SEVERAL, all)])) };
-    Json::of(&by_key.into_iter().map(|(key, all)| (key, one(all))).collect::<IndexMap<_, _>>())
+    for write in writes {
+        by_key.entry(&write.key).or_default().push(written(write));
+    }
+    let as_one_value = |values: Vec<Json>| match &values[..] {
+        [only] => only.clone(),
+        _ => Json::of(&IndexMap::from([(SEVERAL, values)])),
+    };
+    Json::of(&by_key.into_iter().map(|(key, values)| (key, as_one_value(values))).collect::<IndexMap<_, _>>())
 }
 
 /// Writes that were made one after another, as one delta with the same effect.
@@ -145,7 +149,7 @@ pub fn compose(writes: impl IntoIterator<Item = Write>) -> Result<Vec<Write>, St
             composed.extend_from_slice(writes);
             continue;
         }
-        let value = if (first.reducer, &first.action) == (Reducer::Messages, &Action::Reduce) {
+        let value = if first.reducer == Reducer::Messages && first.action == Action::Reduce {
             // A removal may be meant for one of the parent's messages, so none is resolved here.
             Json::of(&writes.iter().flat_map(|write| write.value.listed()).collect::<Vec<_>>())
         } else {

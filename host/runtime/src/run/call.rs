@@ -6,7 +6,7 @@ use osier_graph::schedule::{PlannedTask, StepPlan, TaskHash};
 use osier_graph::state::{Occasion, Write, delta_json};
 use osier_graph::{Failure, FailureKind, Json, Node, ToolCall};
 use osier_sandbox::Plugin;
-use osier_store::{BudgetUsed, Store, Thread};
+use osier_store::{BudgetUsed, Location, Store, Thread};
 
 use super::{Frame, RunContext, StopReason, cancelled, task};
 use crate::plugins::PluginRegistry;
@@ -61,14 +61,13 @@ fn fan_out_item(node: &Node, input: Option<Json>) -> Option<Json> {
     Some(Json::of(&ToolCall { caller: node.name.clone(), id: "call".to_owned(), arguments }))
 }
 
-/// Runs the task on a store that is thrown away, and returns its writes.
+/// Runs the task on a store in memory, and returns its writes.
 pub(super) async fn run_detached(
     plugins: &Arc<PluginRegistry>,
     task: DetachedTask,
     control: Control,
 ) -> Result<Vec<Write>, Failure> {
-    let folder = tempfile::tempdir().map_err(|error| FailureKind::Store.because(error))?;
-    let store = Store::open(&folder.path().join("alone.db").into())?;
+    let store = Store::open(&Location::Memory)?;
     let thread = Thread::new(&task.checkpoint.graph.name, "detached");
     let mut step = OpenStep::new(task.checkpoint).start(1)?;
     let mut run = RunContext::new(&store, &thread, plugins.clone(), &step, BudgetUsed::default())?;

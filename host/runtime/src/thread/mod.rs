@@ -12,6 +12,8 @@ mod pass_down;
 mod prune;
 mod resume;
 mod start;
+#[cfg(test)]
+mod tests;
 mod tree;
 mod update;
 

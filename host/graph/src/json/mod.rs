@@ -3,6 +3,9 @@
 //! The host mostly carries values from one node to the next. As text they survive exactly (integers
 //! of any size, key order), cost a copy to hand over, and are parsed only as deep as a rule needs.
 
+mod canonical;
+pub(crate) mod tokens;
+
 use std::borrow::Cow;
 use std::fmt;
 use std::sync::Arc;
@@ -11,6 +14,7 @@ use indexmap::IndexMap;
 use serde::de::{DeserializeOwned, Error as _, MapAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::value::RawValue;
+use tokens::Tokens;
 
 /// The most bytes in a delta, an input or any other value that comes from outside.
 pub const MAX_JSON_BYTES: usize = 16 << 20;
@@ -103,13 +107,12 @@ impl Json {
     }
 
     pub fn string(&self) -> Option<String> {
-        (self.kind() == JsonType::String).then(|| self.to().ok())?
+        self.borrowed(JsonType::String)
     }
 
     /// The items, if this is a list.
     pub fn items(&self) -> Option<Vec<Json>> {
-        let items: Vec<&RawValue> = self.borrowed(JsonType::List)?;
-        Some(items.into_iter().map(Self::part).collect())
+        Some(self.borrowed_items()?.into_iter().map(Self::part).collect())
     }
 
     /// The items if this is a list, and otherwise the value alone.
@@ -125,26 +128,20 @@ impl Json {
 
     /// One entry, if this is an object that has it.
     pub fn get(&self, name: &str) -> Option<Json> {
-        let mut text = (self.kind() == JsonType::Object).then(|| serde_json::Deserializer::from_str(self.text()))?;
+        if self.kind() != JsonType::Object {
+            return None;
+        }
+        let mut text = serde_json::Deserializer::from_str(self.text());
         text.deserialize_map(EntryNamed(name)).ok()?.map(Self::part)
     }
 
-    /// A form that is the same for equal values, whatever their key order, escapes or `1.0` for `1`.
-    pub fn canonical(&self) -> String {
-        if let Some(items) = self.items() {
-            let items: Vec<_> = items.iter().map(Json::canonical).collect();
-            format!("[{}]", items.join(","))
-        } else if let Some(mut entries) = self.entries() {
-            entries.sort_unstable_keys();
-            let entry = |(name, value): (&String, &Json)| format!("{}:{}", Json::of(name), value.canonical());
-            format!("{{{}}}", entries.iter().map(entry).collect::<Vec<_>>().join(","))
-        } else if let Some(text) = self.string() {
-            Json::of(&text).to_string()
-        } else if self.kind() == JsonType::Number && self.text().contains(['.', 'e', 'E']) {
-            self.to::<f64>().map_or_else(|_| self.to_string(), |number| (number + 0.0).to_string())
-        } else {
-            self.to_string()
-        }
+    /// The items of a list, each as a slice of this value's text.
+    pub(crate) fn borrowed_items(&self) -> Option<Vec<&RawValue>> {
+        self.borrowed(JsonType::List)
+    }
+
+    pub(crate) fn tokens(&self) -> Tokens<'_> {
+        Tokens::new(self.text())
     }
 
     /// The start of the text, for a message.
@@ -161,10 +158,14 @@ impl Json {
     }
 
     fn borrowed<'a, T: Deserialize<'a>>(&'a self, kind: JsonType) -> Option<T> {
-        (self.kind() == kind).then(|| serde_json::from_str(self.text()).ok())?
+        if self.kind() != kind {
+            return None;
+        }
+        serde_json::from_str(self.text()).ok()
     }
 
-    fn part(checked: &RawValue) -> Self {
+    /// A copy of part of a checked value.
+    pub(crate) fn part(checked: &RawValue) -> Self {
         Self(checked.to_owned().into())
     }
 
@@ -192,17 +193,21 @@ impl<'de> Visitor<'de> for EntryNamed<'_> {
 
         let mut found = None;
         while let Some((Name(name), value)) = entries.next_entry()? {
-            found = if name == self.0 { Some(value) } else { found };
+            if name == self.0 {
+                found = Some(value);
+            }
         }
         Ok(found)
     }
 }
 
-/// Checks what a syntax check leaves out, and returns the text without whitespace if it had any.
+/// Checks depth and surrogates, which the syntax check does not, and returns the text without whitespace if it had any.
 fn scan(valid: &str, max_depth: usize) -> Result<Option<String>, JsonError> {
     let bytes = valid.as_bytes();
-    let (mut compact, mut copied) = (String::new(), 0);
-    let (mut at, mut depth) = (0, 0);
+    let mut compact = String::new();
+    let mut copied = 0;
+    let mut depth = 0;
+    let mut at = 0;
     while let Some(&byte) = bytes.get(at) {
         match byte {
             b'"' => at = string_end(valid, at + 1)?,
@@ -334,13 +339,5 @@ mod tests {
             assert_eq!(json.get(name), json.entries().unwrap().get(name).cloned());
         }
         assert_eq!((json.get("a"), Json::of(&["a"]).get("a")), (Some(Json::of(&[3])), None));
-    }
-
-    #[test]
-    fn equal_values_share_a_canonical_form() {
-        let canonical = |text| Json::parse(text).unwrap().canonical();
-        assert_eq!(canonical(r#"{"b":1.0,"a":"\u00e9"}"#), canonical(r#"{"a":"é","b":1}"#));
-        assert_ne!(canonical("9007199254740993"), canonical("9007199254740992"));
-        assert_ne!(canonical("1"), canonical(r#""1""#));
     }
 }
