@@ -38,8 +38,9 @@ class Client:
 
 
 class Server(Client):
-    def __init__(self, folder, *arguments, key=None, env=None):
+    def __init__(self, folder, *arguments, key=None, env=None, descriptors=None):
         self.folder, self.arguments, self.key, self.port = folder, arguments, key, 0
+        self.descriptors = descriptors
         self.env = {"OSIER_STORE": str(folder / "s.db"), **environment(key, env)}
         self.store = self.env["OSIER_STORE"]
         self.start()
@@ -47,6 +48,8 @@ class Server(Client):
     def start(self):
         """Takes the same store and port as before, if it has run before."""
         command = [OSIER, "serve", *self.arguments, "--json", "--port", str(self.port)]
+        if self.descriptors:
+            command = ["sh", "-c", f'ulimit -n {self.descriptors} && exec "$@"', "sh", *command]
         with open(self.folder / "log", "a") as log:
             self.process = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=log, env=self.env)
         url = json.loads(self.process.stdout.readline() or "{}").get("url")
@@ -57,6 +60,14 @@ class Server(Client):
     def kill(self):
         self.process.kill()
         self.process.communicate()
+
+    def reset_peak(self):
+        Path(f"/proc/{self.process.pid}/clear_refs").write_text("5")
+
+    def peak_mib(self):
+        """The most memory that the server has had since `reset_peak`."""
+        status = Path(f"/proc/{self.process.pid}/status").read_text()
+        return int(status.split("VmHWM:")[1].split()[0]) // 1024
 
     def log(self):
         return (self.folder / "log").read_text()

@@ -8,10 +8,11 @@ use serde::Serialize;
 use serde_json::json;
 
 use crate::args::{Command, GraphArg, ThreadArgs};
-use crate::live::Watch;
+use crate::live::LiveRun;
 use crate::terminal::{self, Terminal, inert};
 use crate::{input, show};
 
+/// The options that every command takes.
 pub struct Session {
     pub json: bool,
     pub store: Option<Location>,
@@ -23,35 +24,47 @@ impl Session {
         match command {
             Command::Run { graph, input, thread, context, stream, abandon } => {
                 let runtime = self.open(&graph)?;
-                let mut run =
-                    Run::new(input::optional("input", input)?.unwrap_or_else(Json::empty_object)).abandon(abandon);
-                run = thread.into_iter().fold(run, Run::thread);
-                run = input::optional("context", context)?.into_iter().fold(run, Run::context);
+                let input = input::optional("input", input)?.unwrap_or_else(Json::empty_object);
+                let mut run = Run::new(input).abandon(abandon);
+                if let Some(thread) = thread {
+                    run = run.thread(thread);
+                }
+                if let Some(context) = input::optional("context", context)? {
+                    run = run.context(context);
+                }
                 self.build(&runtime).await?;
-                return Watch::new(runtime, self.json, stream).run(run).await;
+                return LiveRun::new(runtime, self.json, stream).run(run).await;
             }
             Command::Resume { at: ThreadArgs { graph, thread }, answer, interrupt, checkpoint, stream } => {
                 let runtime = self.open(&graph)?;
-                let resume = checkpoint.into_iter().fold(Resume::new(thread), Resume::checkpoint);
-                let resume = match (input::optional("answer", answer)?, interrupt) {
-                    (Some(answer), Some(id)) => resume.answer_to(id, answer),
-                    (Some(answer), None) => resume.answer(answer),
-                    (None, _) => resume,
+                let mut resume = match (input::optional("answer", answer)?, interrupt) {
+                    (Some(answer), Some(id)) => Resume::new(thread).answer_to(id, answer),
+                    (Some(answer), None) => Resume::new(thread).answer(answer),
+                    (None, _) => Resume::new(thread),
                 };
+                if let Some(checkpoint) = checkpoint {
+                    resume = resume.checkpoint(checkpoint);
+                }
                 self.build(&runtime).await?;
-                return Watch::new(runtime, self.json, stream).resume(resume).await;
+                return LiveRun::new(runtime, self.json, stream).resume(resume).await;
             }
             Command::Update { at, delta, as_node, checkpoint } => {
                 let runtime = self.open(&at.graph)?;
-                let update =
-                    as_node.into_iter().fold(Update::new(at.thread, input::json("delta", &delta)?), Update::as_node);
-                let state = runtime.update(checkpoint.into_iter().fold(update, Update::checkpoint)).await?;
-                self.report(&state, |state| show::thread(state, runtime.graph()));
+                let mut update = Update::new(at.thread, input::json("delta", &delta)?);
+                if let Some(node) = as_node {
+                    update = update.as_node(node);
+                }
+                if let Some(checkpoint) = checkpoint {
+                    update = update.checkpoint(checkpoint);
+                }
+                self.report(&runtime.update(update).await?, |state| show::thread(state, runtime.graph()));
             }
             Command::State { at, checkpoint } => {
                 let runtime = self.open(&at.graph)?;
-                let state =
-                    checkpoint.map_or_else(|| runtime.state(&at.thread), |it| runtime.state_at(&at.thread, &it))?;
+                let state = match checkpoint {
+                    Some(checkpoint) => runtime.state_at(&at.thread, &checkpoint)?,
+                    None => runtime.state(&at.thread)?,
+                };
                 self.report(&state, |state| show::thread(state, runtime.graph()));
             }
             Command::History { at, all } => {
@@ -76,7 +89,7 @@ impl Session {
                 if !no_build {
                     self.build(&runtime).await?;
                 }
-                self.report(&show::Checked::of(runtime.graph()), show::Checked::text);
+                self.report(&show::CheckReport::of(runtime.graph()), show::CheckReport::text);
             }
             Command::Build { graph, out } => {
                 let runtime = self.open(&graph)?;
@@ -92,9 +105,14 @@ impl Session {
             }
             Command::Call { graph, node, state, input, context } => {
                 let mut call = Call::new(node, input::optional("state", state)?.unwrap_or_else(Json::empty_object));
-                call = input::optional("input", input)?.into_iter().fold(call, Call::input);
-                call = input::optional("context", context)?.into_iter().fold(call, Call::context);
-                self.report(&Watch::new(self.open(&graph)?, self.json, false).call(call).await?, |delta| inert(delta));
+                if let Some(input) = input::optional("input", input)? {
+                    call = call.input(input);
+                }
+                if let Some(context) = input::optional("context", context)? {
+                    call = call.context(context);
+                }
+                let delta = LiveRun::new(self.open(&graph)?, self.json, false).call(call).await?;
+                self.report(&delta, |delta| inert(delta));
             }
             Command::Serve(serve) => serve.execute(self).await?,
             Command::Worker(work) => work.execute(self).await?,
@@ -133,15 +151,17 @@ impl Session {
     }
 
     async fn build(&self, runtime: &Runtime) -> Result<(), Error> {
-        runtime.build().await.inspect(|()| self.terminal.end_progress())
+        runtime.build().await?;
+        self.terminal.end_progress();
+        Ok(())
     }
 
     pub fn report<T: Serialize + ?Sized>(&self, value: &T, for_people: impl FnOnce(&T) -> String) {
         self.terminal.end_progress();
         if self.json {
-            terminal::print(Json::of(value))
+            terminal::print(Json::of(value));
         } else {
-            terminal::print(for_people(value))
-        };
+            terminal::print(for_people(value));
+        }
     }
 }

@@ -1,6 +1,6 @@
 //! Following a run: its events, Ctrl-C, and its questions at a terminal.
 
-use std::io::{self, IsTerminal, Write};
+use std::io::{self, IsTerminal};
 use std::process::ExitCode;
 
 use console::style;
@@ -13,7 +13,7 @@ use serde::Serialize;
 use crate::show;
 use crate::terminal::{self, inert};
 
-pub struct Watch {
+pub struct LiveRun {
     runtime: Runtime,
     json: bool,
     stream: bool,
@@ -27,34 +27,38 @@ struct LastEvent<'a> {
     state: &'a ThreadState,
 }
 
-impl Watch {
+impl LiveRun {
     pub fn new(runtime: Runtime, json: bool, stream: bool) -> Self {
         Self { runtime, json, stream, cancel: cancel_on_signal() }
     }
 
     pub async fn run(&self, run: Run) -> Result<ExitCode, Error> {
-        let (runtime, run) = (self.runtime.clone(), run.cancel_on(self.cancel.clone()));
+        let runtime = self.runtime.clone();
+        let run = run.cancel_on(self.cancel.clone());
         let state = self.follow(|events| async move { runtime.run(run.events(events)).await }).await?;
-        self.conclude(state).await
+        self.finish(state).await
     }
 
     pub async fn resume(&self, resume: Resume) -> Result<ExitCode, Error> {
-        self.conclude(self.resume_once(resume).await?).await
+        self.finish(self.resume_once(resume).await?).await
     }
 
     pub async fn call(&self, call: Call) -> Result<Json, Error> {
-        let (runtime, call) = (self.runtime.clone(), call.cancel_on(self.cancel.clone()));
+        let runtime = self.runtime.clone();
+        let call = call.cancel_on(self.cancel.clone());
         self.follow(|events| async move { runtime.call(call.events(events)).await }).await
     }
 
     async fn resume_once(&self, resume: Resume) -> Result<ThreadState, Error> {
-        let (runtime, resume) = (self.runtime.clone(), resume.cancel_on(self.cancel.clone()));
+        let runtime = self.runtime.clone();
+        let resume = resume.cancel_on(self.cancel.clone());
         self.follow(|events| async move { runtime.resume(resume.events(events)).await }).await
     }
 
-    async fn conclude(&self, mut state: ThreadState) -> Result<ExitCode, Error> {
-        let is_attended = !self.json && io::stdin().is_terminal() && io::stderr().is_terminal();
-        while is_attended && state.status == Status::Paused {
+    /// Asks a person at a terminal for answers until the run ends, and prints where the thread stands.
+    async fn finish(&self, mut state: ThreadState) -> Result<ExitCode, Error> {
+        let is_interactive = !self.json && io::stdin().is_terminal() && io::stderr().is_terminal();
+        while is_interactive && state.status == Status::Paused {
             let Some(resume) = self.ask(&state).await else { break };
             match self.resume_once(resume).await {
                 Ok(next) => state = next,
@@ -77,14 +81,22 @@ impl Watch {
     async fn ask(&self, state: &ThreadState) -> Option<Resume> {
         let interrupt = state.interrupts.first()?;
         terminal::note(show::question(interrupt));
-        write!(io::stderr(), "{} ", style("Answer (JSON or text; nothing to leave it paused):").for_stderr().bold())
-            .ok();
-        let read = tokio::task::spawn_blocking(|| io::stdin().lines().next()?.ok());
-        let line = self.cancel.run_until_cancelled(read).await?.ok()??;
-        let typed = Some(line.trim()).filter(|typed| !typed.is_empty())?;
-        Some(
-            Resume::new(&state.thread).answer_to(&interrupt.id, Json::parse(typed).unwrap_or_else(|_| Json::of(typed))),
-        )
+        terminal::prompt(style("Answer (JSON or text; nothing to leave it paused):").for_stderr().bold());
+        let read = tokio::task::spawn_blocking(|| io::stdin().lines().next());
+        let line = match self.cancel.run_until_cancelled(read).await? {
+            Ok(Some(Ok(line))) => line,
+            Ok(Some(Err(error))) => {
+                terminal::note(format!("The answer could not be read: {error}"));
+                return None;
+            }
+            Ok(None) | Err(_) => return None,
+        };
+        let typed = line.trim();
+        if typed.is_empty() {
+            return None;
+        }
+        let answer = Json::parse(typed).unwrap_or_else(|_| Json::of(typed));
+        Some(Resume::new(&state.thread).answer_to(&interrupt.id, answer))
     }
 
     /// Runs `work` on another thread, so that a blocked write to a pipe never stops a task, and prints its events.
@@ -107,16 +119,20 @@ impl Watch {
         work.await.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()))
     }
 
+    /// False if nobody is reading any more.
     fn show(&self, event: &Event, is_mid_line: &mut bool) -> bool {
         if self.json && self.stream {
             return terminal::print(Json::of(event));
         }
-        let (who, text) = (show::place(&event.path, &event.node), || inert(event.data.string().unwrap_or_default()));
-        if std::mem::replace(is_mid_line, event.kind == EventKind::Token) && !*is_mid_line {
+        let who = show::node_path(&event.path, &event.node);
+        let text = || inert(event.data.string().unwrap_or_default());
+        let is_token = event.kind == EventKind::Token;
+        if *is_mid_line && !is_token {
             terminal::print("");
         }
+        *is_mid_line = is_token;
         match event.kind {
-            EventKind::Token => write!(io::stdout(), "{}", text()).and_then(|()| io::stdout().flush()).is_ok(),
+            EventKind::Token => terminal::print_part(text()),
             EventKind::Update => terminal::print(format!("{} {}", style(who).cyan(), show::brief(&event.data))),
             EventKind::Custom => terminal::print(format!("{} emits {}", style(who).cyan(), show::brief(&event.data))),
             EventKind::Checkpoint => true,
@@ -133,7 +149,14 @@ pub fn cancel_on_signal() -> CancellationToken {
     use tokio::signal::unix::{SignalKind, signal};
     let cancel = CancellationToken::new();
     for kind in [SignalKind::interrupt(), SignalKind::terminate()] {
-        let (Ok(mut signals), cancel) = (signal(kind), cancel.clone()) else { continue };
+        let mut signals = match signal(kind) {
+            Ok(signals) => signals,
+            Err(error) => {
+                tracing::warn!(%error, ?kind, "a signal cannot be handled, and will end the process at once");
+                continue;
+            }
+        };
+        let cancel = cancel.clone();
         tokio::spawn(async move {
             signals.recv().await;
             cancel.cancel();

@@ -44,11 +44,14 @@ impl Setup {
         match self {
             Self::New { dir, lang } => {
                 osier::scaffold(&dir, lang)?;
-                let (graph, place) = (dir.join("graph.toml"), show::shell_word(dir.display()));
-                let made = format!("Made {}. Run it with:\n\n  osier run {place}", graph.display());
+                let graph = dir.join("graph.toml");
+                let folder = show::shell_word(dir.display());
+                let made = format!("Made {}. Run it with:\n\n  osier run {folder}", graph.display());
                 session.report(&json!({"graph": graph.to_string_lossy()}), |_| inert(made));
             }
-            Self::Schema => _ = terminal::print(osier::graph::json_schema()),
+            Self::Schema => {
+                terminal::print(osier::graph::json_schema());
+            }
             Self::Completions { shell } => {
                 let mut script = Vec::new();
                 clap_complete::generate(shell, &mut Cli::command(), "osier", &mut script);

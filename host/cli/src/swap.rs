@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use clap::{ArgGroup, Args};
 use osier::graph::Digest;
+use osier::graph::json::MAX_JSON_BYTES;
 use osier::{Error, Failure, FailureKind, Json};
 use reqwest::{Client, RequestBuilder, Url};
 use serde_json::json;
@@ -32,6 +33,7 @@ pub struct Swap {
     limit: u32,
     /// Go back to the version before, or to this one
     #[arg(long, value_name = "DIGEST", alias = "rollback")]
+    // clap's form for a flag whose value is optional.
     roll_back: Option<Option<Digest>>,
     /// Stop all use of this plugin, even by paused tasks
     #[arg(long, value_name = "DIGEST")]
@@ -47,13 +49,14 @@ impl Swap {
         let graph = if is_file { osier::Runtime::open(&self.graph)?.graph().name.clone() } else { self.graph.clone() };
         let endpoint = |rest: &[&str]| {
             let mut url = self.url.clone();
-            url.path_segments_mut()
-                .iter_mut()
-                .for_each(|path| _ = path.pop_if_empty().extend(["osier", "graphs", &graph]).extend(rest));
+            if let Ok(mut path) = url.path_segments_mut() {
+                path.pop_if_empty().extend(["osier", "graphs", &graph]).extend(rest);
+            }
             url
         };
         let node = self.node.as_deref().unwrap_or_default();
-        let (client, of_node) = (client()?, |action| endpoint(&["nodes", node, action]));
+        let client = client()?;
+        let of_node = |action| endpoint(&["nodes", node, action]);
         let serving = |version: &Json| inert(format!("{node} now runs {}", text(version, "digest")));
         if let Some(digest) = self.revoke {
             send(client.post(endpoint(&["revoke"])).json(&json!({"digest": digest}))).await?;
@@ -83,20 +86,28 @@ fn client() -> Result<Client, Failure> {
     client.map_err(|error| FailureKind::Input.because(error))
 }
 
-async fn send(request: RequestBuilder) -> Result<Json, Failure> {
+async fn send(mut request: RequestBuilder) -> Result<Json, Failure> {
     let unreachable = |error| FailureKind::Input.because(format!("{error}; is `osier serve` running at --url?"));
-    let response =
-        api_key().into_iter().fold(request, RequestBuilder::bearer_auth).send().await.map_err(unreachable)?;
-    let (status, body) = (response.status(), response.text().await.map_err(unreachable)?);
-    match Json::parse(&body) {
-        Ok(reply) if status.is_success() => Ok(reply),
-        Ok(reply) => {
-            Err(FailureKind::Input.because(format!("the server refused ({status}): {}", text(&reply, "detail"))))
-        }
-        Err(_) => {
-            Err(FailureKind::Input.because(format!("the answer ({status}) is not from an Osier server: {body:.200}")))
-        }
+    if let Some(key) = api_key() {
+        request = request.bearer_auth(key);
     }
+    let mut response = request.send().await.map_err(unreachable)?;
+    let status = response.status();
+    let mut body = Vec::new();
+    while let Some(chunk) = response.chunk().await.map_err(unreachable)? {
+        if body.len() + chunk.len() > MAX_JSON_BYTES {
+            return Err(FailureKind::Limit.because("the answer is past the limit of 16 MiB; try a lower --limit"));
+        }
+        body.extend_from_slice(&chunk);
+    }
+    let problem = match serde_json::from_slice::<Json>(&body) {
+        Ok(reply) if status.is_success() => return Ok(reply),
+        Ok(reply) => format!("the server refused ({status}): {}", text(&reply, "detail")),
+        Err(_) => {
+            format!("the answer ({status}) is not from an Osier server: {}", body[..body.len().min(200)].escape_ascii())
+        }
+    };
+    Err(FailureKind::Input.because(problem))
 }
 
 fn text(object: &Json, name: &str) -> String {
@@ -122,8 +133,8 @@ fn replays(all: &Json) -> String {
     let difference = |task: &Json| {
         let value = |name| task.get(name).filter(|value| !value.is_null());
         let failure = value("error").map(|error| format!("fails: {}", inert(text(&error, "message"))));
-        let (old, new) =
-            (value("recorded").map(|it| show::brief(&it)), value("delta").map(|it| show::brief(&it)).or(failure));
+        let old = value("recorded").map(|delta| show::brief(&delta));
+        let new = value("delta").map(|delta| show::brief(&delta)).or(failure);
         let place = inert(format!("thread {}, checkpoint {}", text(task, "thread"), text(task, "checkpoint")));
         format!("{place}\n  - {}\n  + {}\n", old.unwrap_or_default(), new.unwrap_or_default())
     };

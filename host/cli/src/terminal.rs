@@ -1,4 +1,5 @@
-//! Writing to a terminal. Text from state, logs and errors comes from plugins, and must never drive it.
+//! Writing to a terminal. Text from state, logs and errors comes from plugins, and is escaped so that it
+//! cannot control the terminal.
 
 use std::fmt::Display;
 use std::io::{self, IsTerminal, Write};
@@ -24,22 +25,24 @@ impl Terminal {
     }
 
     pub fn end_progress(&self) {
-        self.spinner.get().inspect(|spinner| spinner.finish_and_clear());
+        if let Some(spinner) = self.spinner.get() {
+            spinner.finish_and_clear();
+        }
     }
 }
 
 /// Text in which control characters, and those that reorder a line, are spelled out.
 pub fn inert(text: impl Display) -> String {
-    let mut inert = String::new();
+    let mut escaped = String::new();
     for character in text.to_string().chars() {
         let reorders = matches!(character, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
         if reorders || (character.is_control() && !matches!(character, '\n' | '\t')) {
-            inert.extend(character.escape_default());
+            escaped.extend(character.escape_default());
         } else {
-            inert.push(character);
+            escaped.push(character);
         }
     }
-    inert
+    escaped
 }
 
 /// Writes a line to standard output. False if nobody is reading any more.
@@ -47,7 +50,18 @@ pub fn print(text: impl Display) -> bool {
     writeln!(io::stdout().lock(), "{text}").is_ok()
 }
 
-/// Writes a line to standard error.
+/// As [`print`], without ending the line.
+pub fn print_part(text: impl Display) -> bool {
+    let mut stdout = io::stdout().lock();
+    write!(stdout, "{text}").is_ok() && stdout.flush().is_ok()
+}
+
+/// Writes a line to standard error. If that fails there is nowhere left to say so.
 pub fn note(text: impl Display) {
     writeln!(io::stderr().lock(), "{text}").ok();
+}
+
+/// As [`note`], leaving the cursor on the line for an answer.
+pub fn prompt(text: impl Display) {
+    write!(io::stderr().lock(), "{text} ").ok();
 }

@@ -7,6 +7,7 @@ mod grants;
 pub mod json;
 mod links;
 mod memory;
+pub mod message;
 mod model;
 mod plugin;
 pub mod route;

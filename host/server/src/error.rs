@@ -5,13 +5,16 @@ use std::fmt::Display;
 use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use osier::{Failure, FailureKind};
+use serde::Serialize;
 
-use crate::wire::{Reply, object};
+use crate::wire::Reply;
 
 pub type Result<T, E = ApiError> = std::result::Result<T, E>;
 
-#[derive(Clone, Debug)]
+/// As JSON it is `{"detail": "..."}`.
+#[derive(Clone, Debug, Serialize)]
 pub struct ApiError {
+    #[serde(skip)]
     pub status: StatusCode,
     pub detail: String,
 }
@@ -25,7 +28,7 @@ impl ApiError {
         Self::new(StatusCode::UNPROCESSABLE_ENTITY, detail)
     }
 
-    /// Not a 501, since clients try those again.
+    /// Not a 501, since clients retry those.
     pub fn unsupported(what: impl Display) -> Self {
         Self::invalid(format!("Osier does not support {what}; docs/server.md lists what it does"))
     }
@@ -65,8 +68,8 @@ impl From<osier::Error> for ApiError {
 
 impl IntoResponse for ApiError {
     fn into_response(self) -> Response {
-        let is_passing = matches!(self.status, StatusCode::TOO_MANY_REQUESTS | StatusCode::SERVICE_UNAVAILABLE);
-        let retry = is_passing.then_some([(header::RETRY_AFTER, "1")]);
-        (self.status, retry, Reply(object! {"detail": self.detail})).into_response()
+        let is_temporary = matches!(self.status, StatusCode::TOO_MANY_REQUESTS | StatusCode::SERVICE_UNAVAILABLE);
+        let retry = is_temporary.then_some([(header::RETRY_AFTER, "1")]);
+        (self.status, retry, Reply(self)).into_response()
     }
 }

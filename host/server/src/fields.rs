@@ -1,37 +1,19 @@
 //! Reading a request. A handler takes the fields that it knows, and any other is refused rather than ignored.
 
-use axum::body::Bytes;
 use axum::extract::{FromRequest, Request};
-use axum::http::StatusCode;
 use indexmap::IndexMap;
 use osier::{Json, graph::JsonType};
 use serde::de::DeserializeOwned;
 
 use crate::error::{ApiError, Result};
+pub use crate::request::RawBody as Payload;
 
 const MAX_PAGE: u32 = 1_000;
-
-/// A request's body, which counts as `{}` if it is empty.
-pub struct Payload(pub Json);
 
 pub struct Fields {
     /// Where in the body these are, such as `command.`.
     prefix: String,
     entries: IndexMap<String, Json>,
-}
-
-impl<S: Send + Sync> FromRequest<S> for Payload {
-    type Rejection = ApiError;
-
-    async fn from_request(request: Request, state: &S) -> Result<Self> {
-        let bytes = Bytes::from_request(request, state).await.map_err(|it| match it.status() {
-            StatusCode::PAYLOAD_TOO_LARGE => ApiError::new(it.status(), "the body is past the limit of 16 MiB"),
-            status => ApiError::new(status, it),
-        })?;
-        let text = str::from_utf8(&bytes).map_err(|_| ApiError::invalid("the body is not UTF-8 text"))?;
-        let json = Json::parse(if text.is_empty() { "{}" } else { text.trim_start_matches('\u{feff}') });
-        json.map(Self).map_err(|error| ApiError::invalid(format!("the body {error}")))
-    }
 }
 
 impl<S: Send + Sync> FromRequest<S> for Fields {
@@ -127,14 +109,6 @@ pub fn checked_limit(limit: u32) -> Result<u32> {
     match limit {
         1..=MAX_PAGE => Ok(limit),
         _ => Err(ApiError::invalid(format!("`limit` is from 1 to {MAX_PAGE}; ask for more a page at a time"))),
-    }
-}
-
-/// Refuses a path that is not text. The router would too, but not in the form that errors have here.
-pub async fn check_path(request: Request) -> Result<Request> {
-    match percent_encoding::percent_decode_str(request.uri().path()).decode_utf8() {
-        Ok(_) => Ok(request),
-        Err(_) => Err(ApiError::invalid("the path is not percent-encoded UTF-8")),
     }
 }
 

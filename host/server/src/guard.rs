@@ -1,22 +1,25 @@
 //! Who may use the server.
 //!
-//! With a key, whoever has it. Without one, programs on this machine, which a web page is not: a page can reach
-//! loopback, so its `Origin` is checked, and so is `Host`, which gives away a name that was pointed at loopback.
+//! With a key, whoever sends it. Without one, programs on this machine, but not web pages. A page can reach loopback,
+//! so the `Origin` header is checked. It can also point its own domain name at loopback, so `Host` is checked too.
 
 use std::net::SocketAddr;
 use std::sync::Arc;
+use std::time::Duration;
 
+use axum::Router;
 use axum::extract::{Request, State};
-use axum::http::{HeaderMap, HeaderValue, Method, StatusCode, header};
-use axum::middleware::Next;
-use axum::response::{IntoResponse, Response};
+use axum::http::{HeaderMap, HeaderName, Method, StatusCode, header};
+use axum::middleware::{self, Next};
+use axum::response::Response;
 use osier::graph::Digest;
 use osier::{Failure, FailureKind};
 use subtle::ConstantTimeEq;
+use tower_http::cors::{AllowHeaders, AllowOrigin, CorsLayer};
 use url::{Host, Url};
 
-use crate::Config;
 use crate::error::{ApiError, Result};
+use crate::{inspector, request};
 
 pub struct Guard {
     /// Digests are compared, so that the time taken says nothing of the key's length.
@@ -25,87 +28,100 @@ pub struct Guard {
 }
 
 impl Guard {
-    pub fn new(config: &Config, addresses: &[SocketAddr]) -> Result<Self, Failure> {
-        if config.api_key.is_none() && !addresses.iter().all(|address| address.ip().is_loopback()) {
-            let problem = format!("other machines could reach {}, so set OSIER_API_KEY first", config.host);
+    /// `addresses` are those that the server will listen on.
+    pub fn new(key: Option<&str>, allowed_origins: &[String], addresses: &[SocketAddr]) -> Result<Self, Failure> {
+        if key.is_none()
+            && let Some(open) = addresses.iter().find(|address| !address.ip().is_loopback())
+        {
+            let problem = format!("other machines could reach {}, so set OSIER_API_KEY first", open.ip());
             return Err(FailureKind::Input.because(problem));
         }
-        let origin = |given: &String| {
-            let origin = Url::parse(given).ok().map(|url| url.origin()).filter(url::Origin::is_tuple);
-            let invalid = || format!("`{given}` is not an origin, such as http://localhost:3000");
-            origin.map(|origin| origin.ascii_serialization()).ok_or_else(|| FailureKind::Input.because(invalid()))
-        };
-        let origins = config.allowed_origins.iter().map(origin).collect::<Result<_, _>>()?;
-        Ok(Self { key: config.api_key.as_ref().map(Digest::of), origins })
+        let origins = allowed_origins.iter().map(|given| parse_origin(given)).collect::<Result<_, _>>()?;
+        Ok(Self { key: key.map(Digest::of), origins })
     }
 
-    /// Any site may link to what `is_public`.
+    /// A request passes the checks of `Host` and `Origin`, then CORS, which answers preflights, then that of the key.
+    pub fn protect(self: &Arc<Self>, router: Router) -> Router {
+        router
+            .layer(middleware::map_request_with_state(self.clone(), require_key))
+            .layer(cors())
+            .layer(middleware::from_fn_with_state(self.clone(), require_known_caller))
+    }
+
+    /// Whether a request has the server's key, or none is needed.
+    pub fn has_key(&self, headers: &HeaderMap) -> bool {
+        let Some(key) = self.key else { return true };
+        let is_key = |given: &[u8]| bool::from(Digest::of(given).0.ct_eq(&key.0));
+        headers.get("x-api-key").is_some_and(|given| is_key(given.as_bytes()))
+            || bearer_token(headers).is_some_and(is_key)
+    }
+
+    /// Any site may link to a path that `is_public`.
     fn check_caller(&self, headers: &HeaderMap, is_public: bool) -> Result<()> {
         let forbidden = |detail: String| Err(ApiError::new(StatusCode::FORBIDDEN, detail));
-        let host = text(headers, "host").unwrap_or_default();
+        let host = request::header(headers, "host")?.unwrap_or_default();
         if self.key.is_none() && !is_loopback(host) {
             return forbidden(format!("without OSIER_API_KEY, the server answers only as localhost, not as `{host}`"));
         }
         let is_own = |origin: &str| origin.split_once("://").is_some_and(|(_, authority)| authority == host);
-        let is_embedded = matches!(text(headers, "sec-fetch-site"), Some("cross-site" | "same-site"));
-        match text(headers, "origin") {
+        let is_embedded = matches!(request::header(headers, "sec-fetch-site")?, Some("cross-site" | "same-site"));
+        match request::header(headers, "origin")? {
             Some(origin) if is_own(origin) || self.origins.iter().any(|allowed| allowed == origin) => Ok(()),
             Some(origin) => forbidden(format!("pages of `{origin}` may not use this server; see --allow-origin")),
             None if is_embedded && !is_public => forbidden("another site's page may not use this server".to_owned()),
             None => Ok(()),
         }
     }
-
-    fn check_key(&self, headers: &HeaderMap) -> Result<()> {
-        let Some(key) = self.key else { return Ok(()) };
-        let bearer = text(headers, "authorization").and_then(|value| value.split_once(' '));
-        let bearer = bearer.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")).map(|(_, token)| token);
-        if text(headers, "x-api-key").into_iter().chain(bearer).any(|given| Digest::of(given).0.ct_eq(&key.0).into()) {
-            return Ok(());
-        }
-        Err(ApiError::new(StatusCode::UNAUTHORIZED, "send the server's key as `x-api-key` or as a bearer token"))
-    }
 }
 
-pub async fn admit(State(guard): State<Arc<Guard>>, request: Request, next: Next) -> Response {
-    let headers = request.headers();
-    let is_public = crate::inspector::is_file(request.uri().path());
-    if let Err(refusal) = guard.check_caller(headers, is_public) {
-        return refusal.into_response();
+async fn require_known_caller(State(guard): State<Arc<Guard>>, request: Request, next: Next) -> Result<Response> {
+    guard.check_caller(request.headers(), inspector::is_file(request.uri().path()))?;
+    let is_preflight = request.method() == Method::OPTIONS;
+    let mut response = next.run(request).await;
+    if is_preflight {
+        *response.status_mut() = StatusCode::NO_CONTENT;
     }
-    let origin = headers.get(header::ORIGIN).cloned();
-    let mut response = if request.method() == Method::OPTIONS {
-        let asked = headers.get(header::ACCESS_CONTROL_REQUEST_HEADERS).cloned();
-        let allowed = [
-            (header::ACCESS_CONTROL_ALLOW_METHODS, "GET, POST, PUT, PATCH, DELETE"),
-            (header::ACCESS_CONTROL_MAX_AGE, "600"),
-        ];
-        (StatusCode::NO_CONTENT, allowed, asked.map(|asked| [(header::ACCESS_CONTROL_ALLOW_HEADERS, asked)]), ())
-            .into_response()
-    } else {
-        // Health checks have no key.
-        match guard.check_key(headers) {
-            Err(refusal) if request.uri().path() != "/ok" && !is_public => refusal.into_response(),
-            _ => next.run(request).await,
-        }
-    };
-    if let Some(origin) = origin {
-        let (headers, exposed) = (response.headers_mut(), "content-location, location, retry-after, x-pagination-next");
-        headers.insert(header::ACCESS_CONTROL_ALLOW_ORIGIN, origin);
-        headers.insert(header::ACCESS_CONTROL_EXPOSE_HEADERS, HeaderValue::from_static(exposed));
-        headers.insert(header::VARY, HeaderValue::from_static("origin"));
-    }
-    response
+    Ok(response)
 }
 
-/// A header that is not text is present, and matches nothing.
-fn text<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
-    headers.get(name).map(|value| str::from_utf8(value.as_bytes()).unwrap_or_default())
+/// Allows any origin, since a request from one that is not allowed has already been refused.
+fn cors() -> CorsLayer {
+    let next_page = HeaderName::from_static("x-pagination-next");
+    CorsLayer::new()
+        .allow_origin(AllowOrigin::mirror_request())
+        .allow_methods([Method::GET, Method::POST, Method::PUT, Method::PATCH, Method::DELETE])
+        .allow_headers(AllowHeaders::mirror_request())
+        .expose_headers([header::CONTENT_LOCATION, header::LOCATION, header::RETRY_AFTER, next_page])
+        .max_age(Duration::from_secs(600))
+}
+
+async fn require_key(State(guard): State<Arc<Guard>>, request: Request) -> Result<Request> {
+    let path = request.uri().path();
+    // Health checks have no key.
+    if path == "/ok" || inspector::is_file(path) || guard.has_key(request.headers()) {
+        return Ok(request);
+    }
+    Err(ApiError::new(StatusCode::UNAUTHORIZED, "send the server's key as `x-api-key` or as a bearer token"))
+}
+
+fn bearer_token(headers: &HeaderMap) -> Option<&[u8]> {
+    const SCHEME: &[u8] = b"bearer ";
+    let (scheme, token) = headers.get(header::AUTHORIZATION)?.as_bytes().split_at_checked(SCHEME.len())?;
+    scheme.eq_ignore_ascii_case(SCHEME).then_some(token)
+}
+
+fn parse_origin(given: &str) -> Result<String, Failure> {
+    match Url::parse(given).map(|url| url.origin()) {
+        Ok(origin) if origin.is_tuple() => Ok(origin.ascii_serialization()),
+        _ => Err(FailureKind::Input.because(format!("`{given}` is not an origin, such as http://localhost:3000"))),
+    }
 }
 
 fn is_loopback(authority: &str) -> bool {
-    let name =
-        authority.rsplit_once(':').filter(|(_, port)| port.parse::<u16>().is_ok()).map_or(authority, |(name, _)| name);
+    let name = match authority.rsplit_once(':') {
+        Some((name, port)) if port.parse::<u16>().is_ok() => name,
+        _ => authority,
+    };
     match Host::parse(name) {
         Ok(Host::Domain(name)) => name == "localhost",
         Ok(Host::Ipv4(address)) => address.is_loopback(),
@@ -120,23 +136,8 @@ mod tests {
 
     #[test]
     fn other_interfaces_need_a_key() {
-        let is_allowed = |address: &str, key: Option<&str>| {
-            let (host, api_key, notify) =
-                (address.to_owned(), key.map(str::to_owned), Box::new(|_: crate::Notice<'_>| {}));
-            let (allowed_origins, drain, dispatcher) = Default::default();
-            let config = Config {
-                host,
-                port: 0,
-                api_key,
-                allowed_origins,
-                max_runs: 1,
-                drain,
-                watch: false,
-                dispatcher,
-                notify,
-            };
-            Guard::new(&config, &[SocketAddr::new(address.parse().unwrap(), 0)]).is_ok()
-        };
+        let is_allowed =
+            |address: &str, key| Guard::new(key, &[], &[SocketAddr::new(address.parse().unwrap(), 0)]).is_ok();
         assert!(is_allowed("127.0.0.1", None) && is_allowed("::1", None) && is_allowed("0.0.0.0", Some("key")));
         assert!(!is_allowed("0.0.0.0", None) && !is_allowed("::", None) && !is_allowed("192.0.2.1", None));
     }

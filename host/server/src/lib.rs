@@ -5,11 +5,15 @@
 
 mod api;
 mod app;
+mod budget;
 mod error;
 mod fields;
 mod guard;
 mod inspector;
+mod listen;
 mod metrics;
+mod reads;
+mod request;
 mod runs;
 mod watch;
 mod wire;
@@ -20,11 +24,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use app::App;
-use axum::serve::ListenerExt;
-use guard::Guard;
-use osier::{CancellationToken, Error, Failure, FailureKind, Runtime};
+use listen::Listener;
+use osier::{CancellationToken, Error, Failure, Runtime};
 pub use runs::Dispatcher;
-use tokio::net::TcpListener;
 pub use worker::Worker;
 
 /// Something that the server's operator should know.
@@ -63,12 +65,6 @@ pub struct Server {
     listener: Listener,
 }
 
-struct Listener {
-    socket: TcpListener,
-    guard: Guard,
-    address: SocketAddr,
-}
-
 impl Server {
     /// Takes the address and the first graph's store, which all of them share, and builds their plugins.
     pub async fn bind(graphs: Vec<Runtime>, config: Config) -> Result<Self, Error> {
@@ -76,17 +72,15 @@ impl Server {
     }
 
     pub fn address(&self) -> SocketAddr {
-        self.listener.address
+        self.listener.address()
     }
 
     /// Takes up the runs that were left unfinished, and serves until `stop` is cancelled and the running ones end.
     pub async fn run(self, stop: CancellationToken) -> Result<(), Failure> {
-        let Self { app, listener: Listener { socket, guard, .. } } = self;
+        let Self { app, listener } = self;
         let closing = app.closing.clone().drop_guard();
         app.runs.start(&app).await?;
-        let socket = socket.tap_io(|connection| drop(connection.set_nodelay(true)));
-        let serve = axum::serve(socket, api::router(app.clone(), guard).into_make_service());
-        let serve = tokio::spawn(serve.with_graceful_shutdown(app.closing.clone().cancelled_owned()).into_future());
+        let serve = tokio::spawn(listener.serve(api::router(app.clone()), app.closing.clone()));
         stop.cancelled().await;
         drop(closing);
         let drained = async {
@@ -99,16 +93,5 @@ impl Server {
             left => (app.config.notify)(Notice::Left(left)),
         }
         Ok(())
-    }
-}
-
-impl Listener {
-    async fn bind(config: &Config) -> Result<Self, Failure> {
-        let Config { host, port, .. } = config;
-        let unusable = |error| FailureKind::Input.because(format!("cannot listen on {host}, port {port}: {error}"));
-        let addresses: Vec<_> = tokio::net::lookup_host((&**host, *port)).await.map_err(unusable)?.collect();
-        let guard = Guard::new(config, &addresses)?;
-        let socket = TcpListener::bind(&addresses[..]).await.map_err(unusable)?;
-        Ok(Self { address: socket.local_addr().map_err(unusable)?, socket, guard })
     }
 }

@@ -6,8 +6,9 @@ use std::sync::Arc;
 use osier::{Error, Failure, FailureKind, Runtime};
 
 use crate::app::App;
+use crate::listen::Listener;
 use crate::runs::Cluster;
-use crate::{Config, Listener, api};
+use crate::{Config, api};
 
 pub struct Worker {
     app: Arc<App>,
@@ -25,9 +26,9 @@ impl Worker {
 
     /// Serves `/ok` and `/metrics` at the configured address, for as long as the worker lasts.
     pub async fn serve_status(&self) -> Result<SocketAddr, Failure> {
-        let Listener { socket, guard, address } = Listener::bind(&self.app.config).await?;
-        let serve = axum::serve(socket, api::status_router(self.app.clone(), guard));
-        self.app.keep_running(async { serve.await.unwrap_or_default() });
+        let listener = Listener::bind(&self.app.config).await?;
+        let address = listener.address();
+        tokio::spawn(listener.serve(api::status_router(self.app.clone()), self.app.closing.clone()));
         Ok(address)
     }
 

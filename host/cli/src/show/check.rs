@@ -3,18 +3,18 @@
 use osier::graph::{Body, Graph, KeySet, Name, Node, Schedule};
 use serde::Serialize;
 
-use super::{place, table};
+use super::{node_path, table};
 use crate::terminal::inert;
 
 #[derive(Serialize)]
-pub struct Checked {
+pub struct CheckReport {
     graph: String,
-    nodes: Vec<Powers>,
+    nodes: Vec<NodeAccess>,
     warnings: Vec<String>,
 }
 
 #[derive(Serialize)]
-struct Powers {
+struct NodeAccess {
     node: Name,
     path: Vec<Name>,
     run: String,
@@ -26,18 +26,18 @@ struct Powers {
     key_count: usize,
 }
 
-impl Checked {
+impl CheckReport {
     pub fn of(graph: &Graph) -> Self {
-        let mut checked = Self { graph: graph.name.clone(), nodes: Vec::new(), warnings: Vec::new() };
-        checked.add(graph, &[]);
-        checked
+        let mut report = Self { graph: graph.name.clone(), nodes: Vec::new(), warnings: Vec::new() };
+        report.add(graph, &[]);
+        report
     }
 
     fn add(&mut self, graph: &Graph, path: &[Name]) {
         let keys = |set: &KeySet| graph.key_names(set).cloned().collect();
         for id in graph.node_ids() {
             let node = graph.node(id);
-            let name = place(path, &node.name);
+            let name = node_path(path, &node.name);
             if !graph.is_reachable(id) {
                 self.warnings.push(format!("no edge leads to `{name}` from the start"));
             }
@@ -46,7 +46,7 @@ impl Checked {
                     "`{name}` has no `writes`, which defeats `eager`: while it may run, later steps wait at their first read"
                 ));
             }
-            self.nodes.push(Powers {
+            self.nodes.push(NodeAccess {
                 node: node.name.clone(),
                 path: path.to_vec(),
                 run: node.run.clone(),
@@ -63,15 +63,15 @@ impl Checked {
     }
 
     pub fn text(&self) -> String {
-        let row = |powers: &Powers| {
+        let row = |access: &NodeAccess| {
             let keys = |keys: &[Name]| match keys.len() {
                 0 => "-".to_owned(),
-                count if count == powers.key_count && count > 3 => "every key".to_owned(),
+                count if count == access.key_count && count > 3 => "every key".to_owned(),
                 _ => keys.join(", "),
             };
-            let run = if powers.trusted { powers.run.clone() } else { format!("{} (untrusted)", powers.run) };
-            let reaches = if powers.reaches.is_empty() { "-".to_owned() } else { powers.reaches.join("\n") };
-            vec![place(&powers.path, &powers.node), run, keys(&powers.reads), keys(&powers.writes), reaches]
+            let run = if access.trusted { access.run.clone() } else { format!("{} (untrusted)", access.run) };
+            let reaches = if access.reaches.is_empty() { "-".to_owned() } else { access.reaches.join("\n") };
+            vec![node_path(&access.path, &access.node), run, keys(&access.reads), keys(&access.writes), reaches]
         };
         let table = table(&["NODE", "RUNS", "READS", "WRITES", "REACHES"], self.nodes.iter().map(row));
         let warnings: String = self.warnings.iter().map(|warning| format!("warning: {warning}\n")).collect();

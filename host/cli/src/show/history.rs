@@ -4,7 +4,7 @@ use console::style;
 use osier::graph::state::Replacement;
 use osier::{Cause, Explained, HistoryEntry};
 
-use super::{brief, item, place};
+use super::{brief, item, node_path};
 use crate::terminal::inert;
 
 pub fn history(entries: &[HistoryEntry]) -> String {
@@ -29,7 +29,7 @@ pub fn history(entries: &[HistoryEntry]) -> String {
             let error = write.error.iter().map(|failure| inert(format!(" failed: {failure}")));
             let usage =
                 write.usage.iter().map(|it| format!(" ({} tokens in, {} out)", it.input_tokens, it.output_tokens));
-            let node = style(place(&entry.path, &write.node)).cyan();
+            let node = style(node_path(&entry.path, &write.node)).cyan();
             lines.push(format!("{indent}  {node} {}{}", brief(&write.delta), error.chain(usage).collect::<String>()));
         }
     }

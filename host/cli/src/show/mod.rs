@@ -7,7 +7,7 @@ mod thread;
 use std::fmt::Display;
 use std::time::{Duration, SystemTime};
 
-pub use check::Checked;
+pub use check::CheckReport;
 use console::style;
 pub use history::{explain, history};
 use miette::{GraphicalReportHandler, GraphicalTheme};
@@ -25,7 +25,9 @@ pub fn error(error: &Error) -> String {
     match error {
         Error::Graph(error) => {
             let handler = GraphicalReportHandler::new_themed(GraphicalTheme::unicode_nocolor()).with_wrap_lines(false);
-            handler.render_report(&mut text, error).ok();
+            if handler.render_report(&mut text, error).is_err() {
+                text = error.to_string();
+            }
             inert(text.replace("\r\n", "\n").trim_end())
         }
         Error::Failed(failure) => {
@@ -44,7 +46,7 @@ pub fn time(milliseconds: i64) -> String {
 }
 
 /// A node's name, after those of the subgraphs around it.
-pub fn place(path: &[Name], node: &str) -> String {
+pub fn node_path(path: &[Name], node: &str) -> String {
     inert(path.iter().map(|name| &**name).chain([node]).collect::<Vec<_>>().join("/"))
 }
 
@@ -71,6 +73,8 @@ pub fn table(header: &[&str], rows: impl IntoIterator<Item = Vec<String>>) -> St
     let mut table = comfy_table::Table::new();
     table.load_preset(comfy_table::presets::NOTHING).set_header(header);
     table.add_rows(rows.into_iter().map(|row| row.into_iter().map(inert)));
-    table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 2)));
+    for column in table.column_iter_mut() {
+        column.set_padding((0, 2));
+    }
     table.trim_fmt()
 }

@@ -5,16 +5,18 @@ use indexmap::IndexMap;
 use osier::graph::Graph;
 use osier::{Interrupt, Json, Pruned, Status, ThreadState, ThreadSummary};
 
-use super::{item, place, shell_word, table};
+use super::{item, node_path, shell_word, table};
 use crate::terminal::inert;
 
 /// How many of a list's last items are shown.
 const SHOWN_ITEMS: usize = 20;
 
 pub fn thread(state: &ThreadState, graph: &Graph) -> String {
-    let error =
-        state.error.iter().map(|failure| format!("\n{} {}", style(format!("{}:", failure.kind)).red(), inert(failure)));
-    outcome(state, graph) + &error.collect::<String>()
+    let outcome = outcome(state, graph);
+    match &state.error {
+        Some(failure) => format!("{outcome}\n{} {}", style(format!("{}:", failure.kind)).red(), inert(failure)),
+        None => outcome,
+    }
 }
 
 /// As [`thread`], without the error, which a run reports on standard error.
@@ -28,13 +30,18 @@ pub fn outcome(state: &ThreadState, graph: &Graph) -> String {
     lines.push(format!("\n{} · thread {} · checkpoint {}", status.bold(), inert(&state.thread), state.checkpoint));
     if !state.next.is_empty() {
         let mut counts = IndexMap::new();
-        state.next.iter().for_each(|node| *counts.entry(node).or_insert(0) += 1);
+        for node in &state.next {
+            *counts.entry(node).or_insert(0) += 1;
+        }
         let next =
             counts.iter().map(|(node, count)| if *count == 1 { node.to_string() } else { format!("{node} ×{count}") });
         lines.push(inert(format!("next: {}", next.collect::<Vec<_>>().join(", "))));
     }
     lines.extend(
-        state.partial.iter().map(|it| format!("{} had said (partial): {}", place(&it.path, &it.node), inert(&it.text))),
+        state
+            .partial
+            .iter()
+            .map(|it| format!("{} had said (partial): {}", node_path(&it.path, &it.node), inert(&it.text))),
     );
     lines.extend(state.interrupts.iter().map(question));
     if !state.next.is_empty() && state.status != Status::Running {
@@ -43,7 +50,8 @@ pub fn outcome(state: &ThreadState, graph: &Graph) -> String {
             1 => " --answer JSON",
             _ => " --interrupt ID --answer JSON",
         };
-        let (graph, thread) = (shell_word(graph.path.display()), shell_word(&state.thread));
+        let graph = shell_word(graph.path.display());
+        let thread = shell_word(&state.thread);
         lines.push(style(format!("to go on: osier resume {graph} --thread {thread}{answer}")).dim().to_string());
     }
     lines.join("\n").trim_start().to_owned()
@@ -55,7 +63,7 @@ pub fn question(Interrupt { id, node, path, value, .. }: &Interrupt) -> String {
         Some(entries) => entries.iter().map(|(name, value)| format!("{}: {}", inert(name), whole(value))).collect(),
         None => vec![whole(value)],
     };
-    format!("{} asks ({id}):\n  {}", place(path, node), lines.join("\n").replace('\n', "\n  "))
+    format!("{} asks ({id}):\n  {}", node_path(path, node), lines.join("\n").replace('\n', "\n  "))
 }
 
 fn entry(key: &str, value: &Json) -> String {

@@ -1,6 +1,6 @@
 //! Every check on a delta, made before anything is stored.
 
-use super::messages::{self, Edit, Header};
+use super::messages::{self, Edit};
 use super::write::OVERWRITE;
 use super::{Action, Cell, EvalError, Reducer, View, Write, cell};
 use crate::{Failure, FailureKind, Graph, Json, Key, Name, Node, StoredGrants, suggest};
@@ -133,8 +133,7 @@ fn is_resent(key: &Key, write: &Write, seen: &[Seen], view: &View<'_>) -> Result
     Ok(if key.reducer == Reducer::Append {
         pairs.all(|(new, old)| new == old || new.canonical() == old.canonical())
     } else {
-        let lacks_id = |message: &Json| Header::of(message).is_ok_and(|header| header.id.is_none());
-        items[..read].iter().any(lacks_id) && pairs.all(|(new, old)| messages::say_the_same(new, old))
+        items[..read].iter().any(messages::lacks_id) && pairs.all(|(new, old)| messages::say_the_same(new, old))
     })
 }
 

@@ -1,8 +1,7 @@
-//! What a message is, and what a write to a `messages` key asks for.
+//! What a write to a `messages` key asks for.
 
-use serde::Deserialize;
-
-use crate::{Json, JsonType};
+use crate::Json;
+use crate::message::{Message, MessageHeader};
 
 const REMOVE_ALL: &str = "__remove_all__";
 
@@ -12,41 +11,9 @@ pub(super) enum Edit {
     Clear,
 }
 
-/// The fields that the host looks at.
-#[derive(Deserialize)]
-pub(super) struct Header {
-    pub id: Option<String>,
-    role: Option<String>,
-    #[serde(rename = "type")]
-    kind: Option<String>,
-}
-
-impl Header {
-    pub fn of(message: &Json) -> Result<Self, String> {
-        if message.kind() != JsonType::Object {
-            return Err(format!("expected a message such as {{\"role\", \"content\"}}, got {}", message.kind()));
-        }
-        message.to().map_err(|_| "a message's `id`, `role` and `type` are strings, each given once".to_owned())
-    }
-
-    /// The chat APIs' role, which LangChain's `type` also gives.
-    pub fn role(&self) -> Option<&str> {
-        self.role.as_deref().or_else(|| match self.kind.as_deref()? {
-            "human" => Some("user"),
-            "ai" => Some("assistant"),
-            kind @ ("tool" | "system") => Some(kind),
-            _ => None,
-        })
-    }
-
-    fn removes(&self) -> bool {
-        self.kind.as_deref() == Some("remove")
-    }
-}
-
 pub(super) fn edit(message: &Json) -> Result<Edit, String> {
-    let header = Header::of(message)?;
-    match (header.removes(), header.id) {
+    let header = MessageHeader::of(message)?;
+    match (header.is_removal(), header.id) {
         (true, Some(id)) if id == REMOVE_ALL => Ok(Edit::Clear),
         (true, Some(id)) => Ok(Edit::Remove(id)),
         (false, Some(id)) => Ok(Edit::Put(id)),
@@ -64,28 +31,32 @@ pub(super) fn complete(value: &Json, new_id: &mut dyn FnMut() -> String) -> Resu
 }
 
 fn complete_one(message: &Json, new_id: &mut dyn FnMut() -> String) -> Result<Json, String> {
-    let header = Header::of(message)?;
-    if header.removes() {
+    let header = MessageHeader::of(message)?;
+    if header.is_removal() {
         return edit(message).map(|_| message.clone());
     }
-    let role = header.role().ok_or("a message needs a `role`, such as \"user\" or \"assistant\"")?;
     let has_id = header.id.as_ref().is_some_and(|id| !id.is_empty());
     if has_id && header.role.is_some() {
         return Ok(message.clone());
     }
-    let mut fields = message.entries().unwrap_or_default();
-    fields.insert("role".to_owned(), Json::of(role));
+    let role = header.role().ok_or("a message needs a `role`, such as \"user\" or \"assistant\"")?;
+    let mut completed = Message { fields: message.entries().unwrap_or_default() };
+    completed.set("role", &role);
     if !has_id {
-        fields.insert("id".to_owned(), Json::of(&new_id()));
+        completed.set("id", &new_id());
     }
-    Ok(Json::of(&fields))
+    Ok(completed.to_json())
 }
 
-/// Whether two messages say the same thing, whatever their ids.
+pub(super) fn lacks_id(message: &Json) -> bool {
+    MessageHeader::of(message).is_ok_and(|header| header.id.is_none())
+}
+
+/// Whether two messages have the same role and content, whatever their ids.
 pub(super) fn say_the_same(a: &Json, b: &Json) -> bool {
-    let gist = |message: &Json| {
-        let role = Header::of(message).ok()?.role()?.to_owned();
+    let role_and_content = |message: &Json| {
+        let role = MessageHeader::of(message).ok()?.role()?;
         Some((role, message.get("content").map(|content| content.canonical())))
     };
-    gist(a) == gist(b)
+    role_and_content(a) == role_and_content(b)
 }

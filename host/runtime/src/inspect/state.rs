@@ -179,7 +179,8 @@ impl Values {
         self.cells().map(|(key, cell)| (key, cell.json()))
     }
 
-    fn cells(&self) -> impl Iterator<Item = (&Name, &Cell)> {
+    /// As [`Values::iter`], without copying any value.
+    pub fn cells(&self) -> impl Iterator<Item = (&Name, &Cell)> {
         let undeclared = self.state.iter().map(|(key, _)| key).filter(|key| !self.graph.keys.contains_key(*key));
         self.graph.keys.keys().chain(undeclared).filter_map(|key| Some((key, self.cell(key)?)))
     }

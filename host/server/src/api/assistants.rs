@@ -2,69 +2,130 @@
 
 use axum::extract::{Path, State};
 use axum::response::IntoResponse;
-use osier::Json;
+use indexmap::IndexMap;
+use osier::{Json, Runtime};
+use serde::Deserialize;
 
-use super::{Shared, next_page};
+use super::Shared;
 use crate::app::App;
 use crate::error::{ApiError, Result};
-use crate::fields::{Fields, Params};
-use crate::wire::{Reply, graph, has_all, selected};
+use crate::request::field::{Ignored, one_or_many};
+use crate::request::query::{flag, parse_flag};
+use crate::request::{JsonBody, Page, QueryParams};
+use crate::wire::graph::{Assistant, Drawing, GraphSchemas};
+use crate::wire::thread::Metadata;
+use crate::wire::{Reply, SortOrder, selected};
 
-pub async fn search(State(app): Shared, mut fields: Fields) -> Result<impl IntoResponse> {
-    let (page, select) = (fields.page(10)?, fields.list("select")?);
-    let is_descending = fields.either("sort_order", ["asc", "desc"])?;
-    // Each field that they can be sorted by is the name, or is the same for all.
-    fields.skip(&["sort_by"]);
-    let mut found = matching(&app, fields)?;
-    if is_descending {
-        found.reverse();
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct AssistantSearch {
+    graph_id: Option<String>,
+    /// A part of the name, in any case.
+    name: Option<String>,
+    metadata: Metadata,
+    limit: Option<u32>,
+    offset: Option<u32>,
+    #[serde(deserialize_with = "one_or_many")]
+    select: Vec<String>,
+    sort_order: Option<SortOrder>,
+    /// Each field that assistants can be sorted by is the name, or is the same for all.
+    #[serde(rename = "sort_by")]
+    _sort_by: Ignored,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct AssistantFilter {
+    graph_id: Option<String>,
+    name: Option<String>,
+    metadata: Metadata,
+}
+
+#[derive(Deserialize)]
+pub struct DrawingParams {
+    /// How many levels of subgraphs to open, or `true` for all.
+    xray: Option<String>,
+}
+
+#[derive(Deserialize)]
+pub struct SubgraphParams {
+    #[serde(default, deserialize_with = "flag")]
+    recurse: bool,
+}
+
+pub async fn search(State(app): Shared, JsonBody(search): JsonBody<AssistantSearch>) -> Result<impl IntoResponse> {
+    let AssistantSearch { graph_id, name, metadata, limit, offset, select, sort_order, .. } = search;
+    let page = Page::new(limit, offset, 10)?;
+    let mut graphs = matching(&app, &AssistantFilter { graph_id, name, metadata });
+    if sort_order == Some(SortOrder::Desc) {
+        graphs.reverse();
     }
-    let found = Vec::from_iter(found.into_iter().skip(page.1 as usize).take(page.0 as usize));
-    Ok((next_page(found.len(), page), Reply::list(found.into_iter().map(|it| selected(it, &select)))))
+    let mut found = Vec::new();
+    for runtime in graphs.iter().skip(page.offset as usize).take(page.limit as usize) {
+        found.push(selected(Json::of(&Assistant::new(runtime.graph(), app.started)), &select));
+    }
+    Ok((page.next_header(found.len()), Reply(found)))
 }
 
-pub async fn count(State(app): Shared, fields: Fields) -> Result<Reply> {
-    Ok(Reply(Json::of(&matching(&app, fields)?.len())))
+pub async fn count(State(app): Shared, JsonBody(filter): JsonBody<AssistantFilter>) -> Reply<usize> {
+    Reply(matching(&app, &filter).len())
 }
 
-fn matching(app: &App, mut fields: Fields) -> Result<Vec<Json>> {
-    let (id, metadata) = (fields.take::<String>("graph_id")?, fields.object("metadata")?);
-    let part = fields.take::<String>("name")?.unwrap_or_default().to_lowercase();
-    fields.finish()?;
+/// In the order of their names.
+fn matching(app: &App, filter: &AssistantFilter) -> Vec<Runtime> {
+    let part = filter.name.as_deref().unwrap_or_default().to_lowercase();
     let mut graphs = app.graphs();
+    graphs.retain(|runtime| {
+        let graph = runtime.graph();
+        filter.graph_id.as_ref().is_none_or(|id| *id == graph.name)
+            && graph.name.to_lowercase().contains(&part)
+            && filter.metadata.matches(&Assistant::new(graph, app.started).metadata)
+    });
     graphs.sort_by(|a, b| a.graph().name.cmp(&b.graph().name));
-    let is_named = |name: &String| id.as_ref().is_none_or(|id| id == name) && name.to_lowercase().contains(&part);
-    let named =
-        graphs.iter().filter(|it| is_named(&it.graph().name)).map(|it| graph::assistant(it.graph(), app.started));
-    Ok(named.filter(|it| it.get("metadata").is_some_and(|own| has_all(&own, metadata.as_ref()))).collect())
+    graphs
 }
 
-pub async fn get(State(app): Shared, Path(name): Path<String>) -> Result<Reply> {
-    Ok(Reply(graph::assistant(app.graph(&name)?.graph(), app.started)))
+pub async fn get(State(app): Shared, Path(name): Path<String>) -> Result<impl IntoResponse> {
+    Ok(Reply(Assistant::new(app.graph(&name)?.graph(), app.started)).into_response())
 }
 
-pub async fn drawing(State(app): Shared, Path(name): Path<String>, params: Params) -> Result<Reply> {
-    let depth = params.number("xray", 0).unwrap_or(if params.flag("xray") { u32::MAX } else { 0 });
-    Ok(Reply(graph::drawing(app.graph(&name)?.graph(), depth)))
+pub async fn drawing(
+    State(app): Shared,
+    Path(name): Path<String>,
+    QueryParams(params): QueryParams<DrawingParams>,
+) -> Result<Reply<Drawing>> {
+    let xray = params.xray.as_deref().unwrap_or("0");
+    let depth = match (xray.parse::<u32>(), parse_flag(xray)) {
+        (Ok(depth), _) => depth,
+        (_, Some(true)) => u32::MAX,
+        (_, Some(false)) => 0,
+        (_, None) => return Err(ApiError::invalid("`xray` is `true`, `false` or a whole number")),
+    };
+    Ok(Reply(Drawing::new(app.graph(&name)?.graph(), depth)))
 }
 
-pub async fn schemas(State(app): Shared, Path(name): Path<String>) -> Result<Reply> {
-    Ok(Reply(graph::schemas(app.graph(&name)?.graph())))
+pub async fn schemas(State(app): Shared, Path(name): Path<String>) -> Result<Reply<GraphSchemas>> {
+    Ok(Reply(GraphSchemas::new(app.graph(&name)?.graph())))
 }
 
-pub async fn subgraphs(State(app): Shared, Path(name): Path<String>, params: Params) -> Result<Reply> {
-    Ok(Reply(Json::of(&graph::subgraphs(app.graph(&name)?.graph(), params.flag("recurse")))))
+pub async fn subgraphs(
+    State(app): Shared,
+    Path(name): Path<String>,
+    QueryParams(params): QueryParams<SubgraphParams>,
+) -> Result<Reply<IndexMap<String, GraphSchemas>>> {
+    Ok(Reply(GraphSchemas::of_subgraphs(app.graph(&name)?.graph(), params.recurse)))
 }
 
 pub async fn subgraph(
     State(app): Shared,
-    Path((name, place)): Path<(String, String)>,
-    params: Params,
-) -> Result<Reply> {
-    let (mut found, inside) = (graph::subgraphs(app.graph(&name)?.graph(), true), format!("{place}|"));
-    found.retain(|path, _| *path == place || (params.flag("recurse") && path.starts_with(&inside)));
+    Path((name, namespace)): Path<(String, String)>,
+    QueryParams(params): QueryParams<SubgraphParams>,
+) -> Result<Reply<IndexMap<String, GraphSchemas>>> {
+    let mut found = GraphSchemas::of_subgraphs(app.graph(&name)?.graph(), true);
+    let inside = format!("{namespace}|");
+    found.retain(|path, _| *path == namespace || (params.recurse && path.starts_with(&inside)));
     if found.is_empty() {
-        return Err(ApiError::not_found(format!("the graph `{name}` has no subgraph `{place:.100}`")));
+        return Err(ApiError::not_found(format!("the graph `{name}` has no subgraph `{namespace:.100}`")));
     }
-    Ok(Reply(Json::of(&found)))
+    Ok(Reply(found))
 }

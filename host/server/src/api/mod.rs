@@ -11,20 +11,39 @@ mod threads;
 use std::sync::Arc;
 
 use axum::Router;
-use axum::extract::{DefaultBodyLimit, State};
+use axum::extract::{FromRef, State};
 use axum::http::{Method, StatusCode, Uri, header};
 use axum::response::IntoResponse;
 use axum::routing::{get, post};
-use osier::graph::json::MAX_JSON_BYTES;
+use serde_json::{Value, json};
 
 use crate::app::App;
 use crate::error::{ApiError, Result};
-use crate::guard::{self, Guard};
-use crate::wire::{Reply, object};
+use crate::reads::Reads;
+use crate::wire::Reply;
 
-type Shared = State<Arc<App>>;
+pub type Shared = State<Arc<App>>;
 
-pub fn router(app: Arc<App>, guard: Guard) -> Router {
+/// A handler takes either part as its `State`.
+#[derive(Clone)]
+pub struct ApiState {
+    app: Arc<App>,
+    reads: Reads,
+}
+
+impl FromRef<ApiState> for Arc<App> {
+    fn from_ref(state: &ApiState) -> Self {
+        state.app.clone()
+    }
+}
+
+impl FromRef<ApiState> for Reads {
+    fn from_ref(state: &ApiState) -> Self {
+        state.reads.clone()
+    }
+}
+
+pub fn router(app: Arc<App>) -> Router {
     let router = status()
         .route("/info", get(info))
         .route("/assistants/search", post(assistants::search))
@@ -62,47 +81,39 @@ pub fn router(app: Arc<App>, guard: Guard) -> Router {
         .route("/osier/graphs/{graph}/nodes/{node}/roll-back", post(plugins::roll_back))
         .route("/osier/graphs/{graph}/revoke", post(plugins::revoke))
         .merge(crate::inspector::router());
-    guarded(router, app, guard)
+    finish(router, app)
 }
 
 /// All that a worker serves.
-pub fn status_router(app: Arc<App>, guard: Guard) -> Router {
-    guarded(status(), app, guard)
+pub fn status_router(app: Arc<App>) -> Router {
+    finish(status(), app)
 }
 
-fn status() -> Router<Arc<App>> {
-    Router::new().route("/ok", get(async || Reply(object! {"ok": true}))).route("/metrics", get(metrics))
+fn status() -> Router<ApiState> {
+    Router::new().route("/ok", get(async || Reply(json!({"ok": true})))).route("/metrics", get(metrics))
 }
 
-fn guarded(router: Router<Arc<App>>, app: Arc<App>, guard: Guard) -> Router {
+fn finish(router: Router<ApiState>, app: Arc<App>) -> Router {
     router
         .fallback(async |method, uri| unsupported(StatusCode::NOT_FOUND, &method, &uri))
         .method_not_allowed_fallback(async |method, uri| unsupported(StatusCode::METHOD_NOT_ALLOWED, &method, &uri))
-        .layer(axum::middleware::map_request(crate::fields::check_path))
-        .layer(DefaultBodyLimit::max(MAX_JSON_BYTES))
-        .layer(axum::middleware::from_fn_with_state(Arc::new(guard), guard::admit))
-        .with_state(app)
+        .with_state(ApiState { reads: Reads::new(app.clone()), app })
 }
 
 fn unsupported(status: StatusCode, method: &Method, uri: &Uri) -> ApiError {
     ApiError { status, ..ApiError::unsupported(format!("{method} {:.300}", uri.path())) }
 }
 
-async fn info() -> Reply {
-    Reply(object! {
+async fn info() -> Reply<Value> {
+    Reply(json!({
         "name": "osier",
         "version": env!("CARGO_PKG_VERSION"),
-        "flags": object! {"assistants": true, "crons": false, "langsmith": false},
-        "host": object! {"kind": "self-hosted"},
-    })
+        "flags": {"assistants": true, "crons": false, "langsmith": false},
+        "host": {"kind": "self-hosted"},
+    }))
 }
 
 async fn metrics(State(app): Shared) -> Result<impl IntoResponse> {
     let text = app.metrics.text(app.runs.count()?).map_err(ApiError::internal)?;
     Ok(([(header::CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")], text))
-}
-
-/// The header that gives the next page's offset, if this page is full.
-fn next_page(found: usize, (limit, offset): (u32, u32)) -> Option<[(&'static str, String); 1]> {
-    (found == limit as usize).then(|| [("x-pagination-next", offset.saturating_add(limit).to_string())])
 }

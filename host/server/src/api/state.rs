@@ -1,77 +1,156 @@
 //! A thread's state: reading it, its history, and editing it.
 
 use axum::extract::{Path, State};
+use axum::response::{IntoResponse, Response};
 use osier::{Json, Update};
+use serde::de::Error;
+use serde::{Deserialize, Deserializer, Serialize};
 
 use super::Shared;
 use crate::error::{ApiError, Result};
-use crate::fields::{Fields, Params};
+use crate::reads::Reads;
+use crate::request::field::{nested, one_or_many, or_default};
+use crate::request::{JsonBody, Page, QueryParams, query};
+use crate::wire::checkpoint::{CheckpointRef, WireCheckpoint, checkpoint_label};
 use crate::wire::messages::delta_in;
-use crate::wire::state::{checkpoint, metadata, no_snapshot, snapshot};
-use crate::wire::{Reply, checkpoint_id, checkpoint_label, has_all, object, selected, take_checkpoint};
+use crate::wire::state::{CheckpointMetadata, StateParts, WireState};
+use crate::wire::thread::Metadata;
+use crate::wire::{Reply, is_selected};
 
-pub async fn latest(app: Shared, Path(thread): Path<String>, params: Params) -> Result<Reply> {
-    read(app, thread, None, params.flag("subgraphs"), params.list("select")?).await
-}
-
-pub async fn at_id(app: Shared, Path((thread, id)): Path<(String, String)>, params: Params) -> Result<Reply> {
-    read(app, thread, Some(checkpoint_label(&id)), params.flag("subgraphs"), params.list("select")?).await
-}
-
-pub async fn at_checkpoint(app: Shared, Path(thread): Path<String>, mut fields: Fields) -> Result<Reply> {
-    let (label, subgraphs, select) = (take_checkpoint(&mut fields)?, fields.take("subgraphs")?, fields.list("select")?);
-    fields.finish()?;
-    read(app, thread, label, subgraphs.unwrap_or(false), select).await
-}
-
-async fn read(
-    app: Shared,
-    thread: String,
-    label: Option<String>,
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct StateParams {
+    #[serde(deserialize_with = "query::flag")]
     subgraphs: bool,
+    #[serde(deserialize_with = "query::list")]
     select: Vec<String>,
-) -> Result<Reply> {
-    app.aside(move |app| {
-        let moment = app.graph_of(&app.thread(&thread)?)?.map(|it| it.moment(&thread, label.as_deref())).transpose()?;
-        Ok(Reply(selected(moment.map_or_else(no_snapshot, |moment| snapshot(&thread, &moment, subgraphs)), &select)))
-    })
-    .await
+    checkpoint_ns: Option<String>,
 }
 
-pub async fn history(State(app): Shared, Path(thread): Path<String>, mut fields: Fields) -> Result<Reply> {
-    let ((limit, _), select, wanted) = (fields.page(10)?, fields.list("select")?, fields.object("metadata")?);
-    // An id, a checkpoint, or a config that holds a checkpoint.
-    let before = fields.json("before").map(|before| before.get("configurable").unwrap_or(before));
-    let before = before.map(|before| before.get("checkpoint_id").unwrap_or(before).string().unwrap_or_default());
-    let mut before = before.as_deref().map(checkpoint_label);
-    let mut scope = fields.nested("checkpoint")?;
-    scope.skip(&["thread_id"]);
-    [fields, scope].into_iter().try_for_each(Fields::finish)?;
-    app.aside(move |app| {
-        let Some(runtime) = app.graph_of(&app.thread(&thread)?)? else { return Ok(Reply::list([])) };
-        let mut found = Vec::new();
-        while found.len() < limit as usize {
-            let page = runtime.moments(&thread, before.as_deref(), limit)?;
-            let Some(oldest) = page.last() else { break };
-            before = Some(oldest.checkpoint.clone());
-            let matching =
-                page.iter().filter(|moment| wanted.is_none() || has_all(&metadata(&thread, moment), wanted.as_ref()));
-            let room = limit as usize - found.len();
-            found.extend(matching.take(room).map(|moment| selected(snapshot(&thread, moment, false), &select)));
-            if page.len() < limit as usize {
-                break;
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct StateRequest {
+    #[serde(deserialize_with = "nested")]
+    checkpoint: CheckpointRef,
+    checkpoint_id: Option<String>,
+    #[serde(deserialize_with = "or_default")]
+    subgraphs: bool,
+    #[serde(deserialize_with = "one_or_many")]
+    select: Vec<String>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct HistoryRequest {
+    limit: Option<u32>,
+    /// A checkpoint's label.
+    #[serde(deserialize_with = "label_in_any_form")]
+    before: Option<String>,
+    metadata: Metadata,
+    #[serde(deserialize_with = "nested")]
+    checkpoint: CheckpointRef,
+    #[serde(deserialize_with = "one_or_many")]
+    select: Vec<String>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct UpdateRequest {
+    values: Option<Json>,
+    as_node: Option<String>,
+    #[serde(deserialize_with = "nested")]
+    checkpoint: CheckpointRef,
+    checkpoint_id: Option<String>,
+}
+
+/// Clients of different ages look for the new checkpoint in different places.
+#[derive(Serialize)]
+struct Updated<'a> {
+    checkpoint: &'a WireCheckpoint<'a>,
+    configurable: &'a WireCheckpoint<'a>,
+    checkpoint_id: &'a str,
+}
+
+#[derive(Clone)]
+struct HistoryCursor {
+    before: Option<String>,
+    remaining: u32,
+}
+
+pub async fn latest(
+    reads: State<Reads>,
+    Path(thread): Path<String>,
+    QueryParams(params): QueryParams<StateParams>,
+) -> Result<Response> {
+    at_checkpoint(reads, Path(thread), JsonBody(params.into_request(None))).await
+}
+
+pub async fn at_id(
+    reads: State<Reads>,
+    Path((thread, id)): Path<(String, String)>,
+    QueryParams(params): QueryParams<StateParams>,
+) -> Result<Response> {
+    at_checkpoint(reads, Path(thread), JsonBody(params.into_request(Some(id)))).await
+}
+
+pub async fn at_checkpoint(
+    State(reads): State<Reads>,
+    Path(thread): Path<String>,
+    JsonBody(request): JsonBody<StateRequest>,
+) -> Result<Response> {
+    let StateRequest { checkpoint, checkpoint_id, subgraphs, select } = request;
+    let checkpoint = checkpoint.or(checkpoint_id, None);
+    let parts = StateParts { values: is_selected("values", &select), subgraphs };
+    reads
+        .reply(move |app, out| {
+            let Some(runtime) = app.graph_of(&app.thread(&thread)?)? else {
+                return out.write_selected(&WireState::default(), &select);
+            };
+            let state = runtime.moment(&thread, checkpoint.label().as_deref())?;
+            out.write_selected(&WireState::new(&thread, &state, parts), &select)
+        })
+        .await
+}
+
+pub async fn history(
+    State(reads): State<Reads>,
+    Path(thread): Path<String>,
+    JsonBody(request): JsonBody<HistoryRequest>,
+) -> Result<Response> {
+    let HistoryRequest { limit, before, metadata, checkpoint, select } = request;
+    if checkpoint.checkpoint_id.is_some() || checkpoint.checkpoint_ns.is_some_and(|it| !it.is_empty()) {
+        return Err(ApiError::unsupported("the history of one subgraph or checkpoint"));
+    }
+    let parts = StateParts { values: is_selected("values", &select), subgraphs: false };
+    let first = HistoryCursor { before, remaining: Page::new(limit, None, 10)?.limit };
+    reads
+        .list(first, move |app, mut cursor, out| {
+            let Some(runtime) = app.graph_of(&app.thread(&thread)?)? else { return Ok(None) };
+            let states = runtime.moments(&thread, cursor.before.as_deref(), cursor.remaining.min(50))?;
+            for state in &states {
+                cursor.before = Some(state.checkpoint.clone());
+                if metadata.matches(&CheckpointMetadata::new(&thread, state)) {
+                    out.write_selected(&WireState::new(&thread, state, parts), &select)?;
+                    cursor.remaining -= 1;
+                }
+                if cursor.remaining == 0 || out.is_full() {
+                    break;
+                }
             }
-        }
-        Ok(Reply::list(found))
-    })
-    .await
+            Ok((cursor.remaining > 0 && !states.is_empty()).then_some(cursor))
+        })
+        .await
 }
 
-pub async fn update(State(app): Shared, Path(name): Path<String>, mut fields: Fields) -> Result<Reply> {
-    let delta = fields.json("values").unwrap_or_else(Json::empty_object);
-    let (label, node) = (take_checkpoint(&mut fields)?, fields.take::<String>("as_node")?);
-    fields.finish()?;
-    let thread = app.thread(&name)?;
+pub async fn update(
+    State(app): Shared,
+    State(reads): State<Reads>,
+    Path(name): Path<String>,
+    JsonBody(request): JsonBody<UpdateRequest>,
+) -> Result<Response> {
+    let UpdateRequest { values, as_node, checkpoint, checkpoint_id } = request;
+    let checkpoint = checkpoint.or(checkpoint_id, None);
+    let thread = reads.thread(&name).await?;
     if app.runs.is_busy(&name)? {
         return Err(ApiError::conflict(format!("thread `{name}` has a run; wait for it or cancel it, and then edit")));
     }
@@ -80,8 +159,32 @@ pub async fn update(State(app): Shared, Path(name): Path<String>, mut fields: Fi
     if !thread.has_begun {
         runtime.prepare(&name).await?;
     }
-    let update = node.into_iter().fold(Update::new(&name, delta_in(runtime.graph(), &delta)), Update::as_node);
-    let label = runtime.update(label.into_iter().fold(update, Update::checkpoint)).await?.checkpoint;
-    let checkpoint = checkpoint(&name, &[], &label);
-    Ok(Reply(object! {"checkpoint": checkpoint, "configurable": checkpoint, "checkpoint_id": checkpoint_id(&label)}))
+    let mut update = Update::new(&name, delta_in(runtime.graph(), &values.unwrap_or_else(Json::empty_object)));
+    if let Some(node) = as_node {
+        update = update.as_node(node);
+    }
+    if let Some(label) = checkpoint.label() {
+        update = update.checkpoint(label);
+    }
+    let label = runtime.update(update).await?.checkpoint;
+    let checkpoint = &WireCheckpoint::new(&name, &[], &label);
+    let updated = Updated { checkpoint, configurable: checkpoint, checkpoint_id: &checkpoint.checkpoint_id };
+    Ok(Reply(updated).into_response())
+}
+
+impl StateParams {
+    fn into_request(self, checkpoint_id: Option<String>) -> StateRequest {
+        let checkpoint = CheckpointRef::default().or(None, self.checkpoint_ns);
+        StateRequest { checkpoint, checkpoint_id, subgraphs: self.subgraphs, select: self.select }
+    }
+}
+
+/// Takes an id, a checkpoint, or a config that holds a checkpoint.
+fn label_in_any_form<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<String>, D::Error> {
+    let Some(given) = Option::<Json>::deserialize(deserializer)? else { return Ok(None) };
+    let checkpoint = given.get("configurable").unwrap_or(given);
+    match checkpoint.get("checkpoint_id").unwrap_or(checkpoint).string() {
+        Some(id) => Ok(Some(checkpoint_label(&id))),
+        None => Err(D::Error::custom("expected a checkpoint or its id")),
+    }
 }

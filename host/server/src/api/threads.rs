@@ -1,125 +1,202 @@
 //! Making, finding, labelling, copying and deleting threads.
 
+use std::sync::Arc;
+
 use axum::extract::{Path, State};
 use axum::http::StatusCode;
-use axum::response::IntoResponse;
-use osier::catalog::{Listed, Order, Search, check_name};
+use axum::response::{IntoResponse, Response};
+use osier::catalog::{Listed, Order, Search, Standing, check_name};
 use osier::{FailureKind, Json};
+use serde::Deserialize;
 
-use super::{Shared, next_page};
+use super::Shared;
 use crate::app::App;
 use crate::error::{ApiError, Result};
-use crate::fields::Fields;
+use crate::reads::{Reads, ReplyWriter};
+use crate::request::field::{one_or_many, optional_list};
+use crate::request::{JsonBody, Page};
 use crate::runs::cancel_all;
-use crate::wire::messages::values_out;
-use crate::wire::state::{STATUSES, thread};
-use crate::wire::{Reply, selected};
+use crate::wire::thread::{Metadata, WireThread, WireThreadStatus};
+use crate::wire::{Reply, SortOrder, is_selected};
 
-const MAX_METADATA_BYTES: usize = 64 << 10;
 const MAX_FILTERS: usize = 32;
 
-pub async fn create(State(app): Shared, mut fields: Fields) -> Result<Reply> {
-    let name = fields.take("thread_id")?.unwrap_or_else(|| uuid::Uuid::now_v7().to_string());
-    let may_exist = fields.either("if_exists", ["raise", "do_nothing"])?;
-    let (graph, metadata) = take_metadata(&mut fields)?;
-    fields.finish()?;
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct CreateThread {
+    thread_id: Option<String>,
+    if_exists: Option<IfExists>,
+    metadata: Metadata,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum IfExists {
+    Raise,
+    DoNothing,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct PatchThread {
+    metadata: Metadata,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct ThreadSearch {
+    metadata: Metadata,
+    status: Option<WireThreadStatus>,
+    #[serde(deserialize_with = "optional_list")]
+    ids: Option<Vec<String>>,
+    limit: Option<u32>,
+    offset: Option<u32>,
+    #[serde(deserialize_with = "one_or_many")]
+    select: Vec<String>,
+    sort_by: Option<SortBy>,
+    sort_order: Option<SortOrder>,
+}
+
+#[derive(Clone, Copy, Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum SortBy {
+    CreatedAt,
+    UpdatedAt,
+    StateUpdatedAt,
+    ThreadId,
+    Status,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct ThreadFilter {
+    metadata: Metadata,
+    status: Option<WireThreadStatus>,
+    #[serde(deserialize_with = "optional_list")]
+    ids: Option<Vec<String>>,
+}
+
+pub async fn create(
+    State(app): Shared,
+    reads: State<Reads>,
+    JsonBody(request): JsonBody<CreateThread>,
+) -> Result<Response> {
+    let name = request.thread_id.unwrap_or_else(|| uuid::Uuid::now_v7().to_string());
+    let (graph, metadata) = request.metadata.split_graph()?;
     check_name(&name)?;
-    match app.catalog.create(&name, graph, metadata).await {
-        Err(taken) if taken.kind == FailureKind::Input && !may_exist => Err(ApiError::conflict(taken)),
-        Err(failure) if failure.kind != FailureKind::Input => Err(failure.into()),
-        _ => get(State(app), Path(name)).await,
+    match app.catalog.create(&name, graph, Json::of(&metadata)).await {
+        Ok(()) => {}
+        Err(failure) if failure.kind != FailureKind::Input => return Err(failure.into()),
+        Err(_) if request.if_exists == Some(IfExists::DoNothing) => {}
+        Err(name_is_taken) => return Err(ApiError::conflict(name_is_taken)),
     }
+    get(State(app), reads, Path(name)).await
 }
 
-pub async fn get(State(app): Shared, Path(name): Path<String>) -> Result<Reply> {
-    // Asked first, so that a thread that shows as idle has the state that its last run left.
-    let is_busy = app.runs.is_busy(&name)?;
-    app.aside(move |app| shown(app, &app.thread(&name)?, is_busy, &[]).map(Reply)).await
+pub async fn get(State(app): Shared, State(reads): State<Reads>, Path(name): Path<String>) -> Result<Response> {
+    // Asked before the state is read, so that a thread that shows as idle has the state that its last run left.
+    let has_run = app.runs.is_busy(&name)?;
+    reads.reply(move |app, out| write_thread(app, &app.thread(&name)?, has_run, &[], out)).await
 }
 
-pub async fn patch(State(app): Shared, Path(name): Path<String>, mut fields: Fields) -> Result<Reply> {
-    let (graph, metadata) = take_metadata(&mut fields)?;
-    fields.finish()?;
-    app.catalog.label(&app.thread(&name)?, graph, metadata).await?;
-    get(State(app), Path(name)).await
+pub async fn patch(
+    State(app): Shared,
+    reads: State<Reads>,
+    Path(name): Path<String>,
+    JsonBody(request): JsonBody<PatchThread>,
+) -> Result<Response> {
+    let (graph, metadata) = request.metadata.split_graph()?;
+    app.catalog.label(&reads.thread(&name).await?, graph, Json::of(&metadata)).await?;
+    get(State(app), reads, Path(name)).await
 }
 
-pub async fn copy(State(app): Shared, Path(name): Path<String>) -> Result<Reply> {
+pub async fn copy(State(app): Shared, reads: State<Reads>, Path(name): Path<String>) -> Result<Response> {
     let copy = uuid::Uuid::now_v7().to_string();
-    app.catalog.copy(&app.thread(&name)?, &copy).await?;
-    get(State(app), Path(copy)).await
+    app.catalog.copy(&reads.thread(&name).await?, &copy).await?;
+    get(State(app), reads, Path(copy)).await
 }
 
-pub async fn delete(State(app): Shared, Path(name): Path<String>) -> Result<StatusCode> {
+pub async fn delete(State(app): Shared, State(reads): State<Reads>, Path(name): Path<String>) -> Result<StatusCode> {
     cancel_all(&app, &app.runs.line(Some(&name))?, false).await?;
-    app.catalog.delete(&app.thread(&name)?).await?;
+    app.catalog.delete(&reads.thread(&name).await?).await?;
     Ok(StatusCode::NO_CONTENT)
 }
 
-pub async fn search(State(app): Shared, mut fields: Fields) -> Result<impl IntoResponse> {
-    let (page, select) = (fields.page(10)?, fields.list::<String>("select")?);
-    let ascending = fields.either("sort_order", ["desc", "asc"])?;
-    let order = match fields.take::<String>("sort_by")?.as_deref() {
-        None | Some("created_at") => Order::Created,
-        Some("updated_at" | "state_updated_at") => Order::Updated,
-        Some("thread_id") => Order::Name,
-        Some("status") => Order::Standing,
-        Some(other) => return Err(ApiError::unsupported(format!("sorting threads by `{other:.100}`"))),
+pub async fn search(
+    State(app): Shared,
+    State(reads): State<Reads>,
+    JsonBody(request): JsonBody<ThreadSearch>,
+) -> Result<impl IntoResponse> {
+    let ThreadSearch { metadata, status, ids, limit, offset, select, sort_by, sort_order } = request;
+    let page = Page::new(limit, offset, 10)?;
+    let order = match sort_by {
+        None | Some(SortBy::CreatedAt) => Order::Created,
+        Some(SortBy::UpdatedAt | SortBy::StateUpdatedAt) => Order::Updated,
+        Some(SortBy::ThreadId) => Order::Name,
+        Some(SortBy::Status) => Order::Standing,
     };
-    let search = Search { order, ascending, limit: page.0, offset: page.1, ..filter(&app, fields)? };
-    app.aside(move |app| {
-        let found = app.catalog.search(&search)?;
-        let threads = found.iter().map(|it| shown(app, it, app.runs.is_busy(&it.name)?, &select));
-        Ok((next_page(found.len(), page), Reply::list(threads.collect::<Result<Vec<_>>>()?)))
-    })
-    .await
+    let search = Search {
+        order,
+        ascending: sort_order == Some(SortOrder::Asc),
+        limit: page.limit,
+        offset: page.offset,
+        ..to_search(&app, ThreadFilter { metadata, status, ids })?
+    };
+    let found = Arc::new(reads.load(move |app| Ok(app.catalog.search(&search)?)).await?);
+    let next_page = page.next_header(found.len());
+    let list = reads.list(0, move |app, first, out| {
+        for (index, thread) in found.iter().enumerate().skip(first) {
+            if out.is_full() {
+                return Ok(Some(index));
+            }
+            write_thread(app, thread, app.runs.is_busy(&thread.name)?, &select, out)?;
+        }
+        Ok(None)
+    });
+    Ok((next_page, list.await?))
 }
 
-pub async fn count(State(app): Shared, fields: Fields) -> Result<Reply> {
-    let search = filter(&app, fields)?;
-    app.aside(move |app| Ok(Reply(Json::of(&app.catalog.count(&search)?)))).await
+pub async fn count(
+    State(app): Shared,
+    State(reads): State<Reads>,
+    JsonBody(filter): JsonBody<ThreadFilter>,
+) -> Result<Reply<i64>> {
+    let search = to_search(&app, filter)?;
+    reads.load(move |app| Ok(Reply(app.catalog.count(&search)?))).await
 }
 
-fn filter(app: &App, mut fields: Fields) -> Result<Search> {
-    let (graph, metadata) = take_metadata(&mut fields)?;
-    let entries = metadata.entries().unwrap_or_default();
-    if entries.len() > MAX_FILTERS {
+fn to_search(app: &App, filter: ThreadFilter) -> Result<Search> {
+    let (graph, metadata) = filter.metadata.split_graph()?;
+    if metadata.len() > MAX_FILTERS {
         return Err(ApiError::invalid(format!("a search has at most {MAX_FILTERS} entries of `metadata`")));
     }
-    let standings = fields.take::<String>("status")?.map(|wanted| {
-        let known = STATUSES.iter().find(|(status, _)| *status == wanted).map(|(_, standings)| standings.to_vec());
-        known.ok_or_else(|| ApiError::invalid("a thread's `status` is `idle`, `busy`, `interrupted` or `error`"))
-    });
-    let served = || app.graphs().iter().map(|it| it.graph().name.clone()).collect();
-    let search = Search {
-        unassigned: graph.is_none(),
-        graphs: graph.map_or_else(served, |graph| vec![graph]),
-        names: fields.take("ids")?,
-        standings: standings.transpose()?.unwrap_or_default(),
-        metadata: entries.into_iter().collect(),
-        ..Search::default()
+    let standings = match filter.status {
+        None => Vec::new(),
+        Some(WireThreadStatus::Idle) => vec![Standing::Done],
+        Some(WireThreadStatus::Busy) => vec![Standing::Running],
+        Some(WireThreadStatus::Interrupted) => vec![Standing::Paused, Standing::Cancelled],
+        Some(WireThreadStatus::Error) => vec![Standing::Failed],
     };
-    fields.finish().map(|()| search)
+    let unassigned = graph.is_none();
+    let graphs = match graph {
+        Some(graph) => vec![graph],
+        None => app.graphs().iter().map(|runtime| runtime.graph().name.clone()).collect(),
+    };
+    let metadata = metadata.into_iter().collect();
+    Ok(Search { graphs, unassigned, names: filter.ids, standings, metadata, ..Search::default() })
 }
 
-/// The graph that the metadata names, and the rest of it.
-fn take_metadata(fields: &mut Fields) -> Result<(Option<String>, Json)> {
-    let mut metadata = fields.nested("metadata")?;
-    let graph = metadata.take("graph_id")?.or(metadata.take("assistant_id")?);
-    match Json::of(&metadata.rest()) {
-        rest if rest.text().len() > MAX_METADATA_BYTES => {
-            Err(ApiError::invalid("`metadata` is past the limit of 64 KiB"))
+fn write_thread(app: &App, thread: &Listed, has_run: bool, select: &[String], out: &mut ReplyWriter) -> Result<()> {
+    let mut values = None;
+    if is_selected("values", select)
+        && let Some(runtime) = app.graph_of(thread)?
+    {
+        match runtime.state(&thread.name) {
+            Ok(state) => values = Some(state.state),
+            // It has been deleted since it was listed.
+            Err(error) if error.failure().kind == FailureKind::Input => {}
+            Err(error) => return Err(error.into()),
         }
-        rest => Ok((graph, rest)),
     }
-}
-
-fn shown(app: &App, listed: &Listed, is_busy: bool, select: &[String]) -> Result<Json> {
-    let wants_values = select.is_empty() || select.iter().any(|name| name == "values");
-    let state = match app.graph_of(listed)?.filter(|_| wants_values).map(|runtime| runtime.state(&listed.name)) {
-        // It has been deleted since it was listed.
-        Some(Err(error)) if error.failure().kind == FailureKind::Input => None,
-        state => state.transpose()?,
-    };
-    Ok(selected(thread(listed, is_busy, state.map(|state| values_out(&state.state))), select))
+    out.write_selected(&WireThread::new(thread, has_run, values.as_ref()), select)
 }

@@ -1,32 +1,62 @@
 //! A graph as the page draws it. Of a grant's headers it has only the names, since the values may be secrets.
 
 use osier::Json;
-use osier::graph::{Body, Graph, HttpGrant, KeySet, MemoryGrant, Node, NodeId};
+use osier::graph::state::Reducer;
+use osier::graph::{Body, Graph, HttpGrant, KeySet, Link, MemoryGrant, Node, NodeId};
+use serde::Serialize;
 
-use crate::wire::object;
-
-pub fn of(graph: &Graph) -> Json {
-    let keys = graph.keys.iter().map(|(name, key)| {
-        let (schema, is_input) = (key.schema.as_ref().map(|schema| &schema.json), graph.has_key(&graph.input, name));
-        object! {"name": name, "reducer": key.reducer, "schema": schema, "is_input": is_input}
-    });
-    let nodes = graph.node_ids().map(|id| {
-        let node = graph.node(id);
-        let inner = if let Body::Subgraph(child) = &node.body { Some(of(child)) } else { None };
-        object! {
-            "name": node.name, "run": node.run, "is_join": graph.is_join(id), "grants": grants(graph, node), "inner": inner,
-        }
-    });
-    object! {"name": graph.name, "keys": Vec::from_iter(keys), "nodes": Vec::from_iter(nodes), "edges": edges(graph)}
+#[derive(Serialize)]
+pub struct Outline<'a> {
+    name: &'a str,
+    keys: Vec<KeyOutline<'a>>,
+    nodes: Vec<NodeOutline<'a>>,
+    edges: Vec<EdgeOutline<'a>>,
 }
 
-fn edges(graph: &Graph) -> Vec<Json> {
-    let name = |id: Option<NodeId>| id.map(|id| &graph.node(id).name);
-    graph
-        .links()
-        .iter()
-        .map(|link| object! {"from": name(link.from), "to": name(link.to), "label": link.label})
-        .collect()
+#[derive(Serialize)]
+struct KeyOutline<'a> {
+    name: &'a str,
+    reducer: Reducer,
+    schema: Option<Json>,
+    is_input: bool,
+}
+
+#[derive(Serialize)]
+struct NodeOutline<'a> {
+    name: &'a str,
+    run: &'a str,
+    is_join: bool,
+    /// Each is a heading and its entries.
+    grants: Vec<(&'static str, Vec<String>)>,
+    inner: Option<Outline<'a>>,
+}
+
+#[derive(Serialize)]
+struct EdgeOutline<'a> {
+    from: Option<&'a str>,
+    to: Option<&'a str>,
+    label: String,
+}
+
+impl<'a> Outline<'a> {
+    pub fn new(graph: &'a Graph) -> Self {
+        let keys = graph.keys.iter().map(|(name, key)| KeyOutline {
+            name,
+            reducer: key.reducer,
+            schema: key.schema.as_ref().map(|schema| Json::of(&schema.json)),
+            is_input: graph.has_key(&graph.input, name),
+        });
+        let nodes = graph.node_ids().map(|id| {
+            let node = graph.node(id);
+            let inner = if let Body::Subgraph(child) = &node.body { Some(Self::new(child)) } else { None };
+            let grants = grants(graph, node);
+            NodeOutline { name: &node.name, run: &node.run, is_join: graph.is_join(id), grants, inner }
+        });
+        let name = |id: Option<NodeId>| id.map(|id| &*graph.node(id).name);
+        let edge = |link: Link| EdgeOutline { from: name(link.from), to: name(link.to), label: link.label };
+        let edges = graph.links().into_iter().map(edge).collect();
+        Self { name: &graph.name, keys: keys.collect(), nodes: nodes.collect(), edges }
+    }
 }
 
 fn grants(graph: &Graph, node: &Node) -> Vec<(&'static str, Vec<String>)> {
@@ -36,7 +66,8 @@ fn grants(graph: &Graph, node: &Node) -> Vec<(&'static str, Vec<String>)> {
         headers => format!("{} (with {headers})", grant.url.0),
     };
     let memory = |grant: &MemoryGrant| grant.namespace.clone() + if grant.read_only { " (read only)" } else { "" };
-    let (allow, limits) = (&node.grants, node.limits);
+    let allow = &node.grants;
+    let limits = node.limits;
     let rewrite = if node.is_trusted() { keys(&node.writes) } else { allow.rewrite.clone() };
     vec![
         ("reads", keys(&node.reads)),

@@ -4,34 +4,102 @@ use indexmap::IndexMap;
 use osier::Json;
 use osier::graph::state::Reducer;
 use osier::graph::{Body, Graph, Key, Link, Name, NodeId};
+use serde::Serialize;
 
-use super::{merged, object, time};
+use super::{EmptyObject, time};
 
 const START: &str = "__start__";
 const END: &str = "__end__";
 
-pub fn assistant(graph: &Graph, since: i64) -> Json {
-    object! {
-        "assistant_id": graph.name, "graph_id": graph.name, "name": graph.name, "description": graph.description,
-        "version": 1, "config": Json::empty_object(), "context": Json::empty_object(),
-        "metadata": object! {"created_by": "system"}, "created_at": time(since), "updated_at": time(since),
+#[derive(Serialize)]
+pub struct Assistant<'a> {
+    assistant_id: &'a str,
+    graph_id: &'a str,
+    name: &'a str,
+    description: Option<&'a str>,
+    version: u32,
+    config: EmptyObject,
+    context: EmptyObject,
+    pub metadata: AssistantMetadata,
+    created_at: String,
+    updated_at: String,
+}
+
+#[derive(Serialize)]
+pub struct AssistantMetadata {
+    created_by: &'static str,
+}
+
+#[derive(Default, Serialize)]
+pub struct Drawing {
+    nodes: Vec<DrawnNode>,
+    edges: Vec<DrawnEdge>,
+}
+
+#[derive(Serialize)]
+#[serde(tag = "type", rename = "runnable")]
+struct DrawnNode {
+    id: String,
+    data: DrawnNodeData,
+}
+
+#[derive(Serialize)]
+struct DrawnNodeData {
+    name: String,
+}
+
+#[derive(Serialize)]
+struct DrawnEdge {
+    source: String,
+    target: String,
+    /// The label.
+    data: Option<String>,
+    conditional: bool,
+}
+
+#[derive(Serialize)]
+pub struct GraphSchemas {
+    graph_id: String,
+    input_schema: ObjectSchema,
+    output_schema: ObjectSchema,
+    state_schema: ObjectSchema,
+    config_schema: Option<ObjectSchema>,
+    context_schema: Option<ObjectSchema>,
+}
+
+#[derive(Serialize)]
+#[serde(tag = "type", rename = "object")]
+struct ObjectSchema {
+    title: String,
+    properties: IndexMap<Name, IndexMap<String, Json>>,
+}
+
+impl<'a> Assistant<'a> {
+    /// `since` is when the server started.
+    pub fn new(graph: &'a Graph, since: i64) -> Self {
+        Self {
+            assistant_id: &graph.name,
+            graph_id: &graph.name,
+            name: &graph.name,
+            description: graph.description.as_deref(),
+            version: 1,
+            config: EmptyObject {},
+            context: EmptyObject {},
+            metadata: AssistantMetadata { created_by: "system" },
+            created_at: time(since),
+            updated_at: time(since),
+        }
     }
 }
 
-/// Nodes and edges, with subgraphs opened to this `depth`.
-pub fn drawing(graph: &Graph, depth: u32) -> Json {
-    let mut drawing = Drawing::default();
-    drawing.add(graph, "", depth);
-    object! {"nodes": drawing.nodes, "edges": drawing.edges}
-}
-
-#[derive(Default)]
-struct Drawing {
-    nodes: Vec<Json>,
-    edges: Vec<Json>,
-}
-
 impl Drawing {
+    /// Subgraphs are opened to this `depth`.
+    pub fn new(graph: &Graph, depth: u32) -> Self {
+        let mut drawing = Self::default();
+        drawing.add(graph, "", depth);
+        drawing
+    }
+
     fn add(&mut self, graph: &Graph, prefix: &str, depth: u32) {
         let opened = |name: &str| match &graph.nodes.get(name)?.body {
             Body::Subgraph(child) if depth > 0 => Some(child),
@@ -41,58 +109,74 @@ impl Drawing {
             let id = format!("{prefix}{name}");
             match opened(name) {
                 Some(child) => self.add(child, &format!("{id}:"), depth - 1),
-                None => self.nodes.push(object! {"id": id, "type": "runnable", "data": object! {"name": id}}),
+                None => self.nodes.push(DrawnNode { data: DrawnNodeData { name: id.clone() }, id }),
             }
         }
         // An arrow leaves an opened subgraph from its end, and arrives at its start.
-        let port = |node: Option<NodeId>, own, inner| match node.map_or(own, |id| &*graph.node(id).name) {
+        let endpoint = |node: Option<NodeId>, own, inner| match node.map_or(own, |id| &*graph.node(id).name) {
             name if opened(name).is_some() => format!("{prefix}{name}:{inner}"),
             name => format!("{prefix}{name}"),
         };
         for Link { from, to, label, is_conditional } in graph.links() {
-            let (source, target) = (port(from, START, END), port(to, END, START));
-            let label = Some(label).filter(|label| !label.is_empty());
-            let is_conditional = is_conditional || label.is_some();
-            self.edges.push(object! {"source": source, "target": target, "data": label, "conditional": is_conditional});
+            self.edges.push(DrawnEdge {
+                source: endpoint(from, START, END),
+                target: endpoint(to, END, START),
+                conditional: is_conditional || !label.is_empty(),
+                data: (!label.is_empty()).then_some(label),
+            });
         }
     }
 }
 
-pub fn schemas(graph: &Graph) -> Json {
-    let schema = |keys: &mut dyn Iterator<Item = &Name>| {
-        let properties: IndexMap<_, _> = keys.map(|name| (name, key_schema(name, &graph.keys[name]))).collect();
-        object! {"title": graph.name, "type": "object", "properties": properties}
-    };
-    object! {
-        "graph_id": graph.name,
-        "input_schema": schema(&mut graph.key_names(&graph.input)),
-        "output_schema": schema(&mut graph.key_names(&graph.output)),
-        "state_schema": schema(&mut graph.keys.keys()),
-        "config_schema": (),
-        "context_schema": (),
-    }
-}
-
-fn key_schema(name: &str, key: &Key) -> Json {
-    let implied = match key.reducer {
-        Reducer::Append | Reducer::Union | Reducer::Messages => object! {"type": "array"},
-        Reducer::Merge => object! {"type": "object"},
-        Reducer::Sum | Reducer::Min | Reducer::Max => object! {"type": "number"},
-        Reducer::Replace | Reducer::Custom => Json::empty_object(),
-    };
-    let stated = key.schema.as_ref().map_or(implied, |schema| Json::of(&schema.json));
-    merged(&object! {"title": name, "x-reducer": key.reducer}, &stated)
-}
-
-/// The schemas of each subgraph, by the nodes that lead to it.
-pub fn subgraphs(graph: &Graph, recurse: bool) -> IndexMap<String, Json> {
-    let mut found = IndexMap::new();
-    for node in graph.nodes.values() {
-        if let Body::Subgraph(child) = &node.body {
-            found.insert(node.name.to_string(), schemas(child));
-            let deeper = recurse.then(|| subgraphs(child, true)).into_iter().flatten();
-            found.extend(deeper.map(|(path, schemas)| (format!("{}|{path}", node.name), schemas)));
+impl GraphSchemas {
+    pub fn new(graph: &Graph) -> Self {
+        Self {
+            graph_id: graph.name.clone(),
+            input_schema: ObjectSchema::new(graph, graph.key_names(&graph.input)),
+            output_schema: ObjectSchema::new(graph, graph.key_names(&graph.output)),
+            state_schema: ObjectSchema::new(graph, graph.keys.keys()),
+            config_schema: None,
+            context_schema: None,
         }
     }
-    found
+
+    /// The schemas of each subgraph, by the nodes that lead to it.
+    pub fn of_subgraphs(graph: &Graph, recurse: bool) -> IndexMap<String, Self> {
+        let mut found = IndexMap::new();
+        for node in graph.nodes.values() {
+            let Body::Subgraph(child) = &node.body else { continue };
+            found.insert(node.name.to_string(), Self::new(child));
+            if recurse {
+                for (path, schemas) in Self::of_subgraphs(child, true) {
+                    found.insert(format!("{}|{path}", node.name), schemas);
+                }
+            }
+        }
+        found
+    }
+}
+
+impl ObjectSchema {
+    fn new<'a>(graph: &Graph, keys: impl Iterator<Item = &'a Name>) -> Self {
+        let properties = keys.map(|name| (name.clone(), key_schema(name, &graph.keys[name]))).collect();
+        Self { title: graph.name.clone(), properties }
+    }
+}
+
+fn key_schema(name: &str, key: &Key) -> IndexMap<String, Json> {
+    let implied_type = match key.reducer {
+        Reducer::Append | Reducer::Union | Reducer::Messages => Some("array"),
+        Reducer::Merge => Some("object"),
+        Reducer::Sum | Reducer::Min | Reducer::Max => Some("number"),
+        Reducer::Replace | Reducer::Custom => None,
+    };
+    let mut schema = IndexMap::new();
+    schema.insert("title".to_owned(), Json::of(name));
+    schema.insert("x-reducer".to_owned(), Json::of(&key.reducer));
+    if let Some(stated) = &key.schema {
+        schema.extend(Json::of(&stated.json).entries().unwrap_or_default());
+    } else if let Some(implied_type) = implied_type {
+        schema.insert("type".to_owned(), Json::of(implied_type));
+    }
+    schema
 }

@@ -1,133 +1,209 @@
-//! Messages, which are stored as chat APIs have them and go over the wire as LangChain has them.
+//! Converting between Osier's messages and LangChain's, which clients send and expect.
 
 use indexmap::IndexMap;
-use osier::graph::state::Reducer;
+use osier::graph::message::{FunctionCall, Message, MessageRole};
 use osier::graph::{Graph, JsonType};
 use osier::{Json, Values};
+use serde::ser::SerializeMap;
+use serde::{Serialize, Serializer};
 
-use super::{NOTHING, object};
+use super::EmptyObject;
 
 const OVERWRITE: &str = "__overwrite__";
-/// Each role, with LangChain's type for it.
-const TYPES: [(&str, &str); 5] =
-    [("user", "human"), ("assistant", "ai"), ("system", "system"), ("tool", "tool"), ("developer", "system")];
+
+/// A state's values, or `{}`. Messages are converted one at a time as they are written, so the state is not copied.
+#[derive(Default)]
+pub struct WireValues<'a>(pub Option<&'a Values>);
+
+struct WireMessages(Vec<Json>);
+
+#[derive(Serialize)]
+struct LangChainCall {
+    name: Option<Json>,
+    args: Json,
+    id: Option<Json>,
+    #[serde(rename = "type")]
+    kind: &'static str,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    error: Option<&'static str>,
+}
+
+#[derive(Serialize)]
+#[serde(tag = "type", rename = "AIMessageChunk")]
+struct MessageChunk<'a> {
+    id: &'a str,
+    content: &'a Json,
+    name: Option<&'a str>,
+    additional_kwargs: EmptyObject,
+    response_metadata: EmptyObject,
+    tool_call_chunks: Vec<ToolCallChunk>,
+    tool_calls: &'a [Json],
+    invalid_tool_calls: &'a [Json],
+    chunk_position: Option<&'static str>,
+}
+
+#[derive(Serialize)]
+#[serde(tag = "type", rename = "tool_call_chunk")]
+struct ToolCallChunk {
+    name: Option<Json>,
+    args: Option<String>,
+    id: Option<Json>,
+    index: usize,
+}
+
+impl Serialize for WireValues<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let mut map = serializer.serialize_map(None)?;
+        if let Some(values) = self.0 {
+            for (key, cell) in values.cells() {
+                if values.graph().holds_messages(key) {
+                    let messages = cell.tail(usize::MAX).unwrap_or_else(|| vec![cell.json()]);
+                    map.serialize_entry(key, &WireMessages(messages))?;
+                } else {
+                    map.serialize_entry(key, cell)?;
+                }
+            }
+        }
+        map.end()
+    }
+}
+
+impl Serialize for WireMessages {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_seq(self.0.iter().map(message_out))
+    }
+}
 
 pub fn holds_messages(graph: &Graph, key: &str) -> bool {
-    graph.keys.get(key).is_some_and(|key| key.reducer == Reducer::Messages)
+    graph.holds_messages(key)
 }
 
 pub fn values_out(values: &Values) -> Json {
-    convert(values.graph(), values.iter(), message_out)
+    Json::of(&WireValues(Some(values)))
 }
 
 pub fn delta_out(graph: &Graph, delta: &Json) -> Json {
-    delta.entries().map_or_else(|| delta.clone(), |entries| convert(graph, entries, message_out))
+    convert_delta(graph, delta, message_out)
 }
 
 pub fn delta_in(graph: &Graph, delta: &Json) -> Json {
-    delta.entries().map_or_else(|| delta.clone(), |entries| convert(graph, entries, message_in))
+    convert_delta(graph, delta, message_in)
 }
 
-fn convert<K: AsRef<str> + serde::Serialize + Eq + std::hash::Hash>(
-    graph: &Graph,
-    entries: impl IntoIterator<Item = (K, Json)>,
-    message: fn(&Json) -> Json,
-) -> Json {
-    let entry = |(key, value): (K, Json)| {
-        let value = if holds_messages(graph, key.as_ref()) { write(&value, message) } else { value };
-        (key, value)
-    };
-    Json::of(&entries.into_iter().map(entry).collect::<IndexMap<_, _>>())
-}
-
-fn write(value: &Json, message: fn(&Json) -> Json) -> Json {
-    match (value.get(OVERWRITE), value.items()) {
-        (Some(all), _) => object! {"__overwrite__": write(&all, message)},
-        (None, Some(items)) => Json::of(&Vec::from_iter(items.iter().map(message))),
-        (None, None) => Json::of(&[message(value)]),
-    }
-}
-
-fn message_out(message: &Json) -> Json {
-    let Some(mut fields) = message.entries() else { return message.clone() };
-    let Some(role) = fields.get("role").and_then(Json::string) else { return message.clone() };
-    let kind = TYPES.iter().find(|(known, _)| *known == role).map_or("chat", |(_, kind)| kind);
-    if !matches!(&*role, "developer") && kind != "chat" {
-        fields.shift_remove("role");
-    }
-    let content = match fields.get("content").filter(|content| !content.is_null()) {
-        Some(content) if matches!(content.kind(), JsonType::String | JsonType::List) => content.clone(),
-        data => Json::of(data.map_or("", Json::text)),
-    };
-    fields.extend([("type".to_owned(), Json::of(kind)), ("content".to_owned(), content)]);
-    for name in ["additional_kwargs", "response_metadata"] {
-        fields.entry(name.to_owned()).or_insert_with(Json::empty_object);
-    }
-    fields.entry("name".to_owned()).or_insert_with(Json::null);
-    if kind == "ai" {
-        let calls = fields.get("tool_calls").and_then(Json::items).unwrap_or_default();
-        let (valid, invalid): (Vec<_>, Vec<_>) =
-            calls.iter().map(call_out).partition(|call| call.get("error").is_none());
-        fields.insert("tool_calls".to_owned(), Json::of(&valid));
-        fields.insert("invalid_tool_calls".to_owned(), Json::of(&invalid));
-    } else if kind == "tool" {
-        fields.entry("status".to_owned()).or_insert_with(|| Json::of("success"));
-    }
-    Json::of(&fields)
-}
-
-fn call_out(call: &Json) -> Json {
-    let Some(function) = call.get("function") else { return call.clone() };
-    let (id, name) = (call.get("id"), function.get("name"));
-    let text = function.get("arguments").map_or("{}".to_owned(), |it| it.string().unwrap_or_else(|| it.to_string()));
-    match Json::parse(&text).ok().filter(|args| args.kind() == JsonType::Object) {
-        Some(args) => object! {"name": name, "args": args, "id": id, "type": "tool_call"},
-        None => object! {
-            "name": name, "args": text, "id": id, "type": "invalid_tool_call", "error": "the arguments are not a JSON object",
-        },
-    }
-}
-
-/// Takes each form that LangChain does: an object, a serialised class, `[role, content]`, or a user's text.
-fn message_in(message: &Json) -> Json {
-    let message = match (message.kind(), message.items().as_deref(), message.get("lc").and(message.get("kwargs"))) {
-        (JsonType::String, ..) => object! {"role": "user", "content": message},
-        (_, Some([role, content]), _) => object! {"role": role, "content": content},
-        (_, _, Some(fields)) => {
-            let class = message.get("id").and_then(|id| id.items()?.pop()?.string()).unwrap_or_default();
-            super::merged(&fields, &object! {"type": class.split("Message").next().map(str::to_lowercase)})
+fn convert_delta(graph: &Graph, delta: &Json, convert: fn(&Json) -> Json) -> Json {
+    let Some(mut entries) = delta.entries() else { return delta.clone() };
+    for (key, write) in &mut entries {
+        if graph.holds_messages(key) {
+            *write = convert_write(write, convert);
         }
-        _ => message.clone(),
-    };
-    let Some(mut fields) = message.entries() else { return message };
-    let given = ["role", "type"].iter().find_map(|name| fields.get(*name)?.string());
-    let Some(given) = given.filter(|given| given != "remove") else { return message };
-    let role = TYPES.iter().find(|(_, kind)| *kind == given).map_or(&*given, |(role, _)| role);
-    let calls = ["tool_calls", "invalid_tool_calls"].iter().filter_map(|name| fields.shift_remove(*name)?.items());
-    let calls: Vec<_> = calls.flatten().map(call_in).collect();
-    fields.insert("tool_calls".to_owned(), Json::of(&calls));
-    fields.retain(|name, value| name == "content" || !(name == "type" || matches!(value.text(), "null" | "{}" | "[]")));
-    fields.insert("role".to_owned(), Json::of(role));
-    Json::of(&fields)
+    }
+    Json::of(&entries)
 }
 
-fn call_in(call: Json) -> Json {
-    let Some(args) = call.get("args") else { return call };
-    let function = object! {"name": call.get("name"), "arguments": args.string().unwrap_or_else(|| args.to_string())};
-    object! {"id": call.get("id"), "type": "function", "function": function}
+fn convert_write(write: &Json, convert: fn(&Json) -> Json) -> Json {
+    match write.get(OVERWRITE) {
+        Some(all) => Json::of(&IndexMap::from([(OVERWRITE, convert_write(&all, convert))])),
+        None => Json::of(&Vec::from_iter(write.listed().iter().map(convert))),
+    }
+}
+
+fn message_out(stored: &Json) -> Json {
+    let Some(mut message) = Message::parse(stored) else { return stored.clone() };
+    let Some(role) = message.role() else { return stored.clone() };
+    let kind = match role {
+        MessageRole::User => "human",
+        MessageRole::Assistant => "ai",
+        MessageRole::System | MessageRole::Developer => "system",
+        MessageRole::Tool => "tool",
+        MessageRole::Other(_) => "chat",
+    };
+    // The role stays where the type does not tell it.
+    if !matches!(role, MessageRole::Developer | MessageRole::Other(_)) {
+        message.fields.shift_remove("role");
+    }
+    message.set("type", kind);
+    let content = message.sendable_content().unwrap_or_else(|| Json::of(""));
+    message.fields.insert("content".to_owned(), content);
+    for name in ["additional_kwargs", "response_metadata"] {
+        message.fields.entry(name.to_owned()).or_insert_with(Json::empty_object);
+    }
+    message.fields.entry("name".to_owned()).or_insert_with(Json::null);
+    match role {
+        MessageRole::Assistant => {
+            let (valid, invalid): (Vec<_>, Vec<_>) =
+                message.tool_calls().iter().map(call_out).partition(|call| call.get("error").is_none());
+            message.set("tool_calls", &valid);
+            message.set("invalid_tool_calls", &invalid);
+        }
+        MessageRole::Tool if !message.fields.contains_key("status") => message.set("status", "success"),
+        _ => {}
+    }
+    message.to_json()
+}
+
+fn call_out(stored: &Json) -> Json {
+    let Some(call) = FunctionCall::parse(stored) else { return stored.clone() };
+    let parsed = call.parsed_arguments();
+    let FunctionCall { id, name, arguments } = call;
+    Json::of(&match parsed {
+        Some(args) => LangChainCall { name, args, id, kind: "tool_call", error: None },
+        None => {
+            let error = Some("the arguments are not a JSON object");
+            LangChainCall { name, args: Json::of(&arguments), id, kind: "invalid_tool_call", error }
+        }
+    })
+}
+
+/// What is not a message is left as it is, for the reducer to take as a removal or to refuse.
+fn message_in(sent: &Json) -> Json {
+    let Some(mut message) = parse_any_form(sent) else { return sent.clone() };
+    if message.role().is_none() {
+        return message.to_json();
+    }
+    let mut calls = message.tool_calls();
+    if let Some(invalid) = message.fields.shift_remove("invalid_tool_calls") {
+        calls.extend(invalid.items().unwrap_or_default());
+        message.set("tool_calls", &calls);
+    }
+    message.normalize();
+    message.fields.retain(|name, value| name == "content" || !matches!(value.text(), "null" | "{}" | "[]"));
+    message.to_json()
+}
+
+/// Takes each form that LangChain does: a user's text, `[role, content]`, an object, or a serialised class.
+fn parse_any_form(sent: &Json) -> Option<Message> {
+    if sent.kind() == JsonType::String {
+        return Some(Message::new(&MessageRole::User, sent.clone()));
+    }
+    if let Some([role, content]) = sent.items().as_deref() {
+        return Some(Message::new(&MessageRole::named(&role.string()?), content.clone()));
+    }
+    let message = Message::parse(sent)?;
+    let Some(fields) = message.fields.get("kwargs").filter(|_| message.fields.contains_key("lc")) else {
+        return Some(message);
+    };
+    let class = message.fields.get("id").and_then(|path| path.items()?.pop()?.string()).unwrap_or_default();
+    let mut message = Message::parse(fields)?;
+    message.set("type", &class.split("Message").next().map(str::to_lowercase));
+    Some(message)
 }
 
 /// A piece of a reply. The last has no text, and has the tool calls of the `whole` message.
 pub fn chunk(id: &str, content: &Json, whole: Option<&Json>) -> Json {
     let calls = whole.and_then(|whole| whole.get("tool_calls")?.items()).unwrap_or_default();
-    let piece = |(index, call): (usize, &Json)| {
+    let call_chunk = |(index, call): (usize, &Json)| {
         let args = call.get("args").map(|args| args.to_string());
-        object! {"name": call.get("name"), "args": args, "id": call.get("id"), "index": index, "type": "tool_call_chunk"}
+        ToolCallChunk { name: call.get("name"), args, id: call.get("id"), index }
     };
-    object! {
-        "type": "AIMessageChunk", "id": id, "content": content, "name": (),
-        "additional_kwargs": Json::empty_object(), "response_metadata": Json::empty_object(),
-        "tool_call_chunks": Vec::from_iter(calls.iter().enumerate().map(piece)),
-        "tool_calls": calls, "invalid_tool_calls": NOTHING, "chunk_position": whole.map(|_| "last"),
-    }
+    Json::of(&MessageChunk {
+        id,
+        content,
+        name: None,
+        additional_kwargs: EmptyObject {},
+        response_metadata: EmptyObject {},
+        tool_call_chunks: calls.iter().enumerate().map(call_chunk).collect(),
+        tool_calls: &calls,
+        invalid_tool_calls: &[],
+        chunk_position: whole.map(|_| "last"),
+    })
 }

@@ -1,24 +1,46 @@
-//! The JSON that LangGraph's clients expect. It is built from [`Json`], so that users' values survive exactly.
+//! The JSON that LangGraph's clients send and expect. Users' own values are held as [`Json`], so they survive exactly.
 
+pub mod checkpoint;
 pub mod events;
 pub mod graph;
 pub mod messages;
 mod object;
 pub mod run;
 pub mod state;
+pub mod thread;
 
 use axum::http::header;
 use axum::response::{IntoResponse, Response};
+pub use checkpoint::checkpoint_label;
 pub use object::Object;
 pub(crate) use object::object;
-use osier::{Failure, Json};
+use osier::{Failure, FailureKind, Json};
+use serde::{Deserialize, Serialize};
 
-use crate::error::Result;
+use crate::error::{ApiError, Result};
 use crate::fields::Fields;
 
 pub const NOTHING: [(); 0] = [];
 
-pub struct Reply(pub Json);
+/// A reply that is small enough to be made at once. Others go through [`Reads`](crate::reads::Reads).
+pub struct Reply<T = Json>(pub T);
+
+/// `{}`, for a field that LangGraph has and Osier never fills.
+#[derive(Clone, Copy, Default, Serialize)]
+pub struct EmptyObject {}
+
+#[derive(Clone, Copy, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum SortOrder {
+    Asc,
+    Desc,
+}
+
+#[derive(Serialize)]
+pub struct WireError<'a> {
+    error: FailureKind,
+    message: &'a str,
+}
 
 impl Reply {
     pub fn list(items: impl IntoIterator<Item = Json>) -> Self {
@@ -26,9 +48,18 @@ impl Reply {
     }
 }
 
-impl IntoResponse for Reply {
+impl<T: Serialize> IntoResponse for Reply<T> {
     fn into_response(self) -> Response {
-        ([(header::CONTENT_TYPE, "application/json")], self.0.text().to_owned()).into_response()
+        match serde_json::to_vec(&self.0) {
+            Ok(body) => ([(header::CONTENT_TYPE, "application/json")], body).into_response(),
+            Err(error) => ApiError::internal(error).into_response(),
+        }
+    }
+}
+
+impl<'a> From<&'a Failure> for WireError<'a> {
+    fn from(failure: &'a Failure) -> Self {
+        Self { error: failure.kind, message: &failure.message }
     }
 }
 
@@ -38,7 +69,7 @@ pub fn time(milliseconds: i64) -> String {
 }
 
 pub fn error(failure: &Failure) -> Json {
-    object! {"error": failure.kind, "message": failure.message}
+    Json::of(&WireError::from(failure))
 }
 
 /// An object with the entries of both, and those of `over` where they have the same name.
@@ -50,25 +81,17 @@ pub fn merged(under: &Json, over: &Json) -> Json {
 
 /// An object with only the entries named or, if none are, with all of them.
 pub fn selected(object: Json, names: &[String]) -> Json {
-    let Some(mut entries) = (!names.is_empty()).then(|| object.entries()).flatten() else { return object };
+    if names.is_empty() {
+        return object;
+    }
+    let Some(mut entries) = object.entries() else { return object };
     entries.retain(|name, _| names.contains(name));
     Json::of(&entries)
 }
 
-/// Whether `object` has each entry of `wanted`.
-pub fn has_all(object: &Json, wanted: Option<&Json>) -> bool {
-    let mut wanted = wanted.and_then(Json::entries).into_iter().flatten();
-    wanted.all(|(name, value)| object.get(&name).is_some_and(|it| it.canonical() == value.canonical()))
-}
-
-/// Clients sort checkpoints by their ids as text, so the number in front is padded.
-pub fn checkpoint_id(label: &str) -> String {
-    format!("{label:0>17}")
-}
-
-pub fn checkpoint_label(id: &str) -> String {
-    let (number, suffix) = id.split_once('-').unwrap_or_default();
-    number.parse::<u64>().map_or_else(|_| id.to_owned(), |number| format!("{number}-{suffix}"))
+/// Whether a reply with this `select` has the field `name`.
+pub fn is_selected(name: &str, select: &[String]) -> bool {
+    select.is_empty() || select.iter().any(|selected| selected == name)
 }
 
 /// The checkpoint that a request names, in either of the two ways.

@@ -1,98 +1,117 @@
-//! Threads, and their states at checkpoints.
+//! A thread's state at a checkpoint.
 
-use indexmap::IndexMap;
-use osier::catalog::{Listed, Standing};
-use osier::graph::Name;
-use osier::{Cause, Interrupt, Json, StateSnapshot, TaskKey, TaskState};
+use osier::{Cause, Interrupt, Json, StateSnapshot, TaskState};
+use serde::Serialize;
 
-use super::messages::{delta_out, values_out};
-use super::{NOTHING, checkpoint_id, error, merged, object, time};
+pub use super::checkpoint::namespace;
+use super::checkpoint::{WireCheckpoint, checkpoint_id};
+use super::messages::{WireValues, delta_out};
+use super::{EmptyObject, time};
 
-/// Each status of a thread, with the standings that it covers.
-pub const STATUSES: [(&str, &[Standing]); 4] = [
-    ("idle", &[Standing::Done]),
-    ("busy", &[Standing::Running]),
-    ("interrupted", &[Standing::Paused, Standing::Cancelled]),
-    ("error", &[Standing::Failed]),
-];
-
-pub fn thread(thread: &Listed, is_busy: bool, values: Option<Json>) -> Json {
-    let standing = if is_busy { Standing::Running } else { thread.standing };
-    let status = STATUSES.iter().find(|(_, standings)| standings.contains(&standing)).map(|(status, _)| status);
-    let graph = thread.graph.as_ref().map(|graph| object! {"graph_id": graph, "assistant_id": graph});
-    let asked = thread.interrupts.iter().map(|it| (it.task.to_string(), interrupts([it])));
-    object! {
-        "thread_id": thread.name,
-        "created_at": time(thread.created),
-        "updated_at": time(thread.updated),
-        "state_updated_at": time(thread.updated),
-        "metadata": graph.map_or_else(|| thread.metadata.clone(), |graph| merged(&thread.metadata, &graph)),
-        "status": status,
-        "config": Json::empty_object(),
-        "values": values,
-        "interrupts": asked.collect::<IndexMap<_, _>>(),
-        "error": thread.error.as_ref().map(error),
-    }
+/// The default is the state of a thread that has no checkpoint.
+#[derive(Default, Serialize)]
+pub struct WireState<'a> {
+    values: WireValues<'a>,
+    next: Vec<&'a str>,
+    tasks: Vec<WireTask<'a>>,
+    interrupts: Vec<WireInterrupt<'a>>,
+    metadata: Option<CheckpointMetadata<'a>>,
+    created_at: Option<String>,
+    pub checkpoint: Option<WireCheckpoint<'a>>,
+    pub parent_checkpoint: Option<WireCheckpoint<'a>>,
+    checkpoint_id: Option<String>,
+    parent_checkpoint_id: Option<String>,
 }
 
-pub fn interrupts<'a>(interrupts: impl IntoIterator<Item = &'a Interrupt>) -> Vec<Json> {
-    interrupts.into_iter().map(|interrupt| object! {"id": interrupt.id, "value": interrupt.value}).collect()
+/// Which parts of a [`WireState`] to fill.
+#[derive(Clone, Copy)]
+pub struct StateParts {
+    pub values: bool,
+    pub subgraphs: bool,
 }
 
-/// How LangGraph names a place within subgraphs.
-pub fn namespace<'a>(within: impl IntoIterator<Item = (&'a Name, &'a TaskKey)>) -> String {
-    Vec::from_iter(within.into_iter().map(|(node, task)| format!("{node}:{task}"))).join("|")
+#[derive(Serialize)]
+struct WireTask<'a> {
+    id: String,
+    name: &'a str,
+    path: [&'a str; 2],
+    error: Option<&'a str>,
+    interrupts: Vec<WireInterrupt<'a>>,
+    checkpoint: Option<WireCheckpoint<'a>>,
+    state: Option<WireState<'a>>,
+    result: Option<Json>,
 }
 
-pub fn checkpoint(thread: &str, within: &[(Name, TaskKey)], label: &str) -> Json {
-    let namespace = namespace(within.iter().map(|(node, task)| (node, task)));
-    object! {"thread_id": thread, "checkpoint_ns": namespace, "checkpoint_id": checkpoint_id(label)}
+#[derive(Serialize)]
+pub struct WireInterrupt<'a> {
+    id: &'a str,
+    value: &'a Json,
 }
 
-/// The state of a thread that has no checkpoint.
-pub fn no_snapshot() -> Json {
-    object! {
-        "values": Json::empty_object(), "next": NOTHING, "tasks": NOTHING, "interrupts": NOTHING, "metadata": (),
-        "created_at": (), "checkpoint": (), "parent_checkpoint": (), "checkpoint_id": (), "parent_checkpoint_id": (),
-    }
+#[derive(Serialize)]
+pub struct CheckpointMetadata<'a> {
+    source: &'static str,
+    step: i64,
+    parents: EmptyObject,
+    graph_id: &'a str,
+    thread_id: &'a str,
 }
 
-pub fn snapshot(thread: &str, moment: &StateSnapshot, subgraphs: bool) -> Json {
-    let task = |task: &TaskState| {
-        let inner = task.inner.as_deref();
-        object! {
-            "id": task.key.to_string(),
-            "name": task.node,
-            "path": [if task.input.is_some() { "__pregel_push" } else { "__pregel_pull" }, &task.node],
-            "error": task.error.as_ref().map(|error| &error.message),
-            "interrupts": interrupts(&task.interrupts),
-            "checkpoint": inner.map(|inner| checkpoint(thread, &inner.within, &inner.checkpoint)),
-            "state": inner.filter(|_| subgraphs).map(|inner| snapshot(thread, inner, true)),
-            "result": task.delta.as_ref().map(|delta| delta_out(moment.state.graph(), delta)),
+impl<'a> WireState<'a> {
+    pub fn new(thread: &'a str, state: &'a StateSnapshot, parts: StateParts) -> Self {
+        let mut next = Vec::from_iter(state.tasks.iter().filter(|task| !task.is_finished).map(|task| &*task.node));
+        if state.step.is_none() {
+            next.push("__start__");
         }
-    };
-    let unfinished = moment.tasks.iter().filter(|task| !task.is_finished).map(|task| &*task.node);
-    object! {
-        "values": values_out(&moment.state),
-        "next": Vec::from_iter(unfinished.chain(moment.step.is_none().then_some("__start__"))),
-        "tasks": Vec::from_iter(moment.tasks.iter().map(task)),
-        "interrupts": interrupts(moment.tasks.iter().flat_map(|task| &task.interrupts)),
-        "metadata": metadata(thread, moment),
-        "created_at": time(moment.time),
-        "checkpoint": checkpoint(thread, &moment.within, &moment.checkpoint),
-        "parent_checkpoint": moment.parent.as_ref().map(|parent| checkpoint(thread, &moment.within, parent)),
-        "checkpoint_id": checkpoint_id(&moment.checkpoint),
-        "parent_checkpoint_id": moment.parent.as_deref().map(checkpoint_id),
+        Self {
+            values: WireValues(parts.values.then_some(&state.state)),
+            next,
+            tasks: state.tasks.iter().map(|task| WireTask::new(thread, state, task, parts.subgraphs)).collect(),
+            interrupts: interrupts(state.tasks.iter().flat_map(|task| &task.interrupts)),
+            metadata: Some(CheckpointMetadata::new(thread, state)),
+            created_at: Some(time(state.time)),
+            checkpoint: Some(WireCheckpoint::new(thread, &state.within, &state.checkpoint)),
+            parent_checkpoint: state.parent.as_ref().map(|parent| WireCheckpoint::new(thread, &state.within, parent)),
+            checkpoint_id: Some(checkpoint_id(&state.checkpoint)),
+            parent_checkpoint_id: state.parent.as_deref().map(checkpoint_id),
+        }
     }
 }
 
-pub fn metadata(thread: &str, moment: &StateSnapshot) -> Json {
-    let source = match moment.cause {
-        Cause::Input => "input",
-        Cause::Step | Cause::Partial => "loop",
-        Cause::Update => "update",
-        Cause::Fork => "fork",
-    };
-    let (step, graph) = (moment.step.map_or(-1, |step| step as i64), &moment.state.graph().name);
-    object! {"source": source, "step": step, "parents": Json::empty_object(), "graph_id": graph, "thread_id": thread}
+impl<'a> WireTask<'a> {
+    fn new(thread: &'a str, state: &StateSnapshot, task: &'a TaskState, subgraphs: bool) -> Self {
+        let inner = task.inner.as_deref();
+        let parts = StateParts { values: true, subgraphs };
+        Self {
+            id: task.key.to_string(),
+            name: &task.node,
+            path: [if task.input.is_some() { "__pregel_push" } else { "__pregel_pull" }, &task.node],
+            error: task.error.as_ref().map(|error| &*error.message),
+            interrupts: interrupts(&task.interrupts),
+            checkpoint: inner.map(|inner| WireCheckpoint::new(thread, &inner.within, &inner.checkpoint)),
+            state: inner.filter(|_| subgraphs).map(|inner| WireState::new(thread, inner, parts)),
+            result: task.delta.as_ref().map(|delta| delta_out(state.state.graph(), delta)),
+        }
+    }
+}
+
+impl<'a> CheckpointMetadata<'a> {
+    pub fn new(thread: &'a str, state: &'a StateSnapshot) -> Self {
+        let source = match state.cause {
+            Cause::Input => "input",
+            Cause::Step | Cause::Partial => "loop",
+            Cause::Update => "update",
+            Cause::Fork => "fork",
+        };
+        let step = state.step.map_or(-1, |step| step as i64);
+        Self { source, step, parents: EmptyObject {}, graph_id: &state.state.graph().name, thread_id: thread }
+    }
+}
+
+pub fn interrupts<'a>(interrupts: impl IntoIterator<Item = &'a Interrupt>) -> Vec<WireInterrupt<'a>> {
+    interrupts.into_iter().map(|interrupt| WireInterrupt { id: &interrupt.id, value: &interrupt.value }).collect()
+}
+
+pub fn snapshot(thread: &str, state: &StateSnapshot, subgraphs: bool) -> Json {
+    Json::of(&WireState::new(thread, state, StateParts { values: true, subgraphs }))
 }

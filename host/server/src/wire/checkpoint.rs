@@ -1,0 +1,66 @@
+//! How clients name a checkpoint: by its id, and by the namespace of its subgraph.
+
+use osier::TaskKey;
+use osier::graph::Name;
+use serde::{Deserialize, Serialize};
+
+use crate::request::field::Ignored;
+
+/// The `checkpoint` of a request.
+#[derive(Clone, Default, Deserialize)]
+#[serde(default)]
+pub struct CheckpointRef {
+    pub checkpoint_id: Option<String>,
+    pub checkpoint_ns: Option<String>,
+    #[serde(rename = "thread_id")]
+    _thread_id: Ignored,
+    /// The ids of the checkpoints around a subgraph's. Osier finds them from that one.
+    #[serde(rename = "checkpoint_map")]
+    _checkpoint_map: Ignored,
+}
+
+/// The `checkpoint` of a reply.
+#[derive(Clone, Serialize)]
+pub struct WireCheckpoint<'a> {
+    thread_id: &'a str,
+    checkpoint_ns: String,
+    pub checkpoint_id: String,
+}
+
+impl CheckpointRef {
+    /// Fills in what is missing from the other places where a request may give it.
+    pub fn or(self, id: Option<String>, namespace: Option<String>) -> Self {
+        let checkpoint_ns = self.checkpoint_ns.filter(|own| !own.is_empty()).or(namespace);
+        Self { checkpoint_id: self.checkpoint_id.or(id), checkpoint_ns, ..self }
+    }
+
+    pub fn label(&self) -> Option<String> {
+        self.checkpoint_id.as_deref().map(checkpoint_label)
+    }
+}
+
+impl<'a> WireCheckpoint<'a> {
+    pub fn new(thread: &'a str, within: &[(Name, TaskKey)], label: &str) -> Self {
+        let checkpoint_ns = namespace(within.iter().map(|(node, task)| (node, task)));
+        Self { thread_id: thread, checkpoint_ns, checkpoint_id: checkpoint_id(label) }
+    }
+}
+
+/// `node:task_id` for each subgraph task, outermost first, joined by `|`.
+pub fn namespace<'a>(within: impl IntoIterator<Item = (&'a Name, &'a TaskKey)>) -> String {
+    Vec::from_iter(within.into_iter().map(|(node, task)| format!("{node}:{task}"))).join("|")
+}
+
+/// Clients sort checkpoints by their ids as text, so the number in front is padded.
+pub fn checkpoint_id(label: &str) -> String {
+    format!("{label:0>17}")
+}
+
+/// The reverse of [`checkpoint_id`].
+pub fn checkpoint_label(id: &str) -> String {
+    let (number, suffix) = id.split_once('-').unwrap_or_default();
+    match number.parse::<u64>() {
+        Ok(number) => format!("{number}-{suffix}"),
+        Err(_) => id.to_owned(),
+    }
+}
