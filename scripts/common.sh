@@ -105,5 +105,7 @@ install_test_programs() {
   if ! PATH="$PWD/.tools/go/bin:$PATH" go list -f '{{context.ReleaseTags}}' runtime 2>/dev/null | grep -qw go1.24; then
     conda 'Go 1.24 or later' go 'go-nocgo>=1.24'
   fi
+  # For the test of a clock that goes back.
+  compgen -G '/usr/lib/*/faketime/libfaketimeMT.so.1' >/dev/null || debian libfaketime
   install_into .tools "$jco" npm install --prefix .tools --ignore-scripts --no-audit --no-fund "$jco"
 }

@@ -220,3 +220,46 @@ fn a_run_survives_two_hundred_kills() {
     }
     assert!(decisions > 0, "no kill landed while a request was out");
 }
+
+#[test]
+fn a_run_that_fails_at_any_write_is_rolled_back_whole() {
+    use rollback::{Action, Recorder, siblings, stored_rows};
+
+    let project = siblings("eager");
+    let runtime = project.runtime();
+    let catalog = runtime.catalog(osier::catalog::Role::Sole).unwrap();
+    let database = &project.database;
+    let mut random = StdRng::seed_from_u64(3);
+    tokio::runtime::Runtime::new().unwrap().block_on(async {
+        let paused = Action::Start.perform(&runtime, None).await.unwrap();
+        let before = stored_rows(&project);
+        database.install_fault();
+        for row in 0.. {
+            let recorder = Recorder::new(&runtime, false);
+            database.allow_rows(Some(row));
+            let outcome = Action::Edit(2).perform(&runtime, Some(&recorder)).await;
+            // Another attempt goes on from the fault, and the rollback must undo both.
+            database.allow_rows(None);
+            if random.random_bool(0.5) {
+                Action::Answer(2).perform(&runtime, Some(&recorder)).await.unwrap();
+            }
+            // The rollback may fail too, and is then made again.
+            database.allow_rows(Some(random.random_range(0..40)));
+            if let Err(failure) = recorder.roll_back(catalog.store()).await {
+                assert_mentions(&failure.message, &["injected fault"]);
+                database.allow_rows(None);
+                recorder.roll_back(catalog.store()).await.unwrap();
+            }
+            assert_eq!(stored_rows(&project), before, "at row {row}");
+            if outcome.is_ok_and(|state| state.error.is_none()) {
+                assert!(row > 20, "the run wrote only {row} rows");
+                break;
+            }
+        }
+        // The tasks that had finished before the pause do not run again.
+        database.allow_rows(None);
+        let done = Action::Answer(2).perform(&runtime, None).await.unwrap();
+        assert_eq!(done.status, osier::Status::Done);
+        assert_eq!(json!(done.state)["log"][0], json!(paused.state)["log"][0]);
+    });
+}

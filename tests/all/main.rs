@@ -30,6 +30,7 @@ mod pruning;
 mod ready_made;
 mod rebuild;
 mod reducers;
+mod run_queue;
 mod saved_files;
 mod setup;
 mod state;

@@ -3,8 +3,9 @@
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 
-use osier::catalog::{BusyPolicy, QueuedRun, Role};
+use osier::catalog::Role;
 use osier::{FailureKind, Json, Resume, Run, RunOptions};
+use osier_store::{BusyPolicy, QueueOp, Reader, RunOp};
 use tempfile::TempDir;
 
 use crate::support::*;
@@ -294,34 +295,35 @@ fn only_a_runs_latest_attempt_writes_or_sends() {
     // As two workers would, each has the store open for itself.
     let (slow, next) = (project.runtime(), project.runtime());
     let catalog = next.catalog(Role::Member).unwrap();
-    let (lines, [id, thread, graph]) = (catalog.lines().unwrap(), ["r", "t", "graph"].map(str::to_owned));
-    let ticket = QueuedRun { id, thread, graph, request: Json::null(), temporary: false, created: 0, attempt: None };
-    let terms = |attempt| RunOptions {
-        ticket: Some(QueuedRun { attempt: Some(attempt), ..ticket.clone() }.into()),
-        ..RunOptions::default()
-    };
-    let begin = |attempt| Run::new(Json::empty_object()).thread("t").terms(terms(attempt));
+    let store = catalog.store();
+    let recorder = |attempt| rollback::Recorder::for_attempt(&next, attempt);
+    let run = |attempt| recorder(attempt).run.clone();
+    let options = |attempt| RunOptions { recorder: Some(recorder(attempt)), ..RunOptions::default() };
+    let begin = |attempt| Run::new(Json::empty_object()).thread("t").options(options(attempt));
+    let take = |attempt| store.commit(vec![QueueOp::Take(run(attempt)).into()]);
+    let close = |attempt| store.commit(vec![RunOp::Close { run: run(attempt), roll_back: false, result: None }.into()]);
+    let queued = || store.read(Reader::count_queued).unwrap();
     tokio::runtime::Runtime::new().unwrap().block_on(async {
-        lines.enter(ticket.clone().into(), true, BusyPolicy::Wait).await.unwrap();
-        let run = lines.find("r").unwrap().unwrap();
+        let push = QueueOp::Push { run: run(0), request: Json::null(), is_streamed: true, on_busy: BusyPolicy::Wait };
+        store.commit(vec![push.into()]).await.unwrap();
 
-        let first = lines.take(run.attempt(2)).await.unwrap();
+        take(2).await.unwrap();
         let (running, request) = (slow.clone(), begin(2));
         let running = tokio::spawn(async move { running.run(request).await });
         world.wait_for("/gate", 1);
-        let second = lines.take(run.attempt(3)).await.unwrap();
+        take(3).await.unwrap();
         gate.open();
         assert_mentions(&running.await.unwrap().unwrap_err().to_string(), &["taken over"]);
         assert_eq!(world.count("/pay"), 0);
-        assert_eq!(lines.take(run.attempt(2)).await.err().unwrap().kind, FailureKind::Busy);
+        assert_eq!(take(2).await.err().unwrap().kind, FailureKind::Busy);
 
-        next.resume(Resume::new("t").terms(terms(3))).await.unwrap();
+        next.resume(Resume::new("t").options(options(3))).await.unwrap();
         let history = project.history();
         // An attempt that was frozen before its first write wakes to a thread that is free.
         assert_mentions(&slow.run(begin(2)).await.unwrap_err().to_string(), &["another worker"]);
-        assert_mentions(&first.close(None).await.unwrap_err().message, &["another worker"]);
-        assert!(!lines.find("r").unwrap().unwrap().is_closed);
-        second.close(None).await.unwrap();
-        assert_eq!((world.count("/pay"), project.history(), lines.count().unwrap()), (1, history, 0));
+        assert_mentions(&close(2).await.unwrap_err().message, &["another worker"]);
+        assert_eq!(queued(), 1);
+        close(3).await.unwrap();
+        assert_eq!((world.count("/pay"), project.history(), queued()), (1, history, 0));
     });
 }

@@ -212,3 +212,48 @@ fn rebuilt_state_equals_live_state_and_the_model() {
 fn count_snapshots(project: &Project) -> u32 {
     project.database.count("snapshots") as u32
 }
+
+#[test]
+fn a_rollback_leaves_every_row_as_it_was() {
+    use rand::{RngExt, SeedableRng};
+    use rollback::{Action, Recorder, siblings, stored_rows};
+
+    let mut random = rand::rngs::StdRng::seed_from_u64(4);
+    let mut saved_notes = 0;
+    let mut saved_checkpoints = 0;
+    for schedule in ["barrier", "eager"] {
+        let project = siblings(schedule);
+        let live = project.runtime();
+        let catalog = live.catalog(osier::catalog::Role::Sole).unwrap();
+        tokio::runtime::Runtime::new().unwrap().block_on(async {
+            Action::Start.perform(&live, None).await.unwrap();
+            for _ in 0..40 {
+                let history = live.history_with_forks("t").unwrap();
+                let action = match random.random_range(0..8) {
+                    0 | 1 => Action::Start,
+                    2 => Action::Fork(history[random.random_range(0..history.len())].checkpoint.clone()),
+                    3..=5 => Action::Edit(random.random_range(0..3)),
+                    _ => Action::Answer(random.random_range(0..3)),
+                };
+                let before = (stored_rows(&project), json!(live.state("t").unwrap()));
+                let rolls_back_with_end = random.random_bool(0.3);
+                let recorder = Recorder::new(&live, rolls_back_with_end);
+                let undone = action.perform(&live, Some(&recorder)).await.unwrap();
+                assert!(undone.error.is_none(), "{action:?}: {:?}", undone.error);
+                if !rolls_back_with_end {
+                    saved_notes += project.database.count("deleted_notes");
+                    saved_checkpoints += project.database.count("deleted_checkpoints");
+                    recorder.roll_back(catalog.store()).await.unwrap();
+                }
+                assert_eq!((stored_rows(&project), json!(live.state("t").unwrap())), before, "{action:?}");
+
+                if random.random_bool(0.5) {
+                    let kept = action.perform(&live, None).await.unwrap();
+                    assert_eq!((kept.status, kept.interrupts.len()), (undone.status, undone.interrupts.len()));
+                    assert_eq!(json!(project.runtime().state("t").unwrap()), json!(kept), "rebuilt after {action:?}");
+                }
+            }
+        });
+    }
+    assert!(saved_notes > 0 && saved_checkpoints > 0, "restored {saved_notes} notes, {saved_checkpoints} checkpoints");
+}

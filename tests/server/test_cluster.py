@@ -12,6 +12,7 @@ from datetime import datetime
 import pytest
 from cluster import Cluster
 from harness import GRAPHS, OSIER, held_run, unique, until
+from test_recovery import roll_back_a_closed_step
 from test_swaps import component
 
 WORKERS = ("worker1", "worker2")
@@ -19,7 +20,7 @@ WORKERS = ("worker1", "worker2")
 
 @pytest.fixture(scope="module")
 def cluster(world):
-    cluster = Cluster(GRAPHS / "work", GRAPHS / "pay", key="sesame", env={"MOCK_URL": world.url})
+    cluster = Cluster(GRAPHS / "work", GRAPHS / "pay", GRAPHS / "siblings", key="sesame", env={"MOCK_URL": world.url})
     yield cluster
     cluster.kill()
 
@@ -158,10 +159,34 @@ def test_a_worker_that_is_stopped_hands_over_what_it_cannot_finish(cluster, worl
     thread = cluster.thread()
     run, gate = held_run(cluster, world, thread)
     cluster.signal("worker1", "TERM")
+    assert cluster.sql(f"SELECT attempts FROM osier.runs WHERE id = '{run}'").strip() == "0"
     gate.set()
     for worker in WORKERS:
         cluster.start(worker)
     assert cluster.runs.join(thread, run)["log"] == ["first", "second"]
+
+
+def test_a_run_that_keeps_killing_workers_fails(cluster, world):
+    thread, gate = cluster.thread(), unique()
+    run = cluster.runs.create(thread, "work", input={"with": {"url": world.url, "gate": gate}})["run_id"]
+    until(lambda: world.count(f"/gate/{gate}"))
+    # Each hand-over takes seconds, so three of the five deaths are written in.
+    last = f"(SELECT last FROM osier.threads WHERE name = '{thread}')"
+    cluster.sql(f"UPDATE osier.runs SET attempts = 4, solo_attempts = 2, attempted_at = {last} WHERE id = '{run}'")
+    for attempt in (1, 2):
+        until(lambda attempt=attempt: world.count(f"/gate/{gate}") == attempt)
+        for worker in WORKERS:
+            cluster.signal(worker, "KILL")
+        for worker in WORKERS:
+            cluster.start(worker)
+    assert "last 5 attempts" in list(cluster.runs.join_stream(thread, run))[-1].data["message"]
+    assert cluster.statuses(thread) == ["error"]
+    assert f"Run {run}" in cluster.read("worker1.log") + cluster.read("worker2.log")
+    world.gate(gate).set()
+
+
+def test_a_rollback_restores_the_result_of_a_sibling(cluster, world):
+    roll_back_a_closed_step(cluster, world)
 
 
 def test_a_roll_back_spares_what_was_written_after_its_run(cluster, world):

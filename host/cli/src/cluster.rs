@@ -41,7 +41,7 @@ mod enabled {
 
     use osier::{Error, Failure};
     use osier_cluster::{Settings, Temporal};
-    use osier_server::{Dispatcher, Worker};
+    use osier_server::{Dispatcher, WorkerHost};
     use serde_json::json;
 
     use super::Work;
@@ -58,14 +58,16 @@ mod enabled {
             let Self { hosting, temporal, port, max_runs, heartbeat } = self;
             let (graphs, names) = hosting.open(session)?;
             let temporal = Temporal::connect(temporal.as_deref()).await?;
-            let config = hosting.config(port.unwrap_or(0), max_runs, Some(Arc::new(temporal.clone())));
+            let config = hosting.config(port.unwrap_or(0), max_runs, Some(Arc::new(temporal.clone())))?;
             let settings = Settings { max_runs: config.max_runs, heartbeat, drain: config.drain };
-            let worker = Worker::open(graphs, config).await?;
-            let url = if port.is_some() { Some(format!("http://{}", worker.serve_status().await?)) } else { None };
+            let host = WorkerHost::open(graphs, config).await?;
+            let url = if port.is_some() { Some(format!("http://{}", host.serve_status().await?)) } else { None };
             let stop = cancel_on_signal();
             session
                 .report(&json!({"url": url, "graphs": names}), |_| inert(format!("Working on {}", names.join(", "))));
-            Ok(temporal.work(worker, settings, stop).await?)
+            let worked = temporal.work(host.worker(), settings, stop).await;
+            let stopped = host.stop().await;
+            Ok(worked.and(stopped)?)
         }
     }
 }

@@ -12,7 +12,6 @@ mod swap;
 mod telemetry;
 mod terminal;
 mod tls;
-mod traces;
 
 use std::process::ExitCode;
 

@@ -1,12 +1,13 @@
 //! `osier serve`.
 
+use std::env::VarError;
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
 use clap::Args;
-use osier::{Error, Runtime};
+use osier::{Error, Failure, FailureKind, Runtime};
 use osier_server::{Config, Dispatcher, Notice, Server};
 use serde_json::json;
 
@@ -34,7 +35,7 @@ pub struct Serve {
     temporal: Option<String>,
 }
 
-/// What a server and a worker are both told.
+/// The arguments that `serve` and `worker` share.
 #[derive(Args)]
 pub struct Hosting {
     /// Graph files, or folders with a graph.toml. They share the first one's store
@@ -51,8 +52,12 @@ pub struct Hosting {
     drain: Duration,
 }
 
-pub fn api_key() -> Option<String> {
-    std::env::var("OSIER_API_KEY").ok().filter(|key| !key.is_empty())
+pub fn api_key() -> Result<Option<String>, Failure> {
+    match std::env::var("OSIER_API_KEY") {
+        Ok(key) if !key.is_empty() => Ok(Some(key)),
+        Ok(_) | Err(VarError::NotPresent) => Ok(None),
+        Err(VarError::NotUnicode(_)) => Err(FailureKind::Input.because("OSIER_API_KEY is not UTF-8 text")),
+    }
 }
 
 impl Serve {
@@ -63,9 +68,10 @@ impl Serve {
             Some(address) => Some(crate::cluster::dispatcher(&address).await?),
             None => None,
         };
-        let config = Config { allowed_origins, ..hosting.config(port, max_runs, dispatcher) };
+        let config = Config { allowed_origins, ..hosting.config(port, max_runs, dispatcher)? };
         let server = Server::bind(graphs, config).await?;
-        let (stop, url) = (cancel_on_signal(), format!("http://{}", server.address()));
+        let stop = cancel_on_signal();
+        let url = format!("http://{}", server.address());
         session
             .report(&json!({"url": url, "graphs": names}), |_| inert(format!("Serving {} at {url}", names.join(", "))));
         Ok(server.run(stop).await?)
@@ -82,10 +88,23 @@ impl Hosting {
         Ok((graphs, names))
     }
 
-    pub fn config(self, port: u16, max_runs: NonZeroUsize, dispatcher: Option<Arc<dyn Dispatcher>>) -> Config {
-        let Self { host, watch, drain, .. } = self;
-        let (api_key, allowed_origins, max_runs, notify) = (api_key(), Vec::new(), max_runs.get(), Box::new(notify));
-        Config { host, port, api_key, allowed_origins, max_runs, drain, watch, dispatcher, notify }
+    pub fn config(
+        self,
+        port: u16,
+        max_runs: NonZeroUsize,
+        dispatcher: Option<Arc<dyn Dispatcher>>,
+    ) -> Result<Config, Failure> {
+        Ok(Config {
+            host: self.host,
+            port,
+            api_key: api_key()?,
+            allowed_origins: Vec::new(),
+            max_runs: max_runs.get(),
+            drain: self.drain,
+            watch: self.watch,
+            dispatcher,
+            notify: Box::new(notify),
+        })
     }
 }
 
@@ -95,6 +114,9 @@ fn notify(notice: Notice<'_>) {
         Notice::Reloaded(graph) => inert(format!("Reloaded {graph}")),
         Notice::NotReloaded(error) => {
             format!("{}\nNot reloaded; the last good version keeps serving", show::error(error))
+        }
+        Notice::GaveUp { run, failure } => {
+            inert(format!("Run {} of {} on thread {} has failed: {}", run.id, run.graph, run.thread, failure.message))
         }
         Notice::Retrying(failure) => inert(format!("Will try again: {}", failure.message)),
         Notice::Left(count) => format!("Unfinished runs that will go on at the next start: {count}"),

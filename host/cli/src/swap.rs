@@ -88,7 +88,7 @@ fn client() -> Result<Client, Failure> {
 
 async fn send(mut request: RequestBuilder) -> Result<Json, Failure> {
     let unreachable = |error| FailureKind::Input.because(format!("{error}; is `osier serve` running at --url?"));
-    if let Some(key) = api_key() {
+    if let Some(key) = api_key()? {
         request = request.bearer_auth(key);
     }
     let mut response = request.send().await.map_err(unreachable)?;

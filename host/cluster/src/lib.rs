@@ -8,7 +8,7 @@ mod workflow;
 
 use async_trait::async_trait;
 use osier::{Failure, FailureKind};
-use osier_server::Dispatcher;
+use osier_runs::Dispatcher;
 use temporalio_client::{
     Client, ClientOptions, Connection, ConnectionOptions, WorkflowIdConflictPolicy, WorkflowStartOptions,
 };

@@ -1,10 +1,9 @@
 //! Taking runs from Temporal.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use osier::{CancellationToken, Failure, FailureKind};
-use osier_server::Worker;
+use osier_runs::Worker;
 use temporalio_sdk::runtime::worker_tuner::{FixedSizeSlotSupplier, TunerHolder};
 use temporalio_sdk::{Runtime, WorkerOptions};
 
@@ -25,11 +24,11 @@ pub struct Settings {
 impl Temporal {
     /// Carries out runs until `stop` is cancelled.
     pub async fn work(&self, worker: Worker, settings: Settings, stop: CancellationToken) -> Result<(), Failure> {
-        let outcome = self.poll(Arc::new(worker), settings, stop).await;
+        let outcome = self.poll(worker, settings, stop).await;
         outcome.map_err(|error| FailureKind::Store.because(format!("runs cannot be taken from Temporal: {error:#}")))
     }
 
-    async fn poll(&self, worker: Arc<Worker>, settings: Settings, stop: CancellationToken) -> anyhow::Result<()> {
+    async fn poll(&self, worker: Worker, settings: Settings, stop: CancellationToken) -> anyhow::Result<()> {
         let Settings { max_runs, heartbeat, drain } = settings;
         let runtime = Runtime::from_current_tokio(Default::default())?;
         let mut pollers = Vec::new();

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, anyhow};
-use osier_server::Worker;
+use osier_runs::Worker;
 use temporalio_common::RetryPolicy;
 use temporalio_macros::{activities, workflow, workflow_methods};
 use temporalio_sdk::activities::{ActivityContext, ActivityError};
@@ -34,7 +34,7 @@ impl RunWorkflow {
     }
 }
 
-pub struct RunActivities(pub Arc<Worker>);
+pub struct RunActivities(pub Worker);
 
 #[activities]
 impl RunActivities {

@@ -5,8 +5,7 @@ use std::sync::Arc;
 use osier_graph::Json;
 use tokio_util::sync::CancellationToken;
 
-use crate::catalog::QueuedRun;
-use crate::{EventSender, RunOptions};
+use crate::{EventSender, RunOptions, RunRecorder};
 
 /// How a caller watches and stops a run.
 #[derive(Default)]
@@ -43,7 +42,7 @@ pub struct Update {
     pub(crate) thread: String,
     pub(crate) delta: Json,
     pub(crate) as_node: Option<String>,
-    pub(crate) ticket: Option<Arc<QueuedRun>>,
+    pub(crate) recorder: Option<Arc<dyn RunRecorder>>,
     pub(crate) checkpoint: Option<String>,
 }
 
@@ -89,8 +88,8 @@ impl Run {
         Self { checkpoint: Some(checkpoint.into()), ..self }
     }
 
-    pub fn terms(mut self, terms: RunOptions) -> Self {
-        self.control.options = terms;
+    pub fn options(mut self, options: RunOptions) -> Self {
+        self.control.options = options;
         self
     }
 }
@@ -111,8 +110,8 @@ impl Resume {
         Self { context: Some(context.into()), ..self }
     }
 
-    pub fn terms(mut self, terms: RunOptions) -> Self {
-        self.control.options = terms;
+    pub fn options(mut self, options: RunOptions) -> Self {
+        self.control.options = options;
         self
     }
 
@@ -136,12 +135,12 @@ impl Resume {
 
 impl Update {
     pub fn new(thread: impl Into<String>, delta: impl Into<Json>) -> Self {
-        Self { thread: thread.into(), delta: delta.into(), as_node: None, ticket: None, checkpoint: None }
+        Self { thread: thread.into(), delta: delta.into(), as_node: None, recorder: None, checkpoint: None }
     }
 
     /// Makes the edit as the first part of an accepted run, whose record then says so.
-    pub fn ticket(self, ticket: Arc<QueuedRun>) -> Self {
-        Self { ticket: Some(ticket), ..self }
+    pub fn recorder(self, recorder: Arc<dyn RunRecorder>) -> Self {
+        Self { recorder: Some(recorder), ..self }
     }
 
     /// Makes the edit as if this node had returned it, so that the node's edges say what runs next.

@@ -57,6 +57,12 @@ impl Runtime {
         &self.graph
     }
 
+    /// A handle whose [`Runtime::graph`] is the version that new runs use.
+    #[must_use]
+    pub fn latest(&self) -> Self {
+        Self { graph: self.plugins.latest().graph.clone(), ..self.clone() }
+    }
+
     /// Builds, compiles and checks every plugin. The first run does this if nothing has before.
     pub async fn build(&self) -> Result<(), Error> {
         self.plugins().build_all().boxed().await

@@ -6,114 +6,110 @@ use indexmap::IndexMap;
 use osier::catalog::{Catalog, Listed, Role, now_ms};
 use osier::graph::suggest;
 use osier::{CancellationToken, Error, Failure, FailureKind, Runtime};
-use parking_lot::RwLock;
+use osier_runs::{RunNotice, Runs, RunsConfig};
 
 use crate::error::{ApiError, Result};
 use crate::metrics::Metrics;
-use crate::runs::{Board, Cluster, Runs};
 use crate::watch::Watcher;
+use crate::wire::run::{LangGraphProtocol, status};
 use crate::{Config, Notice};
 
 pub struct App {
-    pub config: Config,
+    pub config: Arc<Config>,
     pub catalog: Catalog,
-    pub runs: Box<dyn Runs>,
-    /// The same as `runs`, if workers carry those out.
-    pub cluster: Option<Cluster>,
-    pub metrics: Metrics,
+    pub runs: Runs,
+    pub metrics: Arc<Metrics>,
     /// Cancelled once the server takes no more runs.
     pub closing: CancellationToken,
     /// Milliseconds since 1970.
     pub started: i64,
     /// Held while a graph is reloaded or one of its plugins is changed, so that neither undoes the other.
     pub swapping: tokio::sync::Mutex<()>,
-    graphs: RwLock<IndexMap<String, Runtime>>,
+    graphs: IndexMap<String, Runtime>,
 }
 
 impl App {
-    /// Takes the first graph's store, which all of them share, and builds their plugins.
+    /// Takes the store of the graphs, which must be of one [`Engine`](osier::Engine), and builds their plugins.
     pub async fn open(runtimes: Vec<Runtime>, config: Config) -> Result<Arc<Self>, Error> {
         let app = Arc::new(Self::new(runtimes, config)?);
+        // Made before the first build, so that no edit is missed.
         let watcher = app.config.watch.then(|| Watcher::new(&app));
         for graph in app.graphs() {
             graph.build().await?;
         }
-        watcher.into_iter().for_each(|watcher| app.keep_running(watcher.run(app.clone())));
+        if let Some(watcher) = watcher {
+            tokio::spawn(app.closing.clone().run_until_cancelled_owned(watcher.run(app.clone())));
+        }
         Ok(app)
     }
 
     fn new(runtimes: Vec<Runtime>, config: Config) -> Result<Self, Failure> {
         let first = runtimes.first().ok_or_else(|| FailureKind::Input.because("name a graph to serve"))?;
         let catalog = first.catalog(if config.dispatcher.is_some() { Role::Member } else { Role::Sole })?;
-        let join = |dispatcher| Cluster::new(catalog.lines()?, dispatcher, config.max_runs);
-        let cluster = config.dispatcher.clone().map(join).transpose()?;
-        let graphs = runtimes.into_iter().map(|runtime| (runtime.graph().name.clone(), runtime)).collect();
+        let config = Arc::new(config);
+        let metrics = Arc::new(Metrics::new());
+        let closing = CancellationToken::new();
+        let runs_config = RunsConfig {
+            graphs: runtimes.clone(),
+            protocol: Arc::new(LangGraphProtocol),
+            dispatcher: config.dispatcher.clone(),
+            max_runs: config.max_runs,
+            closing: closing.clone(),
+            notify: Box::new(observer(config.clone(), metrics.clone())),
+        };
         Ok(Self {
-            runs: match &cluster {
-                Some(cluster) => Box::new(cluster.clone()),
-                None => Box::new(Board::new(config.max_runs)),
-            },
-            cluster,
+            runs: Runs::new(&catalog, runs_config)?,
             config,
             catalog,
-            metrics: Metrics::new(),
-            closing: CancellationToken::new(),
+            metrics,
+            closing,
             started: now_ms(),
             swapping: tokio::sync::Mutex::default(),
-            graphs: RwLock::new(graphs),
+            graphs: runtimes.into_iter().map(|runtime| (runtime.graph().name.clone(), runtime)).collect(),
         })
     }
 
-    /// Runs `chore` in the background until the process begins to stop.
-    pub fn keep_running(&self, chore: impl Future<Output = ()> + Send + 'static) {
-        tokio::spawn(self.closing.clone().run_until_cancelled_owned(chore));
-    }
-
-    /// Tells the operator of a failure that no client sees.
-    pub fn warn(&self, outcome: Result<(), Failure>) {
-        if let Err(failure) = outcome {
-            (self.config.notify)(Notice::Retrying(&failure));
-        }
-    }
-
+    /// The latest version of each graph.
     pub fn graphs(&self) -> Vec<Runtime> {
-        self.graphs.read().values().cloned().collect()
+        self.graphs.values().map(Runtime::latest).collect()
     }
 
     pub fn graph(&self, name: &str) -> Result<Runtime> {
-        let graphs = self.graphs.read();
-        graphs.get(name).cloned().ok_or_else(|| {
-            let advice = suggest(name, graphs.keys().map(String::as_str));
+        self.graphs.get(name).map(Runtime::latest).ok_or_else(|| {
+            let advice = suggest(name, self.graphs.keys().map(String::as_str));
             ApiError::not_found(format!("no graph called `{name:.100}` is being served; {advice}"))
         })
     }
 
-    /// Has new runs use a graph that was reloaded.
-    pub fn replace(&self, runtime: Runtime) {
-        self.graphs.write().insert(runtime.graph().name.clone(), runtime);
-    }
-
     /// The thread of this name, preferring one whose graph is served.
-    pub fn find_thread(&self, name: &str) -> Result<Option<Listed>> {
-        let is_served = |thread: &Listed| thread.graph.as_ref().is_some_and(|it| self.graphs.read().contains_key(it));
-        Ok(self.catalog.threads_named(name)?.into_iter().max_by_key(is_served))
-    }
-
     pub fn thread(&self, name: &str) -> Result<Listed> {
-        self.find_thread(name)?.ok_or_else(|| ApiError::no_thread(name))
+        let is_served = |thread: &Listed| thread.graph.as_ref().is_some_and(|graph| self.graphs.contains_key(graph));
+        self.catalog.threads_named(name)?.into_iter().max_by_key(is_served).ok_or_else(|| ApiError::no_thread(name))
     }
 
     /// The graph that holds a thread's state, if it has any yet.
     pub fn graph_of(&self, thread: &Listed) -> Result<Option<Runtime>> {
-        thread.graph.as_ref().filter(|_| thread.has_begun).map(|name| self.graph(name)).transpose()
+        match &thread.graph {
+            Some(name) if thread.has_begun => self.graph(name).map(Some),
+            _ => Ok(None),
+        }
     }
 
-    /// Does a long read where it holds up no run.
+    /// Does a long read on a thread that may block.
     pub async fn aside<T: Send + 'static>(
         self: &Arc<Self>,
         read: impl FnOnce(&Self) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         let app = self.clone();
         tokio::task::spawn_blocking(move || read(&app)).await.map_err(ApiError::internal)?
+    }
+}
+
+/// Passes what happens to runs on to the metrics and the operator.
+fn observer(config: Arc<Config>, metrics: Arc<Metrics>) -> impl Fn(RunNotice<'_>) + Send + Sync {
+    move |notice| match notice {
+        RunNotice::Ended { run, stage, took } => metrics.count_run(&run.graph, status(stage), took),
+        RunNotice::GaveUp { run, failure } => (config.notify)(Notice::GaveUp { run, failure }),
+        RunNotice::Retrying(failure) => (config.notify)(Notice::Retrying(failure)),
     }
 }

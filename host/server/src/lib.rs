@@ -1,7 +1,7 @@
 //! Serves graphs over the LangGraph Server API, so that its clients work unchanged.
 //!
-//! `api` has a handler for each endpoint, `wire` the JSON that clients expect, and `runs` takes each run from
-//! its acceptance to its end. No other crate knows the wire format.
+//! `api` has a handler for each endpoint, and `wire` the JSON that clients send and expect. No other crate knows that
+//! format. Runs are queued and carried out by [`osier_runs`].
 
 mod api;
 mod app;
@@ -14,7 +14,6 @@ mod listen;
 mod metrics;
 mod reads;
 mod request;
-mod runs;
 mod watch;
 mod wire;
 mod worker;
@@ -26,8 +25,9 @@ use std::time::Duration;
 use app::App;
 use listen::Listener;
 use osier::{CancellationToken, Error, Failure, Runtime};
-pub use runs::Dispatcher;
-pub use worker::Worker;
+pub use osier_runs::Dispatcher;
+use osier_runs::QueuedRun;
+pub use worker::WorkerHost;
 
 /// Something that the server's operator should know.
 pub enum Notice<'a> {
@@ -36,6 +36,11 @@ pub enum Notice<'a> {
     Reloaded(&'a str),
     /// A changed graph was refused, and the old one keeps serving.
     NotReloaded(&'a Error),
+    /// A run has been failed, because the process died during too many attempts at it.
+    GaveUp {
+        run: &'a QueuedRun,
+        failure: &'a Failure,
+    },
     /// Something failed in the background, and will be tried again.
     Retrying(&'a Failure),
     /// This many runs were unfinished at the end. They go on at the next start.
@@ -55,7 +60,7 @@ pub struct Config {
     pub drain: Duration,
     /// Whether to reload a graph when its files change.
     pub watch: bool,
-    /// With one, runs are carried out by [`Worker`]s, and any number of servers may share a Postgres store.
+    /// With one, runs are carried out by workers (see [`WorkerHost`]), and any number of servers may share a Postgres store.
     pub dispatcher: Option<Arc<dyn Dispatcher>>,
     pub notify: Box<dyn Fn(Notice<'_>) + Send + Sync>,
 }
@@ -66,7 +71,7 @@ pub struct Server {
 }
 
 impl Server {
-    /// Takes the address and the first graph's store, which all of them share, and builds their plugins.
+    /// Takes the address and the store, and builds the plugins. The graphs must be of one [`Engine`](osier::Engine).
     pub async fn bind(graphs: Vec<Runtime>, config: Config) -> Result<Self, Error> {
         Ok(Self { listener: Listener::bind(&config).await?, app: App::open(graphs, config).await? })
     }
@@ -79,18 +84,25 @@ impl Server {
     pub async fn run(self, stop: CancellationToken) -> Result<(), Failure> {
         let Self { app, listener } = self;
         let closing = app.closing.clone().drop_guard();
-        app.runs.start(&app).await?;
+        let recovered = app.runs.recover().await?;
+        if recovered > 0 {
+            (app.config.notify)(Notice::Recovered(recovered));
+        }
         let serve = tokio::spawn(listener.serve(api::router(app.clone()), app.closing.clone()));
         stop.cancelled().await;
         drop(closing);
         let drained = async {
-            serve.await.ok();
+            if let Err(error) = serve.await {
+                tracing::warn!(%error, "the listener crashed");
+            }
             app.runs.drain().await;
         };
-        tokio::time::timeout(app.config.drain, drained).await.ok();
-        match app.runs.left(&app)? {
-            0 => {}
-            left => (app.config.notify)(Notice::Left(left)),
+        if tokio::time::timeout(app.config.drain, drained).await.is_err() {
+            tracing::debug!("runs or requests outlasted the time to drain");
+        }
+        let left = app.runs.stop().await?;
+        if left > 0 {
+            (app.config.notify)(Notice::Left(left));
         }
         Ok(())
     }

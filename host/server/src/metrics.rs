@@ -21,8 +21,10 @@ pub struct Metrics {
 
 impl Metrics {
     pub fn new() -> Self {
-        let (runs, swaps, in_flight, overloads) =
-            (Family::default(), Family::default(), Gauge::default(), Counter::default());
+        let runs = Family::default();
+        let swaps = Family::default();
+        let in_flight = Gauge::default();
+        let overloads = Counter::default();
         let seconds =
             Family::<Labels, Histogram>::new_with_constructor(|| Histogram::new(exponential_buckets(0.001, 3.0, 13)));
         let mut registry = Registry::with_prefix("osier");
@@ -34,7 +36,7 @@ impl Metrics {
         Self { registry, runs, seconds, swaps, in_flight, overloads }
     }
 
-    pub fn ran(&self, graph: &str, status: &str, took: Duration) {
+    pub fn count_run(&self, graph: &str, status: &str, took: Duration) {
         let labels = labels(graph, status);
         self.runs.get_or_create(&labels).inc();
         self.seconds.get_or_create(&labels).observe(took.as_secs_f64());
@@ -47,11 +49,12 @@ impl Metrics {
     pub fn text(&self, in_flight: usize) -> Result<String, std::fmt::Error> {
         self.in_flight.set(in_flight as i64);
         let mut text = String::new();
-        prometheus_client::encoding::text::encode(&mut text, &self.registry).map(|()| text)
+        prometheus_client::encoding::text::encode(&mut text, &self.registry)?;
+        Ok(text)
     }
 }
 
-/// The library writes label values as they are.
+/// Escapes the name of the graph, since the library writes label values as they are.
 fn labels(graph: &str, status: &str) -> Labels {
     let graph = graph.replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n");
     [("graph", graph), ("status", status.to_owned())]

@@ -7,41 +7,45 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
+use osier::Runtime;
 use osier::graph::{Body, Graph, Source};
 use walkdir::{DirEntry, WalkDir};
 
 use crate::Notice;
 use crate::app::App;
 
-const PAUSE: Duration = Duration::from_millis(200);
-const SOURCES: [&str; 14] =
+const POLL_INTERVAL: Duration = Duration::from_millis(200);
+const SOURCE_EXTENSIONS: [&str; 14] =
     ["toml", "js", "mjs", "cjs", "jsx", "ts", "mts", "tsx", "json", "py", "txt", "rs", "wit", "wasm"];
 const BUILD_FOLDERS: [&str; 4] = ["target", "node_modules", "__pycache__", "venv"];
 
-/// When each source file was last changed, and its size.
-type Stamps = BTreeMap<PathBuf, (SystemTime, u64)>;
+/// When each source file of one graph was last changed, and its size.
+type FileStamps = BTreeMap<PathBuf, (SystemTime, u64)>;
 
-pub struct Watcher(Vec<Stamps>);
+pub struct Watcher {
+    /// For each graph, as they were when it was last loaded.
+    loaded: Vec<FileStamps>,
+}
 
 impl Watcher {
-    /// Made before the first build, so that no edit is missed.
     pub fn new(app: &App) -> Self {
-        Self(app.graphs().iter().map(|runtime| stamps(runtime.graph())).collect())
+        Self { loaded: scan_all(app) }
     }
 
     pub async fn run(mut self, app: Arc<App>) {
-        let mut previous = self.0.clone();
+        let mut previous = self.loaded.clone();
         loop {
-            tokio::time::sleep(PAUSE).await;
-            let Ok(Self(latest)) = app.aside(|app| Ok(Self::new(app))).await else { return };
-            for (place, runtime) in app.graphs().iter().enumerate() {
+            tokio::time::sleep(POLL_INTERVAL).await;
+            let scanned = app.clone();
+            let latest = match tokio::task::spawn_blocking(move || scan_all(&scanned)).await {
+                Ok(latest) => latest,
+                Err(error) => return tracing::warn!(%error, "the graphs' files are no longer watched"),
+            };
+            for (index, runtime) in app.graphs().iter().enumerate() {
                 // Files that are still changing may be half written.
-                if latest[place] != self.0[place] && latest[place] == previous[place] {
-                    self.0[place].clone_from(&latest[place]);
-                    let (name, _swapping) = (&runtime.graph().name, app.swapping.lock().await);
-                    let outcome = runtime.reload().await.map(|reloaded| app.replace(reloaded));
-                    app.metrics.swapped(name, outcome.is_ok());
-                    (app.config.notify)(outcome.as_ref().map_or_else(Notice::NotReloaded, |()| Notice::Reloaded(name)));
+                if latest[index] != self.loaded[index] && latest[index] == previous[index] {
+                    self.loaded[index].clone_from(&latest[index]);
+                    reload(&app, runtime).await;
                 }
             }
             previous = latest;
@@ -49,28 +53,51 @@ impl Watcher {
     }
 }
 
-fn stamps(graph: &Graph) -> Stamps {
-    let mut roots = BTreeSet::new();
-    gather(graph, &mut roots);
-    let is_wanted = |entry: &DirEntry| {
-        let name = entry.file_name().to_string_lossy();
-        entry.depth() == 0 || !(name.starts_with('.') || BUILD_FOLDERS.contains(&&*name))
-    };
-    let stamp = |entry: DirEntry| {
-        entry.path().extension().filter(|it| entry.depth() == 0 || SOURCES.iter().any(|source| it == source))?;
-        let metadata = entry.path().metadata().ok()?;
-        Some((entry.into_path(), (metadata.modified().ok()?, metadata.len())))
-    };
-    roots
-        .iter()
-        .flat_map(|root| WalkDir::new(root).into_iter().filter_entry(is_wanted))
-        .flatten()
-        .filter_map(stamp)
-        .collect()
+async fn reload(app: &App, runtime: &Runtime) {
+    let name = &runtime.graph().name;
+    let _swapping = app.swapping.lock().await;
+    let outcome = runtime.reload().await;
+    app.metrics.swapped(name, outcome.is_ok());
+    match outcome {
+        Ok(_) => (app.config.notify)(Notice::Reloaded(name)),
+        Err(error) => (app.config.notify)(Notice::NotReloaded(&error)),
+    }
 }
 
-/// The graph's files and components, and the folders of its sources, which hold whatever those import.
-fn gather(graph: &Graph, roots: &mut BTreeSet<PathBuf>) {
+fn scan_all(app: &App) -> Vec<FileStamps> {
+    app.graphs().iter().map(|runtime| scan(runtime.graph())).collect()
+}
+
+/// A file that cannot be read is left out, as one that an editor is replacing may be. Its return is then a change.
+fn scan(graph: &Graph) -> FileStamps {
+    let mut roots = BTreeSet::new();
+    add_roots(graph, &mut roots);
+    let mut stamps = FileStamps::new();
+    for root in roots {
+        for entry in WalkDir::new(root).into_iter().filter_entry(is_searched).flatten() {
+            if is_source(&entry)
+                && let Ok(metadata) = entry.path().metadata()
+                && let Ok(modified) = metadata.modified()
+            {
+                stamps.insert(entry.into_path(), (modified, metadata.len()));
+            }
+        }
+    }
+    stamps
+}
+
+fn is_searched(entry: &DirEntry) -> bool {
+    let name = entry.file_name().to_string_lossy();
+    entry.depth() == 0 || !(name.starts_with('.') || BUILD_FOLDERS.contains(&&*name))
+}
+
+fn is_source(entry: &DirEntry) -> bool {
+    let Some(extension) = entry.path().extension() else { return false };
+    entry.depth() == 0 || SOURCE_EXTENSIONS.iter().any(|known| extension == *known)
+}
+
+/// Adds the graph's files and components, and the folders of its sources, which hold whatever those import.
+fn add_roots(graph: &Graph, roots: &mut BTreeSet<PathBuf>) {
     let folder_of = |file: &Path| Path::new(".").join(file).with_file_name("");
     roots.insert(graph.path.clone());
     roots.extend(graph.functions().filter_map(|function| match &function.source {
@@ -80,7 +107,7 @@ fn gather(graph: &Graph, roots: &mut BTreeSet<PathBuf>) {
     }));
     for node in graph.nodes.values() {
         if let Body::Subgraph(child) = &node.body {
-            gather(child, roots);
+            add_roots(child, roots);
         }
     }
 }

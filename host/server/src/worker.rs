@@ -4,24 +4,29 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 
 use osier::{Error, Failure, FailureKind, Runtime};
+use osier_runs::Worker;
 
 use crate::app::App;
 use crate::listen::Listener;
-use crate::runs::Cluster;
 use crate::{Config, api};
 
-pub struct Worker {
+/// Gives a [`Worker`] the wire format that the servers store requests in, and serves its metrics.
+pub struct WorkerHost {
     app: Arc<App>,
-    cluster: Cluster,
+    worker: Worker,
 }
 
-impl Worker {
-    /// Takes the first graph's store, which all of them share, and builds their plugins. `config` needs a dispatcher.
+impl WorkerHost {
+    /// Takes the graphs' store and builds their plugins. `config` needs a dispatcher.
     pub async fn open(graphs: Vec<Runtime>, config: Config) -> Result<Self, Error> {
         let app = App::open(graphs, config).await?;
-        let cluster = app.cluster.clone().ok_or_else(|| FailureKind::Input.because("a worker needs a dispatcher"))?;
-        app.keep_running(cluster.clone().follow_swaps(app.clone()));
-        Ok(Self { app, cluster })
+        let worker = app.runs.worker().ok_or_else(|| FailureKind::Input.because("a worker needs a dispatcher"))?;
+        Ok(Self { app, worker })
+    }
+
+    /// What to hand to the dispatcher.
+    pub fn worker(&self) -> Worker {
+        self.worker.clone()
     }
 
     /// Serves `/ok` and `/metrics` at the configured address, for as long as the worker lasts.
@@ -32,23 +37,14 @@ impl Worker {
         Ok(address)
     }
 
-    /// The dispatcher's queues that this worker can take runs from: one for each graph.
-    pub fn queues(&self) -> Vec<String> {
-        self.app.graphs().iter().map(|runtime| self.cluster.queue(&runtime.graph().name)).collect()
-    }
-
-    /// Takes a run from any earlier attempt and carries it on to its end. If this fails or is dropped, make another.
-    ///
-    /// `number` is above 1, and higher than that of any earlier attempt. With `may_give_up`, a failure of the store
-    /// ends the run as any other failure does.
-    pub async fn attempt(&self, run: &str, number: i64, may_give_up: bool) -> Result<(), Failure> {
-        let outcome = self.cluster.attempt(&self.app, run, number, may_give_up).await;
-        self.app.warn(outcome.clone());
-        outcome
+    /// Stops the attempts that are left, and records that they did not crash.
+    pub async fn stop(self) -> Result<(), Failure> {
+        self.app.runs.stop().await?;
+        Ok(())
     }
 }
 
-impl Drop for Worker {
+impl Drop for WorkerHost {
     fn drop(&mut self) {
         self.app.closing.cancel();
     }

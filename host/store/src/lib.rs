@@ -24,6 +24,7 @@ mod log;
 mod op;
 mod reader;
 mod record;
+mod run;
 #[cfg(test)]
 mod tests;
 mod write_connection;
@@ -45,6 +46,7 @@ use osier_graph::{Code, Failure};
 pub use reader::{DatedMemory, MAX_RECALL_BYTES, MemoryPage, NamespaceQuery, ReadLimits, Reader};
 pub use record::*;
 use write_connection::WriteConnection;
+pub use run::{AttemptCount, QueuedRun, RunOp, RunOutcome, RunProgress, RunRecord, Stage, ThreadBefore};
 use writer::Writer;
 
 /// An open store. Clones share it, and dropping the last one commits all that is queued.

@@ -5,7 +5,6 @@ use std::fmt;
 use osier_graph::{Digest, Json};
 use serde::{Deserialize, Serialize};
 
-use crate::catalog::is_cancel;
 use crate::{RunEnd, Thread};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -69,7 +68,13 @@ impl Standing {
             Status::Done => Self::Done,
             Status::Paused => Self::Paused,
             Status::Running => Self::Running,
-            Status::Failed if stop.is_some_and(|stop| is_cancel(stop.error.as_ref())) => Self::Cancelled,
+            Status::Failed
+                if stop
+                    .and_then(|stop| stop.error.as_ref())
+                    .is_some_and(|error| error.kind == osier_graph::FailureKind::Cancelled) =>
+            {
+                Self::Cancelled
+            }
             Status::Failed => Self::Failed,
         }
     }

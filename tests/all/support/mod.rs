@@ -15,6 +15,7 @@ pub mod model;
 mod outcome;
 mod process;
 mod project;
+pub mod rollback;
 mod served;
 mod server;
 

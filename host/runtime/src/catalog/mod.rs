@@ -1,15 +1,8 @@
-//! What a server needs of a store beyond any one graph: finding threads, keeping accepted runs, and memory.
+//! What a server needs of a store beyond any one graph: finding threads, and memory.
 
-mod lines;
-mod runs;
-
-pub use lines::{Lines, Report};
 use osier_graph::{Failure, Json, MemoryQuery, MemoryWrite};
-pub use osier_store::{
-    BusyPolicy, CancelMode, DatedMemory, Dispatch, Ending, Order, PartId, QueuedRun, Role, RunAttempt, RunRecord,
-    Search, Stage, Standing, Topic, has_a_run, now_ms, other_graph,
-};
 use osier_store::{CatalogOp, Listing, Op, ServerLock, Store, Thread};
+pub use osier_store::{DatedMemory, Order, Role, Search, Standing, now_ms};
 
 use crate::inspect::cut_short;
 pub use crate::thread::check_name;
@@ -46,6 +39,11 @@ impl Runtime {
 }
 
 impl Catalog {
+    /// For the run queue, which keeps its own records there.
+    pub fn store(&self) -> &Store {
+        &self.store
+    }
+
     /// The threads of this name: one for each graph that has one.
     pub fn threads_named(&self, name: &str) -> Result<Vec<Listed>, Failure> {
         Ok(self.listed(self.store.read(|reader| reader.listings(name))?))

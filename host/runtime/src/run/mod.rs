@@ -80,7 +80,7 @@ pub(crate) async fn execute(prepared: PreparedRun) -> Result<ThreadState, Failur
     let run = Arc::new(run);
     run.lease.write(run.options.begin(&thread).into_iter().chain(ops));
 
-    let id = run.options.ticket.as_ref().map(|queued_run| &queued_run.id);
+    let id = run.options.run_id();
     let span = tracing::info_span!("run", graph = thread.graph, thread = thread.name, id);
     let mut driver = Driver::top(run.clone(), threads.version.clone(), started, &control.cancel, budget_used.steps);
     let outcome = driver.run(&mut |_| {}).instrument(span).await;

@@ -4,12 +4,11 @@ use osier_graph::state::Reducer;
 use osier_graph::{Graph, Json};
 
 use crate::TaskKey;
-use crate::catalog::QueuedRun;
 
 impl TaskKey {
-    /// The id of the assistant message that this task streams during the run with this ticket.
-    pub fn reply_id(self, ticket: &QueuedRun) -> String {
-        format!("{}-{self}", ticket.id)
+    /// The id of the assistant message that this task streams during the run with this id.
+    pub fn reply_id(self, run_id: &str) -> String {
+        format!("{run_id}-{self}")
     }
 }
 

@@ -3,7 +3,7 @@
 use osier_graph::schedule::{StepPlan, TaskHash};
 use osier_graph::state::{Author, Occasion, Write};
 use osier_graph::{Failure, Json};
-use osier_store::{CatalogOp, Cause, Op, PendingQuestion, Reader, RunEnd, Stage, Status, Thread};
+use osier_store::{Cause, Op, PendingQuestion, Reader, RunEnd, Stage, Status, Thread};
 
 use super::pass_down::pass_down;
 use super::start::checked_writes;
@@ -53,8 +53,8 @@ fn plan_edit(threads: &Threads, reader: &Reader, thread: Thread, request: &Updat
     threads.store.get()?.check_free(&thread)?;
     let reducers = threads.plugins.reducers();
     let mut draft = ThreadDraft::after(&thread, &reducers);
-    if let Some(queued_run) = &request.ticket {
-        draft.ops.push(CatalogOp::begin(queued_run.clone(), Stage::Edited, &thread).into());
+    if let Some(recorder) = &request.recorder {
+        draft.ops.push(recorder.begin(&thread, Stage::Edited));
     }
     let mut chain = threads.load(reader, &thread, request.checkpoint.as_deref())?;
     if !chain.is_current {

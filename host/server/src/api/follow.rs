@@ -1,7 +1,9 @@
 //! Waiting for a run or streaming it, from its start or from part of the way.
 
 use std::convert::Infallible;
+use std::future::ready;
 use std::sync::Arc;
+use std::time::Duration;
 
 use axum::body::Body;
 use axum::extract::{Path, State};
@@ -9,136 +11,186 @@ use axum::http::{HeaderMap, HeaderName, header};
 use axum::response::sse::{Event, KeepAlive};
 use axum::response::{IntoResponse, Response, Sse};
 use futures::{Stream, StreamExt, stream};
-use osier::Json;
+use osier::{CancellationToken, Json};
+use osier_runs::{CancelMode, RunHandle, StreamEvent};
+use serde::Deserialize;
 use tokio::time::timeout;
 
 use super::Shared;
-use super::runs::{path, stored};
+use super::runs::{RunPath, Submitted, no_run, run_url, submit};
 use crate::app::App;
 use crate::error::Result;
-use crate::fields::{Params, Payload};
-use crate::runs::{HEARTBEAT, RunHandle, Submitted, stored_result, submit};
+use crate::reads::Reads;
+use crate::request::{self, QueryParams, RawBody, query};
 use crate::wire::Reply;
-use crate::wire::events::{Mode, Part};
+use crate::wire::events::{self, StreamMode};
 
-/// A client that follows a run, and may have asked that the run not outlive its connection.
+/// A wait that lasts longer gets its headers, which say where to come back to, and then blank lines until the result.
+const HEARTBEAT: Duration = Duration::from_secs(1);
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct JoinParams {
+    #[serde(deserialize_with = "query::flag")]
+    cancel_on_disconnect: bool,
+    #[serde(deserialize_with = "query::list")]
+    stream_mode: Vec<StreamMode>,
+}
+
+/// A client that follows a run. It is dropped when the client disconnects.
 struct Follower {
-    app: Arc<App>,
-    flight: Arc<dyn RunHandle>,
-    cancels: bool,
+    handle: Arc<dyn RunHandle>,
+    cancels_on_drop: bool,
+    /// A server that is stopping closes connections itself, which must not cancel their runs.
+    closing: CancellationToken,
 }
 
-impl Drop for Follower {
-    fn drop(&mut self) {
-        if self.cancels && !self.app.closing.is_cancelled() {
-            let (app, flight) = (self.app.clone(), self.flight.clone());
-            tokio::spawn(async move { flight.cancel(&app, false).await });
-        }
-    }
+pub async fn wait(State(app): Shared, thread: Option<Path<String>>, RawBody(body): RawBody) -> Result<Response> {
+    let Submitted { handle, cancels_on_disconnect } = submit(&app, thread, body, false).await?;
+    Follower::new(&app, handle, cancels_on_disconnect).wait().await
 }
 
-pub async fn wait(State(app): Shared, thread: Option<Path<String>>, Payload(body): Payload) -> Result<Response> {
-    Follower::of_new_run(app, thread, body, false).await?.wait().await
+pub async fn stream(State(app): Shared, thread: Option<Path<String>>, RawBody(body): RawBody) -> Result<Response> {
+    let Submitted { handle, cancels_on_disconnect } = submit(&app, thread, body, true).await?;
+    // The reader is attached first, so that no event is dropped before it.
+    let response = Follower::new(&app, handle.clone(), cancels_on_disconnect).stream(None, Vec::new());
+    handle.accepted().await?;
+    Ok(response)
 }
 
-pub async fn stream(State(app): Shared, thread: Option<Path<String>>, Payload(body): Payload) -> Result<Response> {
-    let follower = Follower::of_new_run(app, thread, body, true).await?;
-    let flight = follower.flight.clone();
-    let response = follower.stream(None, Vec::new());
-    flight.accepted().await.map(|()| response)
-}
-
-pub async fn join(State(app): Shared, Path((thread, id)): Path<(String, String)>, params: Params) -> Result<Response> {
-    match find(&app, &thread, &id)? {
-        Some(flight) => Follower { app, flight, cancels: params.flag("cancel_on_disconnect") }.wait().await,
-        None => Ok(Reply(stored_result(&app, stored(&app, &thread, &id)?).await?).into_response()),
+pub async fn join(
+    State(app): Shared,
+    State(reads): State<Reads>,
+    Path((thread, id)): RunPath,
+    QueryParams(params): QueryParams<JoinParams>,
+) -> Result<Response> {
+    match app.runs.find(&thread, &id).await? {
+        Some(handle) => Follower::new(&app, handle, params.cancel_on_disconnect).wait().await,
+        None => reads.reply(move |app, out| out.write(&stored_result(app, &thread, &id)?)).await,
     }
 }
 
 pub async fn join_stream(
     State(app): Shared,
-    Path((thread, id)): Path<(String, String)>,
-    params: Params,
+    State(reads): State<Reads>,
+    Path((thread, id)): RunPath,
+    QueryParams(params): QueryParams<JoinParams>,
     headers: HeaderMap,
 ) -> Result<Response> {
-    let (modes, last_id) = (params.list("stream_mode")?, headers.get("last-event-id").and_then(|id| id.to_str().ok()));
-    if let Some(flight) = find(&app, &thread, &id)? {
-        return Ok(Follower { app, flight, cancels: params.flag("cancel_on_disconnect") }.stream(last_id, modes));
+    let last_id = request::header(&headers, "last-event-id")?;
+    if let Some(handle) = app.runs.find(&thread, &id).await? {
+        return Ok(Follower::new(&app, handle, params.cancel_on_disconnect).stream(last_id, params.stream_mode));
     }
-    let last = Part::last(stored_result(&app, stored(&app, &thread, &id)?).await?);
-    Ok(events(path(&thread, &id), stream::iter([(None, last)]), modes))
+    let url = run_url(&thread, &id);
+    let result = reads.load(move |app| stored_result(app, &thread, &id)).await?;
+    Ok(event_response(url, stream::iter([(None, events::result(result))]), params.stream_mode))
 }
 
-/// The run, if it is in flight, or has just ended and has not been deleted.
-fn find(app: &App, thread: &str, id: &str) -> Result<Option<Arc<dyn RunHandle>>> {
-    let flight = app.runs.find(thread, id)?;
-    if flight.as_ref().is_some_and(|flight| flight.is_over() && !flight.is_temporary()) {
-        stored(app, thread, id)?;
-    }
-    Ok(flight)
+fn stored_result(app: &App, thread: &str, id: &str) -> Result<Json> {
+    app.runs.records().result(thread, id)?.ok_or_else(|| no_run(thread, id))
 }
 
 impl Follower {
-    async fn of_new_run(app: Arc<App>, thread: Option<Path<String>>, body: Json, is_streamed: bool) -> Result<Self> {
-        let Submitted { flight, cancels_on_disconnect: cancels, .. } =
-            submit(&app, thread.map(|Path(thread)| thread), body, is_streamed).await?;
-        Ok(Self { app, flight, cancels })
+    fn new(app: &App, handle: Arc<dyn RunHandle>, cancels_on_drop: bool) -> Self {
+        Self { handle, cancels_on_drop, closing: app.closing.clone() }
     }
 
-    fn path(&self) -> String {
-        path(self.flight.thread(), self.flight.id())
+    fn url(&self) -> String {
+        let run = self.handle.run();
+        run_url(&run.thread, &run.id)
     }
 
     async fn result(mut self) -> Result<Json> {
-        let result = self.flight.result(&self.app).await;
-        self.cancels = false;
-        result
+        let result = self.handle.result().await;
+        self.cancels_on_drop = false;
+        Ok(result?)
     }
 
     async fn wait(self) -> Result<Response> {
-        let (headers, mut result) = (locations(self.path(), "join"), Box::pin(self.result()));
+        let headers = locations(self.url(), "join");
+        let mut result = Box::pin(self.result());
         if let Ok(result) = timeout(HEARTBEAT, &mut result).await {
             return Ok((headers, Reply(result?)).into_response());
         }
-        let body = stream::unfold(Some(result), |result| async {
-            let mut result = result?;
-            Some(match timeout(HEARTBEAT, &mut result).await {
-                // Breaking the connection sends the client to `Location`.
-                Ok(result) => (result.map(|json| json.to_string()).map_err(|refusal| refusal.detail), None),
-                Err(_) => (Ok("\n".to_owned()), Some(result)),
+        let body = stream::unfold(Some(result), |pending| async {
+            let mut pending = pending?;
+            Some(match timeout(HEARTBEAT, &mut pending).await {
+                Ok(Ok(result)) => (Ok(result.to_string()), None),
+                // An error breaks the connection, which sends the client to `Location`.
+                Ok(Err(error)) => (Err(error.detail), None),
+                Err(_) => (Ok("\n".to_owned()), Some(pending)),
             })
         });
         Ok((headers, [(header::CONTENT_TYPE, "application/json")], Body::from_stream(body)).into_response())
     }
 
-    fn stream(mut self, last_id: Option<&str>, modes: Vec<Mode>) -> Response {
-        let (path, parts) = (self.path(), self.flight.parts(last_id));
-        let has_parts = parts.is_some();
-        // A run that is only waited for has no events, so its result stands in for them.
-        let ending = stream::once(async move {
-            self.cancels &= !has_parts;
-            Some((None, Part::last((!has_parts).then(|| self.result())?.await.ok()?)))
+    fn stream(mut self, last_id: Option<&str>, modes: Vec<StreamMode>) -> Response {
+        let url = self.url();
+        let Some(events) = self.handle.events(last_id) else {
+            // A run that is only waited for has no events, so its result stands in for them.
+            let result = stream::once(self.result()).filter_map(|result| {
+                ready(match result {
+                    Ok(result) => Some((None, events::result(result))),
+                    // The client comes back to `Location`, and is told why there.
+                    Err(error) => {
+                        tracing::debug!(status = %error.status, "a stream ends without its run's result");
+                        None
+                    }
+                })
+            });
+            return event_response(url, result, modes);
+        };
+        let events = events.map(|event| match event {
+            Ok((id, event)) => (Some(id), event),
+            Err(failure) => (None, events::error(&failure)),
         });
-        events(path, stream::iter(parts).flatten().chain(ending.filter_map(std::future::ready)), modes)
+        // This holds the follower until the stream has ended, or its client has left.
+        let end = stream::poll_fn(move |_| {
+            self.stop_following();
+            std::task::Poll::Ready(None)
+        });
+        event_response(url, events.chain(end), modes)
+    }
+
+    fn stop_following(&mut self) {
+        self.cancels_on_drop = false;
     }
 }
 
-fn events(
-    path: String,
-    parts: impl Stream<Item = (Option<String>, Part)> + Send + 'static,
-    modes: Vec<Mode>,
-) -> Response {
-    let events = parts.filter_map(move |(id, Part { mode, name, data })| {
-        let is_wanted = modes.is_empty() || mode.is_none_or(|mode| modes.contains(&mode));
-        let event =
-            || Ok::<_, Infallible>(id.into_iter().fold(Event::default().event(name).data(data.text()), Event::id));
-        std::future::ready(is_wanted.then(event))
-    });
-    let unbuffered = [("x-accel-buffering", "no")];
-    (locations(path, "stream"), unbuffered, Sse::new(events).keep_alive(KeepAlive::new())).into_response()
+impl Drop for Follower {
+    fn drop(&mut self) {
+        if !self.cancels_on_drop || self.closing.is_cancelled() {
+            return;
+        }
+        let handle = self.handle.clone();
+        tokio::spawn(async move {
+            if let Err(failure) = handle.cancel(CancelMode::Stop).await {
+                tracing::warn!(run = handle.run().id, %failure, "a run whose client left could not be cancelled");
+            }
+        });
+    }
 }
 
-/// Where the run is, and where a client that loses its connection comes back to.
-fn locations(path: String, way_back: &str) -> [(HeaderName, String); 2] {
-    [(header::LOCATION, format!("{path}/{way_back}")), (header::CONTENT_LOCATION, path)]
+/// Sends the events of `modes` or, with none, all events.
+fn event_response(
+    url: String,
+    events: impl Stream<Item = (Option<String>, StreamEvent)> + Send + 'static,
+    modes: Vec<StreamMode>,
+) -> Response {
+    let wanted =
+        events.filter(move |(_, event)| ready(modes.is_empty() || modes.iter().any(|mode| mode.includes(event))));
+    let encoded = wanted.map(|(id, event)| {
+        let encoded = Event::default().event(event.name).data(event.data.text());
+        Ok::<_, Infallible>(match id {
+            Some(id) => encoded.id(id),
+            None => encoded,
+        })
+    });
+    let unbuffered = [("x-accel-buffering", "no")];
+    (locations(url, "stream"), unbuffered, Sse::new(encoded).keep_alive(KeepAlive::new())).into_response()
+}
+
+/// Where a client that loses its connection comes back to, and where the run is.
+fn locations(url: String, endpoint: &str) -> [(HeaderName, String); 2] {
+    [(header::LOCATION, format!("{url}/{endpoint}")), (header::CONTENT_LOCATION, url)]
 }

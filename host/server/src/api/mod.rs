@@ -114,6 +114,6 @@ async fn info() -> Reply<Value> {
 }
 
 async fn metrics(State(app): Shared) -> Result<impl IntoResponse> {
-    let text = app.metrics.text(app.runs.count()?).map_err(ApiError::internal)?;
+    let text = app.metrics.text(app.runs.count().await?).map_err(ApiError::internal)?;
     Ok(([(header::CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")], text))
 }

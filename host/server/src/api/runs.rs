@@ -1,88 +1,220 @@
 //! Starting runs in the background, and listing, cancelling and deleting them.
 
+use std::collections::HashSet;
+use std::sync::Arc;
+
 use axum::extract::{Path, State};
 use axum::http::{StatusCode, header};
-use axum::response::IntoResponse;
-use osier::catalog::{Ending, RunRecord, Stage};
+use axum::response::{IntoResponse, Response};
+use osier::Json;
+use osier_runs::{CancelMode, NewRun, RunError, RunHandle, RunOutcome, RunRecord, Stage};
+use serde::Deserialize;
 
 use super::Shared;
 use crate::app::App;
 use crate::error::{ApiError, Result};
-use crate::fields::{Fields, Params, Payload, checked_limit};
-use crate::runs::{Submitted, cancel_all, submit};
-use crate::wire::run::{record, stages};
-use crate::wire::{Reply, selected};
+use crate::reads::Reads;
+use crate::request::field::optional_list;
+use crate::request::{JsonBody, Page, QueryParams, RawBody, query};
+use crate::wire::run::{RunRequest, WireRun, stages};
+use crate::wire::{EmptyObject, Reply};
 
-pub async fn create(
-    State(app): Shared,
-    thread: Option<Path<String>>,
-    Payload(body): Payload,
-) -> Result<impl IntoResponse> {
-    let Submitted { flight, ticket, .. } = submit(&app, thread.map(|Path(thread)| thread), body, true).await?;
-    flight.accepted().await?;
-    let location = [(header::CONTENT_LOCATION, path(&ticket.thread, &ticket.id))];
-    let accepted = RunRecord { updated: ticket.created, ticket, stage: Stage::Pending, ending: Ending::default() };
-    Ok((location, Reply(record(&accepted))))
+/// A thread's name and a run's id.
+pub type RunPath = Path<(String, String)>;
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct ListParams {
+    limit: Option<u32>,
+    offset: Option<u32>,
+    status: Option<String>,
+    #[serde(deserialize_with = "query::list")]
+    select: Vec<String>,
 }
 
-pub async fn get(State(app): Shared, Path((thread, id)): Path<(String, String)>) -> Result<Reply> {
-    Ok(Reply(record(&stored(&app, &thread, &id)?)))
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct CancelParams {
+    action: CancelAction,
 }
 
-pub async fn list(State(app): Shared, Path(thread): Path<String>, params: Params) -> Result<Reply> {
-    let (limit, offset) = (checked_limit(params.number("limit", 10)?)?, params.number("offset", 0)?);
-    let (stages, select) = (params.text("status").map(stages).transpose()?.unwrap_or_default(), params.list("select")?);
-    app.aside(move |app| {
-        let runs = app.catalog.runs(&app.thread(&thread)?.name, &stages, limit, offset)?;
-        Ok(Reply::list(runs.iter().map(|run| selected(record(run), &select))))
-    })
-    .await
+#[derive(Clone, Copy, Default, Deserialize)]
+#[serde(rename_all = "lowercase")]
+enum CancelAction {
+    #[default]
+    Interrupt,
+    Rollback,
 }
 
-pub async fn delete(State(app): Shared, Path((thread, id)): Path<(String, String)>) -> Result<StatusCode> {
-    if app.runs.find(&thread, &id)?.is_some_and(|flight| !flight.is_over()) {
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct CancelManyRequest {
+    thread_id: Option<String>,
+    #[serde(deserialize_with = "optional_list")]
+    run_ids: Option<Vec<String>>,
+    status: Option<CancelFilter>,
+}
+
+#[derive(Clone, Copy, Deserialize)]
+#[serde(rename_all = "lowercase")]
+enum CancelFilter {
+    Pending,
+    Running,
+    All,
+}
+
+pub struct Submitted {
+    pub handle: Arc<dyn RunHandle>,
+    pub cancels_on_disconnect: bool,
+}
+
+pub async fn submit(app: &App, thread: Option<Path<String>>, body: Json, is_streamed: bool) -> Result<Submitted> {
+    let request = RunRequest::parse(&body)?;
+    request.check_breakpoints(app.graph(&request.graph)?.graph())?;
+    let cancels_on_disconnect = request.cancels_on_disconnect();
+    let new = NewRun {
+        graph: request.graph.clone(),
+        thread: request.thread(thread.map(|Path(name)| name)),
+        request: body,
+        decoded: Box::new(request),
+        is_streamed,
+    };
+    let submitted = app.runs.submit(new).await;
+    if let Err(RunError::Full { .. }) = submitted {
+        app.metrics.overloads.inc();
+    }
+    Ok(Submitted { handle: submitted?, cancels_on_disconnect })
+}
+
+pub async fn create(State(app): Shared, thread: Option<Path<String>>, RawBody(body): RawBody) -> Result<Response> {
+    let Submitted { handle, .. } = submit(&app, thread, body.clone(), true).await?;
+    handle.accepted().await?;
+    let run = handle.run().clone();
+    let location = [(header::CONTENT_LOCATION, run_url(&run.thread, &run.id))];
+    let record =
+        RunRecord { updated: run.created, run, request: body, stage: Stage::Pending, outcome: RunOutcome::default() };
+    Ok((location, Reply(WireRun::from(&record))).into_response())
+}
+
+pub async fn get(State(reads): State<Reads>, Path((thread, id)): RunPath) -> Result<Response> {
+    reads
+        .reply(move |app, out| {
+            let record = app.runs.records().get(&thread, &id)?.ok_or_else(|| no_run(&thread, &id))?;
+            out.write(&WireRun::from(&record))
+        })
+        .await
+}
+
+/// The page's ids are fixed first. Each request may be large, so the runs are then loaded as the client takes them.
+pub async fn list(
+    State(reads): State<Reads>,
+    Path(thread): Path<String>,
+    QueryParams(params): QueryParams<ListParams>,
+) -> Result<Response> {
+    let page = Page::new(params.limit, params.offset, 10)?;
+    let stages = params.status.as_deref().map(stages).transpose()?.unwrap_or_default();
+    let name = thread.clone();
+    let ids = reads
+        .load(move |app| {
+            app.thread(&name)?;
+            Ok(app.runs.records().ids(&name, &stages, page.limit, page.offset)?)
+        })
+        .await?;
+    reads
+        .list(0, move |app, first: usize, out| {
+            let mut loaded_bytes = 0;
+            for (index, id) in ids.iter().enumerate().skip(first) {
+                if out.is_full() || loaded_bytes >= out.page_bytes() {
+                    return Ok(Some(index));
+                }
+                if let Some(record) = app.runs.records().get(&thread, id)? {
+                    loaded_bytes += record.request.text().len();
+                    out.write_selected(&WireRun::from(&record), &params.select)?;
+                }
+            }
+            Ok(None)
+        })
+        .await
+}
+
+pub async fn delete(State(app): Shared, Path((thread, id)): RunPath) -> Result<StatusCode> {
+    if app.runs.find(&thread, &id).await?.is_some_and(|handle| !handle.is_over()) {
         return Err(ApiError::conflict(format!("run `{id}` has not ended; cancel it first")));
     }
-    app.catalog.forget(&stored(&app, &thread, &id)?.ticket).await?;
+    if !app.runs.forget(&thread, &id).await? {
+        return Err(no_run(&thread, &id));
+    }
     Ok(StatusCode::NO_CONTENT)
 }
 
-pub async fn cancel(State(app): Shared, Path((thread, id)): Path<(String, String)>, params: Params) -> Result<Reply> {
-    let flight = app.runs.find(&thread, &id)?.filter(|flight| !flight.is_over());
-    let flight = flight
-        .ok_or_else(|| ApiError::not_found(format!("thread `{thread}` has no run `{id}` that is queued or running")))?;
-    cancel_all(&app, &[flight], rolls_back(&params)?).await.map(|()| Reply(osier::Json::empty_object()))
+pub async fn cancel(
+    State(app): Shared,
+    Path((thread, id)): RunPath,
+    QueryParams(params): QueryParams<CancelParams>,
+) -> Result<Reply<EmptyObject>> {
+    let handle = app.runs.find(&thread, &id).await?.filter(|handle| !handle.is_over());
+    if app.runs.cancel(handle.as_slice(), params.action.into()).await? == 0 {
+        let problem = format!("thread `{thread:.300}` has no run `{id:.100}` that is queued or running");
+        return Err(ApiError::not_found(problem));
+    }
+    Ok(Reply(EmptyObject {}))
 }
 
-pub async fn cancel_many(State(app): Shared, params: Params, mut fields: Fields) -> Result<StatusCode> {
-    let (thread, ids) = (fields.take::<String>("thread_id")?, fields.take::<Vec<String>>("run_ids")?);
-    let (status, roll_back) = (fields.take::<String>("status")?, rolls_back(&params)?);
-    fields.finish()?;
-    let has_started = match (status.as_deref(), &thread) {
-        (Some("pending"), _) => Some(false),
-        (Some("running"), _) => Some(true),
-        (Some("all"), _) | (None, Some(_)) => None,
-        _ => return Err(ApiError::invalid("give a `thread_id`, or a `status` of `pending`, `running` or `all`")),
-    };
-    let mut flights = app.runs.line(thread.as_deref())?;
-    flights.retain(|flight| has_started.is_none_or(|wanted| flight.has_started() == wanted));
-    flights.retain(|flight| ids.as_ref().is_none_or(|ids| ids.iter().any(|id| id == flight.id())));
-    cancel_all(&app, &flights, roll_back).await.map(|()| StatusCode::NO_CONTENT)
+pub async fn cancel_many(
+    State(app): Shared,
+    QueryParams(params): QueryParams<CancelParams>,
+    JsonBody(request): JsonBody<CancelManyRequest>,
+) -> Result<StatusCode> {
+    if request.thread_id.is_none() && request.status.is_none() {
+        return Err(ApiError::invalid("give a `thread_id`, or a `status` of `pending`, `running` or `all`"));
+    }
+    let mut handles = app.runs.in_flight(request.thread_id.as_deref()).await?;
+    match request.status {
+        Some(CancelFilter::Pending) => handles.retain(|handle| !handle.has_started()),
+        Some(CancelFilter::Running) => handles.retain(|handle| handle.has_started()),
+        Some(CancelFilter::All) | None => {}
+    }
+    if let Some(ids) = request.run_ids {
+        let ids = HashSet::<String>::from_iter(ids);
+        handles.retain(|handle| ids.contains(&handle.run().id));
+    }
+    app.runs.cancel(&handles, params.action.into()).await?;
+    Ok(StatusCode::NO_CONTENT)
 }
 
-fn rolls_back(params: &Params) -> Result<bool> {
-    match params.text("action") {
-        None | Some("interrupt") => Ok(false),
-        Some("rollback") => Ok(true),
-        Some(_) => Err(ApiError::invalid("`action` is `interrupt` or `rollback`")),
+pub fn no_run(thread: &str, id: &str) -> ApiError {
+    ApiError::not_found(format!("thread `{thread:.300}` has no run `{id:.100}`"))
+}
+
+pub fn run_url(thread: &str, id: &str) -> String {
+    let thread: String = url::form_urlencoded::byte_serialize(thread.as_bytes()).collect();
+    format!("/threads/{}/runs/{id}", thread.replace('+', "%20"))
+}
+
+impl From<CancelAction> for CancelMode {
+    fn from(action: CancelAction) -> Self {
+        match action {
+            CancelAction::Interrupt => Self::Stop,
+            CancelAction::Rollback => Self::RollBack,
+        }
     }
 }
 
-pub(super) fn stored(app: &App, thread: &str, id: &str) -> Result<RunRecord> {
-    app.catalog.run(thread, id)?.ok_or_else(|| ApiError::not_found(format!("thread `{thread}` has no run `{id}`")))
-}
-
-pub(super) fn path(thread: &str, id: &str) -> String {
-    let thread: String = url::form_urlencoded::byte_serialize(thread.as_bytes()).collect();
-    format!("/threads/{}/runs/{id}", thread.replace('+', "%20"))
+impl From<RunError> for ApiError {
+    fn from(error: RunError) -> Self {
+        match error {
+            RunError::Full { .. } => {
+                Self::new(StatusCode::TOO_MANY_REQUESTS, format!("{error} (see --max-runs); try again soon"))
+            }
+            RunError::Stopping | RunError::Postponed => Self::new(StatusCode::SERVICE_UNAVAILABLE, error),
+            RunError::NoThread(name) => Self::no_thread(&name),
+            RunError::NeedsInput => Self::invalid("a thread's first run needs an `input`, which may be `{}`"),
+            RunError::ThreadBusy(_) => {
+                Self::conflict(format!("{error}; wait for it, or choose another `multitask_strategy`"))
+            }
+            RunError::OtherGraph { .. } | RunError::NotInFlight => Self::conflict(error),
+            RunError::NoGraph(_) => Self::not_found(error),
+            RunError::Failed(failure) => failure.into(),
+        }
+    }
 }

@@ -151,7 +151,7 @@ pub async fn update(
     let UpdateRequest { values, as_node, checkpoint, checkpoint_id } = request;
     let checkpoint = checkpoint.or(checkpoint_id, None);
     let thread = reads.thread(&name).await?;
-    if app.runs.is_busy(&name)? {
+    if app.runs.is_busy(&name).await? {
         return Err(ApiError::conflict(format!("thread `{name}` has a run; wait for it or cancel it, and then edit")));
     }
     let no_graph = || format!("thread `{name}` has no graph yet; run it first, or set `graph_id` in its metadata");

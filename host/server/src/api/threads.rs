@@ -7,6 +7,7 @@ use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
 use osier::catalog::{Listed, Order, Search, Standing, check_name};
 use osier::{FailureKind, Json};
+use osier_runs::CancelMode;
 use serde::Deserialize;
 
 use super::Shared;
@@ -15,7 +16,6 @@ use crate::error::{ApiError, Result};
 use crate::reads::{Reads, ReplyWriter};
 use crate::request::field::{one_or_many, optional_list};
 use crate::request::{JsonBody, Page};
-use crate::runs::cancel_all;
 use crate::wire::thread::{Metadata, WireThread, WireThreadStatus};
 use crate::wire::{Reply, SortOrder, is_selected};
 
@@ -95,7 +95,7 @@ pub async fn create(
 
 pub async fn get(State(app): Shared, State(reads): State<Reads>, Path(name): Path<String>) -> Result<Response> {
     // Asked before the state is read, so that a thread that shows as idle has the state that its last run left.
-    let has_run = app.runs.is_busy(&name)?;
+    let has_run = app.runs.is_busy(&name).await?;
     reads.reply(move |app, out| write_thread(app, &app.thread(&name)?, has_run, &[], out)).await
 }
 
@@ -117,7 +117,7 @@ pub async fn copy(State(app): Shared, reads: State<Reads>, Path(name): Path<Stri
 }
 
 pub async fn delete(State(app): Shared, State(reads): State<Reads>, Path(name): Path<String>) -> Result<StatusCode> {
-    cancel_all(&app, &app.runs.line(Some(&name))?, false).await?;
+    app.runs.cancel(&app.runs.in_flight(Some(&name)).await?, CancelMode::Stop).await?;
     app.catalog.delete(&reads.thread(&name).await?).await?;
     Ok(StatusCode::NO_CONTENT)
 }
@@ -149,7 +149,7 @@ pub async fn search(
             if out.is_full() {
                 return Ok(Some(index));
             }
-            write_thread(app, thread, app.runs.is_busy(&thread.name)?, &select, out)?;
+            write_thread(app, thread, app.runs.is_busy_blocking(&thread.name)?, &select, out)?;
         }
         Ok(None)
     });

@@ -1,21 +1,22 @@
-//! A run's events as the parts of a LangGraph stream.
+//! A run's events as those of a LangGraph stream.
 
 use std::collections::HashSet;
 
 use indexmap::IndexMap;
-use osier::catalog::QueuedRun;
 use osier::graph::{Body, Graph, Name};
 use osier::{Event, EventKind, Failure, FailureKind, Json, StateSnapshot, Status, TaskKey, ThreadState};
+use osier_runs::{EventEncoder, QueuedRun, StreamEvent};
 use serde::{Deserialize, Serialize};
 
+use super::checkpoint::{WireCheckpoint, namespace};
 use super::messages::{chunk, delta_out, holds_messages, values_out};
-use super::run::{RunRequest, result};
-use super::state::{interrupts, namespace, snapshot};
-use super::{NOTHING, error, merged, object};
+use super::run::{Interrupted, RunRequest, final_values};
+use super::state::{StateParts, WireInterrupt, WireState, interrupts};
+use super::{WireError, merged};
 
-#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Mode {
+pub enum StreamMode {
     Values,
     Updates,
     #[serde(rename = "messages-tuple")]
@@ -25,183 +26,302 @@ pub enum Mode {
     Checkpoints,
     /// Osier's own: the lines that nodes print.
     Logs,
-    /// `useStream` asks for it unbidden. Tools run inside nodes, so it has no events.
+    /// `useStream` always asks for it. Tools run inside nodes, so it has no events.
     Tools,
 }
 
-#[derive(Clone, Serialize, Deserialize)]
-pub struct Part {
-    /// `None` for those that every reader gets.
-    pub mode: Option<Mode>,
-    pub name: String,
-    pub data: Json,
-}
-
-pub struct Translator<'a> {
-    ticket: &'a QueuedRun,
+pub struct StreamEncoder<'a> {
+    run: &'a QueuedRun,
     request: &'a RunRequest,
     graph: &'a Graph,
-    /// The tasks that have been announced and have no result yet, each with its namespace and path.
-    open: IndexMap<TaskKey, (String, Vec<Name>)>,
-    /// The ids of messages that have been streamed in part, and of those that have been sent whole.
-    streaming: HashSet<String>,
-    sent: HashSet<String>,
-    parts: Vec<Part>,
+    /// The tasks that have been announced and have no result yet.
+    open_tasks: IndexMap<TaskKey, OpenTask>,
+    /// The ids of the messages that have been streamed in part.
+    partial_messages: HashSet<String>,
+    /// The ids of the messages that have been sent whole.
+    sent_messages: HashSet<String>,
+    output: Vec<StreamEvent>,
 }
 
-impl Part {
-    pub fn metadata(ticket: &QueuedRun) -> Self {
-        Self { mode: None, name: "metadata".to_owned(), data: object! {"run_id": ticket.id, "attempt": 1} }
+struct OpenTask {
+    namespace: String,
+    /// The subgraph nodes that lead to it, and then its own node.
+    path: Vec<Name>,
+}
+
+#[derive(Serialize)]
+struct RunMetadata<'a> {
+    run_id: &'a str,
+    attempt: u32,
+}
+
+#[derive(Serialize)]
+struct LogLine<'a> {
+    task_id: String,
+    name: &'a str,
+    line: &'a Json,
+}
+
+#[derive(Serialize)]
+struct TaskStarted<'a> {
+    id: String,
+    name: &'a str,
+    input: Json,
+    triggers: [String; 1],
+}
+
+#[derive(Serialize)]
+struct TaskEnded<'a> {
+    id: String,
+    name: &'a str,
+    error: Option<&'a str>,
+    result: Json,
+    interrupts: Vec<WireInterrupt<'a>>,
+}
+
+#[derive(Serialize)]
+struct CheckpointEvent<'a> {
+    #[serde(flatten)]
+    state: &'a WireState<'a>,
+    config: Option<CheckpointConfig<'a>>,
+    parent_config: Option<CheckpointConfig<'a>>,
+}
+
+#[derive(Serialize)]
+struct CheckpointConfig<'a> {
+    configurable: &'a WireCheckpoint<'a>,
+}
+
+/// Says where a message came from.
+#[derive(Serialize)]
+struct MessageMetadata<'a> {
+    run_id: &'a str,
+    thread_id: &'a str,
+    graph_id: &'a str,
+    assistant_id: &'a str,
+    langgraph_step: u64,
+    langgraph_node: &'a str,
+    langgraph_checkpoint_ns: &'a str,
+    checkpoint_ns: &'a str,
+}
+
+pub fn metadata(run: &QueuedRun) -> StreamEvent {
+    let data = Json::of(&RunMetadata { run_id: &run.id, attempt: 1 });
+    StreamEvent { channel: None, name: "metadata".to_owned(), data }
+}
+
+pub fn error(failure: &Failure) -> StreamEvent {
+    StreamEvent { channel: None, name: "error".to_owned(), data: Json::of(&WireError::from(failure)) }
+}
+
+/// A run's result, which stands in for a stream that is not held.
+pub fn result(result: Json) -> StreamEvent {
+    match result.get("__error__") {
+        Some(data) => StreamEvent { channel: None, name: "error".to_owned(), data },
+        None => StreamMode::Values.event("", result),
+    }
+}
+
+impl StreamMode {
+    /// Whether a client that asks for this mode gets `event`.
+    pub fn includes(self, event: &StreamEvent) -> bool {
+        event.channel.as_deref().is_none_or(|channel| channel == self.name())
     }
 
-    pub fn error(failure: &Failure) -> Self {
-        Self { mode: None, name: "error".to_owned(), data: error(failure) }
-    }
-
-    pub fn left_behind() -> Self {
-        let problem = "this stream has fallen too far behind its run; read the thread's state, or join the run anew";
-        Self::error(&FailureKind::Limit.because(problem))
-    }
-
-    /// A run's result, which stands in for a stream that is not held.
-    pub fn last(result: Json) -> Self {
-        match result.get("__error__") {
-            Some(data) => Self { mode: None, name: "error".to_owned(), data },
-            None => Self::new(Mode::Values, "", result),
+    fn name(self) -> &'static str {
+        match self {
+            Self::Values => "values",
+            Self::Updates => "updates",
+            Self::Messages => "messages-tuple",
+            Self::Custom => "custom",
+            Self::Tasks => "tasks",
+            Self::Checkpoints => "checkpoints",
+            Self::Logs => "logs",
+            Self::Tools => "tools",
         }
     }
 
-    pub fn new(mode: Mode, namespace: &str, data: Json) -> Self {
-        let name =
-            if mode == Mode::Messages { "messages".to_owned() } else { Json::of(&mode).string().unwrap_or_default() };
-        // An event's name ends at a line break.
-        let name = if namespace.is_empty() { name } else { format!("{name}|{}", namespace.replace(['\r', '\n'], " ")) };
-        Self { mode: Some(mode), name, data }
+    /// The runtime's events that it is made from.
+    fn kinds(self) -> &'static [EventKind] {
+        match self {
+            Self::Values | Self::Checkpoints => &[EventKind::Checkpoint],
+            Self::Updates => &[EventKind::Update],
+            Self::Messages => &[EventKind::Token, EventKind::Update],
+            Self::Custom => &[EventKind::Custom],
+            Self::Tasks => &[EventKind::Checkpoint, EventKind::Update],
+            Self::Logs => &[EventKind::Log],
+            Self::Tools => &[],
+        }
+    }
+
+    fn event(self, namespace: &str, data: Json) -> StreamEvent {
+        let mut name = if self == Self::Messages { "messages" } else { self.name() }.to_owned();
+        if !namespace.is_empty() {
+            // An event's name ends at a line break.
+            name = format!("{name}|{}", namespace.replace(['\r', '\n'], " "));
+        }
+        StreamEvent { channel: Some(self.name().into()), name, data }
     }
 }
 
-/// The events that it takes to stream these modes.
-pub fn kinds(modes: &[Mode]) -> Vec<EventKind> {
-    let kinds = |mode: &Mode| match mode {
-        Mode::Values | Mode::Checkpoints => &[EventKind::Checkpoint][..],
-        Mode::Updates => &[EventKind::Update],
-        Mode::Messages => &[EventKind::Token, EventKind::Update],
-        Mode::Custom => &[EventKind::Custom],
-        Mode::Tasks => &[EventKind::Checkpoint, EventKind::Update],
-        Mode::Logs => &[EventKind::Log],
-        Mode::Tools => &[],
-    };
-    modes.iter().flat_map(kinds).copied().collect()
-}
-
-impl<'a> Translator<'a> {
-    pub fn new(ticket: &'a QueuedRun, request: &'a RunRequest, graph: &'a Graph) -> Self {
-        let (open, streaming, sent, parts) = Default::default();
-        Self { ticket, request, graph, open, streaming, sent, parts }
+impl EventEncoder for StreamEncoder<'_> {
+    fn kinds(&self) -> Vec<EventKind> {
+        self.request.stream_mode.iter().flat_map(|mode| mode.kinds()).copied().collect()
     }
 
-    pub fn translate(&mut self, event: &Event) -> Vec<Part> {
-        if !event.path.is_empty() && !self.request.subgraphs {
+    fn encode(&mut self, event: &Event) -> Vec<StreamEvent> {
+        if !event.path.is_empty() && !self.request.stream_subgraphs {
             return Vec::new();
         }
-        let place = namespace(event.path.iter().zip(&event.within));
+        let namespace = namespace(event.path.iter().zip(&event.within));
         match event.kind {
-            EventKind::Checkpoint => event.moment.iter().for_each(|moment| self.checkpoint(&place, event, moment)),
-            EventKind::Update => self.update(&place, event),
-            EventKind::Custom => self.add(Mode::Custom, &place, || event.data.clone()),
-            EventKind::Log => self.add(Mode::Logs, &place, || {
-                object! {"task_id": event.task.to_string(), "name": event.node, "line": event.data}
+            EventKind::Checkpoint => {
+                if let Some(snapshot) = &event.moment {
+                    self.add_checkpoint(&namespace, event, snapshot);
+                }
+            }
+            EventKind::Update => self.add_update(&namespace, event),
+            EventKind::Custom => self.add(StreamMode::Custom, &namespace, || event.data.clone()),
+            EventKind::Log => self.add(StreamMode::Logs, &namespace, || {
+                Json::of(&LogLine { task_id: event.task.to_string(), name: &event.node, line: &event.data })
             }),
             EventKind::Token => {
-                let id = event.task.reply_id(self.ticket);
-                self.message(&place, event, chunk(&id, &event.data, None));
-                self.streaming.insert(id);
+                let id = event.task.reply_id(&self.run.id);
+                self.add_message(&namespace, event, chunk(&id, &event.data, None));
+                self.partial_messages.insert(id);
             }
         }
-        std::mem::take(&mut self.parts)
+        std::mem::take(&mut self.output)
     }
 
-    /// The parts that say why a run stopped short, if it did.
-    pub fn conclude(mut self, state: &ThreadState) -> Vec<Part> {
+    fn finish(&mut self, state: &ThreadState) -> Vec<StreamEvent> {
         if state.status == Status::Paused {
-            self.add(Mode::Updates, "", || object! {"__interrupt__": interrupts(&state.interrupts)});
+            self.add(StreamMode::Updates, "", || Json::of(&Interrupted::from(state)));
             if !state.interrupts.is_empty() {
-                self.add(Mode::Values, "", || result(Some(state), None));
+                self.add(StreamMode::Values, "", || final_values(state));
             }
         }
-        for (key, (place, path)) in std::mem::take(&mut self.open).into_iter().rev() {
-            let asked = interrupts(state.interrupts.iter().filter(|it| it.task == key || it.path.starts_with(&path)));
-            let is_at_fault = |error: &&Failure| {
-                error.kind == FailureKind::Cancelled || error.node.as_deref() == path.last().map(|it| &**it)
+        for (key, OpenTask { namespace, path }) in std::mem::take(&mut self.open_tasks).into_iter().rev() {
+            let Some(node) = path.last() else { continue };
+            let asked = state.interrupts.iter().filter(|asked| asked.task == key || asked.path.starts_with(&path));
+            let is_own = |error: &&Failure| error.kind == FailureKind::Cancelled || error.node.as_deref() == Some(node);
+            let ended = TaskEnded {
+                id: key.to_string(),
+                name: node,
+                error: state.error.as_ref().filter(is_own).map(|failure| failure.message.as_str()),
+                result: Json::empty_object(),
+                interrupts: interrupts(asked),
             };
-            let failure = state.error.as_ref().filter(is_at_fault).map(|failure| &failure.message);
-            self.add(Mode::Tasks, &place, || {
-                object! {"id": key.to_string(), "name": path.last(), "error": failure, "result": Json::empty_object(), "interrupts": asked}
-            });
+            self.add(StreamMode::Tasks, &namespace, || Json::of(&ended));
         }
-        self.parts
+        std::mem::take(&mut self.output)
+    }
+}
+
+impl<'a> StreamEncoder<'a> {
+    pub fn new(run: &'a QueuedRun, request: &'a RunRequest, graph: &'a Graph) -> Self {
+        Self {
+            run,
+            request,
+            graph,
+            open_tasks: IndexMap::new(),
+            partial_messages: HashSet::new(),
+            sent_messages: HashSet::new(),
+            output: Vec::new(),
+        }
     }
 
-    fn checkpoint(&mut self, place: &str, event: &Event, moment: &StateSnapshot) {
-        let thread = &self.ticket.thread;
-        self.add(Mode::Values, place, || values_out(&moment.state.output()));
-        self.add(Mode::Checkpoints, place, || {
-            let snapshot = snapshot(thread, moment, false);
-            let config = |name| snapshot.get(name).filter(|it| !it.is_null()).map(|it| object! {"configurable": it});
-            merged(&snapshot, &object! {"config": config("checkpoint"), "parent_config": config("parent_checkpoint")})
+    fn add_checkpoint(&mut self, namespace: &str, event: &Event, snapshot: &StateSnapshot) {
+        let thread = &self.run.thread;
+        self.add(StreamMode::Values, namespace, || values_out(&snapshot.state.output()));
+        self.add(StreamMode::Checkpoints, namespace, || {
+            let state = WireState::new(thread, snapshot, StateParts { values: true, subgraphs: false });
+            let config = state.checkpoint.as_ref().map(|configurable| CheckpointConfig { configurable });
+            let parent_config = state.parent_checkpoint.as_ref().map(|configurable| CheckpointConfig { configurable });
+            Json::of(&CheckpointEvent { state: &state, config, parent_config })
         });
-        if !self.request.modes.contains(&Mode::Tasks) {
+        if !self.wants(StreamMode::Tasks) {
             return;
         }
-        for task in moment.tasks.iter().filter(|task| !task.is_finished) {
-            self.open
-                .insert(task.key, (place.to_owned(), [&event.path[..], std::slice::from_ref(&task.node)].concat()));
-            self.add(Mode::Tasks, place, || {
-                let input = task.input.clone().unwrap_or_else(|| values_out(&moment.state));
-                object! {"id": task.key.to_string(), "name": task.node, "input": input, "triggers": [format!("branch:to:{}", task.node)]}
-            });
+        for task in snapshot.tasks.iter().filter(|task| !task.is_finished) {
+            let mut path = event.path.clone();
+            path.push(task.node.clone());
+            self.open_tasks.insert(task.key, OpenTask { namespace: namespace.to_owned(), path });
+            let started = TaskStarted {
+                id: task.key.to_string(),
+                name: &task.node,
+                input: task.input.clone().unwrap_or_else(|| values_out(&snapshot.state)),
+                triggers: [format!("branch:to:{}", task.node)],
+            };
+            self.add(StreamMode::Tasks, namespace, || Json::of(&started));
         }
     }
 
-    fn update(&mut self, place: &str, event: &Event) {
-        let graph = event.path.iter().fold(self.graph, |graph, node| match graph.nodes.get(node).map(|it| &it.body) {
-            Some(Body::Subgraph(child)) => child,
-            _ => graph,
-        });
+    fn add_update(&mut self, namespace: &str, event: &Event) {
+        let mut graph = self.graph;
+        for node in &event.path {
+            if let Some(Body::Subgraph(child)) = graph.nodes.get(node).map(|node| &node.body) {
+                graph = child;
+            }
+        }
         let delta = delta_out(graph, &event.data);
-        if self.request.modes.contains(&Mode::Messages) {
-            let writes = delta.entries().into_iter().flatten().filter(|(key, _)| holds_messages(graph, key));
-            for message in writes.filter_map(|(_, write)| write.items()).flatten() {
-                let text = |name| message.get(name).and_then(|it| it.string()).unwrap_or_default();
-                let id = text("id");
-                if text("type") != "remove" && self.sent.insert(id.clone()) {
-                    let last = self.streaming.remove(&id).then(|| chunk(&id, &Json::of(""), Some(&message)));
-                    self.message(place, event, last.unwrap_or(message));
+        if self.wants(StreamMode::Messages) {
+            for (key, write) in delta.entries().unwrap_or_default() {
+                if holds_messages(graph, &key) {
+                    self.add_written_messages(namespace, event, write.items().unwrap_or_default());
                 }
             }
         }
-        let written = Some(&delta).filter(|delta| delta.text() != "{}");
-        self.add(Mode::Updates, place, || Json::of(&IndexMap::from([(&event.node, written)])));
-        self.open.swap_remove(&event.task);
-        self.add(Mode::Tasks, place, || {
-            object! {"id": event.task.to_string(), "name": event.node, "error": (), "result": delta, "interrupts": NOTHING}
+        let written = (delta.text() != "{}").then_some(&delta);
+        self.add(StreamMode::Updates, namespace, || Json::of(&IndexMap::from([(&event.node, written)])));
+        self.open_tasks.swap_remove(&event.task);
+        self.add(StreamMode::Tasks, namespace, || {
+            let id = event.task.to_string();
+            Json::of(&TaskEnded { id, name: &event.node, error: None, result: delta, interrupts: Vec::new() })
         });
     }
 
-    fn message(&mut self, place: &str, event: &Event, message: Json) {
-        let QueuedRun { id, thread, graph, .. } = self.ticket;
-        let own = namespace(event.path.iter().zip(&event.within).chain([(&event.node, &event.task)]));
-        let about = object! {
-            "run_id": id, "thread_id": thread, "graph_id": graph, "assistant_id": graph, "langgraph_step": event.step,
-            "langgraph_node": event.node, "langgraph_checkpoint_ns": own, "checkpoint_ns": own,
-        };
-        let about = merged(&self.request.metadata, &about);
-        self.add(Mode::Messages, place, || Json::of(&[message, about]));
+    /// Sends each message once. One whose tokens were streamed gets a last chunk with the rest of it.
+    fn add_written_messages(&mut self, namespace: &str, event: &Event, messages: Vec<Json>) {
+        for message in messages {
+            let text = |name| message.get(name).and_then(|value| value.string()).unwrap_or_default();
+            let id = text("id");
+            if text("type") == "remove" || !self.sent_messages.insert(id.clone()) {
+                continue;
+            }
+            if self.partial_messages.remove(&id) {
+                self.add_message(namespace, event, chunk(&id, &Json::of(""), Some(&message)));
+            } else {
+                self.add_message(namespace, event, message);
+            }
+        }
     }
 
-    fn add(&mut self, mode: Mode, place: &str, data: impl FnOnce() -> Json) {
-        if self.request.modes.contains(&mode) {
-            self.parts.push(Part::new(mode, place, data()));
+    fn add_message(&mut self, graph_namespace: &str, event: &Event, message: Json) {
+        let task_namespace = namespace(event.path.iter().zip(&event.within).chain([(&event.node, &event.task)]));
+        let mut metadata = Json::of(&MessageMetadata {
+            run_id: &self.run.id,
+            thread_id: &self.run.thread,
+            graph_id: &self.run.graph,
+            assistant_id: &self.run.graph,
+            langgraph_step: event.step,
+            langgraph_node: &event.node,
+            langgraph_checkpoint_ns: &task_namespace,
+            checkpoint_ns: &task_namespace,
+        });
+        if let Some(own) = &self.request.metadata {
+            metadata = merged(own, &metadata);
         }
+        self.add(StreamMode::Messages, graph_namespace, || Json::of(&[message, metadata]));
+    }
+
+    fn add(&mut self, mode: StreamMode, namespace: &str, data: impl FnOnce() -> Json) {
+        if self.wants(mode) {
+            self.output.push(mode.event(namespace, data()));
+        }
+    }
+
+    fn wants(&self, mode: StreamMode) -> bool {
+        self.request.stream_mode.contains(&mode)
     }
 }

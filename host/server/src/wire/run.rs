@@ -1,41 +1,103 @@
 //! What a client asks of a run, and what it is told of one.
 
 use indexmap::IndexMap;
-use osier::catalog::{QueuedRun, RunRecord, Stage};
+use osier::graph::json::present;
 use osier::graph::{Graph, Name, suggest};
 use osier::{Failure, FailureKind, Json, ThreadState};
+use osier_runs::{
+    BusyPolicy, CancelMode, DecodedRequest, EventEncoder, Protocol, QueuedRun, RunPlan, RunRecord, RunThread, Stage,
+    StreamEvent,
+};
 use serde::{Deserialize, Serialize};
 
-use super::events::Mode;
-use super::messages::values_out;
-use super::state::interrupts;
-use super::{checkpoint_label, error, merged, object, take_checkpoint, time};
+use super::checkpoint::checkpoint_label;
+use super::events::{self, StreamEncoder, StreamMode};
+use super::messages::{delta_in, values_out};
+use super::state::{WireInterrupt, interrupts};
+use super::{WireError, merged, time};
 use crate::error::{ApiError, Result};
-use crate::fields::Fields;
+use crate::request::field::{Ignored, nested, object, one_or_many, or_default};
 
+/// LangGraph's wire format, as the run queue needs it.
+pub struct LangGraphProtocol;
+
+/// The body of a request for a run. It is stored as it was sent, so every form that was ever accepted must still parse.
+#[derive(Deserialize)]
 pub struct RunRequest {
+    #[serde(rename = "assistant_id")]
     pub graph: String,
-    pub input: Option<Json>,
-    pub answer: Option<Json>,
-    pub edit: Option<Json>,
-    pub checkpoint: Option<String>,
-    pub context: Option<Json>,
-    pub pause_before: Vec<Name>,
-    pub pause_after: Vec<Name>,
-    pub max_steps: Option<u64>,
-    pub modes: Vec<Mode>,
-    pub subgraphs: bool,
-    pub strategy: Strategy,
-    pub metadata: Json,
-    pub creates_thread: bool,
-    pub keeps_thread: bool,
-    pub cancels_on_disconnect: bool,
+    input: Option<Json>,
+    #[serde(default, deserialize_with = "nested")]
+    command: Command,
+    #[serde(default, deserialize_with = "nested")]
+    config: RunConfig,
+    #[serde(default, deserialize_with = "object")]
+    context: Option<Json>,
+    #[serde(default, deserialize_with = "object")]
+    checkpoint: Option<Json>,
+    checkpoint_id: Option<String>,
+    #[serde(default, deserialize_with = "one_or_many")]
+    interrupt_before: Vec<Name>,
+    #[serde(default, deserialize_with = "one_or_many")]
+    interrupt_after: Vec<Name>,
+    #[serde(default, deserialize_with = "one_or_many")]
+    pub stream_mode: Vec<StreamMode>,
+    #[serde(default, deserialize_with = "or_default")]
+    pub stream_subgraphs: bool,
+    #[serde(default, deserialize_with = "object")]
+    pub metadata: Option<Json>,
+    #[serde(default, deserialize_with = "or_default")]
+    multitask_strategy: MultitaskStrategy,
+    #[serde(default, deserialize_with = "or_default")]
+    if_not_exists: IfNotExists,
+    #[serde(default, deserialize_with = "or_default")]
+    on_completion: OnCompletion,
+    #[serde(default, deserialize_with = "or_default")]
+    on_disconnect: OnDisconnect,
+    // These have no effect, since every run is durable, resumable and strict.
+    #[serde(default, rename = "durability")]
+    _durability: Ignored,
+    #[serde(default, rename = "checkpoint_during")]
+    _checkpoint_during: Ignored,
+    #[serde(default, rename = "stream_resumable")]
+    _stream_resumable: Ignored,
+    #[serde(default, rename = "strict_resume")]
+    _strict_resume: Ignored,
 }
 
-/// What becomes of a run whose thread already has one.
-#[derive(Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Command {
+    /// `null` is an answer too.
+    #[serde(deserialize_with = "present")]
+    resume: Option<Json>,
+    /// An object, or a list of pairs.
+    update: Option<Json>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct RunConfig {
+    #[serde(deserialize_with = "object")]
+    configurable: Option<Json>,
+    recursion_limit: Option<u64>,
+    #[serde(rename = "tags")]
+    _tags: Ignored,
+    #[serde(rename = "metadata")]
+    _metadata: Ignored,
+    #[serde(rename = "run_name")]
+    _run_name: Ignored,
+}
+
+/// The fields of `checkpoint` and of `config.configurable` that say where a run goes on from.
+#[derive(Default, Deserialize)]
+struct StartingPoint {
+    checkpoint_id: Option<String>,
+}
+
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Strategy {
+enum MultitaskStrategy {
     #[default]
     Enqueue,
     Reject,
@@ -43,58 +105,201 @@ pub enum Strategy {
     Rollback,
 }
 
+#[derive(Clone, Copy, Default, Deserialize)]
+#[serde(rename_all = "lowercase")]
+enum IfNotExists {
+    #[default]
+    Reject,
+    Create,
+}
+
+#[derive(Clone, Copy, Default, Deserialize)]
+#[serde(rename_all = "lowercase")]
+enum OnCompletion {
+    #[default]
+    Delete,
+    Keep,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+enum OnDisconnect {
+    #[default]
+    Continue,
+    Cancel,
+}
+
+#[derive(Serialize)]
+pub struct WireRun<'a> {
+    run_id: &'a str,
+    thread_id: &'a str,
+    assistant_id: &'a str,
+    status: &'static str,
+    created_at: String,
+    updated_at: String,
+    metadata: Json,
+    multitask_strategy: Json,
+    kwargs: &'a Json,
+    error: Option<WireError<'a>>,
+}
+
+#[derive(Serialize)]
+struct FailedResult<'a> {
+    #[serde(rename = "__error__")]
+    error: WireError<'a>,
+}
+
+#[derive(Serialize)]
+pub struct Interrupted<'a> {
+    #[serde(rename = "__interrupt__")]
+    interrupts: Vec<WireInterrupt<'a>>,
+}
+
 impl RunRequest {
     pub fn parse(body: &Json) -> Result<Self> {
-        let mut fields = Fields::of(body)?;
-        let (mut command, mut config) = (fields.nested("command")?, fields.nested("config")?);
-        let mut configurable = config.nested("configurable")?;
-        let configured = configurable.take::<String>("checkpoint_id")?.as_deref().map(checkpoint_label);
-        configurable.skip(&["thread_id", "checkpoint_ns"]);
-        let configurable = Some(configurable.rest()).filter(|rest| !rest.is_empty()).map(|rest| Json::of(&rest));
-        let modes = fields.list("stream_mode")?;
-        let request = Self {
-            graph: fields.require("assistant_id")?,
-            input: fields.json("input"),
-            answer: command.present("resume"),
-            edit: command.json("update").map(|edit| edit.to::<Vec<(String, Json)>>().map_or(edit, pairs_as_object)),
-            checkpoint: take_checkpoint(&mut fields)?.or(configured),
-            context: configurable
-                .into_iter()
-                .chain(fields.object("context")?)
-                .reduce(|under, over| merged(&under, &over)),
-            pause_before: fields.list("interrupt_before")?,
-            pause_after: fields.list("interrupt_after")?,
-            max_steps: config.take("recursion_limit")?,
-            modes: if modes.is_empty() { vec![Mode::Values] } else { modes },
-            subgraphs: fields.take("stream_subgraphs")?.unwrap_or(false),
-            strategy: fields.take("multitask_strategy")?.unwrap_or_default(),
-            metadata: fields.object("metadata")?.unwrap_or_else(Json::empty_object),
-            creates_thread: fields.either("if_not_exists", ["reject", "create"])?,
-            keeps_thread: fields.either("on_completion", ["delete", "keep"])?,
-            cancels_on_disconnect: fields.either("on_disconnect", ["continue", "cancel"])?,
-        };
-        fields.skip(&["durability", "checkpoint_during", "stream_resumable", "strict_resume"]);
-        config.skip(&["tags", "metadata", "run_name"]);
-        [fields, command, config].into_iter().try_for_each(Fields::finish)?;
-        if request.input.is_some() && (request.answer.is_some() || request.edit.is_some()) {
+        let mut request: Self = crate::request::parse(body)?;
+        if request.input.is_some() && (request.command.resume.is_some() || request.command.update.is_some()) {
             return Err(ApiError::invalid("a run takes `input` or `command`, not both"));
         }
+        if request.stream_mode.is_empty() {
+            request.stream_mode.push(StreamMode::Values);
+        }
+        let named = StartingPoint::parse("checkpoint", request.checkpoint.as_ref())?;
+        let configured = StartingPoint::parse("config.configurable", request.config.configurable.as_ref())?;
+        request.checkpoint_id = named.checkpoint_id.or(request.checkpoint_id).or(configured.checkpoint_id);
         Ok(request)
     }
-}
 
-fn pairs_as_object(pairs: Vec<(String, Json)>) -> Json {
-    Json::of(&IndexMap::<_, _>::from_iter(pairs))
-}
-
-/// The nodes that a list of breakpoints names, where `*` is all of them.
-pub fn breakpoints(graph: &Graph, names: &[Name]) -> Result<Vec<Name>, Failure> {
-    if names.iter().any(|name| &**name == "*") {
-        return Ok(graph.nodes.keys().cloned().collect());
+    /// `name` is the thread in the request's path, if it has one.
+    pub fn thread(&self, name: Option<String>) -> RunThread {
+        match (name, self.if_not_exists, self.on_completion) {
+            (Some(name), IfNotExists::Reject, _) => RunThread::Existing(name),
+            (Some(name), IfNotExists::Create, _) => RunThread::Named(name),
+            (None, _, OnCompletion::Keep) => RunThread::New,
+            (None, _, OnCompletion::Delete) => RunThread::Temporary,
+        }
     }
-    let Some(unknown) = names.iter().find(|name| !graph.nodes.contains_key(*name)) else { return Ok(names.to_vec()) };
-    let advice = suggest(unknown, graph.nodes.keys().map(|name| &**name));
-    Err(FailureKind::Input.because(format!("there is no node `{unknown:.100}` for a breakpoint; {advice}")))
+
+    pub fn cancels_on_disconnect(&self) -> bool {
+        self.on_disconnect == OnDisconnect::Cancel
+    }
+
+    pub fn check_breakpoints(&self, graph: &Graph) -> Result<(), Failure> {
+        breakpoints(graph, &self.interrupt_before)?;
+        breakpoints(graph, &self.interrupt_after)?;
+        Ok(())
+    }
+
+    /// `context`, over the entries of `config.configurable` that are the client's own.
+    fn full_context(&self) -> Option<Json> {
+        let mut entries = self.config.configurable.as_ref().and_then(Json::entries).unwrap_or_default();
+        entries.retain(|name, _| !matches!(name.as_str(), "thread_id" | "checkpoint_id" | "checkpoint_ns"));
+        if entries.is_empty() {
+            return self.context.clone();
+        }
+        entries.extend(self.context.as_ref().and_then(Json::entries).unwrap_or_default());
+        Some(Json::of(&entries))
+    }
+}
+
+impl DecodedRequest for RunRequest {
+    fn on_busy(&self) -> BusyPolicy {
+        match self.multitask_strategy {
+            MultitaskStrategy::Enqueue => BusyPolicy::Wait,
+            MultitaskStrategy::Reject => BusyPolicy::Refuse,
+            MultitaskStrategy::Interrupt => BusyPolicy::Cancel(CancelMode::Stop),
+            MultitaskStrategy::Rollback => BusyPolicy::Cancel(CancelMode::RollBack),
+        }
+    }
+
+    fn has_input(&self) -> bool {
+        self.input.is_some()
+    }
+
+    fn plan(&self, graph: &Graph) -> Result<RunPlan, Failure> {
+        Ok(RunPlan {
+            input: self.input.as_ref().map(|input| delta_in(graph, input)),
+            edit: self.command.update.as_ref().map(|update| delta_in(graph, &pairs_as_object(update))),
+            answers: self.command.resume.as_ref().map_or_else(Vec::new, answers),
+            checkpoint: self.checkpoint_id.as_deref().map(checkpoint_label),
+            context: self.full_context(),
+            pause_before: breakpoints(graph, &self.interrupt_before)?,
+            pause_after: breakpoints(graph, &self.interrupt_after)?,
+            max_steps: self.config.recursion_limit,
+        })
+    }
+
+    fn encoder<'a>(&'a self, run: &'a QueuedRun, graph: &'a Graph) -> Box<dyn EventEncoder + 'a> {
+        Box::new(StreamEncoder::new(run, self, graph))
+    }
+}
+
+impl Protocol for LangGraphProtocol {
+    fn decode(&self, request: &Json) -> Result<Box<dyn DecodedRequest>, Failure> {
+        match RunRequest::parse(request) {
+            Ok(request) => Ok(Box::new(request)),
+            Err(error) => Err(FailureKind::Input.because(error.detail)),
+        }
+    }
+
+    fn result(&self, state: Option<&ThreadState>, failure: Option<&Failure>) -> Json {
+        match (failure, state) {
+            (Some(failure), _) if failure.kind != FailureKind::Cancelled => {
+                Json::of(&FailedResult { error: failure.into() })
+            }
+            (_, Some(state)) => final_values(state),
+            (_, None) => Json::empty_object(),
+        }
+    }
+
+    fn start_event(&self, run: &QueuedRun) -> StreamEvent {
+        events::metadata(run)
+    }
+
+    fn error_event(&self, failure: &Failure) -> StreamEvent {
+        events::error(failure)
+    }
+
+    fn result_event(&self, result: Json) -> StreamEvent {
+        events::result(result)
+    }
+}
+
+impl StartingPoint {
+    fn parse(field: &str, object: Option<&Json>) -> Result<Self> {
+        let Some(object) = object else { return Ok(Self::default()) };
+        object.to().map_err(|_| ApiError::invalid(format!("`{field}.checkpoint_id` is not valid: expected a string")))
+    }
+}
+
+impl<'a> From<&'a RunRecord> for WireRun<'a> {
+    fn from(record: &'a RunRecord) -> Self {
+        let given = |name| record.request.get(name).filter(|value| !value.is_null());
+        Self {
+            run_id: &record.run.id,
+            thread_id: &record.run.thread,
+            assistant_id: &record.run.graph,
+            status: status(record.stage),
+            created_at: time(record.run.created),
+            updated_at: time(record.updated),
+            metadata: given("metadata").unwrap_or_else(Json::empty_object),
+            multitask_strategy: given("multitask_strategy").unwrap_or_else(|| Json::of(&MultitaskStrategy::default())),
+            kwargs: &record.request,
+            error: record.outcome.error.as_ref().map(WireError::from),
+        }
+    }
+}
+
+impl<'a> From<&'a ThreadState> for Interrupted<'a> {
+    fn from(state: &'a ThreadState) -> Self {
+        Self { interrupts: interrupts(&state.interrupts) }
+    }
+}
+
+/// The graph's output, with the questions that the thread is paused on.
+pub fn final_values(state: &ThreadState) -> Json {
+    let values = values_out(&state.state.output());
+    if state.interrupts.is_empty() { values } else { merged(&values, &Json::of(&Interrupted::from(state))) }
 }
 
 pub fn status(stage: Stage) -> &'static str {
@@ -107,37 +312,41 @@ pub fn status(stage: Stage) -> &'static str {
     }
 }
 
+/// The stages that have this status.
 pub fn stages(wanted: &str) -> Result<Vec<Stage>> {
-    let all = [Stage::Pending, Stage::Edited, Stage::Running, Stage::Finished, Stage::Failed, Stage::Cancelled];
-    let stages = Some(Vec::from_iter(all.into_iter().filter(|stage| status(*stage) == wanted)));
-    stages
-        .filter(|it| !it.is_empty())
-        .ok_or_else(|| ApiError::invalid(format!("no run has the status `{wanted:.100}`")))
+    let mut stages =
+        vec![Stage::Pending, Stage::Edited, Stage::Running, Stage::Finished, Stage::Failed, Stage::Cancelled];
+    stages.retain(|stage| status(*stage) == wanted);
+    if stages.is_empty() {
+        return Err(ApiError::invalid(format!("no run has the status `{wanted:.100}`")));
+    }
+    Ok(stages)
 }
 
-pub fn record(RunRecord { ticket, stage, updated, ending }: &RunRecord) -> Json {
-    let QueuedRun { id, thread, graph, request, created, .. } = &**ticket;
-    let given = |name| request.get(name).filter(|value| !value.is_null());
-    object! {
-        "run_id": id, "thread_id": thread, "assistant_id": graph, "status": status(*stage),
-        "created_at": time(*created), "updated_at": time(*updated),
-        "metadata": given("metadata").unwrap_or_else(Json::empty_object),
-        "multitask_strategy": given("multitask_strategy").unwrap_or_else(|| Json::of(&Strategy::default())),
-        "kwargs": request,
-        "error": ending.error.as_ref().map(error),
+fn pairs_as_object(update: &Json) -> Json {
+    match update.to::<Vec<(String, Json)>>() {
+        Ok(pairs) => Json::of(&IndexMap::<_, _>::from_iter(pairs)),
+        Err(_) => update.clone(),
     }
 }
 
-/// What waiting for a run gives.
-pub fn result(state: Option<&ThreadState>, failure: Option<&Failure>) -> Json {
-    if let Some(failure) = failure.filter(|failure| failure.kind != FailureKind::Cancelled) {
-        return object! {"__error__": error(failure)};
+/// An object whose keys all have the form of interrupt ids answers each of those. Anything else is the one answer.
+fn answers(resume: &Json) -> Vec<(Option<String>, Json)> {
+    let is_id = |key: &String| key.len() == 16 && key.bytes().all(|byte| byte.is_ascii_hexdigit());
+    match resume.entries() {
+        Some(entries) if !entries.is_empty() && entries.keys().all(is_id) => {
+            entries.into_iter().map(|(id, answer)| (Some(id), answer)).collect()
+        }
+        _ => vec![(None, resume.clone())],
     }
-    let Some(state) = state else { return Json::empty_object() };
-    let values = values_out(&state.state.output());
-    if state.interrupts.is_empty() {
-        values
-    } else {
-        merged(&values, &object! {"__interrupt__": interrupts(&state.interrupts)})
+}
+
+/// The nodes that a list of breakpoints names, where `*` is all of them.
+fn breakpoints(graph: &Graph, names: &[Name]) -> Result<Vec<Name>, Failure> {
+    if names.iter().any(|name| &**name == "*") {
+        return Ok(graph.nodes.keys().cloned().collect());
     }
+    let Some(unknown) = names.iter().find(|name| !graph.nodes.contains_key(*name)) else { return Ok(names.to_vec()) };
+    let advice = suggest(unknown, graph.nodes.keys().map(|name| &**name));
+    Err(FailureKind::Input.because(format!("there is no node `{unknown:.100}` for a breakpoint; {advice}")))
 }

@@ -1,31 +1,41 @@
-//! The statements that move a dispatched run along. Each may be repeated without harm.
+//! The statements that write a cluster's run queue.
 
 use osier_graph::{FailureKind, Json};
 
 use super::{Commit, Outcome};
 use crate::engine::{Done, Fault, Topic, values};
-use crate::reader::{dispatch, line};
-use crate::{BusyPolicy, CancelMode, QueueOp, QueuedRun, RunAttempt};
+use crate::reader::{dispatch, first_in_queue};
+use crate::{BusyPolicy, CancelMode, Dispatch, QueueOp, QueuedRun};
 
 impl Commit<'_> {
-    pub(super) fn dispatch(&mut self, step: &QueueOp) -> Result<Outcome, Fault> {
-        match step {
-            QueueOp::Enter { ticket, streams, entrance } => return self.enter(ticket, *streams, *entrance),
-            QueueOp::Take(attempt) => return self.take(attempt),
-            QueueOp::Halt(dispatch, halt) => self.halt(&dispatch.run, *halt),
-            QueueOp::Close(attempt, result) => self.close(attempt, result.as_ref()),
+    pub(super) fn write_queue_op(&mut self, op: &QueueOp) -> Result<Outcome, Fault> {
+        match op {
+            QueueOp::Push { run, request, is_streamed, on_busy } => self.push(run, request, *is_streamed, *on_busy),
+            QueueOp::Take(run) => self.take(run),
+            QueueOp::Cancel(run, mode) => self.cancel(run, *mode),
             QueueOp::Expire(time) => {
                 self.send("DELETE FROM parts WHERE time < ?", values![*time])?;
-                self.send("DELETE FROM dispatches WHERE closed < ?", values![*time])
+                self.send("DELETE FROM dispatches WHERE closed < ?", values![*time])?;
+                Ok(Ok(()))
             }
-            // These are written in bulk.
-            QueueOp::Part(..) => Ok(()),
+            // `append` inserts these in bulk.
+            QueueOp::AddEvent { .. } => Ok(Ok(())),
         }
-        .map(Ok)
     }
 
-    /// Drops what the closed runs of a thread that is being deleted still hold of it.
-    pub(super) fn forget_streams(&self, thread: i64) -> Done {
+    /// Takes a run out of its queue, and returns it as it was. `None` if it had already left.
+    pub(super) fn close_dispatch(&mut self, run: &QueuedRun, result: Option<&Json>) -> Result<Option<Dispatch>, Fault> {
+        self.topics.insert(Topic::Progress(run.id.clone()));
+        let open = dispatch(self.connection, &run.id)?.filter(|dispatch| !dispatch.is_closed);
+        if open.is_some() {
+            let sql = "UPDATE dispatches SET closed = ?, result = ? WHERE run = ?";
+            self.send(sql, values![self.now, result.map(Json::text), &run.id])?;
+        }
+        Ok(open)
+    }
+
+    /// Deletes the events and results that are kept for the runs of a thread that is being deleted.
+    pub(super) fn delete_streams(&self, thread: i64) -> Done {
         if !self.connection.dialect().has_dispatches {
             return Ok(());
         }
@@ -34,56 +44,61 @@ impl Commit<'_> {
         self.send(&format!("DELETE FROM dispatches WHERE closed IS NOT NULL AND run IN {runs}"), values![thread])
     }
 
-    fn enter(&mut self, ticket: &QueuedRun, streams: bool, entrance: BusyPolicy) -> Result<Outcome, Fault> {
-        let QueuedRun { id, thread, graph, .. } = ticket;
+    fn push(
+        &mut self,
+        run: &QueuedRun,
+        request: &Json,
+        is_streamed: bool,
+        on_busy: BusyPolicy,
+    ) -> Result<Outcome, Fault> {
+        let QueuedRun { id, thread, graph, .. } = run;
         if dispatch(self.connection, id)?.is_some() {
             return Ok(Ok(()));
         }
-        let ahead = line(self.connection, Some(thread))?;
-        match (ahead.first(), entrance) {
-            (Some(first), _) if first.graph != *graph => return Ok(Err(crate::other_graph(thread, &first.graph))),
-            (Some(_), BusyPolicy::Alone) => return Ok(Err(crate::has_a_run(thread))),
-            (_, BusyPolicy::Halt(halt)) => ahead.iter().try_for_each(|other| self.halt(&other.run, halt))?,
-            _ => {}
+        if let Some(first) = first_in_queue(self.connection, thread)? {
+            if first.run.graph != *graph {
+                let problem = format!("thread `{thread}` has a run of the graph `{}`", first.run.graph);
+                return Ok(Err(FailureKind::Conflict.because(problem)));
+            }
+            match on_busy {
+                BusyPolicy::Wait => {}
+                BusyPolicy::Refuse => {
+                    return Ok(Err(FailureKind::Busy.because(format!("thread `{thread}` already has a run"))));
+                }
+                BusyPolicy::Cancel(mode) => {
+                    // Only the first can be running. The others find out when they are taken.
+                    self.topics.insert(Topic::Stop(first.run.id.clone()));
+                    let sql = "UPDATE dispatches SET halt = ?2 WHERE thread = ?1 AND closed IS NULL AND halt < ?2";
+                    self.send(sql, values![thread, mode as i64])?;
+                }
+            }
         }
-        self.accept(ticket)?;
+        self.accept_run(run, request)?;
         let sql = "INSERT INTO dispatches SELECT ?1, ?2, ?3, coalesce(max(place), 0) + 1, ?4, 0, 0, ?5, ?6
                    FROM dispatches WHERE thread = ?2 AND closed IS NULL";
-        self.send(sql, values![id, thread, graph, streams, self.now, ticket.temporary]).map(Ok)
+        self.send(sql, values![id, thread, graph, is_streamed, run.created, run.is_temporary])?;
+        Ok(Ok(()))
     }
 
-    fn take(&self, RunAttempt { run, thread, graph, number }: &RunAttempt) -> Result<Outcome, Fault> {
+    fn take(&self, run: &QueuedRun) -> Result<Outcome, Fault> {
         let sql = "UPDATE dispatches SET attempt = ?2 WHERE run = ?1 AND attempt < ?2 AND closed IS NULL";
-        if !self.connection.any(sql, values![run, *number])? {
+        if !self.connection.any(sql, values![&run.id, run.attempt])? {
             return Ok(Err(FailureKind::Busy.because("the run is over, or a later attempt has taken it")));
         }
-        // By two, so that the lease cannot take this for a commit of its own whose answer was lost.
+        // The version goes up by two, so that the old lease cannot mistake this for its own commit whose answer was lost.
         let sql = "UPDATE threads SET version = version + 2, owner = NULL WHERE name = ?1 AND graph = ?2
                    AND owner IS NOT NULL AND lease = (SELECT lease FROM runs WHERE thread = ?1 AND id = ?3)";
-        self.send(sql, values![thread, graph, run]).map(Ok)
+        self.send(sql, values![&run.thread, &run.graph, &run.id])?;
+        Ok(Ok(()))
     }
 
-    fn halt(&mut self, run: &str, halt: CancelMode) -> Done {
-        self.topics.insert(Topic::Stop(run.to_owned()));
-        self.send("UPDATE dispatches SET halt = ?2 WHERE run = ?1 AND halt < ?2", values![run, halt as i64])
-    }
-
-    fn close(&mut self, RunAttempt { run: id, thread, graph, .. }: &RunAttempt, result: Option<&Json>) -> Done {
-        self.topics.insert(Topic::Progress(id.clone()));
-        let Some(open) = dispatch(self.connection, id)?.filter(|dispatch| !dispatch.is_closed) else { return Ok(()) };
-        if open.is_temporary {
-            let key =
-                self.connection.row("SELECT key FROM threads WHERE name = ?", values![thread], |row| row.integer(0))?;
-            key.map_or(Ok(()), |key| self.delete(key))?;
-        } else if open.halt == Some(CancelMode::RollBack) {
-            let (id, thread, graph) = (id.clone(), thread.clone(), graph.clone());
-            let request = Json::null();
-            self.roll_back(&QueuedRun { id, thread, graph, request, temporary: false, created: 0, attempt: None })?;
+    fn cancel(&mut self, run: &QueuedRun, mode: CancelMode) -> Result<Outcome, Fault> {
+        let sql =
+            "UPDATE dispatches SET halt = CASE WHEN halt < ?2 THEN ?2 ELSE halt END WHERE run = ?1 AND closed IS NULL";
+        if !self.connection.any(sql, values![&run.id, mode as i64])? {
+            return Ok(Err(FailureKind::Input.because("the run is over")));
         }
-        self.discard_deleted_rows(thread, id)?;
-        self.send(
-            "UPDATE dispatches SET closed = ?, result = ? WHERE run = ?",
-            values![self.now, result.map(Json::text), id],
-        )
+        self.topics.insert(Topic::Stop(run.id.clone()));
+        Ok(Ok(()))
     }
 }

@@ -6,6 +6,7 @@ mod dispatch;
 mod fence;
 mod rollback;
 mod rows;
+mod run;
 mod thread;
 
 use std::collections::HashSet;
@@ -30,7 +31,7 @@ pub(crate) struct Commit<'a> {
     topics: HashSet<Topic>,
 }
 
-/// Whether the store took a batch, though the transaction as a whole went well.
+/// Whether one batch was written or refused, in a transaction that itself succeeded.
 type Outcome = Result<(), Failure>;
 
 impl<'a> Commit<'a> {
@@ -38,18 +39,19 @@ impl<'a> Commit<'a> {
         Self { connection, owner, is_in_doubt, now: now_ms(), files: HashSet::new(), topics: HashSet::new() }
     }
 
-    /// Writes all of `batches` or none, leaving out those that are refused.
+    /// Writes the batches that are not refused, all in one transaction, and returns the outcome of each.
     pub fn write(mut self, batches: &[Batch]) -> Result<Vec<Outcome>, Fault> {
         self.begin(&batches.iter().flat_map(locks).collect::<Vec<_>>())?;
         let mut outcomes = Vec::new();
-        for (batch, admitted) in batches.iter().zip(self.admit(batches)?) {
-            let outcome = match admitted {
+        for (batch, decided) in batches.iter().zip(self.admit(batches)?) {
+            let outcome = match decided {
                 Some(outcome) => outcome,
                 None => self.append(batch)?,
             };
-            outcomes.push(outcome.map_err(|failure| batch.failure().unwrap_or_else(|| self.doubted(failure))));
+            outcomes.push(outcome.map_err(|refusal| self.explain(batch, refusal)));
         }
-        self.finish().map(|()| outcomes)
+        self.finish()?;
+        Ok(outcomes)
     }
 
     fn begin(&self, locks: &[Lock<'_>]) -> Done {
@@ -63,8 +65,12 @@ impl<'a> Commit<'a> {
         Ok(())
     }
 
-    /// A refusal may be no more than the trace of the earlier try.
-    fn doubted(&self, refusal: Failure) -> Failure {
+    /// The failure to report for a refused batch. If an earlier try may have committed, the refusal may only be its
+    /// effect, as when a thread exists because that try created it. Then the outcome is unknown.
+    fn explain(&self, batch: &Batch, refusal: Failure) -> Failure {
+        if let Some(earlier) = batch.failure() {
+            return earlier;
+        }
         if !self.is_in_doubt {
             return refusal;
         }
@@ -78,12 +84,13 @@ impl<'a> Commit<'a> {
     }
 }
 
-/// With these, a transaction may read what it is about to change, as if it were the only one.
+/// The locks that keep other transactions from changing what this batch reads and then writes.
 fn locks(batch: &Batch) -> Vec<Lock<'_>> {
     let leased = batch.lease_state.thread.as_ref().map(|thread| Lock::Thread(&thread.name));
     let of_ops = batch.ops().filter_map(|op| match op {
-        Op::Catalog(change) => change.thread().map(Lock::Thread),
-        Op::Dispatch(step) => step.thread().map(Lock::Thread),
+        Op::Catalog(op) => Some(Lock::Thread(op.thread())),
+        Op::Run(op) => op.thread().map(Lock::Thread),
+        Op::Queue(op) => op.thread().map(Lock::Thread),
         Op::Remember(write) => Some(Lock::Value(crc32fast::hash(write.key.as_bytes()))),
         Op::Cache(cached) => Some(Lock::Value(crc32fast::hash(&[cached.call.0, cached.values.0].concat()))),
         Op::Keep(_) => Some(Lock::Files { is_shared: true }),

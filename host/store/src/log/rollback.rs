@@ -10,7 +10,7 @@ use std::sync::atomic::Ordering;
 use super::Commit;
 use crate::engine::{Done, Value, encode, values};
 use crate::lease::LeaseState;
-use crate::{QueuedRun, ScopeId, Standing, Thread, ThreadBefore};
+use crate::{QueuedRun, ScopeId, Standing, ThreadBefore};
 
 impl Commit<'_> {
     /// Deletes the results that `filter` matches. It may use `?2` to `?4`, which are `values`.
@@ -73,7 +73,7 @@ impl Commit<'_> {
             self.restore_thread_row(key, &before)?;
             self.discard_deleted_rows(&run.thread, &run.id)?;
         }
-        self.forget_run(run)
+        self.forget_run(&run.thread, &run.id)
     }
 
     fn restore_thread_row(&self, key: i64, before: &ThreadBefore) -> Done {
@@ -117,11 +117,5 @@ impl Commit<'_> {
         let sql =
             format!("INSERT INTO notes ({columns}) SELECT {columns} FROM deleted_notes WHERE thread = ? ORDER BY seq");
         self.send(&sql, values![key])
-    }
-}
-
-impl ThreadBefore {
-    pub fn of(thread: &Thread) -> Self {
-        Self { head: thread.head, last: thread.last, stop: thread.stop.clone(), updated: Some(thread.updated) }
     }
 }

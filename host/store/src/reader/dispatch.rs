@@ -1,13 +1,18 @@
-//! Reading where dispatched runs stand, and their streams.
+//! Reading a cluster's run queue, and the streams of its runs.
+
+use std::sync::Arc;
 
 use osier_graph::{Failure, Json};
 
 use super::Reader;
 use crate::engine::{Connection, Damaged, Fault, Row, values};
-use crate::{CancelMode, Dispatch, PartId};
+use crate::{CancelMode, Dispatch, EventId, QueuedRun};
 
 const DISPATCHES: &str =
-    "SELECT run, thread, graph, streams, attempt, halt, closed, result, is_temporary FROM dispatches";
+    "SELECT run, thread, graph, is_temporary, created, streams, attempt, halt, closed FROM dispatches";
+/// A page of events has at most this many, and ends with the one that takes it past the size.
+const PAGE_EVENTS: u32 = 128;
+const PAGE_BYTES: u32 = 1 << 20;
 
 impl Reader {
     /// Tells this store from any other that uses the same dispatcher.
@@ -19,30 +24,50 @@ impl Reader {
         Ok(dispatch(&*self.connection, run)?)
     }
 
+    /// The result that a run was closed with, if any.
+    pub fn dispatch_result(&self, run: &str) -> Result<Option<Json>, Failure> {
+        let sql = "SELECT result FROM dispatches WHERE run = ?";
+        Ok(self.row(sql, values![run], |row| row.json(0, "the result of a run"))?.flatten())
+    }
+
+    pub fn first_in_queue(&self, thread: &str) -> Result<Option<Dispatch>, Failure> {
+        Ok(first_in_queue(&*self.connection, thread)?)
+    }
+
     /// The runs that are not closed, of one thread or of all, each thread's in order.
-    pub fn line(&self, thread: Option<&str>) -> Result<Vec<Dispatch>, Failure> {
-        Ok(line(&*self.connection, thread)?)
+    pub fn queued(&self, thread: Option<&str>) -> Result<Vec<Dispatch>, Failure> {
+        let open = format!("{DISPATCHES} WHERE closed IS NULL");
+        match thread {
+            Some(thread) => self.rows(&format!("{open} AND thread = ? ORDER BY place"), values![thread], read),
+            None => self.rows(&format!("{open} ORDER BY thread, place"), &[], read),
+        }
     }
 
-    /// The first run in each line, if it was accepted before `time`.
-    pub fn first_in_lines(&self, time: i64) -> Result<Vec<Dispatch>, Failure> {
+    /// The first run in each thread's queue.
+    pub fn first_in_each_queue(&self) -> Result<Vec<Dispatch>, Failure> {
         let sql = format!(
-            "{DISPATCHES} first WHERE closed IS NULL AND created < ?
-             AND NOT EXISTS (SELECT 1 FROM dispatches WHERE thread = first.thread AND place < first.place AND closed IS NULL)"
+            "{DISPATCHES} WHERE closed IS NULL
+             AND (thread, place) IN (SELECT thread, min(place) FROM dispatches WHERE closed IS NULL GROUP BY thread)"
         );
-        self.rows(&sql, values![time], read)
+        self.rows(&sql, &[], read)
     }
 
-    pub fn count_in_lines(&self) -> Result<i64, Failure> {
+    pub fn count_queued(&self) -> Result<i64, Failure> {
         self.number("SELECT count(*) FROM dispatches WHERE closed IS NULL", &[])
     }
 
-    /// The next parts of a run's stream.
-    pub fn parts(&self, run: &str, (attempt, number): PartId, limit: u32) -> Result<Vec<(PartId, Json)>, Failure> {
-        let sql = "SELECT body, crc, attempt, number FROM parts WHERE run = ? AND (attempt, number) > (?, ?)
-                   ORDER BY attempt, number LIMIT ?";
-        self.rows(sql, values![run, attempt, number, limit], |row| {
-            Ok(((row.integer(2)?, row.integer(3)?), row.decode(|| "a part of a stream".to_owned())?))
+    /// The next page of a run's stream. It is empty only if no more events are stored.
+    pub fn run_events(&self, run: &str, after: EventId) -> Result<Vec<(EventId, Json)>, Failure> {
+        let sql = "SELECT body, crc, attempt, number FROM (
+                       SELECT *, sum(octet_length(body)) OVER (ORDER BY attempt, number) - octet_length(body) AS earlier
+                       FROM (
+                           SELECT body, crc, attempt, number FROM parts WHERE run = ? AND (attempt, number) > (?, ?)
+                           ORDER BY attempt, number LIMIT ?
+                       ) page
+                   ) measured WHERE earlier < ? ORDER BY attempt, number";
+        self.rows(sql, values![run, after.attempt, after.number, PAGE_EVENTS, PAGE_BYTES], |row| {
+            let id = EventId { attempt: row.integer(2)?, number: row.integer(3)? };
+            Ok((id, row.decode(|| "an event of a stream".to_owned())?))
         })
     }
 }
@@ -51,28 +76,27 @@ pub(crate) fn dispatch(connection: &(dyn Connection + 'static), run: &str) -> Re
     connection.row(&format!("{DISPATCHES} WHERE run = ?"), values![run], read)
 }
 
-pub(crate) fn line(connection: &(dyn Connection + 'static), thread: Option<&str>) -> Result<Vec<Dispatch>, Fault> {
-    match thread {
-        Some(thread) => connection.rows(
-            &format!("{DISPATCHES} WHERE closed IS NULL AND thread = ? ORDER BY place"),
-            values![thread],
-            read,
-        ),
-        None => connection.rows(&format!("{DISPATCHES} WHERE closed IS NULL ORDER BY thread, place"), &[], read),
-    }
+pub(crate) fn first_in_queue(connection: &(dyn Connection + 'static), thread: &str) -> Result<Option<Dispatch>, Fault> {
+    let sql = format!("{DISPATCHES} WHERE closed IS NULL AND thread = ? ORDER BY place LIMIT 1");
+    connection.row(&sql, values![thread], read)
 }
 
 fn read(row: &dyn Row) -> Result<Dispatch, Damaged> {
-    let halt = row.integer(5)?;
-    Ok(Dispatch {
-        run: row.text(0)?,
+    let run = QueuedRun {
+        id: row.text(0)?,
         thread: row.text(1)?,
         graph: row.text(2)?,
-        streams: row.integer(3)? == 1,
-        is_temporary: row.integer(8)? == 1,
-        is_taken: row.integer(4)? > 0,
-        halt: [CancelMode::Stop, CancelMode::RollBack].into_iter().find(|known| *known as i64 == halt),
-        is_closed: row.maybe_integer(6).is_some(),
-        result: row.json(7, "the result of a run")?,
+        is_temporary: row.integer(3)? == 1,
+        created: row.integer(4)?,
+        position: None,
+        attempt: None,
+    };
+    let cancel = row.integer(7)?;
+    Ok(Dispatch {
+        run: Arc::new(run),
+        is_streamed: row.integer(5)? == 1,
+        is_taken: row.integer(6)? > 0,
+        cancel: [CancelMode::Stop, CancelMode::RollBack].into_iter().find(|mode| *mode as i64 == cancel),
+        is_closed: row.maybe_integer(8).is_some(),
     })
 }

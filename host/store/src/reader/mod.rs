@@ -1,7 +1,6 @@
 //! The statements that read. Every stored value is checked as it is read.
 
 mod cache;
-mod catalog;
 mod dispatch;
 mod limits;
 mod lineage;
@@ -9,13 +8,14 @@ mod liveness;
 mod log;
 mod memory;
 mod namespaces;
+mod run;
 mod search;
 
 use std::cell::{Cell, RefCell};
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
-pub(crate) use dispatch::{dispatch, line};
+pub(crate) use dispatch::{dispatch, first_in_queue};
 pub use limits::ReadLimits;
 use liveness::Liveness;
 pub use memory::{DatedMemory, MAX_RECALL_BYTES, MemoryPage};

@@ -70,12 +70,12 @@ impl TaskHost {
 
     /// The delta, with the id under which its reply was streamed.
     pub(super) fn with_reply_id(&self, delta: Json) -> Json {
-        let Some(queued_run) = &self.run().options.ticket else { return delta };
+        let Some(run_id) = self.run().options.run_id() else { return delta };
         // A cached result is used again, and so must not hold an id.
         if !self.stream.lock().has_tokens || self.node().cache.is_some() {
             return delta;
         }
-        let id = TaskKey::from(self.scoped_id()).reply_id(queued_run);
+        let id = TaskKey::from(self.scoped_id()).reply_id(run_id);
         reply::named(&self.frame.graph, &delta, &id).unwrap_or(delta)
     }
 }

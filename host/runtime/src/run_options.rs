@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use osier_graph::schedule::StepPlan;
 use osier_graph::{Failure, FailureKind, Name};
-use osier_store::{CatalogOp, CheckpointId, Ending, Op, QueuedRun, RunEnd, Stage, TaskWrites, Thread};
+use osier_store::{CheckpointId, Op, RunEnd, RunOutcome, Stage, TaskWrites, Thread};
 
 /// Breakpoints and the step limit apply to the top graph, and to this run alone.
 #[derive(Clone, Default)]
@@ -12,8 +12,18 @@ pub struct RunOptions {
     pub pause_before: Vec<Name>,
     pub pause_after: Vec<Name>,
     pub max_steps: Option<u64>,
-    /// The run's entry in the [`Catalog`](crate::catalog::Catalog), which moves on with the thread's own writes.
-    pub ticket: Option<Arc<QueuedRun>>,
+    pub recorder: Option<Arc<dyn RunRecorder>>,
+}
+
+/// Lets a run queue commit its record of a run together with the thread's own writes, so that the two always agree.
+pub trait RunRecorder: Send + Sync {
+    fn run_id(&self) -> &str;
+
+    /// The op to write before any other. `thread` is as it was before.
+    fn begin(&self, thread: &Thread, stage: Stage) -> Op;
+
+    /// The ops to write after all others.
+    fn end(&self, outcome: RunOutcome) -> Vec<Op>;
 }
 
 impl RunOptions {
@@ -27,7 +37,7 @@ impl RunOptions {
     }
 
     pub(crate) fn pauses_after(&self, writes: &[TaskWrites], next: &StepPlan) -> bool {
-        !next.tasks.is_empty() && self.pause_after.iter().any(|node| writes.iter().any(|it| it.node == *node))
+        !next.tasks.is_empty() && self.pause_after.iter().any(|node| writes.iter().any(|task| task.node == *node))
     }
 
     pub(crate) fn check_steps(&self, taken: u64) -> Result<(), Failure> {
@@ -38,21 +48,16 @@ impl RunOptions {
         }
     }
 
-    pub(crate) fn begin(&self, thread: &Thread) -> Option<Op> {
-        Some(CatalogOp::begin(self.ticket.clone()?, Stage::Running, thread).into())
+    pub(crate) fn run_id(&self) -> Option<&str> {
+        self.recorder.as_ref().map(|recorder| recorder.run_id())
     }
 
-    pub(crate) fn end(&self, thread: &Thread, head: Option<CheckpointId>, stop: &RunEnd) -> Option<Op> {
-        let ticket = self.ticket.clone()?;
-        // A worker's run is closed apart from this, and is tried again if it was the store that failed.
-        let is_dispatched = ticket.attempt.is_some();
-        if is_dispatched && stop.error.as_ref().is_some_and(|error| error.kind == FailureKind::Store) {
-            return None;
-        }
-        if ticket.temporary && !is_dispatched {
-            return Some(Op::Delete);
-        }
-        let ending = Ending { checkpoint: head.map(|head| thread.key.label(head)), error: stop.error.clone() };
-        Some(CatalogOp::End(ticket, ending).into())
+    pub(crate) fn begin(&self, thread: &Thread) -> Option<Op> {
+        self.recorder.as_ref().map(|recorder| recorder.begin(thread, Stage::Running))
+    }
+
+    pub(crate) fn end(&self, thread: &Thread, head: Option<CheckpointId>, end: &RunEnd) -> Vec<Op> {
+        let Some(recorder) = &self.recorder else { return Vec::new() };
+        recorder.end(RunOutcome { checkpoint: head.map(|head| thread.key.label(head)), error: end.error.clone() })
     }
 }

@@ -1,0 +1,42 @@
+//! Why a run was not accepted, or has no result.
+
+use osier::{Failure, FailureKind};
+
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum RunError {
+    #[error("the server is full, with {in_flight} runs in flight")]
+    Full { in_flight: usize },
+    #[error("the server is stopping and takes no more runs")]
+    Stopping,
+    /// The run was accepted, and this process will not finish it.
+    #[error("the server is stopping; the run is kept, and will go on when the server starts again")]
+    Postponed,
+    #[error("no graph called `{0:.100}` is being served")]
+    NoGraph(String),
+    #[error("there is no thread `{0}`")]
+    NoThread(String),
+    /// The run has no input, and its thread has no state to go on from.
+    #[error("a thread's first run needs an input")]
+    NeedsInput,
+    /// The run's [`BusyPolicy`](crate::BusyPolicy) refused to wait.
+    #[error("thread `{0}` already has a run")]
+    ThreadBusy(String),
+    #[error("thread `{thread}` belongs to the graph `{graph}`; use a new thread for another")]
+    OtherGraph { thread: String, graph: String },
+    /// The run is unfinished, and this process does not serve its graph.
+    #[error("the run is not in flight; it will go on when the server next starts")]
+    NotInFlight,
+    #[error(transparent)]
+    Failed(#[from] Failure),
+}
+
+/// The failure of work that panicked.
+pub(crate) fn panicked() -> Failure {
+    FailureKind::Store.because("the run crashed; the log of the process that ran it says where")
+}
+
+/// Ends the stream of a client that has missed events.
+pub(crate) fn fell_behind() -> Failure {
+    FailureKind::Limit
+        .because("this stream has fallen too far behind its run; read the thread's state, or join the run anew")
+}

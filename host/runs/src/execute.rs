@@ -1,0 +1,137 @@
+//! Doing what is left of a run's request, through the runtime.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use osier::{EventSender, Failure, FailureKind, Resume, Run, RunOptions, Runtime, ThreadState, Update};
+use osier_store::{BusyPolicy, Stage};
+
+use crate::attempt::{Attempt, cancelled_before_start};
+use crate::{DecodedRequest, RunRecords, StreamEvent};
+
+/// How often to try a thread that something outside the queue is writing, such as the command line.
+const BUSY_PAUSE: Duration = Duration::from_millis(50);
+
+/// Where a run's stream goes.
+pub(crate) trait EventSink: Sync {
+    /// Waits if the stream's readers, or the store, are far behind.
+    fn push(&self, event: StreamEvent) -> impl Future<Output = ()> + Send;
+}
+
+pub(crate) struct Execution<'a> {
+    pub records: &'a RunRecords,
+    pub attempt: &'a Arc<Attempt>,
+    pub request: &'a dyn DecodedRequest,
+    /// How far this or an earlier attempt has got.
+    pub stage: Stage,
+}
+
+impl Execution<'_> {
+    /// A run that begins and then fails gives a state with an error. `Err` means that its end is not recorded.
+    pub async fn run_when_free(mut self, sink: Option<&impl EventSink>) -> Result<ThreadState, Failure> {
+        let cancel = &self.attempt.cancellation.token;
+        let mut has_waited = false;
+        while !cancel.is_cancelled() {
+            let runtime = self.records.runtime(&self.attempt.run.graph)?;
+            // Boxed, since these futures are large and would be copied with each one around them.
+            let outcome = match sink {
+                Some(sink) => Box::pin(self.run_streamed(&runtime, sink)).await,
+                None => Box::pin(self.run(&runtime, None)).await,
+            };
+            let is_busy = matches!(outcome, Err(Failure { kind: FailureKind::Busy, .. }));
+            let may_wait = self.request.on_busy() != BusyPolicy::Refuse || self.stage != Stage::Pending;
+            if !(is_busy && may_wait) {
+                return outcome;
+            }
+            self.attempt.cancellation.reopen();
+            // The wait may be long, and the client is given the run's id meanwhile.
+            if !has_waited && let Some(accept) = self.attempt.accept_op() {
+                self.records.store.commit(vec![accept]).await?;
+            }
+            has_waited = true;
+            cancel.run_until_cancelled(tokio::time::sleep(BUSY_PAUSE)).await;
+        }
+        Err(cancelled_before_start())
+    }
+
+    async fn run_streamed(&mut self, runtime: &Runtime, sink: &impl EventSink) -> Result<ThreadState, Failure> {
+        let mut encoder = self.request.encoder(&self.attempt.run, runtime.graph());
+        let (sender, mut events) = osier::events();
+        let sender = sender.only_these(encoder.kinds());
+        let relay = async {
+            while let Some(event) = events.next().await {
+                for encoded in encoder.encode(&event) {
+                    sink.push(encoded).await;
+                }
+            }
+        };
+        let (outcome, ()) = tokio::join!(self.run(runtime, Some(sender)), relay);
+        let state = outcome?;
+        for encoded in encoder.finish(&state) {
+            sink.push(encoded).await;
+        }
+        Ok(state)
+    }
+
+    async fn run(&mut self, runtime: &Runtime, events: Option<EventSender>) -> Result<ThreadState, Failure> {
+        let mut plan = self.request.plan(runtime.graph())?;
+        let thread = &self.attempt.run.thread;
+        let cancel = self.attempt.cancellation.token.clone();
+        let options = RunOptions {
+            pause_before: plan.pause_before,
+            pause_after: plan.pause_after,
+            max_steps: plan.max_steps,
+            recorder: Some(self.attempt.clone()),
+        };
+        // Leave out what an earlier attempt has already written.
+        if self.stage != Stage::Pending {
+            plan.input = None;
+            plan.edit = None;
+            plan.checkpoint = None;
+        }
+        if self.stage == Stage::Running {
+            plan.answers.clear();
+        }
+
+        if let Some(input) = plan.input {
+            let mut run = Run::new(input).thread(thread).abandon(true).options(options).cancel_on(cancel);
+            if let Some(checkpoint) = plan.checkpoint {
+                run = run.checkpoint(checkpoint);
+            }
+            if let Some(context) = plan.context {
+                run = run.context(context);
+            }
+            if let Some(events) = events {
+                run = run.events(events);
+            }
+            return runtime.run(run).await.map_err(|error| error.failure());
+        }
+
+        if let Some(edit) = plan.edit {
+            let mut update = Update::new(thread, edit).recorder(self.attempt.clone());
+            if let Some(checkpoint) = plan.checkpoint.take() {
+                update = update.checkpoint(checkpoint);
+            }
+            runtime.update(update).await.map_err(|error| error.failure())?;
+            self.stage = Stage::Edited;
+        }
+
+        let mut resume = Resume::new(thread).options(options).cancel_on(cancel);
+        for (question, answer) in plan.answers {
+            resume = match question {
+                Some(question) => resume.answer_to(question, answer),
+                None => resume.answer(answer),
+            };
+        }
+        if let Some(checkpoint) = plan.checkpoint {
+            resume = resume.checkpoint(checkpoint);
+        }
+        if let Some(context) = plan.context {
+            resume = resume.context(context);
+        }
+        if let Some(events) = events {
+            resume = resume.events(events);
+        }
+        runtime.resume(resume).await.map_err(|error| error.failure())
+    }
+}

@@ -1,0 +1,142 @@
+//! The latest events of one run's stream, which any number of clients read, each from where it left off.
+
+use std::collections::VecDeque;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use futures::StreamExt;
+use osier::Failure;
+use tokio::sync::{Notify, watch};
+use tokio::time::{Instant, timeout_at};
+
+use crate::error::fell_behind;
+use crate::execute::EventSink;
+use crate::{EventStream, StreamEvent};
+
+/// Past this, the oldest events are dropped, once every connected reader has had them.
+const MAX_BYTES: usize = 4 << 20;
+/// How long one reader may hold the run back before it is left behind.
+const PATIENCE: Duration = Duration::from_secs(20);
+
+pub(super) struct EventBuffer {
+    /// A random number that begins each event's id, so that an id from before a restart matches none of these.
+    epoch: u64,
+    contents: watch::Sender<Contents>,
+    was_read: Arc<Notify>,
+}
+
+#[derive(Default)]
+struct Contents {
+    events: VecDeque<StreamEvent>,
+    /// The number of the first of `events`.
+    first: u64,
+    bytes: usize,
+    is_closed: bool,
+    /// The number of the event that each reader needs next.
+    readers: Vec<Weak<AtomicU64>>,
+}
+
+struct BufferReader {
+    epoch: u64,
+    contents: watch::Receiver<Contents>,
+    /// `None` once the stream has ended.
+    next: Option<Arc<AtomicU64>>,
+    was_read: Arc<Notify>,
+}
+
+impl EventBuffer {
+    pub fn new() -> Self {
+        let (_, random) = uuid::Uuid::new_v4().as_u64_pair();
+        Self { epoch: random & 0xFFFF_FFFF_FFFF, contents: watch::Sender::default(), was_read: Arc::default() }
+    }
+
+    pub fn close(&self) {
+        self.contents.send_modify(|contents| contents.is_closed = true);
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.contents.borrow().bytes
+    }
+
+    /// Each event after the one with this id, or else from the oldest that is held.
+    pub fn read_after(&self, last_id: Option<&str>) -> EventStream {
+        let prefix = format!("{}-", self.epoch);
+        let seen = last_id.and_then(|id| id.strip_prefix(&prefix)?.parse::<u64>().ok());
+        let next = Arc::new(AtomicU64::new(0));
+        self.contents.send_modify(|contents| {
+            next.store(seen.map_or(contents.first, |seen| seen.saturating_add(1)), Ordering::Relaxed);
+            contents.readers.retain(|reader| reader.strong_count() > 0);
+            contents.readers.push(Arc::downgrade(&next));
+        });
+        let reader = BufferReader {
+            epoch: self.epoch,
+            contents: self.contents.subscribe(),
+            next: Some(next),
+            was_read: self.was_read.clone(),
+        };
+        futures::stream::unfold(reader, |mut reader| async move { Some((reader.next().await?, reader)) }).boxed()
+    }
+
+    /// Drops the events that are past the limit. Unless `is_forced`, it stops at one that a reader still needs, and
+    /// returns false.
+    fn trim(&self, is_forced: bool) -> bool {
+        let mut fits = true;
+        self.contents.send_if_modified(|contents| {
+            while contents.bytes > MAX_BYTES && contents.events.len() > 1 {
+                let mut readers = contents.readers.iter().filter_map(Weak::upgrade);
+                if !is_forced && readers.any(|next| next.load(Ordering::Relaxed) == contents.first) {
+                    fits = false;
+                    break;
+                }
+                contents.bytes -= contents.events.pop_front().map_or(0, |event| size(&event));
+                contents.first += 1;
+            }
+            // Readers have nothing new to read.
+            false
+        });
+        fits
+    }
+}
+
+impl EventSink for EventBuffer {
+    async fn push(&self, event: StreamEvent) {
+        self.contents.send_modify(|contents| {
+            contents.bytes += size(&event);
+            contents.events.push_back(event);
+        });
+        let deadline = Instant::now() + PATIENCE;
+        while !self.trim(false) {
+            if timeout_at(deadline, self.was_read.notified()).await.is_err() {
+                self.trim(true);
+            }
+        }
+    }
+}
+
+impl BufferReader {
+    async fn next(&mut self) -> Option<Result<(String, StreamEvent), Failure>> {
+        let next = self.next.take()?;
+        let number = next.load(Ordering::Relaxed);
+        let is_ready =
+            |contents: &Contents| contents.is_closed || number < contents.first + contents.events.len() as u64;
+        let contents = self.contents.wait_for(is_ready).await.ok()?;
+        let Some(index) = number.checked_sub(contents.first) else { return Some(Err(fell_behind())) };
+        let event = contents.events.get(index as usize)?.clone();
+        next.store(number + 1, Ordering::Relaxed);
+        self.next = Some(next);
+        self.was_read.notify_one();
+        Some(Ok((format!("{}-{number}", self.epoch), event)))
+    }
+}
+
+impl Drop for BufferReader {
+    fn drop(&mut self) {
+        self.next = None;
+        self.was_read.notify_one();
+    }
+}
+
+fn size(event: &StreamEvent) -> usize {
+    size_of::<StreamEvent>() + event.name.len() + event.data.text().len()
+}

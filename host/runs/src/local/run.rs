@@ -1,0 +1,207 @@
+//! One run of a lone server, and the task that takes it through its queue.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
+
+use async_trait::async_trait;
+use osier::{Failure, Json};
+use osier_store::{BusyPolicy, CancelMode, QueuedRun};
+use tokio::sync::{Notify, watch};
+
+use super::LocalQueue;
+use super::buffer::EventBuffer;
+use crate::attempt::{Attempt, Cancellation};
+use crate::execute::EventSink;
+use crate::lifecycle::{Lifecycle, Start};
+use crate::{DecodedRequest, EventStream, RunError, RunHandle};
+
+/// The result of a quicker run that is not streamed is not kept, since its client is still connected to get it.
+const KEPT_AFTER: Duration = Duration::from_millis(500);
+/// How often to try to record a failure while the store is away.
+const RECORD_PAUSE: Duration = Duration::from_secs(1);
+
+pub(super) struct LocalRun {
+    pub run: Arc<QueuedRun>,
+    /// Orders it in its thread's queue.
+    pub place: i64,
+    pub request_bytes: usize,
+    pub cancellation: Arc<Cancellation>,
+    events: Option<EventBuffer>,
+    turn: Notify,
+    has_started: AtomicBool,
+    phase: watch::Sender<Phase>,
+}
+
+pub(super) enum Origin {
+    /// `decoded` is kept only for a run that can start at once.
+    Submitted {
+        request: Json,
+        decoded: Option<Box<dyn DecodedRequest>>,
+        on_busy: BusyPolicy,
+    },
+    Recovered(Start),
+}
+
+#[derive(Clone)]
+enum Phase {
+    Submitted,
+    /// It is on disk, or will be with its first commit.
+    Accepted,
+    /// With its result, or the reason why this process has none.
+    Over(Result<Json, RunError>),
+}
+
+impl LocalRun {
+    pub fn new(run: QueuedRun, place: i64, request_bytes: usize, is_streamed: bool) -> Arc<Self> {
+        Arc::new(Self {
+            run: Arc::new(run),
+            place,
+            request_bytes,
+            cancellation: Arc::default(),
+            events: is_streamed.then(EventBuffer::new),
+            turn: Notify::new(),
+            has_started: AtomicBool::new(false),
+            phase: watch::Sender::new(Phase::Submitted),
+        })
+    }
+
+    pub fn give_turn(&self) {
+        self.turn.notify_one();
+    }
+
+    pub async fn over(&self) {
+        self.reach(|phase| matches!(phase, Phase::Over(_))).await;
+    }
+
+    pub async fn drive(self: Arc<Self>, queue: Arc<LocalQueue>, origin: Origin) {
+        let lifecycle = &queue.lifecycle;
+        let began = Instant::now();
+        let mut attempt = self.attempt(None);
+        let work = self.carry_out(&queue, origin, &mut attempt);
+        let result = lifecycle.abandoning.run_until_cancelled(work).await.unwrap_or(Err(RunError::Postponed));
+
+        if let Err(RunError::Failed(failure)) = &result {
+            // The store would not take the run's end. Its client is told that it failed, so the next start must not
+            // find it open and carry it out. The thread stays busy until that is on disk.
+            if let Some(events) = &self.events {
+                events.push(lifecycle.records.protocol.error_event(failure)).await;
+            }
+            self.finish(result.clone());
+            queue.pass_turn(&self.run.thread);
+            lifecycle.closing.run_until_cancelled(record_failure(lifecycle, &attempt, failure)).await;
+        }
+        let result_bytes = result.as_ref().map_or(0, |result| result.text().len());
+        let kept_bytes = match &self.events {
+            Some(events) => Some(events.bytes() + result_bytes),
+            None if began.elapsed() >= KEPT_AFTER => Some(result_bytes),
+            None => None,
+        };
+        // It leaves the queue first, so that a client that has the result finds the thread idle.
+        queue.remove(&self, kept_bytes);
+        self.finish(result);
+    }
+
+    /// Leaves in `attempt` the one that a failure must be recorded through.
+    async fn carry_out(
+        &self,
+        queue: &LocalQueue,
+        origin: Origin,
+        attempt: &mut Arc<Attempt>,
+    ) -> Result<Json, RunError> {
+        let lifecycle = &queue.lifecycle;
+        let start = match origin {
+            Origin::Recovered(start) => start,
+            Origin::Submitted { request, decoded, on_busy } => {
+                *attempt = self.attempt(Some(request));
+                // A run that starts at once and is only waited for is stored by its own first commit.
+                if self.events.is_some() || decoded.is_none() {
+                    lifecycle.records.store.commit(Vec::from_iter(attempt.accept_op())).await?;
+                    *attempt = self.attempt(None);
+                    queue.cancel_ahead(self, on_busy);
+                }
+                decoded.map_or(Start::Queued, Start::New)
+            }
+        };
+        self.phase.send_replace(Phase::Accepted);
+        if let Some(events) = &self.events {
+            events.push(lifecycle.records.protocol.start_event(&self.run)).await;
+        }
+        // A cancelled run need not wait for its turn only to end.
+        if matches!(start, Start::Queued) {
+            tokio::select! {
+                biased;
+                () = self.cancellation.token.cancelled() => {}
+                () = lifecycle.closing.cancelled() => return Err(RunError::Postponed),
+                () = self.turn.notified() => {}
+            }
+        }
+        self.has_started.store(!self.cancellation.token.is_cancelled(), Ordering::Relaxed);
+        let result = lifecycle.attempt(attempt, start, self.events.as_ref(), None).await?;
+        Ok(result.unwrap_or_else(|| lifecycle.records.protocol.result(None, None)))
+    }
+
+    fn attempt(&self, unstored_request: Option<Json>) -> Arc<Attempt> {
+        let cancellation = self.cancellation.clone();
+        Arc::new(Attempt { run: self.run.clone(), unstored_request, cancellation, may_retry: false, is_remote: false })
+    }
+
+    fn finish(&self, result: Result<Json, RunError>) {
+        self.phase.send_replace(Phase::Over(result));
+        if let Some(events) = &self.events {
+            events.close();
+        }
+    }
+
+    async fn reach(&self, is_reached: impl FnMut(&Phase) -> bool) -> Phase {
+        self.phase.subscribe().wait_for(is_reached).await.expect("this run holds the sender").clone()
+    }
+}
+
+async fn record_failure(lifecycle: &Lifecycle, attempt: &Attempt, failure: &Failure) {
+    while let Err(error) = lifecycle.records.store.commit(attempt.failure_ops(failure)).await {
+        tracing::warn!(run = attempt.run.id, %error, "a run's failure cannot be recorded yet");
+        tokio::time::sleep(RECORD_PAUSE).await;
+    }
+}
+
+#[async_trait]
+impl RunHandle for LocalRun {
+    fn run(&self) -> &QueuedRun {
+        &self.run
+    }
+
+    fn has_started(&self) -> bool {
+        self.has_started.load(Ordering::Relaxed)
+    }
+
+    fn is_over(&self) -> bool {
+        matches!(*self.phase.borrow(), Phase::Over(_))
+    }
+
+    fn events(&self, last_id: Option<&str>) -> Option<EventStream> {
+        Some(self.events.as_ref()?.read_after(last_id))
+    }
+
+    async fn cancel(&self, mode: CancelMode) -> Result<bool, Failure> {
+        Ok(self.cancellation.cancel(mode))
+    }
+
+    async fn accepted(&self) -> Result<(), RunError> {
+        match self.reach(|phase| !matches!(phase, Phase::Submitted)).await {
+            Phase::Over(Err(error @ RunError::Failed(_))) => Err(error),
+            _ => Ok(()),
+        }
+    }
+
+    async fn closed(&self) -> Result<(), RunError> {
+        self.result().await.map(drop)
+    }
+
+    async fn result(&self) -> Result<Json, RunError> {
+        match self.reach(|phase| matches!(phase, Phase::Over(_))).await {
+            Phase::Over(result) => result,
+            Phase::Submitted | Phase::Accepted => unreachable!("the phase was waited for"),
+        }
+    }
+}

@@ -1,0 +1,80 @@
+//! Reading runs from the store, whether or not they are in flight.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use osier::{Failure, FailureKind, Json, Runtime, ThreadState};
+use osier_store::{QueuedRun, Reader, RunOutcome, RunRecord, Stage, Store};
+
+use crate::error::panicked;
+use crate::{Protocol, RunError};
+
+/// The stored runs. Its public methods block on the store, and each loads at most one request or result.
+#[derive(Clone)]
+pub struct RunRecords {
+    pub(crate) store: Store,
+    pub(crate) graphs: Arc<HashMap<String, Runtime>>,
+    pub(crate) protocol: Arc<dyn Protocol>,
+}
+
+impl RunRecords {
+    pub fn get(&self, thread: &str, id: &str) -> Result<Option<RunRecord>, Failure> {
+        self.store.read(|reader| reader.run(thread, id))
+    }
+
+    /// The ids of a thread's runs, newest first. With no `stages`, those at any stage.
+    pub fn ids(&self, thread: &str, stages: &[Stage], limit: u32, offset: u32) -> Result<Vec<String>, Failure> {
+        self.store.read(|reader| reader.run_ids(thread, stages, limit, offset))
+    }
+
+    /// The result of a run that has ended, rebuilt from the checkpoint that it left. `None` if there is no such run.
+    pub fn result(&self, thread: &str, id: &str) -> Result<Option<Json>, RunError> {
+        let Some(RunRecord { run, stage, outcome, .. }) = self.get(thread, id)? else { return Ok(None) };
+        if !stage.has_ended() {
+            return Err(RunError::NotInFlight);
+        }
+        self.check_served(&run.graph)?;
+        let state = self.final_state(&run, &outcome)?;
+        Ok(Some(self.protocol.result(state.as_ref(), outcome.error.as_ref())))
+    }
+
+    pub(crate) fn final_state(&self, run: &QueuedRun, outcome: &RunOutcome) -> Result<Option<ThreadState>, Failure> {
+        let Some(checkpoint) = &outcome.checkpoint else { return Ok(None) };
+        let state = self.runtime(&run.graph)?.state_at(&run.thread, checkpoint);
+        state.map(Some).map_err(|error| error.failure())
+    }
+
+    /// The latest version of a served graph.
+    pub(crate) fn runtime(&self, graph: &str) -> Result<Runtime, Failure> {
+        self.check_served(graph).map_err(|error| FailureKind::Graph.because(error))?;
+        Ok(self.graphs[graph].latest())
+    }
+
+    pub(crate) fn check_served(&self, graph: &str) -> Result<(), RunError> {
+        if self.graphs.contains_key(graph) { Ok(()) } else { Err(RunError::NoGraph(graph.to_owned())) }
+    }
+
+    /// Reads the store without blocking an async worker.
+    pub(crate) async fn read<T: Send + 'static>(
+        &self,
+        query: impl Fn(&Reader) -> Result<T, Failure> + Send + 'static,
+    ) -> Result<T, Failure> {
+        let store = self.store.clone();
+        blocking(move || store.read(query)).await
+    }
+}
+
+/// Runs `work` on a thread that may block. Its reads of the store are cancelled if this future is dropped.
+pub(crate) async fn blocking<T, E>(work: impl FnOnce() -> Result<T, E> + Send + 'static) -> Result<T, E>
+where
+    T: Send + 'static,
+    E: From<Failure> + Send + 'static,
+{
+    let cancel = osier::CancellationToken::new();
+    let _cancel_on_drop = cancel.clone().drop_guard();
+    let limits = osier_store::ReadLimits::new(cancel, usize::MAX);
+    match tokio::task::spawn_blocking(move || limits.apply(work)).await {
+        Ok(outcome) => outcome,
+        Err(_) => Err(panicked().into()),
+    }
+}

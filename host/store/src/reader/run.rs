@@ -1,0 +1,86 @@
+//! Reading the records of runs. A request may be large, so only [`Reader::run`] loads one.
+
+use osier_graph::{Failure, Json};
+
+use super::Reader;
+use crate::engine::{Damaged, Row, Value, values};
+use crate::run::StoredRun;
+use crate::{AttemptCount, CheckpointId, QueuedRun, RunProgress, RunRecord, Stage};
+
+const RECORD: &str = "the record of a run";
+
+impl Reader {
+    pub fn run(&self, thread: &str, id: &str) -> Result<Option<RunRecord>, Failure> {
+        let sql = "SELECT body, crc, stage, updated, ending, position FROM runs WHERE thread = ? AND id = ?";
+        self.row(sql, values![thread, id], |row| {
+            let StoredRun { id, thread, graph, request, temporary, created } = row.decode(|| RECORD.to_owned())?;
+            let position = Some(row.integer(5)?);
+            Ok(RunRecord {
+                run: QueuedRun { id, thread, graph, is_temporary: temporary, created, position, attempt: None },
+                request,
+                stage: stage(row, 2)?,
+                updated: row.integer(3)?,
+                outcome: row.json(4, RECORD)?.unwrap_or_default(),
+            })
+        })
+    }
+
+    pub fn run_progress(&self, thread: &str, id: &str) -> Result<Option<RunProgress>, Failure> {
+        let sql = "SELECT stage, ending, attempts, solo_attempts, attempted_at, CAST(octet_length(body) AS BIGINT),
+                       (SELECT coalesce(max(last), 0) FROM threads WHERE name = ?1)
+                   FROM runs WHERE thread = ?1 AND id = ?2";
+        self.row(sql, values![thread, id], |row| {
+            Ok(RunProgress {
+                stage: stage(row, 0)?,
+                outcome: row.json(1, RECORD)?.unwrap_or_default(),
+                attempts: AttemptCount {
+                    total: row.integer(2)? as u32,
+                    solo: row.integer(3)? as u32,
+                    last_checkpoint: CheckpointId(row.integer(4)?),
+                },
+                request_bytes: row.integer(5)? as usize,
+                last_checkpoint: CheckpointId(row.integer(6)?),
+            })
+        })
+    }
+
+    /// The ids of a thread's runs, newest first. With no `stages`, those at any stage.
+    pub fn run_ids(&self, thread: &str, stages: &[Stage], limit: u32, offset: u32) -> Result<Vec<String>, Failure> {
+        let list = self.connection.dialect().list;
+        let sql = format!(
+            "SELECT id FROM runs WHERE thread = ? AND (? = 1 OR stage IN {list}) ORDER BY position DESC LIMIT ? OFFSET ?"
+        );
+        let names = Value::List(stages.iter().map(Stage::to_string).collect());
+        self.rows(&sql, values![thread, stages.is_empty(), names, limit, offset], |row| row.text(0))
+    }
+
+    /// The thread and id of each run that has not ended. A thread's runs come in the order in which they must go on.
+    pub fn open_runs(&self) -> Result<Vec<(String, String)>, Failure> {
+        // Format 1 could put a run that had begun after one that had not.
+        let sql =
+            "SELECT thread, id, CASE stage WHEN 'pending' THEN 1 ELSE 0 END, position FROM runs WHERE ending IS NULL";
+        let mut runs = self.rows(sql, &[], |row| Ok((row.text(0)?, row.integer(2)?, row.integer(3)?, row.text(1)?)))?;
+        // Sorted here, so that no planner walks the index of all runs to save itself the sort.
+        runs.sort_unstable();
+        Ok(runs.into_iter().map(|(thread, _, _, id)| (thread, id)).collect())
+    }
+
+    pub fn count_open_runs(&self) -> Result<i64, Failure> {
+        self.number("SELECT count(*) FROM runs WHERE ending IS NULL", &[])
+    }
+
+    /// 0 if the thread has no runs.
+    pub fn last_run_position(&self, thread: &str) -> Result<i64, Failure> {
+        self.number("SELECT coalesce(max(position), 0) FROM runs WHERE thread = ?", values![thread])
+    }
+
+    /// The graph of each thread that has this name. It is `None` for a thread that has no checkpoint yet.
+    pub fn graphs_of_thread(&self, name: &str) -> Result<Vec<Option<String>>, Failure> {
+        let sql = "SELECT nullif(graph, '') FROM threads WHERE name = ? ORDER BY graph";
+        self.rows(sql, values![name], |row| Ok(row.maybe_text(0).map(str::to_owned)))
+    }
+}
+
+fn stage(row: &dyn Row, column: usize) -> Result<Stage, Damaged> {
+    Json::of(&row.text(column)?).to().map_err(|_| Damaged(format!("{RECORD} has no stage")))
+}
