@@ -26,6 +26,7 @@ mod oci;
 mod other_languages;
 mod pauses;
 mod postgres;
+mod proxies;
 mod pruning;
 mod ready_made;
 mod rebuild;

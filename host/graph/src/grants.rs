@@ -1,11 +1,14 @@
 //! What the graph file lets a node reach and use.
 
+use std::fmt;
 use std::time::Duration;
 
 use indexmap::IndexMap;
 
+use crate::Json;
+
 /// A node's `allow` table.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Default, PartialEq)]
 pub struct Grants {
     pub http: Vec<HttpGrant>,
     /// The `[models]` that the node may call, by name.
@@ -15,6 +18,23 @@ pub struct Grants {
     pub context: bool,
     /// The keys whose reducer an untrusted node may bypass, or whose stored messages it may change.
     pub rewrite: Vec<String>,
+    /// The embedding program's capabilities that the node may call, each with the settings of its grant.
+    pub capabilities: IndexMap<String, Json>,
+}
+
+/// The key of a cached result includes this text. `capabilities` appears only when there are some, so
+/// that results which were cached in store format 1 are still found.
+impl fmt::Debug for Grants {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { http, models, memory, context, rewrite, capabilities } = self;
+        let mut text = f.debug_struct("Grants");
+        text.field("http", http).field("models", models).field("memory", memory);
+        text.field("context", context).field("rewrite", rewrite);
+        if !capabilities.is_empty() {
+            text.field("capabilities", capabilities);
+        }
+        text.finish()
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -78,11 +98,14 @@ pub enum TemplateError {
 impl Template {
     /// Fills in each variable from `lookup`. An empty one counts as unset.
     pub fn expand(&self, mut lookup: impl FnMut(&str) -> Option<String>) -> Result<String, TemplateError> {
-        let (mut expanded, mut rest) = (String::new(), self.0.as_str());
+        let mut expanded = String::new();
+        let mut rest = self.0.as_str();
         while let Some((before, after)) = rest.split_once("${") {
             let (variable, after) = after.split_once('}').ok_or(TemplateError::Unclosed)?;
-            let (name, fallback) =
-                variable.split_once(":-").map_or((variable, None), |(name, text)| (name, Some(text)));
+            let (name, fallback) = match variable.split_once(":-") {
+                Some((name, fallback)) => (name, Some(fallback)),
+                None => (variable, None),
+            };
             let value = lookup(name).filter(|value| !value.is_empty()).or(fallback.map(str::to_owned));
             expanded += before;
             expanded += &value.ok_or_else(|| TemplateError::Unset(name.to_owned()))?;

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Grants, Graph, HttpGrant, MemoryGrant, Name, Node, Template};
+use crate::{Digest, Grants, Graph, HttpGrant, Json, MemoryGrant, Name, Node, Template};
 
 /// A node's grants without their secrets, so that they can be stored.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -17,6 +17,9 @@ pub struct StoredGrants {
     /// Each grant's namespace and `read_only`.
     memory: Vec<(String, bool)>,
     context: bool,
+    /// Each capability's name, and a digest of its settings, which may hold a secret.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    capabilities: Vec<(String, Digest)>,
 }
 
 impl StoredGrants {
@@ -30,6 +33,7 @@ impl StoredGrants {
             models: grants.models.keys().cloned().collect(),
             memory: grants.memory.iter().map(|grant| (grant.namespace.clone(), grant.read_only)).collect(),
             context: grants.context,
+            capabilities: grants.capabilities.iter().map(|(name, settings)| fingerprint(name, settings)).collect(),
         }
     }
 
@@ -37,28 +41,48 @@ impl StoredGrants {
     pub fn narrow(&self, current: &Grants) -> Grants {
         let mut grants = Grants { context: self.context && current.context, ..current.clone() };
         grants.models.retain(|name, _| self.models.contains(name));
-        let http = |grant: &HttpGrant, (url, private, idempotent): &(String, bool, bool)| {
-            let (private, idempotent) = (*private && grant.private, *idempotent && grant.idempotent);
-            Some(HttpGrant { url: Template(narrower(url, &grant.url.0)?), private, idempotent, ..grant.clone() })
-        };
-        grants.http = current.http.iter().flat_map(|new| self.http.iter().filter_map(|old| http(new, old))).collect();
-        let memory = |grant: &MemoryGrant, (namespace, read_only): &(String, bool)| {
-            Some(MemoryGrant {
-                namespace: narrower(namespace, &grant.namespace)?,
-                read_only: *read_only || grant.read_only,
-            })
-        };
-        grants.memory =
-            current.memory.iter().flat_map(|new| self.memory.iter().filter_map(|old| memory(new, old))).collect();
+        // Only a capability understands its settings, so there is no telling whether changed ones allow more.
+        grants.capabilities.retain(|name, settings| self.capabilities.contains(&fingerprint(name, settings)));
+        grants.http.clear();
+        for grant in &current.http {
+            for (url, private, idempotent) in &self.http {
+                if let Some(url) = narrower(url, &grant.url.0) {
+                    grants.http.push(HttpGrant {
+                        url: Template(url),
+                        headers: grant.headers.clone(),
+                        private: *private && grant.private,
+                        idempotent: *idempotent && grant.idempotent,
+                    });
+                }
+            }
+        }
+        grants.memory.clear();
+        for grant in &current.memory {
+            for (namespace, read_only) in &self.memory {
+                if let Some(namespace) = narrower(namespace, &grant.namespace) {
+                    grants.memory.push(MemoryGrant { namespace, read_only: *read_only || grant.read_only });
+                }
+            }
+        }
         grants
     }
 }
 
-/// Of two `/`-separated prefixes, the one that lies within the other.
+fn fingerprint(capability: &str, settings: &Json) -> (String, Digest) {
+    (capability.to_owned(), Digest::of(settings.canonical()))
+}
+
+/// Whichever of two `/`-separated prefixes lies within the other, if either does.
 fn narrower(a: &str, b: &str) -> Option<String> {
     let within = |inner: &str, outer: &str| {
         let rest = inner.strip_prefix(outer.trim_end_matches('/'));
         rest.is_some_and(|rest| rest.is_empty() || (rest.starts_with('/') && !rest.contains("..")))
     };
-    [(a, b), (b, a)].into_iter().find(|(inner, outer)| within(inner, outer)).map(|(inner, _)| inner.to_owned())
+    if within(a, b) {
+        Some(a.to_owned())
+    } else if within(b, a) {
+        Some(b.to_owned())
+    } else {
+        None
+    }
 }

@@ -6,20 +6,35 @@
 use wasmtime::{Config, Enabled, Engine, PoolingAllocationConfig, WasmBacktraceDetails};
 
 use crate::limits::{self, MIB};
-use crate::pool::{RESERVED_SLOTS, TABLES_PER_SLOT};
+
+/// Slots for loading plugins, which must not wait behind tasks.
+pub const LOADING_SLOTS: u32 = 16;
+/// Slots for reducers, which run synchronously and cannot wait at all.
+const REDUCER_SLOTS: u32 = 80;
+/// Slots for spare instances, and for used ones that are about to be replaced by spares.
+pub const SPARE_SLOTS: u32 = 8;
+/// A slot has room for one memory and this many tables.
+pub const TABLES_PER_SLOT: u32 = 3;
 
 const MEMORIES_PER_COMPONENT: u32 = 8;
 const CORE_INSTANCES_PER_COMPONENT: u32 = 256;
 /// Few guests have one, and each takes up a memory of the pool.
 const GC_HEAPS: u32 = 128;
 
-/// An engine that only compiles, to code that [`for_running`] accepts.
-pub fn for_compiling() -> wasmtime::Result<Engine> {
-    Engine::new(&config())
+pub fn is_core_module(wasm: &[u8]) -> bool {
+    wasm.starts_with(b"\0asm\x01\0\0\0")
+}
+
+/// Compiles a component or a core module to code that an engine from [`for_running`] accepts.
+///
+/// It has no limits of its own, so only a worker process calls it.
+pub fn precompile(wasm: &[u8]) -> wasmtime::Result<Vec<u8>> {
+    let engine = Engine::new(&config())?;
+    if is_core_module(wasm) { engine.precompile_module(wasm) } else { engine.precompile_component(wasm) }
 }
 
 pub fn for_running(task_slots: u32) -> wasmtime::Result<Engine> {
-    let slots = task_slots + RESERVED_SLOTS;
+    let slots = task_slots + LOADING_SLOTS + REDUCER_SLOTS + SPARE_SLOTS;
     // Without a scan for written pages, all that is kept resident must be overwritten after each task.
     let resident = if PoolingAllocationConfig::is_pagemap_scan_available() { 16 * MIB } else { MIB / 8 };
     let mut pool = PoolingAllocationConfig::new();
@@ -49,7 +64,7 @@ fn config() -> Config {
         .epoch_interruption(true)
         .max_wasm_stack(limits::STACK_BYTES)
         .async_stack_size(limits::STACK_BYTES + MIB)
-        // Guests report their own errors in their own terms, so code carries nothing for backtraces.
+        // Each SDK reports its own stack traces, so compiled code needs no backtrace data.
         .wasm_backtrace_max_frames(None)
         .wasm_backtrace_details(WasmBacktraceDetails::Disable)
         .generate_address_map(false)

@@ -1,39 +1,39 @@
 //! Runs one Osier task in one fresh WebAssembly instance.
 //!
-//! A task is one future. It polls the guest and the guest's outside calls side by side (`driver`), so
-//! dropping it stops all of them at once. The guest sees `osier:node/host` (`guest`) and a WASI with
-//! nothing in it (`wasi`). Both lead to the task's `session`, where each outside call passes its
-//! `capability`'s grant and the `journal`.
+//! A task is one future, which polls the guest and the guest's outside calls together. Dropping the
+//! future therefore cancels all of them.
+//!
+//! The modules are layers. Each uses only those that are listed after it.
+//!
+//! | Module | Job |
+//! |---|---|
+//! | `sandbox`, `plugin` | The entry points: load a plugin, run a task, call a reducer |
+//! | `script` | Shares one compiled interpreter between the scripts of a language |
+//! | `compile` | Turns wasm into native code, and caches it on disk |
+//! | `instance` | Makes and polls instances, and implements the functions that they import |
+//! | [`capability`] | The trait for outside calls, and the path that takes each through its grant and the journal |
+//! | `task` | The state of one running task, and the [`Host`] trait through which it reaches its run |
+//! | `journal` | Records calls, and decides which ones are replayed |
+//! | `worker`, `engine` | The child process for work on untrusted input; Wasmtime's settings |
+//! | [`limits`], [`text`] | The fixed limits; helpers for messages |
+//!
+//! This crate has no capability of its own. The built-in ones are in `osier-capabilities`.
 
-mod cache;
-mod calls;
-mod capability;
-mod compiler;
-mod cpu;
-mod driver;
+pub mod capability;
+mod compile;
 mod engine;
-mod eviction;
-mod guest;
 mod instance;
-mod isolated;
 mod journal;
-mod limits;
-mod log;
-mod network;
+pub mod limits;
 mod plugin;
-mod pool;
 mod sandbox;
 mod script;
-mod secrets;
-mod session;
-mod spares;
-mod stop;
 mod task;
-mod ticker;
-mod wasi;
+pub mod text;
+mod worker;
 
-pub use compiler::compile_worker;
 pub use journal::{JournalEntry, Question};
 pub use plugin::Plugin;
 pub use sandbox::{Options, Sandbox};
 pub use task::{Host, LiveEvent, ReadError, Task, TaskOutcome};
+pub use worker::{Worker, compile_worker};

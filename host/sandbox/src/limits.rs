@@ -11,11 +11,12 @@ pub const STACK_BYTES: usize = MIB;
 pub const TABLE_ELEMENTS: usize = 100_000;
 /// Resources that the guest holds at once, such as streams and pollables.
 pub const HANDLES: usize = 4096;
-/// What one call may copy out of the guest. Past the limit on JSON, so that a near miss is told its size.
+/// What one call may copy out of the guest. It is above the limit on JSON, whose error gives the exact size.
 pub const TRANSFER_BYTES: usize = 32 * MIB;
 pub const RANDOM_BYTES: usize = MIB;
 
 pub const CALLS: usize = 1000;
+/// One request or response body, both as it is sent and after it is decompressed.
 pub const BODY_BYTES: usize = 16 * MIB;
 /// Each part of a `wasi:http` request that is built up in the host: the URL's parts, the headers, a write.
 pub const REQUEST_PART_BYTES: usize = 32 << 10;
@@ -34,7 +35,7 @@ pub fn passed(name: &str, amount: impl Display) -> Failure {
 }
 
 /// As [`passed`], for a limit that the graph file can change.
-pub fn passed_own(name: &str, amount: impl Display) -> Failure {
+pub fn passed_node_limit(name: &str, amount: impl Display) -> Failure {
     passed(name, format_args!("{amount}; if it needs more, raise `limits.{name}`"))
 }
 
@@ -43,6 +44,7 @@ pub fn check_size(name: &str, bytes: usize, limit: usize) -> Result<(), Failure>
     if bytes > limit { Err(passed(name, size(limit))) } else { Ok(()) }
 }
 
+/// Formats a number of bytes for a message.
 pub fn size(bytes: usize) -> String {
     if bytes.is_multiple_of(MIB) { format!("{} MiB", bytes / MIB) } else { format!("{bytes} bytes") }
 }

@@ -12,20 +12,15 @@ use tokio::sync::{OnceCell, SemaphorePermit};
 use wasmtime::Engine;
 use wasmtime::component::{ComponentExportIndex, Linker};
 
-use crate::cache::Cache;
-use crate::compiler::off_thread;
-use crate::driver::Driver;
-use crate::guest::{self, Guest};
-use crate::instance::{self, Instance};
-use crate::network::Network;
-use crate::plugin::{Linked, Plugin, Returned};
-use crate::pool::{Pool, Slots};
+use crate::capability::Capabilities;
+use crate::compile::{CodeCache, run_blocking};
+use crate::instance::{
+    self, Guest, GuestResult, Instance, InstanceSlots, LinkedPlugin, MemoryPool, Spares, TaskPoller, Ticker,
+};
+use crate::plugin::Plugin;
 use crate::script::{self, Interpreters};
-use crate::session::Session;
-use crate::spares::Spares;
-use crate::stop::{Stop, bad_json, parse_json};
-use crate::task::{Task, TaskOutcome};
-use crate::ticker::Ticker;
+use crate::task::{Abort, RunningTask, Task, TaskOutcome, bad_json, parse_json};
+use crate::worker::Worker;
 use crate::{engine, limits};
 
 const FIRST_SLOTS: u32 = 128;
@@ -35,61 +30,58 @@ const OVERFLOW_SLOTS: u32 = 2048;
 pub struct Options {
     /// Compiled code is kept in a private folder under this one.
     pub cache_dir: PathBuf,
-    /// A program that, given the argument `compile-worker`, calls [`compile_worker`](crate::compile_worker).
-    /// Without one, components are compiled in this process, under no limits.
+    /// The program to start as a [`Worker`], such as an installed `osier`. By default it is this executable.
     pub compiler: Option<PathBuf>,
 }
 
-/// The engine and all that its instances share. Cloning is cheap.
+/// Loads plugins and runs their tasks. Clones share the instance pool and the cache.
 #[derive(Clone)]
-pub struct Sandbox(Arc<Shared>);
+pub struct Sandbox {
+    pool: Arc<InstancePool>,
+    capabilities: Capabilities,
+}
 
-struct Shared {
+/// One Wasmtime engine, and all that its instances share.
+struct InstancePool {
     engine: Engine,
     linker: OnceLock<Linker<Guest>>,
-    cache: Arc<Cache>,
+    cache: Arc<CodeCache>,
     interpreters: Interpreters,
-    pool: Arc<Pool>,
-    network: Arc<Network>,
+    memory: Arc<MemoryPool>,
     ticker: Ticker,
-    slots: Slots,
+    slots: InstanceSlots,
     spares: Arc<Spares>,
     options: Options,
-    overflow: OnceCell<Option<Sandbox>>,
+    /// The large pool, once it has been needed. It holds `None` if it failed to start.
+    overflow: OnceCell<Option<Box<InstancePool>>>,
 }
 
 impl Sandbox {
+    /// A sandbox with no capabilities.
     pub fn new(options: Options) -> Result<Self, Failure> {
-        Self::start(options, FIRST_SLOTS, Arc::new(Pool::new()), Arc::default())
+        let pool = InstancePool::start(options, FIRST_SLOTS, Arc::new(MemoryPool::new()))?;
+        Ok(Self { pool: Arc::new(pool), capabilities: Capabilities::default() })
     }
 
-    fn start(options: Options, slots: u32, pool: Arc<Pool>, network: Arc<Network>) -> Result<Self, Failure> {
-        let start = || -> wasmtime::Result<Shared> {
-            let engine = engine::for_running(slots)?;
-            Ok(Shared {
-                linker: OnceLock::new(),
-                cache: Arc::new(Cache::new(engine.clone(), &options.cache_dir, options.compiler.clone())),
-                interpreters: Interpreters::default(),
-                slots: Slots::new(slots),
-                spares: Spares::new(),
-                ticker: Ticker::start(engine.clone())?,
-                overflow: OnceCell::new(),
-                pool,
-                network,
-                options,
-                engine,
-            })
-        };
-        let advice = "it reserves much address space, so check `ulimit -v`";
-        let failed = |error| FailureKind::Limit.because(format_args!("the sandbox cannot start: {error:#}; {advice}"));
-        Ok(Self(Arc::new(start().map_err(failed)?)))
+    /// A sandbox that shares this one's pool and plugins, and whose tasks can call `capabilities`.
+    #[must_use]
+    pub fn with_capabilities(&self, capabilities: Capabilities) -> Self {
+        Self { pool: self.pool.clone(), capabilities }
+    }
+
+    pub fn capabilities(&self) -> &Capabilities {
+        &self.capabilities
+    }
+
+    pub fn worker(&self) -> Worker {
+        Worker::new(self.pool.options.compiler.clone())
     }
 
     /// Compiles `code`, or takes it from the cache, and checks it against the node contract.
     pub async fn load(&self, code: &Code) -> Result<Plugin, Failure> {
-        let linked = self.link(code).await?;
+        let linked = self.pool.link(code).await?;
         let functions = match &linked.functions {
-            Some(export) => Some(self.list_functions(&linked, export).await?),
+            Some(export) => Some(self.pool.list_functions(&linked, export).await?),
             None => None,
         };
         Ok(Plugin::new(code.clone(), linked, functions))
@@ -97,25 +89,24 @@ impl Sandbox {
 
     /// Runs one task. Dropping the future cancels the task and its calls.
     pub async fn run(&self, plugin: &Plugin, task: Task) -> TaskOutcome {
-        let (sandbox, linked, slot) = match self.0.slots.try_for_task(plugin.linked().needs.slots) {
-            Some(slot) => (self, plugin.linked(), slot),
-            None => Box::pin(self.admit_elsewhere(plugin)).await,
+        let (pool, linked, slot) = match self.pool.slots.try_for_task(plugin.linked().needs.slots) {
+            Some(slot) => (&*self.pool, plugin.linked(), slot),
+            None => Box::pin(self.pool.wait_for_slot(plugin)).await,
         };
-        let session = Session::new(task, self.0.network.clone());
-        let Shared { spares, ticker, pool, .. } = &*sandbox.0;
+        let task = RunningTask::new(task);
         let call = Box::pin(async {
             let _slot = slot;
-            let guest = Guest::new(&session, Some(pool.clone()), linked.needs.shared_bytes);
-            let mut instance = match spares.take(linked) {
+            let guest = Guest::new(&task, self.capabilities.clone(), pool.memory.clone(), linked.needs.shared_bytes);
+            let mut instance = match pool.spares.take(linked) {
                 Some(spare) => spare.adopt(guest).await?,
                 None => Instance::new(linked, guest).await?,
             };
-            let (delta,): Returned = instance.call(&linked.run, (&*session.task.function,)).await?;
-            spares.discard(linked, instance, ticker.is_alone());
-            Ok(parse_json("the delta", &delta.map_err(Stop::Raised)?, FailureKind::Delta)?)
+            let (delta,): GuestResult = instance.call(&linked.run, (&*task.spec.function,)).await?;
+            pool.spares.discard(linked, instance, pool.ticker.is_alone());
+            Ok(parse_json("the delta", &delta.map_err(Abort::Raised)?, FailureKind::Delta)?)
         });
-        let returned = Driver::new(&session, ticker).run(call).await;
-        session.outcome(returned)
+        let returned = TaskPoller::new(&task, &pool.ticker).run(call).await;
+        task.outcome(returned)
     }
 
     /// Folds `write` into `current` with a plugin's reducer, on this thread and without waiting for anything.
@@ -129,68 +120,115 @@ impl Sandbox {
         let linked = plugin.linked();
         let missing = || FailureKind::Graph.because("the plugin has no reducers: it does not export `reduce`");
         let export = linked.reduce.as_ref().ok_or_else(missing)?;
-        let session = Session::isolated();
-        let reduced = Driver::new(&session, &self.0.ticker).run_blocking(async {
-            let instance = Instance::new(linked, Guest::uncharged(&session)).await?;
-            let arguments = (function, current.map(Json::text), write.text());
-            let (value,): Returned =
-                instance.transferring(session.task.limits.memory as usize).call(export, arguments).await?;
-            let value = parse_any_size(&value.map_err(Stop::Raised)?);
+        let task = RunningTask::isolated();
+        let reduced = TaskPoller::new(&task, &self.pool.ticker).run_blocking(async {
+            let instance = Instance::new(linked, Guest::uncharged(&task)).await?;
+            let mut instance = instance.with_transfer_limit(task.spec.limits.memory as usize);
+            let (value,): GuestResult =
+                instance.call(export, (function, current.map(Json::text), write.text())).await?;
+            let value = parse_any_size(&value.map_err(Abort::Raised)?);
             Ok(value.map_err(|error| bad_json("the reducer's result", &error, FailureKind::Delta))?)
         });
-        reduced.map_err(|stop| session.explain(stop))
+        reduced.map_err(|abort| task.failure(abort))
+    }
+}
+
+impl InstancePool {
+    fn start(options: Options, slots: u32, memory: Arc<MemoryPool>) -> Result<Self, Failure> {
+        let cannot_start = |error: wasmtime::Error| {
+            let advice = "it reserves much address space, so check `ulimit -v`";
+            FailureKind::Limit.because(format_args!("the sandbox cannot start: {error:#}; {advice}"))
+        };
+        let engine = engine::for_running(slots).map_err(cannot_start)?;
+        let worker = Worker::new(options.compiler.clone());
+        Ok(Self {
+            linker: OnceLock::new(),
+            cache: Arc::new(CodeCache::new(engine.clone(), &options.cache_dir, worker)),
+            interpreters: Interpreters::default(),
+            slots: InstanceSlots::new(slots),
+            spares: Spares::new(),
+            ticker: Ticker::start(engine.clone()).map_err(|error| cannot_start(error.into()))?,
+            overflow: OnceCell::new(),
+            memory,
+            options,
+            engine,
+        })
     }
 
-    /// Finds a task room when this engine has none: in the overflow engine or, if that fails to start, here in time.
-    async fn admit_elsewhere<'a>(&'a self, plugin: &'a Plugin) -> (&'a Self, &'a Arc<Linked>, SemaphorePermit<'a>) {
-        let start = || {
-            let (options, pool, network) = (self.0.options.clone(), self.0.pool.clone(), self.0.network.clone());
-            off_thread(|| Self::start(options, OVERFLOW_SLOTS, pool, network))
-        };
-        let overflow = async {
-            let sandbox = self.0.overflow.get_or_init(async || start().await.ok()).await.as_ref()?;
-            Some((sandbox, plugin.overflow().get_or_try_init(|| sandbox.link(plugin.code())).await.ok()?))
-        };
-        let (sandbox, linked) = overflow.await.unwrap_or((self, plugin.linked()));
-        (sandbox, linked, sandbox.0.slots.for_task(linked.needs.slots).await)
+    /// Finds a slot when this pool is full: in the overflow pool or, if that is unusable, here once one is free.
+    async fn wait_for_slot<'a>(&'a self, plugin: &'a Plugin) -> (&'a Self, &'a Arc<LinkedPlugin>, SemaphorePermit<'a>) {
+        let (pool, linked) = self.in_overflow(plugin).await.unwrap_or((self, plugin.linked()));
+        (pool, linked, pool.slots.for_task(linked.needs.slots).await)
     }
 
-    async fn link(&self, code: &Code) -> Result<Arc<Linked>, Failure> {
+    async fn in_overflow<'a>(&'a self, plugin: &'a Plugin) -> Option<(&'a Self, &'a Arc<LinkedPlugin>)> {
+        let pool = self.overflow.get_or_init(|| self.start_overflow()).await.as_deref()?;
+        match plugin.overflow().get_or_try_init(|| pool.link(plugin.code())).await {
+            Ok(linked) => Some((pool, linked)),
+            Err(error) => {
+                tracing::warn!(%error, "a plugin cannot be loaded in the overflow pool; its task waits for a slot");
+                None
+            }
+        }
+    }
+
+    async fn start_overflow(&self) -> Option<Box<Self>> {
+        let options = self.options.clone();
+        let memory = self.memory.clone();
+        match run_blocking(|| Self::start(options, OVERFLOW_SLOTS, memory)).await {
+            Ok(pool) => Some(Box::new(pool)),
+            Err(error) => {
+                tracing::warn!(%error, "the overflow pool cannot start; at most {FIRST_SLOTS} tasks will run at once");
+                None
+            }
+        }
+    }
+
+    async fn link(&self, code: &Code) -> Result<Arc<LinkedPlugin>, Failure> {
         Ok(Arc::new(match &code.script {
             Some(script) => self.link_script(code, script).await?,
-            None => Linked::new(self.linker(), &self.0.cache.component(&code.component).await?)?,
+            None => LinkedPlugin::new(self.linker(), &self.cache.component(&code.component).await?)?,
         }))
     }
 
-    async fn link_script(&self, code: &Code, script: &Blob) -> Result<Linked, Failure> {
-        let interpreter = self.0.interpreters.get(&self.0.cache, &code.component).await?;
+    async fn link_script(&self, code: &Code, script: &Blob) -> Result<LinkedPlugin, Failure> {
+        let interpreter = self.interpreters.get(&self.cache, &code.component).await?;
         let take_image = async {
-            let (blank, script) = (interpreter.link(self.linker(), None)?, script::read(script).await?);
-            let _slot = self.0.slots.for_loading(2 * blank.needs.slots).await;
-            let session = Session::isolated();
-            let stores = [(); 2].map(|()| instance::store(&blank, Guest::uncharged(&session)));
-            let image =
-                Driver::new(&session, &self.0.ticker).run(Box::pin(script::take_image(stores, &blank, &script))).await;
-            let failed = |stop| format!("the script's top level failed: {}", session.explain(stop));
-            image.map_err(|stop| FailureKind::Graph.because(failed(stop)))
+            let blank = interpreter.link(self.linker(), None)?;
+            let script = script::read(script).await?;
+            let _slots = self.slots.for_loading(2 * blank.needs.slots).await;
+            let task = RunningTask::isolated();
+            let new_store = || instance::new_store(&blank, Guest::uncharged(&task));
+            let loading = Box::pin(script::take_image(new_store(), new_store(), &blank, &script));
+            TaskPoller::new(&task, &self.ticker).run(loading).await.map_err(|abort| {
+                FailureKind::Graph.because(format_args!("the script's top level failed: {}", task.failure(abort)))
+            })
         };
-        let image = self.0.cache.get_or_compile(script::image_key(code), take_image).await?;
+        let image = self.cache.get_or_compile(script::image_key(code), take_image).await?;
         interpreter.link(self.linker(), Some(&image))
     }
 
-    async fn list_functions(&self, linked: &Linked, export: &ComponentExportIndex) -> Result<Vec<String>, Failure> {
-        let _slot = self.0.slots.for_loading(linked.needs.slots).await;
-        let session = Session::isolated();
+    async fn list_functions(
+        &self,
+        linked: &LinkedPlugin,
+        export: &ComponentExportIndex,
+    ) -> Result<Vec<String>, Failure> {
+        let _slot = self.slots.for_loading(linked.needs.slots).await;
+        let task = RunningTask::isolated();
         let list = Box::pin(async {
-            Instance::new(linked, Guest::uncharged(&session)).await?.transferring(limits::MIB).call(export, ()).await
+            let instance = Instance::new(linked, Guest::uncharged(&task)).await?;
+            instance.with_transfer_limit(limits::MIB).call(export, ()).await
         });
-        let listed = Driver::new(&session, &self.0.ticker).run(list).await;
-        let failed = |stop| format!("the plugin failed to list its functions: {}", session.explain(stop));
-        listed.map(|(names,)| names).map_err(|stop| FailureKind::Graph.because(failed(stop)))
+        match TaskPoller::new(&task, &self.ticker).run(list).await {
+            Ok((names,)) => Ok(names),
+            Err(abort) => {
+                Err(instance::invalid_plugin(format_args!("failed to list its functions: {}", task.failure(abort))))
+            }
+        }
     }
 
     fn linker(&self) -> &Linker<Guest> {
-        self.0.linker.get_or_init(|| guest::linker(&self.0.engine).expect("the host's own interfaces link"))
+        self.linker.get_or_init(|| instance::linker(&self.engine).expect("the host's own interfaces link"))
     }
 }
 
@@ -200,7 +238,9 @@ fn parse_any_size(text: &str) -> Result<Json, JsonError> {
         return Json::parse(text);
     }
     let value = serde_json::from_str(text)?;
-    let (mut bytes, mut depth, mut quoted) = (text.bytes(), 0, false);
+    let mut bytes = text.bytes();
+    let mut depth = 0;
+    let mut quoted = false;
     while let Some(byte) = bytes.next() {
         match byte {
             b'\\' => _ = bytes.next(),

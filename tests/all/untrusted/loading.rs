@@ -58,6 +58,34 @@ mod compiler {
         worker.finish().exits(1);
     }
 
+    #[tokio::test]
+    async fn with_default_options_the_library_compiles_in_a_child() {
+        let project = prebuilt(&component("", ""), "");
+        let options = Options { cache_dir: Some(project.path("cache")), ..Options::default() };
+        let runtime = Runtime::open_with(project.root(), options).unwrap();
+        assert_eq!(runtime.run(Run::new(Json::empty_object())).await.unwrap().status, Status::Done);
+
+        let slow = component("", &"(loop)".repeat(100_000));
+        let parent = format!("PPid:\t{}\n", std::process::id());
+        let is_worker = |process: std::fs::DirEntry| {
+            let read = |file| std::fs::read_to_string(process.path().join(file)).unwrap_or_default();
+            read("status").contains(&parent)
+                && read("cmdline").starts_with("/proc/self/exe\0compile-worker")
+                && read("limits").contains(" 4294967296 ")
+        };
+        let has_worker = || std::fs::read_dir("/proc").unwrap().flatten().any(is_worker);
+        let worker_appears = async {
+            while !has_worker() {
+                tokio::time::sleep(std::time::Duration::from_millis(2)).await;
+            }
+        };
+        // Dropping the swap kills the worker.
+        tokio::select! {
+            _ = runtime.swap("a", &slow) => panic!("it compiled, and no worker was seen"),
+            () = worker_appears => {}
+        }
+    }
+
     /// The real compiler, started under a lower limit so that the test is quick.
     #[tokio::test]
     async fn running_out_of_memory_ends_only_the_compiler() {

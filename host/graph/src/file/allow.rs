@@ -2,10 +2,12 @@
 
 use std::ops::Range;
 
+use indexmap::IndexMap;
+
 use super::forms::Form;
 use super::syntax::{self, Text};
 use super::{Checker, GraphError};
-use crate::{Grants, HttpGrant, MemoryGrant, Model, Template};
+use crate::{Grants, HttpGrant, Json, MemoryGrant, Model, Template};
 
 impl Checker<'_, '_> {
     pub(super) fn grants(&self, allow: syntax::Allow, trusted: bool) -> Result<Grants, GraphError> {
@@ -45,12 +47,37 @@ impl Checker<'_, '_> {
             }
             grants.memory.push(MemoryGrant { namespace, read_only });
         }
+        if let Some(capabilities) = allow.capabilities {
+            grants.capabilities = self.capability_grants(capabilities)?;
+        }
         if allow.rewrite.is_some() {
             let keys = self.key_set(allow.rewrite)?;
             grants.rewrite =
                 keys.members.ones().filter_map(|index| Some(self.keys.get_index(index)?.0.to_string())).collect();
         }
         Ok(grants)
+    }
+
+    /// Whether each name is registered is checked when the graph is built, since only the program knows.
+    fn capability_grants(&self, given: syntax::CapabilityGrants) -> Result<IndexMap<String, Json>, GraphError> {
+        let names = match given.into_inner() {
+            Form::Text(name) => vec![name],
+            Form::List(names) => names,
+            Form::Table(grants) => {
+                let mut capabilities = IndexMap::new();
+                for (name, settings) in grants {
+                    let span = settings.span();
+                    let settings = settings.into_inner().0;
+                    if !settings.is_object() {
+                        let help = format!("write `{name} = {{}}` for none, or remove the line to grant nothing");
+                        return Err(self.advise(span, format!("the settings of `{name}` are not a table"), help));
+                    }
+                    capabilities.insert(name, settings.into());
+                }
+                return Ok(capabilities);
+            }
+        };
+        Ok(names.into_iter().map(|name| (name, Json::empty_object())).collect())
     }
 
     pub(super) fn model(&self, model: syntax::Model) -> Result<Model, GraphError> {

@@ -182,7 +182,11 @@ pub struct Allow {
     pub context: bool,
     /// The keys that a prebuilt component may overwrite, or whose stored messages it may replace or remove.
     pub rewrite: Option<Names>,
+    /// The embedding program's own capabilities that it may call: their names, or a table of settings for each.
+    pub capabilities: Option<CapabilityGrants>,
 }
+
+pub type CapabilityGrants = Spanned<Form<String, IndexMap<String, Spanned<Data>>, Vec<String>>>;
 
 /// An HTTP grant, in full.
 #[derive(Default, Deserialize, JsonSchema)]

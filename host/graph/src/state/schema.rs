@@ -12,7 +12,7 @@ pub struct Schema {
 }
 
 impl Schema {
-    pub(crate) fn new(json: Value) -> Result<Self, String> {
+    pub fn new(json: Value) -> Result<Self, String> {
         let validator = jsonschema::validator_for(&json).map_err(|error| error.to_string())?;
         Ok(Self { json, validator })
     }

@@ -5,11 +5,11 @@
 
 use std::time::{Duration, SystemTime};
 
-use super::entry::Reading;
+use super::entry::ClockReading;
 
 #[derive(Default)]
 pub struct Clock {
-    readings: Vec<Reading>,
+    readings: Vec<ClockReading>,
     /// How many of `readings` are in the journal.
     recorded: usize,
     /// The next to be replayed, and how many of its repeats have been.
@@ -27,7 +27,7 @@ impl Clock {
     }
 
     /// Takes in readings from the journal.
-    pub fn restore(&mut self, readings: Vec<Reading>) {
+    pub fn restore(&mut self, readings: Vec<ClockReading>) {
         self.readings.extend(readings);
         self.recorded = self.readings.len();
     }
@@ -39,10 +39,11 @@ impl Clock {
 
     /// Never less than the reading before, so that it serves as the monotonic clock too.
     pub fn read(&mut self, real: impl FnOnce() -> u64) -> u64 {
-        if let Some(&Reading(time, repeats)) = self.readings.get(self.next) {
+        if let Some(&ClockReading(time, repeats)) = self.readings.get(self.next) {
             self.repeats += 1;
             if self.repeats >= repeats {
-                (self.next, self.repeats) = (self.next + 1, 0);
+                self.next += 1;
+                self.repeats = 0;
             }
             return time;
         }
@@ -50,14 +51,14 @@ impl Clock {
         let real = real();
         let time = if real.saturating_sub(last) >= self.resolution() { real } else { last };
         match self.readings[self.recorded..].last_mut() {
-            Some(Reading(last, repeats)) if *last == time => *repeats += 1,
-            _ => self.readings.push(Reading(time, 1)),
+            Some(ClockReading(last, repeats)) if *last == time => *repeats += 1,
+            _ => self.readings.push(ClockReading(time, 1)),
         }
         self.next = self.readings.len();
         time
     }
 
-    pub fn unrecorded(&self) -> &[Reading] {
+    pub fn unrecorded(&self) -> &[ClockReading] {
         &self.readings[self.recorded..]
     }
 

@@ -6,14 +6,14 @@ use serde::{Deserialize, Serialize};
 /// One record of a task's journal. A journal is only ever appended to.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(transparent)]
-pub struct JournalEntry(pub(super) Record);
+pub struct JournalEntry(pub(super) JournalRecord);
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub(super) enum Record {
+pub(super) enum JournalRecord {
     Seed(Digest),
     /// Further readings of the clock.
-    Clock(Vec<Reading>),
+    Clock(Vec<ClockReading>),
     /// An unsafe request is about to be sent.
     Intent {
         call: CallId,
@@ -26,7 +26,7 @@ pub(super) enum Record {
     },
     Reply {
         call: CallId,
-        reply: Reply,
+        reply: CallReply,
     },
     Answer {
         call: CallId,
@@ -35,7 +35,7 @@ pub(super) enum Record {
     /// What a person said to do about an unsafe request, which may have come `instead_of` a recorded one.
     Decision {
         call: CallId,
-        decision: Decision,
+        decision: PauseDecision,
         instead_of: Option<CallId>,
     },
     /// The attempt that made the entries so far failed.
@@ -46,36 +46,40 @@ pub(super) enum Record {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct CallId {
     pub(super) content: Digest,
-    /// Tells apart those of the same content.
+    /// Distinguishes calls that have the same content.
     pub(super) serial: u32,
 }
 
 /// Nanoseconds since 1970, and how many times in a row the clock gave them.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub(super) struct Reading(pub u64, pub u64);
+pub(super) struct ClockReading(pub u64, pub u64);
 
+/// The result of a call, as the journal stores it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Reply {
+pub struct CallReply {
     pub value: Result<Json, Failure>,
-    pub keep: Keep,
+    #[serde(rename = "keep")]
+    pub retention: Retention,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub usage: Option<Usage>,
 }
 
-/// Whether a reply still stands once its task has failed.
+/// Whether a reply is still replayed after its task has failed and is retried. Until then, every reply is.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Keep {
+pub enum Retention {
     /// The call had an effect, which must not happen twice.
     Always,
-    /// Only if such an effect followed. Were a counter read afresh after its increment, it would go up again.
+    /// Only if such an effect followed it. Otherwise a task that reads a counter and writes it back, plus
+    /// one, would read its own write on the retry and add one again.
     BeforeEffect,
+    /// The retry makes the call again.
     Never,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub(super) enum Decision {
+pub(super) enum PauseDecision {
     Retry,
     Fail,
     Response(Json),
@@ -84,11 +88,11 @@ pub(super) enum Decision {
 impl JournalEntry {
     /// Closes an attempt that failed. Of what came before, only answers and effects still apply.
     pub fn failed() -> Self {
-        Self(Record::Failed)
+        Self(JournalRecord::Failed)
     }
 }
 
-impl Record {
+impl JournalRecord {
     /// About how much room the record takes.
     pub fn bytes(&self) -> usize {
         const OVERHEAD: usize = 128;
@@ -96,10 +100,10 @@ impl Record {
             + match self {
                 Self::Clock(readings) => size_of_val(&readings[..]),
                 Self::Intent { request, .. } => request.len(),
-                Self::Reply { reply: Reply { value: Ok(value), .. }, .. }
+                Self::Reply { reply: CallReply { value: Ok(value), .. }, .. }
                 | Self::Answer { value, .. }
-                | Self::Decision { decision: Decision::Response(value), .. } => value.text().len(),
-                Self::Reply { reply: Reply { value: Err(failure), .. }, .. } => failure.message.len(),
+                | Self::Decision { decision: PauseDecision::Response(value), .. } => value.text().len(),
+                Self::Reply { reply: CallReply { value: Err(failure), .. }, .. } => failure.message.len(),
                 Self::Seed(_) | Self::Sleep { .. } | Self::Decision { .. } | Self::Failed => 0,
             }
     }
@@ -112,8 +116,12 @@ impl CallId {
     }
 }
 
-impl Reply {
-    pub fn new(value: Json, keep: Keep) -> Self {
-        Self { value: Ok(value), keep, usage: None }
+impl CallReply {
+    pub fn new(value: Json, retention: Retention) -> Self {
+        Self { value: Ok(value), retention, usage: None }
+    }
+
+    pub fn failed(failure: Failure, retention: Retention) -> Self {
+        Self { value: Err(failure), retention, usage: None }
     }
 }

@@ -21,33 +21,33 @@ impl Task {
     }
 
     fn answer(&mut self, question: &Question, answer: &str) {
-        self.stored.extend(self.run.unrecorded());
+        self.stored.extend(self.run.take_unrecorded());
         self.stored.push(question.answer(Json::parse(answer).unwrap()).unwrap());
         self.resume();
     }
 
     /// Starts a call, which is unsafe if it is a POST.
-    fn start(&mut self, request: &str) -> (CallId, Plan) {
+    fn start(&mut self, request: &str) -> (CallId, CallPlan) {
         let is_unsafe = request.starts_with("POST");
         let (call, plan) = self.run.plan(Digest::of(request), is_unsafe);
-        if is_unsafe && plan == Plan::Live {
-            self.stored.extend(self.run.intend(call, request));
+        if is_unsafe && plan == CallPlan::Live {
+            self.stored.extend(self.run.record_intent(call, request));
         }
         (call, plan)
     }
 
-    fn finish(&mut self, call: CallId, reply: u64, keep: Keep) {
-        self.stored.extend(self.run.reply(call, Reply::new(Json::of(&reply), keep)).1);
+    fn finish(&mut self, call: CallId, reply: u64, retention: Retention) {
+        self.stored.extend(self.run.reply(call, CallReply::new(Json::of(&reply), retention)).1);
     }
 
     /// The recorded reply to `request`, or else `live`.
-    fn call(&mut self, request: &str, live: u64, keep: Keep) -> u64 {
+    fn call(&mut self, request: &str, live: u64, retention: Retention) -> u64 {
         match self.start(request) {
-            (call, Plan::Live) => {
-                self.finish(call, live, keep);
+            (call, CallPlan::Live) => {
+                self.finish(call, live, retention);
                 live
             }
-            (_, Plan::Replay { reply, .. }) => reply.value.unwrap().to().unwrap(),
+            (_, CallPlan::Replay { reply, .. }) => reply.value.unwrap().to().unwrap(),
             (_, plan) => panic!("{request} paused: {plan:?}"),
         }
     }
@@ -55,10 +55,14 @@ impl Task {
 
 #[test]
 fn a_resume_replays_everything_and_a_retry_only_effects() {
-    let calls =
-        [("read", Keep::BeforeEffect), ("GET", Keep::Never), ("POST", Keep::Always), ("read", Keep::BeforeEffect)];
+    let calls = [
+        ("read", Retention::BeforeEffect),
+        ("GET", Retention::Never),
+        ("POST", Retention::Always),
+        ("read", Retention::BeforeEffect),
+    ];
     let mut task = Task::default();
-    let attempt = |task: &mut Task, live| calls.map(|(request, keep)| task.call(request, live, keep));
+    let attempt = |task: &mut Task, live| calls.map(|(request, retention)| task.call(request, live, retention));
     assert_eq!(attempt(&mut task, 1), [1, 1, 1, 1]);
     task.resume();
     assert_eq!(attempt(&mut task, 2), [1, 1, 1, 1]);
@@ -82,10 +86,10 @@ fn a_retry_keeps_the_seed_and_the_time_that_led_to_a_request() {
     let mut task = Task::default();
     let request = |task: &mut Task| format!("POST {} {}", task.run.now().unwrap(), task.run.random().next_u64());
     let first = request(&mut task);
-    task.call(&first, 1, Keep::Always);
+    task.call(&first, 1, Retention::Always);
     std::thread::sleep(Duration::from_millis(1));
     let later = task.run.now().unwrap();
-    task.call("GET", 1, Keep::Never);
+    task.call("GET", 1, Retention::Never);
     task.fail_and_resume();
     std::thread::sleep(Duration::from_millis(1));
     assert_eq!(request(&mut task), first);
@@ -96,35 +100,36 @@ fn a_retry_keeps_the_seed_and_the_time_that_led_to_a_request() {
 #[test]
 fn a_request_that_was_turned_away_is_repeated_unless_a_second_try_got_through() {
     let mut task = Task::default();
-    task.call("POST a", 429, Keep::Never);
-    task.call("POST b", 429, Keep::Never);
-    task.call("POST b", 200, Keep::Always);
+    task.call("POST a", 429, Retention::Never);
+    task.call("POST b", 429, Retention::Never);
+    task.call("POST b", 200, Retention::Always);
     task.fail_and_resume();
-    assert_eq!([task.call("POST a", 201, Keep::Always), task.call("POST b", 201, Keep::Always)], [201, 200]);
+    assert_eq!([task.call("POST a", 201, Retention::Always), task.call("POST b", 201, Retention::Always)], [201, 200]);
 }
 
 #[test]
 fn an_unknown_outcome_waits_for_a_decision() {
     let mut task = Task::default();
     let (call, _) = task.start("POST");
-    let (question, key) = (Question::unknown(call, "POST"), task.run.idempotency_key(call));
+    let question = Question::unknown(call, "POST", ReplyForm::Http);
+    let key = task.run.idempotency_key(call);
     task.resume();
-    assert_eq!(task.start("POST"), (call, Plan::Unknown));
+    assert_eq!(task.start("POST"), (call, CallPlan::Unknown));
     assert_eq!(question.answer(Json::of("yes")).unwrap_err().kind, osier_graph::FailureKind::Input);
 
     task.answer(&question, r#""fail""#);
-    assert!(matches!(task.start("POST").1, Plan::Replay { reply: Reply { value: Err(_), .. }, .. }));
+    assert!(matches!(task.start("POST").1, CallPlan::Replay { reply: CallReply { value: Err(_), .. }, .. }));
     task.fail_and_resume();
-    assert_eq!(task.start("POST").1, Plan::Unknown);
+    assert_eq!(task.start("POST").1, CallPlan::Unknown);
 
     task.answer(&question, r#""retry""#);
-    assert_eq!(task.start("POST"), (call, Plan::Live));
+    assert_eq!(task.start("POST"), (call, CallPlan::Live));
     assert_eq!(task.run.idempotency_key(call), key);
     task.resume();
-    assert_eq!(task.start("POST").1, Plan::Unknown);
+    assert_eq!(task.start("POST").1, CallPlan::Unknown);
 
     task.answer(&question, r#"{"response": {"status": 201, "body": {"id": 7}}}"#);
-    let Plan::Replay { reply, .. } = task.start("POST").1 else { panic!("the response is not replayed") };
+    let CallPlan::Replay { reply, .. } = task.start("POST").1 else { panic!("the response is not replayed") };
     assert_eq!(reply.value.unwrap().text(), r#"{"status":201,"headers":{},"body":"{\"id\":7}"}"#);
 }
 
@@ -132,38 +137,44 @@ fn an_unknown_outcome_waits_for_a_decision() {
 fn a_resending_that_fails_leaves_the_outcome_unknown() {
     let mut task = Task::default();
     let (call, _) = task.start("POST");
-    task.answer(&Question::unknown(call, "POST"), r#""retry""#);
-    task.call("POST", 503, Keep::Never);
+    task.answer(&Question::unknown(call, "POST", ReplyForm::Http), r#""retry""#);
+    task.call("POST", 503, Retention::Never);
     task.fail_and_resume();
-    assert_eq!(task.start("POST"), (call, Plan::Unknown));
+    assert_eq!(task.start("POST"), (call, CallPlan::Unknown));
 }
 
 #[test]
 fn a_changed_request_waits_for_a_decision_once() {
     let mut task = Task::default();
-    task.call("POST Wednesday", 1, Keep::Always);
+    task.call("POST Wednesday", 1, Retention::Always);
     task.resume();
-    let (call, Plan::Diverged(unmatched, sent)) = task.start("POST Friday") else { panic!("it did not pause") };
+    let (call, CallPlan::Diverged(unmatched, sent)) = task.start("POST Friday") else { panic!("it did not pause") };
     assert_eq!(sent, "POST Wednesday");
-    task.answer(&Question::diverged(call, "POST Friday", unmatched, &sent), r#""retry""#);
-    assert_eq!([task.call("POST Friday", 2, Keep::Always), task.call("POST receipt", 3, Keep::Always)], [2, 3]);
+    task.answer(&Question::diverged(call, "POST Friday", ReplyForm::Http, unmatched, &sent), r#""retry""#);
+    assert_eq!(
+        [task.call("POST Friday", 2, Retention::Always), task.call("POST receipt", 3, Retention::Always)],
+        [2, 3]
+    );
 }
 
 #[test]
 fn identical_requests_keep_their_own_replies_keys_and_order() {
     let mut task = Task::default();
-    let (first, second) = (task.start("POST").0, task.start("POST").0);
+    let first = task.start("POST").0;
+    let second = task.start("POST").0;
     assert_ne!(task.run.idempotency_key(first), task.run.idempotency_key(second));
-    task.finish(second, 20, Keep::Always);
-    task.finish(first, 10, Keep::Always);
+    task.finish(second, 20, Retention::Always);
+    task.finish(first, 10, Retention::Always);
     task.fail_and_resume();
-    let replay = |order, reply: u64| Plan::Replay { order, reply: Reply::new(Json::of(&reply), Keep::Always) };
+    let replay =
+        |order, reply: u64| CallPlan::Replay { order, reply: CallReply::new(Json::of(&reply), Retention::Always) };
     assert_eq!([task.start("POST").1, task.start("POST").1], [replay(2, 10), replay(1, 20)]);
 }
 
 #[test]
 fn a_sleep_goes_on_from_where_it_was() {
-    let (mut task, hour) = (Task::default(), Duration::from_secs(3600));
+    let mut task = Task::default();
+    let hour = Duration::from_secs(3600);
     let (call, _) = task.start("sleep");
     task.stored.extend(task.run.sleep(call, hour).1);
     std::thread::sleep(Duration::from_millis(5));
@@ -174,7 +185,8 @@ fn a_sleep_goes_on_from_where_it_was() {
 
 #[test]
 fn millions_of_readings_take_little_room_and_replay_exactly() {
-    let (mut live, mut replayed) = (clock::Clock::default(), clock::Clock::default());
+    let mut live = clock::Clock::default();
+    let mut replayed = clock::Clock::default();
     let times: Vec<u64> = (1..2_000_000).map(|n| live.read(|| n * 5000)).collect();
     assert!(live.len() < 12_000);
     replayed.restore(live.unrecorded().to_vec());
@@ -198,9 +210,9 @@ proptest! {
                 let stamp = if body == 0 { task.run.now().unwrap() ^ task.run.random().next_u64() } else { body.into() };
                 let live = fresh.next().unwrap();
                 if posts {
-                    sent[at] += usize::from(task.call(&format!("POST {stamp}"), live, Keep::Always) == live);
+                    sent[at] += usize::from(task.call(&format!("POST {stamp}"), live, Retention::Always) == live);
                 } else {
-                    task.call(&format!("GET {stamp}"), live, Keep::Never);
+                    task.call(&format!("GET {stamp}"), live, Retention::Never);
                 }
             }
             if fails { task.fail_and_resume() } else { task.resume() }

@@ -7,14 +7,15 @@ use wasm_encoder::{
     MemorySection, MemoryType, Module, RawSection, Section, SectionId, TypeSection, ValType,
 };
 
-use super::split::MEMORY;
 use crate::limits::MIB;
 
+/// The name under which an interpreter imports the module that defines its memory.
+pub const MEMORY: &str = "osier-memory";
 pub const MEMORY_EXPORT: &str = "memory";
 pub const DUMP_EXPORT: &str = "dump";
 
 pub const PAGE_BYTES: usize = 64 << 10;
-/// The largest patch, as a part of the whole and in all.
+/// A patch may cover at most one part in `PATCH_PART` of the memory, and at most `PATCH_BYTES`.
 const PATCH_PART: usize = 16;
 const PATCH_BYTES: usize = MIB;
 /// Memory is compared in blocks of this size.
@@ -51,8 +52,9 @@ fn whole(dump: &[u8]) -> Vec<u8> {
     let mut blocks = dump[RETURN_AREA..].chunks(BLOCK_BYTES);
     let first = blocks.position(used).unwrap_or(0);
     let last = first + blocks.rposition(used).map_or(0, |later| later + 1);
-    let [start, end] = [first, last + 1].map(|block| (RETURN_AREA + block * BLOCK_BYTES).min(dump.len()));
-    define((dump.len() / PAGE_BYTES) as u64, &segments(dump, std::slice::from_ref(&(start..end))))
+    let offset = |block: usize| (RETURN_AREA + block * BLOCK_BYTES).min(dump.len());
+    let used_range = offset(first)..offset(last + 1);
+    define((dump.len() / PAGE_BYTES) as u64, &segments(dump, std::slice::from_ref(&used_range)))
 }
 
 /// Where `after` differs from `before`, which is as long.

@@ -2,6 +2,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use axum::body::{Body, Bytes};
 use axum::http::{HeaderMap, StatusCode};
 use axum::response::{IntoResponse as _, Response};
 use osier_graph::{Model, Template, Usage};
@@ -58,7 +59,10 @@ async fn fragments_become_one_message_that_is_paid_for_once() {
     let calls = [call("a", "find", "{\"q\":1}"), call("b", "time", "{}")];
     for _ in 0..2 {
         let message = done(bench.run(CALL, "chat", &hello()).await);
-        assert_eq!(message, json!({"role": "assistant", "content": "Let me look", "tool_calls": calls}));
+        assert_eq!(
+            message,
+            json!({"role": "assistant", "content": "Let me look", "tool_calls": calls, "finish_reason": "stop"})
+        );
     }
     assert_eq!(*bench.run.events.lock(), [LiveEvent::Token("Let me".into()), LiveEvent::Token(" look".into())]);
     assert_eq!(*bench.run.usage.lock(), Usage { input_tokens: 6, output_tokens: 10 });
@@ -105,4 +109,86 @@ async fn a_key_that_is_echoed_in_pieces_is_not_shown() {
     let (bench, _) = scripted([stream(&deltas, true)]).await;
     assert_eq!(done(bench.run(CALL, "chat", &hello()).await)["content"], "it is [redacted]!");
     assert_eq!(*bench.run.events.lock(), ["it is ", "[redacted]", "!"].map(|token| LiveEvent::Token(token.into())));
+}
+
+fn finished(content: &str, reason: &str) -> Response {
+    let chunk = json!({"choices": [{"delta": {"content": content}, "finish_reason": reason}]});
+    format!("data: {chunk}\n\n").into_response()
+}
+
+/// A body that starts with `start`, and then repeats `piece` for as long as it is read.
+fn endless(start: &'static str, piece: String) -> Body {
+    let pieces = std::iter::once(Bytes::from(start)).chain(std::iter::repeat(Bytes::from(piece)));
+    Body::from_stream(futures::stream::iter(pieces.map(Ok::<_, std::io::Error>)))
+}
+
+#[tokio::test]
+async fn the_finish_reason_reaches_the_node_and_never_the_endpoint() {
+    let (bench, requests) = scripted([finished("Once upon", "length"), finished("a time", "stop")]).await;
+    let message = done(bench.run(CALL, "chat", &hello()).await);
+    assert_eq!(message, json!({"role": "assistant", "content": "Once upon", "finish_reason": "length"}));
+    done(bench.run(CALL, "chat", &json!({"messages": [message]})).await);
+    assert_eq!(requests.lock()[1].1["messages"], json!([{"role": "assistant", "content": "Once upon"}]));
+}
+
+#[tokio::test]
+async fn a_reply_must_fit_the_requests_schema() {
+    let requires_a = json!({"$ref": "#/$defs/reply", "$defs": {"reply": {"type": "object", "required": ["a"]}}});
+    let cases = [
+        (&requires_a, r#"{"a": "x"}"#, "stop", None),
+        (&requires_a, r#"{"b": "x"}"#, "stop", Some(r#"misses the request's `schema`: the schema rejects it: "a" is"#)),
+        (&json!({"type": "integer"}), "12", "length", Some("ending with `length`")),
+        (&json!({"type": "whole"}), "12", "stop", Some("not a valid JSON Schema")),
+    ];
+    for (schema, content, reason, problem) in cases {
+        let (bench, _) = scripted([finished(content, reason)]).await;
+        let outcome = bench.run(CALL, "chat", &json!({"messages": hello()["messages"], "schema": schema})).await;
+        match problem {
+            None => assert_eq!(done(outcome)["content"], content),
+            Some(problem) => assert!(failed(outcome).contains(problem), "{problem}"),
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_reply_without_end_stops_at_a_named_limit() {
+    let filler = "x".repeat(1 << 16);
+    let event = |delta: Value| format!("data: {}\n\n", json!({"choices": [{"delta": delta}]}));
+    let many_calls = (0..2000).map(|index| event(json!({"tool_calls": [{"index": index}]}))).collect();
+    let cases = [
+        (
+            StatusCode::BAD_REQUEST,
+            endless("", filler.clone()),
+            "400 Bad Request (its body passed the model error body limit",
+        ),
+        (StatusCode::OK, endless("data: ", filler.clone()), "limit: passed the body size limit of 16 MiB"),
+        (StatusCode::OK, endless(": ", filler.clone()), "limit: passed the body size limit of 16 MiB"),
+        (StatusCode::OK, endless("", event(json!({"refusal": filler}))), "limit: passed the body size limit of 16 MiB"),
+        (
+            StatusCode::OK,
+            endless("", format!("event: {filler}\n\n")),
+            "limit: passed the model stream limit of 256 MiB",
+        ),
+        (StatusCode::OK, endless("", many_calls), "limit: passed the tool call limit"),
+    ];
+    for (status, body, expected) in cases {
+        let (bench, _) = scripted([(status, body).into_response()]).await;
+        let failure = failed(bench.run(CALL, "chat", &hello()).await);
+        assert!(failure.contains(expected), "{failure}");
+    }
+}
+
+#[tokio::test]
+async fn bytes_that_are_not_utf8_are_never_replaced() {
+    let latin1 = [("content-type", "text/plain; charset=iso-8859-1")];
+    let cases = [
+        ((StatusCode::BAD_REQUEST, latin1, &b"caf\xe9"[..]).into_response(), "(café)"),
+        ((StatusCode::BAD_REQUEST, &b"caf\xe9"[..]).into_response(), r"(caf\xe9)"),
+        (b"data: {\"choices\":[{\"delta\":{\"content\":\"caf\xe9\"}}]}\n\n".into_response(), "malformed reply"),
+    ];
+    for (response, expected) in cases {
+        let (bench, _) = scripted([response]).await;
+        let failure = failed(bench.run(CALL, "chat", &hello()).await);
+        assert!(failure.contains(expected), "{failure}");
+    }
 }

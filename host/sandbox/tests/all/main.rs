@@ -1,5 +1,6 @@
 //! The sandbox through its public API, with small components and loopback servers.
 
+mod bytes;
 mod calls;
 mod chat;
 mod http;

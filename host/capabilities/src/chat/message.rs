@@ -1,0 +1,70 @@
+//! Converts one message from the forms that nodes and LangChain use to the form that endpoints take.
+
+use indexmap::IndexMap;
+use osier_graph::{Json, JsonType};
+use osier_sandbox::ReadError;
+
+use crate::parse::bad_request;
+
+pub type JsonObject = IndexMap<String, Json>;
+
+/// Fields that Osier and LangChain add to a message. Endpoints reject them, so they are not sent.
+const BOOKKEEPING: [&str; 9] = [
+    "finish_reason",
+    "id",
+    "type",
+    "additional_kwargs",
+    "response_metadata",
+    "usage_metadata",
+    "invalid_tool_calls",
+    "artifact",
+    "status",
+];
+
+pub fn to_endpoint_form(mut message: JsonObject) -> Result<JsonObject, ReadError> {
+    let role = ["role", "type"].iter().find_map(|name| message.get(*name)?.string());
+    let role = role.ok_or_else(|| not_a_message(&Json::of(&message)))?;
+    let role = match role.as_str() {
+        "human" => "user",
+        "ai" => "assistant",
+        role => role,
+    };
+    message.retain(|name, value| !BOOKKEEPING.contains(&name.as_str()) && (name == "content" || !value.is_null()));
+    message.insert("role".into(), Json::of(role));
+    // A tool's result is often plain data, and endpoints take only text or a list of parts.
+    let is_data =
+        |content: &&mut Json| matches!(content.kind(), JsonType::Object | JsonType::Number | JsonType::Boolean);
+    if let Some(content) = message.get_mut("content").filter(is_data) {
+        *content = Json::of(content.text());
+    }
+    let calls = message.shift_remove("tool_calls").and_then(|calls| calls.items()).unwrap_or_default();
+    if !calls.is_empty() {
+        message.insert("tool_calls".into(), Json::of(&calls.into_iter().map(tool_call).collect::<Vec<_>>()));
+    }
+    Ok(message)
+}
+
+/// Accepts LangChain's `{id, name, args}`.
+fn tool_call(call: Json) -> Json {
+    let Some(args) = call.get("args") else { return call };
+    let (Some(id), Some(name)) = (call.get("id"), call.get("name")) else { return call };
+    let mut call = tagged("function", &object([("name", name), ("arguments", Json::of(args.text()))]));
+    call.insert("id".into(), id);
+    Json::of(&call)
+}
+
+pub fn invalid(why: &str) -> ReadError {
+    ReadError::Failed(bad_request("chat", why))
+}
+
+pub fn not_a_message(given: &Json) -> ReadError {
+    invalid(&format!("a message is an object with a `role`, unlike {}", given.preview(80)))
+}
+
+pub fn tagged(kind: &str, value: &Json) -> JsonObject {
+    JsonObject::from([("type".into(), Json::of(kind)), (kind.into(), value.clone())])
+}
+
+pub fn object<const N: usize>(entries: [(&str, Json); N]) -> Json {
+    Json::of(&IndexMap::from(entries))
+}

@@ -1,0 +1,39 @@
+//! The capabilities that every Osier host has.
+//!
+//! Each implements [`osier_sandbox::capability::Capability`], as an embedder's own does, and checks its
+//! own key of the node's `allow` table. Their requests and replies are listed in `wit/node.wit`.
+//!
+//! Secrets stay in this crate: the graph holds only `${NAME}`, which is expanded when a request is sent,
+//! and removed from whatever comes back.
+
+mod charset;
+mod chat;
+mod http;
+mod memory;
+mod network;
+mod parse;
+mod secrets;
+mod sleep;
+
+use std::sync::Arc;
+
+use osier_sandbox::Worker;
+use osier_sandbox::capability::{Capabilities, wasi_http};
+
+use crate::memory::Memory;
+use crate::network::Network;
+
+/// The built-in capabilities. They share one pool of connections, and check schemas in `worker`.
+pub fn built_in(worker: Worker) -> Capabilities {
+    let network = Arc::new(Network::default());
+    let mut capabilities = Capabilities::default();
+    capabilities
+        .register("sleep", sleep::Sleep)
+        .register("http", http::Http::for_sdks(network.clone()))
+        .register(wasi_http::NAME, http::Http::for_wasi(network.clone()))
+        .register("chat", chat::Chat { network, worker });
+    for operation in [Memory::Get, Memory::Put, Memory::Delete, Memory::Search] {
+        capabilities.register(operation.name(), operation);
+    }
+    capabilities
+}

@@ -1,0 +1,165 @@
+//! The path of one outside call: replay it if the journal has its reply; otherwise check its grant,
+//! make it, and record the reply.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::task::{Context, Poll};
+
+use futures::FutureExt as _;
+use futures::channel::oneshot;
+use osier_graph::{Failure, FailureKind, Json};
+
+use super::context::{CallContext, Reservation, TaskContext};
+use super::definition::{CallInfo, CallOutcome, Capability, Effect, GrantCheck};
+use crate::journal::{CallId, CallPlan, CallReply, Question, Retention};
+use crate::task::{Abort, CallFuture, ReadError, RunningTask, is_fatal};
+use crate::text::clip;
+
+const SUMMARY_BYTES: usize = 200;
+
+/// A call that the guest has started.
+pub enum CallHandle {
+    Running(oneshot::Receiver<FinishedCall>),
+    Finished(FinishedCall),
+}
+
+#[derive(Clone)]
+pub struct FinishedCall {
+    /// The reply's position among the task's replies. A replay reports calls in the same order.
+    pub order: u64,
+    pub reply: Result<Json, Failure>,
+}
+
+impl CallHandle {
+    /// A call that was not made. The journal has no order for it, so it is always reported first.
+    pub(super) fn refused(failure: Failure) -> Result<Self, Abort> {
+        if is_fatal(&failure) {
+            return Err(failure.into());
+        }
+        Ok(Self::Finished(FinishedCall { order: 0, reply: Err(failure) }))
+    }
+
+    /// The call's result, once it has one. A call that aborted the task never has one.
+    pub fn poll(&mut self, cx: &mut Context<'_>) -> Option<&FinishedCall> {
+        if let Self::Running(receiver) = self
+            && let Poll::Ready(Ok(finished)) = receiver.poll_unpin(cx)
+        {
+            *self = Self::Finished(finished);
+        }
+        match self {
+            Self::Running(_) => None,
+            Self::Finished(finished) => Some(finished),
+        }
+    }
+}
+
+/// Starts a call to `capability`, which is registered as `name`.
+pub fn start<C: Capability>(
+    capability: Arc<C>,
+    name: &str,
+    task: &Arc<RunningTask>,
+    json: &Json,
+) -> Result<CallHandle, Abort> {
+    let context = TaskContext(task.clone());
+    let request = match capability.parse(json, &context) {
+        Ok(request) => request,
+        Err(ReadError::Failed(failure)) => return CallHandle::refused(failure),
+        Err(ReadError::Blocked) => return Err(Abort::Blocked),
+    };
+    let CallInfo { digest, effect, summary } = capability.describe(&request);
+    let summary = clip(&summary, SUMMARY_BYTES).into_owned();
+    let is_unsafe = matches!(effect, Effect::Unsafe { .. });
+    let depends_on_order = is_unsafe || matches!(effect, Effect::MemoryRead | Effect::MemoryWrite);
+    if depends_on_order {
+        task.is_cacheable.store(false, Relaxed);
+    }
+
+    let (id, plan) = task.journal.lock().plan(digest, is_unsafe);
+    if let CallPlan::Replay { order, reply } = plan {
+        task.host().called(summary, true);
+        return Ok(CallHandle::Finished(deliver(task, order, reply)));
+    }
+
+    if C::GRANT == GrantCheck::ByName && !task.spec.grants.capabilities.contains_key(name) {
+        let denial = format!("the capability `{name}` is not granted; add it to the node's `allow.capabilities`");
+        return CallHandle::refused(FailureKind::Denied.because(denial));
+    }
+    let permit = match capability.authorize(&request, &context) {
+        Ok(permit) => permit,
+        Err(failure) => return CallHandle::refused(failure),
+    };
+    if depends_on_order && !task.host().is_current() {
+        return Err(Abort::Blocked);
+    }
+    let mut request_bytes = Reservation::new(task);
+    request_bytes.add_in_flight(json.text().len())?;
+    task.journal.lock().check_size()?;
+    if let Effect::Unsafe { description, reply_form } = &effect {
+        match plan {
+            CallPlan::Unknown if !capability.is_idempotent(&permit) => {
+                return Err(Abort::Paused(Question::unknown(id, description, *reply_form)));
+            }
+            CallPlan::Diverged(unmatched, sent) => {
+                return Err(Abort::Paused(Question::diverged(id, description, *reply_form, unmatched, &sent)));
+            }
+            _ => task.host().record(task.journal.lock().record_intent(id, description)),
+        }
+    }
+
+    task.host().called(summary, false);
+    let (sender, receiver) = oneshot::channel();
+    let must_finish = is_unsafe || matches!(effect, Effect::PaidRead | Effect::MemoryWrite);
+    let future = Box::pin(async move {
+        let _request_bytes = request_bytes;
+        let call = CallContext { task: context, id };
+        let task = &call.task.0;
+        if !matches!(effect, Effect::Wait | Effect::MemoryWrite) {
+            task.host().flush().await?;
+        }
+        let outcome = capability.perform(request, permit, &call).await;
+        // The receiver is gone if the guest has already returned.
+        _ = sender.send(record_outcome(task, id, &effect, outcome)?);
+        Ok(())
+    });
+    task.new_calls.lock().push(CallFuture { must_finish, future });
+    Ok(CallHandle::Running(receiver))
+}
+
+fn record_outcome(
+    task: &RunningTask,
+    id: CallId,
+    effect: &Effect,
+    outcome: Result<CallOutcome, Failure>,
+) -> Result<FinishedCall, Abort> {
+    let (reply, write) = match (outcome, effect) {
+        (Ok(CallOutcome::Replied(reply)), _) => (reply, None),
+        (Ok(CallOutcome::WroteMemory(write)), _) => (CallReply::new(Json::null(), Retention::Always), Some(write)),
+        (Ok(CallOutcome::Unknown), Effect::Unsafe { description, reply_form }) => {
+            return Err(task.pause(Question::unknown(id, description, *reply_form)));
+        }
+        (Ok(CallOutcome::Unknown), _) => {
+            (CallReply::failed(FailureKind::Node.because("the call ended without a result"), Retention::Never), None)
+        }
+        (Err(failure), _) if is_fatal(&failure) => return Err(failure.into()),
+        (Err(failure), _) => (CallReply::failed(failure, Retention::Never), None),
+    };
+    let mut journal = task.journal.lock();
+    let (order, entries) = journal.reply(id, reply.clone());
+    match write {
+        Some(write) => {
+            journal.count_bytes(write.key.len() + write.value.as_ref().map_or(0, |value| value.text().len()));
+            task.host().remember(write, entries);
+        }
+        None => task.host().record(entries),
+    }
+    // The size is checked last: an effect that happened must be recorded even if that passes the limit.
+    journal.check_size()?;
+    Ok(deliver(task, order, reply))
+}
+
+fn deliver(task: &RunningTask, order: u64, reply: CallReply) -> FinishedCall {
+    if let Some(usage) = reply.usage {
+        task.host().used(usage);
+    }
+    FinishedCall { order, reply: reply.value }
+}

@@ -1,0 +1,126 @@
+//! What a capability can see of the task that calls it.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use osier_graph::{Failure, Grants, Json, MemoryItem, MemoryQuery};
+
+use crate::journal::CallId;
+use crate::limits::{self, check_size};
+use crate::task::{LiveEvent, ReadError, RunningTask};
+
+/// The calling task.
+#[derive(Clone)]
+pub struct TaskContext(pub(super) Arc<RunningTask>);
+
+/// One call that is being made.
+pub struct CallContext {
+    pub(super) task: TaskContext,
+    pub(super) id: CallId,
+}
+
+/// Bytes of one request or response, which count against the task's limits until this is dropped.
+pub struct Reservation {
+    task: Arc<RunningTask>,
+    bytes: usize,
+}
+
+impl TaskContext {
+    pub fn grants(&self) -> &Grants {
+        &self.0.spec.grants
+    }
+
+    /// The run's context, whether or not the node itself may see it.
+    pub fn run_context(&self) -> &Json {
+        &self.0.spec.context
+    }
+
+    /// The last `n` items of a state key as JSON text, read with the node's own permissions.
+    pub fn tail(&self, key: &str, n: u32) -> Result<String, ReadError> {
+        self.0.host().tail(key, n)
+    }
+
+    /// Counts a model call against the run's budget.
+    pub fn charge_model_call(&self) -> Result<(), Failure> {
+        self.0.host().charge_model_call()
+    }
+
+    /// An empty reservation. Add to it before keeping the bytes.
+    pub fn reservation(&self) -> Reservation {
+        Reservation::new(&self.0)
+    }
+}
+
+impl CallContext {
+    pub fn task(&self) -> &TaskContext {
+        &self.task
+    }
+
+    /// A key that is the same each time this call is made, and differs from that of any other call.
+    pub fn idempotency_key(&self) -> String {
+        self.task.0.journal.lock().idempotency_key(self.id)
+    }
+
+    /// Records that an unsafe call may have had its effect, although no reply says so.
+    ///
+    /// If the call ends in an error and the task then fails, the next attempt asks a person before it
+    /// repeats the call.
+    pub fn mark_in_doubt(&self, description: &str) {
+        // The journal takes a second intent for the same call to mean this.
+        let entries = self.task.0.journal.lock().record_intent(self.id, description);
+        self.task.0.host().record(entries);
+    }
+
+    /// Sleeps until a deadline that is kept in the journal, so a restart waits only for what is left.
+    pub async fn durable_sleep(&self, duration: Duration) {
+        let (remaining, entries) = self.task.0.journal.lock().sleep(self.id, duration);
+        if !entries.is_empty() {
+            self.task.0.host().record(entries);
+        }
+        tokio::time::sleep(remaining).await;
+    }
+
+    /// Sends a piece of a model's reply to whoever streams the run.
+    pub fn emit_token(&self, token: String) -> Result<(), Failure> {
+        self.task.0.emit(LiveEvent::Token(token))
+    }
+
+    /// Reads the memory that threads share. The caller checks the grant.
+    pub async fn read_memory(&self, query: MemoryQuery) -> Result<Vec<MemoryItem>, Failure> {
+        // The store bounds each result, and the journal limit bounds their sum if they come one at a time.
+        let task = &self.task.0;
+        let _only_read = task.memory_read.lock().await;
+        task.journal.lock().check_size()?;
+        task.host().recall(query).await
+    }
+}
+
+impl Reservation {
+    pub(crate) fn new(task: &Arc<RunningTask>) -> Self {
+        Self { task: task.clone(), bytes: 0 }
+    }
+
+    /// Counts more bytes of one body, against the body size limit and the limit on calls in flight.
+    pub fn add(&mut self, bytes: usize) -> Result<(), Failure> {
+        check_size("body size", self.bytes + bytes, limits::BODY_BYTES)?;
+        self.add_in_flight(bytes)
+    }
+
+    /// Stops counting the bytes that have been added so far.
+    pub fn clear(&mut self) {
+        self.task.bytes_in_flight.fetch_sub(std::mem::take(&mut self.bytes), Relaxed);
+    }
+
+    pub(super) fn add_in_flight(&mut self, bytes: usize) -> Result<(), Failure> {
+        self.bytes += bytes;
+        let total = self.task.bytes_in_flight.fetch_add(bytes, Relaxed) + bytes;
+        check_size("calls in flight", total, limits::IN_FLIGHT_BYTES)
+    }
+}
+
+impl Drop for Reservation {
+    fn drop(&mut self) {
+        self.clear();
+    }
+}

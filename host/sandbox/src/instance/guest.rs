@@ -1,0 +1,98 @@
+//! The data that a Wasmtime store holds for its instance.
+
+use std::cell::Cell;
+use std::ops::Deref;
+use std::sync::Arc;
+
+use indexmap::IndexMap;
+use wasmtime::component::ResourceTable;
+use wasmtime_wasi::WasiCtx;
+use wasmtime_wasi_http::WasiHttpCtx;
+
+use super::memory::{MemoryLimiter, MemoryPool};
+use super::outgoing::RequestSender;
+use crate::capability::{CallHandle, Capabilities};
+use crate::limits;
+use crate::task::RunningTask;
+
+pub struct Guest {
+    pub(super) task: TrackedTask,
+    pub(super) capabilities: Capabilities,
+    pub(super) memory: MemoryLimiter,
+    /// Calls that `wait` has not yet reported, by the number that the guest knows them by.
+    pub(super) unreported_calls: IndexMap<u32, CallHandle>,
+    pub(super) next_call: u32,
+    /// How many `goto` and `send` choices the guest has made, and their size.
+    pub(super) choices: usize,
+    pub(super) choice_bytes: usize,
+    /// Made when the guest first needs it. Most guests never do.
+    wasi: Option<Box<WasiState>>,
+}
+
+pub(super) struct WasiState {
+    pub table: ResourceTable,
+    pub ctx: Option<WasiCtx>,
+    pub http: Option<(WasiHttpCtx, RequestSender)>,
+}
+
+/// The guest's reference to its task. Every host function dereferences it, so it knows whether any was called.
+pub(super) struct TrackedTask {
+    task: Arc<RunningTask>,
+    was_used: Cell<bool>,
+}
+
+impl Guest {
+    /// A node's guest. Its memory, apart from the first `shared_bytes`, is charged to `pool`.
+    pub fn new(
+        task: &Arc<RunningTask>,
+        capabilities: Capabilities,
+        pool: Arc<MemoryPool>,
+        shared_bytes: usize,
+    ) -> Self {
+        Self::with_memory(task, capabilities, MemoryLimiter::new(task.clone(), Some(pool), shared_bytes))
+    }
+
+    /// A guest for code that runs outside any task. It has no capabilities, and is not charged to the pool.
+    pub fn uncharged(task: &Arc<RunningTask>) -> Self {
+        Self::with_memory(task, Capabilities::default(), MemoryLimiter::new(task.clone(), None, 0))
+    }
+
+    fn with_memory(task: &Arc<RunningTask>, capabilities: Capabilities, memory: MemoryLimiter) -> Self {
+        Self {
+            task: TrackedTask { task: task.clone(), was_used: Cell::new(false) },
+            capabilities,
+            memory,
+            unreported_calls: IndexMap::new(),
+            next_call: 0,
+            choices: 0,
+            choice_bytes: 0,
+            wasi: None,
+        }
+    }
+
+    pub(super) fn has_called_host(&self) -> bool {
+        self.task.was_used.get()
+    }
+
+    pub(super) fn wasi(&mut self) -> &mut WasiState {
+        // Wasmtime's accessors cannot fail. So a guest that is past its cpu limit loses its handles
+        // here, and traps when it next uses one.
+        if self.task.cpu.lock().host_call().is_err() {
+            self.wasi = None;
+        }
+        self.wasi.get_or_insert_with(|| {
+            let mut table = ResourceTable::new();
+            table.set_max_capacity(limits::HANDLES);
+            Box::new(WasiState { table, ctx: None, http: None })
+        })
+    }
+}
+
+impl Deref for TrackedTask {
+    type Target = Arc<RunningTask>;
+
+    fn deref(&self) -> &Arc<RunningTask> {
+        self.was_used.set(true);
+        &self.task
+    }
+}

@@ -1,0 +1,164 @@
+//! The `osier:node/host` interface.
+
+use std::future::poll_fn;
+use std::task::Poll;
+
+use osier_graph::{Failure, FailureKind};
+use rand::Rng as _;
+use wasmtime::Result;
+use wasmtime::component::{HasSelf, Linker};
+
+use self::bindings::osier::node::host;
+use crate::instance::guest::Guest;
+use crate::limits::{self, check_size, passed};
+use crate::task::{Abort, LiveEvent, ReadError, is_fatal, parse_json};
+
+mod bindings {
+    wasmtime::component::bindgen!({
+        path: "../../wit",
+        interfaces: "import osier:node/host@0.1.0;",
+        imports: { "osier:node/host.wait": async | trappable, default: trappable },
+    });
+}
+
+pub fn link(linker: &mut Linker<Guest>) -> Result<()> {
+    host::add_to_linker::<_, HasSelf<_>>(linker, |guest| guest)
+}
+
+impl Guest {
+    /// Converts a failure to the guest's `err`, or to a trap if the guest may not handle it.
+    fn respond<T>(&self, result: Result<T, Failure>) -> Result<Result<T, String>> {
+        match result {
+            Ok(value) => {
+                self.task.refusals.request_succeeded();
+                Ok(Ok(value))
+            }
+            Err(failure) if is_fatal(&failure) => Err(Abort::Failed(failure).into()),
+            Err(failure) => {
+                self.task.refusals.refused(&failure);
+                Ok(Err(failure.message))
+            }
+        }
+    }
+
+    fn respond_to_read<T>(&self, result: Result<T, ReadError>) -> Result<Result<T, String>> {
+        match result {
+            Ok(value) => self.respond(Ok(value)),
+            Err(ReadError::Failed(failure)) => self.respond(Err(failure)),
+            Err(ReadError::Blocked) => Err(Abort::Blocked.into()),
+        }
+    }
+
+    fn try_choose(&mut self, node: &str, input: Option<&str>) -> Result<(), Failure> {
+        let parsed = input.map(|input| parse_json("the input to `send`", input, FailureKind::Node)).transpose()?;
+        self.choices += 1;
+        self.choice_bytes += input.map_or(0, str::len).max(limits::SMALLEST_ITEM_BYTES);
+        if self.choices > limits::FAN_OUT {
+            return Err(passed("fan-out", limits::FAN_OUT));
+        }
+        // The host keeps the inputs on the node's behalf, so the node's memory limit applies to them.
+        check_size("fan-out memory", self.choice_bytes, self.task.spec.limits.memory as usize)?;
+        self.task.host().choose(node, parsed)
+    }
+}
+
+impl host::Host for Guest {
+    fn keys(&mut self) -> Result<Vec<String>> {
+        Ok(self.task.host().keys())
+    }
+
+    fn read(&mut self, key: String) -> Result<Result<Option<String>, String>> {
+        self.respond_to_read(self.task.host().read(&key))
+    }
+
+    fn tail(&mut self, key: String, n: u32) -> Result<Result<String, String>> {
+        self.respond_to_read(self.task.host().tail(&key, n))
+    }
+
+    fn count(&mut self, key: String) -> Result<Result<u32, String>> {
+        self.respond_to_read(self.task.host().count(&key))
+    }
+
+    fn input(&mut self) -> Result<String> {
+        Ok(self.task.spec.input.text().to_owned())
+    }
+
+    fn config(&mut self) -> Result<String> {
+        Ok(self.task.spec.config.text().to_owned())
+    }
+
+    fn context(&mut self) -> Result<Result<String, String>> {
+        let spec = &self.task.spec;
+        self.respond(if spec.grants.context {
+            Ok(spec.context.text().to_owned())
+        } else {
+            Err(FailureKind::Denied.because("the run's context is not granted; set `allow.context = true`"))
+        })
+    }
+
+    fn interrupt(&mut self, question: String) -> Result<String> {
+        let question = parse_json("the question", &question, FailureKind::Node)?;
+        let answer = self.task.interrupt(question)?;
+        self.task.refusals.request_succeeded();
+        Ok(answer.text().to_owned())
+    }
+
+    fn emit(&mut self, value: String) -> Result<()> {
+        self.task.cpu.lock().host_call()?;
+        Ok(self.task.emit(LiveEvent::Custom(parse_json("the event", &value, FailureKind::Node)?))?)
+    }
+
+    fn log(&mut self, text: String) -> Result<()> {
+        Ok(self.task.log.lock().write_lines(self.task.host(), &text)?)
+    }
+
+    fn choose(&mut self, node: String, input: Option<String>) -> Result<Result<(), String>> {
+        let chosen = self.try_choose(&node, input.as_deref());
+        self.respond(chosen)
+    }
+
+    fn now(&mut self) -> Result<u64> {
+        Ok(self.task.journal.lock().now()?)
+    }
+
+    fn random(&mut self) -> Result<u64> {
+        Ok(self.task.journal.lock().random().next_u64())
+    }
+
+    fn start(&mut self, capability: String, request: String) -> Result<u32> {
+        self.task.cpu.lock().host_call()?;
+        let request = parse_json("the request", &request, FailureKind::Node);
+        let handle = self.capabilities.start(&self.task, &capability, request)?;
+        let call = self.next_call;
+        self.next_call += 1;
+        self.unreported_calls.insert(call, handle);
+        Ok(call)
+    }
+
+    async fn wait(&mut self, call: Option<u32>) -> Result<(u32, Result<String, String>)> {
+        let candidates = match call {
+            Some(call) => self.unreported_calls.get_index_of(&call).map_or(0..0, |index| index..index + 1),
+            None => 0..self.unreported_calls.len(),
+        };
+        if candidates.is_empty() {
+            return Err(FailureKind::Node.because("waited for a call that is not under way").into());
+        }
+        let (call, reply) = poll_fn(|cx| {
+            let calls = self.unreported_calls[candidates.clone()].iter_mut();
+            let finished = calls.filter_map(|(call, handle)| Some((*call, handle.poll(cx)?)));
+            match finished.min_by_key(|(call, finished)| (finished.order, *call)) {
+                Some((call, finished)) => Poll::Ready((call, finished.reply.clone())),
+                None => Poll::Pending,
+            }
+        })
+        .await;
+        self.unreported_calls.swap_remove(&call);
+        Ok((call, self.respond(reply.map(|reply| reply.text().to_owned()))?))
+    }
+
+    fn report_causes(&mut self, messages: Vec<String>) -> Result<()> {
+        self.task.cpu.lock().host_call()?;
+        self.task.refusals.report_causes(&messages);
+        Ok(())
+    }
+}

@@ -1,0 +1,163 @@
+//! Scripts: one compiled interpreter for each language, and an image of its memory for each script.
+//!
+//! The interpreter is rewritten to import its memory (`split`) and compiled once. A script's top level
+//! runs once too, and the memory that it leaves becomes a module of data alone (`image`), which compiles
+//! in milliseconds. Tasks start from that, so an edit never runs the compiler over the interpreter.
+//!
+//! Only memory is kept. An interpreter must leave its globals, tables and handles as `load` found them.
+
+mod image;
+mod split;
+
+use std::collections::HashMap;
+use std::sync::{Arc, Weak};
+
+use osier_graph::{Blob, Code, Digest, Failure, FailureKind};
+use parking_lot::Mutex;
+use tokio::sync::OnceCell;
+use wasmtime::component::types::ComponentItem;
+use wasmtime::component::{Component, Instance, Linker, WasmList};
+use wasmtime::{Module, Store};
+
+use self::image::MEMORY;
+use self::split::{DUMP, PATCH, SplitInterpreter};
+use crate::compile::{CodeCache, read_blob, read_component, run_blocking};
+use crate::instance::{Guest, InstanceNeeds, LinkedPlugin, invalid_plugin};
+use crate::limits::MIB;
+use crate::task::Abort;
+
+/// Part of each cache key. Change it when cached output of `split` or `image` would no longer work.
+const FORMAT: &str = "1";
+/// The most of an image that tasks use without being charged for it. An interpreter writes to little of
+/// its image, but an untrusted one could write to all of it.
+const FREE_BYTES: usize = 32 * MIB;
+
+/// The interpreters that loaded scripts are using.
+#[derive(Default)]
+pub struct Interpreters(Mutex<HashMap<Digest, Weak<OnceCell<InterpreterParts>>>>);
+
+#[derive(Clone)]
+pub struct Interpreter(Arc<OnceCell<InterpreterParts>>);
+
+struct InterpreterParts {
+    component: Component,
+    /// The memory before any script.
+    memory: Module,
+    no_patch: Module,
+}
+
+impl Interpreters {
+    pub async fn get(&self, cache: &Arc<CodeCache>, blob: &Blob) -> Result<Interpreter, Failure> {
+        let cell = {
+            let mut known = self.0.lock();
+            known.retain(|_, cell| cell.strong_count() > 0);
+            let cell = known.get(&blob.digest).and_then(Weak::upgrade).unwrap_or_default();
+            known.insert(blob.digest, Arc::downgrade(&cell));
+            cell
+        };
+        cell.get_or_try_init(|| InterpreterParts::load(cache, blob)).await?;
+        Ok(Interpreter(cell))
+    }
+}
+
+impl InterpreterParts {
+    async fn load(cache: &Arc<CodeCache>, blob: &Blob) -> Result<Self, Failure> {
+        let component_key = key("interpreter", blob.digest);
+        let memory_key = key("memory", blob.digest);
+        let (component, memory) = match tokio::try_join!(cache.get(component_key), cache.get(memory_key))? {
+            (Some(component), Some(memory)) => (component, memory),
+            _ => {
+                let blob = blob.clone();
+                let unfit =
+                    |why| invalid_plugin(format_args!("has a script, but no interpreter that can take one: {why:#}"));
+                let SplitInterpreter { component, memory } =
+                    run_blocking(move || split::split(&read_component(&blob)?).map_err(unfit)).await?;
+                (cache.compile(component_key, component).await?, cache.compile(memory_key, memory).await?)
+            }
+        };
+        let empty = image::patch(&[], &[]);
+        let no_patch = cache.get_or_compile(Digest::of(&empty), async { Ok(empty) }).await?;
+        Ok(Self { component, memory, no_patch })
+    }
+}
+
+impl Interpreter {
+    fn parts(&self) -> &InterpreterParts {
+        self.0.get().expect("an interpreter is handed out only once it is loaded")
+    }
+
+    /// Links the interpreter to start from `image`, or from no script at all.
+    pub fn link(&self, linker: &Linker<Guest>, image: Option<&Module>) -> Result<LinkedPlugin, Failure> {
+        let InterpreterParts { component, memory, no_patch } = self.parts();
+        let (memory, patch) = match image {
+            // A patch imports the memory that it writes to, and a whole image imports nothing.
+            Some(patch) if patch.imports().len() > 0 => (memory, patch),
+            Some(whole) => (whole, no_patch),
+            None => (memory, no_patch),
+        };
+        let mut linker = linker.clone();
+        let mut define = || {
+            linker.root().module(MEMORY, memory)?;
+            linker.root().module(PATCH, patch)?;
+            stub_build_time_imports(&mut linker, component)
+        };
+        define().map_err(|error| invalid_plugin(format_args!("cannot be linked: {error:#}")))?;
+        let pages = memory.resources_required().max_initial_memory_size.unwrap_or(0);
+        let needs = InstanceNeeds { slots: 1, shared_bytes: (pages as usize * image::PAGE_BYTES).min(FREE_BYTES) };
+        Ok(LinkedPlugin::with_needs(&linker, component, needs)?.keeping_alive(self.0.clone()))
+    }
+}
+
+/// An interpreter's toolchain may have given it `local:` imports, which served only to build it.
+fn stub_build_time_imports(linker: &mut Linker<Guest>, component: &Component) -> wasmtime::Result<()> {
+    let engine = component.engine();
+    for (name, import) in component.component_type().imports(engine).filter(|(name, _)| name.starts_with("local:")) {
+        let ComponentItem::ComponentInstance(interface) = import.ty else { continue };
+        let mut stubs = linker.instance(name)?;
+        for (function, _) in interface.exports(engine) {
+            stubs.func_new(function, |_, _, _, _| wasmtime::bail!("only the script's own bundle can be imported"))?;
+        }
+    }
+    Ok(())
+}
+
+/// Where the cache keeps the image of `code`.
+pub fn image_key(code: &Code) -> Digest {
+    key("image", code.digest())
+}
+
+fn key(part: &str, of: Digest) -> Digest {
+    Digest::of(format!("{part} {FORMAT} {of}"))
+}
+
+pub async fn read(script: &Blob) -> Result<Vec<u8>, Failure> {
+    let script = script.clone();
+    run_blocking(move || read_blob(&script)).await
+}
+
+/// Runs the top level of `script` in an interpreter that has none, and returns the image as a core module.
+///
+/// The `untouched` store holds a second instance to compare with, which is cheaper than a copy.
+pub async fn take_image(
+    mut store: Store<Guest>,
+    mut untouched: Store<Guest>,
+    blank: &LinkedPlugin,
+    script: &[u8],
+) -> Result<Vec<u8>, Abort> {
+    let instance = blank.pre.instantiate_async(&mut store).await?;
+    let load = instance.get_typed_func::<(&[u8],), (Result<(), String>,)>(&mut store, "load");
+    let load = load.map_err(|_| FailureKind::Graph.because("its interpreter does not export `load`"))?;
+    load.call_async(&mut store, (script,)).await?.0.map_err(Abort::Raised)?;
+    let after = dump(&mut store, instance).await?;
+    let instance = blank.pre.instantiate_async(&mut untouched).await?;
+    let before = dump(&mut untouched, instance).await?;
+    Ok(image::between(before.as_le_slice(&untouched), after.as_le_slice(&store)))
+}
+
+async fn dump(store: &mut Store<Guest>, instance: Instance) -> wasmtime::Result<WasmList<u8>> {
+    // The list is only looked at, never copied out.
+    store.set_hostcall_fuel(usize::MAX);
+    let dump = instance.get_typed_func::<(), (WasmList<u8>,)>(&mut *store, DUMP)?;
+    let (memory,) = dump.call_async(&mut *store, ()).await?;
+    Ok(memory)
+}

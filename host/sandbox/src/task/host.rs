@@ -1,0 +1,96 @@
+//! What goes into one task, what it can ask of the run around it, and what comes out.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use osier_graph::{Failure, Grants, Json, Limits, MemoryItem, MemoryQuery, MemoryWrite, Usage};
+
+use crate::journal::{JournalEntry, Question};
+
+/// One call of one node.
+pub struct Task {
+    /// What follows `#` in the node's `run`, or "".
+    pub function: Arc<str>,
+    pub input: Json,
+    pub config: Json,
+    pub context: Json,
+    pub grants: Arc<Grants>,
+    pub limits: Limits,
+    /// All that earlier runs of this task recorded, in order.
+    pub journal: Vec<JournalEntry>,
+    pub host: Arc<dyn Host>,
+}
+
+/// The run, as a task sees it.
+#[async_trait]
+pub trait Host: Send + Sync {
+    /// The keys that the node may read.
+    fn keys(&self) -> Vec<String>;
+    /// A key's value as JSON text, or `None` while it is unset.
+    fn read(&self, key: &str) -> Result<Option<String>, ReadError>;
+    /// The last `n` items of a list, as JSON text.
+    fn tail(&self, key: &str, n: u32) -> Result<String, ReadError>;
+    fn count(&self, key: &str) -> Result<u32, ReadError>;
+
+    /// Notes a `goto` or, with `input`, a `send`.
+    fn choose(&self, node: &str, input: Option<Json>) -> Result<(), Failure>;
+    /// Passes on a live event. The sandbox has already counted it against the task's limits.
+    fn emit(&self, event: LiveEvent);
+
+    /// Whether every earlier step has committed. Until then the task may not pause, use memory or make an unsafe call.
+    fn is_current(&self) -> bool;
+    /// Adds to the task's stored journal. Entries given together are stored together.
+    fn record(&self, entries: Vec<JournalEntry>);
+    /// Waits until all that was recorded, and all that led to this task, is on disk.
+    async fn flush(&self) -> Result<(), Failure>;
+
+    /// Counts a live model call against the run's budget.
+    fn charge_model_call(&self) -> Result<(), Failure>;
+    /// Notes what a model call cost, live or replayed.
+    fn used(&self, usage: Usage);
+
+    /// Notes an outside call as it starts. `what` has no header, body or query.
+    fn called(&self, _what: String, _replayed: bool) {}
+
+    /// Reads the memory that threads share. The capability has already checked the grant.
+    async fn recall(&self, query: MemoryQuery) -> Result<Vec<MemoryItem>, Failure>;
+    /// Writes to that memory and adds to the task's journal, in one transaction.
+    fn remember(&self, write: MemoryWrite, entries: Vec<JournalEntry>);
+}
+
+/// Why a read has no value.
+#[derive(Debug)]
+pub enum ReadError {
+    /// An earlier step may yet write the key. The task ends as [`TaskOutcome::Blocked`].
+    Blocked,
+    /// The node is told, and may handle it.
+    Failed(Failure),
+}
+
+impl From<Failure> for ReadError {
+    fn from(failure: Failure) -> Self {
+        Self::Failed(failure)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum LiveEvent {
+    Custom(Json),
+    /// One line, without its line ending.
+    Log(String),
+    Token(String),
+}
+
+/// How a task ended. Its instance is gone either way.
+#[derive(Debug)]
+pub enum TaskOutcome {
+    Done {
+        delta: Json,
+        /// False if the task had an answer, used memory or made an unsafe request, live or replayed.
+        cacheable: bool,
+    },
+    Paused(Question),
+    /// It must wait for an earlier step, and will then run again from its journal.
+    Blocked,
+    Failed(Failure),
+}

@@ -1,0 +1,14 @@
+//! One task: what goes in, its state while it runs, and what comes out.
+
+mod abort;
+mod cpu;
+mod host;
+pub mod isolated;
+mod log;
+mod refusals;
+mod running;
+
+pub use abort::{Abort, bad_json, is_fatal, parse_json};
+pub use host::{Host, LiveEvent, ReadError, Task, TaskOutcome};
+pub use log::StdStream;
+pub use running::{CallFuture, RunningTask};

@@ -1,0 +1,146 @@
+//! The state of a running task, which its guest and its outside calls share.
+//!
+//! No field allocates until it is used, so a task that only reads and returns pays for none of them.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
+
+use futures::future::BoxFuture;
+use osier_graph::{Failure, Json};
+use parking_lot::Mutex;
+
+use super::abort::Abort;
+use super::cpu::CpuMeter;
+use super::host::{Host, LiveEvent, Task, TaskOutcome};
+use super::isolated;
+use super::log::TaskLog;
+use super::refusals::Refusals;
+use crate::journal::{Journal, Question};
+use crate::limits::{self, check_size};
+use crate::text::clip;
+
+/// The longest error message that is kept from a guest.
+const MESSAGE_BYTES: usize = 8 << 10;
+
+pub struct RunningTask {
+    /// What the task was started with.
+    pub spec: Task,
+    /// True for code that is not a node, such as a reducer. It may not pause or make calls.
+    is_isolated: bool,
+    pub cpu: Mutex<CpuMeter>,
+    pub journal: Mutex<Journal>,
+    pub log: Mutex<TaskLog>,
+    pub refusals: Refusals,
+    /// Calls that have started, and that the poller has not yet taken over.
+    pub new_calls: Mutex<Vec<CallFuture>>,
+    /// Whether the guest is waiting for the memory pool.
+    pub is_queued: AtomicBool,
+    pub is_cacheable: AtomicBool,
+    pub call_count: AtomicUsize,
+    pub bytes_in_flight: AtomicUsize,
+    /// Held during a read of the shared memory, so that a task loads one result at a time.
+    pub memory_read: tokio::sync::Mutex<()>,
+    event_bytes: AtomicUsize,
+}
+
+/// An outside call in flight.
+pub struct CallFuture {
+    /// Whether the task waits for the call before it ends, so that the reply reaches the journal.
+    pub must_finish: bool,
+    pub future: BoxFuture<'static, Result<(), Abort>>,
+}
+
+impl RunningTask {
+    pub fn new(mut spec: Task) -> Arc<Self> {
+        let journal = Journal::open(std::mem::take(&mut spec.journal));
+        Self::with_journal(spec, journal, false)
+    }
+
+    pub fn isolated() -> Arc<Self> {
+        Self::with_journal(isolated::task(), Journal::frozen(), true)
+    }
+
+    fn with_journal(spec: Task, journal: Journal, is_isolated: bool) -> Arc<Self> {
+        Arc::new(Self {
+            cpu: Mutex::new(CpuMeter::new(spec.limits.cpu)),
+            spec,
+            is_isolated,
+            journal: Mutex::new(journal),
+            log: Mutex::default(),
+            refusals: Refusals::default(),
+            new_calls: Mutex::default(),
+            is_queued: AtomicBool::new(false),
+            is_cacheable: AtomicBool::new(true),
+            call_count: AtomicUsize::new(0),
+            bytes_in_flight: AtomicUsize::new(0),
+            memory_read: tokio::sync::Mutex::new(()),
+            event_bytes: AtomicUsize::new(0),
+        })
+    }
+
+    pub fn host(&self) -> &dyn Host {
+        &*self.spec.host
+    }
+
+    /// Fails for code that runs outside any task.
+    pub fn require_node(&self) -> Result<(), Failure> {
+        if self.is_isolated { Err(isolated::denial()) } else { Ok(()) }
+    }
+
+    pub fn emit(&self, event: LiveEvent) -> Result<(), Failure> {
+        let bytes = match &event {
+            LiveEvent::Custom(value) => value.text().len(),
+            LiveEvent::Log(text) | LiveEvent::Token(text) => text.len(),
+        };
+        let bytes = bytes.max(limits::SMALLEST_ITEM_BYTES);
+        check_size("event", self.event_bytes.fetch_add(bytes, Relaxed) + bytes, limits::EVENT_BYTES)?;
+        self.host().emit(event);
+        Ok(())
+    }
+
+    /// Returns the recorded answer to `question`, or pauses the task to ask it.
+    pub fn interrupt(&self, question: Json) -> Result<Json, Abort> {
+        self.require_node()?;
+        self.is_cacheable.store(false, Relaxed);
+        let answer = self.journal.lock().answer(question);
+        answer.map_err(|question| self.pause(question))
+    }
+
+    /// A task that started ahead of its step may not pause yet, so it is blocked instead.
+    pub fn pause(&self, question: Question) -> Abort {
+        if self.host().is_current() { Abort::Paused(question) } else { Abort::Blocked }
+    }
+
+    pub fn outcome(&self, returned: Result<Json, Abort>) -> TaskOutcome {
+        self.log.lock().close(self.host());
+        match returned {
+            Ok(delta) => TaskOutcome::Done { delta, cacheable: self.is_cacheable.load(Relaxed) },
+            Err(Abort::Blocked) => TaskOutcome::Blocked,
+            Err(Abort::Paused(question)) => {
+                // The question may hold the time or a random id, and must come out the same on resuming.
+                let entries = self.journal.lock().take_unrecorded();
+                if !entries.is_empty() {
+                    self.host().record(entries);
+                }
+                TaskOutcome::Paused(question)
+            }
+            Err(abort) => TaskOutcome::Failed(self.failure(abort)),
+        }
+    }
+
+    /// Converts `abort` to a failure whose message ends with the last lines of the log.
+    pub fn failure(&self, abort: Abort) -> Failure {
+        let mut log = self.log.lock();
+        log.close(self.host());
+        let kind = match &abort {
+            Abort::Failed(failure) => failure.kind,
+            _ => self.refusals.failure_kind(),
+        };
+        let message = match abort.to_string().trim_end() {
+            "" => "failed without a message".to_owned(),
+            message => clip(message, MESSAGE_BYTES).into_owned(),
+        };
+        kind.because(message + &log.tail())
+    }
+}
