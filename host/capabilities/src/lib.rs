@@ -17,14 +17,14 @@ mod sleep;
 
 use std::sync::Arc;
 
-use osier_sandbox::Worker;
+use osier_sandbox::ChildWorker;
 use osier_sandbox::capability::{Capabilities, wasi_http};
 
 use crate::memory::Memory;
 use crate::network::Network;
 
 /// The built-in capabilities. They share one pool of connections, and check schemas in `worker`.
-pub fn built_in(worker: Worker) -> Capabilities {
+pub fn built_in(worker: ChildWorker) -> Capabilities {
     let network = Arc::new(Network::default());
     let mut capabilities = Capabilities::default();
     capabilities

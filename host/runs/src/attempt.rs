@@ -6,7 +6,7 @@ use osier::{CancellationToken, Failure, FailureKind, Json, RunRecorder};
 use osier_store::{CancelMode, Op, QueuedRun, RunOp, RunOutcome, Stage, Thread, ThreadBefore};
 use parking_lot::Mutex;
 
-pub(crate) struct Attempt {
+pub(crate) struct RunAttempt {
     pub run: Arc<QueuedRun>,
     /// The request of a run that is not stored yet. Its first write stores it, so a short run takes one commit.
     pub unstored_request: Option<Json>,
@@ -30,7 +30,7 @@ struct CancellationState {
     is_closed: bool,
 }
 
-impl Attempt {
+impl RunAttempt {
     /// The op that stores the run, unless it is known to be stored.
     pub fn accept_op(&self) -> Option<Op> {
         let request = self.unstored_request.clone()?;
@@ -62,7 +62,7 @@ impl Attempt {
     }
 }
 
-impl RunRecorder for Attempt {
+impl RunRecorder for RunAttempt {
     fn run_id(&self) -> &str {
         &self.run.id
     }

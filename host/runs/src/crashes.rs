@@ -26,7 +26,7 @@ const FIRST_ROUND: Duration = Duration::from_secs(4);
 const LONGEST_ROUND: Duration = Duration::from_secs(3_600);
 
 /// What to do with a run whose earlier attempt may have died with its process.
-pub(crate) enum Retry {
+pub(crate) enum CrashRetry {
     /// Store `count` and go on. A suspect waits for its turn first.
     Again {
         count: AttemptCount,
@@ -57,13 +57,13 @@ pub(crate) struct Turn {
 }
 
 impl Suspects {
-    pub fn decide(&self, progress: &RunProgress) -> Retry {
+    pub fn decide(&self, progress: &RunProgress) -> CrashRetry {
         let mut deaths = progress.attempts;
         if deaths.last_checkpoint != progress.last_checkpoint {
             deaths = AttemptCount { total: deaths.total.min(1), solo: 0, last_checkpoint: progress.last_checkpoint };
         }
         if deaths.solo >= MAX_SOLO_DEATHS {
-            return Retry::GiveUp(FailureKind::Limit.because(format!(
+            return CrashRetry::GiveUp(FailureKind::Limit.because(format!(
                 "the process died during each of the last {} attempts at this run, which made no progress, so it is not \
                  tried again. It may need more memory than the process has; resume the thread to try once more",
                 deaths.total
@@ -71,10 +71,10 @@ impl Suspects {
         }
         let mut count = AttemptCount { total: deaths.total + 1, ..deaths };
         if deaths.total < DEATHS_TO_SUSPECT {
-            return Retry::Again { count, turn: None };
+            return CrashRetry::Again { count, turn: None };
         }
         count.solo += 1;
-        Retry::Again { count, turn: Some(self.join(deaths)) }
+        CrashRetry::Again { count, turn: Some(self.join(deaths)) }
     }
 
     fn join(&self, deaths: AttemptCount) -> Turn {
@@ -137,7 +137,7 @@ mod tests {
 
     use super::*;
 
-    fn decide(suspects: &Suspects, total: u32, solo: u32, has_progressed: bool) -> Retry {
+    fn decide(suspects: &Suspects, total: u32, solo: u32, has_progressed: bool) -> CrashRetry {
         suspects.decide(&RunProgress {
             stage: Stage::Running,
             outcome: RunOutcome::default(),
@@ -149,7 +149,7 @@ mod tests {
 
     fn turn(suspects: &Suspects, solo: u32) -> Turn {
         match decide(suspects, 2 + solo, solo, false) {
-            Retry::Again { turn: Some(turn), .. } => turn,
+            CrashRetry::Again { turn: Some(turn), .. } => turn,
             _ => panic!("it is not a suspect"),
         }
     }
@@ -166,11 +166,11 @@ mod tests {
             (500, 0, false, Some((501, 1))),
         ] {
             let next = match decide(&Suspects::default(), total, solo, has_progressed) {
-                Retry::Again { count, turn } => {
+                CrashRetry::Again { count, turn } => {
                     assert_eq!(turn.is_some(), count.solo > 0);
                     Some((count.total, count.solo))
                 }
-                Retry::GiveUp(_) => None,
+                CrashRetry::GiveUp(_) => None,
             };
             assert_eq!(next, expected, "{total} deaths, {solo} solo");
         }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use osier::{EventSender, Failure, FailureKind, Resume, Run, RunOptions, Runtime, ThreadState, Update};
 use osier_store::{BusyPolicy, Stage};
 
-use crate::attempt::{Attempt, cancelled_before_start};
+use crate::attempt::{RunAttempt, cancelled_before_start};
 use crate::{DecodedRequest, RunRecords, StreamEvent};
 
 /// How often to try a thread that something outside the queue is writing, such as the command line.
@@ -20,7 +20,7 @@ pub(crate) trait EventSink: Sync {
 
 pub(crate) struct Execution<'a> {
     pub records: &'a RunRecords,
-    pub attempt: &'a Arc<Attempt>,
+    pub attempt: &'a Arc<RunAttempt>,
     pub request: &'a dyn DecodedRequest,
     /// How far this or an earlier attempt has got.
     pub stage: Stage,

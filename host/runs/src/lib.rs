@@ -30,7 +30,7 @@ mod runs;
 pub use cluster::{Dispatcher, Worker};
 pub use error::RunError;
 pub use osier_store::{BusyPolicy, CancelMode, QueuedRun, RunOutcome, RunRecord, Stage};
-pub use protocol::{DecodedRequest, EventEncoder, Protocol, RunPlan, StreamEvent};
+pub use protocol::{DecodedRequest, EventEncoder, Protocol, RunInstructions, StreamEvent};
 pub use queue::{EventStream, RunHandle};
 pub use records::RunRecords;
 pub use runs::{NewRun, RunNotice, RunThread, Runs, RunsConfig};

@@ -9,8 +9,8 @@ use osier::{CancellationToken, Failure, FailureKind, Json, Status, ThreadState};
 use osier_store::{AttemptCount, Lease, QueuedRun, RunOp, RunOutcome, RunProgress, Stage, Store, now_ms};
 use tokio::sync::{RwLock, Semaphore, SemaphorePermit};
 
-use crate::attempt::{Attempt, cancelled_before_start};
-use crate::crashes::{Retry, Suspects, Turn};
+use crate::attempt::{RunAttempt, cancelled_before_start};
+use crate::crashes::{CrashRetry, Suspects, Turn};
 use crate::error::panicked;
 use crate::execute::{EventSink, Execution};
 use crate::records::blocking;
@@ -35,12 +35,12 @@ pub(crate) struct Lifecycle {
 }
 
 /// What an attempt starts from.
-pub(crate) enum Start {
+pub(crate) enum AttemptStart {
     /// A run that has not had to wait, and so still has its request.
     New(Box<dyn DecodedRequest>),
     /// A stored run, and the first attempt at it.
     Queued,
-    Retry(Retry),
+    CrashRetry(CrashRetry),
 }
 
 /// How an attempt left its run.
@@ -73,23 +73,23 @@ impl Lifecycle {
     }
 
     /// How to start a run that an earlier process may have attempted. A suspect takes its place among the others now.
-    pub async fn retry(&self, run: &Arc<QueuedRun>) -> Result<Start, Failure> {
+    pub async fn retry(&self, run: &Arc<QueuedRun>) -> Result<AttemptStart, Failure> {
         Ok(match self.progress(run).await? {
-            Some(progress) if !progress.stage.has_ended() => Start::Retry(self.suspects.decide(&progress)),
-            _ => Start::Queued,
+            Some(progress) if !progress.stage.has_ended() => AttemptStart::CrashRetry(self.suspects.decide(&progress)),
+            _ => AttemptStart::Queued,
         })
     }
 
-    /// Takes a run to its end and closes it. `ledger` is the lease that a remote run's events are written through.
+    /// Takes a run to its end and closes it. `lease` is the lease that a remote run's events are written through.
     ///
     /// Returns the run's result, unless it is remote and its clients can read that from the thread. If this fails or is
     /// dropped, the run may still be open.
     pub async fn attempt(
         &self,
-        attempt: &Arc<Attempt>,
-        start: Start,
+        attempt: &Arc<RunAttempt>,
+        start: AttemptStart,
         sink: Option<&impl EventSink>,
-        ledger: Option<&Lease>,
+        lease: Option<&Lease>,
     ) -> Result<Option<Json>, Failure> {
         let _in_progress = self.attempts.read().await;
         let mut clean_stop = ClearCountOnDrop { store: &self.records.store, run: Some(&attempt.run) };
@@ -100,8 +100,8 @@ impl Lifecycle {
         };
         let result = self.end(attempt, conclusion, sink).await?;
         clean_stop.run = None;
-        if let Some(ledger) = ledger {
-            ledger.release(vec![attempt.close_op(result.clone())], None).await?;
+        if let Some(lease) = lease {
+            lease.release(vec![attempt.close_op(result.clone())], None).await?;
         }
         Ok(result)
     }
@@ -127,14 +127,14 @@ impl Lifecycle {
 
     async fn carry_out(
         &self,
-        attempt: &Arc<Attempt>,
-        start: Start,
+        attempt: &Arc<RunAttempt>,
+        start: AttemptStart,
         sink: Option<&impl EventSink>,
     ) -> Result<Conclusion, Failure> {
         let retry = match start {
-            Start::New(request) => return self.execute(attempt, &*request, Stage::Pending, sink).await,
-            Start::Queued => None,
-            Start::Retry(retry) => Some(retry),
+            AttemptStart::New(request) => return self.execute(attempt, &*request, Stage::Pending, sink).await,
+            AttemptStart::Queued => None,
+            AttemptStart::CrashRetry(retry) => Some(retry),
         };
         let run = &attempt.run;
         let Some(progress) = self.progress(run).await? else { return Ok(Conclusion::Gone) };
@@ -143,8 +143,8 @@ impl Lifecycle {
         }
         let (count, turn) = match retry {
             None => (None, None),
-            Some(Retry::Again { count, turn }) => (Some(count), turn),
-            Some(Retry::GiveUp(failure)) => {
+            Some(CrashRetry::Again { count, turn }) => (Some(count), turn),
+            Some(CrashRetry::GiveUp(failure)) => {
                 (self.notify)(RunNotice::GaveUp { run, failure: &failure });
                 return Err(failure);
             }
@@ -174,7 +174,7 @@ impl Lifecycle {
 
     async fn execute(
         &self,
-        attempt: &Arc<Attempt>,
+        attempt: &Arc<RunAttempt>,
         request: &dyn DecodedRequest,
         stage: Stage,
         sink: Option<&impl EventSink>,
@@ -186,7 +186,7 @@ impl Lifecycle {
     /// Records the run's end unless that is done, finishes its stream, and returns its result.
     async fn end(
         &self,
-        attempt: &Attempt,
+        attempt: &RunAttempt,
         conclusion: Conclusion,
         sink: Option<&impl EventSink>,
     ) -> Result<Option<Json>, Failure> {
@@ -282,9 +282,9 @@ struct ClearCountOnDrop<'a> {
 impl Drop for ClearCountOnDrop<'_> {
     fn drop(&mut self) {
         let Some(run) = self.run else { return };
-        match self.store.ledger() {
-            Ok(ledger) => {
-                ledger.write([RunOp::CountAttempts { run: run.clone(), attempts: AttemptCount::default() }.into()]);
+        match self.store.threadless_lease() {
+            Ok(lease) => {
+                lease.write([RunOp::CountAttempts { run: run.clone(), attempts: AttemptCount::default() }.into()]);
             }
             Err(failure) => tracing::warn!(run = run.id, %failure, "a stopped attempt stays counted as a crash"),
         }

@@ -31,7 +31,7 @@ pub trait DecodedRequest: Send + Sync {
     fn has_input(&self) -> bool;
 
     /// What to do, on the graph as it is when the run's turn comes.
-    fn plan(&self, graph: &Graph) -> Result<RunPlan, Failure>;
+    fn plan(&self, graph: &Graph) -> Result<RunInstructions, Failure>;
 
     fn encoder<'a>(&'a self, run: &'a QueuedRun, graph: &'a Graph) -> Box<dyn EventEncoder + 'a>;
 }
@@ -49,7 +49,7 @@ pub trait EventEncoder: Send {
 
 /// With an `input`, a run starts the graph anew. Otherwise it makes `edit`, and resumes the thread with `answers`.
 #[derive(Default)]
-pub struct RunPlan {
+pub struct RunInstructions {
     pub input: Option<Json>,
     pub edit: Option<Json>,
     /// Each with the id of its question, which may be left out if only one is pending.

@@ -26,20 +26,20 @@ use crate::GraphSource;
 #[derive(Clone)]
 pub struct GraphBuilder {
     folder: PathBuf,
-    settings: Settings,
+    settings: TomlTable,
 }
 
 /// One node of a [`GraphBuilder`].
 #[must_use]
 #[derive(Clone)]
 pub struct NodeBuilder {
-    settings: Settings,
+    settings: TomlTable,
 }
 
 impl GraphBuilder {
     /// `name` is what the graph's threads are stored under.
     pub fn new(name: &str) -> Self {
-        Self { folder: PathBuf::new(), settings: Settings::default() }.set("name", name)
+        Self { folder: PathBuf::new(), settings: TomlTable::default() }.set("name", name)
     }
 
     /// The folder that the graph's paths are relative to. By default the current one.
@@ -76,7 +76,7 @@ impl GraphBuilder {
 impl NodeBuilder {
     /// `run` is as in a graph file: `nodes.js#greet`, a Cargo project, a component, `std:agent` or a subgraph's file.
     pub fn new(run: &str) -> Self {
-        Self { settings: Settings::default() }.set("run", run)
+        Self { settings: TomlTable::default() }.set("run", run)
     }
 
     pub fn reads<'a>(self, keys: impl IntoIterator<Item = &'a str>) -> Self {
@@ -140,12 +140,12 @@ impl From<GraphBuilder> for GraphSource {
 
 /// A TOML table, and the first mistake made in filling it. The mistake is reported when the graph is opened.
 #[derive(Clone, Default)]
-struct Settings {
+struct TomlTable {
     table: Table,
     problem: Option<String>,
 }
 
-impl Settings {
+impl TomlTable {
     fn insert(&mut self, path: &[&str], value: impl Serialize) {
         let value = match Value::try_from(value) {
             Ok(value) => value,

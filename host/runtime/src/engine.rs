@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use std::sync::{Arc, OnceLock, Weak};
 
 use osier_graph::{Failure, FailureKind, Graph};
+use osier_sandbox::capability::Capabilities;
 use osier_store::{Location, Store};
 use parking_lot::Mutex;
 
@@ -17,15 +18,16 @@ type ProgressCallback = Arc<dyn Fn(&str) + Send + Sync>;
 /// The settings of an [`Engine`].
 #[derive(Clone, Default)]
 pub struct Options {
-    /// A SQLite file's path, a `postgres://` URL or `":memory:"`, each with `.into()`. By default `.osier/osier.db` in the folder
-    /// of the first graph that is opened.
+    /// A SQLite file's path, a `postgres://` URL or `":memory:"`, each with `.into()`. By default `.osier/osier.db`
+    /// in the folder of the first graph that is opened.
     pub store: Option<Location>,
     /// Where built and compiled code is kept. By default `OSIER_CACHE_DIR`, or the user's cache folder.
     pub cache_dir: Option<PathBuf>,
-    /// A program that calls [`compile_worker`](crate::compile_worker) when it is given the argument
-    /// `compile-worker`, as `osier` does. Components then compile in it, under limits of time and memory.
-    /// Without one they compile in this process, which is safe only for components that you trust.
+    /// Components are compiled in a child process, under limits of time and memory. By default that is this very
+    /// executable, which needs no set-up. Name an installed `osier` here if Osier is in a shared library instead.
     pub compiler: Option<PathBuf>,
+    /// The program's own capabilities, which nodes can be granted beside the built-in ones.
+    pub capabilities: Capabilities,
     pub progress: Option<ProgressCallback>,
 }
 

@@ -10,7 +10,7 @@ use osier_store::Receipt;
 use serde::Serialize;
 use tokio::sync::{mpsc, watch};
 
-use crate::{StateSnapshot, TaskKey};
+use crate::{TaskKey, ThreadState};
 
 /// With this much unread, the run starts no more tasks until the reader catches up.
 const MAX_UNREAD_BYTES: usize = 4 << 20;
@@ -31,7 +31,7 @@ pub struct Event {
     pub within: Vec<TaskKey>,
     /// Set in a [`EventKind::Checkpoint`], which has no node, task or data.
     #[serde(skip)]
-    pub moment: Option<Box<StateSnapshot>>,
+    pub state: Option<Box<ThreadState>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]

@@ -43,14 +43,14 @@ pub use engine::{Engine, Options};
 pub use error::Error;
 pub use events::{Event, EventKind, EventReader, EventSender, events};
 pub use inspect::{
-    Attempt, Explained, HistoryEntry, HistoryWrite, Interrupt, StateSnapshot, Step, Steps, TaskKey, TaskState,
-    ThreadState, ThreadSummary, Values,
+    Attempt, AttemptStatus, Explained, HistoryEntry, HistoryPage, HistoryWrite, Interrupt, LatestWrites, StatePage,
+    TaskKey, TaskState, ThreadState, ThreadSummary, Values,
 };
 /// The checked graph and its parts.
 pub use osier_graph as graph;
 pub use osier_graph::{Failure, FailureKind, Json};
 pub use osier_plugin::{Language, cache_dir, cache_size, clear_cache, scaffold};
-pub use osier_sandbox::compile_worker;
+pub use osier_sandbox::{capability, compile_worker};
 pub use osier_store::{Cause, Location, PartialReply, Status};
 pub use plugins::Version;
 pub use request::{Call, Resume, Run, Update};

@@ -36,4 +36,4 @@ pub use journal::{JournalEntry, Question};
 pub use plugin::Plugin;
 pub use sandbox::{Options, Sandbox};
 pub use task::{Host, LiveEvent, ReadError, Task, TaskOutcome};
-pub use worker::{Worker, compile_worker};
+pub use worker::{ChildWorker, compile_worker};

@@ -20,7 +20,7 @@ use crate::instance::{
 use crate::plugin::Plugin;
 use crate::script::{self, Interpreters};
 use crate::task::{Abort, RunningTask, Task, TaskOutcome, bad_json, parse_json};
-use crate::worker::Worker;
+use crate::worker::ChildWorker;
 use crate::{engine, limits};
 
 const FIRST_SLOTS: u32 = 128;
@@ -30,7 +30,7 @@ const OVERFLOW_SLOTS: u32 = 2048;
 pub struct Options {
     /// Compiled code is kept in a private folder under this one.
     pub cache_dir: PathBuf,
-    /// The program to start as a [`Worker`], such as an installed `osier`. By default it is this executable.
+    /// The program to start as a [`ChildWorker`], such as an installed `osier`. By default it is this executable.
     pub compiler: Option<PathBuf>,
 }
 
@@ -73,8 +73,8 @@ impl Sandbox {
         &self.capabilities
     }
 
-    pub fn worker(&self) -> Worker {
-        Worker::new(self.pool.options.compiler.clone())
+    pub fn worker(&self) -> ChildWorker {
+        ChildWorker::new(self.pool.options.compiler.clone())
     }
 
     /// Compiles `code`, or takes it from the cache, and checks it against the node contract.
@@ -140,7 +140,7 @@ impl InstancePool {
             FailureKind::Limit.because(format_args!("the sandbox cannot start: {error:#}; {advice}"))
         };
         let engine = engine::for_running(slots).map_err(cannot_start)?;
-        let worker = Worker::new(options.compiler.clone());
+        let worker = ChildWorker::new(options.compiler.clone());
         Ok(Self {
             linker: OnceLock::new(),
             cache: Arc::new(CodeCache::new(engine.clone(), &options.cache_dir, worker)),

@@ -80,12 +80,12 @@ enum WorkerError {
 
 /// Starts worker processes.
 #[derive(Clone, Debug, Default)]
-pub struct Worker {
+pub struct ChildWorker {
     /// `None` stands for this executable.
     program: Option<PathBuf>,
 }
 
-impl Worker {
+impl ChildWorker {
     pub(crate) fn new(program: Option<PathBuf>) -> Self {
         Self { program }
     }

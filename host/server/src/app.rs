@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use indexmap::IndexMap;
-use osier::catalog::{Catalog, Listed, Role, now_ms};
+use osier::catalog::{Catalog, Role, now_ms};
 use osier::graph::suggest;
-use osier::{CancellationToken, Error, Failure, FailureKind, Runtime};
+use osier::{CancellationToken, Error, Failure, FailureKind, Runtime, ThreadSummary};
 use osier_runs::{RunNotice, Runs, RunsConfig};
 
 use crate::error::{ApiError, Result};
@@ -82,26 +82,18 @@ impl App {
     }
 
     /// The thread of this name, preferring one whose graph is served.
-    pub fn thread(&self, name: &str) -> Result<Listed> {
-        let is_served = |thread: &Listed| thread.graph.as_ref().is_some_and(|graph| self.graphs.contains_key(graph));
+    pub fn thread(&self, name: &str) -> Result<ThreadSummary> {
+        let is_served =
+            |thread: &ThreadSummary| thread.graph.as_ref().is_some_and(|graph| self.graphs.contains_key(graph));
         self.catalog.threads_named(name)?.into_iter().max_by_key(is_served).ok_or_else(|| ApiError::no_thread(name))
     }
 
     /// The graph that holds a thread's state, if it has any yet.
-    pub fn graph_of(&self, thread: &Listed) -> Result<Option<Runtime>> {
+    pub fn graph_of(&self, thread: &ThreadSummary) -> Result<Option<Runtime>> {
         match &thread.graph {
-            Some(name) if thread.has_begun => self.graph(name).map(Some),
+            Some(name) if thread.has_begun() => self.graph(name).map(Some),
             _ => Ok(None),
         }
-    }
-
-    /// Does a long read on a thread that may block.
-    pub async fn aside<T: Send + 'static>(
-        self: &Arc<Self>,
-        read: impl FnOnce(&Self) -> Result<T> + Send + 'static,
-    ) -> Result<T> {
-        let app = self.clone();
-        tokio::task::spawn_blocking(move || read(&app)).await.map_err(ApiError::internal)?
     }
 }
 

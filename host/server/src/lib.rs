@@ -7,7 +7,6 @@ mod api;
 mod app;
 mod budget;
 mod error;
-mod fields;
 mod guard;
 mod inspector;
 mod listen;

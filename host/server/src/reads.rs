@@ -16,8 +16,8 @@ use axum::body::{Body, Bytes};
 use axum::http::header;
 use axum::response::{IntoResponse, Response};
 use futures::{StreamExt, stream};
-use osier::Json;
-use osier::catalog::Listed;
+use osier::catalog::{ReadLimits, ThreadKey};
+use osier::{CancellationToken, Json, ThreadSummary};
 use serde::Serialize;
 use tokio::sync::Semaphore;
 
@@ -96,7 +96,7 @@ impl Reads {
     }
 
     /// The thread of this name, without its state.
-    pub async fn thread(&self, name: &str) -> Result<Listed> {
+    pub async fn thread(&self, name: &str) -> Result<ThreadSummary> {
         let name = name.to_owned();
         self.load(move |app| app.thread(&name)).await
     }
@@ -210,10 +210,13 @@ impl Lane {
         let slot = self.slots.clone().acquire_owned().await.map_err(ApiError::internal)?;
         let buffer = LimitedBuffer { bytes: Vec::new(), limit: self.max_bytes, is_exceeded: false };
         let mut out = ReplyWriter { buffer, page_bytes: self.page_bytes, has_items: false };
+        let cancel = CancellationToken::new();
+        let _cancel_on_drop = cancel.clone().drop_guard();
+        let limits = ReadLimits::new(cancel, self.max_bytes);
         // The slot goes with the thread, so that a cancelled read keeps it until it has really stopped.
         let work = tokio::task::spawn_blocking(move || {
-            let outcome = read(&app, &mut out);
-            let fits = !out.buffer.is_exceeded;
+            let outcome = limits.apply(|| read(&app, &mut out));
+            let fits = !out.buffer.is_exceeded && !limits.is_exceeded();
             (fits.then_some((outcome, out.buffer.bytes)), slot)
         });
         let (finished, _slot) = work.await.map_err(ApiError::internal)?;
@@ -249,6 +252,24 @@ impl ReplyWriter {
     /// Whether the page should end here.
     pub fn is_full(&self) -> bool {
         self.buffer.bytes.len() >= self.page_bytes
+    }
+
+    /// Writes the threads from `keys[first]` on until the page is full, and returns where the next page starts.
+    pub fn write_threads(
+        &mut self,
+        app: &App,
+        keys: &[ThreadKey],
+        first: usize,
+        write: impl Fn(&ThreadSummary, &mut Self) -> Result<()>,
+    ) -> Result<Option<usize>> {
+        let (threads, used) = app.catalog.threads(&keys[first..], self.page_bytes)?;
+        for thread in &threads {
+            if self.is_full() {
+                return Ok(keys.iter().position(|key| *key == thread.key()));
+            }
+            write(thread, self)?;
+        }
+        Ok(Some(first + used).filter(|next| *next < keys.len()))
     }
 
     /// About how many bytes to load for one page.

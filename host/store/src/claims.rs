@@ -30,7 +30,7 @@ impl Claims {
         if thread.is_held_elsewhere || !self.0.lock().insert(names(thread)) {
             return Err(busy(&thread.name));
         }
-        Ok(Claim { claims: self.clone(), thread: Arc::new(Thread { stop: None, ..thread.clone() }) })
+        Ok(Claim { claims: self.clone(), thread: Arc::new(Thread { end: None, ..thread.clone() }) })
     }
 }
 

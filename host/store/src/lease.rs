@@ -11,9 +11,9 @@ use osier_graph::{Failure, FailureKind};
 use parking_lot::Mutex;
 use tokio::sync::watch;
 
+use crate::backend::random;
 use crate::claims::Claim;
-use crate::engine::random;
-use crate::writer::{Command, Queue};
+use crate::writer::{Queue, WriterRequest};
 use crate::{CheckpointId, Op, RunEnd, Store, Thread};
 
 /// How far a run may get ahead of the disk.
@@ -88,10 +88,10 @@ impl Lease {
             if let Op::Checkpoint(checkpoint) = &op {
                 self.last_id.fetch_max(checkpoint.id.0, Ordering::Relaxed);
             }
-            Command::Op(op)
+            WriterRequest::Op(op)
         };
         // The first call takes the thread in the database, even if it has nothing to write.
-        let first = if self.has_queued() { None } else { Some(Command::Confirm) };
+        let first = if self.has_queued() { None } else { Some(WriterRequest::Confirm) };
         self.queue.push(&self.state, first.into_iter().chain(ops.into_iter().map(to_command)));
     }
 
@@ -114,7 +114,7 @@ impl Lease {
         }
         for _ in 0..MAX_CONFIRMATIONS {
             let began = Instant::now();
-            self.queue.push(&self.state, [Command::Confirm]);
+            self.queue.push(&self.state, [WriterRequest::Confirm]);
             self.flush().await?;
             if began.elapsed() < MAX_CONFIRMATION_TIME {
                 break;
@@ -135,7 +135,10 @@ impl Lease {
     /// Commits `ops` together with how the run ended, and frees the thread.
     pub async fn release(&self, ops: Vec<Op>, end: Option<RunEnd>) -> Result<(), Failure> {
         self.is_released.store(true, Ordering::Relaxed);
-        self.queue.push(&self.state, ops.into_iter().map(Command::Op).chain([Command::Release(end.map(Box::new))]));
+        self.queue.push(
+            &self.state,
+            ops.into_iter().map(WriterRequest::Op).chain([WriterRequest::Release(end.map(Box::new))]),
+        );
         let outcome = self.flush().await;
         // After an earlier failure, `flush` returns before the writer has seen the release.
         self.state.claim.lock().take();
@@ -152,7 +155,7 @@ impl Drop for Lease {
         if !self.has_queued() {
             self.state.claim.lock().take();
         } else if !*self.is_released.get_mut() {
-            self.queue.push(&self.state, [Command::Release(None)]);
+            self.queue.push(&self.state, [WriterRequest::Release(None)]);
             self.queue.hurry();
         }
     }

@@ -10,13 +10,13 @@
 //! | `writer` | The queue of writes, and the thread that commits them |
 //! | `log` | The statements that write, and in `fence` the check that a lease may |
 //! | `reader` | The statements that read |
-//! | `engine` | Connections, locks and schemas: all in which SQLite and Postgres differ |
+//! | `backend` | Connections, locks and schemas: all in which SQLite and Postgres differ |
 
+mod backend;
 mod catalog;
 mod claims;
 mod code;
 mod dispatch;
-mod engine;
 mod lease;
 mod listing;
 mod location;
@@ -32,12 +32,12 @@ mod writer;
 
 use std::sync::{Arc, OnceLock};
 
+use backend::Backend;
+pub use backend::{Role, Signals, Topic};
 pub use catalog::*;
 use claims::Claims;
 pub use code::{NodeSwaps, Pin, StoredCode, Swaps};
 pub use dispatch::*;
-use engine::Engine;
-pub use engine::{Role, Signals, Topic};
 pub use lease::{Lease, Receipt};
 pub use listing::*;
 pub use location::Location;
@@ -45,8 +45,8 @@ pub use op::*;
 use osier_graph::{Code, Failure};
 pub use reader::{DatedMemory, MAX_RECALL_BYTES, MemoryPage, NamespaceQuery, ReadLimits, Reader};
 pub use record::*;
-use write_connection::WriteConnection;
 pub use run::{AttemptCount, QueuedRun, RunOp, RunOutcome, RunProgress, RunRecord, Stage, ThreadBefore};
+use write_connection::WriteConnection;
 use writer::Writer;
 
 /// An open store. Clones share it, and dropping the last one commits all that is queued.
@@ -54,7 +54,7 @@ use writer::Writer;
 pub struct Store(Arc<StoreParts>);
 
 struct StoreParts {
-    engine: Arc<dyn Engine>,
+    backend: Arc<dyn Backend>,
     write_connection: Arc<WriteConnection>,
     /// Started by the first lease, so that inspecting a store never writes to it.
     writer: OnceLock<Result<Writer, Failure>>,
@@ -67,12 +67,12 @@ pub struct ServerLock(Arc<WriteConnection>);
 impl Store {
     /// Opens a store, making it if there is none.
     pub fn open(location: &Location) -> Result<Self, Failure> {
-        Ok(Self::on(engine::open(location)?))
+        Ok(Self::on(backend::open(location)?))
     }
 
-    fn on(engine: Arc<dyn Engine>) -> Self {
-        let write_connection = Arc::new(WriteConnection::new(engine.clone()));
-        Self(Arc::new(StoreParts { engine, write_connection, writer: OnceLock::new(), claims: Arc::default() }))
+    fn on(backend: Arc<dyn Backend>) -> Self {
+        let write_connection = Arc::new(WriteConnection::new(backend.clone()));
+        Self(Arc::new(StoreParts { backend, write_connection, writer: OnceLock::new(), claims: Arc::default() }))
     }
 
     /// Runs `query` on one consistent view of what has been committed, within this thread's [`ReadLimits`].
@@ -80,8 +80,8 @@ impl Store {
     /// `query` may be run again, as when the connection is lost. It must not call `read` itself, since it could wait
     /// for the pool while it holds the last connection.
     pub fn read<T>(&self, query: impl Fn(&Reader) -> Result<T, Failure>) -> Result<T, Failure> {
-        let StoreParts { engine, write_connection, claims, .. } = &*self.0;
-        engine.blocking(|| reader::read(&**engine, write_connection.owner, claims, query))
+        let StoreParts { backend, write_connection, claims, .. } = &*self.0;
+        backend.blocking(|| reader::read(&**backend, write_connection.owner, claims, query))
     }
 
     /// Whether a run was writing `thread` in the snapshot that it was read from, or one of this process is now.
@@ -105,13 +105,13 @@ impl Store {
     }
 
     /// A lease on no thread, for a series of ops that each name the rows they change.
-    pub fn ledger(&self) -> Result<Lease, Failure> {
+    pub fn threadless_lease(&self) -> Result<Lease, Failure> {
         Lease::new(self, None)
     }
 
     /// Commits `ops`, which need no lease.
     pub async fn commit(&self, ops: Vec<Op>) -> Result<(), Failure> {
-        self.ledger()?.release(ops, None).await
+        self.threadless_lease()?.release(ops, None).await
     }
 
     /// Changes what is swapped in `graph`, and stores `upload` with the change.
@@ -121,8 +121,8 @@ impl Store {
         upload: Option<&Code>,
         edit: impl FnOnce(&mut Swaps) -> Result<(), Failure>,
     ) -> Result<(), Failure> {
-        let StoreParts { engine, write_connection, .. } = &*self.0;
-        Ok(engine.blocking(|| write_connection.with(|connection| log::edit_swaps(connection, graph, upload, edit)))?)
+        let StoreParts { backend, write_connection, .. } = &*self.0;
+        Ok(backend.blocking(|| write_connection.with(|connection| log::edit_swaps(connection, graph, upload, edit)))?)
     }
 
     /// Gives free space back. `thorough` first deletes unused plugins and expired memory, which takes longer.
@@ -130,23 +130,23 @@ impl Store {
         if thorough {
             self.commit(vec![Op::Sweep]).await?;
         }
-        Ok(self.0.engine.blocking(|| self.0.engine.shrink(thorough))?)
+        Ok(self.0.backend.blocking(|| self.0.backend.shrink(thorough))?)
     }
 
     /// Fails as `busy` if another process has a role that rules this one out.
     pub fn lock_server(&self, role: Role) -> Result<ServerLock, Failure> {
-        self.0.engine.blocking(|| self.0.write_connection.take_role(role))?;
+        self.0.backend.blocking(|| self.0.write_connection.take_role(role))?;
         Ok(ServerLock(self.0.write_connection.clone()))
     }
 
     /// Whether other machines may be using this store too.
     pub fn is_shared(&self) -> bool {
-        self.0.engine.is_shared()
+        self.0.backend.is_shared()
     }
 
     /// How the processes that share this store wake each other. `None` if it has no way to.
     pub fn signals(&self) -> Option<Signals> {
-        self.0.engine.signals()
+        self.0.backend.signals()
     }
 
     fn writer(&self) -> Result<&Writer, Failure> {

@@ -2,10 +2,13 @@
 
 use std::fmt;
 
-use osier_graph::{Digest, Json};
+use osier_graph::{Digest, FailureKind, Json};
 use serde::{Deserialize, Serialize};
 
 use crate::{RunEnd, Thread};
+
+/// What the `status` column has in place of `failed` if the run was cancelled, so that a search can tell them apart.
+pub(crate) const CANCELLED: &str = "cancelled";
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -26,16 +29,6 @@ pub struct Listing {
     pub metadata: Json,
 }
 
-/// A thread's [`Status`] as searches know it, which tells a cancelled run from one that failed.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Standing {
-    Done,
-    Paused,
-    Failed,
-    Cancelled,
-    Running,
-}
-
 #[derive(Clone, Debug, Default)]
 pub struct Search {
     /// The threads of other graphs are left out.
@@ -43,8 +36,9 @@ pub struct Search {
     /// Whether threads that are not yet meant for any graph are found too.
     pub unassigned: bool,
     pub names: Option<Vec<String>>,
-    /// Any of these or, if there are none, any at all.
-    pub standings: Vec<Standing>,
+    pub status: Option<Status>,
+    /// The `status` that finds a thread whose last run was cancelled.
+    pub cancelled_as: Status,
     /// Entries that a thread's metadata must all have.
     pub metadata: Vec<(String, Json)>,
     pub order: Order,
@@ -59,34 +53,18 @@ pub enum Order {
     Created,
     Updated,
     Name,
-    Standing,
+    Status,
 }
 
-impl Standing {
-    pub fn of(stop: Option<&RunEnd>) -> Self {
-        match stop.map_or(Status::Running, |stop| stop.status) {
-            Status::Done => Self::Done,
-            Status::Paused => Self::Paused,
-            Status::Running => Self::Running,
-            Status::Failed
-                if stop
-                    .and_then(|stop| stop.error.as_ref())
-                    .is_some_and(|error| error.kind == osier_graph::FailureKind::Cancelled) =>
-            {
-                Self::Cancelled
-            }
-            Status::Failed => Self::Failed,
-        }
-    }
-
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Done => "done",
-            Self::Paused => "paused",
-            Self::Failed => "failed",
-            Self::Cancelled => "cancelled",
-            Self::Running => "running",
-        }
+/// The `status` column of a thread whose last run ended so.
+pub(crate) fn status_column(end: Option<&RunEnd>) -> &'static str {
+    let Some(end) = end else { return "running" };
+    match end.status {
+        Status::Done => "done",
+        Status::Paused => "paused",
+        Status::Running => "running",
+        Status::Failed if end.error.as_ref().is_some_and(|error| error.kind == FailureKind::Cancelled) => CANCELLED,
+        Status::Failed => "failed",
     }
 }
 

@@ -52,7 +52,7 @@ pub struct Thread {
     /// Whether another living process was writing it when it was read.
     pub(crate) is_held_elsewhere: bool,
     /// How the last run ended; `None` while it runs, or if its process died.
-    pub stop: Option<RunEnd>,
+    pub end: Option<RunEnd>,
     /// Milliseconds since 1970.
     pub created: i64,
     pub updated: i64,
@@ -92,7 +92,8 @@ pub struct PendingQuestion {
     pub id: String,
     pub node: Name,
     pub path: Vec<Name>,
-    pub address: ScopedTaskId,
+    #[serde(rename = "address")]
+    pub task_id: ScopedTaskId,
     /// In the sandbox's own form.
     pub question: Json,
 }
@@ -220,7 +221,7 @@ impl Thread {
             version: 0,
             lease: None,
             is_held_elsewhere: false,
-            stop: None,
+            end: None,
             created: now,
             updated: now,
         }
@@ -231,7 +232,7 @@ impl ThreadKey {
     /// Made here and not by the database, so that a run can start before its first commit.
     /// The time in front keeps a new thread's rows at the end of each index.
     pub(crate) fn fresh() -> Self {
-        static SERIAL: LazyLock<AtomicI64> = LazyLock::new(|| AtomicI64::new(crate::engine::random()));
+        static SERIAL: LazyLock<AtomicI64> = LazyLock::new(|| AtomicI64::new(crate::backend::random()));
         Self(now_ms() << 20 | SERIAL.fetch_add(1, Ordering::Relaxed) & 0xF_FFFF)
     }
 

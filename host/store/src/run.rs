@@ -96,7 +96,8 @@ pub struct AttemptCount {
 pub struct ThreadBefore {
     pub(crate) head: CheckpointId,
     pub(crate) last: CheckpointId,
-    pub(crate) stop: Option<RunEnd>,
+    #[serde(rename = "stop")]
+    pub(crate) end: Option<RunEnd>,
     /// Format 1 did not record it.
     pub(crate) updated: Option<i64>,
 }
@@ -175,7 +176,7 @@ impl RunOutcome {
 
 impl ThreadBefore {
     pub fn of(thread: &Thread) -> Self {
-        Self { head: thread.head, last: thread.last, stop: thread.stop.clone(), updated: Some(thread.updated) }
+        Self { head: thread.head, last: thread.last, end: thread.end.clone(), updated: Some(thread.updated) }
     }
 }
 

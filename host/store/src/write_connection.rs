@@ -8,11 +8,11 @@ use std::sync::Arc;
 use osier_graph::{Failure, FailureKind};
 use parking_lot::Mutex;
 
-use crate::engine::{Connection, Engine, Fault, Owner, Role, Trouble, random};
+use crate::backend::{Backend, Connection, Owner, Role, StoreError, StoreErrorKind, random};
 
 pub(crate) struct WriteConnection {
     pub owner: Owner,
-    engine: Arc<dyn Engine>,
+    backend: Arc<dyn Backend>,
     state: Mutex<ConnectionState>,
 }
 
@@ -24,17 +24,20 @@ struct ConnectionState {
 }
 
 impl WriteConnection {
-    pub fn new(engine: Arc<dyn Engine>) -> Self {
-        Self { owner: Owner(random()), engine, state: Mutex::default() }
+    pub fn new(backend: Arc<dyn Backend>) -> Self {
+        Self { owner: Owner(random()), backend, state: Mutex::default() }
     }
 
     /// Runs `work` with the connection to itself. If it fails, the transaction that it left open is rolled back.
-    pub fn with<T>(&self, work: impl FnOnce(&(dyn Connection + 'static)) -> Result<T, Fault>) -> Result<T, Fault> {
+    pub fn with<T>(
+        &self,
+        work: impl FnOnce(&(dyn Connection + 'static)) -> Result<T, StoreError>,
+    ) -> Result<T, StoreError> {
         let mut state = self.state.lock();
         let connection = self.connect(&mut state)?;
         let outcome = work(connection);
         if let Err(error) = &outcome
-            && (error.kind == Trouble::ConnectionLost || connection.roll_back().is_err())
+            && (error.kind == StoreErrorKind::ConnectionLost || connection.roll_back().is_err())
         {
             state.connection = None;
         }
@@ -61,14 +64,14 @@ impl WriteConnection {
         }
     }
 
-    fn connect<'a>(&self, state: &'a mut ConnectionState) -> Result<&'a (dyn Connection + 'static), Fault> {
+    fn connect<'a>(&self, state: &'a mut ConnectionState) -> Result<&'a (dyn Connection + 'static), StoreError> {
         // A lost connection is dropped first, since the new one must wait for its locks.
         let connection = match state.connection.take().filter(|connection| !connection.is_lost()) {
             Some(connection) => connection,
             None => {
-                let connection = self.engine.writer(self.owner)?;
+                let connection = self.backend.writer(self.owner)?;
                 if state.role.is_some() && !connection.set_role(state.role)? {
-                    return Err(Fault::new(Trouble::Unreachable, self.role_is_taken().message));
+                    return Err(StoreError::new(StoreErrorKind::Unreachable, self.role_is_taken().message));
                 }
                 connection
             }
@@ -77,7 +80,7 @@ impl WriteConnection {
     }
 
     fn role_is_taken(&self) -> Failure {
-        let store = self.engine.name();
+        let store = self.backend.name();
         FailureKind::Busy
             .because(format!("another server is using the store {store}; stop it, or choose another store"))
     }

@@ -15,7 +15,7 @@ use osier_sandbox::capability::{
     request_digest,
 };
 use osier_sandbox::text::clip;
-use osier_sandbox::{ReadError, Worker};
+use osier_sandbox::{ChildWorker, ReadError};
 use serde_json::json;
 
 use self::endpoint::Endpoint;
@@ -30,7 +30,7 @@ const DEFAULT_MODEL: &str = "default";
 
 pub struct Chat {
     pub network: Arc<Network>,
-    pub worker: Worker,
+    pub worker: ChildWorker,
 }
 
 pub struct ChatPermit {

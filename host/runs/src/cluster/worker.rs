@@ -8,9 +8,9 @@ use osier_store::{Dispatch, Lease, QueueOp, QueuedRun, Topic};
 
 use super::ClusterQueue;
 use crate::StreamEvent;
-use crate::attempt::{Attempt, Cancellation};
+use crate::attempt::{Cancellation, RunAttempt};
 use crate::execute::EventSink;
-use crate::lifecycle::Start;
+use crate::lifecycle::AttemptStart;
 
 /// What a [`Dispatcher`](crate::Dispatcher) calls in a process that carries out runs. Clones share it.
 #[derive(Clone)]
@@ -21,7 +21,7 @@ pub struct Worker {
 /// Writes one attempt's events to the store. Its writes fail once a later attempt has taken the run.
 struct StoredStream {
     run: Arc<QueuedRun>,
-    ledger: Lease,
+    lease: Lease,
 }
 
 impl Worker {
@@ -67,21 +67,21 @@ impl ClusterQueue {
         if let Some(mode) = dispatch.cancel {
             cancellation.cancel(mode);
         }
-        let attempt = Arc::new(Attempt {
+        let attempt = Arc::new(RunAttempt {
             run: run.clone(),
             unstored_request: None,
             cancellation: cancellation.clone(),
             may_retry: !may_give_up && dispatch.cancel.is_none(),
             is_remote: true,
         });
-        let stream = StoredStream { run: run.clone(), ledger: self.store().ledger()? };
+        let stream = StoredStream { run: run.clone(), lease: self.store().threadless_lease()? };
         let sink = dispatch.is_streamed.then_some(&stream);
         if let Some(sink) = sink.filter(|_| !dispatch.is_taken) {
             sink.push(lifecycle.records.protocol.start_event(&run)).await;
         }
-        let start = if dispatch.is_taken { lifecycle.retry(&run).await? } else { Start::Queued };
+        let start = if dispatch.is_taken { lifecycle.retry(&run).await? } else { AttemptStart::Queued };
         tokio::select! {
-            outcome = lifecycle.attempt(&attempt, start, sink, Some(&stream.ledger)) => outcome.map(drop),
+            outcome = lifecycle.attempt(&attempt, start, sink, Some(&stream.lease)) => outcome.map(drop),
             never = self.watch_for_cancel(&run.id, &cancellation) => never,
         }
     }
@@ -102,10 +102,10 @@ impl ClusterQueue {
 
 impl EventSink for StoredStream {
     async fn push(&self, event: StreamEvent) {
-        let number = self.ledger.next_id().0;
-        self.ledger.write([QueueOp::AddEvent { run: self.run.clone(), number, event: Json::of(&event) }.into()]);
+        let number = self.lease.next_id().0;
+        self.lease.write([QueueOp::AddEvent { run: self.run.clone(), number, event: Json::of(&event) }.into()]);
         // The run goes on regardless. Closing it goes through the same lease, and so fails too.
-        if let Err(failure) = self.ledger.pace().await {
+        if let Err(failure) = self.lease.pace().await {
             tracing::debug!(run = self.run.id, %failure, "an event was not stored");
         }
     }

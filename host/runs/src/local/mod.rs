@@ -15,7 +15,7 @@ use osier_store::{BusyPolicy, QueuedRun};
 use parking_lot::Mutex;
 use run::{LocalRun, Origin};
 
-use crate::lifecycle::{Lifecycle, Start};
+use crate::lifecycle::{AttemptStart, Lifecycle};
 use crate::queue::{RunQueue, Submission};
 use crate::records::blocking;
 use crate::{RunError, RunHandle};
@@ -29,11 +29,11 @@ const MAX_RECENT_BYTES: usize = 64 << 20;
 pub(crate) struct LocalQueue {
     lifecycle: Arc<Lifecycle>,
     max_runs: usize,
-    state: Mutex<QueueState>,
+    state: Mutex<LocalQueueState>,
 }
 
 #[derive(Default)]
-struct QueueState {
+struct LocalQueueState {
     /// Each thread's runs in flight, by their place in the order of arrival.
     threads: HashMap<String, BTreeMap<i64, Arc<LocalRun>>>,
     /// The runs in flight and the recent ones.
@@ -143,7 +143,7 @@ impl RunQueue for LocalQueue {
             };
             self.cancel_ahead(&run, on_busy);
             // Only the first run of a thread can have been attempted.
-            let start = if is_first { self.lifecycle.retry(&run.run).await? } else { Start::Queued };
+            let start = if is_first { self.lifecycle.retry(&run.run).await? } else { AttemptStart::Queued };
             recovered.push((run, start));
         }
         // None starts until all the suspects are known, so that they go in the right order.
@@ -200,7 +200,7 @@ impl RunQueue for LocalQueue {
     }
 }
 
-impl QueueState {
+impl LocalQueueState {
     /// Puts a run at the end of its thread's queue, and returns whether it may start at once.
     fn add(&mut self, run: &Arc<LocalRun>) -> bool {
         self.in_flight += 1;

@@ -11,9 +11,9 @@ use tokio::sync::{Notify, watch};
 
 use super::LocalQueue;
 use super::buffer::EventBuffer;
-use crate::attempt::{Attempt, Cancellation};
+use crate::attempt::{Cancellation, RunAttempt};
 use crate::execute::EventSink;
-use crate::lifecycle::{Lifecycle, Start};
+use crate::lifecycle::{AttemptStart, Lifecycle};
 use crate::{DecodedRequest, EventStream, RunError, RunHandle};
 
 /// The result of a quicker run that is not streamed is not kept, since its client is still connected to get it.
@@ -30,7 +30,7 @@ pub(super) struct LocalRun {
     events: Option<EventBuffer>,
     turn: Notify,
     has_started: AtomicBool,
-    phase: watch::Sender<Phase>,
+    phase: watch::Sender<RunPhase>,
 }
 
 pub(super) enum Origin {
@@ -40,11 +40,11 @@ pub(super) enum Origin {
         decoded: Option<Box<dyn DecodedRequest>>,
         on_busy: BusyPolicy,
     },
-    Recovered(Start),
+    Recovered(AttemptStart),
 }
 
 #[derive(Clone)]
-enum Phase {
+enum RunPhase {
     Submitted,
     /// It is on disk, or will be with its first commit.
     Accepted,
@@ -62,7 +62,7 @@ impl LocalRun {
             events: is_streamed.then(EventBuffer::new),
             turn: Notify::new(),
             has_started: AtomicBool::new(false),
-            phase: watch::Sender::new(Phase::Submitted),
+            phase: watch::Sender::new(RunPhase::Submitted),
         })
     }
 
@@ -71,7 +71,7 @@ impl LocalRun {
     }
 
     pub async fn over(&self) {
-        self.reach(|phase| matches!(phase, Phase::Over(_))).await;
+        self.reach(|phase| matches!(phase, RunPhase::Over(_))).await;
     }
 
     pub async fn drive(self: Arc<Self>, queue: Arc<LocalQueue>, origin: Origin) {
@@ -107,7 +107,7 @@ impl LocalRun {
         &self,
         queue: &LocalQueue,
         origin: Origin,
-        attempt: &mut Arc<Attempt>,
+        attempt: &mut Arc<RunAttempt>,
     ) -> Result<Json, RunError> {
         let lifecycle = &queue.lifecycle;
         let start = match origin {
@@ -120,15 +120,15 @@ impl LocalRun {
                     *attempt = self.attempt(None);
                     queue.cancel_ahead(self, on_busy);
                 }
-                decoded.map_or(Start::Queued, Start::New)
+                decoded.map_or(AttemptStart::Queued, AttemptStart::New)
             }
         };
-        self.phase.send_replace(Phase::Accepted);
+        self.phase.send_replace(RunPhase::Accepted);
         if let Some(events) = &self.events {
             events.push(lifecycle.records.protocol.start_event(&self.run)).await;
         }
         // A cancelled run need not wait for its turn only to end.
-        if matches!(start, Start::Queued) {
+        if matches!(start, AttemptStart::Queued) {
             tokio::select! {
                 biased;
                 () = self.cancellation.token.cancelled() => {}
@@ -141,24 +141,30 @@ impl LocalRun {
         Ok(result.unwrap_or_else(|| lifecycle.records.protocol.result(None, None)))
     }
 
-    fn attempt(&self, unstored_request: Option<Json>) -> Arc<Attempt> {
+    fn attempt(&self, unstored_request: Option<Json>) -> Arc<RunAttempt> {
         let cancellation = self.cancellation.clone();
-        Arc::new(Attempt { run: self.run.clone(), unstored_request, cancellation, may_retry: false, is_remote: false })
+        Arc::new(RunAttempt {
+            run: self.run.clone(),
+            unstored_request,
+            cancellation,
+            may_retry: false,
+            is_remote: false,
+        })
     }
 
     fn finish(&self, result: Result<Json, RunError>) {
-        self.phase.send_replace(Phase::Over(result));
+        self.phase.send_replace(RunPhase::Over(result));
         if let Some(events) = &self.events {
             events.close();
         }
     }
 
-    async fn reach(&self, is_reached: impl FnMut(&Phase) -> bool) -> Phase {
+    async fn reach(&self, is_reached: impl FnMut(&RunPhase) -> bool) -> RunPhase {
         self.phase.subscribe().wait_for(is_reached).await.expect("this run holds the sender").clone()
     }
 }
 
-async fn record_failure(lifecycle: &Lifecycle, attempt: &Attempt, failure: &Failure) {
+async fn record_failure(lifecycle: &Lifecycle, attempt: &RunAttempt, failure: &Failure) {
     while let Err(error) = lifecycle.records.store.commit(attempt.failure_ops(failure)).await {
         tracing::warn!(run = attempt.run.id, %error, "a run's failure cannot be recorded yet");
         tokio::time::sleep(RECORD_PAUSE).await;
@@ -176,7 +182,7 @@ impl RunHandle for LocalRun {
     }
 
     fn is_over(&self) -> bool {
-        matches!(*self.phase.borrow(), Phase::Over(_))
+        matches!(*self.phase.borrow(), RunPhase::Over(_))
     }
 
     fn events(&self, last_id: Option<&str>) -> Option<EventStream> {
@@ -188,8 +194,8 @@ impl RunHandle for LocalRun {
     }
 
     async fn accepted(&self) -> Result<(), RunError> {
-        match self.reach(|phase| !matches!(phase, Phase::Submitted)).await {
-            Phase::Over(Err(error @ RunError::Failed(_))) => Err(error),
+        match self.reach(|phase| !matches!(phase, RunPhase::Submitted)).await {
+            RunPhase::Over(Err(error @ RunError::Failed(_))) => Err(error),
             _ => Ok(()),
         }
     }
@@ -199,9 +205,9 @@ impl RunHandle for LocalRun {
     }
 
     async fn result(&self) -> Result<Json, RunError> {
-        match self.reach(|phase| matches!(phase, Phase::Over(_))).await {
-            Phase::Over(result) => result,
-            Phase::Submitted | Phase::Accepted => unreachable!("the phase was waited for"),
+        match self.reach(|phase| matches!(phase, RunPhase::Over(_))).await {
+            RunPhase::Over(result) => result,
+            RunPhase::Submitted | RunPhase::Accepted => unreachable!("the phase was waited for"),
         }
     }
 }

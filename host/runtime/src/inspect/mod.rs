@@ -1,15 +1,24 @@
 //! Looking at threads. Nothing here writes, or needs a plugin.
+//!
+//! A checkpoint is seen either with its state, as a [`ThreadState`], or with the deltas that led to it, as a
+//! [`HistoryEntry`]. A thread without its state is a [`ThreadSummary`].
+//!
+//! These methods wait for the store, so a server calls them on a blocking thread.
 
 mod explain;
 mod history;
-mod moment;
 mod state;
-mod steps;
+mod state_pages;
+mod summary;
+mod tasks;
+mod values;
 
-pub use explain::Explained;
-pub use history::{HistoryEntry, HistoryWrite};
-pub(crate) use moment::is_origin;
-pub use moment::{StateSnapshot, TaskKey, TaskState};
-pub use state::{Interrupt, ThreadState, ThreadSummary, Values};
-pub(crate) use state::{cut_short, thread_state};
-pub use steps::{Attempt, Step, Steps};
+pub use explain::{Explained, LatestWrites};
+pub use history::{Attempt, AttemptStatus, HistoryEntry, HistoryPage, HistoryWrite};
+pub use state::ThreadState;
+pub(crate) use state::{is_origin, thread_state};
+pub use state_pages::StatePage;
+pub use summary::ThreadSummary;
+pub(crate) use summary::cut_short;
+pub use tasks::{Interrupt, TaskKey, TaskState};
+pub use values::Values;

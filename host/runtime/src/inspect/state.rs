@@ -1,15 +1,19 @@
-//! Where a thread stands.
+//! A thread at one checkpoint, with its state.
 
-use std::fmt;
-use std::sync::Arc;
+use std::collections::HashMap;
 
-use osier_graph::state::{Cell, Folded, Reducer, State, Write, Writer, fold};
-use osier_graph::{Failure, FailureKind, Graph, Json, Name};
-use osier_sandbox::Question;
-use osier_store::{PartialReply, PendingQuestion, RunEnd, Status, Thread};
-use serde::{Serialize, Serializer};
+use osier_graph::state::{Folded, Reducer, Write, Writer, fold};
+use osier_graph::{Failure, Name};
+use osier_store::{
+    Cause, CheckpointId, PartialReply, PendingQuestion, Reader, RunEnd, ScopeId, Status, SubgraphOrigin, Thread,
+    ThreadKey,
+};
+use serde::Serialize;
 
-use crate::thread::{LoadedCheckpoint, OpenStep, Threads};
+use super::summary::run_end;
+use super::tasks::tasks_of;
+use super::{Interrupt, TaskKey, TaskState, Values};
+use crate::thread::{LoadedCheckpoint, OpenStep, Threads, load_subgraph};
 use crate::{Error, Runtime};
 
 /// A thread at one checkpoint. As JSON it is what `osier run --json` prints.
@@ -27,98 +31,201 @@ pub struct ThreadState {
     /// Replies that a model had begun when the run was cancelled or failed. They are in no state.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub partial: Vec<PartialReply>,
-}
-
-/// The values of a graph's `output` keys. Each is turned into JSON only when it is asked for.
-#[derive(Clone)]
-pub struct Values {
-    pub(super) graph: Arc<Graph>,
-    pub(crate) state: State,
-    pub(super) every_key: bool,
-}
-
-/// A question that a paused task is waiting to have answered.
-#[derive(Clone, Debug, Serialize)]
-pub struct Interrupt {
-    pub id: String,
-    pub node: Name,
-    /// The subgraph nodes that lead to `node`, outermost first.
-    pub path: Vec<Name>,
-    pub value: Json,
+    /// The checkpoint before this one.
     #[serde(skip)]
-    pub task: crate::TaskKey,
+    pub parent: Option<String>,
+    /// `None` at a thread's origin: the empty state before its first input, from which a run can also start.
+    #[serde(skip)]
+    pub step: Option<u64>,
+    #[serde(skip)]
+    pub cause: Cause,
+    /// Milliseconds since 1970.
+    #[serde(skip)]
+    pub time: i64,
+    /// The subgraph tasks that lead here, outermost first.
+    #[serde(skip)]
+    pub within: Vec<(Name, TaskKey)>,
+    /// Every task of the next step, finished or not.
+    #[serde(skip)]
+    pub tasks: Vec<TaskState>,
 }
 
-#[derive(Clone, Debug, Serialize)]
-pub struct ThreadSummary {
-    pub thread: String,
-    pub status: Status,
-    pub checkpoint: String,
-    /// Milliseconds since 1970.
-    pub created: i64,
-    pub updated: i64,
-    pub interrupts: Vec<Interrupt>,
-    pub error: Option<Failure>,
+/// Loads one thread's states from one snapshot of the store.
+pub(super) struct StateReader<'a> {
+    pub threads: &'a Threads,
+    pub reader: &'a Reader,
+    pub thread: &'a Thread,
+    /// Whether to load [`TaskState::subgraph`].
+    pub with_subgraphs: bool,
 }
 
 impl Runtime {
     /// Where a thread stands now. Its state has every key, not only the graph's `output`.
     pub fn state(&self, thread: &str) -> Result<ThreadState, Error> {
-        Ok(thread_state(&self.threads_view(), thread, None)?)
+        Ok(thread_state(&self.threads_view(), thread, None, false)?)
     }
 
     /// Where a thread stood at one of its checkpoints.
     pub fn state_at(&self, thread: &str, checkpoint: &str) -> Result<ThreadState, Error> {
-        Ok(thread_state(&self.threads_view(), thread, Some(checkpoint))?)
+        Ok(thread_state(&self.threads_view(), thread, Some(checkpoint), false)?)
     }
 
-    /// The graph's threads, oldest first.
-    pub fn threads(&self) -> Result<Vec<ThreadSummary>, Error> {
-        let threads = self.threads_view();
-        let Some(store) = threads.store.existing()? else { return Ok(Vec::new()) };
-        let summary = |thread: Thread| {
-            let RunEnd { status, error, pending, .. } = stop_of(&threads, &thread)?;
-            let (checkpoint, interrupts) = (thread.key.label(thread.head), pending.iter().map(Into::into).collect());
-            let Thread { name, created, updated, .. } = thread;
-            Ok(ThreadSummary { thread: name, status, checkpoint, created, updated, interrupts, error })
-        };
-        store.read(|reader| reader.threads(&self.graph().name))?.into_iter().map(summary).collect()
+    /// As [`Runtime::state`] or [`Runtime::state_at`], with the state of each subgraph that is under way.
+    pub fn state_with_subgraphs(&self, thread: &str, checkpoint: Option<&str>) -> Result<ThreadState, Error> {
+        Ok(thread_state(&self.threads_view(), thread, checkpoint, true)?)
+    }
+
+    /// The latest checkpoint of the subgraph that `task` runs, if it has any.
+    pub fn subgraph_checkpoint(&self, thread: &str, task: TaskKey) -> Result<Option<String>, Error> {
+        let scope = ScopeId(task.0);
+        Ok(self.threads_view().read(thread, |reader, thread| {
+            let latest = if scope.is_subgraph() { reader.latest(thread.key, scope, None)? } else { None };
+            Ok(latest.map(|id| thread.key.label(id)))
+        })?)
     }
 }
 
-pub(crate) fn thread_state(threads: &Threads, thread: &str, checkpoint: Option<&str>) -> Result<ThreadState, Failure> {
-    let mut state = threads.read(thread, |reader, thread| {
-        let chain = threads.load(reader, &thread, checkpoint)?;
-        let loaded = chain.innermost().clone();
-        if chain.is_current {
-            let mut stop = stop_of(threads, &thread)?;
-            stop.reduced.retain(|_| chain.checkpoints.len() == 1);
-            return Ok(ThreadState::new(&thread, &OpenStep::load(reader, thread.key, loaded)?, stop));
+pub(crate) fn thread_state(
+    threads: &Threads,
+    thread: &str,
+    checkpoint: Option<&str>,
+    with_subgraphs: bool,
+) -> Result<ThreadState, Failure> {
+    threads.read(thread, |reader, thread| {
+        let states = StateReader { threads, reader, thread: &thread, with_subgraphs };
+        if checkpoint.is_some_and(|label| is_origin(&thread, label)) {
+            return Ok(states.origin());
         }
-        let status = if loaded.plan.tasks.is_empty() { Status::Done } else { Status::Paused };
-        Ok(ThreadState::new(&thread, &OpenStep::new(loaded), RunEnd { status, ..RunEnd::default() }))
-    })?;
-    state.state.every_key = true;
-    Ok(state)
-}
-
-pub(super) fn stop_of(threads: &Threads, thread: &Thread) -> Result<RunEnd, Failure> {
-    Ok(match &thread.stop {
-        Some(stop) => stop.clone(),
-        None if threads.store.get()?.is_busy(thread) => RunEnd { status: Status::Running, ..RunEnd::default() },
-        None => cut_short(),
+        let chain = threads.load(reader, &thread, checkpoint)?;
+        if chain.is_current { states.current(&chain.checkpoints) } else { Ok(states.past(&chain.checkpoints)) }
     })
 }
 
-/// The stop of a run that never wrote one.
-pub(crate) fn cut_short() -> RunEnd {
-    let error =
-        FailureKind::Cancelled.because("the run was cut short before it could finish; resume the thread to go on");
-    RunEnd { status: Status::Failed, error: Some(error), ..RunEnd::default() }
+pub(crate) fn is_origin(thread: &Thread, label: &str) -> bool {
+    thread.key.parse_label(label) == Some(CheckpointId::default())
 }
 
-/// Folds the finished tasks of a stopped step. `reduced` stands in for their writes to custom reducers, which would
-/// need a plugin. A run that was killed left none, and those writes are then left out.
+/// Each `chain` is a checkpoint after those of the graphs around it.
+impl StateReader<'_> {
+    pub fn origin(&self) -> ThreadState {
+        let empty = LoadedCheckpoint::empty(self.threads.graph().clone());
+        ThreadState { time: self.thread.created, ..self.past(&[empty]) }
+    }
+
+    /// A checkpoint that the thread has moved on from.
+    pub fn past(&self, chain: &[LoadedCheckpoint]) -> ThreadState {
+        let step = OpenStep::new(chain[chain.len() - 1].clone());
+        let status = if step.checkpoint.plan.tasks.is_empty() { Status::Done } else { Status::Paused };
+        self.state(chain, &step, RunEnd { status, ..RunEnd::default() })
+    }
+
+    /// A checkpoint at which the thread stands, with what the tasks after it have done.
+    pub fn current(&self, chain: &[LoadedCheckpoint]) -> Result<ThreadState, Failure> {
+        let key = self.thread.key;
+        let step = OpenStep::load_without_journals(self.reader, key, chain[chain.len() - 1].clone())?;
+        let mut end = run_end(self.threads.store.get()?, self.thread);
+        // The reduced values are those of the top graph.
+        if chain.len() > 1 {
+            end.reduced.clear();
+        }
+        let subgraphs = self.with_subgraphs.then(|| SubgraphEnds::new(&end));
+        let mut state = self.state(chain, &step, end);
+        if let Some(ends) = subgraphs {
+            self.add_subgraphs(&mut state, &step, &ends)?;
+        }
+        Ok(state)
+    }
+
+    fn add_subgraphs(&self, state: &mut ThreadState, step: &OpenStep, ends: &SubgraphEnds) -> Result<(), Failure> {
+        let Self { reader, thread, .. } = *self;
+        for (task, planned) in state.tasks.iter_mut().zip(&step.checkpoint.plan.tasks) {
+            if task.is_finished || !step.is_inside(planned) {
+                continue;
+            }
+            let id = step.checkpoint.task_id(planned.hash());
+            let Some(head) = reader.latest(thread.key, id.inner_scope(), None)? else { continue };
+            let mut within = state.within.clone();
+            within.push((task.node.clone(), task.key));
+            let origin = SubgraphOrigin { task: id, path: within.iter().map(|(node, _)| node.clone()).collect() };
+            let checkpoint = load_subgraph(reader, thread.key, &step.checkpoint, origin, head)?;
+            let inner_step = OpenStep::load_without_journals(reader, thread.key, checkpoint)?;
+            let end = ends.of(id.inner_scope());
+            let mut subgraph = ThreadState { within, ..ThreadState::new(&thread.name, thread.key, &inner_step, end) };
+            self.add_subgraphs(&mut subgraph, &inner_step, ends)?;
+            task.set_subgraph(subgraph);
+        }
+        Ok(())
+    }
+
+    fn state(&self, chain: &[LoadedCheckpoint], step: &OpenStep, end: RunEnd) -> ThreadState {
+        let within = chain.iter().filter_map(subgraph_task).collect();
+        ThreadState { within, ..ThreadState::new(&self.thread.name, self.thread.key, step, end) }
+    }
+}
+
+/// A run's end, split by scope so that each subgraph gets only its own questions.
+struct SubgraphEnds {
+    status: Status,
+    error: Option<Failure>,
+    questions: HashMap<ScopeId, Vec<PendingQuestion>>,
+}
+
+impl SubgraphEnds {
+    fn new(end: &RunEnd) -> Self {
+        let mut questions: HashMap<_, Vec<_>> = HashMap::new();
+        for question in &end.pending {
+            questions.entry(question.task_id.scope).or_default().push(question.clone());
+        }
+        Self { status: end.status, error: end.error.clone(), questions }
+    }
+
+    fn of(&self, scope: ScopeId) -> RunEnd {
+        let pending = self.questions.get(&scope).cloned().unwrap_or_default();
+        RunEnd { status: self.status, error: self.error.clone(), pending, ..RunEnd::default() }
+    }
+}
+
+/// The node and task that run the subgraph which this checkpoint is in.
+fn subgraph_task(checkpoint: &LoadedCheckpoint) -> Option<(Name, TaskKey)> {
+    let header = &checkpoint.header;
+    Some((header.within.as_ref()?.path.last()?.clone(), header.scope.into()))
+}
+
+impl ThreadState {
+    /// Has every key of the state. The caller sets `within` for a subgraph's step.
+    pub(crate) fn new(name: &str, thread: ThreadKey, step: &OpenStep, end: RunEnd) -> Self {
+        let LoadedCheckpoint { graph, header, state, .. } = &step.checkpoint;
+        let mut state = state.clone();
+        for (key, cell) in fold_siblings(step, &end.reduced).into_iter().flat_map(|folded| folded.cells) {
+            state.set(key, cell);
+        }
+        let interrupts: Vec<_> = end.pending.iter().map(Interrupt::from).collect();
+        let tasks = tasks_of(step, &end, &interrupts);
+        let follows_origin = header.id.is_some() && header.step == 0 && header.within.is_none();
+        let parent = if follows_origin { Some(header.parent.unwrap_or_default()) } else { header.parent };
+        Self {
+            thread: name.to_owned(),
+            status: end.status,
+            checkpoint: thread.label(header.id.unwrap_or_default()),
+            state: Values::new(graph.clone(), state),
+            next: tasks.iter().filter(|task| !task.is_finished).map(|task| task.node.clone()).collect(),
+            interrupts,
+            error: end.error,
+            partial: end.partial,
+            parent: parent.map(|id| thread.label(id)),
+            step: header.id.map(|_| header.step),
+            cause: header.cause,
+            time: header.time,
+            within: Vec::new(),
+            tasks,
+        }
+    }
+}
+
+/// Folds the finished tasks of a stopped step, or gives `None` if their writes conflict.
+///
+/// `reduced` stands in for their writes to custom reducers, which would need a plugin. A run that was killed left
+/// none, and those writes are then left out.
 pub(super) fn fold_siblings(step: &OpenStep, reduced: &[Write]) -> Option<Folded> {
     let mut reduced = reduced.iter();
     let mut foldable = |write: &Write| match write.reducer {
@@ -131,87 +238,4 @@ pub(super) fn fold_siblings(step: &OpenStep, reduced: &[Write]) -> Option<Folded
         step.finished().zip(&writes).map(|((task, _), writes)| Writer { node: &task.node, writes }).collect();
     let LoadedCheckpoint { graph, state, .. } = &step.checkpoint;
     fold(graph, &writers, None, |key| state.get(key).cloned(), &|_, _, write| Ok(write.clone())).ok()
-}
-
-/// The state as `step` began, with the writes of its finished tasks.
-pub(super) fn with_siblings(step: &OpenStep, reduced: &[Write]) -> State {
-    let mut state = step.checkpoint.state.clone();
-    let cells = fold_siblings(step, reduced).into_iter().flat_map(|folded| folded.cells);
-    cells.for_each(|(key, cell)| state.set(key, cell));
-    state
-}
-
-impl ThreadState {
-    pub(crate) fn new(thread: &Thread, step: &OpenStep, stop: RunEnd) -> Self {
-        let state = with_siblings(step, &stop.reduced);
-        let unfinished = step.checkpoint.plan.tasks.iter().filter(|task| step.result(task).is_none());
-        Self {
-            thread: thread.name.clone(),
-            status: stop.status,
-            checkpoint: thread.key.label(step.checkpoint.header.id.unwrap_or_default()),
-            state: Values { graph: step.checkpoint.graph.clone(), state, every_key: false },
-            next: unfinished.map(|task| task.node.clone()).collect(),
-            interrupts: stop.pending.iter().map(Into::into).collect(),
-            error: stop.error,
-            partial: stop.partial,
-        }
-    }
-}
-
-impl Values {
-    /// A key's value, unless it is unset.
-    pub fn get(&self, key: &str) -> Option<Json> {
-        self.cell(key).map(Cell::json)
-    }
-
-    /// The last `n` items of a list, at the cost of those items.
-    pub fn tail(&self, key: &str, n: usize) -> Option<Vec<Json>> {
-        self.cell(key)?.tail(n)
-    }
-
-    /// How many items a list has.
-    pub fn count(&self, key: &str) -> Option<usize> {
-        self.cell(key)?.count()
-    }
-
-    /// The keys that have values, in the order declared.
-    pub fn iter(&self) -> impl Iterator<Item = (&Name, Json)> {
-        self.cells().map(|(key, cell)| (key, cell.json()))
-    }
-
-    /// As [`Values::iter`], without copying any value.
-    pub fn cells(&self) -> impl Iterator<Item = (&Name, &Cell)> {
-        let undeclared = self.state.iter().map(|(key, _)| key).filter(|key| !self.graph.keys.contains_key(*key));
-        self.graph.keys.keys().chain(undeclared).filter_map(|key| Some((key, self.cell(key)?)))
-    }
-
-    fn cell(&self, key: &str) -> Option<&Cell> {
-        self.state.get(key).filter(|_| self.every_key || self.graph.has_key(&self.graph.output, key))
-    }
-}
-
-impl Serialize for Values {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_map(self.cells())
-    }
-}
-
-impl fmt::Debug for Values {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_map().entries(self.iter()).finish()
-    }
-}
-
-impl From<&PendingQuestion> for Interrupt {
-    fn from(pending: &PendingQuestion) -> Self {
-        let value =
-            pending.question.to::<Question>().map_or_else(|_| pending.question.clone(), |it| it.value().clone());
-        Self {
-            id: pending.id.clone(),
-            node: pending.node.clone(),
-            path: pending.path.clone(),
-            value,
-            task: pending.address.into(),
-        }
-    }
 }

@@ -48,7 +48,9 @@ impl PluginLoader {
     pub fn sandbox(&self) -> Result<&Sandbox, Failure> {
         let start = || {
             let compiler = self.options.compiler.clone();
-            Sandbox::new(osier_sandbox::Options { cache_dir: self.cache_dir()?, compiler })
+            let sandbox = Sandbox::new(osier_sandbox::Options { cache_dir: self.cache_dir()?, compiler })?;
+            let capabilities = osier_capabilities::built_in(sandbox.worker()).merge(&self.options.capabilities)?;
+            Ok(sandbox.with_capabilities(capabilities))
         };
         self.sandbox.get_or_init(start).as_ref().map_err(Clone::clone)
     }

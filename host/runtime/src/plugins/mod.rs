@@ -93,7 +93,7 @@ impl PluginRegistry {
     /// Builds every plugin of the graph, unless that has been done.
     pub async fn build_all(&self) -> Result<(), Error> {
         let build = async || {
-            self.latest().graph.check_files()?;
+            self.check(&self.latest().graph)?;
             self.build_missing(&|_, _| true).await
         };
         self.is_built.get_or_try_init(build).await.copied()
@@ -132,7 +132,7 @@ impl PluginRegistry {
                 format!("the graph `{name}` cannot change its name while it runs, since its threads go by it");
             return Err(FailureKind::Graph.because(problem).into());
         }
-        graph.check_files()?;
+        self.check(&graph)?;
         let _building = self.building.lock().await;
         let builds = self.build(&graph, &|_, _| true).await?;
         let latest = self.latest();
@@ -173,6 +173,18 @@ impl PluginRegistry {
             };
             self.loader.sandbox()?.reduce(&plugin, &function.name, current, write)
         }
+    }
+
+    /// Checks what a graph file cannot show alone: that its files exist, and that its capabilities are registered.
+    fn check(&self, top: &Graph) -> Result<(), Error> {
+        top.check_files()?;
+        for graph in top.with_subgraphs() {
+            for node in graph.nodes.values().filter(|node| !node.grants.capabilities.is_empty()) {
+                let checked = self.loader.sandbox()?.capabilities().check_grants(&node.grants);
+                checked.map_err(|failure| failure.at(&node.name))?;
+            }
+        }
+        Ok(())
     }
 
     /// Builds and checks the wanted functions of `top` and its subgraphs. Each source is built once.

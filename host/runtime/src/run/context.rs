@@ -18,6 +18,7 @@ pub(super) struct RunContext {
     pub store: Store,
     pub lease: Lease,
     pub thread: ThreadKey,
+    pub thread_name: String,
     pub plugins: Arc<PluginRegistry>,
     /// The caller's context, which nodes and routes can read.
     pub context: Json,
@@ -49,6 +50,7 @@ impl RunContext {
             lease: store.lease(thread)?,
             store: store.clone(),
             thread: thread.key,
+            thread_name: thread.name.clone(),
             plugins,
             context: first_step.header.context.clone(),
             events: None,

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use osier_graph::schedule::{Scheduler, TaskHash, TaskId};
 use osier_graph::state::{Cell, EvalError, Reducer, Write};
 use osier_graph::{Graph, Json, Name, Wiring};
-use osier_store::{ScopeId, ScopedTaskId};
+use osier_store::{RunEnd, ScopeId, ScopedTaskId, Status};
 use parking_lot::Mutex;
 use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio_util::sync::CancellationToken;
@@ -13,7 +13,7 @@ use tokio_util::sync::CancellationToken;
 use super::{RunContext, StopReason};
 use crate::graph_version::GraphVersion;
 use crate::thread::{CheckpointHeader, OpenStep};
-use crate::{Event, EventKind, RunOptions, StateSnapshot, TaskKey};
+use crate::{Event, EventKind, RunOptions, TaskKey, ThreadState};
 
 pub(super) struct Frame {
     pub run: Arc<RunContext>,
@@ -161,7 +161,7 @@ impl Frame {
             data: data(),
             task: self.scoped(task).into(),
             within: self.enclosing_tasks(),
-            moment: None,
+            state: None,
         })
     }
 
@@ -182,10 +182,11 @@ impl Frame {
         }
         let step = OpenStep::of_scheduler(&self.scheduler.lock(), header.clone());
         let within = self.path.iter().cloned().zip(self.enclosing_tasks()).collect();
-        let snapshot = StateSnapshot::of(self.run.thread, &step, step.checkpoint.state.clone(), within);
+        let running = RunEnd { status: Status::Running, ..RunEnd::default() };
+        let state = ThreadState { within, ..ThreadState::new(&self.run.thread_name, self.run.thread, &step, running) };
         let task = step.checkpoint.task_id(TaskHash::START).task;
         let event = self.event(EventKind::Checkpoint, &Name::default(), task, Json::null);
-        self.send(event.map(|event| Event { moment: Some(Box::new(snapshot)), step: header.step, ..event }));
+        self.send(event.map(|event| Event { state: Some(Box::new(state)), step: header.step, ..event }));
     }
 
     /// What custom reducers make of the finished tasks' writes, in fold order.

@@ -76,7 +76,7 @@ pub(crate) async fn execute(prepared: PreparedRun) -> Result<ThreadState, Failur
     let mut run = RunContext::new(threads.store.get()?, &thread, threads.plugins.clone(), &started, budget_used)?;
     run.events = control.events;
     run.options = control.options;
-    run.unanswered = unanswered.into_iter().map(|question| (question.address, question)).collect();
+    run.unanswered = unanswered.into_iter().map(|question| (question.task_id, question)).collect();
     let run = Arc::new(run);
     run.lease.write(run.options.begin(&thread).into_iter().chain(ops));
 
@@ -108,7 +108,8 @@ pub(crate) async fn execute(prepared: PreparedRun) -> Result<ThreadState, Failur
     last_ops.extend(run.options.end(&thread, step.checkpoint.header.id, &end));
     run.lease.release(last_ops, Some(end.clone())).await?;
 
-    let state = ThreadState::new(&thread, &step, end);
+    let mut state = ThreadState::new(&thread.name, thread.key, &step, end);
+    state.state = state.state.output();
     threads.heads.insert(thread.key, step.checkpoint);
     Ok(state)
 }
@@ -122,7 +123,7 @@ fn check_schemas(plan: &RunPlan) -> Result<(), Failure> {
         _ => None,
     });
     let stays_on_branch = first_written.is_none_or(|first| first.parent == Some(plan.thread.head));
-    let was_checked = plan.thread.stop.as_ref().is_some_and(|end| end.schemas == Some(schemas));
+    let was_checked = plan.thread.end.as_ref().is_some_and(|end| end.schemas == Some(schemas));
     if stays_on_branch && was_checked {
         return Ok(());
     }

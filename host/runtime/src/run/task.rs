@@ -192,7 +192,7 @@ fn store_question(host: &TaskHost, question: &Question) -> PendingQuestion {
         id: format!("{id:016x}"),
         node: host.node().name.clone(),
         path: host.frame.path.clone(),
-        address: task,
+        task_id: task,
         question: Json::of(question),
     };
     host.store_event(TaskEvent::Asked(pending.clone()));

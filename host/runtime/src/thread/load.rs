@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use osier_graph::state::{Cell, State};
 use osier_graph::{Body, Failure, FailureKind, Graph, Node};
-use osier_store::{CheckpointId, Reader, Thread, ThreadKey};
+use osier_store::{CheckpointId, Reader, SubgraphOrigin, Thread, ThreadKey};
 
 use super::{LoadedCheckpoint, Threads};
 
@@ -72,8 +72,6 @@ pub(crate) fn load_chain(
     let Some(within) = within else {
         return Ok(vec![LoadedCheckpoint::empty(top.clone()).replay(reader, thread, id, |_| {})?]);
     };
-    let unusable =
-        |why: &str| FailureKind::Input.because(format!("checkpoint {} is inside a subgraph {why}", thread.label(id)));
 
     // A subgraph's head builds on its parent's latest state, with any edits. Its earlier checkpoints build on the
     // parent's state as it was when they were written.
@@ -84,18 +82,31 @@ pub(crate) fn load_chain(
     } else {
         reader.step_start(thread, outer_scope, outer_step, id)?
     };
-    let outer_id = outer_id.ok_or_else(|| unusable("whose own step is not stored"))?;
+    let outer_id = outer_id.ok_or_else(|| unusable(thread, id, "whose own step is not stored"))?;
     let mut chain = load_chain(reader, top, thread, outer_id)?;
-    let outer = &chain[chain.len() - 1];
+    chain.push(load_subgraph(reader, thread, &chain[chain.len() - 1], within, id)?);
+    Ok(chain)
+}
 
+/// The checkpoint `id` of the subgraph task `within`, which follows the checkpoint `outer`.
+pub(crate) fn load_subgraph(
+    reader: &Reader,
+    thread: ThreadKey,
+    outer: &LoadedCheckpoint,
+    within: SubgraphOrigin,
+    id: CheckpointId,
+) -> Result<LoadedCheckpoint, Failure> {
     let subgraph = within.path.last().and_then(|name| subgraph_node(&outer.graph, name));
-    let (node, child) = subgraph.ok_or_else(|| unusable("that the graph no longer has"))?;
+    let (node, child) = subgraph.ok_or_else(|| unusable(thread, id, "that the graph no longer has"))?;
     let inherited = inherited_state(&outer.graph, node, |key| Ok::<_, Failure>(outer.state.get(key).cloned()))?;
     let mut inner =
         LoadedCheckpoint::empty_subgraph(child.clone(), inherited, within).replay(reader, thread, id, |_| {})?;
     inner.header.context = outer.header.context.clone();
-    chain.push(inner);
-    Ok(chain)
+    Ok(inner)
+}
+
+fn unusable(thread: ThreadKey, id: CheckpointId, why: &str) -> Failure {
+    FailureKind::Input.because(format!("checkpoint {} is inside a subgraph {why}", thread.label(id)))
 }
 
 /// The node that stored history knows as `name`, with its subgraph, if it has one.

@@ -22,7 +22,7 @@ use std::sync::Arc;
 pub(crate) use checkpoint::{CheckpointHeader, LoadedCheckpoint, NewCheckpoint};
 pub(crate) use draft::ThreadDraft;
 pub(crate) use head_cache::HeadCache;
-pub(crate) use load::{CheckpointChain, inherited_state, load_chain, subgraph_node};
+pub(crate) use load::{CheckpointChain, inherited_state, load_chain, load_subgraph, subgraph_node};
 pub(crate) use open_step::{OpenStep, StartedStep, TaskRecord, TaskRecords, discard_early_work, discard_subgraph};
 use osier_graph::{Failure, FailureKind, Graph, Json, JsonType, suggest};
 use osier_store::{Reader, Store, Thread};
@@ -30,7 +30,7 @@ pub use prune::Pruned;
 pub(crate) use prune::{delete, prune};
 pub(crate) use resume::prepare_resume;
 pub(crate) use start::{prepare_run, starting_values};
-pub(crate) use tree::Tree;
+pub(crate) use tree::{Tree, branch_ids};
 pub(crate) use update::{create, update};
 
 use crate::blocking::off_worker;

@@ -87,6 +87,20 @@ impl OpenStep {
         Ok(step)
     }
 
+    /// Loads a step only to look at it. Its journals, which may be large, are left out.
+    pub fn load_without_journals(
+        reader: &Reader,
+        thread: ThreadKey,
+        checkpoint: LoadedCheckpoint,
+    ) -> Result<Self, Failure> {
+        let mut step = Self::new(checkpoint);
+        let plan = &step.checkpoint.plan;
+        if !plan.tasks.is_empty() {
+            step.add_events(reader.task_outcomes(thread, step.checkpoint.header.scope, plan.step_index)?);
+        }
+        Ok(step)
+    }
+
     /// Loads a step in order to run it, on a graph that may have changed since it stopped.
     ///
     /// The events that `draft` is about to write count as stored, and whatever must change is added to it.

@@ -70,7 +70,7 @@ async fn prune_thread(threads: &Threads, name: String, keep: usize) -> Result<us
     let Some((thread, pruning)) = planned.await? else { return Ok(0) };
     let count = pruning.delete.len();
     if count > 0 {
-        store.lease(&thread)?.release(vec![Op::Prune(pruning)], thread.stop.clone()).await?;
+        store.lease(&thread)?.release(vec![Op::Prune(pruning)], thread.end.clone()).await?;
     }
     Ok(count)
 }

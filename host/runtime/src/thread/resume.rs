@@ -49,9 +49,9 @@ fn plan_resume(threads: &Threads, reader: &Reader, thread: Thread, input: &Resum
         }
         draft.fork(&mut chain.checkpoints);
         for question in &mut last_end.pending {
-            question.address.scope = chain.innermost().header.scope;
+            question.task_id.scope = chain.innermost().header.scope;
         }
-    } else if let Some(end) = &thread.stop {
+    } else if let Some(end) = &thread.end {
         last_end = end.clone();
     }
     for (id, answer) in &input.answers {
@@ -108,9 +108,9 @@ fn record_answer(pending: &mut Vec<PendingQuestion>, id: Option<&str>, answer: &
         None => None,
     };
     let index = index.ok_or_else(|| no_such_question(pending, id))?;
-    let PendingQuestion { address, question, .. } = pending.remove(index);
+    let PendingQuestion { task_id, question, .. } = pending.remove(index);
     let question: Question = question.to().map_err(|error| FailureKind::Store.because(error))?;
-    Ok(Op::TaskEvent(address, TaskEvent::Journal(Json::of(&[question.answer(answer.clone())?]))))
+    Ok(Op::TaskEvent(task_id, TaskEvent::Journal(Json::of(&[question.answer(answer.clone())?]))))
 }
 
 fn no_such_question(pending: &[PendingQuestion], id: Option<&str>) -> Failure {

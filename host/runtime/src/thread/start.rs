@@ -29,7 +29,7 @@ pub(crate) async fn prepare_run(runtime: &Runtime, request: Run) -> Result<Prepa
     };
     let (thread, step, swaps) = threads.read_state(name, is_at_head, read).await?;
     threads.plugins.catch_up(&swaps).await?;
-    if !abandon && thread.stop.as_ref().is_some_and(|end| end.status == Status::Paused) {
+    if !abandon && thread.end.as_ref().is_some_and(|end| end.status == Status::Paused) {
         let name = &thread.name;
         let problem = format!(
             "thread `{name}` is paused. Resume it, or give new input with `--abandon` to drop what it waits for"

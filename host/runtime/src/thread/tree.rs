@@ -13,9 +13,15 @@ pub(crate) struct Tree {
 
 impl Tree {
     pub fn read(reader: &Reader, thread: ThreadKey, head: CheckpointId) -> Result<Self, Failure> {
-        let tree = Self::of(reader.checkpoints(thread)?);
+        let mut checkpoints = Vec::new();
+        reader.for_each_checkpoint(thread, |checkpoint| {
+            checkpoints.push(checkpoint);
+            Ok(())
+        })?;
+        let tree = Self::of(checkpoints);
         let parents = tree.checkpoints.values().filter_map(|checkpoint| checkpoint.parent);
-        check_present(reader, thread, parents.chain([head]), &tree.checkpoints).map(|()| tree)
+        check_present(reader, thread, parents.chain([head]), &tree.checkpoints)?;
+        Ok(tree)
     }
 
     /// Reads no further back than it takes to have the head, every subgraph, and the last `length` checkpoints of
@@ -78,11 +84,11 @@ impl Tree {
                 _ => after.scope != checkpoint.scope || after.next.step_index == checkpoint.next.step_index,
             });
             for task in checkpoint.next.tasks.iter().filter(|_| !is_left && !self.inner_heads.is_empty()) {
-                let address = ScopedTaskId {
+                let task_id = ScopedTaskId {
                     scope: checkpoint.scope,
                     task: TaskId { step_index: checkpoint.next.step_index, hash: task.hash() },
                 };
-                if let Some(&head) = self.inner_heads.get(&address.inner_scope()) {
+                if let Some(&head) = self.inner_heads.get(&task_id.inner_scope()) {
                     all.extend(self.with_inner_steps(&self.line(head, usize::MAX)));
                 }
             }
@@ -95,6 +101,17 @@ impl Tree {
         let parents: HashSet<_> = self.checkpoints.values().filter_map(|checkpoint| checkpoint.parent).collect();
         self.checkpoints.values().filter(move |it| it.within.is_none() && !parents.contains(&it.id)).map(|it| it.id)
     }
+}
+
+/// The ids of `head` and of the checkpoints that led to it. No checkpoint's body is read.
+pub(crate) fn branch_ids(
+    reader: &Reader,
+    thread: ThreadKey,
+    head: CheckpointId,
+) -> Result<HashSet<CheckpointId>, Failure> {
+    let parents: BTreeMap<_, _> = reader.links(thread)?.into_iter().map(|(id, parent, _)| (id, parent)).collect();
+    check_present(reader, thread, parents.values().flatten().copied().chain([head]), &parents)?;
+    Ok(std::iter::successors(Some(head), |id| parents[id]).take(parents.len()).collect())
 }
 
 /// What the shape of the tree needs of a checkpoint.

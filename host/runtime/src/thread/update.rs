@@ -34,7 +34,7 @@ pub(crate) async fn update(threads: Threads, request: Update) -> Result<ThreadSt
     let edit = threads.read_state(name.clone(), is_at_head, read).await?;
     store.lease(&edit.thread)?.release(edit.ops, Some(edit.end)).await?;
     threads.heads.insert(edit.thread.key, edit.head);
-    crate::inspect::thread_state(&threads, &name, None)
+    crate::inspect::thread_state(&threads, &name, None, false)
 }
 
 /// Stores a new thread with its starting values.
@@ -60,7 +60,7 @@ fn plan_edit(threads: &Threads, reader: &Reader, thread: Thread, request: &Updat
     if !chain.is_current {
         draft.fork(&mut chain.checkpoints);
     } else if request.as_node.is_some()
-        && let Some(wiring) = thread.stop.as_ref().and_then(|end| end.wiring.as_ref())
+        && let Some(wiring) = thread.end.as_ref().and_then(|end| end.wiring.as_ref())
     {
         // The node's edges decide what runs next, and a paused run keeps the edges that it began with.
         chain.checkpoints[0].graph = threads.version.wired_as(wiring);
@@ -118,7 +118,7 @@ fn end_after_edit(thread: &Thread, chain: &CheckpointChain, has_closed_step: boo
         return RunEnd { status, ..RunEnd::default() };
     }
     let subgraph = chain.innermost().header.within.as_ref();
-    let Some(last_end) = &thread.stop else {
+    let Some(last_end) = &thread.end else {
         return if has_closed_step { RunEnd { status, ..RunEnd::default() } } else { cut_short() };
     };
     if !has_closed_step {
@@ -134,7 +134,7 @@ fn end_after_edit(thread: &Thread, chain: &CheckpointChain, has_closed_step: boo
         // Only the subgraph's step was closed. The questions of tasks outside that subgraph still wait.
         let is_closed = |question: &PendingQuestion| {
             let is_deeper = question.path.len() > subgraph.path.len() && question.path.starts_with(&subgraph.path);
-            question.address.scope == chain.innermost().header.scope || is_deeper
+            question.task_id.scope == chain.innermost().header.scope || is_deeper
         };
         end.pending = last_end.pending.iter().filter(|question| !is_closed(question)).cloned().collect();
         end.edited = true;

@@ -18,7 +18,7 @@ use wasmtime::{Engine, Module};
 
 use super::blob::{read_component, run_blocking};
 use super::eviction;
-use crate::worker::Worker;
+use crate::worker::ChildWorker;
 
 const PRIVATE: u32 = 0o700;
 
@@ -38,13 +38,13 @@ impl Compiled for Module {
 pub struct CodeCache {
     engine: Engine,
     folder: PathBuf,
-    worker: Worker,
+    worker: ChildWorker,
     /// A key's first byte selects its lock, so concurrent loads of one component compile it once.
     compile_locks: [Mutex<()>; 32],
 }
 
 impl CodeCache {
-    pub fn new(engine: Engine, cache_dir: &Path, worker: Worker) -> Self {
+    pub fn new(engine: Engine, cache_dir: &Path, worker: ChildWorker) -> Self {
         Self { engine, folder: cache_dir.join("compiled"), worker, compile_locks: Default::default() }
     }
 

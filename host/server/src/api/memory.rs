@@ -1,85 +1,177 @@
 //! LangGraph's store, over the memory that nodes share.
 
-use std::collections::BTreeSet;
 use std::time::Duration;
 
 use axum::extract::State;
 use axum::http::StatusCode;
+use axum::response::Response;
 use osier::Json;
-use osier::catalog::DatedMemory;
+use osier::catalog::{DatedMemory, NamespaceQuery};
+use osier::graph::json::present;
 use osier::graph::{MemoryQuery, MemoryWrite};
+use serde::{Deserialize, Serialize};
 
 use super::Shared;
 use crate::error::{ApiError, Result};
-use crate::fields::{Fields, Params};
-use crate::wire::{Reply, object, time};
+use crate::reads::Reads;
+use crate::request::field::{object, one_or_many};
+use crate::request::{JsonBody, Page, QueryParams, query};
+use crate::wire::time;
 
 const MAX_NAME_BYTES: usize = 1_024;
 
-pub async fn put(State(app): Shared, mut fields: Fields) -> Result<StatusCode> {
-    let (namespace, key) = take_place(&mut fields)?;
-    let value = Some(fields.present("value").ok_or_else(|| ApiError::invalid("`value` is missing"))?);
-    let ttl = fields.take::<f64>("ttl")?.map(|minutes| {
-        let ttl = Duration::try_from_secs_f64(minutes * 60.0).ok().filter(|ttl| !ttl.is_zero());
-        ttl.ok_or_else(|| ApiError::invalid("`ttl` is a number of minutes above 0"))
-    });
-    fields.finish()?;
-    app.catalog.remember(MemoryWrite { namespace, key, value, ttl: ttl.transpose()? }).await?;
+#[derive(Deserialize)]
+pub struct PutRequest {
+    #[serde(default, deserialize_with = "one_or_many")]
+    namespace: Vec<String>,
+    key: String,
+    /// `null` is a value too.
+    #[serde(default, deserialize_with = "present")]
+    value: Option<Json>,
+    /// In minutes.
+    ttl: Option<f64>,
+}
+
+#[derive(Deserialize)]
+pub struct DeleteRequest {
+    #[serde(default, deserialize_with = "one_or_many")]
+    namespace: Vec<String>,
+    key: String,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct GetParams {
+    /// Its segments, joined by `.`.
+    namespace: String,
+    key: String,
+    #[serde(deserialize_with = "query::flag")]
+    refresh_ttl: bool,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct SearchRequest {
+    #[serde(deserialize_with = "one_or_many")]
+    namespace_prefix: Vec<String>,
+    #[serde(deserialize_with = "object")]
+    filter: Option<Json>,
+    limit: Option<u32>,
+    offset: Option<u32>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct NamespacesRequest {
+    #[serde(deserialize_with = "one_or_many")]
+    prefix: Vec<String>,
+    #[serde(deserialize_with = "one_or_many")]
+    suffix: Vec<String>,
+    max_depth: Option<usize>,
+    limit: Option<u32>,
+    offset: Option<u32>,
+}
+
+#[derive(Serialize)]
+struct WireItem<'a> {
+    namespace: Vec<&'a str>,
+    key: &'a str,
+    value: &'a Json,
+    created_at: String,
+    updated_at: String,
+}
+
+#[derive(Serialize)]
+struct Namespaces<'a> {
+    namespaces: Vec<Vec<&'a str>>,
+}
+
+/// What is left of a search.
+#[derive(Clone)]
+struct SearchCursor {
+    query: MemoryQuery,
+    /// The namespace and key of the last item sent.
+    after: Option<(String, String)>,
+}
+
+pub async fn put(State(app): Shared, JsonBody(request): JsonBody<PutRequest>) -> Result<StatusCode> {
+    let PutRequest { namespace, key, value, ttl } = request;
+    let namespace = item_namespace(&namespace, &key)?;
+    if value.is_none() {
+        return Err(ApiError::invalid("`value` is missing"));
+    }
+    app.catalog.remember(MemoryWrite { namespace, key, value, ttl: ttl.map(minutes).transpose()? }).await?;
     Ok(StatusCode::NO_CONTENT)
 }
 
-pub async fn delete(State(app): Shared, mut fields: Fields) -> Result<StatusCode> {
-    let (namespace, key) = take_place(&mut fields)?;
-    fields.finish()?;
-    app.catalog.remember(MemoryWrite { namespace, key, value: None, ttl: None }).await?;
+pub async fn delete(State(app): Shared, JsonBody(request): JsonBody<DeleteRequest>) -> Result<StatusCode> {
+    let namespace = item_namespace(&request.namespace, &request.key)?;
+    app.catalog.remember(MemoryWrite { namespace, key: request.key, value: None, ttl: None }).await?;
     Ok(StatusCode::NO_CONTENT)
 }
 
-pub async fn get(State(app): Shared, params: Params) -> Result<Reply> {
-    if params.flag("refresh_ttl") {
+pub async fn get(State(reads): State<Reads>, QueryParams(params): QueryParams<GetParams>) -> Result<Response> {
+    if params.refresh_ttl {
         return Err(ApiError::unsupported("`refresh_ttl`"));
     }
-    let segments = Vec::from_iter(params.text("namespace").unwrap_or_default().split('.').map(str::to_owned));
-    let (namespace, key) = (joined(&segments)?, Some(params.text("key").unwrap_or_default().to_owned()));
+    let namespace = joined(&Vec::from_iter(params.namespace.split('.').map(str::to_owned)))?;
+    let key = Some(params.key);
     let query = MemoryQuery { namespace, key, prefix: String::new(), filter: None, limit: 1, offset: 0 };
-    Ok(Reply(app.catalog.recall(&query)?.first().map_or_else(Json::null, item)))
-}
-
-pub async fn search(State(app): Shared, mut fields: Fields) -> Result<Reply> {
-    let (namespace, filter) = (joined(&fields.list("namespace_prefix")?)?, fields.object("filter")?);
-    let (limit, offset) = fields.page(10)?;
-    fields.finish()?;
-    if filter.iter().flat_map(Json::entries).flatten().any(|(_, wanted)| wanted.text().starts_with("{\"$")) {
-        return Err(ApiError::unsupported("operators such as `$gt` in a `filter`"));
-    }
-    let query = MemoryQuery { namespace, key: None, prefix: String::new(), filter, limit, offset };
-    app.aside(move |app| Ok(Reply(object! {"items": Vec::from_iter(app.catalog.recall(&query)?.iter().map(item))})))
+    reads
+        .reply(move |app, out| {
+            let page = app.catalog.recall(&query, None, out.page_bytes())?;
+            out.write(&page.items.first().map(WireItem::from))
+        })
         .await
 }
 
-pub async fn namespaces(State(app): Shared, mut fields: Fields) -> Result<Reply> {
-    let (prefix, suffix) = (fields.list::<String>("prefix")?, fields.list::<String>("suffix")?);
-    let (depth, (limit, offset)) = (fields.take("max_depth")?.unwrap_or(usize::MAX), fields.page(100)?);
-    fields.finish()?;
-    let all = app.aside(|app| Ok(app.catalog.namespaces()?)).await?;
-    let fits = |(wanted, segment): (&String, &str)| wanted == "*" || wanted == segment;
-    let matching = all.iter().filter(|namespace| {
-        namespace.split('/').count() >= prefix.len().max(suffix.len())
-            && prefix.iter().zip(namespace.split('/')).all(fits)
-            && suffix.iter().rev().zip(namespace.rsplit('/')).all(fits)
-    });
-    let found: BTreeSet<Vec<_>> = matching.map(|namespace| namespace.split('/').take(depth).collect()).collect();
-    Ok(Reply(object! {"namespaces": Vec::from_iter(found.iter().skip(offset as usize).take(limit as usize))}))
+pub async fn search(State(reads): State<Reads>, JsonBody(request): JsonBody<SearchRequest>) -> Result<Response> {
+    let SearchRequest { namespace_prefix, filter, limit, offset } = request;
+    let Page { limit, offset } = Page::new(limit, offset, 10)?;
+    if filter.iter().flat_map(Json::entries).flatten().any(|(_, wanted)| wanted.text().starts_with("{\"$")) {
+        return Err(ApiError::unsupported("operators such as `$gt` in a `filter`"));
+    }
+    let namespace = joined(&namespace_prefix)?;
+    let query = MemoryQuery { namespace, key: None, prefix: String::new(), filter, limit, offset };
+    reads
+        .list_field(&Json::empty_object(), "items", SearchCursor { query, after: None }, |app, cursor, out| {
+            let SearchCursor { query, after } = cursor;
+            let after = after.as_ref().map(|(namespace, key)| (namespace.as_str(), key.as_str()));
+            let mut page = app.catalog.recall(&query, after, out.page_bytes())?;
+            for item in &page.items {
+                out.write(&WireItem::from(item))?;
+            }
+            let query = MemoryQuery { limit: query.limit - page.items.len() as u32, offset: 0, ..query };
+            let after = page.items.pop().map(|last| (last.item.namespace, last.item.key));
+            Ok(page.is_cut.then_some(SearchCursor { query, after }))
+        })
+        .await
 }
 
-fn take_place(fields: &mut Fields) -> Result<(String, String)> {
-    let (namespace, key) = (joined(&fields.list("namespace")?)?, fields.require::<String>("key")?);
+pub async fn namespaces(
+    State(reads): State<Reads>,
+    JsonBody(request): JsonBody<NamespacesRequest>,
+) -> Result<Response> {
+    let NamespacesRequest { prefix, suffix, max_depth, limit, offset } = request;
+    let Page { limit, offset } = Page::new(limit, offset, 100)?;
+    let query = NamespaceQuery { prefix, suffix, max_depth, limit, offset };
+    reads
+        .reply(move |app, out| {
+            let found = app.catalog.namespaces(&query)?;
+            out.write(&Namespaces { namespaces: found.iter().map(|name| segments(name)).collect() })
+        })
+        .await
+}
+
+/// The namespace of an item that is to be written or deleted.
+fn item_namespace(segments: &[String], key: &str) -> Result<String> {
+    let namespace = joined(segments)?;
     if namespace.is_empty() || namespace.len().max(key.len()) > MAX_NAME_BYTES {
         return Err(ApiError::invalid(format!(
             "an item needs a `namespace` and a `key`, each of up to {MAX_NAME_BYTES} bytes"
         )));
     }
-    Ok((namespace, key))
+    Ok(namespace)
 }
 
 fn joined(segments: &[String]) -> Result<String> {
@@ -89,9 +181,25 @@ fn joined(segments: &[String]) -> Result<String> {
     Ok(segments.join("/"))
 }
 
-fn item(DatedMemory { item, created, updated }: &DatedMemory) -> Json {
-    object! {
-        "namespace": Vec::from_iter(item.namespace.split('/')), "key": item.key, "value": item.value,
-        "created_at": time(*created), "updated_at": time(*updated),
+fn segments(namespace: &str) -> Vec<&str> {
+    namespace.split_terminator('/').collect()
+}
+
+fn minutes(count: f64) -> Result<Duration> {
+    match Duration::try_from_secs_f64(count * 60.0) {
+        Ok(ttl) if !ttl.is_zero() => Ok(ttl),
+        _ => Err(ApiError::invalid("`ttl` is a number of minutes above 0")),
+    }
+}
+
+impl<'a> From<&'a DatedMemory> for WireItem<'a> {
+    fn from(dated: &'a DatedMemory) -> Self {
+        Self {
+            namespace: segments(&dated.item.namespace),
+            key: &dated.item.key,
+            value: &dated.item.value,
+            created_at: time(dated.created),
+            updated_at: time(dated.updated),
+        }
     }
 }

@@ -70,7 +70,7 @@ pub struct Submitted {
 
 pub async fn submit(app: &App, thread: Option<Path<String>>, body: Json, is_streamed: bool) -> Result<Submitted> {
     let request = RunRequest::parse(&body)?;
-    request.check_breakpoints(app.graph(&request.graph)?.graph())?;
+    request.check(app.graph(&request.graph)?.graph())?;
     let cancels_on_disconnect = request.cancels_on_disconnect();
     let new = NewRun {
         graph: request.graph.clone(),

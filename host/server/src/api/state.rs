@@ -7,6 +7,7 @@ use serde::de::Error;
 use serde::{Deserialize, Deserializer, Serialize};
 
 use super::Shared;
+use crate::app::App;
 use crate::error::{ApiError, Result};
 use crate::reads::Reads;
 use crate::request::field::{nested, one_or_many, or_default};
@@ -106,8 +107,9 @@ pub async fn at_checkpoint(
             let Some(runtime) = app.graph_of(&app.thread(&thread)?)? else {
                 return out.write_selected(&WireState::default(), &select);
             };
-            let state = runtime.moment(&thread, checkpoint.label().as_deref())?;
-            out.write_selected(&WireState::new(&thread, &state, parts), &select)
+            let label = checkpoint.resolve(&runtime, &thread)?;
+            let state = runtime.state_with_subgraphs(&thread, label.as_deref())?;
+            out.write_selected(&WireState::new(&state, parts), &select)
         })
         .await
 }
@@ -126,18 +128,21 @@ pub async fn history(
     reads
         .list(first, move |app, mut cursor, out| {
             let Some(runtime) = app.graph_of(&app.thread(&thread)?)? else { return Ok(None) };
-            let states = runtime.moments(&thread, cursor.before.as_deref(), cursor.remaining.min(50))?;
-            for state in &states {
-                cursor.before = Some(state.checkpoint.clone());
-                if metadata.matches(&CheckpointMetadata::new(&thread, state)) {
-                    out.write_selected(&WireState::new(&thread, state, parts), &select)?;
-                    cursor.remaining -= 1;
+            let graph = &runtime.graph().name;
+            let is_wanted = |cause, step| metadata.matches(&CheckpointMetadata::new(&thread, graph, cause, step));
+            let limit = if metadata.is_empty() { cursor.remaining } else { u32::MAX };
+            let page = runtime.states_before(&thread, cursor.before.as_deref(), limit, is_wanted)?;
+            for state in &page.states {
+                out.write_selected(&WireState::new(state, parts), &select)?;
+                cursor.remaining -= 1;
+                if cursor.remaining == 0 {
+                    return Ok(None);
                 }
-                if cursor.remaining == 0 || out.is_full() {
-                    break;
+                if out.is_full() {
+                    return Ok(Some(HistoryCursor { before: Some(state.checkpoint.clone()), ..cursor }));
                 }
             }
-            Ok((cursor.remaining > 0 && !states.is_empty()).then_some(cursor))
+            Ok(page.next.map(|before| HistoryCursor { before: Some(before), ..cursor }))
         })
         .await
 }
@@ -156,14 +161,19 @@ pub async fn update(
     }
     let no_graph = || format!("thread `{name}` has no graph yet; run it first, or set `graph_id` in its metadata");
     let runtime = app.graph(thread.graph.as_ref().ok_or_else(|| ApiError::invalid(no_graph()))?)?;
-    if !thread.has_begun {
+    if !thread.has_begun() {
         runtime.prepare(&name).await?;
     }
     let mut update = Update::new(&name, delta_in(runtime.graph(), &values.unwrap_or_else(Json::empty_object)));
     if let Some(node) = as_node {
         update = update.as_node(node);
     }
-    if let Some(label) = checkpoint.label() {
+    let resolve = {
+        let runtime = runtime.clone();
+        let name = name.clone();
+        move |_: &App| checkpoint.resolve(&runtime, &name)
+    };
+    if let Some(label) = reads.load(resolve).await? {
         update = update.checkpoint(label);
     }
     let label = runtime.update(update).await?.checkpoint;

@@ -1,12 +1,10 @@
 //! Making, finding, labelling, copying and deleting threads.
 
-use std::sync::Arc;
-
 use axum::extract::{Path, State};
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
-use osier::catalog::{Listed, Order, Search, Standing, check_name};
-use osier::{FailureKind, Json};
+use osier::catalog::{Order, Search, check_name};
+use osier::{FailureKind, Json, Status, ThreadSummary};
 use osier_runs::CancelMode;
 use serde::Deserialize;
 
@@ -133,7 +131,7 @@ pub async fn search(
         None | Some(SortBy::CreatedAt) => Order::Created,
         Some(SortBy::UpdatedAt | SortBy::StateUpdatedAt) => Order::Updated,
         Some(SortBy::ThreadId) => Order::Name,
-        Some(SortBy::Status) => Order::Standing,
+        Some(SortBy::Status) => Order::Status,
     };
     let search = Search {
         order,
@@ -142,16 +140,12 @@ pub async fn search(
         offset: page.offset,
         ..to_search(&app, ThreadFilter { metadata, status, ids })?
     };
-    let found = Arc::new(reads.load(move |app| Ok(app.catalog.search(&search)?)).await?);
-    let next_page = page.next_header(found.len());
+    let keys = reads.load(move |app| Ok(app.catalog.search(&search)?)).await?;
+    let next_page = page.next_header(keys.len());
     let list = reads.list(0, move |app, first, out| {
-        for (index, thread) in found.iter().enumerate().skip(first) {
-            if out.is_full() {
-                return Ok(Some(index));
-            }
-            write_thread(app, thread, app.runs.is_busy_blocking(&thread.name)?, &select, out)?;
-        }
-        Ok(None)
+        out.write_threads(app, &keys, first, |thread, out| {
+            write_thread(app, thread, app.runs.is_busy_blocking(&thread.thread)?, &select, out)
+        })
     });
     Ok((next_page, list.await?))
 }
@@ -170,28 +164,34 @@ fn to_search(app: &App, filter: ThreadFilter) -> Result<Search> {
     if metadata.len() > MAX_FILTERS {
         return Err(ApiError::invalid(format!("a search has at most {MAX_FILTERS} entries of `metadata`")));
     }
-    let standings = match filter.status {
-        None => Vec::new(),
-        Some(WireThreadStatus::Idle) => vec![Standing::Done],
-        Some(WireThreadStatus::Busy) => vec![Standing::Running],
-        Some(WireThreadStatus::Interrupted) => vec![Standing::Paused, Standing::Cancelled],
-        Some(WireThreadStatus::Error) => vec![Standing::Failed],
-    };
+    let status = filter.status.map(|status| match status {
+        WireThreadStatus::Idle => Status::Done,
+        WireThreadStatus::Busy => Status::Running,
+        WireThreadStatus::Interrupted => Status::Paused,
+        WireThreadStatus::Error => Status::Failed,
+    });
     let unassigned = graph.is_none();
     let graphs = match graph {
         Some(graph) => vec![graph],
         None => app.graphs().iter().map(|runtime| runtime.graph().name.clone()).collect(),
     };
     let metadata = metadata.into_iter().collect();
-    Ok(Search { graphs, unassigned, names: filter.ids, standings, metadata, ..Search::default() })
+    let cancelled_as = Status::Paused;
+    Ok(Search { graphs, unassigned, names: filter.ids, status, cancelled_as, metadata, ..Search::default() })
 }
 
-fn write_thread(app: &App, thread: &Listed, has_run: bool, select: &[String], out: &mut ReplyWriter) -> Result<()> {
+fn write_thread(
+    app: &App,
+    thread: &ThreadSummary,
+    has_run: bool,
+    select: &[String],
+    out: &mut ReplyWriter,
+) -> Result<()> {
     let mut values = None;
     if is_selected("values", select)
         && let Some(runtime) = app.graph_of(thread)?
     {
-        match runtime.state(&thread.name) {
+        match runtime.state(&thread.thread) {
             Ok(state) => values = Some(state.state),
             // It has been deleted since it was listed.
             Err(error) if error.failure().kind == FailureKind::Input => {}

@@ -2,8 +2,9 @@
 
 use axum::extract::State;
 use axum::response::{IntoResponse, Response};
-use osier::catalog::{Order, Search, Standing};
-use osier::{Explained, Failure, Interrupt};
+use osier::catalog::{Order, Search};
+use osier::graph::Name;
+use osier::{Attempt, Cause, Explained, Failure, HistoryEntry, HistoryPage, Interrupt, Json, Status, ThreadSummary};
 use serde::{Deserialize, Serialize};
 
 use super::outline::Outline;
@@ -15,11 +16,12 @@ use crate::wire::Reply;
 
 const MAX_THREADS: u32 = 200;
 const MAX_WRITES: usize = 200;
+const MAX_WRITE_BYTES: usize = 16 << 20;
 
 #[derive(Deserialize)]
 pub struct ThreadsParams {
     graph: Option<String>,
-    status: Option<String>,
+    status: Option<Status>,
     limit: Option<u32>,
     offset: Option<u32>,
 }
@@ -46,23 +48,45 @@ pub struct ExplainParams {
 }
 
 #[derive(Serialize)]
-struct Threads<'a> {
+struct Total {
     total: i64,
-    threads: Vec<Summary<'a>>,
 }
 
 #[derive(Serialize)]
-struct Summary<'a> {
+struct ThreadRow<'a> {
     thread: &'a str,
     graph: &'a Option<String>,
-    status: &'a str,
+    status: String,
     updated: i64,
     interrupts: &'a [Interrupt],
     error: &'a Option<Failure>,
 }
 
 #[derive(Serialize)]
-struct LatestWrites<'a> {
+struct Steps {
+    head: String,
+    steps: Vec<Step>,
+    older: Option<String>,
+}
+
+#[derive(Serialize)]
+struct Step {
+    checkpoint: String,
+    /// `None` for a subgraph's first checkpoint.
+    parent: Option<String>,
+    outer: Option<String>,
+    step: u64,
+    cause: Cause,
+    path: Vec<Name>,
+    time: i64,
+    writes: Vec<Attempt>,
+    next: Vec<Name>,
+    waiting: Vec<Name>,
+    attempts: Vec<Attempt>,
+}
+
+#[derive(Serialize)]
+struct Writes<'a> {
     total: usize,
     /// Newest first.
     writes: Vec<&'a Explained>,
@@ -77,38 +101,23 @@ pub async fn threads(
     State(reads): State<Reads>,
     QueryParams(params): QueryParams<ThreadsParams>,
 ) -> Result<Response> {
-    let standings = match params.status.as_deref() {
-        None => Vec::new(),
-        Some("done") => vec![Standing::Done],
-        Some("paused") => vec![Standing::Paused],
-        Some("running") => vec![Standing::Running],
-        Some("failed") => vec![Standing::Failed, Standing::Cancelled],
-        Some(_) => return Err(crate::error::ApiError::invalid("`status` is `running`, `paused`, `failed` or `done`")),
-    };
     let graphs = match &params.graph {
         Some(name) => vec![app.graph(name)?],
         None => app.graphs(),
     };
     let search = Search {
         graphs: graphs.iter().map(|runtime| runtime.graph().name.clone()).collect(),
-        standings,
+        status: params.status,
+        cancelled_as: Status::Failed,
         order: Order::Updated,
         limit: params.limit.unwrap_or(MAX_THREADS).min(MAX_THREADS),
         offset: params.offset.unwrap_or(0),
         ..Search::default()
     };
+    let (total, keys) = reads.load(move |app| Ok((app.catalog.count(&search)?, app.catalog.search(&search)?))).await?;
     reads
-        .reply(move |app, out| {
-            let found = app.catalog.search(&search)?;
-            let threads = found.iter().map(|it| Summary {
-                thread: &it.name,
-                graph: &it.graph,
-                status: if it.has_begun { it.standing.name() } else { "new" },
-                updated: it.updated,
-                interrupts: &it.interrupts,
-                error: &it.error,
-            });
-            out.write(&Threads { total: app.catalog.count(&search)?, threads: threads.collect() })
+        .list_field(&Json::of(&Total { total }), "threads", 0, move |app, first, out| {
+            out.write_threads(app, &keys, first, |thread, out| out.write(&ThreadRow::from(thread)))
         })
         .await
 }
@@ -127,15 +136,44 @@ pub async fn state(State(reads): State<Reads>, QueryParams(params): QueryParams<
 
 pub async fn steps(State(reads): State<Reads>, QueryParams(params): QueryParams<StepsParams>) -> Result<Response> {
     reads
-        .reply(move |app, out| out.write(&app.graph(&params.graph)?.steps(&params.thread, params.around.as_deref())?))
+        .reply(move |app, out| {
+            let HistoryPage { head, entries, older } =
+                app.graph(&params.graph)?.history_page(&params.thread, params.around.as_deref())?;
+            out.write(&Steps { head, steps: entries.into_iter().map(Step::from).collect(), older })
+        })
         .await
 }
 
 pub async fn explain(State(reads): State<Reads>, QueryParams(params): QueryParams<ExplainParams>) -> Result<Response> {
     reads
         .reply(move |app, out| {
-            let writes = app.graph(&params.graph)?.explain(&params.thread, &params.key)?;
-            out.write(&LatestWrites { total: writes.len(), writes: writes.iter().rev().take(MAX_WRITES).collect() })
+            let runtime = app.graph(&params.graph)?;
+            let latest = runtime.explain_latest(&params.thread, &params.key, MAX_WRITES, MAX_WRITE_BYTES)?;
+            out.write(&Writes { total: latest.total, writes: latest.writes.iter().rev().collect() })
         })
         .await
+}
+
+impl<'a> From<&'a ThreadSummary> for ThreadRow<'a> {
+    fn from(summary: &'a ThreadSummary) -> Self {
+        let status = if !summary.has_begun() {
+            "new".to_owned()
+        } else if summary.is_cancelled() {
+            "cancelled".to_owned()
+        } else {
+            summary.status.to_string()
+        };
+        let ThreadSummary { thread, graph, updated, interrupts, error, .. } = summary;
+        Self { thread, graph, status, updated: *updated, interrupts, error }
+    }
+}
+
+impl From<HistoryEntry> for Step {
+    fn from(entry: HistoryEntry) -> Self {
+        let HistoryEntry { checkpoint, parent, step, writes, next, cause, path, time, outer, waiting, attempts } =
+            entry;
+        let parent = parent.filter(|parent| Some(parent) != outer.as_ref());
+        let writes = writes.into_iter().map(Attempt::from).collect();
+        Self { checkpoint, parent, outer, step, cause, path, time, writes, next, waiting, attempts }
+    }
 }

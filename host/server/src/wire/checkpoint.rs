@@ -1,9 +1,10 @@
 //! How clients name a checkpoint: by its id, and by the namespace of its subgraph.
 
-use osier::TaskKey;
 use osier::graph::Name;
+use osier::{Runtime, TaskKey};
 use serde::{Deserialize, Serialize};
 
+use crate::error::{ApiError, Result};
 use crate::request::field::Ignored;
 
 /// The `checkpoint` of a request.
@@ -34,9 +35,46 @@ impl CheckpointRef {
         Self { checkpoint_id: self.checkpoint_id.or(id), checkpoint_ns, ..self }
     }
 
-    pub fn label(&self) -> Option<String> {
-        self.checkpoint_id.as_deref().map(checkpoint_label)
+    /// The label of the checkpoint that this names. A namespace alone names its subgraph's latest, and nothing at
+    /// all names where the thread stands.
+    pub fn resolve(&self, runtime: &Runtime, thread: &str) -> Result<Option<String>> {
+        if let Some(id) = &self.checkpoint_id {
+            return Ok(Some(checkpoint_label(id)));
+        }
+        let Some(namespace) = self.checkpoint_ns.as_deref().filter(|namespace| !namespace.is_empty()) else {
+            return Ok(None);
+        };
+        let task = match namespace.rsplit_once(':').map(|(_, task)| task.parse()) {
+            Some(Ok(task)) => Some(task),
+            _ => open_subgraph_task(runtime, thread, namespace)?,
+        };
+        let label = match task {
+            Some(task) => runtime.subgraph_checkpoint(thread, task)?,
+            None => None,
+        };
+        let unknown = || format!("thread `{thread:.300}` has no subgraph with the `checkpoint_ns` `{namespace:.300}`");
+        label.map(Some).ok_or_else(|| ApiError::not_found(unknown()))
     }
+}
+
+/// The subgraph task under way that `namespace` leads to, where a segment may leave out its task's id.
+fn open_subgraph_task(runtime: &Runtime, thread: &str, namespace: &str) -> Result<Option<TaskKey>> {
+    let top = runtime.state_with_subgraphs(thread, None)?;
+    let mut state = &top;
+    for segment in namespace.split('|') {
+        let mut named = state.tasks.iter().filter_map(|task| {
+            let is_named = *task.node == *segment || segment == format!("{}:{}", task.node, task.key);
+            task.subgraph.as_deref().filter(|_| is_named)
+        });
+        let Some(subgraph) = named.next() else { return Ok(None) };
+        if named.next().is_some() {
+            return Err(ApiError::invalid(format!(
+                "`{segment:.100}` has several tasks; give the `checkpoint_ns` of one, from the state's `tasks`"
+            )));
+        }
+        state = subgraph;
+    }
+    Ok(state.within.last().map(|(_, task)| *task))
 }
 
 impl<'a> WireCheckpoint<'a> {

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use indexmap::IndexMap;
 use osier::graph::{Body, Graph, Name};
-use osier::{Event, EventKind, Failure, FailureKind, Json, StateSnapshot, Status, TaskKey, ThreadState};
+use osier::{Event, EventKind, Failure, FailureKind, Json, Status, TaskKey, ThreadState};
 use osier_runs::{EventEncoder, QueuedRun, StreamEvent};
 use serde::{Deserialize, Serialize};
 
@@ -176,7 +176,7 @@ impl EventEncoder for StreamEncoder<'_> {
         let namespace = namespace(event.path.iter().zip(&event.within));
         match event.kind {
             EventKind::Checkpoint => {
-                if let Some(snapshot) = &event.moment {
+                if let Some(snapshot) = &event.state {
                     self.add_checkpoint(&namespace, event, snapshot);
                 }
             }
@@ -231,11 +231,10 @@ impl<'a> StreamEncoder<'a> {
         }
     }
 
-    fn add_checkpoint(&mut self, namespace: &str, event: &Event, snapshot: &StateSnapshot) {
-        let thread = &self.run.thread;
+    fn add_checkpoint(&mut self, namespace: &str, event: &Event, snapshot: &ThreadState) {
         self.add(StreamMode::Values, namespace, || values_out(&snapshot.state.output()));
         self.add(StreamMode::Checkpoints, namespace, || {
-            let state = WireState::new(thread, snapshot, StateParts { values: true, subgraphs: false });
+            let state = WireState::new(snapshot, StateParts { values: true, subgraphs: false });
             let config = state.checkpoint.as_ref().map(|configurable| CheckpointConfig { configurable });
             let parent_config = state.parent_checkpoint.as_ref().map(|configurable| CheckpointConfig { configurable });
             Json::of(&CheckpointEvent { state: &state, config, parent_config })

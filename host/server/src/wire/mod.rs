@@ -4,23 +4,16 @@ pub mod checkpoint;
 pub mod events;
 pub mod graph;
 pub mod messages;
-mod object;
 pub mod run;
 pub mod state;
 pub mod thread;
 
 use axum::http::header;
 use axum::response::{IntoResponse, Response};
-pub use checkpoint::checkpoint_label;
-pub use object::Object;
-pub(crate) use object::object;
 use osier::{Failure, FailureKind, Json};
 use serde::{Deserialize, Serialize};
 
-use crate::error::{ApiError, Result};
-use crate::fields::Fields;
-
-pub const NOTHING: [(); 0] = [];
+use crate::error::ApiError;
 
 /// A reply that is small enough to be made at once. Others go through [`Reads`](crate::reads::Reads).
 pub struct Reply<T = Json>(pub T);
@@ -40,12 +33,6 @@ pub enum SortOrder {
 pub struct WireError<'a> {
     error: FailureKind,
     message: &'a str,
-}
-
-impl Reply {
-    pub fn list(items: impl IntoIterator<Item = Json>) -> Self {
-        Self(Json::of(&Vec::from_iter(items)))
-    }
 }
 
 impl<T: Serialize> IntoResponse for Reply<T> {
@@ -68,10 +55,6 @@ pub fn time(milliseconds: i64) -> String {
     time.to_rfc3339_opts(chrono::SecondsFormat::Micros, false)
 }
 
-pub fn error(failure: &Failure) -> Json {
-    Json::of(&WireError::from(failure))
-}
-
 /// An object with the entries of both, and those of `over` where they have the same name.
 pub fn merged(under: &Json, over: &Json) -> Json {
     let mut entries = under.entries().unwrap_or_default();
@@ -92,10 +75,4 @@ pub fn selected(object: Json, names: &[String]) -> Json {
 /// Whether a reply with this `select` has the field `name`.
 pub fn is_selected(name: &str, select: &[String]) -> bool {
     select.is_empty() || select.iter().any(|selected| selected == name)
-}
-
-/// The checkpoint that a request names, in either of the two ways.
-pub fn take_checkpoint(fields: &mut Fields) -> Result<Option<String>> {
-    let id = fields.take::<String>("checkpoint_id")?;
-    Ok(fields.nested("checkpoint")?.take("checkpoint_id")?.or(id).as_deref().map(checkpoint_label))
 }

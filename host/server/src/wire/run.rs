@@ -5,8 +5,8 @@ use osier::graph::json::present;
 use osier::graph::{Graph, Name, suggest};
 use osier::{Failure, FailureKind, Json, ThreadState};
 use osier_runs::{
-    BusyPolicy, CancelMode, DecodedRequest, EventEncoder, Protocol, QueuedRun, RunPlan, RunRecord, RunThread, Stage,
-    StreamEvent,
+    BusyPolicy, CancelMode, DecodedRequest, EventEncoder, Protocol, QueuedRun, RunInstructions, RunRecord, RunThread,
+    Stage, StreamEvent,
 };
 use serde::{Deserialize, Serialize};
 
@@ -184,7 +184,13 @@ impl RunRequest {
         self.on_disconnect == OnDisconnect::Cancel
     }
 
-    pub fn check_breakpoints(&self, graph: &Graph) -> Result<(), Failure> {
+    /// The checks that are made only when a run is submitted, and not again when it is read from the store.
+    pub fn check(&self, graph: &Graph) -> Result<(), Failure> {
+        let namespace = self.checkpoint.as_ref().and_then(|checkpoint| checkpoint.get("checkpoint_ns")?.string());
+        let names_subgraph = namespace.is_some_and(|namespace| !namespace.is_empty());
+        if names_subgraph && self.checkpoint_id.is_none() && self.command.update.is_some() {
+            return Err(FailureKind::Input.because("to edit a subgraph as a run starts, give its `checkpoint_id` too"));
+        }
         breakpoints(graph, &self.interrupt_before)?;
         breakpoints(graph, &self.interrupt_after)?;
         Ok(())
@@ -216,8 +222,8 @@ impl DecodedRequest for RunRequest {
         self.input.is_some()
     }
 
-    fn plan(&self, graph: &Graph) -> Result<RunPlan, Failure> {
-        Ok(RunPlan {
+    fn plan(&self, graph: &Graph) -> Result<RunInstructions, Failure> {
+        Ok(RunInstructions {
             input: self.input.as_ref().map(|input| delta_in(graph, input)),
             edit: self.command.update.as_ref().map(|update| delta_in(graph, &pairs_as_object(update))),
             answers: self.command.resume.as_ref().map_or_else(Vec::new, answers),

@@ -1,9 +1,8 @@
 //! A thread's state at a checkpoint.
 
-use osier::{Cause, Interrupt, Json, StateSnapshot, TaskState};
+use osier::{Cause, Interrupt, Json, TaskState, ThreadState};
 use serde::Serialize;
 
-pub use super::checkpoint::namespace;
 use super::checkpoint::{WireCheckpoint, checkpoint_id};
 use super::messages::{WireValues, delta_out};
 use super::{EmptyObject, time};
@@ -58,17 +57,18 @@ pub struct CheckpointMetadata<'a> {
 }
 
 impl<'a> WireState<'a> {
-    pub fn new(thread: &'a str, state: &'a StateSnapshot, parts: StateParts) -> Self {
-        let mut next = Vec::from_iter(state.tasks.iter().filter(|task| !task.is_finished).map(|task| &*task.node));
+    pub fn new(state: &'a ThreadState, parts: StateParts) -> Self {
+        let thread = &state.thread;
+        let mut next = Vec::from_iter(state.next.iter().map(|node| &**node));
         if state.step.is_none() {
             next.push("__start__");
         }
         Self {
             values: WireValues(parts.values.then_some(&state.state)),
             next,
-            tasks: state.tasks.iter().map(|task| WireTask::new(thread, state, task, parts.subgraphs)).collect(),
+            tasks: state.tasks.iter().map(|task| WireTask::new(state, task, parts.subgraphs)).collect(),
             interrupts: interrupts(state.tasks.iter().flat_map(|task| &task.interrupts)),
-            metadata: Some(CheckpointMetadata::new(thread, state)),
+            metadata: Some(CheckpointMetadata::new(thread, &state.state.graph().name, state.cause, state.step)),
             created_at: Some(time(state.time)),
             checkpoint: Some(WireCheckpoint::new(thread, &state.within, &state.checkpoint)),
             parent_checkpoint: state.parent.as_ref().map(|parent| WireCheckpoint::new(thread, &state.within, parent)),
@@ -79,8 +79,8 @@ impl<'a> WireState<'a> {
 }
 
 impl<'a> WireTask<'a> {
-    fn new(thread: &'a str, state: &StateSnapshot, task: &'a TaskState, subgraphs: bool) -> Self {
-        let inner = task.inner.as_deref();
+    fn new(state: &ThreadState, task: &'a TaskState, subgraphs: bool) -> Self {
+        let inner = task.subgraph.as_deref();
         let parts = StateParts { values: true, subgraphs };
         Self {
             id: task.key.to_string(),
@@ -88,30 +88,26 @@ impl<'a> WireTask<'a> {
             path: [if task.input.is_some() { "__pregel_push" } else { "__pregel_pull" }, &task.node],
             error: task.error.as_ref().map(|error| &*error.message),
             interrupts: interrupts(&task.interrupts),
-            checkpoint: inner.map(|inner| WireCheckpoint::new(thread, &inner.within, &inner.checkpoint)),
-            state: inner.filter(|_| subgraphs).map(|inner| WireState::new(thread, inner, parts)),
+            checkpoint: inner.map(|inner| WireCheckpoint::new(&inner.thread, &inner.within, &inner.checkpoint)),
+            state: inner.filter(|_| subgraphs).map(|inner| WireState::new(inner, parts)),
             result: task.delta.as_ref().map(|delta| delta_out(state.state.graph(), delta)),
         }
     }
 }
 
 impl<'a> CheckpointMetadata<'a> {
-    pub fn new(thread: &'a str, state: &'a StateSnapshot) -> Self {
-        let source = match state.cause {
+    pub fn new(thread: &'a str, graph: &'a str, cause: Cause, step: Option<u64>) -> Self {
+        let source = match cause {
             Cause::Input => "input",
             Cause::Step | Cause::Partial => "loop",
             Cause::Update => "update",
             Cause::Fork => "fork",
         };
-        let step = state.step.map_or(-1, |step| step as i64);
-        Self { source, step, parents: EmptyObject {}, graph_id: &state.state.graph().name, thread_id: thread }
+        let step = step.map_or(-1, |step| step as i64);
+        Self { source, step, parents: EmptyObject {}, graph_id: graph, thread_id: thread }
     }
 }
 
 pub fn interrupts<'a>(interrupts: impl IntoIterator<Item = &'a Interrupt>) -> Vec<WireInterrupt<'a>> {
     interrupts.into_iter().map(|interrupt| WireInterrupt { id: &interrupt.id, value: &interrupt.value }).collect()
-}
-
-pub fn snapshot(thread: &str, state: &StateSnapshot, subgraphs: bool) -> Json {
-    Json::of(&WireState::new(thread, state, StateParts { values: true, subgraphs }))
 }

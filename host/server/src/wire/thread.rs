@@ -1,8 +1,7 @@
 //! A thread's record, and the metadata that clients label and filter by.
 
 use indexmap::IndexMap;
-use osier::catalog::{Listed, Standing};
-use osier::{Json, Values};
+use osier::{Json, Status, ThreadSummary, Values};
 use serde::de::Error;
 use serde::{Deserialize, Deserializer, Serialize};
 
@@ -46,20 +45,21 @@ pub struct Metadata(IndexMap<String, Json>);
 
 impl<'a> WireThread<'a> {
     /// `has_run` says that a run of the thread is queued or running.
-    pub fn new(thread: &'a Listed, has_run: bool, values: Option<&'a Values>) -> Self {
+    pub fn new(thread: &'a ThreadSummary, has_run: bool, values: Option<&'a Values>) -> Self {
         let mut metadata = thread.metadata.entries().unwrap_or_default();
         if let Some(graph) = &thread.graph {
             metadata.extend(GRAPH_ENTRIES.map(|name| (name.to_owned(), Json::of(graph))));
         }
-        let status = match thread.standing {
+        let status = match thread.status {
             _ if has_run => WireThreadStatus::Busy,
-            Standing::Running => WireThreadStatus::Busy,
-            Standing::Done => WireThreadStatus::Idle,
-            Standing::Paused | Standing::Cancelled => WireThreadStatus::Interrupted,
-            Standing::Failed => WireThreadStatus::Error,
+            Status::Running => WireThreadStatus::Busy,
+            Status::Done => WireThreadStatus::Idle,
+            Status::Paused => WireThreadStatus::Interrupted,
+            Status::Failed if thread.is_cancelled() => WireThreadStatus::Interrupted,
+            Status::Failed => WireThreadStatus::Error,
         };
         Self {
-            thread_id: &thread.name,
+            thread_id: &thread.thread,
             created_at: time(thread.created),
             updated_at: time(thread.updated),
             state_updated_at: time(thread.updated),
@@ -74,9 +74,13 @@ impl<'a> WireThread<'a> {
 }
 
 impl Metadata {
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
     /// Whether `object` has each of these entries.
     pub fn matches(&self, object: &impl Serialize) -> bool {
-        if self.0.is_empty() {
+        if self.is_empty() {
             return true;
         }
         let object = Json::of(object);

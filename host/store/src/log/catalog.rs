@@ -3,12 +3,12 @@
 use osier_graph::{Digest, FailureKind, Json};
 
 use super::{Commit, Outcome};
-use crate::engine::{Done, Fault, values};
+use crate::backend::{StoreError, values};
 use crate::listing::entry_digest;
 use crate::{CatalogOp, Thread, ThreadKey};
 
 impl Commit<'_> {
-    pub(super) fn write_catalog_op(&self, op: &CatalogOp) -> Result<Outcome, Fault> {
+    pub(super) fn write_catalog_op(&self, op: &CatalogOp) -> Result<Outcome, StoreError> {
         let refusal = |why: &str| FailureKind::Input.because(format!("thread `{}` {why}", op.thread()));
         match op {
             CatalogOp::Create { name, graph, metadata } => {
@@ -29,14 +29,14 @@ impl Commit<'_> {
     }
 
     /// Does nothing if any graph has a thread of this name.
-    pub(super) fn create_thread(&self, name: &str, graph: Option<&str>) -> Done {
+    pub(super) fn create_thread(&self, name: &str, graph: Option<&str>) -> Result<(), StoreError> {
         let sql = "INSERT INTO threads (key, graph, name, head, last, version, status, created, updated, intended)
                    SELECT ?1, '', ?2, 0, 0, 1, 'done', ?3, ?3, ?4 WHERE NOT EXISTS (SELECT 1 FROM threads WHERE name = ?2)";
         self.send(sql, values![ThreadKey::fresh().0, name, self.now, graph])
     }
 
     /// Returns whether the thread exists.
-    fn label_thread(&self, name: &str, graph: Option<&str>, metadata: &Json) -> Result<bool, Fault> {
+    fn label_thread(&self, name: &str, graph: Option<&str>, metadata: &Json) -> Result<bool, StoreError> {
         // Searches rely on all the labels of one name having the same `since`, even if two graphs share the name.
         let sql = "SELECT metadata, coalesce((SELECT min(since) FROM labels WHERE thread = ?1), created)
                    FROM threads WHERE name = ?1";
@@ -55,7 +55,7 @@ impl Commit<'_> {
         Ok(true)
     }
 
-    fn copy_thread(&self, from: &Thread, to: &str) -> Done {
+    fn copy_thread(&self, from: &Thread, to: &str) -> Result<(), StoreError> {
         // Its first run may have given it a graph, and a new key, since it was read.
         let sql = "SELECT key FROM threads WHERE name = ?1 AND (graph = ?2 OR ?2 = '')
                    AND NOT EXISTS (SELECT 1 FROM threads WHERE name = ?3)";

@@ -4,14 +4,14 @@ use osier_graph::{Code, Failure, FailureKind};
 
 use super::Commit;
 use crate::Swaps;
-use crate::engine::{Connection, Done, Lock, Owner, Topic, encode, values};
+use crate::backend::{Connection, Lock, Owner, StoreError, Topic, encode, values};
 
 /// In `uses`, this stands in place of a thread's key for a plugin that was swapped in.
 const SWAPS: i64 = 0;
 
 impl Commit<'_> {
     /// Stores a plugin's files unless they are there, and records that `user` needs them.
-    pub(super) fn keep(&mut self, user: i64, version: i64, code: &Code) -> Done {
+    pub(super) fn keep(&mut self, user: i64, version: i64, code: &Code) -> Result<(), StoreError> {
         for blob in [&code.component].into_iter().chain(&code.script) {
             let digest = blob.digest;
             let is_new_to_commit = self.files.insert(digest);
@@ -33,7 +33,7 @@ pub(crate) fn edit_swaps(
     graph: &str,
     upload: Option<&Code>,
     edit: impl FnOnce(&mut Swaps) -> Result<(), Failure>,
-) -> Done {
+) -> Result<(), StoreError> {
     let mut commit = Commit::new(connection, Owner(0), false);
     commit.begin(&[Lock::Swaps(graph), Lock::Files { is_shared: true }])?;
     let mut swaps = crate::reader::swaps(connection, graph)?;

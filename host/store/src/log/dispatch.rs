@@ -3,12 +3,12 @@
 use osier_graph::{FailureKind, Json};
 
 use super::{Commit, Outcome};
-use crate::engine::{Done, Fault, Topic, values};
+use crate::backend::{StoreError, Topic, values};
 use crate::reader::{dispatch, first_in_queue};
 use crate::{BusyPolicy, CancelMode, Dispatch, QueueOp, QueuedRun};
 
 impl Commit<'_> {
-    pub(super) fn write_queue_op(&mut self, op: &QueueOp) -> Result<Outcome, Fault> {
+    pub(super) fn write_queue_op(&mut self, op: &QueueOp) -> Result<Outcome, StoreError> {
         match op {
             QueueOp::Push { run, request, is_streamed, on_busy } => self.push(run, request, *is_streamed, *on_busy),
             QueueOp::Take(run) => self.take(run),
@@ -24,7 +24,11 @@ impl Commit<'_> {
     }
 
     /// Takes a run out of its queue, and returns it as it was. `None` if it had already left.
-    pub(super) fn close_dispatch(&mut self, run: &QueuedRun, result: Option<&Json>) -> Result<Option<Dispatch>, Fault> {
+    pub(super) fn close_dispatch(
+        &mut self,
+        run: &QueuedRun,
+        result: Option<&Json>,
+    ) -> Result<Option<Dispatch>, StoreError> {
         self.topics.insert(Topic::Progress(run.id.clone()));
         let open = dispatch(self.connection, &run.id)?.filter(|dispatch| !dispatch.is_closed);
         if open.is_some() {
@@ -35,7 +39,7 @@ impl Commit<'_> {
     }
 
     /// Deletes the events and results that are kept for the runs of a thread that is being deleted.
-    pub(super) fn delete_streams(&self, thread: i64) -> Done {
+    pub(super) fn delete_streams(&self, thread: i64) -> Result<(), StoreError> {
         if !self.connection.dialect().has_dispatches {
             return Ok(());
         }
@@ -50,7 +54,7 @@ impl Commit<'_> {
         request: &Json,
         is_streamed: bool,
         on_busy: BusyPolicy,
-    ) -> Result<Outcome, Fault> {
+    ) -> Result<Outcome, StoreError> {
         let QueuedRun { id, thread, graph, .. } = run;
         if dispatch(self.connection, id)?.is_some() {
             return Ok(Ok(()));
@@ -80,7 +84,7 @@ impl Commit<'_> {
         Ok(Ok(()))
     }
 
-    fn take(&self, run: &QueuedRun) -> Result<Outcome, Fault> {
+    fn take(&self, run: &QueuedRun) -> Result<Outcome, StoreError> {
         let sql = "UPDATE dispatches SET attempt = ?2 WHERE run = ?1 AND attempt < ?2 AND closed IS NULL";
         if !self.connection.any(sql, values![&run.id, run.attempt])? {
             return Ok(Err(FailureKind::Busy.because("the run is over, or a later attempt has taken it")));
@@ -92,7 +96,7 @@ impl Commit<'_> {
         Ok(Ok(()))
     }
 
-    fn cancel(&mut self, run: &QueuedRun, mode: CancelMode) -> Result<Outcome, Fault> {
+    fn cancel(&mut self, run: &QueuedRun, mode: CancelMode) -> Result<Outcome, StoreError> {
         let sql =
             "UPDATE dispatches SET halt = CASE WHEN halt < ?2 THEN ?2 ELSE halt END WHERE run = ?1 AND closed IS NULL";
         if !self.connection.any(sql, values![&run.id, mode as i64])? {

@@ -9,18 +9,18 @@ use std::sync::atomic::Ordering;
 use osier_graph::FailureKind;
 
 use super::{Commit, Outcome};
+use crate::backend::{Connection, StoreError, Value, encode, values};
 use crate::claims::busy;
-use crate::engine::{Connection, Done, Fault, Value, encode, values};
 use crate::lease::LeaseState;
 use crate::writer::Batch;
-use crate::{Op, Standing, Thread};
+use crate::{Op, Thread, status_column};
 
 /// Sends the statements that check a batch, and returns how many. The batch passes if any of them finds a row.
-type Check<'a> = fn(&Commit<'a>, &Batch) -> Result<usize, Fault>;
+type Check<'a> = fn(&Commit<'a>, &Batch) -> Result<usize, StoreError>;
 
 impl<'a> Commit<'a> {
     /// The outcome of each batch that is not to be written. `None` for the others, whose threads' rows are updated.
-    pub(super) fn admit(&self, batches: &[Batch]) -> Result<Vec<Option<Outcome>>, Fault> {
+    pub(super) fn admit(&self, batches: &[Batch]) -> Result<Vec<Option<Outcome>>, StoreError> {
         let mut outcomes: Vec<_> = batches.iter().map(|batch| batch.failure().map(Err)).collect();
         for index in self.failing(batches, &outcomes, Self::check_attempt)? {
             outcomes[index] = Some(Err(FailureKind::Store.because("the run has been handed to another worker")));
@@ -34,7 +34,12 @@ impl<'a> Commit<'a> {
     /// The indexes of the batches that have no outcome yet, and that fail `check`.
     ///
     /// All the statements are sent before any answer is read, so this takes one round trip.
-    fn failing(&self, batches: &[Batch], outcomes: &[Option<Outcome>], check: Check<'a>) -> Result<Vec<usize>, Fault> {
+    fn failing(
+        &self,
+        batches: &[Batch],
+        outcomes: &[Option<Outcome>],
+        check: Check<'a>,
+    ) -> Result<Vec<usize>, StoreError> {
         let mut checked = Vec::new();
         for (index, batch) in batches.iter().enumerate() {
             let statements = if outcomes[index].is_none() { check(self, batch)? } else { 0 };
@@ -56,14 +61,14 @@ impl<'a> Commit<'a> {
         Ok(failing)
     }
 
-    fn check_attempt(&self, batch: &Batch) -> Result<usize, Fault> {
+    fn check_attempt(&self, batch: &Batch) -> Result<usize, StoreError> {
         let Some((run, attempt)) = batch.ops().find_map(Op::attempt) else { return Ok(0) };
         self.send("SELECT 1 FROM dispatches WHERE run = ? AND attempt = ?", values![run, attempt])?;
         Ok(1)
     }
 
     /// Writes the thread's row, if it is at the expected version.
-    fn advance_thread(&self, batch: &Batch) -> Result<usize, Fault> {
+    fn advance_thread(&self, batch: &Batch) -> Result<usize, StoreError> {
         let Some(thread) = &batch.lease_state.thread else { return Ok(0) };
         let mut head = None;
         let mut last = None;
@@ -78,7 +83,7 @@ impl<'a> Commit<'a> {
         let version = expected_version(batch, thread);
         let owner = if batch.is_last() { None } else { Some(self.owner.0) };
         let end = batch.run_end();
-        let status = Standing::of(end).name();
+        let status = status_column(end);
         let (stop, crc) = end.map(encode).transpose()?.unzip();
         let token = batch.lease_state.token;
         let Thread { key, graph, name, .. } = &**thread;
@@ -95,7 +100,7 @@ impl<'a> Commit<'a> {
     }
 
     /// Takes over the row that was made ahead of the thread's first run or, if there is none, inserts one.
-    fn store_new_thread(&self, row: &[Value<'_>]) -> Result<usize, Fault> {
+    fn store_new_thread(&self, row: &[Value<'_>]) -> Result<usize, StoreError> {
         let sql = "UPDATE threads SET key = ?1, version = ?2 + 1, owner = ?3, status = ?4, stop = ?5, crc = ?6,
                        head = coalesce(?7, 0), last = coalesce(?8, 0), updated = ?9, lease = ?10, graph = ?11
                    WHERE name = ?12 AND graph = '' AND NOT EXISTS (SELECT 1 FROM threads WHERE key = ?1)
@@ -110,7 +115,7 @@ impl<'a> Commit<'a> {
 
     /// The outcome of a batch whose thread is not at the expected version. It is a success if that is because an
     /// earlier try at this very batch has held.
-    fn explain_version_mismatch(&self, batch: &Batch) -> Result<Outcome, Fault> {
+    fn explain_version_mismatch(&self, batch: &Batch) -> Result<Outcome, StoreError> {
         let Some(thread) = &batch.lease_state.thread else { return Ok(Ok(())) };
         let version = expected_version(batch, thread);
         let sql = "SELECT 1 FROM threads WHERE key = ? AND version = ? AND lease = ?";
@@ -128,7 +133,7 @@ impl<'a> Commit<'a> {
 }
 
 /// Frees the thread of a lease that failed, unless another lease has written it since.
-pub(crate) fn disown(connection: &(dyn Connection + 'static), lease_state: &LeaseState) -> Done {
+pub(crate) fn disown(connection: &(dyn Connection + 'static), lease_state: &LeaseState) -> Result<(), StoreError> {
     let Some(thread) = &lease_state.thread else { return Ok(()) };
     let sql = "UPDATE threads SET owner = NULL WHERE key = ? AND lease = ?";
     connection.execute(sql, values![thread.key.0, lease_state.token])

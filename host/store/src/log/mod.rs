@@ -15,7 +15,7 @@ pub(crate) use code::edit_swaps;
 pub(crate) use fence::disown;
 use osier_graph::{Digest, Failure, FailureKind};
 
-use crate::engine::{Connection, Done, Fault, Lock, Owner, Topic, Value};
+use crate::backend::{Connection, Lock, Owner, StoreError, Topic, Value};
 use crate::writer::Batch;
 use crate::{Op, now_ms};
 
@@ -40,7 +40,7 @@ impl<'a> Commit<'a> {
     }
 
     /// Writes the batches that are not refused, all in one transaction, and returns the outcome of each.
-    pub fn write(mut self, batches: &[Batch]) -> Result<Vec<Outcome>, Fault> {
+    pub fn write(mut self, batches: &[Batch]) -> Result<Vec<Outcome>, StoreError> {
         self.begin(&batches.iter().flat_map(locks).collect::<Vec<_>>())?;
         let mut outcomes = Vec::new();
         for (batch, decided) in batches.iter().zip(self.admit(batches)?) {
@@ -54,12 +54,12 @@ impl<'a> Commit<'a> {
         Ok(outcomes)
     }
 
-    fn begin(&self, locks: &[Lock<'_>]) -> Done {
+    fn begin(&self, locks: &[Lock<'_>]) -> Result<(), StoreError> {
         self.send(self.connection.dialect().begin_write, &[])?;
         self.connection.lock(locks)
     }
 
-    fn finish(self) -> Done {
+    fn finish(self) -> Result<(), StoreError> {
         self.connection.commit()?;
         self.connection.signal(&Vec::from_iter(self.topics));
         Ok(())
@@ -79,7 +79,7 @@ impl<'a> Commit<'a> {
             .because(format!("the store {store} was cut off during a commit, which may or may not have held"))
     }
 
-    fn send(&self, sql: &str, values: &[Value<'_>]) -> Done {
+    fn send(&self, sql: &str, values: &[Value<'_>]) -> Result<(), StoreError> {
         self.connection.send(sql, values)
     }
 }

@@ -8,13 +8,13 @@
 use std::sync::atomic::Ordering;
 
 use super::Commit;
-use crate::engine::{Done, Value, encode, values};
+use crate::backend::{StoreError, Value, encode, values};
 use crate::lease::LeaseState;
-use crate::{QueuedRun, ScopeId, Standing, ThreadBefore};
+use crate::{QueuedRun, ScopeId, ThreadBefore, status_column};
 
 impl Commit<'_> {
     /// Deletes the results that `filter` matches. It may use `?2` to `?4`, which are `values`.
-    pub(super) fn delete_results(&self, lease: &LeaseState, filter: &str, values: &[Value<'_>]) -> Done {
+    pub(super) fn delete_results(&self, lease: &LeaseState, filter: &str, values: &[Value<'_>]) -> StoreError {
         let Some(thread) = &lease.thread else { return Ok(()) };
         let rows = format!("FROM notes WHERE thread = ?1 AND is_result = 1 AND {filter}");
         let mut values = [&[thread.key.0.into()], values].concat();
@@ -32,7 +32,7 @@ impl Commit<'_> {
     }
 
     /// Deletes the results and checkpoints of a subgraph task.
-    pub(super) fn delete_scope(&self, lease: &LeaseState, scope: ScopeId) -> Done {
+    pub(super) fn delete_scope(&self, lease: &LeaseState, scope: ScopeId) -> Result<(), StoreError> {
         let Some(thread) = &lease.thread else { return Ok(()) };
         self.delete_results(lease, "leg = ?2", values![scope.0])?;
         if lease.saves_deleted_rows.load(Ordering::Relaxed) {
@@ -44,7 +44,7 @@ impl Commit<'_> {
     }
 
     /// Drops the copies of deleted rows as a run is closed. One that never began leaves them to the run ahead of it.
-    pub(super) fn discard_deleted_rows(&self, thread: &str, run: &str) -> Done {
+    pub(super) fn discard_deleted_rows(&self, thread: &str, run: &str) -> Result<(), StoreError> {
         let key = "SELECT key FROM threads JOIN runs ON runs.thread = name
                    WHERE name = ? AND runs.id = ? AND runs.lease IS NOT NULL";
         for table in ["deleted_notes", "deleted_checkpoints"] {
@@ -55,7 +55,7 @@ impl Commit<'_> {
 
     /// Forgets a run and undoes its writes. It stays if anything else has written its thread since, because that
     /// would be lost with it.
-    pub(super) fn roll_back(&self, run: &QueuedRun) -> Done {
+    pub(super) fn roll_back(&self, run: &QueuedRun) -> StoreError {
         self.send("DELETE FROM runs WHERE thread = ? AND id = ? AND lease IS NULL", values![&run.thread, &run.id])?;
         let sql =
             "SELECT key, before, first_version FROM runs JOIN threads ON name = thread AND threads.lease = runs.lease
@@ -76,10 +76,10 @@ impl Commit<'_> {
         self.forget_run(&run.thread, &run.id)
     }
 
-    fn restore_thread_row(&self, key: i64, before: &ThreadBefore) -> Done {
+    fn restore_thread_row(&self, key: i64, before: &ThreadBefore) -> Result<(), StoreError> {
         // `last` stays, so that no checkpoint id is given out twice and no cache confuses two checkpoints.
-        let status = Standing::of(before.stop.as_ref()).name();
-        let (stop, crc) = before.stop.as_ref().map(encode).transpose()?.unzip();
+        let status = status_column(before.end.as_ref());
+        let (stop, crc) = before.end.as_ref().map(encode).transpose()?.unzip();
         let sql =
             "UPDATE threads SET head = ?, version = version + 1, owner = NULL, lease = NULL, status = ?, stop = ?,
                        crc = ?, updated = coalesce(?, updated)
@@ -88,7 +88,7 @@ impl Commit<'_> {
     }
 
     /// Undoes a thread's first run. The next run gives the thread a new key, so nothing may stay under this one.
-    fn empty_thread(&self, key: i64, before: &ThreadBefore) -> Done {
+    fn empty_thread(&self, key: i64, before: &ThreadBefore) -> Result<(), StoreError> {
         self.delete_log(key)?;
         let sql = "UPDATE threads SET intended = graph, graph = '', head = 0, last = 0, version = version + 1,
                        owner = NULL, lease = NULL, status = 'done', stop = NULL, crc = NULL, updated = coalesce(?, updated)
@@ -96,7 +96,7 @@ impl Commit<'_> {
         self.send(sql, values![before.updated, key])
     }
 
-    fn restore_checkpoints(&self, key: i64, before: &ThreadBefore, first_version: i64) -> Done {
+    fn restore_checkpoints(&self, key: i64, before: &ThreadBefore, first_version: i64) -> Result<(), StoreError> {
         self.send("DELETE FROM checkpoints WHERE thread = ? AND id > ?", values![key, before.last.0])?;
         self.send("DELETE FROM snapshots WHERE thread = ? AND id > ?", values![key, before.last.0])?;
         let sql = "INSERT INTO checkpoints SELECT thread, id, parent, leg, turn, body, crc FROM deleted_checkpoints
@@ -106,7 +106,7 @@ impl Commit<'_> {
 
     /// A deleted note cannot have its `seq` back, since SQLite may have reused it. To keep the order, all the notes of
     /// its scope are taken out and inserted again with it.
-    fn restore_notes(&self, key: i64, first_version: i64) -> Done {
+    fn restore_notes(&self, key: i64, first_version: i64) -> Result<(), StoreError> {
         let values = values![key, first_version];
         self.send("DELETE FROM notes WHERE thread = ? AND version >= ?", values)?;
         self.send("DELETE FROM deleted_notes WHERE thread = ?1 AND (version >= ?2 OR deleted_at < ?2)", values)?;

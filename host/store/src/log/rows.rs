@@ -1,6 +1,6 @@
 //! Inserting many rows in few statements, since a statement costs Postgres more than a row does.
 
-use crate::engine::{Connection, Done, Value};
+use crate::backend::{Connection, StoreError, Value};
 
 /// A statement has one of these numbers of rows, so that there are few statements to prepare.
 const STATEMENT_ROWS: [usize; 3] = [64, 8, 1];
@@ -21,7 +21,7 @@ impl<'a, const COLUMNS: usize> Rows<'a, COLUMNS> {
         Self { connection, sql_before, sql_after, rows: Vec::new(), bytes: 0 }
     }
 
-    pub fn add(&mut self, row: [Value<'a>; COLUMNS]) -> Done {
+    pub fn add(&mut self, row: [Value<'a>; COLUMNS]) -> Result<(), StoreError> {
         for value in &row {
             if let Value::Text(Some(text)) = value {
                 self.bytes += text.len();
@@ -34,7 +34,7 @@ impl<'a, const COLUMNS: usize> Rows<'a, COLUMNS> {
         Ok(())
     }
 
-    pub fn flush(&mut self) -> Done {
+    pub fn flush(&mut self) -> Result<(), StoreError> {
         let mut unsent = &self.rows[..];
         while let Some(count) = STATEMENT_ROWS.into_iter().find(|count| *count <= unsent.len()) {
             let row = format!("({})", ["?"; COLUMNS].join(","));

@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering;
 use osier_graph::Json;
 
 use super::Commit;
-use crate::engine::{Done, encode, values};
+use crate::backend::{StoreError, encode, values};
 use crate::lease::LeaseState;
 use crate::{CancelMode, QueuedRun, RunOp, Stage, Status, ThreadBefore};
 
@@ -13,7 +13,7 @@ use crate::{CancelMode, QueuedRun, RunOp, Stage, Status, ThreadBefore};
 const POSITION: &str = "coalesce(?6, (SELECT coalesce(max(position), 0) + 1 FROM runs WHERE thread = ?1))";
 
 impl Commit<'_> {
-    pub(super) fn write_run_op(&mut self, lease: &LeaseState, op: &RunOp) -> Done {
+    pub(super) fn write_run_op(&mut self, lease: &LeaseState, op: &RunOp) -> Result<(), StoreError> {
         match op {
             RunOp::Accept { run, request } => self.accept_run(run, request),
             RunOp::Begin { run, request, stage, before } => {
@@ -35,7 +35,7 @@ impl Commit<'_> {
         }
     }
 
-    pub(super) fn accept_run(&self, run: &QueuedRun, request: &Json) -> Done {
+    pub(super) fn accept_run(&self, run: &QueuedRun, request: &Json) -> Result<(), StoreError> {
         self.create_thread(&run.thread, Some(&run.graph))?;
         self.send("UPDATE threads SET intended = ? WHERE name = ? AND graph = ''", values![&run.graph, &run.thread])?;
         let sql = format!(
@@ -54,9 +54,9 @@ impl Commit<'_> {
         request: Option<&Json>,
         stage: Stage,
         before: &ThreadBefore,
-    ) -> Done {
+    ) -> Result<(), StoreError> {
         let Some(thread) = &lease.thread else { return Ok(()) };
-        let has_open_step = before.head.0 > 0 && before.stop.as_ref().is_none_or(|stop| stop.status != Status::Done);
+        let has_open_step = before.head.0 > 0 && before.end.as_ref().is_none_or(|end| end.status != Status::Done);
         lease.saves_deleted_rows.store(has_open_step, Ordering::Relaxed);
 
         let (before, _) = encode(before)?;
@@ -93,7 +93,13 @@ impl Commit<'_> {
         )
     }
 
-    fn close_run(&mut self, lease: &LeaseState, run: &QueuedRun, mut roll_back: bool, result: Option<&Json>) -> Done {
+    fn close_run(
+        &mut self,
+        lease: &LeaseState,
+        run: &QueuedRun,
+        mut roll_back: bool,
+        result: Option<&Json>,
+    ) -> Result<(), StoreError> {
         if run.attempt.is_some() {
             let Some(dispatch) = self.close_dispatch(run, result)? else { return Ok(()) };
             roll_back |= dispatch.cancel == Some(CancelMode::RollBack);
@@ -116,7 +122,7 @@ impl Commit<'_> {
         Ok(())
     }
 
-    pub(super) fn forget_run(&self, thread: &str, id: &str) -> Done {
+    pub(super) fn forget_run(&self, thread: &str, id: &str) -> Result<(), StoreError> {
         self.send("DELETE FROM runs WHERE thread = ? AND id = ?", values![thread, id])
     }
 }

@@ -7,7 +7,7 @@ use osier_graph::{Digest, MemoryWrite};
 
 use super::rows::Rows;
 use super::{Commit, Outcome};
-use crate::engine::{Done, Fault, Topic, Value, encode, values};
+use crate::backend::{StoreError, Topic, Value, encode, values};
 use crate::lease::LeaseState;
 use crate::writer::Batch;
 use crate::{Cached, Checkpoint, Op, Pruning, QueueOp, RunOp, ScopedTaskId, Snapshot, TaskEvent};
@@ -17,7 +17,7 @@ const INSERT_NOTES: &str = "INSERT INTO notes (thread, leg, turn, slot, is_resul
 
 /// The thread that a batch writes. Both numbers are 0 if its lease has none.
 #[derive(Clone, Copy, Default)]
-struct Target {
+struct WrittenThread {
     key: i64,
     /// The thread's version when the lease was taken, which marks the rows that the lease adds.
     version: i64,
@@ -25,11 +25,11 @@ struct Target {
 
 impl Commit<'_> {
     /// Only a batch's first op can be refused, so a refused batch writes nothing.
-    pub(super) fn append(&mut self, batch: &Batch) -> Result<Outcome, Fault> {
+    pub(super) fn append(&mut self, batch: &Batch) -> Result<Outcome, StoreError> {
         let lease = &*batch.lease_state;
         let thread = match &lease.thread {
-            Some(thread) => Target { key: thread.key.0, version: thread.version },
-            None => Target::default(),
+            Some(thread) => WrittenThread { key: thread.key.0, version: thread.version },
+            None => WrittenThread::default(),
         };
         let mut ops = batch.needed().peekable();
         // A run's beginning decides whether deleted rows are saved, so it is written before anything is deleted.
@@ -69,7 +69,7 @@ impl Commit<'_> {
 
     /// Takes one statement for each range of consecutive steps. It can come before the batch's inserts, because
     /// [`Batch::needed`] leaves out the results that the batch itself would delete.
-    fn delete_results_of_closed_steps(&self, batch: &Batch) -> Done {
+    fn delete_results_of_closed_steps(&self, batch: &Batch) -> Result<(), StoreError> {
         let mut steps = BTreeSet::new();
         for op in batch.ops() {
             if let Op::DropResults { scope, step_index, task: None } = op {
@@ -89,7 +89,7 @@ impl Commit<'_> {
         Ok(())
     }
 
-    fn write_op(&mut self, lease: &LeaseState, thread: Target, op: &Op) -> Result<Outcome, Fault> {
+    fn write_op(&mut self, lease: &LeaseState, thread: WrittenThread, op: &Op) -> Result<Outcome, StoreError> {
         match op {
             Op::Catalog(op) => return self.write_catalog_op(op),
             Op::Queue(op) => return self.write_queue_op(op),
@@ -121,7 +121,7 @@ impl Commit<'_> {
         Ok(Ok(()))
     }
 
-    pub(super) fn delete_thread(&self, thread: i64) -> Done {
+    pub(super) fn delete_thread(&self, thread: i64) -> Result<(), StoreError> {
         for table in ["runs", "labels"] {
             let sql = format!("DELETE FROM {table} WHERE thread = (SELECT name FROM threads WHERE key = ?)");
             self.send(&sql, values![thread])?;
@@ -131,14 +131,14 @@ impl Commit<'_> {
     }
 
     /// Deletes every row that is filed under a thread's key.
-    pub(super) fn delete_log(&self, thread: i64) -> Done {
+    pub(super) fn delete_log(&self, thread: i64) -> Result<(), StoreError> {
         for table in ["checkpoints", "snapshots", "notes", "cache", "uses", "deleted_notes", "deleted_checkpoints"] {
             self.send(&format!("DELETE FROM {table} WHERE thread = ?"), values![thread])?;
         }
         Ok(())
     }
 
-    fn remember(&self, write: &MemoryWrite) -> Done {
+    fn remember(&self, write: &MemoryWrite) -> Result<(), StoreError> {
         let namespace = write.namespace.as_bytes();
         let key = write.key.as_bytes();
         let Some(value) = &write.value else {
@@ -150,7 +150,7 @@ impl Commit<'_> {
         self.send(sql, values![namespace, key, self.expiry(write.ttl), body, crc, self.now])
     }
 
-    fn cache(&self, thread: i64, cached: &Cached) -> Done {
+    fn cache(&self, thread: i64, cached: &Cached) -> Result<(), StoreError> {
         let (body, crc) = encode(&cached.result)?;
         let reads = cached.reads.text();
         let expires = self.expiry(cached.ttl);
@@ -159,7 +159,7 @@ impl Commit<'_> {
         self.send(sql, values![cached.call, Digest::of(reads), reads, cached.values, thread, expires, body, crc])
     }
 
-    fn prune(&self, thread: i64, pruning: &Pruning) -> Done {
+    fn prune(&self, thread: i64, pruning: &Pruning) -> Result<(), StoreError> {
         let mut ids = BTreeSet::from_iter(pruning.delete.iter().map(|id| id.0));
         ids.extend(pruning.roots.iter().map(|root| root.id.0));
         let ids = Vec::from_iter(ids);
@@ -192,7 +192,7 @@ impl Commit<'_> {
     }
 }
 
-fn checkpoint_row(thread: i64, checkpoint: &Checkpoint) -> Result<[Value<'static>; 7], Fault> {
+fn checkpoint_row(thread: i64, checkpoint: &Checkpoint) -> Result<[Value<'static>; 7], StoreError> {
     let (body, crc) = encode(checkpoint)?;
     Ok([
         thread.into(),
@@ -205,7 +205,7 @@ fn checkpoint_row(thread: i64, checkpoint: &Checkpoint) -> Result<[Value<'static
     ])
 }
 
-fn note_row(thread: Target, task: &ScopedTaskId, event: &TaskEvent) -> Result<[Value<'static>; 8], Fault> {
+fn note_row(thread: WrittenThread, task: &ScopedTaskId, event: &TaskEvent) -> Result<[Value<'static>; 8], StoreError> {
     let (body, crc) = encode(event)?;
     Ok([
         thread.key.into(),

@@ -3,7 +3,7 @@
 use osier_graph::{Digest, Failure, Json};
 
 use super::Reader;
-use crate::engine::values;
+use crate::backend::values;
 use crate::now_ms;
 
 /// A node that reads something different each time would otherwise make every lookup slower than the last.

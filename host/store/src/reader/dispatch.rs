@@ -5,7 +5,7 @@ use std::sync::Arc;
 use osier_graph::{Failure, Json};
 
 use super::Reader;
-use crate::engine::{Connection, Damaged, Fault, Row, values};
+use crate::backend::{Connection, Damaged, Row, StoreError, values};
 use crate::{CancelMode, Dispatch, EventId, QueuedRun};
 
 const DISPATCHES: &str =
@@ -72,11 +72,14 @@ impl Reader {
     }
 }
 
-pub(crate) fn dispatch(connection: &(dyn Connection + 'static), run: &str) -> Result<Option<Dispatch>, Fault> {
+pub(crate) fn dispatch(connection: &(dyn Connection + 'static), run: &str) -> Result<Option<Dispatch>, StoreError> {
     connection.row(&format!("{DISPATCHES} WHERE run = ?"), values![run], read)
 }
 
-pub(crate) fn first_in_queue(connection: &(dyn Connection + 'static), thread: &str) -> Result<Option<Dispatch>, Fault> {
+pub(crate) fn first_in_queue(
+    connection: &(dyn Connection + 'static),
+    thread: &str,
+) -> Result<Option<Dispatch>, StoreError> {
     let sql = format!("{DISPATCHES} WHERE closed IS NULL AND thread = ? ORDER BY place LIMIT 1");
     connection.row(&sql, values![thread], read)
 }

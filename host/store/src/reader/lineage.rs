@@ -8,7 +8,7 @@ use osier_graph::Failure;
 
 use super::Reader;
 use super::log::checkpoint;
-use crate::engine::values;
+use crate::backend::values;
 use crate::{Checkpoint, CheckpointId, Snapshot, ThreadKey};
 
 /// A segment ends with the checkpoint that takes it past this size.

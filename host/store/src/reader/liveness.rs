@@ -10,8 +10,8 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
+use crate::backend::{Connection, Owner, StoreError, values};
 use crate::claims::Claims;
-use crate::engine::{Connection, Fault, Owner, values};
 use crate::{Thread, ThreadKey};
 
 /// A thread's key and version.
@@ -32,7 +32,12 @@ impl Liveness {
     }
 
     /// Whether `thread`, whose row names `owner`, is to read as running.
-    pub fn is_running(&mut self, connection: &dyn Connection, thread: &Thread, owner: Owner) -> Result<bool, Fault> {
+    pub fn is_running(
+        &mut self,
+        connection: &dyn Connection,
+        thread: &Thread,
+        owner: Owner,
+    ) -> Result<bool, StoreError> {
         if self.is_held(connection, thread, owner)? {
             return Ok(true);
         }
@@ -45,7 +50,7 @@ impl Liveness {
     }
 
     /// Ends the snapshot if it had suspects, and returns whether any of them turns out to be abandoned.
-    pub fn finds_abandoned(&mut self, connection: &dyn Connection) -> Result<bool, Fault> {
+    pub fn finds_abandoned(&mut self, connection: &dyn Connection) -> Result<bool, StoreError> {
         if self.suspects.is_empty() {
             return Ok(false);
         }
@@ -64,7 +69,7 @@ impl Liveness {
         Ok(is_any_abandoned)
     }
 
-    fn is_held(&mut self, connection: &dyn Connection, thread: &Thread, owner: Owner) -> Result<bool, Fault> {
+    fn is_held(&mut self, connection: &dyn Connection, thread: &Thread, owner: Owner) -> Result<bool, StoreError> {
         if owner == self.this_process {
             return Ok(self.claims.contains(thread));
         }

@@ -1,10 +1,12 @@
 //! Reading a thread's checkpoints and task events.
 
+use std::ops::RangeInclusive;
+
 use osier_graph::Failure;
 use osier_graph::schedule::{TaskHash, TaskId};
 
 use super::Reader;
-use crate::engine::{Damaged, Row, values};
+use crate::backend::{Damaged, Row, values};
 use crate::{Checkpoint, CheckpointId, ScopeId, TaskEvent, ThreadKey};
 
 /// How much a page of checkpoints may hold, unless it has only one.
@@ -16,10 +18,14 @@ impl Reader {
         self.row(sql, values![thread.0, id.0], |row| checkpoint(thread, row))
     }
 
-    /// Every checkpoint of a thread, oldest first.
-    pub fn checkpoints(&self, thread: ThreadKey) -> Result<Vec<Checkpoint>, Failure> {
+    /// Gives `visit` every checkpoint of a thread, oldest first, holding one at a time. It must not read the store.
+    pub fn for_each_checkpoint(
+        &self,
+        thread: ThreadKey,
+        visit: impl FnMut(Checkpoint) -> Result<(), Failure>,
+    ) -> Result<(), Failure> {
         let sql = "SELECT body, crc, id FROM checkpoints WHERE thread = ? ORDER BY id";
-        self.rows(sql, values![thread.0], |row| checkpoint(thread, row))
+        self.for_each_row(sql, values![thread.0], |row| checkpoint(thread, row), visit)
     }
 
     /// The id, parent and scope of every checkpoint of a thread, oldest first. No body is read.
@@ -27,17 +33,6 @@ impl Reader {
         self.rows("SELECT id, parent, leg FROM checkpoints WHERE thread = ? ORDER BY id", values![thread.0], |row| {
             Ok((CheckpointId(row.integer(0)?), row.maybe_integer(1).map(CheckpointId), ScopeId(row.integer(2)?)))
         })
-    }
-
-    /// The latest checkpoints up to `end`, of every branch and subgraph, newest first.
-    pub fn checkpoints_through(
-        &self,
-        thread: ThreadKey,
-        end: CheckpointId,
-        limit: i64,
-    ) -> Result<Vec<Checkpoint>, Failure> {
-        let sql = "SELECT body, crc, id FROM checkpoints WHERE thread = ? AND id <= ? ORDER BY id DESC LIMIT ?";
-        self.rows(sql, values![thread.0, end.0, limit], |row| checkpoint(thread, row))
     }
 
     /// The latest checkpoints before `before`, of every branch and subgraph, newest first.
@@ -49,18 +44,45 @@ impl Reader {
         before: CheckpointId,
         limit: u32,
     ) -> Result<Vec<Checkpoint>, Failure> {
-        let sql = "SELECT CAST(octet_length(body) AS BIGINT) FROM checkpoints WHERE thread = ? AND id < ?
-                   ORDER BY id DESC LIMIT ?";
-        let mut count = 0;
+        self.checkpoint_page("", thread, before, limit)
+    }
+
+    /// As [`Reader::checkpoints_before`], without those of subgraphs.
+    pub fn top_checkpoints_before(
+        &self,
+        thread: ThreadKey,
+        before: CheckpointId,
+        limit: u32,
+    ) -> Result<Vec<Checkpoint>, Failure> {
+        self.checkpoint_page("AND leg >= 0", thread, before, limit)
+    }
+
+    /// The sizes are read first, so that no more than a page's bytes is ever loaded.
+    fn checkpoint_page(
+        &self,
+        filter: &str,
+        thread: ThreadKey,
+        before: CheckpointId,
+        limit: u32,
+    ) -> Result<Vec<Checkpoint>, Failure> {
+        let rows = format!("FROM checkpoints WHERE thread = ? AND id < ? {filter} ORDER BY id DESC LIMIT ?");
+        let sizes = format!("SELECT CAST(octet_length(body) AS BIGINT) {rows}");
+        let mut count = 0_i64;
         let mut bytes = 0;
-        for size in self.rows(sql, values![thread.0, before.0, limit], |row| row.integer(0))? {
+        for size in self.rows(&sizes, values![thread.0, before.0, limit], |row| row.integer(0))? {
             bytes += size;
             if count > 0 && bytes > MAX_PAGE_BYTES {
                 break;
             }
             count += 1;
         }
-        self.checkpoints_through(thread, CheckpointId(before.0 - 1), count)
+        let bodies = format!("SELECT body, crc, id {rows}");
+        self.rows(&bodies, values![thread.0, before.0, count], |row| checkpoint(thread, row))
+    }
+
+    pub fn checkpoint_id_before(&self, thread: ThreadKey, id: CheckpointId) -> Result<Option<CheckpointId>, Failure> {
+        let sql = "SELECT id FROM checkpoints WHERE thread = ? AND id < ? ORDER BY id DESC LIMIT 1";
+        self.row(sql, values![thread.0, id.0], |row| row.integer(0).map(CheckpointId))
     }
 
     /// The scope of a checkpoint, if the thread has it. Its body is not read.
@@ -119,7 +141,7 @@ impl Reader {
         scope: ScopeId,
         step_index: u64,
     ) -> Result<Vec<(TaskId, TaskEvent)>, Failure> {
-        self.task_events_between(thread, scope, step_index as i64, i64::MAX)
+        self.task_events_where(thread, scope, step_index..=i64::MAX as u64, |_| true)
     }
 
     pub fn task_events_of_step(
@@ -128,34 +150,46 @@ impl Reader {
         scope: ScopeId,
         step_index: u64,
     ) -> Result<Vec<(TaskId, TaskEvent)>, Failure> {
-        self.task_events_between(thread, scope, step_index as i64, step_index as i64)
+        self.task_events_where(thread, scope, step_index..=step_index, |_| true)
     }
 
-    fn task_events_between(
+    /// As [`Reader::task_events_of_step`], without the journals, each of which is dropped as soon as it is read.
+    pub fn task_outcomes(
         &self,
         thread: ThreadKey,
         scope: ScopeId,
-        first: i64,
-        last: i64,
+        step_index: u64,
     ) -> Result<Vec<(TaskId, TaskEvent)>, Failure> {
-        let sql = "SELECT body, crc, turn, slot FROM notes WHERE thread = ? AND leg = ? AND turn BETWEEN ? AND ? ORDER BY seq";
-        self.rows(sql, values![thread.0, scope.0, first, last], |row| {
+        self.task_events_where(thread, scope, step_index..=step_index, |event| !matches!(event, TaskEvent::Journal(_)))
+    }
+
+    fn task_events_where(
+        &self,
+        thread: ThreadKey,
+        scope: ScopeId,
+        steps: RangeInclusive<u64>,
+        is_wanted: fn(&TaskEvent) -> bool,
+    ) -> Result<Vec<(TaskId, TaskEvent)>, Failure> {
+        let sql = "SELECT body, crc, turn, slot FROM notes
+                   WHERE thread = ? AND leg = ? AND turn BETWEEN ? AND ? ORDER BY seq";
+        let read = |row: &dyn Row| {
             let task = TaskId { step_index: row.integer(2)? as u64, hash: TaskHash(row.integer(3)? as u64) };
             Ok((task, row.decode(|| "the journal or result of a task after the last checkpoint".to_owned())?))
-        })
+        };
+        let mut events = Vec::new();
+        self.for_each_row(sql, values![thread.0, scope.0, *steps.start(), *steps.end()], read, |(task, event)| {
+            if is_wanted(&event) {
+                events.push((task, event));
+            }
+            Ok(())
+        })?;
+        Ok(events)
     }
 
     /// The steps of a thread that have task events.
     pub fn steps_with_events(&self, thread: ThreadKey) -> Result<Vec<(ScopeId, u64)>, Failure> {
         let sql = "SELECT DISTINCT leg, turn FROM notes WHERE thread = ?";
         self.rows(sql, values![thread.0], |row| Ok((ScopeId(row.integer(0)?), row.integer(1)? as u64)))
-    }
-
-    /// The top graph's latest checkpoints before `before`, of every branch, newest first.
-    pub fn page(&self, thread: ThreadKey, before: CheckpointId, limit: u32) -> Result<Vec<Checkpoint>, Failure> {
-        let sql =
-            "SELECT body, crc, id FROM checkpoints WHERE thread = ? AND id < ? AND leg >= 0 ORDER BY id DESC LIMIT ?";
-        self.rows(sql, values![thread.0, before.0, limit], |row| checkpoint(thread, row))
     }
 }
 

@@ -8,7 +8,7 @@ use std::ops::Range;
 use osier_graph::{Failure, FailureKind, Json, MemoryItem, MemoryQuery};
 
 use super::{Reader, show_bytes};
-use crate::engine::{Damaged, Row, Value, values};
+use crate::backend::{Damaged, Row, Value, values};
 use crate::now_ms;
 
 /// The most that one search may return, counting namespaces, keys and values.
@@ -68,11 +68,6 @@ struct Selection<'a> {
 impl Reader {
     /// In the order of namespace, then key. Fails as `limit` if the result would pass [`MAX_RECALL_BYTES`].
     pub fn recall(&self, query: &MemoryQuery) -> Result<Vec<MemoryItem>, Failure> {
-        Ok(self.recall_dated(query)?.into_iter().map(|dated| dated.item).collect())
-    }
-
-    /// As [`Reader::recall`], with the times at which each value was written.
-    pub fn recall_dated(&self, query: &MemoryQuery) -> Result<Vec<DatedMemory>, Failure> {
         let selection = self.select(query, None, MAX_RECALL_BYTES)?;
         if selection.is_cut {
             return Err(FailureKind::Limit.because(format!(
@@ -82,7 +77,7 @@ impl Reader {
                 selection.chosen.len(),
             )));
         }
-        self.load_chosen(selection.chosen)
+        Ok(self.load_chosen(selection.chosen)?.into_iter().map(|dated| dated.item).collect())
     }
 
     /// As many results as fit in `max_bytes`, and at least one if there is any.
@@ -142,7 +137,7 @@ impl Reader {
                 "(namespace, key) >= (?1, ?2) AND namespace < ?6 AND key >= ?7"
             }
         };
-        // Neither engine reads a value to learn its size. SQLite would to reach the columns that follow it.
+        // Neither backend reads a value to learn its size. SQLite would to reach the columns that follow it.
         let if_small = ["body", "crc", "created", "updated"]
             .map(|column| format!("CASE WHEN octet_length(body) <= {SMALL_VALUE_BYTES} THEN {column} END"));
         let sql = format!(

@@ -22,8 +22,8 @@ pub use memory::{DatedMemory, MAX_RECALL_BYTES, MemoryPage};
 pub use namespaces::NamespaceQuery;
 use osier_graph::{Digest, Failure};
 
+use crate::backend::{Backend, Connection, Damaged, MAX_TRIES, Owner, Row, StoreError, Value, values};
 use crate::claims::Claims;
-use crate::engine::{Connection, Damaged, Engine, Fault, MAX_TRIES, Owner, Row, Value, values};
 use crate::{CheckpointId, Swaps, Thread, ThreadKey};
 
 const THREAD_COLUMNS: &str = "stop, crc, key, graph, name, head, last, version, owner, created, updated, threads.lease";
@@ -39,7 +39,7 @@ pub struct Reader {
 
 /// Runs `query` in a read transaction, and again on another connection if that one is lost.
 pub(crate) fn read<T>(
-    engine: &dyn Engine,
+    backend: &dyn Backend,
     this_process: Owner,
     claims: &Arc<Claims>,
     query: impl Fn(&Reader) -> Result<T, Failure>,
@@ -49,7 +49,7 @@ pub(crate) fn read<T>(
     let charged_before = limits.as_ref().map_or(0, |limits| limits.bytes.load(Ordering::Relaxed));
     let mut tries = 0;
     loop {
-        let connection = engine.reader(limits.as_ref().map(|limits| &limits.cancel))?;
+        let connection = backend.reader(limits.as_ref().map(|limits| &limits.cancel))?;
         let liveness = RefCell::new(Liveness::new(this_process, claims.clone()));
         let reader = Reader { connection, limits: limits.clone(), liveness };
         IS_READING.set(true);
@@ -57,7 +57,7 @@ pub(crate) fn read<T>(
             Ok(value) => return Ok(value),
             Err(failure) => failure,
         };
-        // An interrupted statement fails in its engine's own words.
+        // An interrupted statement fails in its backend's own words.
         reader.check_cancelled()?;
         tries += 1;
         if !reader.connection.is_lost() || tries == MAX_TRIES {
@@ -72,13 +72,6 @@ impl Reader {
         let sql = format!("SELECT {THREAD_COLUMNS} FROM threads WHERE name = ? AND graph = ?");
         let found = self.with_threads(&sql, values![name, graph], |_| Ok(()))?.pop();
         Ok(found.map(|(thread, ())| thread))
-    }
-
-    /// Every thread of a graph, oldest first. [`Reader::search`] reads them a page at a time.
-    pub fn threads(&self, graph: &str) -> Result<Vec<Thread>, Failure> {
-        let sql = format!("SELECT {THREAD_COLUMNS} FROM threads WHERE graph = ? ORDER BY created, name");
-        let found = self.with_threads(&sql, values![graph], |_| Ok(()))?;
-        Ok(found.into_iter().map(|(thread, ())| thread).collect())
     }
 
     /// The bytes of a stored component or script.
@@ -99,7 +92,7 @@ impl Reader {
 
     /// The failure for a stored value that cannot be right.
     pub fn damaged(&self, what: &str) -> Failure {
-        Fault::damaged(self.connection.name(), what).failure
+        StoreError::damaged(self.connection.name(), what).failure
     }
 
     /// Fails as `cancelled` if the caller has gone. Long work that runs no statements should call this.
@@ -154,6 +147,21 @@ impl Reader {
     }
 
     /// Charges each row to the read limits before `read` decodes it.
+    fn for_each_row<T>(
+        &self,
+        sql: &str,
+        values: &[Value<'_>],
+        read: impl Fn(&dyn Row) -> Result<T, Damaged>,
+        mut visit: impl FnMut(T) -> Result<(), Failure>,
+    ) -> Result<(), Failure> {
+        Ok(self.connection.scan(sql, values, &mut |row| {
+            if let Some(limits) = &self.limits {
+                limits.charge(row.size())?;
+            }
+            Ok(visit(read(row).map_err(|Damaged(what)| self.damaged(&what))?)?)
+        })?)
+    }
+
     fn rows<T>(
         &self,
         sql: &str,
@@ -161,11 +169,8 @@ impl Reader {
         read: impl Fn(&dyn Row) -> Result<T, Damaged>,
     ) -> Result<Vec<T>, Failure> {
         let mut rows = Vec::new();
-        self.connection.scan(sql, values, &mut |row| {
-            if let Some(limits) = &self.limits {
-                limits.charge(row.size())?;
-            }
-            rows.push(read(row).map_err(|Damaged(what)| self.damaged(&what))?);
+        self.for_each_row(sql, values, read, |row| {
+            rows.push(row);
             Ok(())
         })?;
         Ok(rows)
@@ -194,7 +199,7 @@ impl Drop for Reader {
     }
 }
 
-pub(crate) fn swaps(connection: &(dyn Connection + 'static), graph: &str) -> Result<Swaps, Fault> {
+pub(crate) fn swaps(connection: &(dyn Connection + 'static), graph: &str) -> Result<Swaps, StoreError> {
     let read = |row: &dyn Row| row.decode(|| format!("the list of swaps of the graph `{graph}`"));
     Ok(connection.row("SELECT body, crc FROM swaps WHERE graph = ?", values![graph], read)?.unwrap_or_default())
 }
@@ -203,12 +208,12 @@ fn read_thread(row: &dyn Row) -> Result<Thread, Damaged> {
     let key = ThreadKey(row.integer(2)?);
     let name = row.text(4)?;
     let head = CheckpointId(row.integer(5)?);
-    let stop = match row.maybe_integer(1) {
+    let end = match row.maybe_integer(1) {
         Some(_) => Some(row.decode(|| format!("the status of thread `{name}` at checkpoint {}", key.label(head)))?),
         None => None,
     };
     Ok(Thread {
-        stop,
+        end,
         key,
         graph: row.text(3)?,
         name,

@@ -6,7 +6,7 @@ use osier_graph::{Failure, FailureKind};
 
 use super::memory::{MAX_RECALL_BYTES, NEXT, PAGE_ROWS, PAST, PAST_CHILDREN, with_suffix};
 use super::{Reader, show_bytes};
-use crate::engine::values;
+use crate::backend::values;
 use crate::now_ms;
 
 /// Which namespaces to list. In `prefix` and `suffix`, the segment `*` matches any.
@@ -30,7 +30,7 @@ struct Smallest {
 
 impl Reader {
     /// The namespaces that hold a value, with their segments joined by `/`, in the order of their segments.
-    pub fn namespaces_page(&self, query: &NamespaceQuery) -> Result<Vec<String>, Failure> {
+    pub fn namespaces(&self, query: &NamespaceQuery) -> Result<Vec<String>, Failure> {
         let fixed: Vec<_> = query.prefix.iter().map(String::as_str).take_while(|segment| *segment != "*").collect();
         let mut start = with_suffix(&fixed.join("/"), b"");
         let end = if fixed.is_empty() { PAST.to_vec() } else { with_suffix(&fixed.join("/"), PAST_CHILDREN) };
@@ -55,11 +55,6 @@ impl Reader {
             }
         }
         Ok(smallest.names.iter().skip(query.offset as usize).map(|name| name.replace('\0', "/")).collect())
-    }
-
-    /// The namespaces that hold a value, in order.
-    pub fn namespaces(&self) -> Result<Vec<String>, Failure> {
-        self.namespaces_page(&NamespaceQuery { limit: u32::MAX, ..NamespaceQuery::default() })
     }
 }
 

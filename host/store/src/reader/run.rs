@@ -3,7 +3,7 @@
 use osier_graph::{Failure, Json};
 
 use super::Reader;
-use crate::engine::{Damaged, Row, Value, values};
+use crate::backend::{Damaged, Row, Value, values};
 use crate::run::StoredRun;
 use crate::{AttemptCount, CheckpointId, QueuedRun, RunProgress, RunRecord, Stage};
 

@@ -9,8 +9,8 @@ use std::collections::HashMap;
 use osier_graph::{Digest, Failure};
 
 use super::{Reader, THREAD_COLUMNS};
-use crate::engine::{Damaged, Row, Value, values};
-use crate::listing::entry_digest;
+use crate::backend::{Damaged, Row, Value, values};
+use crate::listing::{CANCELLED, entry_digest};
 use crate::{Listing, Order, Search, ThreadKey};
 
 /// The graph that a thread belongs to or is meant for.
@@ -43,13 +43,8 @@ impl Reader {
         self.list("threads WHERE name = ?", values![name])
     }
 
-    pub fn search(&self, search: &Search) -> Result<Vec<Listing>, Failure> {
-        let Plan { rows, values, .. } = self.plan_page(search)?;
-        self.list(&rows, &values)
-    }
-
-    /// The keys of the threads that [`Reader::search`] finds, for [`Reader::listings_by_key`] to load a few at a time.
-    pub fn search_keys(&self, search: &Search) -> Result<Vec<ThreadKey>, Failure> {
+    /// The keys of the threads that match, for [`Reader::listings_by_key`] to load a few at a time.
+    pub fn search(&self, search: &Search) -> Result<Vec<ThreadKey>, Failure> {
         let Plan { rows, values, .. } = self.plan_page(search)?;
         self.rows(&format!("SELECT key FROM {rows}"), &values, |row| row.integer(0).map(ThreadKey))
     }
@@ -111,7 +106,7 @@ impl Reader {
             Order::Created if plan.is_in_label_order => format!("since {direction}, thread"),
             Order::Created => format!("created {direction}, key"),
             Order::Updated => format!("updated {direction}, key"),
-            Order::Standing => format!("status {direction}, key"),
+            Order::Status => format!("status {direction}, key"),
             Order::Name => "name".to_owned(),
         };
         plan.rows.push_str(&format!(" ORDER BY {order} {direction} LIMIT ? OFFSET ?"));
@@ -129,9 +124,12 @@ impl Reader {
             values.push(Value::List(names.clone()));
             has_narrow_filter = true;
         }
-        if !search.standings.is_empty() {
-            let statuses: Vec<_> = search.standings.iter().map(|status| format!("'{}'", status.name())).collect();
-            let condition = format!("status IN ({})", statuses.join(", "));
+        if let Some(status) = search.status {
+            let mut names = format!("'{status}'");
+            if status == search.cancelled_as {
+                names += &format!(", '{CANCELLED}'");
+            }
+            let condition = format!("status IN ({names})");
             if self.has_few(&format!("threads WHERE {condition}"), &[])? {
                 conditions.push(condition);
                 has_narrow_filter = true;

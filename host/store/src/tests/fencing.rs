@@ -56,7 +56,7 @@ fn a_lease_that_has_lost_its_thread_writes_nothing() {
         assert_eq!(test.journal("t"), ["before", "successor", "still"]);
         assert!(test.texts("SELECT body FROM memory").is_empty());
         let thread = test.thread("t");
-        assert!(thread.stop.is_none() && test.store.is_busy(&thread));
+        assert!(thread.end.is_none() && test.store.is_busy(&thread));
     });
 }
 
@@ -73,7 +73,7 @@ fn a_commit_whose_answer_was_lost_is_written_once() {
             test.spy.lose_next_commit(has_held);
             finish(&lease).unwrap();
             assert_eq!(test.journal(&name), ["claim", "middle"]);
-            assert!(test.thread(&name).stop.is_some());
+            assert!(test.thread(&name).end.is_some());
         }
     });
 }
@@ -86,7 +86,7 @@ fn a_lost_commit_is_not_mistaken_for_another_leases() {
         test.spy.on_next_commit(|connection| {
             connection.roll_back()?;
             connection.execute("UPDATE threads SET version = version + 1, lease = 1", &[])?;
-            Err(crate::engine::Fault::new(crate::engine::Trouble::ConnectionLost, "the connection broke"))
+            Err(crate::backend::StoreError::new(crate::backend::StoreErrorKind::ConnectionLost, "the connection broke"))
         });
         assert!(write(&lease, "lost").unwrap_err().message.contains("may or may not have held"));
         assert!(test.journal("t").is_empty());

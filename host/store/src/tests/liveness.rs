@@ -7,7 +7,7 @@ use crate::Store;
 
 /// As the runtime decides it.
 fn is_cut_short(store: &Store, thread: &crate::Thread) -> bool {
-    thread.stop.is_none() && !store.is_busy(thread)
+    thread.end.is_none() && !store.is_busy(thread)
 }
 
 /// Reads the thread `t` from a snapshot that was taken before `meanwhile`.

@@ -62,7 +62,11 @@ fn a_search_gives_what_a_model_does_whole_or_in_pages() {
             };
             let found = model.iter().filter(is_found).skip(query.offset as usize).take(query.limit as usize);
             let expected: Vec<_> = found.map(|(name, _)| name.clone()).collect();
-            assert_eq!(names(test.store.read(|reader| reader.recall_dated(&query)).unwrap()), expected, "{query:?}");
+            assert_eq!(
+                names(test.store.read(|reader| reader.recall_page(&query, None, usize::MAX)).unwrap().items),
+                expected,
+                "{query:?}"
+            );
 
             let mut paged: Vec<(String, String)> = Vec::new();
             loop {
@@ -105,7 +109,7 @@ fn namespaces_are_listed_as_a_model_lists_them() {
             query.prefix.splice(0..0, vec!["*".to_owned(); skipped]);
             let page = all.iter().skip(query.offset as usize).take(query.limit as usize);
             let expected: Vec<_> = page.map(|segments| segments.join("/")).collect();
-            assert_eq!(test.store.read(|reader| reader.namespaces_page(&query)).unwrap(), expected, "{query:?}");
+            assert_eq!(test.store.read(|reader| reader.namespaces(&query)).unwrap(), expected, "{query:?}");
         }
     });
 }

@@ -4,7 +4,7 @@ use osier_graph::{Digest, Json};
 use rusqlite::{StatementStatus, params_from_iter};
 
 use super::support::*;
-use crate::engine::values;
+use crate::backend::values;
 use crate::listing::entry_digest;
 use crate::{Location, Order, Search};
 
@@ -79,7 +79,7 @@ fn check_searches(test: &TestStore) {
         (&["odd", "rare"], Order::Name, &[], 0),
     ] {
         let search = search_for(labels, order);
-        let found = test.store.read(|reader| reader.search_keys(&search)).unwrap();
+        let found = test.store.read(|reader| reader.search(&search)).unwrap();
         assert_eq!(found.iter().map(|key| key.0).collect::<Vec<_>>(), expected, "{search:?}");
         let work = take_work(test);
         println!("{labels:?} by {order:?}: {work} against {counting} for counting");
@@ -89,7 +89,7 @@ fn check_searches(test: &TestStore) {
     }
 
     // Labels that often agree fill a page early, so the rest of their threads are not read.
-    test.store.read(|reader| reader.search_keys(&search_for(&["odd", "late"], Order::Created))).unwrap();
+    test.store.read(|reader| reader.search(&search_for(&["odd", "late"], Order::Created))).unwrap();
     test.spy.statements.lock().retain(|(sql, _)| !sql.starts_with("SELECT count"));
     assert!(take_work(test) < counting / 20);
 }

@@ -6,10 +6,12 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
-use crate::engine::{Connection, Dialect, Done, Engine, Fault, Lock, Owner, Role, Row, Signals, Topic, Trouble, Value};
+use crate::backend::{
+    Backend, Connection, Dialect, Lock, Owner, Role, Row, Signals, StoreError, StoreErrorKind, Topic, Value,
+};
 
 /// Runs in place of a commit, and is given the real connection.
-type CommitHook = Box<dyn FnOnce(&(dyn Connection + 'static)) -> Done + Send>;
+type CommitHook = Box<dyn FnOnce(&(dyn Connection + 'static)) -> Result<(), StoreError> + Send>;
 
 #[derive(Default)]
 pub struct Spy {
@@ -26,7 +28,10 @@ pub struct Spied<T> {
 }
 
 impl Spy {
-    pub fn on_next_commit(&self, hook: impl FnOnce(&(dyn Connection + 'static)) -> Done + Send + 'static) {
+    pub fn on_next_commit(
+        &self,
+        hook: impl FnOnce(&(dyn Connection + 'static)) -> Result<(), StoreError> + Send + 'static,
+    ) {
         *self.next_commit.lock() = Some(Box::new(hook));
     }
 
@@ -34,7 +39,7 @@ impl Spy {
     pub fn lose_next_commit(&self, has_held: bool) {
         self.on_next_commit(move |connection| {
             if has_held { connection.commit() } else { connection.roll_back() }?;
-            Err(Fault::new(Trouble::ConnectionLost, "the connection broke"))
+            Err(StoreError::new(StoreErrorKind::ConnectionLost, "the connection broke"))
         });
     }
 
@@ -48,20 +53,20 @@ impl Spy {
     }
 }
 
-impl Engine for Spied<Arc<dyn Engine>> {
+impl Backend for Spied<Arc<dyn Backend>> {
     fn name(&self) -> &str {
         self.inner.name()
     }
 
-    fn reader(&self, cancel: Option<&CancellationToken>) -> Result<Box<dyn Connection>, Fault> {
+    fn reader(&self, cancel: Option<&CancellationToken>) -> Result<Box<dyn Connection>, StoreError> {
         Ok(Box::new(Spied { inner: self.inner.reader(cancel)?, spy: self.spy.clone() }))
     }
 
-    fn writer(&self, owner: Owner) -> Result<Box<dyn Connection>, Fault> {
+    fn writer(&self, owner: Owner) -> Result<Box<dyn Connection>, StoreError> {
         Ok(Box::new(Spied { inner: self.inner.writer(owner)?, spy: self.spy.clone() }))
     }
 
-    fn shrink(&self, thorough: bool) -> Done {
+    fn shrink(&self, thorough: bool) -> Result<(), StoreError> {
         self.inner.shrink(thorough)
     }
 
@@ -83,7 +88,7 @@ impl Connection for Spied<Box<dyn Connection>> {
         self.inner.dialect()
     }
 
-    fn send(&self, sql: &str, values: &[Value<'_>]) -> Done {
+    fn send(&self, sql: &str, values: &[Value<'_>]) -> Result<(), StoreError> {
         self.spy.record(sql, values);
         let hook = self.spy.next_commit.lock().take_if(|_| sql == "COMMIT");
         match hook {
@@ -92,11 +97,16 @@ impl Connection for Spied<Box<dyn Connection>> {
         }
     }
 
-    fn settle(&self) -> Result<Vec<u64>, Fault> {
+    fn settle(&self) -> Result<Vec<u64>, StoreError> {
         self.inner.settle()
     }
 
-    fn scan(&self, sql: &str, values: &[Value<'_>], visit: &mut dyn FnMut(&dyn Row) -> Done) -> Done {
+    fn scan(
+        &self,
+        sql: &str,
+        values: &[Value<'_>],
+        visit: &mut dyn FnMut(&dyn Row) -> Result<(), StoreError>,
+    ) -> Result<(), StoreError> {
         self.spy.record(sql, values);
         self.inner.scan(sql, values, &mut |row| {
             self.spy.bytes_read.fetch_add(row.size(), Ordering::Relaxed);
@@ -104,11 +114,11 @@ impl Connection for Spied<Box<dyn Connection>> {
         })
     }
 
-    fn roll_back(&self) -> Done {
+    fn roll_back(&self) -> Result<(), StoreError> {
         self.inner.roll_back()
     }
 
-    fn lock(&self, locks: &[Lock<'_>]) -> Done {
+    fn lock(&self, locks: &[Lock<'_>]) -> Result<(), StoreError> {
         self.inner.lock(locks)
     }
 
@@ -116,11 +126,11 @@ impl Connection for Spied<Box<dyn Connection>> {
         self.inner.signal(topics);
     }
 
-    fn is_alive(&self, owner: Owner) -> Result<bool, Fault> {
+    fn is_alive(&self, owner: Owner) -> Result<bool, StoreError> {
         self.inner.is_alive(owner)
     }
 
-    fn set_role(&self, role: Option<Role>) -> Result<bool, Fault> {
+    fn set_role(&self, role: Option<Role>) -> Result<bool, StoreError> {
         self.inner.set_role(role)
     }
 

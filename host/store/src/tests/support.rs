@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 use tempfile::TempDir;
 
 use super::spy::{Spied, Spy};
-use crate::engine::{self, Connection, Engine, Value};
+use crate::backend::{self, Backend, Connection, Value};
 use crate::{Lease, Location, Op, RunEnd, ScopeId, ScopedTaskId, Store, TaskEvent, Thread};
 
 pub const GRAPH: &str = "graph";
@@ -22,7 +22,7 @@ pub struct TestStore {
     pub spy: Arc<Spy>,
     pub location: Location,
     /// The database without the spy.
-    engine: Arc<dyn Engine>,
+    backend: Arc<dyn Backend>,
     _folder: Option<TempDir>,
     _server: Option<Arc<PostgresServer>>,
 }
@@ -58,7 +58,7 @@ impl TestStore {
 
     pub fn postgres() -> Self {
         let server = PostgresServer::shared();
-        let name = format!("test_{:x}", engine::random());
+        let name = format!("test_{:x}", backend::random());
         postgres("client", server.folder.path(), &["createdb", &name]);
         let mut store = Self::at(format!("{}{name}", server.url).into());
         store._server = Some(server);
@@ -66,11 +66,11 @@ impl TestStore {
     }
 
     fn at(location: Location) -> Self {
-        let engine = engine::open(&location).unwrap();
-        println!("on {}", engine.name());
+        let backend = backend::open(&location).unwrap();
+        println!("on {}", backend.name());
         let spy = Arc::<Spy>::default();
-        let store = Store::on(Arc::new(Spied { inner: engine.clone(), spy: spy.clone() }));
-        Self { store, spy, location, engine, _folder: None, _server: None }
+        let store = Store::on(Arc::new(Spied { inner: backend.clone(), spy: spy.clone() }));
+        Self { store, spy, location, backend, _folder: None, _server: None }
     }
 
     /// The same database, as another process would have it.
@@ -79,7 +79,7 @@ impl TestStore {
     }
 
     pub fn connection(&self) -> Box<dyn Connection> {
-        self.engine.reader(None).unwrap()
+        self.backend.reader(None).unwrap()
     }
 
     #[track_caller]
@@ -117,7 +117,7 @@ impl TestStore {
             may_finish.recv().unwrap();
             connection.commit()
         });
-        let blocker = self.store.ledger().unwrap();
+        let blocker = self.store.threadless_lease().unwrap();
         blocker.write([remember("blocker", "key", Json::null())]);
         begun.recv().unwrap();
         self.spy.statements.lock().clear();

@@ -10,7 +10,7 @@ use crate::{Op, RunEnd, TaskEvent};
 
 /// One thing that a lease asks of the writer.
 #[expect(clippy::large_enum_variant, reason = "nearly every command is an op, and boxing each would cost every step")]
-pub(crate) enum Command {
+pub(crate) enum WriterRequest {
     Op(Op),
     /// Only advances the thread's version, which shows that the lease still has the thread.
     Confirm,
@@ -21,12 +21,12 @@ pub(crate) enum Command {
 /// One lease's commands, which commit together or not at all.
 pub(crate) struct Batch {
     pub lease_state: Arc<LeaseState>,
-    commands: Vec<Command>,
+    commands: Vec<WriterRequest>,
     /// The lease's [`written`](LeaseState::written) position once these are on disk.
     end: u64,
 }
 
-impl Command {
+impl WriterRequest {
     /// About how many bytes it writes. It is never zero, so that each command has a position of its own.
     fn weight(&self) -> u64 {
         match self {
@@ -47,7 +47,7 @@ impl Batch {
     }
 
     /// Returns the position of the batch's new end.
-    pub(super) fn push(&mut self, command: Command) -> u64 {
+    pub(super) fn push(&mut self, command: WriterRequest) -> u64 {
         self.end += command.weight();
         self.commands.push(command);
         self.end
@@ -61,14 +61,14 @@ impl Batch {
             return None;
         }
         let end = self.end;
-        self.end -= commands.iter().map(Command::weight).sum::<u64>();
+        self.end -= commands.iter().map(WriterRequest::weight).sum::<u64>();
         Some(Self { lease_state: self.lease_state.clone(), commands, end })
     }
 
     pub fn ops(&self) -> impl Iterator<Item = &Op> {
         self.commands.iter().filter_map(|command| match command {
-            Command::Op(op) => Some(op),
-            Command::Confirm | Command::Release(_) => None,
+            WriterRequest::Op(op) => Some(op),
+            WriterRequest::Confirm | WriterRequest::Release(_) => None,
         })
     }
 
@@ -91,13 +91,13 @@ impl Batch {
 
     /// Whether it releases its lease.
     pub fn is_last(&self) -> bool {
-        self.commands.iter().rev().any(|command| matches!(command, Command::Release(_)))
+        self.commands.iter().rev().any(|command| matches!(command, WriterRequest::Release(_)))
     }
 
     /// How the run ended, if this is the last batch and the lease said so.
     pub fn run_end(&self) -> Option<&RunEnd> {
         for command in self.commands.iter().rev() {
-            if let Command::Release(end) = command {
+            if let WriterRequest::Release(end) = command {
                 return end.as_deref();
             }
         }

@@ -1,6 +1,6 @@
 //! Group commit: one thread writes whatever every lease has queued, in one transaction at a time.
 //!
-//! A lease pushes [`Command`]s on the [`Queue`], where they gather in a [`Batch`] of its own. The writer takes all
+//! A lease pushes [`WriterRequest`]s on the [`Queue`], where they gather in a [`Batch`] of its own. The writer takes all
 //! the batches, commits them together, and reports each one's outcome to its lease.
 
 mod batch;
@@ -9,11 +9,11 @@ mod queue;
 use std::sync::Arc;
 use std::thread::JoinHandle;
 
-pub(crate) use batch::{Batch, Command};
+pub(crate) use batch::{Batch, WriterRequest};
 use osier_graph::{Failure, FailureKind};
 pub(crate) use queue::Queue;
 
-use crate::engine::{MAX_TRIES, Trouble};
+use crate::backend::{MAX_TRIES, StoreErrorKind};
 use crate::lease::LeaseState;
 use crate::log::{Commit, disown};
 use crate::write_connection::WriteConnection;
@@ -104,13 +104,13 @@ fn commit(write_connection: &WriteConnection, batches: &[Batch], mut is_in_doubt
             }
             Err(error) => error,
         };
-        is_in_doubt |= error.kind == Trouble::ConnectionLost;
+        is_in_doubt |= error.kind == StoreErrorKind::ConnectionLost;
         match error.kind {
-            Trouble::ConnectionLost | Trouble::Conflict if tries < MAX_TRIES => {
+            StoreErrorKind::ConnectionLost | StoreErrorKind::Conflict if tries < MAX_TRIES => {
                 tracing::debug!("trying a commit again: {}", error.failure.message);
             }
             // One lease's bad write must not fail the others, so each is tried alone.
-            Trouble::Rejected | Trouble::Conflict if batches.len() > 1 => {
+            StoreErrorKind::Rejected | StoreErrorKind::Conflict if batches.len() > 1 => {
                 for alone in batches.chunks(1) {
                     commit(write_connection, alone, is_in_doubt);
                 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use parking_lot::{Condvar, Mutex};
 
-use super::{Batch, Command};
+use super::{Batch, WriterRequest};
 use crate::lease::LeaseState;
 
 /// How long writes that nobody waits for gather before they commit. A short run thus syncs the disk once.
@@ -34,7 +34,7 @@ struct QueueState {
 }
 
 impl Queue {
-    pub fn push(&self, lease_state: &Arc<LeaseState>, commands: impl IntoIterator<Item = Command>) {
+    pub fn push(&self, lease_state: &Arc<LeaseState>, commands: impl IntoIterator<Item = WriterRequest>) {
         let state = &mut *self.state.lock();
         let was_empty = state.batches.is_empty();
         let had_more_than_results = state.has_more_than_results;

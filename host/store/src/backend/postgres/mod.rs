@@ -24,7 +24,7 @@ use tokio::runtime::Runtime;
 use tokio_postgres::error::{Severity, SqlState};
 use tokio_util::sync::CancellationToken;
 
-use super::{Connection, Done, Engine, Fault, Owner, Signals, Trouble, values};
+use super::{Backend, Connection, Owner, Signals, StoreError, StoreErrorKind, values};
 
 const POOL_SIZE: usize = 8;
 /// How long a database that has been reached may be down, as in a restart, before what waits for it fails.
@@ -65,14 +65,14 @@ impl Postgres {
     }
 
     /// Waits out an outage of up to [`MAX_OUTAGE`].
-    fn take_connection(&self, cancel: Option<&CancellationToken>) -> Result<Object<Connector>, Fault> {
+    fn take_connection(&self, cancel: Option<&CancellationToken>) -> Result<Object<Connector>, StoreError> {
         loop {
             let error = match self.try_take_connection(cancel) {
                 Ok(connection) => {
                     *self.down_since.lock() = None;
                     return Ok(connection);
                 }
-                Err(error) if error.kind != Trouble::Unreachable => return Err(error),
+                Err(error) if error.kind != StoreErrorKind::Unreachable => return Err(error),
                 Err(error) => error,
             };
             let down_since = *self.down_since.lock().get_or_insert_with(|| {
@@ -86,7 +86,7 @@ impl Postgres {
         }
     }
 
-    fn try_take_connection(&self, cancel: Option<&CancellationToken>) -> Result<Object<Connector>, Fault> {
+    fn try_take_connection(&self, cancel: Option<&CancellationToken>) -> Result<Object<Connector>, StoreError> {
         match wait_unless_cancelled(self.sockets, cancel, self.pool.get())? {
             Ok(connection) => Ok(connection),
             Err(PoolError::Backend(error)) => Err(error),
@@ -95,17 +95,17 @@ impl Postgres {
     }
 }
 
-impl Engine for Postgres {
+impl Backend for Postgres {
     fn name(&self) -> &str {
         &self.address.name
     }
 
-    fn reader(&self, cancel: Option<&CancellationToken>) -> Result<Box<dyn Connection>, Fault> {
+    fn reader(&self, cancel: Option<&CancellationToken>) -> Result<Box<dyn Connection>, StoreError> {
         let checkout = Checkout::Pooled(self.take_connection(cancel)?);
         Ok(Box::new(PostgresConnection::new(self, checkout, cancel.cloned())))
     }
 
-    fn writer(&self, owner: Owner) -> Result<Box<dyn Connection>, Fault> {
+    fn writer(&self, owner: Owner) -> Result<Box<dyn Connection>, StoreError> {
         let checkout = Checkout::Detached(Object::take(self.take_connection(None)?));
         let connection = PostgresConnection::new(self, checkout, None);
         // A process that freezes within a transaction must not keep its threads locked.
@@ -117,7 +117,7 @@ impl Engine for Postgres {
     }
 
     /// The space is kept for later writes. `VACUUM FULL` would give it back, but stops every run while it works.
-    fn shrink(&self, thorough: bool) -> Done {
+    fn shrink(&self, thorough: bool) -> Result<(), StoreError> {
         if thorough {
             let sql = "VACUUM (SKIP_LOCKED) checkpoints, snapshots, notes, cache, files, memory";
             self.reader(None)?.execute(sql, &[])?;
@@ -144,7 +144,7 @@ fn wait_unless_cancelled<T>(
     sockets: &Runtime,
     cancel: Option<&CancellationToken>,
     future: impl Future<Output = T>,
-) -> Result<T, Fault> {
+) -> Result<T, StoreError> {
     let Some(cancel) = cancel else { return Ok(wait(sockets, future)) };
     let outcome = wait(sockets, cancel.run_until_cancelled(future));
     outcome.ok_or_else(|| FailureKind::Cancelled.because("the read was stopped, since its caller has gone").into())
@@ -158,17 +158,20 @@ fn describe(error: &dyn std::error::Error) -> String {
     }
 }
 
-fn classify(store: &str, error: &tokio_postgres::Error) -> Fault {
+fn classify(store: &str, error: &tokio_postgres::Error) -> StoreError {
     let Some(error) = error.as_db_error() else {
-        return Fault::new(Trouble::ConnectionLost, format!("the store {store} failed: {}", describe(error)));
+        return StoreError::new(
+            StoreErrorKind::ConnectionLost,
+            format!("the store {store} failed: {}", describe(error)),
+        );
     };
     let kind = if matches!(error.parsed_severity(), Some(Severity::Fatal | Severity::Panic)) {
-        Trouble::ConnectionLost
+        StoreErrorKind::ConnectionLost
     } else if [SqlState::T_R_DEADLOCK_DETECTED, SqlState::UNIQUE_VIOLATION].contains(error.code()) {
-        Trouble::Conflict
+        StoreErrorKind::Conflict
     } else {
-        Trouble::Rejected
+        StoreErrorKind::Rejected
     };
     // The error's detail is left out, since it quotes rows.
-    Fault::new(kind, format!("the store {store} failed: {}", error.message()))
+    StoreError::new(kind, format!("the store {store} failed: {}", error.message()))
 }

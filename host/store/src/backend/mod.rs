@@ -8,7 +8,7 @@ mod value;
 
 use std::sync::Arc;
 
-pub(crate) use error::{Done, Fault, Trouble};
+pub(crate) use error::{StoreError, StoreErrorKind};
 use osier_graph::Failure;
 pub use signals::{Signals, Topic};
 use tokio::runtime::{Handle, RuntimeFlavor};
@@ -20,23 +20,23 @@ use crate::Location;
 /// How often a transaction is tried, if it fails by a conflict or a lost connection.
 pub(crate) const MAX_TRIES: usize = 5;
 
-pub(crate) trait Engine: Send + Sync {
+pub(crate) trait Backend: Send + Sync {
     /// How messages name the store.
     fn name(&self) -> &str;
 
     /// A connection from the pool, to which it returns when it is dropped. `cancel` interrupts its statements.
-    fn reader(&self, cancel: Option<&CancellationToken>) -> Result<Box<dyn Connection>, Fault>;
+    fn reader(&self, cancel: Option<&CancellationToken>) -> Result<Box<dyn Connection>, StoreError>;
 
     /// A connection outside the pool. For as long as it lasts, other processes see that `owner` is alive.
-    fn writer(&self, owner: Owner) -> Result<Box<dyn Connection>, Fault>;
+    fn writer(&self, owner: Owner) -> Result<Box<dyn Connection>, StoreError>;
 
     /// Frees the space of deleted rows. It never waits for a reader, since writers would wait behind it.
-    fn shrink(&self, thorough: bool) -> Done;
+    fn shrink(&self, thorough: bool) -> Result<(), StoreError>;
 
     /// Whether the database is across a network, where other machines may use it too.
     fn is_shared(&self) -> bool;
 
-    /// `None` if the engine cannot wake other processes.
+    /// `None` if the backend cannot wake other processes.
     fn signals(&self) -> Option<Signals>;
 }
 
@@ -48,34 +48,39 @@ pub(crate) trait Connection: Send {
     fn dialect(&self) -> &'static Dialect;
 
     /// Sends a statement without waiting for it. Its error may come from the next `settle` or `scan`.
-    fn send(&self, sql: &str, values: &[Value<'_>]) -> Done;
+    fn send(&self, sql: &str, values: &[Value<'_>]) -> Result<(), StoreError>;
 
     /// Waits for the statements that were sent since the last call, and returns how many rows each changed or found.
-    fn settle(&self) -> Result<Vec<u64>, Fault>;
+    fn settle(&self) -> Result<Vec<u64>, StoreError>;
 
     /// Streams the rows of a query to `visit`, until it fails.
-    fn scan(&self, sql: &str, values: &[Value<'_>], visit: &mut dyn FnMut(&dyn Row) -> Done) -> Done;
+    fn scan(
+        &self,
+        sql: &str,
+        values: &[Value<'_>],
+        visit: &mut dyn FnMut(&dyn Row) -> Result<(), StoreError>,
+    ) -> Result<(), StoreError>;
 
     /// Rolls back the transaction, if there is one.
-    fn roll_back(&self) -> Done;
+    fn roll_back(&self) -> Result<(), StoreError>;
 
     /// Takes locks that are held until the transaction ends.
-    fn lock(&self, locks: &[Lock<'_>]) -> Done;
+    fn lock(&self, locks: &[Lock<'_>]) -> Result<(), StoreError>;
 
     /// Wakes those who wait on `topics`. The signal is lost if the connection is.
     fn signal(&self, topics: &[Topic]);
 
     /// Whether `owner` has a writer connection now.
-    fn is_alive(&self, owner: Owner) -> Result<bool, Fault>;
+    fn is_alive(&self, owner: Owner) -> Result<bool, StoreError>;
 
     /// Takes a role for as long as the connection lasts, or gives it up. False if another process's role rules it out.
-    fn set_role(&self, role: Option<Role>) -> Result<bool, Fault>;
+    fn set_role(&self, role: Option<Role>) -> Result<bool, StoreError>;
 
     /// Whether the connection has broken, so that trying again on another may work.
     fn is_lost(&self) -> bool;
 }
 
-/// The SQL in which the engines differ.
+/// The SQL in which the backends differ.
 pub(crate) struct Dialect {
     pub begin_read: &'static str,
     pub begin_write: &'static str,
@@ -84,7 +89,7 @@ pub(crate) struct Dialect {
     /// What to put before a column to keep a query from using its index, where the planner needs telling.
     pub unindexed: &'static str,
     /// Writes a query for the rows that `count` copies of `select` all have. Each copy has parameters of its own and
-    /// reads `since, thread` from an index in `order`, so the engine can merge them and stop early.
+    /// reads `since, thread` from an index in `order`, so the backend can merge them and stop early.
     pub intersect: fn(select: &str, count: usize, order: &str) -> String,
     /// Whether it has the tables for dispatched runs.
     pub has_dispatches: bool,
@@ -116,7 +121,7 @@ pub(crate) enum Lock<'a> {
     },
 }
 
-pub(crate) fn open(location: &Location) -> Result<Arc<dyn Engine>, Failure> {
+pub(crate) fn open(location: &Location) -> Result<Arc<dyn Backend>, Failure> {
     Ok(match location {
         Location::File(path) => Arc::new(sqlite::Sqlite::open(path)?),
         Location::Url(url) => Arc::new(postgres::Postgres::open(url)?),
@@ -130,7 +135,7 @@ fn due_migrations(migrations: &'static [&'static str], format: Option<i64>) -> &
     applied.and_then(|applied| migrations.get(applied..)).unwrap_or_default()
 }
 
-impl dyn Engine {
+impl dyn Backend {
     /// Runs `work`, which waits on the database. If that is across a network, tokio first moves this thread's other
     /// tasks elsewhere.
     pub fn blocking<T>(&self, work: impl FnOnce() -> T) -> T {
@@ -149,10 +154,10 @@ impl dyn Connection {
         sql: &str,
         values: &[Value<'_>],
         read: impl Fn(&dyn Row) -> Result<T, Damaged>,
-    ) -> Result<Vec<T>, Fault> {
+    ) -> Result<Vec<T>, StoreError> {
         let mut rows = Vec::new();
         self.scan(sql, values, &mut |row| {
-            rows.push(read(row).map_err(|Damaged(what)| Fault::damaged(self.name(), what))?);
+            rows.push(read(row).map_err(|Damaged(what)| StoreError::damaged(self.name(), what))?);
             Ok(())
         })?;
         Ok(rows)
@@ -163,23 +168,23 @@ impl dyn Connection {
         sql: &str,
         values: &[Value<'_>],
         read: impl Fn(&dyn Row) -> Result<T, Damaged>,
-    ) -> Result<Option<T>, Fault> {
+    ) -> Result<Option<T>, StoreError> {
         Ok(self.rows(sql, values, read)?.pop())
     }
 
     /// Runs a statement, and returns whether it changed or found any row.
-    pub fn any(&self, sql: &str, values: &[Value<'_>]) -> Result<bool, Fault> {
+    pub fn any(&self, sql: &str, values: &[Value<'_>]) -> Result<bool, StoreError> {
         self.send(sql, values)?;
         Ok(self.settle()?.pop().is_some_and(|rows| rows > 0))
     }
 
     /// Runs a statement, and waits for it and for all that were sent before it.
-    pub fn execute(&self, sql: &str, values: &[Value<'_>]) -> Done {
+    pub fn execute(&self, sql: &str, values: &[Value<'_>]) -> Result<(), StoreError> {
         self.any(sql, values)?;
         Ok(())
     }
 
-    pub fn commit(&self) -> Done {
+    pub fn commit(&self) -> Result<(), StoreError> {
         self.execute("COMMIT", &[])
     }
 }

@@ -8,7 +8,7 @@ use osier_graph::{Digest, FailureKind};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::Fault;
+use super::StoreError;
 
 /// A statement's parameter. A null has a type too, which Postgres needs.
 #[derive(Clone, Debug)]
@@ -31,7 +31,7 @@ impl Value<'_> {
 }
 
 macro_rules! values {
-    ($($value:expr),* $(,)?) => { &[$($crate::engine::Value::from($value)),*] };
+    ($($value:expr),* $(,)?) => { &[$($crate::backend::Value::from($value)),*] };
 }
 pub(crate) use values;
 
@@ -106,7 +106,7 @@ impl dyn Row + '_ {
 }
 
 /// A value as it is stored, and its checksum.
-pub(crate) fn encode(value: &impl Serialize) -> Result<(String, i64), Fault> {
+pub(crate) fn encode(value: &impl Serialize) -> Result<(String, i64), StoreError> {
     let body = serde_json::to_string(value).map_err(|error| FailureKind::Store.because(error))?;
     let crc = crc32fast::hash(body.as_bytes());
     Ok((body, crc.into()))

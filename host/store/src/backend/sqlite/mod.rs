@@ -17,7 +17,7 @@ use parking_lot::Mutex;
 use rusqlite::{ErrorCode, OpenFlags, ffi};
 use tokio_util::sync::CancellationToken;
 
-use super::{Connection, Done, Engine, Fault, Owner, Signals, Trouble, random};
+use super::{Backend, Connection, Owner, Signals, StoreError, StoreErrorKind, random};
 
 /// How long to wait for another process's write transaction, which may be the `VACUUM` of a large file.
 const BUSY_TIMEOUT: Duration = Duration::from_secs(120);
@@ -51,9 +51,10 @@ enum Storage {
 }
 
 impl Sqlite {
-    pub fn open(path: &Path) -> Result<Self, Fault> {
+    pub fn open(path: &Path) -> Result<Self, StoreError> {
         let name = path.display().to_string();
-        let unusable = |error| Fault::new(Trouble::Rejected, format!("the store {name} cannot be opened: {error}"));
+        let unusable =
+            |error| StoreError::new(StoreErrorKind::Rejected, format!("the store {name} cannot be opened: {error}"));
         std::fs::create_dir_all(path.parent().unwrap_or(path)).map_err(unusable)?;
         // SQLite gives a special meaning to some relative names, such as those that begin with `file:`.
         let first = connect(&std::path::absolute(path).map_err(unusable)?, &name, false)?;
@@ -62,7 +63,7 @@ impl Sqlite {
         Ok(Self(Arc::new(Database { path, name, storage, idle: Mutex::new(vec![first]) })))
     }
 
-    pub fn in_memory() -> Result<Self, Fault> {
+    pub fn in_memory() -> Result<Self, StoreError> {
         let name = ":memory:".to_owned();
         let path = PathBuf::from(format!("{:016x}{:016x}", random(), random()));
         let storage = Storage::Memory { _keep_open: Mutex::new(connect(&path, &name, true)?) };
@@ -70,16 +71,16 @@ impl Sqlite {
     }
 }
 
-impl Engine for Sqlite {
+impl Backend for Sqlite {
     fn name(&self) -> &str {
         &self.0.name
     }
 
-    fn reader(&self, cancel: Option<&CancellationToken>) -> Result<Box<dyn Connection>, Fault> {
+    fn reader(&self, cancel: Option<&CancellationToken>) -> Result<Box<dyn Connection>, StoreError> {
         Ok(Box::new(SqliteConnection::reader(self.0.clone(), self.0.take_connection()?, cancel)?))
     }
 
-    fn writer(&self, owner: Owner) -> Result<Box<dyn Connection>, Fault> {
+    fn writer(&self, owner: Owner) -> Result<Box<dyn Connection>, StoreError> {
         let owner_lock = self.0.lock_files().map(|files| files.lock_owner(owner)).transpose()?;
         let connection = self.0.take_connection()?;
         // A copy that `VACUUM INTO` made is a whole store, but has lost this setting.
@@ -88,7 +89,7 @@ impl Engine for Sqlite {
     }
 
     /// The database is written anew if most of it is free, and otherwise only its free pages are given back.
-    fn shrink(&self, _: bool) -> Done {
+    fn shrink(&self, _: bool) -> Result<(), StoreError> {
         let connection = self.reader(None)?;
         let sql = "SELECT 1 FROM pragma_freelist_count, pragma_page_count WHERE freelist_count * 2 > page_count";
         let is_mostly_free = connection.any(sql, &[])?;
@@ -114,7 +115,7 @@ impl Database {
         }
     }
 
-    fn take_connection(&self) -> Result<rusqlite::Connection, Fault> {
+    fn take_connection(&self) -> Result<rusqlite::Connection, StoreError> {
         let idle = self.idle.lock().pop();
         match idle {
             Some(connection) => Ok(connection),
@@ -131,7 +132,7 @@ impl Database {
 }
 
 /// Opens a connection, and makes or migrates the store.
-fn connect(path: &Path, name: &str, is_in_memory: bool) -> Result<rusqlite::Connection, Fault> {
+fn connect(path: &Path, name: &str, is_in_memory: bool) -> Result<rusqlite::Connection, StoreError> {
     let open = || {
         let flags = OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_CREATE | OpenFlags::SQLITE_OPEN_NO_MUTEX;
         let connection = if is_in_memory {
@@ -168,11 +169,11 @@ fn truncate_log(connection: rusqlite::Connection) -> rusqlite::Result<()> {
     Ok(())
 }
 
-fn classify(store: &str, error: &rusqlite::Error) -> Fault {
+fn classify(store: &str, error: &rusqlite::Error) -> StoreError {
     let message = match error.sqlite_error_code() {
-        Some(ErrorCode::NotADatabase) => return Fault::left_alone(store, "is not an Osier store"),
+        Some(ErrorCode::NotADatabase) => return StoreError::left_alone(store, "is not an Osier store"),
         Some(ErrorCode::DatabaseCorrupt) => {
-            return Fault::left_alone(&format!("the store {store}"), format!("is damaged ({error})"));
+            return StoreError::left_alone(&format!("the store {store}"), format!("is damaged ({error})"));
         }
         Some(ErrorCode::DiskFull) => {
             format!("the disk that holds the store {store} is full; free some space and resume")
@@ -181,5 +182,5 @@ fn classify(store: &str, error: &rusqlite::Error) -> Fault {
     };
     let code = error.sqlite_error().map(|error| error.extended_code.get());
     let is_duplicate_key = code == Some(ffi::SQLITE_CONSTRAINT_PRIMARYKEY);
-    Fault::new(if is_duplicate_key { Trouble::Conflict } else { Trouble::Rejected }, message)
+    StoreError::new(if is_duplicate_key { StoreErrorKind::Conflict } else { StoreErrorKind::Rejected }, message)
 }

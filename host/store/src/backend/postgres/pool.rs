@@ -11,7 +11,7 @@ use tokio::task::AbortHandle;
 
 use super::address::Address;
 use super::connect::Connected;
-use crate::engine::Fault;
+use crate::backend::StoreError;
 
 /// - Every query has an index that gives its rows in order. With a wrong estimate, as when a plan was cached while its
 ///   table was small, the planner would read the whole table, or sort a whole range for each page.
@@ -42,9 +42,9 @@ pub(super) struct PreparedClient {
 
 impl Manager for Connector {
     type Type = PreparedClient;
-    type Error = Fault;
+    type Error = StoreError;
 
-    async fn create(&self) -> Result<PreparedClient, Fault> {
+    async fn create(&self) -> Result<PreparedClient, StoreError> {
         let address = self.address.clone();
         let unused = self.unused.lock().pop();
         let Connected { client, driver, .. } = match unused {
@@ -60,7 +60,7 @@ impl Manager for Connector {
         })
     }
 
-    async fn recycle(&self, prepared: &mut PreparedClient, _: &Metrics) -> RecycleResult<Fault> {
+    async fn recycle(&self, prepared: &mut PreparedClient, _: &Metrics) -> RecycleResult<StoreError> {
         if prepared.is_abandoned() || prepared.client.is_closed() {
             return Err(RecycleError::message("it is closed"));
         }

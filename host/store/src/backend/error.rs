@@ -4,16 +4,14 @@ use std::fmt::Display;
 
 use osier_graph::{Failure, FailureKind};
 
-pub(crate) type Done = Result<(), Fault>;
-
 #[derive(Debug)]
-pub(crate) struct Fault {
-    pub kind: Trouble,
+pub(crate) struct StoreError {
+    pub kind: StoreErrorKind,
     pub failure: Failure,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Trouble {
+pub(crate) enum StoreErrorKind {
     /// The same statements would fail again.
     Rejected,
     /// A deadlock or a duplicate key, which another transaction may have caused.
@@ -24,18 +22,18 @@ pub(crate) enum Trouble {
     Unreachable,
 }
 
-impl Fault {
-    pub fn new(kind: Trouble, message: impl Display) -> Self {
+impl StoreError {
+    pub fn new(kind: StoreErrorKind, message: impl Display) -> Self {
         Self { kind, failure: FailureKind::Store.because(message) }
     }
 
     pub fn damaged(store: &str, what: impl Display) -> Self {
-        Self::new(Trouble::Rejected, format!("the store {store} is damaged: {what}"))
+        Self::new(StoreErrorKind::Rejected, format!("the store {store} is damaged: {what}"))
     }
 
     /// For a database that is not opened, and has not been written to.
     pub(super) fn left_alone(store: &str, why: impl Display) -> Self {
-        Self::new(Trouble::Rejected, format!("{store} {why}; it was left as it is"))
+        Self::new(StoreErrorKind::Rejected, format!("{store} {why}; it was left as it is"))
     }
 
     pub(super) fn too_new(store: &str, format: i64, known: usize) -> Self {
@@ -44,14 +42,14 @@ impl Fault {
     }
 }
 
-impl From<Failure> for Fault {
+impl From<Failure> for StoreError {
     fn from(failure: Failure) -> Self {
-        Self { kind: Trouble::Rejected, failure }
+        Self { kind: StoreErrorKind::Rejected, failure }
     }
 }
 
-impl From<Fault> for Failure {
-    fn from(error: Fault) -> Self {
+impl From<StoreError> for Failure {
+    fn from(error: StoreError) -> Self {
         error.failure
     }
 }

@@ -51,7 +51,7 @@ pub(super) enum Target {
 }
 
 /// One item of the lists `host`, `hostaddr` and `port`.
-struct Endpoint {
+struct ServerAddress {
     /// A name, an address, or the folder of a Unix socket.
     host: String,
     address: Option<IpAddr>,
@@ -110,7 +110,7 @@ impl Address {
     }
 }
 
-impl Endpoint {
+impl ServerAddress {
     fn is_socket(&self) -> bool {
         self.address.is_none() && self.host.starts_with('/')
     }
@@ -124,7 +124,7 @@ impl Endpoint {
 }
 
 /// There is always at least one.
-fn endpoints(parameters: &Parameters) -> Result<Vec<Endpoint>, Failure> {
+fn endpoints(parameters: &Parameters) -> Result<Vec<ServerAddress>, Failure> {
     let hosts = parameters.list("host");
     let addresses = parameters.list("hostaddr");
     let ports = parameters.list("port");
@@ -151,7 +151,7 @@ fn endpoints(parameters: &Parameters) -> Result<Vec<Endpoint>, Failure> {
             (_, Some(address)) => address.to_string(),
             (_, None) => default_socket_folder(port).to_owned(),
         };
-        endpoints.push(Endpoint { host, address, port });
+        endpoints.push(ServerAddress { host, address, port });
     }
     Ok(endpoints)
 }
@@ -162,7 +162,7 @@ fn default_socket_folder(port: u16) -> &'static str {
 }
 
 /// By default TLS is required, unless the connection stays on this machine and the URL names no certificate.
-fn ssl_mode(parameters: &Parameters, endpoints: &[Endpoint]) -> Result<SslMode, Failure> {
+fn ssl_mode(parameters: &Parameters, endpoints: &[ServerAddress]) -> Result<SslMode, Failure> {
     let modes = [
         ("verify-full", SslMode::Require),
         ("verify-ca", SslMode::Require),
@@ -175,7 +175,7 @@ fn ssl_mode(parameters: &Parameters, endpoints: &[Endpoint]) -> Result<SslMode, 
         return Ok(mode);
     }
     let names_certificate = ["sslrootcert", "sslcert", "sslkey"].iter().any(|name| parameters.is_in_url(name));
-    let is_local = endpoints.iter().all(Endpoint::is_on_this_machine);
+    let is_local = endpoints.iter().all(ServerAddress::is_on_this_machine);
     Ok(if is_local && !names_certificate { SslMode::Disable } else { SslMode::Require })
 }
 

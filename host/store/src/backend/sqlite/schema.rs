@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use rusqlite::{Connection, ErrorCode, TransactionBehavior};
 
 use super::{BUSY_TIMEOUT, classify};
-use crate::engine::{Done, Fault, due_migrations};
+use crate::backend::{StoreError, due_migrations};
 
 /// "OSIR", which tells a store from any other SQLite file.
 const APPLICATION_ID: i64 = 0x4F53_4952;
@@ -13,7 +13,7 @@ const APPLICATION_ID: i64 = 0x4F53_4952;
 const MIGRATIONS: &[&str] = &[include_str!("1.sql"), include_str!("2.sql")];
 
 /// Nothing is written unless the database is empty, or a store of an earlier format.
-pub(super) fn migrate(connection: &mut Connection, store: &str) -> Done {
+pub(super) fn migrate(connection: &mut Connection, store: &str) -> Result<(), StoreError> {
     let failed = |error| classify(store, &error);
     let mut format = format_of(connection).map_err(failed)?;
     if !due_migrations(MIGRATIONS, format).is_empty() {
@@ -21,8 +21,8 @@ pub(super) fn migrate(connection: &mut Connection, store: &str) -> Done {
     }
     match format {
         Some(format) if format == MIGRATIONS.len() as i64 => Ok(()),
-        Some(format) => Err(Fault::too_new(store, format, MIGRATIONS.len())),
-        None => Err(Fault::left_alone(store, "is not an Osier store, but some other SQLite database")),
+        Some(format) => Err(StoreError::too_new(store, format, MIGRATIONS.len())),
+        None => Err(StoreError::left_alone(store, "is not an Osier store, but some other SQLite database")),
     }
 }
 

@@ -6,8 +6,8 @@ use std::time::Duration;
 use super::address::Address;
 use super::classify;
 use super::connect::Connected;
-use crate::engine::Done;
-use crate::engine::signals::Waiters;
+use crate::backend::StoreError;
+use crate::backend::signals::Waiters;
 
 const RECONNECT_PAUSE: Duration = Duration::from_millis(500);
 
@@ -21,7 +21,7 @@ pub(super) async fn listen(address: Arc<Address>, channel: &str, waiters: Arc<Wa
     }
 }
 
-async fn listen_until_lost(address: &Address, channel: &str, waiters: &Arc<Waiters>) -> Done {
+async fn listen_until_lost(address: &Address, channel: &str, waiters: &Arc<Waiters>) -> Result<(), StoreError> {
     let Connected { client, driver, .. } = address.connect(Some(waiters)).await?;
     client.batch_execute(&format!("LISTEN {channel}")).await.map_err(|error| classify(&address.name, &error))?;
     // Any signal that was sent before now has been missed.

@@ -11,7 +11,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::locks::OwnerLock;
 use super::{Database, classify};
-use crate::engine::{Connection, Dialect, Done, Fault, Lock, Owner, Role, Row, Topic, Value};
+use crate::backend::{Connection, Dialect, Lock, Owner, Role, Row, StoreError, Topic, Value};
 
 /// How many of SQLite's instructions run between checks for cancellation.
 const CANCEL_CHECK_INSTRUCTIONS: i32 = 10_000;
@@ -42,7 +42,7 @@ impl SqliteConnection {
         database: Arc<Database>,
         mut inner: rusqlite::Connection,
         cancel: Option<&CancellationToken>,
-    ) -> Result<Self, Fault> {
+    ) -> Result<Self, StoreError> {
         if let Some(cancel) = cancel.cloned() {
             let handler = Some(move || cancel.is_cancelled());
             inner
@@ -70,7 +70,12 @@ impl SqliteConnection {
     }
 
     /// Returns the number of rows that were changed or found.
-    fn run(&self, sql: &str, values: &[Value<'_>], mut visit: impl FnMut(&dyn Row) -> Done) -> Result<u64, Fault> {
+    fn run(
+        &self,
+        sql: &str,
+        values: &[Value<'_>],
+        mut visit: impl FnMut(&dyn Row) -> Result<(), StoreError>,
+    ) -> Result<u64, StoreError> {
         let failed = |error| classify(self.name(), &error);
         let mut statement = self.inner().prepare_cached(sql).map_err(failed)?;
         let is_query = statement.column_count() > 0;
@@ -93,22 +98,27 @@ impl Connection for SqliteConnection {
         &DIALECT
     }
 
-    fn send(&self, sql: &str, values: &[Value<'_>]) -> Done {
+    fn send(&self, sql: &str, values: &[Value<'_>]) -> Result<(), StoreError> {
         let rows = self.run(sql, values, |_| Ok(()))?;
         self.row_counts.borrow_mut().push(rows);
         Ok(())
     }
 
-    fn settle(&self) -> Result<Vec<u64>, Fault> {
+    fn settle(&self) -> Result<Vec<u64>, StoreError> {
         Ok(self.row_counts.take())
     }
 
-    fn scan(&self, sql: &str, values: &[Value<'_>], visit: &mut dyn FnMut(&dyn Row) -> Done) -> Done {
+    fn scan(
+        &self,
+        sql: &str,
+        values: &[Value<'_>],
+        visit: &mut dyn FnMut(&dyn Row) -> Result<(), StoreError>,
+    ) -> Result<(), StoreError> {
         self.run(sql, values, visit)?;
         Ok(())
     }
 
-    fn roll_back(&self) -> Done {
+    fn roll_back(&self) -> Result<(), StoreError> {
         self.row_counts.take();
         if !self.inner().is_autocommit() {
             self.run("ROLLBACK", &[], |_| Ok(()))?;
@@ -117,18 +127,18 @@ impl Connection for SqliteConnection {
     }
 
     /// A write transaction already has the whole database to itself.
-    fn lock(&self, _: &[Lock<'_>]) -> Done {
+    fn lock(&self, _: &[Lock<'_>]) -> Result<(), StoreError> {
         Ok(())
     }
 
     fn signal(&self, _: &[Topic]) {}
 
-    fn is_alive(&self, owner: Owner) -> Result<bool, Fault> {
+    fn is_alive(&self, owner: Owner) -> Result<bool, StoreError> {
         Ok(self.database.lock_files().is_some_and(|files| files.is_alive(owner)))
     }
 
     /// Every role is exclusive here, since a cluster cannot share a SQLite store.
-    fn set_role(&self, role: Option<Role>) -> Result<bool, Fault> {
+    fn set_role(&self, role: Option<Role>) -> Result<bool, StoreError> {
         self.server_lock.take();
         let (Some(_), Some(files)) = (role, self.database.lock_files()) else { return Ok(true) };
         let Some(lock) = files.lock_server()? else { return Ok(false) };

@@ -6,7 +6,7 @@ use std::fs::{self, File, TryLockError};
 use std::io;
 use std::path::{Path, PathBuf};
 
-use crate::engine::{Fault, Owner, Trouble};
+use crate::backend::{Owner, StoreError, StoreErrorKind};
 
 pub(super) struct LockFiles {
     /// Has a file for each owner that is writing.
@@ -28,9 +28,12 @@ impl LockFiles {
         Self { owners, server: store.with_added_extension("server") }
     }
 
-    pub fn lock_owner(&self, owner: Owner) -> Result<OwnerLock, Fault> {
+    pub fn lock_owner(&self, owner: Owner) -> Result<OwnerLock, StoreError> {
         self.create_owner_lock(owner).map_err(|error| {
-            Fault::new(Trouble::Unreachable, format!("{} cannot be written: {error}", self.owners.display()))
+            StoreError::new(
+                StoreErrorKind::Unreachable,
+                format!("{} cannot be written: {error}", self.owners.display()),
+            )
         })
     }
 
@@ -39,9 +42,10 @@ impl LockFiles {
     }
 
     /// The locked file, or `None` if another server has it.
-    pub fn lock_server(&self) -> Result<Option<File>, Fault> {
-        let unusable =
-            |error| Fault::new(Trouble::Rejected, format!("{} cannot be locked: {error}", self.server.display()));
+    pub fn lock_server(&self) -> Result<Option<File>, StoreError> {
+        let unusable = |error| {
+            StoreError::new(StoreErrorKind::Rejected, format!("{} cannot be locked: {error}", self.server.display()))
+        };
         let file = File::create(&self.server).map_err(unusable)?;
         match file.try_lock() {
             Ok(()) => Ok(Some(file)),

@@ -6,7 +6,7 @@ use std::error::Error;
 use bytes::BytesMut;
 use tokio_postgres::types::{FromSql, IsNull, ToSql, Type, to_sql_checked};
 
-use crate::engine::{Row, Value};
+use crate::backend::{Row, Value};
 
 /// Turns the marks `?` and `?1` into `$1`. No statement mixes the two, or has a `?` of another meaning.
 pub(super) fn with_dollars(sql: &str) -> String {

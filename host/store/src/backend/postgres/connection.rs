@@ -19,7 +19,7 @@ use super::address::Address;
 use super::pool::{Connector, PreparedClient};
 use super::value::{type_of, with_dollars};
 use super::{Postgres, classify, wait_unless_cancelled};
-use crate::engine::{Connection, Dialect, Done, Fault, Lock, Owner, Role, Row, Topic, Trouble, Value, values};
+use crate::backend::{Connection, Dialect, Lock, Owner, Role, Row, StoreError, StoreErrorKind, Topic, Value, values};
 
 const DIALECT: Dialect = Dialect {
     begin_read: "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY",
@@ -82,13 +82,13 @@ impl PostgresConnection {
         }
     }
 
-    fn prepare(&self, sql: &str, values: &[Value<'_>]) -> Result<Statement, Fault> {
+    fn prepare(&self, sql: &str, values: &[Value<'_>]) -> Result<Statement, StoreError> {
         let types: Vec<_> = values.iter().map(type_of).collect();
         self.answer(self.checkout.client.prepare_typed_cached(&with_dollars(sql), &types))
     }
 
     /// Sends `request` and waits for its answer, reading those of earlier statements first.
-    fn answer<T>(&self, request: impl Future<Output = Answer<T>>) -> Result<T, Fault> {
+    fn answer<T>(&self, request: impl Future<Output = Answer<T>>) -> Result<T, StoreError> {
         let mut request = pin!(request);
         match request.as_mut().now_or_never() {
             Some(Ok(answer)) => Ok(answer),
@@ -112,7 +112,7 @@ impl PostgresConnection {
         Ok(())
     }
 
-    fn wait<T>(&self, work: impl Future<Output = Answer<T>>) -> Result<T, Fault> {
+    fn wait<T>(&self, work: impl Future<Output = Answer<T>>) -> Result<T, StoreError> {
         match wait_unless_cancelled(self.sockets, self.cancel.as_ref(), work) {
             Ok(answer) => answer.map_err(|error| self.failed(&error)),
             Err(cancelled) => {
@@ -122,9 +122,9 @@ impl PostgresConnection {
         }
     }
 
-    fn failed(&self, error: &tokio_postgres::Error) -> Fault {
+    fn failed(&self, error: &tokio_postgres::Error) -> StoreError {
         let error = classify(self.name(), error);
-        if error.kind == Trouble::ConnectionLost {
+        if error.kind == StoreErrorKind::ConnectionLost {
             self.has_broken.set(true);
         }
         error
@@ -143,7 +143,7 @@ impl PostgresConnection {
         self.checkout.abandon(self.sockets);
     }
 
-    fn is_true(&self, condition: &str, values: &[Value<'_>]) -> Result<bool, Fault> {
+    fn is_true(&self, condition: &str, values: &[Value<'_>]) -> Result<bool, StoreError> {
         <dyn Connection>::any(self, &format!("SELECT 1 WHERE {condition}"), values)
     }
 }
@@ -157,7 +157,7 @@ impl Connection for PostgresConnection {
         &DIALECT
     }
 
-    fn send(&self, sql: &str, values: &[Value<'_>]) -> Done {
+    fn send(&self, sql: &str, values: &[Value<'_>]) -> Result<(), StoreError> {
         let statement = self.prepare(sql, values)?;
         let checkout = self.checkout.clone();
         let values: Vec<_> = values.iter().map(Value::to_owned_value).collect();
@@ -169,12 +169,17 @@ impl Connection for PostgresConnection {
         Ok(())
     }
 
-    fn settle(&self) -> Result<Vec<u64>, Fault> {
+    fn settle(&self) -> Result<Vec<u64>, StoreError> {
         self.wait(self.read_answers())?;
         Ok(self.row_counts.take())
     }
 
-    fn scan(&self, sql: &str, values: &[Value<'_>], visit: &mut dyn FnMut(&dyn Row) -> Done) -> Done {
+    fn scan(
+        &self,
+        sql: &str,
+        values: &[Value<'_>],
+        visit: &mut dyn FnMut(&dyn Row) -> Result<(), StoreError>,
+    ) -> Result<(), StoreError> {
         let statement = self.prepare(sql, values)?;
         let mut rows = pin!(self.answer(self.checkout.client.query_raw(&statement, values))?);
         while let Some(row) = self.answer(rows.try_next())? {
@@ -187,7 +192,7 @@ impl Connection for PostgresConnection {
     }
 
     /// Its answer is not waited for, since whatever is sent next runs after it.
-    fn roll_back(&self) -> Done {
+    fn roll_back(&self) -> Result<(), StoreError> {
         self.unanswered.take();
         self.row_counts.take();
         match self.checkout.client.batch_execute("ROLLBACK").now_or_never() {
@@ -197,7 +202,7 @@ impl Connection for PostgresConnection {
     }
 
     /// Every transaction takes all its locks first, in the order of their keys, so there are no deadlocks.
-    fn lock(&self, locks: &[Lock<'_>]) -> Done {
+    fn lock(&self, locks: &[Lock<'_>]) -> Result<(), StoreError> {
         let mut is_shared_by_key = BTreeMap::new();
         for lock in locks {
             let (key, is_shared) = match lock {
@@ -231,13 +236,13 @@ impl Connection for PostgresConnection {
         self.unanswered.take();
     }
 
-    fn is_alive(&self, owner: Owner) -> Result<bool, Fault> {
+    fn is_alive(&self, owner: Owner) -> Result<bool, StoreError> {
         let is_locked =
             "CASE WHEN pg_try_advisory_lock_shared(?1) THEN NOT pg_advisory_unlock_shared(?1) ELSE true END";
         self.is_true(is_locked, values![owner.0])
     }
 
-    fn set_role(&self, role: Option<Role>) -> Result<bool, Fault> {
+    fn set_role(&self, role: Option<Role>) -> Result<bool, StoreError> {
         let mode = |role| if role == Role::Member { "_shared" } else { "" };
         if let Some(held) = self.role.take() {
             self.is_true(&format!("pg_advisory_unlock{}({ROLE_LOCK})", mode(held)), &[])?;

@@ -3,13 +3,13 @@
 use tokio_postgres::{Client, GenericClient};
 
 use super::classify;
-use crate::engine::{Done, Fault, due_migrations};
+use crate::backend::{StoreError, due_migrations};
 
 /// A store's format is the number of these that it has had.
 const MIGRATIONS: &[&str] = &[include_str!("1.sql"), include_str!("2.sql")];
 
 /// Nothing is written unless the schema is empty, or a store of an earlier format.
-pub(super) async fn migrate(client: &mut Client, store: &str) -> Done {
+pub(super) async fn migrate(client: &mut Client, store: &str) -> Result<(), StoreError> {
     let failed = |error| classify(store, &error);
     let mut format = format_of(client).await.map_err(failed)?;
     if !due_migrations(MIGRATIONS, format).is_empty() {
@@ -17,8 +17,8 @@ pub(super) async fn migrate(client: &mut Client, store: &str) -> Done {
     }
     match format {
         Some(format) if format == MIGRATIONS.len() as i64 => Ok(()),
-        Some(format) => Err(Fault::too_new(store, format, MIGRATIONS.len())),
-        None => Err(Fault::left_alone(store, "is not an Osier store: its schema `osier` has other tables")),
+        Some(format) => Err(StoreError::too_new(store, format, MIGRATIONS.len())),
+        None => Err(StoreError::left_alone(store, "is not an Osier store: its schema `osier` has other tables")),
     }
 }
 

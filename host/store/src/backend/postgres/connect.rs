@@ -9,8 +9,8 @@ use tokio_postgres::{AsyncMessage, Client, SimpleQueryMessage};
 
 use super::address::{Address, Host, NEEDS_SESSION_MODE, Target};
 use super::describe;
-use crate::engine::signals::Waiters;
-use crate::engine::{Fault, Trouble};
+use crate::backend::signals::Waiters;
+use crate::backend::{StoreError, StoreErrorKind};
 
 /// A connection on which nothing has been set yet.
 pub(super) struct Connected {
@@ -23,7 +23,7 @@ pub(super) struct Connected {
 
 impl Address {
     /// Connects to the first host that is of the kind wanted. Its notifications go to `waiters`.
-    pub async fn connect(&self, waiters: Option<&Arc<Waiters>>) -> Result<Connected, Fault> {
+    pub async fn connect(&self, waiters: Option<&Arc<Waiters>>) -> Result<Connected, StoreError> {
         let mut order: Vec<_> = (0..self.hosts.len()).collect();
         if self.is_shuffled {
             order.shuffle(&mut rand::rng());
@@ -51,7 +51,7 @@ impl Address {
     /// A pooler in transaction mode hands a process on after each statement. Either the second connection gets the
     /// one that the first has just had, or the first gets another. This comes before any setting is made, since that
     /// would leak to the pooler's other clients.
-    pub async fn connect_unpooled_pair(&self) -> Result<[Connected; 2], Fault> {
+    pub async fn connect_unpooled_pair(&self) -> Result<[Connected; 2], StoreError> {
         let first = self.connect(None).await?;
         let second = self.connect_to(first.host_index, Target::Any, None).await;
         let second = second.map_err(|problem| self.unreachable(&problem))?;
@@ -63,7 +63,10 @@ impl Address {
                 && ask(&first.client, process).await? == own)
         };
         if !self.in_time(compare).await.map_err(|problem| self.unreachable(&problem))? {
-            return Err(Fault::new(Trouble::Rejected, format!("the store {} {NEEDS_SESSION_MODE}", self.name)));
+            return Err(StoreError::new(
+                StoreErrorKind::Rejected,
+                format!("the store {} {NEEDS_SESSION_MODE}", self.name),
+            ));
         }
         Ok([first, second])
     }
@@ -76,8 +79,8 @@ impl Address {
         }
     }
 
-    pub fn unreachable(&self, problem: &str) -> Fault {
-        Fault::new(Trouble::Unreachable, format!("the store {} cannot be reached: {problem}", self.name))
+    pub fn unreachable(&self, problem: &str) -> StoreError {
+        StoreError::new(StoreErrorKind::Unreachable, format!("the store {} cannot be reached: {problem}", self.name))
     }
 
     async fn connect_to(

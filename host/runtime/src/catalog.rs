@@ -1,0 +1,98 @@
+//! What a server needs of a store beyond any one graph: finding threads, and memory.
+
+use osier_graph::{Failure, Json, MemoryQuery, MemoryWrite};
+use osier_store::{CatalogOp, Listing, Op, ServerLock, Store};
+pub use osier_store::{DatedMemory, MemoryPage, NamespaceQuery, Order, ReadLimits, Role, Search, ThreadKey, now_ms};
+
+pub use crate::thread::check_name;
+use crate::{Runtime, ThreadSummary};
+
+/// Only one server or one cluster holds a store's catalog at a time, so that no accepted run is carried out twice.
+///
+/// The methods that are not `async` wait for the store.
+pub struct Catalog {
+    store: Store,
+    _lock: ServerLock,
+}
+
+impl Runtime {
+    pub fn catalog(&self, role: Role) -> Result<Catalog, Failure> {
+        let store = self.store()?.clone();
+        Ok(Catalog { _lock: store.lock_server(role)?, store })
+    }
+}
+
+impl Catalog {
+    /// For the run queue, which keeps its own records there.
+    pub fn store(&self) -> &Store {
+        &self.store
+    }
+
+    /// The threads of this name: one for each graph that has one.
+    pub fn threads_named(&self, name: &str) -> Result<Vec<ThreadSummary>, Failure> {
+        Ok(self.summaries(self.store.read(|reader| reader.listings(name))?))
+    }
+
+    /// The keys of the threads that match, for [`Catalog::threads`] to load a few at a time.
+    pub fn search(&self, search: &Search) -> Result<Vec<ThreadKey>, Failure> {
+        self.store.read(|reader| reader.search(search))
+    }
+
+    /// The threads of as many of the first `keys` as fit in `max_bytes`, and how many keys that used.
+    pub fn threads(&self, keys: &[ThreadKey], max_bytes: usize) -> Result<(Vec<ThreadSummary>, usize), Failure> {
+        let (listings, used) = self.store.read(|reader| reader.listings_by_key(keys, max_bytes))?;
+        Ok((self.summaries(listings), used))
+    }
+
+    pub fn count(&self, search: &Search) -> Result<i64, Failure> {
+        self.store.read(|reader| reader.count(search))
+    }
+
+    /// Makes a thread ahead of its first run. Fails as `input` if the name is taken.
+    pub async fn create(&self, name: &str, graph: Option<String>, metadata: Json) -> Result<(), Failure> {
+        check_name(name)?;
+        self.change(CatalogOp::Create { name: name.to_owned(), graph, metadata }).await
+    }
+
+    /// Sets entries of a thread's metadata and, if it has not begun, the graph that it is meant for.
+    pub async fn label(&self, thread: &ThreadSummary, graph: Option<String>, metadata: Json) -> Result<(), Failure> {
+        self.change(CatalogOp::Label { name: thread.thread.clone(), graph, metadata }).await
+    }
+
+    /// Copies a thread with its history and journals, under a name that is new.
+    pub async fn copy(&self, thread: &ThreadSummary, to: &str) -> Result<(), Failure> {
+        self.change(CatalogOp::Copy { from: Box::new(thread.row.clone()), to: to.to_owned() }).await
+    }
+
+    /// Removes a thread with its runs. Unlike [`Runtime::delete`], it keeps the space for later writes.
+    pub async fn delete(&self, thread: &ThreadSummary) -> Result<(), Failure> {
+        self.store.lease(&thread.row)?.release(vec![Op::Delete], None).await
+    }
+
+    /// The results of `query` that come `after` a namespace and key, and that fit in `max_bytes`.
+    pub fn recall(
+        &self,
+        query: &MemoryQuery,
+        after: Option<(&str, &str)>,
+        max_bytes: usize,
+    ) -> Result<MemoryPage, Failure> {
+        self.store.read(|reader| reader.recall_page(query, after, max_bytes))
+    }
+
+    pub async fn remember(&self, write: MemoryWrite) -> Result<(), Failure> {
+        self.store.commit(vec![Op::Remember(write)]).await
+    }
+
+    /// The namespaces of memory that hold a value, in order.
+    pub fn namespaces(&self, query: &NamespaceQuery) -> Result<Vec<String>, Failure> {
+        self.store.read(|reader| reader.namespaces(query))
+    }
+
+    async fn change(&self, change: CatalogOp) -> Result<(), Failure> {
+        self.store.commit(vec![change.into()]).await
+    }
+
+    fn summaries(&self, listings: Vec<Listing>) -> Vec<ThreadSummary> {
+        listings.into_iter().map(|listing| ThreadSummary::new(&self.store, listing)).collect()
+    }
+}
