@@ -30,7 +30,7 @@ sources() {
 }
 
 guest_crates() {
-  sources Cargo.toml plugins examples bench/graphs tests
+  sources Cargo.toml plugins examples bench/graphs tests | grep -v ^examples/embedded/
 }
 
 # guest_cargo VERB MANIFEST [ARG...]: builds natively, with this checkout's SDK in place of a published one.

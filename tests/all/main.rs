@@ -6,6 +6,7 @@ mod agent;
 mod authoring;
 mod branches;
 mod cache;
+mod capabilities;
 mod cli;
 mod conformance;
 mod crashes;

@@ -7,8 +7,8 @@ use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
 use anyhow::{Context, Result, bail, ensure};
+use cargo_metadata::{Message, Metadata};
 use osier_graph::{Code, Digest};
-use serde::Deserialize;
 use tokio::process::Command;
 use walkdir::WalkDir;
 
@@ -53,7 +53,7 @@ async fn compile(builder: &Builder, project: &Path) -> Result<BuildOutput> {
 
     let _lock = builder.cache.lock("cargo-target").await?;
     let metadata = cargo.metadata(&format!("--filter-platform={}", cargo.toolchain.target)).await?;
-    let workspace_root = metadata.workspace_root.as_path();
+    let workspace_root = metadata.workspace_root.as_std_path();
     // A package that comes from a path has no `source`.
     let local_packages: Vec<_> = metadata.packages.iter().filter(|package| package.source.is_none()).collect();
     // Cargo identifies a workspace's packages by relative path, and checks their freshness by file times. In a shared
@@ -70,8 +70,8 @@ async fn compile(builder: &Builder, project: &Path) -> Result<BuildOutput> {
     let dep_info = String::from_utf8(read(&wasm.with_extension("d"))?).context("a source's path is not UTF-8")?;
     let mut inputs = dep_info_sources(&dep_info, workspace_root);
     for package in local_packages {
-        inputs.push(package.manifest_path.with_file_name("build.rs"));
-        inputs.push(package.manifest_path.clone());
+        inputs.push(package.manifest_path.with_file_name("build.rs").into());
+        inputs.push(package.manifest_path.clone().into());
     }
     inputs.extend(["Cargo.toml", "Cargo.lock"].map(|name| workspace_root.join(name)));
     for above in project.ancestors() {
@@ -121,42 +121,14 @@ impl Cargo<'_> {
     async fn build_component(&self, manifest: &Path) -> Result<PathBuf> {
         let flags = ["--lib", "--crate-type=cdylib", "--message-format=json-render-diagnostics"];
         let output = tool::run(self.for_wasm("rustc").args(flags)).await?;
-        for line in output.split(|&byte| byte == b'\n') {
-            if let Ok(artifact) = serde_json::from_slice::<Artifact>(line)
+        for message in Message::parse_stream(&output[..]) {
+            if let Message::CompilerArtifact(artifact) = message?
                 && artifact.manifest_path == manifest
-                && let Some(wasm) =
-                    artifact.filenames.into_iter().find(|file| file.extension() == Some("wasm".as_ref()))
+                && let Some(wasm) = artifact.filenames.into_iter().find(|file| file.extension() == Some("wasm"))
             {
-                return Ok(wasm);
+                return Ok(wasm.into());
             }
         }
         bail!("Cargo made no .wasm file")
     }
-}
-
-#[derive(Deserialize)]
-struct Metadata {
-    packages: Vec<Package>,
-    workspace_root: PathBuf,
-}
-
-#[derive(Deserialize)]
-struct Package {
-    name: String,
-    /// `None` for one that comes from a path.
-    source: Option<String>,
-    manifest_path: PathBuf,
-    dependencies: Vec<Dependency>,
-}
-
-#[derive(Deserialize)]
-struct Dependency {
-    name: String,
-    source: Option<String>,
-}
-
-#[derive(Deserialize)]
-struct Artifact {
-    manifest_path: PathBuf,
-    filenames: Vec<PathBuf>,
 }

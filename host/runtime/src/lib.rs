@@ -60,3 +60,8 @@ pub use runtime::Runtime;
 pub use source::GraphSource;
 pub use thread::Pruned;
 pub use tokio_util::sync::CancellationToken;
+
+/// Compiles and runs the examples in the manual.
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/library.md")]
+struct LibraryPage;

@@ -160,9 +160,9 @@ mod tests {
     );
 
     #[derive(Default)]
-    struct TokenBatch(Mutex<String>);
+    struct EmittedTokens(Mutex<String>);
 
-    impl StreamObserver for TokenBatch {
+    impl StreamObserver for EmittedTokens {
         fn received(&self, _: usize) -> Result<(), Failure> {
             Ok(())
         }
@@ -181,7 +181,7 @@ mod tests {
     fn read(stream: &[u8], piece_bytes: usize) -> (Option<serde_json::Value>, String) {
         let mut secrets = Secrets::default();
         secrets.add(SECRET);
-        let tokens = TokenBatch::default();
+        let tokens = EmittedTokens::default();
         let pieces = stream.chunks(piece_bytes).map(|piece| Ok(Bytes::copy_from_slice(piece)));
         let completion = block_on(read_events(futures::stream::iter(pieces), &secrets, &tokens)).ok();
         (completion.map(|completion| completion.into_message(&secrets).to().unwrap()), tokens.0.into_inner())

@@ -32,7 +32,7 @@ const MIN_IDLE: Duration = Duration::from_millis(500);
 const EVICTION_RETRY_DELAY: Duration = Duration::from_millis(50);
 
 /// What all the connections of one listener share.
-pub(super) struct Endpoint {
+pub(super) struct ConnectionSettings {
     pub router: Router,
     pub guard: Arc<Guard>,
     pub timeouts: Timeouts,
@@ -123,7 +123,7 @@ impl Connections {
 }
 
 impl ConnectionSlot {
-    pub async fn serve(self, mut stream: TcpStream, endpoint: Arc<Endpoint>) {
+    pub async fn serve(self, mut stream: TcpStream, endpoint: Arc<ConnectionSettings>) {
         let life = async {
             if let Err(error) = self.exchange(&mut stream, &endpoint).await {
                 tracing::debug!(%error, "a connection ended early");
@@ -136,7 +136,7 @@ impl ConnectionSlot {
     }
 
     /// Answers requests until the client leaves, a timeout passes or the server stops.
-    async fn exchange(&self, stream: &mut TcpStream, endpoint: &Endpoint) -> Result<(), axum::BoxError> {
+    async fn exchange(&self, stream: &mut TcpStream, endpoint: &ConnectionSettings) -> Result<(), axum::BoxError> {
         stream.set_nodelay(true)?;
         let has_request = AtomicBool::new(false);
         let router = TowerToHyperService::new(endpoint.router.clone());

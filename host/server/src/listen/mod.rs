@@ -14,7 +14,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use axum::Router;
-use connection::{Connections, Endpoint};
+use connection::{Connections, ConnectionSettings};
 use osier::{CancellationToken, Failure, FailureKind};
 use tokio::net::TcpListener;
 
@@ -73,14 +73,14 @@ impl Listener {
         let Self { socket, guard, max_connections, timeouts, .. } = self;
         let guard = Arc::new(guard);
         let router = guard.protect(request::with_checks(router, timeouts.body));
-        let endpoint = Arc::new(Endpoint { router, guard, timeouts, closing: closing.clone() });
+        let endpoint = Arc::new(ConnectionSettings { router, guard, timeouts, closing: closing.clone() });
         let connections = Arc::new(Connections::new(max_connections));
         closing.run_until_cancelled(accept(socket, &connections, &endpoint)).await;
         connections.all_closed().await;
     }
 }
 
-async fn accept(socket: TcpListener, connections: &Arc<Connections>, endpoint: &Arc<Endpoint>) {
+async fn accept(socket: TcpListener, connections: &Arc<Connections>, endpoint: &Arc<ConnectionSettings>) {
     loop {
         match socket.accept().await {
             Ok((stream, _)) => {
