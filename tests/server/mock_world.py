@@ -46,16 +46,25 @@ class Handler(BaseHTTPRequestHandler):
             time.sleep(0.1)
         if self.path != "/v1/chat/completions":
             return self.begin("text/plain")
-        self.begin("text/event-stream")
         said = json.loads(body)["messages"][-1]["content"]
+        if said.startswith("flood "):
+            return self.flood(int(said.removeprefix("flood ")))
+        self.begin("text/event-stream")
         for token in ["you ", "said ", said]:
             self.chunk({"content": token})
         if said == "use a tool":
             self.chunk({"tool_calls": [{"index": 0, "id": "c1", "function": {"name": "add", "arguments": '{"x": 1}'}}]})
         self.chunk({}, "stop")
 
-    def begin(self, kind):
-        self.send_response(200)
+    def flood(self, status):
+        """Answers with one line of 1 GiB."""
+        self.begin("text/event-stream", status)
+        self.wfile.write(b"data: ")
+        for _ in range(1024):
+            self.wfile.write(b"x" * (1 << 20))
+
+    def begin(self, kind, status=200):
+        self.send_response(status)
         self.send_header("content-type", kind)
         self.end_headers()
 

@@ -16,6 +16,7 @@ def test_half_sent_requests_do_not_keep_real_clients_out(tmp_path, world):
     server = Server(tmp_path, WORK, key="sesame", env={"MOCK_URL": world.url}, descriptors=1024)
     with ExitStack() as cleanup:
         cleanup.callback(server.kill)
+        server.reset_peak()
         strangers = []
         for _ in range(1100):
             strangers.append(cleanup.enter_context(socket.create_connection(("127.0.0.1", server.port), timeout=30)))
@@ -23,6 +24,7 @@ def test_half_sent_requests_do_not_keep_real_clients_out(tmp_path, world):
         assert server.http.get("/ok", timeout=30).json() == {"ok": True}
         assert server.runs.wait(None, "work", input={})["log"] == ["first", "second"]
         assert all(stranger.recv(1) == b"" for stranger in strangers[:500])
+        assert server.peak_mib() < 400
 
 
 def test_many_large_bodies_are_held_a_few_at_a_time(tmp_path, world):
