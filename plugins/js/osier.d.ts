@@ -55,7 +55,7 @@ export interface HttpRequest {
 
 export interface HttpResponse {
   status: number;
-  /** Names are in lower case. The values of a repeated header are joined with commas. */
+  /** Names are in lower case. The values of a repeated header are joined with commas, and cookies with newlines. */
   headers: Record<string, string>;
   /** The body as text. Reading it throws if the body is not text. */
   body: string;

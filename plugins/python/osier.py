@@ -32,7 +32,7 @@ class HostError(Exception):
 class Response(dict[str, Any]):
     """`{"status": ..., "headers": ..., "body": ...}`. Reading `body` raises `ValueError` if it is not text.
 
-    Header names are in lower case, and the values of a repeated header are joined with commas.
+    Header names are in lower case, and the values of a repeated header are joined with commas, and cookies with newlines.
     """
 
     def bytes(self) -> builtins.bytes:

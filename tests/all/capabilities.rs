@@ -52,7 +52,10 @@ async fn every_sdk_reaches_it_with_the_settings_of_its_grant() {
         let input = Run::new(json!({ "given": [1, "two"] })).context(json!({ "user": "ada" }));
         assert_eq!(json!(runtime.run(input).await.unwrap().state)["out"], json!({ "paid": "é" }));
         let call = calls.lock().unwrap().pop().unwrap();
-        assert_eq!(json!([call.request, call.grant, call.context]), json!([[1, "two"], { "max": 9 }, { "user": "ada" }]));
+        assert_eq!(
+            json!([call.request, call.grant, call.context]),
+            json!([[1, "two"], { "max": 9 }, { "user": "ada" }])
+        );
     }
 }
 

@@ -7,7 +7,7 @@ use osier::catalog::{Catalog, Role};
 use osier::graph::Graph;
 use osier::{CancellationToken, Event, EventKind, Failure, FailureKind, Json, ThreadState};
 use osier_runs::{
-    BusyPolicy, CancelMode, DecodedRequest, EventEncoder, NewRun, Protocol, QueuedRun, RunError, RunHandle, RunPlan,
+    BusyPolicy, CancelMode, DecodedRequest, EventEncoder, NewRun, Protocol, QueuedRun, RunError, RunHandle, RunInstructions,
     RunThread, Runs, RunsConfig, Stage, StreamEvent,
 };
 
@@ -61,9 +61,9 @@ impl DecodedRequest for PlainRequest {
         self.0.get("input").is_some()
     }
 
-    fn plan(&self, _: &Graph) -> Result<RunPlan, Failure> {
+    fn plan(&self, _: &Graph) -> Result<RunInstructions, Failure> {
         let answers = Vec::from_iter(self.0.get("answer").map(|answer| (None, answer)));
-        Ok(RunPlan { input: self.0.get("input"), answers, ..RunPlan::default() })
+        Ok(RunInstructions { input: self.0.get("input"), answers, ..RunInstructions::default() })
     }
 
     fn encoder<'a>(&'a self, _: &'a QueuedRun, _: &'a Graph) -> Box<dyn EventEncoder + 'a> {

@@ -32,8 +32,9 @@ def test_a_namespace_reads_its_subgraph(server, paused, namespace):
 def test_a_namespace_edits_its_subgraph(server, paused, namespace):
     thread, task = paused
     named = {"checkpoint_ns": namespace.format(task=task["id"])}
-    server.threads.update_state(thread, {"log": ["edit"]}, checkpoint=named)
-    assert server.threads.get_state(thread, checkpoint=named)["values"]["log"] == ["first", "second", "edit"]
+    updated = server.threads.update_state(thread, {"log": ["edit"]}, checkpoint=named)
+    state = server.threads.get_state(thread, checkpoint=named)
+    assert (state["checkpoint"], state["values"]["log"]) == (updated["checkpoint"], ["first", "second", "edit"])
     assert server.log_of(thread) == ["first", "second"]
     assert server.runs.wait(thread, "work", command={"resume": "A"})["log"] == ["first", "second", "edit", ["a", "A"]]
 
@@ -54,5 +55,7 @@ def test_a_run_that_edits_a_subgraph_must_give_its_checkpoint_id(server, paused)
     named = {"checkpoint_ns": task["checkpoint"]["checkpoint_ns"]}
     with pytest.raises(UnprocessableEntityError, match="give its `checkpoint_id`"):
         server.runs.create(thread, "work", checkpoint=named, command={"update": {"log": ["edit"]}})
+    with pytest.raises(UnprocessableEntityError, match="give its `checkpoint_id`"):
+        server.runs.create(thread, "work", config={"configurable": named}, command={"update": {"log": ["edit"]}})
     assert server.statuses(thread) == ["success"]
     assert server.runs.wait(thread, "work", checkpoint=named, command={"resume": "A"})["log"][2:] == [["a", "A"]]

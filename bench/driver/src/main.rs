@@ -101,7 +101,8 @@ async fn answer(runtime: Runtime, request: Request) -> Result<Reply> {
         Request::Prune { keep } => Reply::since(started, runtime.prune(keep).await?),
         Request::Together { threads, input } => {
             let start = |thread| {
-                let (runtime, run) = (runtime.clone(), Run::new(input.clone()).thread(thread));
+                let runtime = runtime.clone();
+                let run = Run::new(input.clone()).thread(thread);
                 async move { runtime.run(run).await }
             };
             let states = threads.into_iter().map(start).collect::<JoinSet<_>>().join_all().await;

@@ -15,7 +15,7 @@ pub struct Cli {
     /// Print JSON, for programs
     #[arg(long, global = true)]
     pub json: bool,
-    /// A SQLite file or a postgres:// URL [default: .osier/osier.db beside the graph file]
+    /// A SQLite file, a postgres:// URL or :memory: [default: .osier/osier.db beside the graph file]
     #[arg(long, global = true, value_name = "PATH|URL", env = "OSIER_STORE", hide_env_values = true)]
     #[arg(value_parser = PathBufValueParser::new().map(Location::from))]
     pub store: Option<Location>,

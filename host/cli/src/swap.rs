@@ -81,7 +81,6 @@ impl Swap {
 
 /// The key and the component go to the server that was named, and not to a proxy or where a redirect points.
 fn client() -> Result<Client, Failure> {
-    crate::tls::prepare();
     let client = Client::builder().no_proxy().redirect(reqwest::redirect::Policy::none()).build();
     client.map_err(|error| FailureKind::Input.because(error))
 }

@@ -70,10 +70,7 @@ where
     T: Send + 'static,
     E: From<Failure> + Send + 'static,
 {
-    let cancel = osier::CancellationToken::new();
-    let _cancel_on_drop = cancel.clone().drop_guard();
-    let limits = osier_store::ReadLimits::new(cancel, usize::MAX);
-    match tokio::task::spawn_blocking(move || limits.apply(work)).await {
+    match osier_store::spawn_reads(work).await {
         Ok(outcome) => outcome,
         Err(_) => Err(panicked().into()),
     }

@@ -2,11 +2,11 @@
 
 use osier_graph::{Failure, FailureKind};
 
-/// Runs `work` on tokio's pool of blocking threads.
+/// Runs `work` on tokio's pool of blocking threads. Its reads stop if this future is dropped.
 pub(crate) async fn off_worker<T: Send + 'static>(
     work: impl FnOnce() -> Result<T, Failure> + Send + 'static,
 ) -> Result<T, Failure> {
-    match tokio::task::spawn_blocking(work).await {
+    match osier_store::spawn_reads(work).await {
         Ok(outcome) => outcome,
         Err(error) if error.is_panic() => std::panic::resume_unwind(error.into_panic()),
         Err(_) => Err(FailureKind::Cancelled.because("the process is stopping")),

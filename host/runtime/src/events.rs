@@ -126,7 +126,7 @@ impl EventReader {
 
 impl Event {
     fn weight(&self) -> usize {
-        let moment = self.moment.as_ref().map_or(0, |it| it.state.state.bytes() + size_of_val(&it.tasks[..]));
+        let moment = self.state.as_ref().map_or(0, |it| it.state.state.bytes() + size_of_val(&it.tasks[..]));
         size_of::<Self>() + self.data.text().len() + moment
     }
 }

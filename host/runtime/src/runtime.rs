@@ -60,7 +60,7 @@ impl Runtime {
     /// A handle whose [`Runtime::graph`] is the version that new runs use.
     #[must_use]
     pub fn latest(&self) -> Self {
-        Self { graph: self.plugins.latest().graph.clone(), ..self.clone() }
+        Self { graph: self.plugins().latest().graph.clone(), ..self.clone() }
     }
 
     /// Builds, compiles and checks every plugin. The first run does this if nothing has before.

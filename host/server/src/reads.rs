@@ -26,6 +26,9 @@ use crate::budget::{ByteBudget, Charge};
 use crate::error::{ApiError, Result};
 use crate::wire::selected;
 
+/// The most that a reply, or one page of a list, may have.
+const MAX_REPLY_MIB: usize = 128;
+
 #[derive(Clone)]
 pub struct Reads(Arc<Lanes>);
 
@@ -39,8 +42,9 @@ struct Lane {
     slots: Arc<Semaphore>,
     /// For replies that clients have not yet taken.
     unsent: ByteBudget,
-    /// The most that one read may load, and the most that it may write.
-    max_bytes: usize,
+    /// The most that one read may load from the store.
+    max_loaded_bytes: usize,
+    max_written_bytes: usize,
     /// A page of a list ends once it is this long.
     page_bytes: usize,
 }
@@ -77,13 +81,16 @@ impl Reads {
         let small = Lane {
             slots: Arc::new(Semaphore::new(8)),
             unsent: ByteBudget::new(32 << 20),
-            max_bytes: 2 << 20,
+            max_loaded_bytes: 2 << 20,
+            max_written_bytes: 2 << 20,
             page_bytes: 256 << 10,
         };
         let large = Lane {
             slots: Arc::new(Semaphore::new(2)),
             unsent: ByteBudget::new(96 << 20),
-            max_bytes: usize::MAX,
+            // A read may go through a whole thread, but it holds only a state and a page of checkpoints at a time.
+            max_loaded_bytes: usize::MAX,
+            max_written_bytes: MAX_REPLY_MIB << 20,
             page_bytes: 4 << 20,
         };
         Self(Arc::new(Lanes { app, small, large }))
@@ -196,8 +203,12 @@ impl Reads {
         if !is_large && let Some((value, bytes)) = small.run(app.clone(), read.clone()).await? {
             return Ok((value, bytes, false));
         }
-        let outcome = large.run(app.clone(), read).await?;
-        let (value, bytes) = outcome.ok_or_else(|| ApiError::internal("a read with no limit was too large"))?;
+        let Some((value, bytes)) = large.run(app.clone(), read).await? else {
+            return Err(ApiError::invalid(format!(
+                "the reply size limit was passed ({MAX_REPLY_MIB} MiB for one state or item); \
+                 leave out `values` with `select`, ask for no `subgraphs`, or read it with `osier state`"
+            )));
+        };
         Ok((value, bytes, true))
     }
 }
@@ -208,11 +219,11 @@ impl Lane {
     /// `None` if the read is too large for this lane. Dropping the future cancels the read.
     async fn run<T: Send + 'static>(&self, app: Arc<App>, read: Arc<ReadFn<T>>) -> Result<Option<(T, Bytes)>> {
         let slot = self.slots.clone().acquire_owned().await.map_err(ApiError::internal)?;
-        let buffer = LimitedBuffer { bytes: Vec::new(), limit: self.max_bytes, is_exceeded: false };
+        let buffer = LimitedBuffer { bytes: Vec::new(), limit: self.max_written_bytes, is_exceeded: false };
         let mut out = ReplyWriter { buffer, page_bytes: self.page_bytes, has_items: false };
         let cancel = CancellationToken::new();
         let _cancel_on_drop = cancel.clone().drop_guard();
-        let limits = ReadLimits::new(cancel, self.max_bytes);
+        let limits = ReadLimits::new(cancel, self.max_loaded_bytes);
         // The slot goes with the thread, so that a cancelled read keeps it until it has really stopped.
         let work = tokio::task::spawn_blocking(move || {
             let outcome = limits.apply(|| read(&app, &mut out));

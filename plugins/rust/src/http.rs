@@ -21,7 +21,7 @@ pub struct Request {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Response {
     pub status: u16,
-    /// Names are in lower case. The values of a repeated header are joined with commas.
+    /// Names are in lower case. The values of a repeated header are joined with commas, and cookies with newlines.
     pub headers: BTreeMap<String, String>,
     #[serde(deserialize_with = "text_body")]
     pub body: String,
@@ -53,7 +53,7 @@ impl From<Request> for RawRequest {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct RawResponse {
     pub status: u16,
-    /// Names are in lower case. The values of a repeated header are joined with commas.
+    /// Names are in lower case. The values of a repeated header are joined with commas, and cookies with newlines.
     pub headers: BTreeMap<String, String>,
     /// `None` if the bytes are not text.
     body: Option<String>,

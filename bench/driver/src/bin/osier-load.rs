@@ -23,7 +23,10 @@ async fn main() -> Result<()> {
     let [port, clients, rounds, posts @ ..] = &arguments[..] else {
         bail!("usage: osier-load PORT CLIENTS ROUNDS (PATH BODY EXPECTED)...")
     };
-    let (port, rounds, next, started) = (port.parse()?, rounds.parse()?, AtomicUsize::new(0), Instant::now());
+    let port = port.parse()?;
+    let rounds = rounds.parse()?;
+    let next = AtomicUsize::new(0);
+    let started = Instant::now();
     let clients = (0..clients.parse()?).map(|_: u32| client(port, rounds, &next, posts.as_chunks().0));
     let mut times = futures::future::try_join_all(clients).await?.concat();
     let seconds = started.elapsed().as_secs_f64();
@@ -39,17 +42,22 @@ async fn client(port: u16, rounds: usize, next: &AtomicUsize, posts: &[[String; 
     let (mut sender, connection) = handshake(TokioIo::new(socket)).await?;
     tokio::spawn(connection);
     let mut times = Vec::new();
-    while let Some(round) = Some(next.fetch_add(1, Ordering::Relaxed)).filter(|&round| round < rounds) {
-        let (started, round) = (Instant::now(), round.to_string());
+    loop {
+        let round = next.fetch_add(1, Ordering::Relaxed);
+        if round >= rounds {
+            return Ok(times);
+        }
+        let round = round.to_string();
+        let started = Instant::now();
         for [path, body, expected] in posts {
             let request = Request::post(path.replace("{n}", &round)).header("host", "localhost");
             sender.ready().await?;
             let response = sender.send_request(request.body(body.replace("{n}", &round))?).await?;
-            let (status, answer) = (response.status(), response.collect().await?.to_bytes());
+            let status = response.status();
+            let answer = response.collect().await?.to_bytes();
             let answer = str::from_utf8(&answer)?;
             ensure!(status.is_success() && answer.contains(expected), "wrong answer to {path} ({status}): {answer}");
         }
         times.push(started.elapsed().as_secs_f64());
     }
-    Ok(times)
 }

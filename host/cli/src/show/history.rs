@@ -47,7 +47,8 @@ pub fn explain(key: &str, writes: &[Explained]) -> String {
         };
         let mut notes = vec![checkpoint.clone().unwrap_or_else(|| "step not yet closed".to_owned())];
         notes.extend(plugin.map(|digest| format!("plugin {:.12}", digest.hex())));
-        let (step, node) = (style(format!("step {step}")).bold(), style(inert(node)).cyan());
+        let step = style(format!("step {step}")).bold();
+        let node = style(inert(node)).cyan();
         lines.push(format!("{step} {node} {how} {}", style(notes.join(" · ")).dim()));
 
         let before = lines.len();

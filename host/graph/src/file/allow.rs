@@ -89,7 +89,8 @@ impl Checker<'_, '_> {
     }
 
     fn template(&self, text: Text) -> Result<Template, GraphError> {
-        let (span, template) = (text.span(), Template(text.into_inner()));
+        let span = text.span();
+        let template = Template(text.into_inner());
         template.expand(|_| Some("value".to_owned())).map_err(|error| self.error(span, error.to_string()))?;
         Ok(template)
     }

@@ -21,7 +21,8 @@ impl Checker<'_, '_> {
     pub(super) fn declare_tools(&mut self, nodes: &mut IndexMap<Text, syntax::Node>) -> Result<(), GraphError> {
         for (name, node) in nodes {
             let Some(tool) = node.tool.take() else { continue };
-            let (span, syntax::Tool { description, schema, approve }) = (tool.span(), tool.into_inner());
+            let span = tool.span();
+            let syntax::Tool { description, schema, approve } = tool.into_inner();
             if node.next.is_some() || node.route.is_some() || node.goto.is_some() || node.on_error.is_some() {
                 return Err(self.advise(
                     span,
@@ -58,7 +59,8 @@ impl Checker<'_, '_> {
         callers: Vec<(NodeId, syntax::Names)>,
     ) -> Result<(), GraphError> {
         for (caller, names) in callers {
-            let (span, mut offers) = (names.span(), Vec::new());
+            let span = names.span();
+            let mut offers = Vec::new();
             for name in listed(names) {
                 let id = self.node_names.get_index_of(name.get_ref());
                 let (Some(declared), Some(id)) = (self.tools.get(name.get_ref()), id) else {

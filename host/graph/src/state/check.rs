@@ -1,5 +1,7 @@
 //! Every check on a delta, made before anything is stored.
 
+use std::collections::HashSet;
+
 use super::messages::{self, Edit};
 use super::write::OVERWRITE;
 use super::{Action, Cell, EvalError, Reducer, View, Write, cell};
@@ -49,7 +51,7 @@ pub fn check_delta(
         if let Author::Task { seen, .. } = author
             && is_resent(key, &write, seen, view)?
         {
-            return Err(invalid(RESENT.to_owned()).into());
+            return Err(resends_history(name, key).into());
         }
         if key.reducer == Reducer::Messages {
             write.value = messages::complete(&write.value, new_id).map_err(invalid)?;
@@ -64,14 +66,20 @@ pub fn check_delta(
 /// Checks the writes that a subgraph hands up against its parent's rules.
 pub fn check_writes(graph: &Graph, node: &Node, writes: &[Write]) -> Result<(), Failure> {
     let author = Author::Task { node, seen: &[], earlier: None };
-    writes.iter().try_for_each(|write| {
+    for write in writes {
         let (name, key) = author.may_write(graph, &write.key)?;
-        check_schema(key, write).map_err(|problem| author.invalid(name, key, &problem))
-    })
+        check_schema(key, write).map_err(|problem| author.invalid(name, key, &problem))?;
+    }
+    Ok(())
 }
 
-const RESENT: &str = "it begins with all that the node read of the key, so that history would be stored twice. \
-                      Return only the new items, or set `allow_repeats = true` on the key";
+fn resends_history(name: &str, key: &Key) -> Failure {
+    FailureKind::Delta.because(format!(
+        "the delta resends history to `{name}` ({}): it begins with all that the node read of the key, so that history \
+         would be stored twice. Return only the new items, or set `allow_repeats = true` on the key",
+        key.reducer
+    ))
+}
 
 impl Author<'_> {
     fn kind(self) -> FailureKind {
@@ -83,8 +91,7 @@ impl Author<'_> {
     }
 
     fn invalid(self, name: &str, key: &Key, problem: &str) -> Failure {
-        let resent = if problem == RESENT { "resends history to" } else { "has a bad write to" };
-        self.kind().because(format!("{} {resent} `{name}` ({}): {problem}", self.noun(), key.reducer))
+        self.kind().because(format!("{} has a bad write to `{name}` ({}): {problem}", self.noun(), key.reducer))
     }
 
     fn may_write<'g>(self, graph: &'g Graph, name: &str) -> Result<(&'g Name, &'g Key), Failure> {
@@ -108,8 +115,9 @@ impl Author<'_> {
 
 fn parse_write(key: &Name, reducer: Reducer, value: Json) -> Result<Write, String> {
     // Most objects are ruled out by how they begin, without being parsed. The name may be written with escapes.
-    let marked = (value.text().starts_with("{\"_") || value.text().starts_with("{\"\\u")).then(|| value.entries());
-    let write = match marked.flatten() {
+    let may_overwrite = value.text().starts_with("{\"_") || value.text().starts_with("{\"\\u");
+    let entries = if may_overwrite { value.entries() } else { None };
+    let write = match entries {
         Some(entries) if entries.len() == 1 && entries.contains_key(OVERWRITE) => {
             Write::overwrite(key.clone(), reducer, entries[0].clone())
         }
@@ -119,11 +127,16 @@ fn parse_write(key: &Name, reducer: Reducer, value: Json) -> Result<Write, Strin
     Ok(write)
 }
 
+/// Whether a write to a list begins with the items that its task read, as in `[...state.log, item]`.
 fn is_resent(key: &Key, write: &Write, seen: &[Seen], view: &View<'_>) -> Result<bool, EvalError> {
-    let guarded = matches!(key.reducer, Reducer::Append | Reducer::Messages) && write.action == Action::Reduce;
-    let read = seen.iter().filter(|seen| seen.key == write.key).map(|seen| seen.items).max();
-    let (true, false, Some(read)) = (guarded, key.allow_repeats, read) else { return Ok(false) };
-    let (Some(items), Some(cell)) = (write.value.items(), view(&write.key)?) else { return Ok(false) };
+    let appends = matches!(key.reducer, Reducer::Append | Reducer::Messages) && write.action == Action::Reduce;
+    if !appends || key.allow_repeats {
+        return Ok(false);
+    }
+    let reads = seen.iter().filter(|seen| seen.key == write.key);
+    let Some(read) = reads.map(|seen| seen.items).max() else { return Ok(false) };
+    let Some(items) = write.value.items() else { return Ok(false) };
+    let Some(cell) = view(&write.key)? else { return Ok(false) };
     let read = read.min(cell.count().unwrap_or(0));
     if items.len() < 2 || read == 0 || read > items.len() {
         return Ok(false);
@@ -149,9 +162,9 @@ fn check_schema(key: &Key, write: &Write) -> Result<(), String> {
 fn check_rewrite(author: Author<'_>, key: &Key, write: &Write, view: &View<'_>) -> Result<(), EvalError> {
     let restricted = match author {
         Author::Task { node, earlier, .. } => {
-            let lists =
-                [(!node.is_trusted()).then_some(&node.grants.rewrite), earlier.and_then(|it| it.rewrite.as_ref())];
-            lists.into_iter().flatten().any(|keys| !keys.iter().any(|key| **key == *write.key))
+            let lacks_key = |granted: &Vec<String>| !granted.iter().any(|key| **key == *write.key);
+            let lacked_it_when_pinned = earlier.and_then(|grants| grants.rewrite.as_ref()).is_some_and(lacks_key);
+            lacked_it_when_pinned || (!node.is_trusted() && lacks_key(&node.grants.rewrite))
         }
         Author::Input | Author::Update => false,
     };
@@ -166,7 +179,7 @@ fn check_rewrite(author: Author<'_>, key: &Key, write: &Write, view: &View<'_>) 
         return Ok(());
     }
     let stored = |id: &str| Ok::<_, EvalError>(view(&write.key)?.and_then(|cell| cell.named(id)));
-    let mut added = std::collections::HashSet::new();
+    let mut added = HashSet::new();
     for message in write.value.listed() {
         match messages::edit(&message).map_err(|problem| author.invalid(&write.key, key, &problem))? {
             Edit::Remove(_) | Edit::Clear if restricted => denied("removes messages from")?,

@@ -94,7 +94,8 @@ mod tests {
     /// The stored size of the patch from `old` to `new`, once it is seen to give `new`.
     #[track_caller]
     fn stored_size(old: &impl Serialize, new: &impl Serialize) -> usize {
-        let (old, new) = (Json::of(old), Json::of(new));
+        let old = Json::of(old);
+        let new = Json::of(new);
         let stored = Json::of(&Patch::between(old.text(), new.text()));
         assert_eq!(stored.to::<Patch>().unwrap().apply(old.text()), Some(new));
         stored.text().len()

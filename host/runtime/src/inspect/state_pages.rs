@@ -1,6 +1,7 @@
 //! A thread's past states, a page at a time.
 
-use std::collections::HashMap;
+use std::collections::hash_map::Entry;
+use std::collections::{HashMap, HashSet};
 use std::slice;
 
 use osier_graph::state::delta_json;
@@ -14,6 +15,8 @@ use crate::{Error, Runtime};
 
 /// The most checkpoints that one page looks at. It looks at fewer if they are large.
 const PAGE_CHECKPOINTS: u32 = 200;
+/// The most states that one page rebuilds from the store. Each is a whole copy, and the others are made from those.
+const PAGE_REPLAYS: usize = 2;
 
 /// Some of a thread's states, newest first.
 pub struct StatePage {
@@ -43,7 +46,8 @@ impl Runtime {
                 None => CheckpointId(i64::MAX),
             };
             let states = StateReader { threads: &threads, reader, thread: &thread, with_subgraphs: true };
-            let page = reader.top_checkpoints_before(thread.key, before, limit.min(PAGE_CHECKPOINTS))?;
+            let mut page = reader.top_checkpoints_before(thread.key, before, limit.min(PAGE_CHECKPOINTS))?;
+            page.truncate(length_within_replays(&page));
             let Some(oldest) = page.last() else {
                 let has_origin = before != CheckpointId::default() && is_wanted(Cause::Input, None);
                 return Ok(StatePage { states: Vec::from_iter(has_origin.then(|| states.origin())), next: None });
@@ -52,6 +56,20 @@ impl Runtime {
             Ok(StatePage { states: rebuild(&states, &page, before, &is_wanted)?, next })
         })?)
     }
+}
+
+/// How many of the newest checkpoints of `page` can be built with [`PAGE_REPLAYS`]. Each branch takes one.
+fn length_within_replays(page: &[Checkpoint]) -> usize {
+    let mut replayed = HashSet::new();
+    let mut length = 0;
+    for (index, checkpoint) in page.iter().enumerate() {
+        replayed.remove(&checkpoint.id);
+        replayed.insert(checkpoint.parent.unwrap_or(checkpoint.id));
+        if replayed.len() <= PAGE_REPLAYS {
+            length = index + 1;
+        }
+    }
+    length
 }
 
 /// The wanted states of `page`. Each is built from its parent's where that is on the page, so they share their values.
@@ -63,18 +81,24 @@ fn rebuild(
 ) -> Result<Vec<ThreadState>, Failure> {
     let StateReader { threads, reader, thread, .. } = states;
     let is_wanted = |checkpoint: &Checkpoint| is_wanted(checkpoint.cause, Some(checkpoint.step));
-    let Some(oldest_wanted) = page.iter().rposition(is_wanted) else { return Ok(Vec::new()) };
+    if !page.iter().any(is_wanted) {
+        return Ok(Vec::new());
+    }
+    let replay = |id| Ok::<_, Failure>(load_chain(reader, threads.graph(), thread.key, id)?.swap_remove(0));
 
     let mut loaded: HashMap<CheckpointId, LoadedCheckpoint> = HashMap::new();
     let mut wanted = Vec::new();
-    for checkpoint in page[..=oldest_wanted].iter().rev() {
-        let own = match checkpoint.parent.and_then(|parent| loaded.get(&parent)) {
+    for checkpoint in page.iter().rev() {
+        let own = match checkpoint.parent {
             Some(parent) => {
-                let mut own = parent.clone();
+                let mut own = match loaded.entry(parent) {
+                    Entry::Occupied(known) => known.get().clone(),
+                    Entry::Vacant(unknown) => unknown.insert(replay(parent)?).clone(),
+                };
                 own.replay_child(reader, thread.key, checkpoint)?;
                 own
             }
-            None => load_chain(reader, threads.graph(), thread.key, checkpoint.id)?.swap_remove(0),
+            None => replay(checkpoint.id)?,
         };
         if is_wanted(checkpoint) {
             let chain = slice::from_ref(&own);

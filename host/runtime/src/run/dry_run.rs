@@ -5,11 +5,11 @@
 
 use std::collections::HashSet;
 
-use osier_graph::schedule::{PlannedTask, TaskHash};
+use osier_graph::schedule::{PlannedTask, TaskHash, TaskId};
 use osier_graph::state::{Reducer, Write, delta_json};
 use osier_graph::{Failure, FailureKind, Json};
 use osier_sandbox::Plugin;
-use osier_store::{Cause, Checkpoint, CheckpointId, Reader, Thread};
+use osier_store::{Cause, Checkpoint, CheckpointId, Reader, TaskEvent, Thread};
 use serde::Serialize;
 
 use super::call::{DetachedTask, run_detached};
@@ -161,19 +161,22 @@ fn load_step(
 ) -> Result<Option<RecordedStep>, Failure> {
     let Some(parent) = closed.parent else { return Ok(None) };
     let Some(mut before) = load_chain(reader, threads.graph(), thread.key, parent)?.pop() else { return Ok(None) };
-    let events = reader.task_events_of_step(thread.key, before.header.scope, before.plan.step_index)?;
     // A checkpoint has the writes of the planned tasks, in order, except those that an edit had already folded.
     let carried: HashSet<TaskHash> = before.header.carried.drain(..).map(|(hash, _)| hash).collect();
     let planned = std::mem::take(&mut before.plan.tasks).into_iter().filter(|task| !carried.contains(&task.hash()));
+    let chosen: Vec<_> =
+        planned.zip(&closed.writes).filter(|(_, written)| is_node(node, closed, &written.node)).take(limit).collect();
+
+    let hashes: HashSet<_> = chosen.iter().map(|(planned, _)| planned.hash()).collect();
+    let is_chosen = |task: TaskId, _: &TaskEvent| hashes.contains(&task.hash);
+    let events = reader.task_events_of_step(thread.key, before.header.scope, before.plan.step_index, is_chosen)?;
     let mut step = OpenStep::new(before);
     step.add_events(events);
 
     let mut tasks = Vec::new();
-    for (planned, written) in planned.zip(&closed.writes) {
-        if tasks.len() < limit && is_node(node, closed, &written.node) {
-            let journal = step.take_record(planned.hash()).journal;
-            tasks.push(RecordedTask { planned, journal, writes: written.delta.clone() });
-        }
+    for (planned, written) in chosen {
+        let journal = step.take_record(planned.hash()).journal;
+        tasks.push(RecordedTask { planned, journal, writes: written.delta.clone() });
     }
     Ok(Some(RecordedStep { before: step.checkpoint, tasks }))
 }

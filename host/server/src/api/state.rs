@@ -7,7 +7,6 @@ use serde::de::Error;
 use serde::{Deserialize, Deserializer, Serialize};
 
 use super::Shared;
-use crate::app::App;
 use crate::error::{ApiError, Result};
 use crate::reads::Reads;
 use crate::request::field::{nested, one_or_many, or_default};
@@ -168,16 +167,22 @@ pub async fn update(
     if let Some(node) = as_node {
         update = update.as_node(node);
     }
-    let resolve = {
+    let is_namespace_alone = checkpoint.is_namespace_alone();
+    let resolve = |checkpoint: CheckpointRef| {
         let runtime = runtime.clone();
         let name = name.clone();
-        move |_: &App| checkpoint.resolve(&runtime, &name)
+        reads.load(move |_| checkpoint.resolve(&runtime, &name))
     };
-    if let Some(label) = reads.load(resolve).await? {
+    let label = if is_namespace_alone { resolve(checkpoint.clone()).await? } else { checkpoint.label() };
+    if let Some(label) = label {
         update = update.checkpoint(label);
     }
-    let label = runtime.update(update).await?.checkpoint;
-    let checkpoint = &WireCheckpoint::new(&name, &[], &label);
+    let mut edited = runtime.update(update).await?;
+    // That is the top graph's state. A client that named a subgraph is told of the subgraph's new checkpoint.
+    if is_namespace_alone && let Some(label) = resolve(checkpoint).await? {
+        edited = reads.load(move |_| Ok(runtime.state_at(&name, &label)?)).await?;
+    }
+    let checkpoint = &WireCheckpoint::new(&edited.thread, &edited.within, &edited.checkpoint);
     let updated = Updated { checkpoint, configurable: checkpoint, checkpoint_id: &checkpoint.checkpoint_id };
     Ok(Reply(updated).into_response())
 }

@@ -14,7 +14,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use axum::Router;
-use connection::{Connections, ConnectionSettings};
+use connection::{ConnectionSettings, Connections};
 use osier::{CancellationToken, Failure, FailureKind};
 use tokio::net::TcpListener;
 

@@ -35,14 +35,19 @@ impl CheckpointRef {
         Self { checkpoint_id: self.checkpoint_id.or(id), checkpoint_ns, ..self }
     }
 
-    /// The label of the checkpoint that this names. A namespace alone names its subgraph's latest, and nothing at
-    /// all names where the thread stands.
+    pub fn label(&self) -> Option<String> {
+        self.checkpoint_id.as_deref().map(checkpoint_label)
+    }
+
+    /// Whether it names a subgraph and none of its checkpoints.
+    pub fn is_namespace_alone(&self) -> bool {
+        self.checkpoint_id.is_none() && self.checkpoint_ns.as_ref().is_some_and(|namespace| !namespace.is_empty())
+    }
+
+    /// As [`CheckpointRef::label`], where a namespace alone stands for its subgraph's latest checkpoint.
     pub fn resolve(&self, runtime: &Runtime, thread: &str) -> Result<Option<String>> {
-        if let Some(id) = &self.checkpoint_id {
-            return Ok(Some(checkpoint_label(id)));
-        }
-        let Some(namespace) = self.checkpoint_ns.as_deref().filter(|namespace| !namespace.is_empty()) else {
-            return Ok(None);
+        let Some(namespace) = self.checkpoint_ns.as_deref().filter(|_| self.is_namespace_alone()) else {
+            return Ok(self.label());
         };
         let task = match namespace.rsplit_once(':').map(|(_, task)| task.parse()) {
             Some(Ok(task)) => Some(task),

@@ -186,8 +186,10 @@ impl RunRequest {
 
     /// The checks that are made only when a run is submitted, and not again when it is read from the store.
     pub fn check(&self, graph: &Graph) -> Result<(), Failure> {
-        let namespace = self.checkpoint.as_ref().and_then(|checkpoint| checkpoint.get("checkpoint_ns")?.string());
-        let names_subgraph = namespace.is_some_and(|namespace| !namespace.is_empty());
+        let has_namespace = |object: &Json| {
+            object.get("checkpoint_ns").and_then(|namespace| namespace.string()).is_some_and(|text| !text.is_empty())
+        };
+        let names_subgraph = self.checkpoint.iter().chain(&self.config.configurable).any(has_namespace);
         if names_subgraph && self.checkpoint_id.is_none() && self.command.update.is_some() {
             return Err(FailureKind::Input.because("to edit a subgraph as a run starts, give its `checkpoint_id` too"));
         }

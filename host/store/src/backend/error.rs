@@ -36,6 +36,12 @@ impl StoreError {
         Self::new(StoreErrorKind::Rejected, format!("{store} {why}; it was left as it is"))
     }
 
+    /// Migrating the store would break the older server that is using it.
+    pub(super) fn served_by_older(store: &str) -> Self {
+        let why = "is in use by a server or worker of an older Osier; stop those, and this one will then upgrade it";
+        Self::left_alone(store, why)
+    }
+
     pub(super) fn too_new(store: &str, format: i64, known: usize) -> Self {
         let why = format!("is a store of format {format}, which needs a newer Osier than this one (format {known})");
         Self::left_alone(store, why)

@@ -14,7 +14,12 @@ use crate::{QueuedRun, ScopeId, ThreadBefore, status_column};
 
 impl Commit<'_> {
     /// Deletes the results that `filter` matches. It may use `?2` to `?4`, which are `values`.
-    pub(super) fn delete_results(&self, lease: &LeaseState, filter: &str, values: &[Value<'_>]) -> StoreError {
+    pub(super) fn delete_results(
+        &self,
+        lease: &LeaseState,
+        filter: &str,
+        values: &[Value<'_>],
+    ) -> Result<(), StoreError> {
         let Some(thread) = &lease.thread else { return Ok(()) };
         let rows = format!("FROM notes WHERE thread = ?1 AND is_result = 1 AND {filter}");
         let mut values = [&[thread.key.0.into()], values].concat();
@@ -55,7 +60,7 @@ impl Commit<'_> {
 
     /// Forgets a run and undoes its writes. It stays if anything else has written its thread since, because that
     /// would be lost with it.
-    pub(super) fn roll_back(&self, run: &QueuedRun) -> StoreError {
+    pub(super) fn roll_back(&self, run: &QueuedRun) -> Result<(), StoreError> {
         self.send("DELETE FROM runs WHERE thread = ? AND id = ? AND lease IS NULL", values![&run.thread, &run.id])?;
         let sql =
             "SELECT key, before, first_version FROM runs JOIN threads ON name = thread AND threads.lease = runs.lease

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use osier_graph::{Failure, FailureKind};
+use tokio::task::JoinError;
 use tokio_util::sync::CancellationToken;
 
 thread_local!(static CURRENT: RefCell<Option<ReadLimits>> = const { RefCell::new(None) });
@@ -22,6 +23,14 @@ pub struct ReadLimits {
 
 /// Puts the earlier limits back, after a panic too.
 struct Restore(Option<ReadLimits>);
+
+/// Runs `work` on a thread that may block. Its reads of the store are cancelled if this future is dropped.
+pub async fn spawn_reads<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Result<T, JoinError> {
+    let cancel = CancellationToken::new();
+    let _cancel_on_drop = cancel.clone().drop_guard();
+    let limits = ReadLimits::new(cancel, usize::MAX);
+    tokio::task::spawn_blocking(move || limits.apply(work)).await
+}
 
 impl ReadLimits {
     pub fn new(cancel: CancellationToken, max_bytes: usize) -> Self {

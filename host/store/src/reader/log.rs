@@ -141,26 +141,28 @@ impl Reader {
         scope: ScopeId,
         step_index: u64,
     ) -> Result<Vec<(TaskId, TaskEvent)>, Failure> {
-        self.task_events_where(thread, scope, step_index..=i64::MAX as u64, |_| true)
+        self.task_events_where(thread, scope, step_index..=i64::MAX as u64, |_, _| true)
     }
 
+    /// The wanted events of one step. Any other is dropped as soon as it has been read.
     pub fn task_events_of_step(
         &self,
         thread: ThreadKey,
         scope: ScopeId,
         step_index: u64,
+        is_wanted: impl Fn(TaskId, &TaskEvent) -> bool,
     ) -> Result<Vec<(TaskId, TaskEvent)>, Failure> {
-        self.task_events_where(thread, scope, step_index..=step_index, |_| true)
+        self.task_events_where(thread, scope, step_index..=step_index, is_wanted)
     }
 
-    /// As [`Reader::task_events_of_step`], without the journals, each of which is dropped as soon as it is read.
+    /// The events of one step, without its journals, which may be large.
     pub fn task_outcomes(
         &self,
         thread: ThreadKey,
         scope: ScopeId,
         step_index: u64,
     ) -> Result<Vec<(TaskId, TaskEvent)>, Failure> {
-        self.task_events_where(thread, scope, step_index..=step_index, |event| !matches!(event, TaskEvent::Journal(_)))
+        self.task_events_of_step(thread, scope, step_index, |_, event| !matches!(event, TaskEvent::Journal(_)))
     }
 
     fn task_events_where(
@@ -168,7 +170,7 @@ impl Reader {
         thread: ThreadKey,
         scope: ScopeId,
         steps: RangeInclusive<u64>,
-        is_wanted: fn(&TaskEvent) -> bool,
+        is_wanted: impl Fn(TaskId, &TaskEvent) -> bool,
     ) -> Result<Vec<(TaskId, TaskEvent)>, Failure> {
         let sql = "SELECT body, crc, turn, slot FROM notes
                    WHERE thread = ? AND leg = ? AND turn BETWEEN ? AND ? ORDER BY seq";
@@ -178,7 +180,7 @@ impl Reader {
         };
         let mut events = Vec::new();
         self.for_each_row(sql, values![thread.0, scope.0, *steps.start(), *steps.end()], read, |(task, event)| {
-            if is_wanted(&event) {
+            if is_wanted(task, &event) {
                 events.push((task, event));
             }
             Ok(())

@@ -16,7 +16,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 pub(crate) use dispatch::{dispatch, first_in_queue};
-pub use limits::ReadLimits;
+pub use limits::{ReadLimits, spawn_reads};
 use liveness::Liveness;
 pub use memory::{DatedMemory, MAX_RECALL_BYTES, MemoryPage};
 pub use namespaces::NamespaceQuery;

@@ -42,7 +42,7 @@ fn rows_are_charged_as_they_arrive() {
         lease.write((0..60).map(|_| journal_entry(&"x".repeat(100_000))));
         finish(&lease).unwrap();
         let key = test.thread("t").key;
-        let read_all = || test.store.read(|reader| reader.notes(key, ScopeId(1), 0));
+        let read_all = || test.store.read(|reader| reader.task_events(key, ScopeId(1), 0));
 
         // Postgres reads and drops the rest of a small result, and gives up the connection for a large one.
         for max_bytes in [250_000, 5_000_000] {

@@ -1,12 +1,13 @@
 //! The statements are shared, so the two schemas must agree.
 
 use super::support::*;
+use crate::{Role, Store};
 
 /// These are for a cluster, which needs Postgres.
 const POSTGRES_ONLY: [&str; 3] = ["dispatches", "osier_store", "parts"];
 
 #[test]
-fn both_engines_have_the_same_tables_and_columns_in_the_same_order() {
+fn both_backends_have_the_same_tables_and_columns_in_the_same_order() {
     let sqlite = TestStore::file().texts(
         "SELECT tables.name || '.' || columns.name || ' ' || columns.type || iif(\"notnull\" OR pk, ' NOT NULL', '')
          FROM sqlite_schema tables, pragma_table_info(tables.name) columns
@@ -21,4 +22,19 @@ fn both_engines_have_the_same_tables_and_columns_in_the_same_order() {
     postgres.retain(|column| !POSTGRES_ONLY.contains(&column.split_once('.').unwrap().0));
     assert!(sqlite.contains(&"threads.key INTEGER NOT NULL".to_owned()));
     assert_eq!(sqlite, postgres);
+}
+
+#[test]
+fn a_store_is_not_upgraded_under_a_running_server() {
+    on_durable_stores(|test| {
+        let server = test.store.lock_server(Role::Sole).unwrap();
+        let back_to_format_1 =
+            if test.store.is_shared() { "UPDATE osier_store SET format = 1" } else { "PRAGMA user_version = 1" };
+        test.execute(back_to_format_1, &[]);
+        let refusal = || Store::open(&test.location).err().unwrap().message;
+        assert!(refusal().contains("in use by a server or worker of an older Osier"), "{}", refusal());
+        // Now the migration is tried, and finds that its first column is there already.
+        drop(server);
+        assert!(refusal().contains("position"), "{}", refusal());
+    });
 }

@@ -24,6 +24,7 @@ use self::journal::TaskJournal;
 use self::reads::KeyReads;
 pub(super) use self::reads::ReadExtent;
 use self::stream::LiveEvents;
+use crate::blocking::off_worker;
 use super::trace::TaskTrace;
 use super::{Frame, RunContext};
 
@@ -212,7 +213,12 @@ impl Host for TaskHost {
 
     async fn recall(&self, query: MemoryQuery) -> Result<Vec<MemoryItem>, Failure> {
         self.flush().await?;
-        self.run().store.read(|reader| reader.recall(&query))
+        // One key is quick to read. A search may have to look at many values.
+        if query.key.is_some() {
+            return self.run().store.read(|reader| reader.recall(&query));
+        }
+        let store = self.run().store.clone();
+        off_worker(move || store.read(|reader| reader.recall(&query))).await
     }
 
     fn remember(&self, write: MemoryWrite, entries: Vec<JournalEntry>) {

@@ -40,7 +40,8 @@ impl ReadExtent {
 
 impl TaskHost {
     pub fn readable_key(&self, key: &str) -> Result<&Name, Failure> {
-        let (graph, reads) = (&self.frame.graph, &self.node().reads);
+        let graph = &self.frame.graph;
+        let reads = &self.node().reads;
         match graph.keys.get_key_value(key) {
             Some((name, _)) if graph.has_key(reads, key) && self.could_read_when_pinned(name) => Ok(name),
             Some(_) => Err(FailureKind::Denied.because(format!("the key `{key}` is not in the node's `reads`"))),

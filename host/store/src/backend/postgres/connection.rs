@@ -39,7 +39,7 @@ const DIALECT: Dialect = Dialect {
 // These advisory locks have two keys, the first of which spells "OSI" and a letter. An owner's lock has one key, so
 // it can never be one of them.
 pub(super) const LOCK_SCHEMA: &str = "SELECT pg_advisory_xact_lock(1330858317, 0)";
-const ROLE_LOCK: &str = "1330858322, 0";
+pub(super) const ROLE_LOCK: &str = "1330858322, 0";
 const ROW_LOCKS: &str = "1330858324";
 
 /// Values share this many locks, since one transaction may write any number of values and a server has few locks.

@@ -232,7 +232,8 @@ fn strip_scheme(url: &str) -> Result<&str, Failure> {
         Some((scheme, _)) if scheme.chars().all(char::is_alphanumeric) => format!("a {scheme}:// URL"),
         _ => "a list of settings".to_owned(),
     };
-    Err(FailureKind::Input.because(format!("a store is a SQLite file's path or a postgres:// URL, not {given}")))
+    Err(FailureKind::Input
+        .because(format!("a store is a SQLite file's path, `:memory:` or a postgres:// URL, not {given}")))
 }
 
 fn known(name: &str) -> Result<&'static str, Failure> {

@@ -41,6 +41,10 @@ impl LockFiles {
         is_locked(&self.file_of(owner))
     }
 
+    pub fn is_served(&self) -> bool {
+        is_locked(&self.server)
+    }
+
     /// The locked file, or `None` if another server has it.
     pub fn lock_server(&self) -> Result<Option<File>, StoreError> {
         let unusable = |error| {

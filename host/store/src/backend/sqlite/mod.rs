@@ -146,7 +146,8 @@ fn connect(path: &Path, name: &str, is_in_memory: bool) -> Result<rusqlite::Conn
         Ok(connection)
     };
     let mut connection = open().map_err(|error| classify(name, &error))?;
-    schema::migrate(&mut connection, name)?;
+    let is_served = || !is_in_memory && path.canonicalize().is_ok_and(|path| LockFiles::beside(&path).is_served());
+    schema::migrate(&mut connection, name, is_served)?;
     Ok(connection)
 }
 

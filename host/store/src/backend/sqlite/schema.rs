@@ -12,15 +12,20 @@ const APPLICATION_ID: i64 = 0x4F53_4952;
 /// A store's format is the number of these that it has had.
 const MIGRATIONS: &[&str] = &[include_str!("1.sql"), include_str!("2.sql")];
 
-/// Nothing is written unless the database is empty, or a store of an earlier format.
-pub(super) fn migrate(connection: &mut Connection, store: &str) -> Result<(), StoreError> {
+/// Nothing is written unless the database is empty, or a store of an earlier format that no server is using.
+pub(super) fn migrate(
+    connection: &mut Connection,
+    store: &str,
+    is_served: impl Fn() -> bool,
+) -> Result<(), StoreError> {
     let failed = |error| classify(store, &error);
     let mut format = format_of(connection).map_err(failed)?;
     if !due_migrations(MIGRATIONS, format).is_empty() {
-        format = upgrade(connection, store).map_err(failed)?;
+        format = upgrade(connection, store, is_served).map_err(failed)?;
     }
     match format {
         Some(format) if format == MIGRATIONS.len() as i64 => Ok(()),
+        Some(1..) if !due_migrations(MIGRATIONS, format).is_empty() => Err(StoreError::served_by_older(store)),
         Some(format) => Err(StoreError::too_new(store, format, MIGRATIONS.len())),
         None => Err(StoreError::left_alone(store, "is not an Osier store, but some other SQLite database")),
     }
@@ -37,13 +42,17 @@ pub(super) fn switch_to_wal(connection: &Connection, store: &str) -> rusqlite::R
 }
 
 /// Returns the format that the store then has.
-fn upgrade(connection: &mut Connection, store: &str) -> rusqlite::Result<Option<i64>> {
+fn upgrade(connection: &mut Connection, store: &str, is_served: impl Fn() -> bool) -> rusqlite::Result<Option<i64>> {
     // This takes effect only if it comes before the first write.
     retry_while_busy(|| connection.execute_batch("PRAGMA auto_vacuum = INCREMENTAL"))?;
     switch_to_wal(connection, store)?;
     let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
     // Another process may have migrated it while this one waited for the lock.
-    let due = due_migrations(MIGRATIONS, format_of(&transaction)?);
+    let format = format_of(&transaction)?;
+    if format != Some(0) && is_served() {
+        return Ok(format);
+    }
+    let due = due_migrations(MIGRATIONS, format);
     for migration in due {
         transaction.execute_batch(migration)?;
     }
