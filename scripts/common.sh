@@ -6,7 +6,7 @@ cd "$(dirname "${BASH_SOURCE[0]}")/.."
 export CARGO_TARGET_DIR="${CARGO_TARGET_DIR:-$PWD/target}"
 # Osier puts each language's build tools here on first use, the Rust wasm target included.
 export OSIER_CACHE_DIR="${OSIER_CACHE_DIR:-$CARGO_TARGET_DIR/tmp/cache}"
-export PATH="$PWD/.venv/bin:$PWD/node_modules/.bin:$PATH:$PWD/.tools/temporal/bin"
+export PATH="$PWD/.venv/bin:$PWD/scripts/linters/node_modules/.bin:$PATH:$PWD/.tools/temporal/bin"
 
 failures=()
 
@@ -64,7 +64,7 @@ install_tools() {
   pins=$(sources requirements.txt scripts bench examples tests | xargs cat)
   install_into .venv "$pins" .venv/bin/pip install --quiet --disable-pip-version-check -r <(echo "$pins")
 
-  for tool in . plugins/js host/server/inspector tests/server; do
+  for tool in scripts/linters plugins/js host/server/inspector tests/server; do
     install_into "$tool/node_modules" "$(<"$tool/package-lock.json")" \
       npm ci --prefix "$tool" --ignore-scripts --no-audit --no-fund
   done
