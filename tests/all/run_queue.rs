@@ -7,8 +7,8 @@ use osier::catalog::{Catalog, Role};
 use osier::graph::Graph;
 use osier::{CancellationToken, Event, EventKind, Failure, FailureKind, Json, ThreadState};
 use osier_runs::{
-    BusyPolicy, CancelMode, DecodedRequest, EventEncoder, NewRun, Protocol, QueuedRun, RunError, RunHandle, RunInstructions,
-    RunThread, Runs, RunsConfig, Stage, StreamEvent,
+    BusyPolicy, CancelMode, DecodedRequest, EventEncoder, NewRun, Protocol, QueuedRun, RunError, RunHandle,
+    RunInstructions, RunThread, Runs, RunsConfig, Stage, StreamEvent,
 };
 
 use crate::support::*;

@@ -91,9 +91,7 @@ fn first_questions(
     checkpoint: &LoadedCheckpoint,
 ) -> Result<Vec<PendingQuestion>, Failure> {
     let mut first = IndexMap::new();
-    for (task, event) in
-        reader.task_outcomes(thread.key, checkpoint.header.scope, checkpoint.plan.step_index)?
-    {
+    for (task, event) in reader.task_outcomes(thread.key, checkpoint.header.scope, checkpoint.plan.step_index)? {
         if let TaskEvent::Asked(question) = event {
             first.entry(task).or_insert(question);
         }

@@ -24,9 +24,9 @@ use self::journal::TaskJournal;
 use self::reads::KeyReads;
 pub(super) use self::reads::ReadExtent;
 use self::stream::LiveEvents;
-use crate::blocking::off_worker;
 use super::trace::TaskTrace;
 use super::{Frame, RunContext};
+use crate::blocking::off_worker;
 
 pub(super) struct TaskHost {
     pub frame: Arc<Frame>,
