@@ -14,24 +14,29 @@ mod network;
 mod parse;
 mod secrets;
 mod sleep;
+mod task_names;
 
 use std::sync::Arc;
 
 use osier_sandbox::ChildWorker;
 use osier_sandbox::capability::{Capabilities, wasi_http};
 
+use crate::http::{Http, HttpInterface};
 use crate::memory::Memory;
 use crate::network::Network;
 
 /// The built-in capabilities. They share one pool of connections, and check schemas in `worker`.
 pub fn built_in(worker: ChildWorker) -> Capabilities {
     let network = Arc::new(Network::default());
+    let http = |interface| Http { network: network.clone(), interface };
     let mut capabilities = Capabilities::default();
     capabilities
         .register("sleep", sleep::Sleep)
-        .register("http", http::Http::for_sdks(network.clone()))
-        .register(wasi_http::NAME, http::Http::for_wasi(network.clone()))
-        .register("chat", chat::Chat { network, worker });
+        .register("task", task_names::TaskNames)
+        .register("http", http(HttpInterface::Sdk))
+        .register("fetch", http(HttpInterface::Fetch))
+        .register(wasi_http::NAME, http(HttpInterface::Wasi))
+        .register("chat", chat::Chat { network: network.clone(), worker });
     for operation in [Memory::Get, Memory::Put, Memory::Delete, Memory::Search] {
         capabilities.register(operation.name(), operation);
     }

@@ -1,6 +1,6 @@
 //! Values that the host sends on a node's behalf, and keeps out of everything that comes back.
 
-use osier_graph::{Json, Template, TemplateError};
+use osier_graph::Json;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
 use crate::charset::Charset;
@@ -14,9 +14,23 @@ const URL_ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remov
 #[derive(Default)]
 pub struct Secrets(Vec<String>);
 
-/// Fills in a template from the environment.
-pub fn expand(template: &Template) -> Result<String, TemplateError> {
-    template.expand(|name| std::env::var(name).ok())
+pub fn url_escaped(text: &str) -> String {
+    utf8_percent_encode(text, URL_ESCAPED).to_string()
+}
+
+pub fn replace_bytes(bytes: Vec<u8>, old: &[u8], new: &[u8]) -> Vec<u8> {
+    let mut replaced = Vec::new();
+    let mut copied = 0;
+    for at in memchr::memmem::find_iter(&bytes, old) {
+        replaced.extend_from_slice(&bytes[copied..at]);
+        replaced.extend_from_slice(new);
+        copied = at + old.len();
+    }
+    if copied == 0 {
+        return bytes;
+    }
+    replaced.extend_from_slice(&bytes[copied..]);
+    replaced
 }
 
 impl Secrets {
@@ -28,7 +42,7 @@ impl Secrets {
         }
         let quoted = Json::of(secret);
         let quoted = &quoted.text()[1..quoted.text().len() - 1];
-        let encoded = utf8_percent_encode(secret, URL_ESCAPED).to_string();
+        let encoded = url_escaped(secret);
         for form in [secret, quoted, &quoted.replace('/', "\\/"), &encoded] {
             if !self.0.iter().any(|known| known == form) {
                 self.0.push(form.to_owned());
@@ -36,12 +50,6 @@ impl Secrets {
         }
         // Longest first: replacing a short secret inside a longer one would leave the rest of the longer one.
         self.0.sort_by_key(|secret| std::cmp::Reverse(secret.len()));
-    }
-
-    /// Adds what `template` takes from the environment.
-    pub fn add_variables(&mut self, template: &Template) {
-        // An unset variable is reported when the header is built.
-        _ = template.expand(|name| std::env::var(name).ok().inspect(|value| self.add(value)));
     }
 
     pub fn scrub(&self, text: &str) -> String {
@@ -74,20 +82,30 @@ impl Secrets {
     pub fn scrub_bytes(&self, mut bytes: Vec<u8>, charset: Charset) -> Vec<u8> {
         let redacted = charset.encode(REDACTED);
         for secret in &self.0 {
-            let secret = charset.encode(secret);
-            let mut scrubbed = Vec::new();
-            let mut copied = 0;
-            for at in memchr::memmem::find_iter(&bytes, &secret) {
-                scrubbed.extend_from_slice(&bytes[copied..at]);
-                scrubbed.extend_from_slice(&redacted);
-                copied = at + secret.len();
-            }
-            if copied > 0 {
-                scrubbed.extend_from_slice(&bytes[copied..]);
-                bytes = scrubbed;
-            }
+            bytes = replace_bytes(bytes, &charset.encode(secret), &redacted);
         }
         bytes
+    }
+
+    /// How many bytes at the end of `bytes` to hold back, so that no secret is split between what is sent and the rest.
+    pub fn unfinished_bytes(&self, bytes: &[u8], charset: Charset) -> usize {
+        let forms = self.0.iter().flat_map(|secret| [Charset::UTF_8.encode(secret), charset.encode(secret)]);
+        let forms: Vec<_> = forms.collect();
+        let mut cut = bytes.len();
+        // Moving the cut back to the start of one secret may put it inside another.
+        loop {
+            let straddles = |secret: &[u8], start: usize| {
+                let rest = &bytes[start..];
+                start + secret.len() > cut && (rest.starts_with(secret) || secret.starts_with(rest))
+            };
+            let starts = forms
+                .iter()
+                .filter_map(|secret| (cut.saturating_sub(secret.len())..cut).find(|start| straddles(secret, *start)));
+            match starts.min() {
+                Some(start) => cut = start,
+                None => return bytes.len() - cut,
+            }
+        }
     }
 
     /// Whether `text` ends with the start of a secret, which more text could complete.
@@ -99,7 +117,29 @@ impl Secrets {
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
+
     use super::*;
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: prop::test_runner::RngSeed::Fixed(1), ..ProptestConfig::default() })]
+
+        #[test]
+        fn a_stream_is_scrubbed_as_its_whole_would_be(pieces in prop::collection::vec("(abcabd|abd|abcab|xyzabc|[a-dx-z]){0,3}", 0..8)) {
+            let mut secrets = Secrets::default();
+            secrets.add("abcabd");
+            secrets.add("xyzabc");
+            let mut held = Vec::new();
+            let mut sent = Vec::new();
+            for piece in &pieces {
+                held.extend(piece.as_bytes());
+                let whole = held.len() - secrets.unfinished_bytes(&held, Charset::UTF_8);
+                sent.extend(secrets.scrub_body(held.drain(..whole).collect(), Charset::UTF_8));
+            }
+            sent.extend(secrets.scrub_body(held, Charset::UTF_8));
+            prop_assert_eq!(String::from_utf8(sent).unwrap(), secrets.scrub(&pieces.concat()));
+        }
+    }
 
     #[test]
     fn an_echo_is_scrubbed_however_it_is_quoted() {

@@ -1,13 +1,15 @@
 //! What the graph file lets a node reach and use.
 
+use std::collections::BTreeSet;
 use std::fmt;
+use std::sync::Arc;
 use std::time::Duration;
 
 use indexmap::IndexMap;
 
-use crate::Json;
+use crate::{Environment, HostVariables, Json};
 
-/// A node's `allow` table.
+/// A node's `allow` and `env` tables.
 #[derive(Clone, Default, PartialEq)]
 pub struct Grants {
     pub http: Vec<HttpGrant>,
@@ -20,26 +22,48 @@ pub struct Grants {
     pub rewrite: Vec<String>,
     /// The embedding program's capabilities that the node may call, each with the settings of its grant.
     pub capabilities: IndexMap<String, Json>,
+    /// The files and folders that the node may read, as paths from the graph's folder.
+    pub files: Vec<String>,
+    pub env: IndexMap<String, Template>,
+    /// What the node sees of `env`, `files` and its secrets.
+    pub environment: Arc<Environment>,
+    /// What the templates here are expanded from. The node never sees it.
+    pub host_variables: HostVariables,
 }
 
-/// The key of a cached result includes this text. `capabilities` appears only when there are some, so
-/// that results which were cached in store format 1 are still found.
+/// The key of a cached result includes this text. The fields that store format 1 lacked appear only when they are set,
+/// so that the results which it cached are still found.
 impl fmt::Debug for Grants {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { http, models, memory, context, rewrite, capabilities } = self;
+        let Self { http, models, memory, context, rewrite, capabilities, environment, .. } = self;
         let mut text = f.debug_struct("Grants");
         text.field("http", http).field("models", models).field("memory", memory);
         text.field("context", context).field("rewrite", rewrite);
         if !capabilities.is_empty() {
             text.field("capabilities", capabilities);
         }
+        if let Some(digest) = environment.digest() {
+            text.field("environment", &digest);
+        }
         text.finish()
     }
 }
 
-#[derive(Clone, Debug, PartialEq)]
+impl Grants {
+    /// The variables that these grants need and the host lacks, in order.
+    pub fn unset_variables(&self) -> BTreeSet<&str> {
+        let of_http = self.http.iter().flat_map(|grant| grant.headers.values().chain([&grant.url]));
+        let of_models = self.models.values().flat_map(|model| model.key.iter().chain([&model.url, &model.model]));
+        let templates = of_http.chain(of_models).chain(self.env.values());
+        let required = templates.flat_map(Template::variables).filter(|(_, fallback)| fallback.is_none());
+        let secrets = self.http.iter().flat_map(|grant| grant.secrets.iter().map(String::as_str));
+        required.map(|(name, _)| name).chain(secrets).filter(|name| self.host_variables.get(name).is_none()).collect()
+    }
+}
+
+#[derive(Clone, Default, PartialEq)]
 pub struct HttpGrant {
-    /// The origin and leading path segments that a request must have.
+    /// The origin and leading path segments that a request must have. See also [`HttpGrant::wildcard`].
     pub url: Template,
     /// Added by the host. The node can neither read nor override them.
     pub headers: IndexMap<String, Template>,
@@ -47,6 +71,46 @@ pub struct HttpGrant {
     pub private: bool,
     /// Whether a request of unknown outcome may be sent again without asking.
     pub idempotent: bool,
+    /// The variables whose values replace their placeholders in a request's headers and query.
+    pub secrets: Vec<String>,
+    /// Whether they do in its body too.
+    pub secrets_in_body: bool,
+}
+
+/// What the `*` in a grant's URL stands for.
+#[derive(Debug, PartialEq)]
+pub enum Wildcard {
+    AnyUrl,
+    /// Any name below the domain of this URL, which is the grant's without its `*.`.
+    Subdomains(Template),
+}
+
+impl HttpGrant {
+    pub fn new(url: impl Into<String>) -> Self {
+        Self { url: Template(url.into()), ..Self::default() }
+    }
+
+    /// Only a `*` in the graph file counts, and never one in a variable.
+    pub fn wildcard(&self) -> Option<Wildcard> {
+        if self.url.0 == "*" {
+            return Some(Wildcard::AnyUrl);
+        }
+        let (scheme, domain) = self.url.0.split_once("://*.")?;
+        matches!(scheme, "http" | "https").then(|| Wildcard::Subdomains(Template(format!("{scheme}://{domain}"))))
+    }
+}
+
+/// As for [`Grants`].
+impl fmt::Debug for HttpGrant {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { url, headers, private, idempotent, secrets, secrets_in_body } = self;
+        let mut text = f.debug_struct("HttpGrant");
+        text.field("url", url).field("headers", headers).field("private", private).field("idempotent", idempotent);
+        if !secrets.is_empty() {
+            text.field("secrets", secrets).field("secrets_in_body", secrets_in_body);
+        }
+        text.finish()
+    }
 }
 
 /// An OpenAI-compatible endpoint.
@@ -84,7 +148,7 @@ impl Default for Limits {
 /// Text with `${NAME}` or `${NAME:-fallback}` in it.
 ///
 /// It is expanded only where it is used, so a graph holds no secret and can be stored or shown.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Template(pub String);
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
@@ -102,15 +166,24 @@ impl Template {
         let mut rest = self.0.as_str();
         while let Some((before, after)) = rest.split_once("${") {
             let (variable, after) = after.split_once('}').ok_or(TemplateError::Unclosed)?;
-            let (name, fallback) = match variable.split_once(":-") {
-                Some((name, fallback)) => (name, Some(fallback)),
-                None => (variable, None),
-            };
+            let (name, fallback) = name_and_fallback(variable);
             let value = lookup(name).filter(|value| !value.is_empty()).or(fallback.map(str::to_owned));
             expanded += before;
             expanded += &value.ok_or_else(|| TemplateError::Unset(name.to_owned()))?;
             rest = after;
         }
         Ok(expanded + rest)
+    }
+
+    /// The name and fallback of each variable in it.
+    pub fn variables(&self) -> impl Iterator<Item = (&str, Option<&str>)> {
+        self.0.split("${").skip(1).filter_map(|rest| Some(name_and_fallback(rest.split_once('}')?.0)))
+    }
+}
+
+fn name_and_fallback(variable: &str) -> (&str, Option<&str>) {
+    match variable.split_once(":-") {
+        Some((name, fallback)) => (name, Some(fallback)),
+        None => (variable, None),
     }
 }

@@ -1,6 +1,7 @@
 //! Osier's rules, free of I/O: the graph file, state and its reducers, routing and scheduling.
 
 mod draw;
+mod environment;
 mod failure;
 mod file;
 mod grants;
@@ -18,9 +19,10 @@ mod tool;
 mod topology;
 mod usage;
 
+pub use environment::{Environment, GrantedFile, GrantedFiles, HostVariables, placeholder};
 pub use failure::{Failure, FailureKind, suggest};
 pub use file::{Files, GraphError, Wiring, json_schema};
-pub use grants::{Grants, HttpGrant, Limits, MemoryGrant, Model, Template, TemplateError};
+pub use grants::{Grants, HttpGrant, Limits, MemoryGrant, Model, Template, TemplateError, Wildcard};
 pub use json::{Json, JsonError, JsonType};
 pub use links::Link;
 pub use memory::{MemoryItem, MemoryQuery, MemoryWrite};

@@ -1,5 +1,6 @@
 //! A checked graph. Every name in it resolves, so running it can only fail for reasons of data.
 
+use std::collections::HashMap;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -11,7 +12,10 @@ use indexmap::IndexMap;
 use crate::route::Edges;
 use crate::state::{Reducer, Schema};
 use crate::topology::Topology;
-use crate::{Digest, Failure, FailureKind, Grants, GraphError, Json, Limits, Source, Tool, suggest};
+use crate::{
+    Digest, Environment, Failure, FailureKind, GrantedFiles, Grants, GraphError, HostVariables, Json, Limits, Source,
+    Tool, suggest,
+};
 
 /// The name of a node or of a state key.
 pub type Name = Arc<str>;
@@ -45,6 +49,11 @@ pub struct Graph {
     pub budget: Budget,
     pub fail_fast: bool,
     pub schedule: Schedule,
+    pub host_variables: HostVariables,
+    /// By each path in an `allow.files` of this file.
+    pub granted_files: HashMap<String, Arc<GrantedFiles>>,
+    /// Where the file has such a path that could not be read, and why.
+    pub(crate) unreadable_grant: Option<(Range<usize>, String)>,
     pub(crate) topology: Topology,
 }
 
@@ -98,6 +107,8 @@ pub struct Function {
     pub name: Name,
     /// Where the graph file names it.
     pub span: Range<usize>,
+    /// What its script sees while its top level runs.
+    pub top_level: Arc<Environment>,
     /// Its file or folder, if that was not there.
     pub(crate) missing: Option<PathBuf>,
 }
@@ -212,7 +223,16 @@ impl Graph {
         self.keys.get_index_of(key).is_some_and(|index| set.members.contains(index))
     }
 
-    /// This graph and all of its subgraphs, each once.
+    /// Whether loading this again, as `other`, has changed anything.
+    pub fn differs_from(&self, other: &Graph) -> bool {
+        let mut graphs = self.with_subgraphs().into_iter().zip(other.with_subgraphs());
+        self.digest != other.digest
+            || self.path != other.path
+            || self.host_variables != other.host_variables
+            || graphs.any(|(own, other)| own.granted_files != other.granted_files)
+    }
+
+    /// This graph and all of its subgraphs. A file comes twice only if it inherits different settings.
     pub fn with_subgraphs(&self) -> Vec<&Graph> {
         let mut graphs = vec![self];
         let mut visited = 0;
@@ -220,7 +240,7 @@ impl Graph {
             visited += 1;
             for node in graph.nodes.values() {
                 if let Body::Subgraph(child) = &node.body
-                    && !graphs.iter().any(|known| known.path == child.path)
+                    && !graphs.iter().any(|known| std::ptr::eq(*known, &**child))
                 {
                     graphs.push(child);
                 }

@@ -4,13 +4,13 @@ use std::collections::HashMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use osier_graph::{Failure, FailureKind, Function, Graph, Source};
+use osier_graph::{Failure, FailureKind, Function, GrantedFile, Graph, Source};
 
 use crate::plugins::PluginRegistry;
 
 const HEADER: &str = "# Written by `osier build`, which writes it again each time.";
 
-/// Writes the components and graph files to `folder`, and returns the top graph's file.
+/// Writes the components, granted files and graph files to `folder`, and returns the top graph's file.
 pub(crate) fn write(plugins: &PluginRegistry, folder: &Path) -> Result<PathBuf, Failure> {
     let unwritable = |error| FailureKind::Input.because(format!("{} cannot be written: {error}", folder.display()));
     fs::create_dir_all(folder).map_err(unwritable)?;
@@ -35,11 +35,29 @@ pub(crate) fn write(plugins: &PluginRegistry, folder: &Path) -> Result<PathBuf, 
         fs::write(folder.join(&name), component).map_err(unwritable)?;
         components.insert(&function.source, name);
     }
+    for (path, file) in granted_files(&graphs)? {
+        let path = folder.join(path);
+        fs::create_dir_all(path.with_file_name(""))
+            .and_then(|()| fs::write(&path, &file.content))
+            .map_err(unwritable)?;
+    }
     for graph in &graphs {
         let text = graph.standalone(|function: &Function| components[&function.source].clone(), file_name);
         fs::write(folder.join(file_name(graph)), format!("{HEADER}\n\n{text}")).map_err(unwritable)?;
     }
     Ok(folder.join("graph.toml"))
+}
+
+/// The files of all the graphs, which will now share one folder.
+fn granted_files<'a>(graphs: &[&'a Graph]) -> Result<HashMap<&'a String, &'a GrantedFile>, Failure> {
+    let mut all = HashMap::new();
+    for (path, file) in graphs.iter().flat_map(|graph| graph.granted_files.values()).flat_map(|files| files.iter()) {
+        if all.insert(path, file).is_some_and(|other| other != file) {
+            let problem = format!("two subgraphs are granted different files at `{path}`; rename one of them");
+            return Err(FailureKind::Graph.because(problem));
+        }
+    }
+    Ok(all)
 }
 
 fn refuse_to_overwrite_other_file(path: &Path) -> Result<(), Failure> {

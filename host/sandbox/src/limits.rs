@@ -1,8 +1,9 @@
 //! The limits that are the same for every node. Those that a graph sets are in [`osier_graph::Limits`].
 
 use std::fmt::Display;
+use std::time::Duration;
 
-use osier_graph::{Failure, FailureKind};
+use osier_graph::{Failure, FailureKind, Limits};
 
 pub const MIB: usize = 1 << 20;
 
@@ -14,6 +15,12 @@ pub const HANDLES: usize = 4096;
 /// What one call may copy out of the guest. It is above the limit on JSON, whose error gives the exact size.
 pub const TRANSFER_BYTES: usize = 32 * MIB;
 pub const RANDOM_BYTES: usize = MIB;
+/// The files and folders that a task has made in its scratch folder.
+pub const SCRATCH_BYTES: usize = 64 * MIB;
+pub const SCRATCH_ENTRIES: usize = 4096;
+/// For a script's top level, which runs once for all of its nodes and so is under none of their limits.
+pub const TOP_LEVEL: Limits =
+    Limits { memory: 1 << 30, cpu: Duration::from_secs(120), timeout: Duration::from_secs(600) };
 
 pub const CALLS: usize = 1000;
 /// One request or response body, both as it is sent and after it is decompressed.

@@ -1,9 +1,11 @@
 //! A loaded plugin.
 
+use std::collections::HashMap;
 use std::fmt;
 use std::sync::Arc;
 
-use osier_graph::{Code, Digest};
+use osier_graph::{Code, Digest, Environment};
+use parking_lot::Mutex;
 use tokio::sync::OnceCell;
 
 use crate::instance::LinkedPlugin;
@@ -17,13 +19,24 @@ struct PluginInner {
     digest: Digest,
     functions: Option<Vec<String>>,
     linked: Arc<LinkedPlugin>,
+    /// What the top level of its script saw.
+    top_level: Arc<Environment>,
+    /// The same script as it loads in other environments, by their digests.
+    variants: Mutex<HashMap<Option<Digest>, Arc<OnceCell<Plugin>>>>,
     /// The same code in the overflow engine, once a task has needed it there.
     overflow: OnceCell<Arc<LinkedPlugin>>,
 }
 
 impl Plugin {
-    pub(crate) fn new(code: Code, linked: Arc<LinkedPlugin>, functions: Option<Vec<String>>) -> Self {
-        Self(Arc::new(PluginInner { digest: code.digest(), code, functions, linked, overflow: OnceCell::new() }))
+    pub(crate) fn new(
+        code: Code,
+        top_level: Arc<Environment>,
+        linked: Arc<LinkedPlugin>,
+        functions: Option<Vec<String>>,
+    ) -> Self {
+        let digest = code.digest();
+        let variants = Mutex::default();
+        Self(Arc::new(PluginInner { digest, code, functions, linked, top_level, variants, overflow: OnceCell::new() }))
     }
 
     pub fn digest(&self) -> Digest {
@@ -41,6 +54,16 @@ impl Plugin {
 
     pub(crate) fn linked(&self) -> &Arc<LinkedPlugin> {
         &self.0.linked
+    }
+
+    pub(crate) fn top_level(&self) -> &Arc<Environment> {
+        &self.0.top_level
+    }
+
+    /// Where the plugin for `environment` is kept. `None` if this one serves for it.
+    pub(crate) fn variant(&self, environment: &Environment) -> Option<Arc<OnceCell<Plugin>>> {
+        let differs = self.0.code.script.is_some() && self.0.top_level.digest() != environment.digest();
+        differs.then(|| self.0.variants.lock().entry(environment.digest()).or_default().clone())
     }
 
     pub(crate) fn overflow(&self) -> &OnceCell<Arc<LinkedPlugin>> {

@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 
 use osier_graph::json::{MAX_JSON_BYTES, MAX_JSON_DEPTH};
-use osier_graph::{Blob, Code, Failure, FailureKind, Json, JsonError};
+use osier_graph::{Blob, Code, Environment, Failure, FailureKind, Json, JsonError};
 use tokio::sync::{OnceCell, SemaphorePermit};
 use wasmtime::Engine;
 use wasmtime::component::{ComponentExportIndex, Linker};
@@ -79,12 +79,27 @@ impl Sandbox {
 
     /// Compiles `code`, or takes it from the cache, and checks it against the node contract.
     pub async fn load(&self, code: &Code) -> Result<Plugin, Failure> {
-        let linked = self.pool.link(code).await?;
+        self.load_in(code, &Arc::default()).await
+    }
+
+    /// As [`Sandbox::load`], where a script's top level sees `environment`.
+    pub async fn load_in(&self, code: &Code, environment: &Arc<Environment>) -> Result<Plugin, Failure> {
+        let linked = self.pool.link(code, environment).await?;
         let functions = match &linked.functions {
             Some(export) => Some(self.pool.list_functions(&linked, export).await?),
             None => None,
         };
-        Ok(Plugin::new(code.clone(), linked, functions))
+        Ok(Plugin::new(code.clone(), environment.clone(), linked, functions))
+    }
+
+    /// `plugin` as it loads in `environment`. That is itself, unless it is a script that was loaded in another.
+    pub async fn in_environment(&self, plugin: &Plugin, environment: &Arc<Environment>) -> Result<Plugin, Failure> {
+        match plugin.variant(environment) {
+            Some(variant) => {
+                Box::pin(variant.get_or_try_init(|| self.load_in(plugin.code(), environment))).await.cloned()
+            }
+            None => Ok(plugin.clone()),
+        }
     }
 
     /// Runs one task. Dropping the future cancels the task and its calls.
@@ -163,7 +178,7 @@ impl InstancePool {
 
     async fn in_overflow<'a>(&'a self, plugin: &'a Plugin) -> Option<(&'a Self, &'a Arc<LinkedPlugin>)> {
         let pool = self.overflow.get_or_init(|| self.start_overflow()).await.as_deref()?;
-        match plugin.overflow().get_or_try_init(|| pool.link(plugin.code())).await {
+        match plugin.overflow().get_or_try_init(|| pool.link(plugin.code(), plugin.top_level())).await {
             Ok(linked) => Some((pool, linked)),
             Err(error) => {
                 tracing::warn!(%error, "a plugin cannot be loaded in the overflow pool; its task waits for a slot");
@@ -184,27 +199,32 @@ impl InstancePool {
         }
     }
 
-    async fn link(&self, code: &Code) -> Result<Arc<LinkedPlugin>, Failure> {
+    async fn link(&self, code: &Code, environment: &Arc<Environment>) -> Result<Arc<LinkedPlugin>, Failure> {
         Ok(Arc::new(match &code.script {
-            Some(script) => self.link_script(code, script).await?,
+            Some(script) => self.link_script(code, script, environment).await?,
             None => LinkedPlugin::new(self.linker(), &self.cache.component(&code.component).await?)?,
         }))
     }
 
-    async fn link_script(&self, code: &Code, script: &Blob) -> Result<LinkedPlugin, Failure> {
+    async fn link_script(
+        &self,
+        code: &Code,
+        script: &Blob,
+        environment: &Arc<Environment>,
+    ) -> Result<LinkedPlugin, Failure> {
         let interpreter = self.interpreters.get(&self.cache, &code.component).await?;
         let take_image = async {
             let blank = interpreter.link(self.linker(), None)?;
             let script = script::read(script).await?;
             let _slots = self.slots.for_loading(2 * blank.needs.slots).await;
-            let task = RunningTask::isolated();
+            let task = RunningTask::top_level(environment);
             let new_store = || instance::new_store(&blank, Guest::uncharged(&task));
             let loading = Box::pin(script::take_image(new_store(), new_store(), &blank, &script));
             TaskPoller::new(&task, &self.ticker).run(loading).await.map_err(|abort| {
                 FailureKind::Graph.because(format_args!("the script's top level failed: {}", task.failure(abort)))
             })
         };
-        let image = self.cache.get_or_compile(script::image_key(code), take_image).await?;
+        let image = self.cache.get_or_compile(script::image_key(code, environment), take_image).await?;
         interpreter.link(self.linker(), Some(&image))
     }
 

@@ -72,10 +72,17 @@ fn scan_all(app: &App) -> Vec<FileStamps> {
 fn scan(graph: &Graph) -> FileStamps {
     let mut roots = BTreeSet::new();
     add_roots(graph, &mut roots);
+    let mut granted = BTreeSet::from([graph.path.with_file_name(".env")]);
+    for graph in graph.with_subgraphs() {
+        granted.extend(graph.granted_files.keys().map(|path| Path::new(".").join(graph.folder()).join(path)));
+    }
+    let is_granted = |root, entry: &DirEntry| {
+        granted.contains(root) && !entry.file_type().is_dir() && !osier::is_store_file(entry.path())
+    };
     let mut stamps = FileStamps::new();
-    for root in roots {
+    for root in roots.union(&granted) {
         for entry in WalkDir::new(root).into_iter().filter_entry(is_searched).flatten() {
-            if is_source(&entry)
+            if (is_source(&entry) || is_granted(root, &entry))
                 && let Ok(metadata) = entry.path().metadata()
                 && let Ok(modified) = metadata.modified()
             {

@@ -40,7 +40,7 @@ pub use code::{NodeSwaps, Pin, StoredCode, Swaps};
 pub use dispatch::*;
 pub use lease::{Lease, Receipt};
 pub use listing::*;
-pub use location::Location;
+pub use location::{Location, is_store_file};
 pub use op::*;
 use osier_graph::{Code, Failure};
 pub use reader::{DatedMemory, MAX_RECALL_BYTES, MemoryPage, NamespaceQuery, ReadLimits, Reader, spawn_reads};

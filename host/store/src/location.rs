@@ -26,6 +26,16 @@ impl Location {
     }
 }
 
+/// Whether a path is that of a SQLite store which has been written, or of a file that goes with a database.
+///
+/// The file is not opened. Closing it again would drop the locks that this process has on it.
+pub fn is_store_file(path: &Path) -> bool {
+    let text = path.as_os_str().as_encoded_bytes();
+    let mut locks = path.to_owned();
+    locks.as_mut_os_string().push("-locks");
+    locks.exists() || ["-wal", "-shm", "-journal"].iter().any(|suffix| text.ends_with(suffix.as_bytes()))
+}
+
 impl<P: AsRef<Path>> From<P> for Location {
     fn from(place: P) -> Self {
         match place.as_ref().to_str() {

@@ -1,13 +1,20 @@
 use std::time::{Duration, SystemTime};
 
-use serde::Serialize;
 use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
 
 use crate::value::{decode, encode};
 use crate::{Memory, Pending, RawRequest, RawResponse, Request, Response, Result, Value, host};
 
 /// All that a task can ask of the host, besides state.
 pub struct Ctx(pub(crate) ());
+
+#[derive(Deserialize)]
+struct TaskNames {
+    thread: String,
+    run: String,
+    node: String,
+}
 
 impl Ctx {
     /// The fan-out item, or `null`.
@@ -23,6 +30,35 @@ impl Ctx {
     /// The run's context, or `{}`.
     pub fn context<T: DeserializeOwned>(&self) -> Result<T> {
         decode("the context", &host::context()?)
+    }
+
+    /// An environment variable that the graph file grants. Unlike `std::env`, this works on `wasm32-unknown-unknown` too.
+    pub fn env(&self, name: &str) -> Option<String> {
+        host::environment().into_iter().find(|(known, _)| known == name).map(|(_, value)| value)
+    }
+
+    /// A file that `allow.files` grants, by its path from the graph's folder.
+    pub fn read_file(&self, path: &str) -> Result<Vec<u8>> {
+        host::read_file(path).ok_or_else(|| format!("there is no file `{path}` in the node's `allow.files`").into())
+    }
+
+    /// The name of the task's thread.
+    pub fn thread(&self) -> Result<String> {
+        Ok(self.names()?.thread)
+    }
+
+    /// The id of the task's run. A resumed task keeps the one that it first saw.
+    pub fn run(&self) -> Result<String> {
+        Ok(self.names()?.run)
+    }
+
+    /// The name of the task's node.
+    pub fn node(&self) -> Result<String> {
+        Ok(self.names()?.node)
+    }
+
+    fn names(&self) -> Result<TaskNames> {
+        Pending::start("task", &()).wait()
     }
 
     /// The last `n` items of a list, at the cost of only those.

@@ -7,7 +7,7 @@ use base64::prelude::BASE64_STANDARD;
 use bytes::Bytes;
 use http::header::{AUTHORIZATION, CONTENT_TYPE, RETRY_AFTER};
 use http::{HeaderMap, HeaderValue, Method};
-use osier_graph::{Failure, FailureKind, Json, Model};
+use osier_graph::{Failure, FailureKind, HostVariables, Json, Model};
 use osier_sandbox::capability::TaskContext;
 use osier_sandbox::capability::wasi_http::{HttpErrorCode, HttpTimeouts};
 use osier_sandbox::text::{clip, escape_invalid_utf8};
@@ -17,10 +17,11 @@ use url::Url;
 use super::reply::error_text;
 use crate::charset::Charset;
 use crate::network::{BodyError, BodyLimit, Network, Reach, ResponseBody};
-use crate::secrets::{Secrets, expand};
+use crate::secrets::Secrets;
 
 /// Only a few hundred bytes of an error are shown, so little of its body is read.
 const ERROR_BODY_LIMIT: BodyLimit = BodyLimit { name: "model error body", bytes: 64 << 10 };
+const CHAT_PATH: &str = "/chat/completions";
 const RETRIES: u32 = 4;
 const FIRST_BACKOFF: Duration = Duration::from_millis(200);
 const LONGEST_WAIT: Duration = Duration::from_secs(120);
@@ -30,23 +31,20 @@ pub struct Endpoint {
     name: String,
     /// The endpoint's name for it.
     pub model: String,
-    url: Url,
-    headers: HeaderMap,
+    pub url: Url,
+    pub headers: HeaderMap,
     pub secrets: Secrets,
 }
 
 impl Endpoint {
-    pub fn new(name: &str, model: &Model) -> Result<Self, Failure> {
+    pub fn new(name: &str, model: &Model, variables: &HostVariables) -> Result<Self, Failure> {
         let bad = |field, why: String| FailureKind::Node.because(format_args!("`models.{name}.{field}`: {why}"));
-        let expand = |field, template| expand(template).map_err(|error| bad(field, error.to_string()));
+        let expand = |field, template| variables.expand(template).map_err(|error| bad(field, error.to_string()));
         let mut url = match Url::parse(expand("url", &model.url)?.trim()) {
             Ok(url) if matches!(url.scheme(), "http" | "https") => url,
             _ => return Err(bad("url", "it is not a URL such as https://api.openai.com/v1".into())),
         };
-        url.set_path(&format!(
-            "{}/chat/completions",
-            url.path().trim_end_matches('/').trim_end_matches("/chat/completions")
-        ));
+        url.set_path(&format!("{}{CHAT_PATH}", url.path().trim_end_matches('/').trim_end_matches(CHAT_PATH)));
 
         let mut headers = HeaderMap::from_iter([(CONTENT_TYPE, HeaderValue::from_static("application/json"))]);
         let mut secrets = Secrets::default();
@@ -62,6 +60,11 @@ impl Endpoint {
             secrets.add(&key);
         }
         Ok(Self { name: name.to_owned(), model: expand("model", &model.model)?, url, headers, secrets })
+    }
+
+    /// The path that all of the API's endpoints are below, without a `/` at its end.
+    pub fn base_path(&self) -> &str {
+        self.url.path().trim_end_matches(CHAT_PATH)
     }
 
     /// A failure that names the model and holds no secret.

@@ -18,7 +18,7 @@ use osier_sandbox::text::clip;
 use osier_sandbox::{ChildWorker, ReadError};
 use serde_json::json;
 
-use self::endpoint::Endpoint;
+pub use self::endpoint::Endpoint;
 use self::message::JsonObject;
 use self::reply::Completion;
 use self::request::ReplyFormat;
@@ -73,7 +73,7 @@ impl Capability for Chat {
             let denial = format!("the model `{}` is not granted in `allow.models`; {advice}", clip(&name, 100));
             return Err(FailureKind::Denied.because(denial));
         };
-        let endpoint = Endpoint::new(&name, model)?;
+        let endpoint = Endpoint::new(&name, model, &task.grants().host_variables)?;
         let mut body_bytes = task.reservation();
         body_bytes.add(body.iter().map(|(name, value)| name.len() + value.text().len()).sum())?;
         task.charge_model_call()?;
@@ -110,7 +110,7 @@ impl Capability for Chat {
             Err(failure) if failure.kind == FailureKind::Limit => return Err(failure),
             Err(failure) => Err(failure),
         };
-        Ok(CallOutcome::Replied(CallReply { value, retention: Retention::Never, usage }))
+        Ok(CallOutcome::Replied(CallReply { value, retention: Retention::Never, usage, pieces: Vec::new() }))
     }
 }
 

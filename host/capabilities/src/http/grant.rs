@@ -1,13 +1,14 @@
 //! Which of a node's HTTP grants, if any, covers a URL.
 
 use http::{HeaderMap, HeaderName, HeaderValue};
-use osier_graph::{Failure, FailureKind, HttpGrant};
+use osier_graph::{Failure, FailureKind, Grants, HostVariables, HttpGrant, Template, Wildcard};
 use osier_sandbox::text::clip;
 use percent_encoding::percent_decode;
 use url::{Host, Url};
 
-use crate::network::Reach;
-use crate::secrets::{Secrets, expand};
+use super::placeholders::Placeholders;
+use crate::network::{Reach, is_public};
+use crate::secrets::Secrets;
 
 /// A header with one of these in its name is a secret even if the graph file gives its value literally.
 const SECRET_NAMES: [&str; 6] = ["auth", "cookie", "key", "password", "secret", "token"];
@@ -19,26 +20,55 @@ pub struct HttpPermit {
     pub secrets: Secrets,
     pub reach: Reach,
     pub idempotent: bool,
+    pub placeholders: Placeholders,
 }
 
+/// Orders the grants that cover a URL: an exact origin, then the longest domain, then the longest path.
+type Specificity = (usize, usize);
+
 /// Applies the most specific grant that covers `url`.
-pub fn authorize(grants: &[HttpGrant], url: &Url) -> Result<HttpPermit, Failure> {
-    // A grant whose URL does not expand covers nothing, and `denial` says why.
-    let bases = grants.iter().rev().filter_map(|grant| Some((grant, base(grant).ok()?)));
-    let covering = bases.filter(|(_, base)| covers(base, url));
-    let (grant, base) = covering.max_by_key(|(_, base)| prefix(base).len()).ok_or_else(|| denial(grants, url))?;
+pub fn authorize(grants: &Grants, url: &Url) -> Result<HttpPermit, Failure> {
+    let variables = &grants.host_variables;
+    let covering = grants.http.iter().rev().filter_map(|grant| Some((grant, specificity(grant, variables, url)?)));
+    let (grant, _) = covering.max_by_key(|(_, specificity)| *specificity).ok_or_else(|| denial(grants, url))?;
     // A grant that names an IP address or `localhost` is an explicit choice of that destination.
-    let names_domain = matches!(base.host(), Some(Host::Domain(name)) if name != "localhost");
+    let is_named = grant.wildcard().is_none() && !matches!(url.host(), Some(Host::Domain(name)) if name != "localhost");
     Ok(HttpPermit {
-        headers: headers(grant)?,
+        headers: headers(grant, variables)?,
         secrets: secrets(grants),
-        reach: if grant.private || !names_domain { Reach::Any } else { Reach::Public },
+        reach: if grant.private || is_named { Reach::Any } else { Reach::Public },
         idempotent: grant.idempotent,
+        placeholders: Placeholders::of(grant, variables),
     })
 }
 
-fn base(grant: &HttpGrant) -> Result<Url, String> {
-    Url::parse(&expand(&grant.url).map_err(|error| error.to_string())?).map_err(|error| error.to_string())
+/// `None` if `grant` does not cover `url`. One whose URL does not expand covers nothing, and `denial` says why.
+fn specificity(grant: &HttpGrant, variables: &HostVariables, url: &Url) -> Option<Specificity> {
+    match grant.wildcard() {
+        None => {
+            let base = parse(&grant.url, variables).ok()?;
+            covers(&base, url).then(|| (usize::MAX, prefix(&base).len()))
+        }
+        Some(Wildcard::Subdomains(template)) => {
+            let mut base = parse(&template, variables).ok()?;
+            let domain = format!(".{}", base.domain()?);
+            base.set_host(url.domain().filter(|name| name.ends_with(&domain))).ok()?;
+            covers(&base, url).then(|| (domain.len(), prefix(&base).len()))
+        }
+        // A name is checked when it is resolved. An address is never resolved, and so is checked here.
+        Some(Wildcard::AnyUrl) => {
+            let may_be_public = match url.host()? {
+                Host::Domain(_) => true,
+                Host::Ipv4(address) => is_public(address.into()),
+                Host::Ipv6(address) => is_public(address.into()),
+            };
+            (may_be_public && matches!(url.scheme(), "http" | "https")).then_some((0, 0))
+        }
+    }
+}
+
+fn parse(template: &Template, variables: &HostVariables) -> Result<Url, String> {
+    Url::parse(&variables.expand(template).map_err(|error| error.to_string())?).map_err(|error| error.to_string())
 }
 
 /// Parsing has already resolved `.` and `..`, encoded or not, and the URL is sent as it was parsed.
@@ -71,13 +101,13 @@ fn may_climb(segment: &[u8]) -> bool {
         || decoded.split(|byte| b"/\\;?#\0".contains(byte)).any(|part| part.trim_ascii() == b"..")
 }
 
-fn headers(grant: &HttpGrant) -> Result<HeaderMap, Failure> {
+fn headers(grant: &HttpGrant, variables: &HostVariables) -> Result<HeaderMap, Failure> {
     let mut headers = HeaderMap::new();
     for (name, template) in &grant.headers {
         let failed = |why: String| {
             FailureKind::Node.because(format_args!("header `{name}` of the grant {}: {why}", grant.url.0))
         };
-        let value = expand(template).map_err(|error| failed(error.to_string()))?;
+        let value = variables.expand(template).map_err(|error| failed(error.to_string()))?;
         let mut value = HeaderValue::from_str(value.trim()).map_err(|error| failed(error.to_string()))?;
         value.set_sensitive(true);
         headers.insert(HeaderName::try_from(name).map_err(|error| failed(error.to_string()))?, value);
@@ -86,44 +116,60 @@ fn headers(grant: &HttpGrant) -> Result<HeaderMap, Failure> {
 }
 
 /// The secrets of all the grants, because a server may echo at one path what it was sent at another.
-fn secrets(grants: &[HttpGrant]) -> Secrets {
+fn secrets(grants: &Grants) -> Secrets {
+    let variables = &grants.host_variables;
     let mut secrets = Secrets::default();
-    for (name, template) in grants.iter().flat_map(|grant| &grant.headers) {
-        secrets.add_variables(template);
-        if SECRET_NAMES.iter().any(|part| name.to_ascii_lowercase().contains(part)) {
-            // The last word leaves out a scheme, such as `Bearer`.
-            secrets.add(expand(template).unwrap_or_default().split_whitespace().last().unwrap_or_default());
+    for grant in &grants.http {
+        let in_headers = grant.headers.values().flat_map(Template::variables).map(|(name, _)| name);
+        for name in in_headers.chain(grant.secrets.iter().map(String::as_str)) {
+            secrets.add(&variables.get(name).unwrap_or_default());
+        }
+        for (name, template) in &grant.headers {
+            if SECRET_NAMES.iter().any(|part| name.to_ascii_lowercase().contains(part)) {
+                // The last word leaves out a scheme, such as `Bearer`.
+                secrets
+                    .add(variables.expand(template).unwrap_or_default().split_whitespace().last().unwrap_or_default());
+            }
         }
     }
     secrets
 }
 
-fn denial(grants: &[HttpGrant], url: &Url) -> Failure {
-    let describe = |grant: &HttpGrant| match base(grant) {
-        Ok(_) => grant.url.0.clone(),
-        Err(why) => format!("{} ({why})", grant.url.0),
+fn denial(grants: &Grants, url: &Url) -> Failure {
+    let describe = |grant: &HttpGrant| match (grant.wildcard(), parse(&grant.url, &grants.host_variables)) {
+        (Some(_), _) => format!("{} (public addresses only)", grant.url.0),
+        (None, Ok(_)) => grant.url.0.clone(),
+        (None, Err(why)) => format!("{} ({why})", grant.url.0),
     };
-    let granted = match grants {
+    let granted = match &grants.http[..] {
         [] => "nothing".to_owned(),
-        _ => grants.iter().map(describe).collect::<Vec<_>>().join(", "),
+        all => all.iter().map(describe).collect::<Vec<_>>().join(", "),
     };
-    let url = clip(url.as_str(), 200);
-    FailureKind::Denied.because(format_args!("the URL {url} is not granted: `allow.http` has {granted}"))
+    let models = if grants.models.is_empty() {
+        ""
+    } else {
+        ", and `allow.models` covers only completions and embeddings that name a granted model at its `url`"
+    };
+    let origin = url.origin().ascii_serialization();
+    FailureKind::Denied.because(format_args!(
+        "the URL {} is not granted: `allow.http` has {granted}{models}. To grant it, add `allow.http = [\"{}\"]`",
+        clip(url.as_str(), 200),
+        clip(&origin, 200)
+    ))
 }
 
 #[cfg(test)]
 mod tests {
-    use osier_graph::Template;
     use proptest::prelude::*;
 
     use super::*;
 
     fn grant(url: &str) -> HttpGrant {
-        HttpGrant { url: Template(url.into()), headers: Default::default(), private: false, idempotent: false }
+        HttpGrant::new(url)
     }
 
     fn check(grants: &[HttpGrant], url: &str) -> Result<HttpPermit, Failure> {
-        authorize(grants, &Url::parse(url).unwrap())
+        authorize(&Grants { http: grants.to_vec(), ..Grants::default() }, &Url::parse(url).unwrap())
     }
 
     #[test]
@@ -178,9 +224,45 @@ mod tests {
     }
 
     #[test]
+    fn a_wildcard_covers_only_what_may_be_public() {
+        let cases = [
+            ("https://*.example.com/v1", "https://a.b.example.com/v1/x https://A.example.com:443/v1", true),
+            (
+                "https://*.example.com/v1",
+                "https://example.com/v1 https://aexample.com/v1 https://a.example.com.test/v1 http://a.example.com/v1 \
+                 https://a.example.com:8443/v1 https://a.example.com/v2 https://a.example.com/v1/..%2Fa https://1.1.1.1/v1",
+                false,
+            ),
+            ("*", "http://example.com:81/a https://1.1.1.1 http://[2606:4700::1] http://localhost", true),
+            (
+                "*",
+                "http://127.0.0.1 http://2130706433 http://0x7f.1 http://[::1] http://[::ffff:10.0.0.1] ftp://a.test",
+                false,
+            ),
+        ];
+        for (granted, urls, is_covered) in cases {
+            for url in urls.split_whitespace() {
+                let reach = check(&[grant(granted)], url).ok().map(|permit| permit.reach);
+                assert_eq!(reach, is_covered.then_some(Reach::Public), "{granted}: {url}");
+            }
+        }
+    }
+
+    #[test]
+    fn a_name_beats_a_wildcard() {
+        let marked = |url| HttpGrant { idempotent: true, ..grant(url) };
+        let grants = [grant("*"), marked("https://*.example.com"), grant("https://a.example.com")];
+        let applies = |url| check(&grants, url).unwrap().idempotent;
+        assert_eq!(
+            ["https://a.example.com", "https://b.example.com", "https://other.test"].map(applies),
+            [false, true, false]
+        );
+    }
+
+    #[test]
     fn an_unset_variable_is_named() {
         let failure = check(&[grant("${OSIER_UNSET_URL}")], "http://example.com").err().unwrap();
-        assert!(failure.message.ends_with("(the environment variable `OSIER_UNSET_URL` is not set)"), "{failure}");
+        assert!(failure.message.contains("(the environment variable `OSIER_UNSET_URL` is not set)"), "{failure}");
     }
 
     proptest! {
@@ -189,7 +271,7 @@ mod tests {
         #[test]
         fn a_covered_path_stays_inside_when_a_server_decodes_it(path in r"(/|/v1|\.|\.\.|%2e|%2f|%5c|\\|a){0,12}") {
             let url = Url::parse(&format!("http://example.com/v1/{path}")).unwrap();
-            if authorize(&[grant("http://example.com/v1")], &url).is_ok() {
+            if check(&[grant("http://example.com/v1")], url.as_str()).is_ok() {
                 let decoded = percent_decode(url.as_str().as_bytes()).decode_utf8_lossy();
                 let served = Url::parse(&decoded).unwrap();
                 prop_assert_eq!(served.path_segments().unwrap().next(), Some("v1"));

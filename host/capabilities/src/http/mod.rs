@@ -1,49 +1,40 @@
-//! `http` and `wasi:http`: one request to a granted URL, and its whole response.
+//! `http`, `fetch` and `wasi:http`: one request to a granted URL, and its response.
 //!
-//! The two differ only in how requests and replies are written: as text for the SDKs, or as exact bytes
-//! and error codes for WASI.
+//! The three differ only in how requests and replies are written: as text for the SDKs, in pieces for HTTP
+//! libraries, or as exact bytes and error codes for WASI.
 
+mod exchange;
 mod grant;
+mod model;
+mod placeholders;
 mod request;
 mod response;
+mod stream;
 
 use std::sync::Arc;
-use std::time::Duration;
 
-use http::header::CONTENT_LENGTH;
-use http::{HeaderValue, StatusCode};
-use osier_graph::{Failure, FailureKind, Json};
+use http::HeaderValue;
+use osier_graph::{Failure, Json};
 use osier_sandbox::ReadError;
-use osier_sandbox::capability::wasi_http::{HttpErrorCode, WasiReply};
 use osier_sandbox::capability::{
-    CallContext, CallInfo, CallOutcome, CallReply, Capability, Effect, GrantCheck, ReplyForm, Retention, TaskContext,
+    CallContext, CallInfo, CallOutcome, Capability, Effect, GrantCheck, ReplyForm, TaskContext,
 };
-use osier_sandbox::limits::BODY_BYTES;
-use osier_sandbox::text::clip;
 
+use self::exchange::Exchange;
 use self::grant::HttpPermit;
 use self::request::HttpRequest;
-use self::response::HttpResponse;
-use crate::network::{BodyError, BodyLimit, Network, NetworkError, ResponseBody};
-
-/// The wait before each resend of an idempotent request whose response was lost.
-const RESEND_DELAYS: [Duration; 3] =
-    [Duration::from_millis(100), Duration::from_millis(400), Duration::from_millis(1600)];
-/// Statuses which say that the server did not act on the request.
-const NOT_PROCESSED: [StatusCode; 3] =
-    [StatusCode::TOO_MANY_REQUESTS, StatusCode::SERVICE_UNAVAILABLE, StatusCode::PROXY_AUTHENTICATION_REQUIRED];
-const BODY_LIMIT: BodyLimit = BodyLimit { name: "body size", bytes: BODY_BYTES };
+use crate::network::Network;
 
 pub struct Http {
-    network: Arc<Network>,
-    is_wasi: bool,
+    pub network: Arc<Network>,
+    pub interface: HttpInterface,
 }
 
-enum ExchangeError {
-    Network(NetworkError),
-    Limit(Failure),
-    /// The server answered with this status, but the body could not be decoded.
-    Undecodable(StatusCode, BodyError),
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum HttpInterface {
+    Sdk,
+    Fetch,
+    Wasi,
 }
 
 impl Capability for Http {
@@ -52,23 +43,39 @@ impl Capability for Http {
 
     const GRANT: GrantCheck = GrantCheck::OwnKey("allow.http");
 
-    fn parse(&self, request: &Json, _: &TaskContext) -> Result<HttpRequest, ReadError> {
-        Ok(if self.is_wasi { HttpRequest::from_wasi(request)? } else { HttpRequest::from_sdk(request)? })
+    fn parse(&self, request: &Json, task: &TaskContext) -> Result<HttpRequest, ReadError> {
+        let mut request = match self.interface {
+            HttpInterface::Sdk | HttpInterface::Fetch => HttpRequest::from_sdk(request, self.interface)?,
+            HttpInterface::Wasi => HttpRequest::from_wasi(request)?,
+        };
+        // The SDKs have `chat` for models.
+        if self.interface != HttpInterface::Sdk {
+            request.model = model::granted_model(&request, task.grants());
+        }
+        Ok(request)
     }
 
     fn describe(&self, request: &HttpRequest) -> CallInfo {
         let HttpRequest { method, url, .. } = request;
-        let effect = if method.is_safe() {
-            Effect::Read
-        } else {
+        let effect = if request.is_unsafe() {
             Effect::Unsafe { description: request.description(), reply_form: ReplyForm::Http }
+        } else if request.model.is_some() || self.interface == HttpInterface::Fetch {
+            Effect::PaidRead
+        } else {
+            Effect::Read
         };
-        let summary = format!("{method} {}{}", url.origin().ascii_serialization(), url.path());
-        CallInfo { digest: request.digest(self.is_wasi), effect, summary }
+        let summary = match &request.model {
+            Some(name) => format!("chat with {name}"),
+            None => format!("{method} {}{}", url.origin().ascii_serialization(), url.path()),
+        };
+        CallInfo { digest: request.digest(self.interface), effect, summary }
     }
 
     fn authorize(&self, request: &HttpRequest, task: &TaskContext) -> Result<HttpPermit, Failure> {
-        grant::authorize(&task.grants().http, &request.url)
+        let Some(name) = &request.model else { return grant::authorize(task.grants(), &request.url) };
+        let permit = model::authorize(name, request, task.grants())?;
+        task.charge_model_call()?;
+        Ok(permit)
     }
 
     fn is_idempotent(&self, permit: &HttpPermit) -> bool {
@@ -78,118 +85,17 @@ impl Capability for Http {
     async fn perform(
         &self,
         mut request: HttpRequest,
-        permit: HttpPermit,
+        mut permit: HttpPermit,
         call: &CallContext,
     ) -> Result<CallOutcome, Failure> {
-        let is_unsafe = !request.method.is_safe();
+        // It is stored and shown, so it is made while the URL still has its placeholders.
+        let description = request.description();
+        permit.placeholders.fill(&mut request, &mut permit.secrets)?;
         request.headers.extend(permit.headers.clone());
-        if is_unsafe {
+        if request.is_unsafe() {
             let key = HeaderValue::try_from(call.idempotency_key()).expect("the key is hex");
             request.headers.entry("idempotency-key").or_insert(key);
         }
-        let retention = |status| {
-            if is_unsafe && !NOT_PROCESSED.contains(&status) { Retention::Always } else { Retention::Never }
-        };
-        let description = request.description();
-        let failure = |kind: FailureKind, what: String| {
-            kind.because(clip(&permit.secrets.scrub(&format!("{description} {what}")), 1000))
-        };
-
-        let mut delays = RESEND_DELAYS.into_iter();
-        let error = loop {
-            let error = match self.exchange(&request, &permit, call).await {
-                Ok(response) => {
-                    let retention = retention(response.status);
-                    let reply = if self.is_wasi { response.into_wasi_reply() } else { response.into_sdk_reply() };
-                    return Ok(CallOutcome::Replied(CallReply::new(reply, retention)));
-                }
-                // The server has acted, so the error is kept as its reply would be, and no retry sends it again.
-                Err(ExchangeError::Undecodable(status, error)) => {
-                    let failure = failure(FailureKind::Node, format!("was answered {status}, but {error}"));
-                    return Ok(self.error_reply(HttpErrorCode::ResponseContentCoding, failure, retention(status)));
-                }
-                Err(ExchangeError::Limit(failure)) => return Err(failure),
-                Err(ExchangeError::Network(error)) => error,
-            };
-            if !is_unsafe || !error.may_have_arrived {
-                break error;
-            }
-            // A guest that set a timeout expects the error, and so gets it in place of a pause or a resend.
-            if error.is_guest_timeout() {
-                call.mark_in_doubt(&description);
-                break error;
-            }
-            if !permit.idempotent {
-                return Ok(CallOutcome::Unknown);
-            }
-            let Some(delay) = delays.next() else { break error };
-            tokio::time::sleep(delay).await;
-            call.mark_in_doubt(&description);
-        };
-
-        let what = if error.may_have_arrived { "got no whole response" } else { "could not be sent" };
-        if error.is_denied {
-            return Err(failure(FailureKind::Denied, format!("{what}: {error}")));
-        }
-        Ok(self.error_reply(error.code, failure(FailureKind::Node, format!("{what}: {error}")), Retention::Never))
-    }
-}
-
-impl Http {
-    pub fn for_sdks(network: Arc<Network>) -> Self {
-        Self { network, is_wasi: false }
-    }
-
-    pub fn for_wasi(network: Arc<Network>) -> Self {
-        Self { network, is_wasi: true }
-    }
-
-    /// Sends the request once, and reads all of the response.
-    async fn exchange(
-        &self,
-        request: &HttpRequest,
-        permit: &HttpPermit,
-        call: &CallContext,
-    ) -> Result<HttpResponse, ExchangeError> {
-        let mut outgoing = reqwest::Request::new(request.method.clone(), request.url.clone());
-        *outgoing.headers_mut() = request.headers.clone();
-        if !request.body.is_empty() {
-            *outgoing.body_mut() = Some(request.body.clone().into());
-        } else if !request.method.is_safe() {
-            outgoing.headers_mut().insert(CONTENT_LENGTH, 0.into());
-        }
-        let response = self.network.send(outgoing, permit.reach, request.timeouts).await;
-        let response = response.map_err(ExchangeError::Network)?;
-        let status = response.status();
-        let headers = response.headers().clone();
-        let mut held_headers = call.task().reservation();
-        let header_bytes = headers.iter().map(|(name, value)| name.as_str().len() + value.len()).sum();
-        held_headers.add(header_bytes).map_err(ExchangeError::Limit)?;
-
-        let read = async {
-            let mut body =
-                ResponseBody::open(response, BODY_LIMIT, request.timeouts.between_bytes, call.task()).await?;
-            let mut bytes = Vec::new();
-            let mut held_body = call.task().reservation();
-            while let Some(piece) = body.next_piece().await? {
-                held_body.add(piece.len())?;
-                bytes.extend_from_slice(&piece);
-            }
-            Ok(HttpResponse::new(status, &headers, bytes, body.was_compressed, &permit.secrets))
-        };
-        read.await.map_err(|error| match error {
-            BodyError::Network(error) => ExchangeError::Network(error),
-            BodyError::Limit(failure) => ExchangeError::Limit(failure),
-            BodyError::Encoding(_) => ExchangeError::Undecodable(status, error),
-        })
-    }
-
-    /// WASI needs the error's code again on a replay, so there the code is journalled as the reply.
-    fn error_reply(&self, code: HttpErrorCode, failure: Failure, retention: Retention) -> CallOutcome {
-        CallOutcome::Replied(if self.is_wasi {
-            CallReply::new(Json::of(&WasiReply::from_error(code, failure.message)), retention)
-        } else {
-            CallReply::failed(failure, retention)
-        })
+        Exchange { network: &self.network, interface: self.interface, request, permit, description, call }.run().await
     }
 }

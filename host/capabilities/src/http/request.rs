@@ -1,5 +1,7 @@
 //! An HTTP request, from either of the forms in which a guest gives it.
 
+use std::time::Duration;
+
 use bytes::Bytes;
 use http::header::CONTENT_TYPE;
 use http::{HeaderMap, HeaderName, HeaderValue, Method};
@@ -11,7 +13,9 @@ use osier_sandbox::text::clip;
 use serde::Deserialize;
 use url::Url;
 
+use super::HttpInterface;
 use crate::parse::{bad_request, parse_request};
+use crate::secrets::replace_bytes;
 
 const MAX_HEADERS: usize = 1000;
 /// Headers that the host removes, because it manages the connection and the encodings.
@@ -29,12 +33,37 @@ const HOST_HEADERS: [&str; 11] = [
     "upgrade",
 ];
 
+/// Headers that libraries change from one try to the next, by the start of their names: counts of retries, ids that
+/// are drawn for each request, times and versions. A `fetch` that differs only in these is the same request.
+const VOLATILE_HEADERS: [&str; 18] = [
+    "amz-sdk-",
+    "baggage",
+    "idempotency-key",
+    "langsmith-trace",
+    "request-id",
+    "sentry-trace",
+    "traceparent",
+    "tracestate",
+    "user-agent",
+    "x-amzn-trace-id",
+    "x-client-request-id",
+    "x-correlation-id",
+    "x-goog-api-client",
+    "x-idempotency-key",
+    "x-ms-client-request-id",
+    "x-request-id",
+    "x-stainless-",
+    "x-stripe-client-",
+];
+
 pub struct HttpRequest {
     pub method: Method,
     pub url: Url,
     pub headers: HeaderMap,
     pub body: Bytes,
     pub timeouts: HttpTimeouts,
+    /// The name of the granted model that it asks, if it does.
+    pub model: Option<String>,
 }
 
 #[derive(Deserialize)]
@@ -45,10 +74,13 @@ struct SdkRequest {
     headers: Option<IndexMap<String, String>>,
     body: Option<Json>,
     body_base64: Option<Base64>,
+    /// These two are in milliseconds, and only for `fetch`.
+    connect_timeout: Option<f64>,
+    read_timeout: Option<f64>,
 }
 
 impl HttpRequest {
-    pub fn from_sdk(request: &Json) -> Result<Self, Failure> {
+    pub fn from_sdk(request: &Json, interface: HttpInterface) -> Result<Self, Failure> {
         let given: SdkRequest = parse_request("http", request)?;
         let headers = given.headers.unwrap_or_default().into_iter().map(|(name, value)| (name, value.into_bytes()));
         let mut headers = header_map(headers)?;
@@ -65,7 +97,12 @@ impl HttpRequest {
             },
         };
         let method = given.method.as_deref().unwrap_or("GET").to_ascii_uppercase();
-        Self::new(&method, &given.url, headers, body, HttpTimeouts::default())
+        if interface != HttpInterface::Fetch && given.connect_timeout.or(given.read_timeout).is_some() {
+            return Err(invalid("it takes no timeouts; use an HTTP library, or the node's `limits.timeout`"));
+        }
+        let read = timeout(given.read_timeout)?;
+        let timeouts = HttpTimeouts { connect: timeout(given.connect_timeout)?, first_byte: read, between_bytes: read };
+        Self::new(&method, &given.url, headers, body, timeouts)
     }
 
     pub fn from_wasi(request: &Json) -> Result<Self, Failure> {
@@ -93,20 +130,49 @@ impl HttpRequest {
         for name in HOST_HEADERS {
             headers.remove(name);
         }
-        Ok(Self { method, url, headers, body: body.into(), timeouts })
+        Ok(Self { method, url, headers, body: body.into(), timeouts, model: None })
     }
 
-    /// `is_wasi` is part of the digest because the two kinds of guest get replies of different forms.
-    pub fn digest(&self, is_wasi: bool) -> Digest {
-        let mut headers: Vec<_> = self.headers.iter().map(|(name, value)| (name.as_str(), Digest::of(value))).collect();
+    /// Whether it may change something, and so must not be sent twice. Asking a model only costs money.
+    pub fn is_unsafe(&self) -> bool {
+        !self.method.is_safe() && self.model.is_none()
+    }
+
+    /// The interface is part of the digest because each gets replies of its own form.
+    pub fn digest(&self, interface: HttpInterface) -> Digest {
+        let is_fetch = interface == HttpInterface::Fetch;
+        let boundary = self.multipart_boundary().filter(|_| is_fetch);
+        let digest_of = |bytes: &[u8]| match &boundary {
+            Some(boundary) => Digest::of(replace_bytes(bytes.to_vec(), boundary.as_bytes(), b"boundary")),
+            None => Digest::of(bytes),
+        };
+        let mut headers: Vec<_> =
+            self.headers.iter().map(|(name, value)| (name.as_str(), digest_of(value.as_bytes()))).collect();
+        if is_fetch {
+            headers.retain(|(name, _)| !VOLATILE_HEADERS.iter().any(|start| name.starts_with(start)));
+        }
         headers.sort_unstable();
-        request_digest("http", (self.method.as_str(), self.url.as_str(), headers, Digest::of(&self.body), is_wasi))
+        let is_wasi = interface == HttpInterface::Wasi;
+        let request = (self.method.as_str(), self.url.as_str(), headers, digest_of(&self.body), is_wasi);
+        request_digest(if is_fetch { "fetch" } else { "http" }, request)
+    }
+
+    /// The text between the parts of a form, which libraries draw at random. A short one could occur by chance.
+    fn multipart_boundary(&self) -> Option<String> {
+        let media_type: mime::Mime = self.headers.get(CONTENT_TYPE)?.to_str().ok()?.parse().ok()?;
+        let boundary = media_type.get_param(mime::BOUNDARY)?.as_str();
+        (media_type.type_() == mime::MULTIPART && boundary.len() >= 8).then(|| boundary.to_owned())
     }
 
     /// Names the request in an error or a question.
     pub fn description(&self) -> String {
         clip(&format!("{} {}", self.method, self.url), 300).into_owned()
     }
+}
+
+fn timeout(milliseconds: Option<f64>) -> Result<Option<Duration>, Failure> {
+    let duration = milliseconds.map(|milliseconds| Duration::try_from_secs_f64(milliseconds / 1000.0));
+    duration.transpose().map_err(|_| invalid("a timeout is a number of milliseconds, from 0 up"))
 }
 
 fn header_map(given: impl ExactSizeIterator<Item = (String, Vec<u8>)>) -> Result<HeaderMap, Failure> {

@@ -14,8 +14,8 @@ use crate::secrets::Secrets;
 pub struct HttpResponse {
     pub status: StatusCode,
     headers: HeaderMap,
-    body: Vec<u8>,
-    charset: Charset,
+    pub body: Vec<u8>,
+    pub charset: Charset,
 }
 
 #[derive(Serialize)]
@@ -29,6 +29,8 @@ struct SdkReply {
     body_base64: Option<Base64>,
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     repeated_headers: BTreeMap<String, Vec<String>>,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    more: bool,
 }
 
 impl HttpResponse {
@@ -62,6 +64,15 @@ impl HttpResponse {
     }
 
     pub fn into_sdk_reply(self) -> Json {
+        self.into_json(false)
+    }
+
+    /// For a response whose body follows in other pieces.
+    pub fn into_first_piece(self) -> Json {
+        self.into_json(true)
+    }
+
+    fn into_json(self, more: bool) -> Json {
         let mut headers = BTreeMap::new();
         let mut repeated_headers = BTreeMap::new();
         for name in self.headers.keys() {
@@ -75,7 +86,7 @@ impl HttpResponse {
         let body = self.charset.decode(&self.body).map(String::from);
         let is_plain_utf8 = body.as_ref().is_some_and(|text| text.as_bytes() == self.body);
         let body_base64 = if is_plain_utf8 { None } else { Some(Base64(self.body)) };
-        Json::of(&SdkReply { status: self.status.as_u16(), headers, body, body_base64, repeated_headers })
+        Json::of(&SdkReply { status: self.status.as_u16(), headers, body, body_base64, repeated_headers, more })
     }
 
     pub fn into_wasi_reply(self) -> Json {

@@ -27,7 +27,7 @@ pub async fn resolve_public(name: &str) -> Result<Vec<SocketAddr>, BoxError> {
     Ok(addresses)
 }
 
-fn is_public(address: IpAddr) -> bool {
+pub fn is_public(address: IpAddr) -> bool {
     match address {
         IpAddr::V4(address) => is_public_v4(address),
         IpAddr::V6(address) => is_public_v6(address),

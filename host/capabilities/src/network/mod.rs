@@ -19,6 +19,7 @@ use tokio::sync::OnceCell;
 use tower::BoxError;
 use tower::util::MapFutureLayer;
 
+pub use self::address::is_public;
 use self::address::{PublicOnly, resolve_public};
 pub use self::body::{BodyError, BodyLimit, ResponseBody};
 pub use self::error::NetworkError;

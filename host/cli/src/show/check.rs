@@ -46,6 +46,10 @@ impl CheckReport {
                     "`{name}` has no `writes`, which defeats `eager`: while it may run, later steps wait at their first read"
                 ));
             }
+            for variable in node.grants.unset_variables().into_iter().filter(|_| node.function().is_some()) {
+                self.warnings
+                    .push(format!("`{name}` needs the variable `{variable}`, which is not set here or in `.env`"));
+            }
             self.nodes.push(NodeAccess {
                 node: node.name.clone(),
                 path: path.to_vec(),
@@ -82,10 +86,18 @@ impl CheckReport {
 /// Grants are shown as written, so a secret shows as the name of its variable, or not at all.
 fn reaches(node: &Node) -> Vec<String> {
     let grants = &node.grants;
-    let http = grants
-        .http
-        .iter()
-        .map(|grant| format!("http {}{}", grant.url.0, if grant.private { " (private)" } else { "" }));
+    let http = grants.http.iter().map(|grant| {
+        let private = grant.private.then(|| "private".to_owned());
+        let notes = Vec::from_iter(private.into_iter().chain(grant.secrets.iter().map(|name| format!("sends {name}"))));
+        if notes.is_empty() {
+            format!("http {}", grant.url.0)
+        } else {
+            format!("http {} ({})", grant.url.0, notes.join(", "))
+        }
+    });
+    let files = grants.files.iter().map(|path| format!("files ./{path}"));
+    let env = grants.env.keys().map(|name| format!("env {name}"));
+    let capabilities = grants.capabilities.keys().map(|name| format!("capability {name}"));
     let models = grants.models.keys().map(|name| format!("model {name}"));
     let memory = grants
         .memory
@@ -93,5 +105,5 @@ fn reaches(node: &Node) -> Vec<String> {
         .map(|it| format!("memory {}{}", it.namespace, if it.read_only { " (read only)" } else { "" }));
     let context = (grants.context && !node.is_trusted()).then(|| "context".to_owned());
     let rewrite = grants.rewrite.iter().map(|key| format!("rewrite {key}"));
-    http.chain(models).chain(memory).chain(context).chain(rewrite).collect()
+    http.chain(models).chain(memory).chain(files).chain(env).chain(capabilities).chain(context).chain(rewrite).collect()
 }

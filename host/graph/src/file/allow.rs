@@ -1,51 +1,43 @@
 //! Checking a node's `allow` table, and the `[models]` that it names.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use indexmap::IndexMap;
+use url::Url;
 
-use super::forms::Form;
+use super::forms::{Form, Spanned};
 use super::syntax::{self, Text};
 use super::{Checker, GraphError};
-use crate::{Grants, HttpGrant, Json, MemoryGrant, Model, Template};
+use crate::{Grants, HttpGrant, Json, MemoryGrant, Model, Template, Wildcard};
 
 impl Checker<'_, '_> {
-    pub(super) fn grants(&self, allow: syntax::Allow, trusted: bool) -> Result<Grants, GraphError> {
-        let mut grants = Grants { context: trusted || allow.context, ..Grants::default() };
-        for grant in allow.http {
-            let span = grant.span();
-            let grant = match grant.into_inner() {
-                Form::Text(url) => syntax::HttpGrant { url, ..Default::default() },
-                Form::Table(grant) => grant,
-            };
-            let headers = grant.headers.into_iter().map(|(name, value)| Ok((name, self.template(value)?)));
-            grants.http.push(HttpGrant {
-                url: self.url(span, grant.url)?,
-                headers: headers.collect::<Result<_, _>>()?,
-                private: grant.private,
-                idempotent: grant.idempotent,
-            });
+    /// A trusted node has the graph's default for each kind of grant that `allow` leaves out.
+    pub(super) fn grants(
+        &mut self,
+        allow: syntax::Allow,
+        env: IndexMap<Text, Text>,
+        trusted: bool,
+    ) -> Result<Grants, GraphError> {
+        let mut grants = if trusted { self.default_grants.clone() } else { Grants::default() };
+        grants.context = trusted || allow.context;
+        if let Some(http) = allow.http {
+            grants.http = http.into_iter().map(|grant| self.http_grant(grant)).collect::<Result<_, _>>()?;
         }
-        for name in allow.models {
-            let model = self.models.get(name.get_ref());
-            let model = model.ok_or_else(|| self.unknown("model", &name, self.models.keys().map(String::as_str)))?;
-            grants.models.insert(name.into_inner(), model.clone());
-        }
-        for grant in allow.memory {
-            let span = grant.span();
-            let syntax::MemoryGrant { namespace, read_only } = match grant.into_inner() {
-                Form::Text(namespace) => syntax::MemoryGrant { namespace, read_only: false },
-                Form::Table(grant) => grant,
-            };
-            let scoped = |segment: &str| segment.starts_with("{context.") && segment.ends_with('}');
-            if namespace
-                .split('/')
-                .any(|segment| segment.is_empty() || (segment.contains(['{', '}']) && !scoped(segment)))
-            {
-                let help = "write one such as \"notes\" or \"users/{context.user}\"";
-                return Err(self.advise(span, format!("`{namespace}` is not a namespace"), help));
+        if let Some(models) = allow.models {
+            grants.models.clear();
+            for name in models {
+                let Some(model) = self.models.get(name.get_ref()) else {
+                    return Err(self.unknown("model", &name, self.models.keys().map(String::as_str)));
+                };
+                grants.models.insert(name.into_inner(), model.clone());
             }
-            grants.memory.push(MemoryGrant { namespace, read_only });
+        }
+        if let Some(memory) = allow.memory {
+            grants.memory = memory.into_iter().map(|grant| self.memory_grant(grant)).collect::<Result<_, _>>()?;
+        }
+        if let Some(files) = allow.files {
+            grants.files = files.iter().map(|path| self.file_grant(path)).collect::<Result<_, _>>()?;
         }
         if let Some(capabilities) = allow.capabilities {
             grants.capabilities = self.capability_grants(capabilities)?;
@@ -55,7 +47,65 @@ impl Checker<'_, '_> {
             grants.rewrite =
                 keys.members.ones().filter_map(|index| Some(self.keys.get_index(index)?.0.to_string())).collect();
         }
+        grants.env = self.env(env, &self.default_grants.env)?;
+        grants.host_variables = self.loader.variables.clone();
+        grants.environment = Arc::new(self.environment(&grants));
         Ok(grants)
+    }
+
+    fn http_grant(&self, given: Spanned<Form<String, syntax::HttpGrant>>) -> Result<HttpGrant, GraphError> {
+        let span = given.span();
+        let given = match given.into_inner() {
+            Form::Text(url) => syntax::HttpGrant { url, ..Default::default() },
+            Form::Table(grant) => grant,
+        };
+        let headers = given.headers.into_iter().map(|(name, value)| Ok((name, self.template(value)?)));
+        let grant = HttpGrant {
+            url: Template(given.url),
+            headers: headers.collect::<Result<_, _>>()?,
+            private: given.private,
+            idempotent: given.idempotent,
+            secrets: given.secrets.into_iter().map(|name| self.variable_name(name)).collect::<Result<_, _>>()?,
+            secrets_in_body: given.secrets_in_body,
+        };
+        let Some(wildcard) = grant.wildcard() else {
+            self.url(span, grant.url.0.clone())?;
+            return Ok(grant);
+        };
+        if grant.private {
+            return Err(self.advise(span, "a wildcard reaches only public addresses", "grant each private name"));
+        }
+        match wildcard {
+            Wildcard::AnyUrl if !grant.headers.is_empty() || !grant.secrets.is_empty() => {
+                let help = "give `headers` and `secrets` a grant of their own, which names a domain";
+                Err(self.advise(span, "`*` would send its secrets to any server", help))
+            }
+            Wildcard::AnyUrl => Ok(grant),
+            Wildcard::Subdomains(base) => {
+                let base = self.url(span.clone(), base.0)?;
+                let has_domain = |url: Url| url.domain().is_some_and(|name| name.trim_end_matches('.').contains('.'));
+                if !Url::parse(&base.0).is_ok_and(has_domain) || base.0.contains("${") {
+                    let help = "write one such as \"https://*.example.com\", without variables";
+                    return Err(self.advise(span, format!("`{}` does not name a domain", grant.url.0), help));
+                }
+                Ok(grant)
+            }
+        }
+    }
+
+    fn memory_grant(&self, given: Spanned<Form<String, syntax::MemoryGrant>>) -> Result<MemoryGrant, GraphError> {
+        let span = given.span();
+        let syntax::MemoryGrant { namespace, read_only } = match given.into_inner() {
+            Form::Text(namespace) => syntax::MemoryGrant { namespace, read_only: false },
+            Form::Table(grant) => grant,
+        };
+        let scoped = |segment: &str| segment.starts_with("{context.") && segment.ends_with('}');
+        if namespace.split('/').any(|segment| segment.is_empty() || (segment.contains(['{', '}']) && !scoped(segment)))
+        {
+            let help = "write one such as \"notes\" or \"users/{context.user}\"";
+            return Err(self.advise(span, format!("`{namespace}` is not a namespace"), help));
+        }
+        Ok(MemoryGrant { namespace, read_only })
     }
 
     /// Whether each name is registered is checked when the graph is built, since only the program knows.
@@ -88,7 +138,7 @@ impl Checker<'_, '_> {
         })
     }
 
-    fn template(&self, text: Text) -> Result<Template, GraphError> {
+    pub(super) fn template(&self, text: Text) -> Result<Template, GraphError> {
         let span = text.span();
         let template = Template(text.into_inner());
         template.expand(|_| Some("value".to_owned())).map_err(|error| self.error(span, error.to_string()))?;
@@ -97,9 +147,9 @@ impl Checker<'_, '_> {
 
     /// A URL with a variable in it can only be checked when it is used.
     fn url(&self, span: Range<usize>, text: String) -> Result<Template, GraphError> {
-        let is_web = url::Url::parse(&text).is_ok_and(|url| matches!(url.scheme(), "http" | "https"));
+        let is_web = Url::parse(&text).is_ok_and(|url| matches!(url.scheme(), "http" | "https"));
         if !text.contains("${") && (!is_web || text.contains('*')) {
-            let help = "write one such as \"https://api.example.com/v1\", without wildcards";
+            let help = "write one such as \"https://api.example.com/v1\"; a grant may also be \"https://*.example.com\" or \"*\"";
             return Err(self.advise(span, format!("`{text}` is not an http or https URL"), help));
         }
         self.template(Text::new(span, text))

@@ -2,6 +2,7 @@
 
 mod allow;
 mod edges;
+mod environment;
 mod error;
 mod forms;
 mod keys;
@@ -28,12 +29,16 @@ use syntax::Text;
 pub use wiring::Wiring;
 
 use crate::topology::Topology;
-use crate::{Body, ByName, Digest, Graph, Key, Model, Name, NodeId};
+use crate::{Body, ByName, Digest, GrantedFiles, Grants, Graph, HostVariables, Key, Model, Name, NodeId, Template};
 
 /// The files around a graph, which the caller reads so that this crate does no I/O.
 pub trait Files {
     fn read(&self, path: &Path) -> io::Result<String>;
     fn exists(&self, path: &Path) -> bool;
+    /// The files at or under `path`, which an `allow.files` of the graph file `graph` names.
+    fn granted(&self, graph: &Path, path: &str) -> io::Result<Arc<GrantedFiles>>;
+    /// The host's variables for the top graph's file.
+    fn variables(&self, graph: &Path) -> HostVariables;
 }
 
 impl Graph {
@@ -42,12 +47,16 @@ impl Graph {
 
     /// Reads and checks the graph file at `path`, and its subgraphs.
     pub fn load(path: &Path, files: &dyn Files) -> Result<Arc<Self>, GraphError> {
-        Loader { files, loaded: HashMap::new(), depth: 0 }.load(path)
+        let mut loader = Loader { files, variables: files.variables(path), loaded: HashMap::new(), depth: 0 };
+        loader.load(path, Inherited::default())
     }
 
-    /// Checks that each plugin's file was there. Loading does not, so that history opens without them.
+    /// Checks that each plugin's file and each granted file was there. Loading does not, so that history opens without them.
     pub fn check_files(&self) -> Result<(), GraphError> {
         for graph in self.with_subgraphs() {
+            if let Some((span, message)) = graph.unreadable_grant.clone() {
+                return Err(graph.error_at(span, message, None));
+            }
             if let Some((span, path)) = graph.functions().find_map(|it| Some((it.span.clone(), it.missing.as_ref()?))) {
                 let help = match &graph.text[span.clone()] {
                     run if run.contains('\\') => "folders are separated by `/`",
@@ -67,8 +76,16 @@ impl Graph {
 
 struct Loader<'a> {
     files: &'a dyn Files,
-    loaded: HashMap<PathBuf, Arc<Graph>>,
+    variables: HostVariables,
+    loaded: HashMap<PathBuf, Vec<(Inherited, Arc<Graph>)>>,
     depth: usize,
+}
+
+/// What a subgraph takes from the graph around it, unless it has its own of the same name.
+#[derive(Clone, Default, PartialEq)]
+struct Inherited {
+    models: IndexMap<String, Model>,
+    env: IndexMap<String, Template>,
 }
 
 /// What checking one file has found so far.
@@ -80,11 +97,15 @@ struct Checker<'a, 'f> {
     node_names: IndexSet<String>,
     models: IndexMap<String, Model>,
     tools: IndexMap<String, tools::Declared>,
+    /// The top-level `allow` and `env`.
+    default_grants: Grants,
+    granted_files: HashMap<String, Arc<GrantedFiles>>,
+    unreadable_grant: Option<(Range<usize>, String)>,
 }
 
 impl Loader<'_> {
-    fn load(&mut self, path: &Path) -> Result<Arc<Graph>, GraphError> {
-        if let Some(graph) = self.loaded.get(path) {
+    fn load(&mut self, path: &Path, inherited: Inherited) -> Result<Arc<Graph>, GraphError> {
+        if let Some((_, graph)) = self.loaded.get(path).into_iter().flatten().find(|(known, _)| *known == inherited) {
             return Ok(graph.clone());
         }
         let text = self.files.read(path).and_then(|text| match text.len() as u64 {
@@ -100,12 +121,15 @@ impl Loader<'_> {
             text,
             keys: ByName::default(),
             node_names: IndexSet::new(),
-            models: IndexMap::new(),
+            models: inherited.models.clone(),
             tools: IndexMap::new(),
+            default_grants: Grants { env: inherited.env.clone(), ..Grants::default() },
+            granted_files: HashMap::new(),
+            unreadable_grant: None,
         };
         let graph = Arc::new(checker.graph(file)?);
         self.depth -= 1;
-        self.loaded.insert(path.to_owned(), graph.clone());
+        self.loaded.entry(path.to_owned()).or_default().push((inherited, graph.clone()));
         Ok(graph)
     }
 }
@@ -121,6 +145,7 @@ impl Checker<'_, '_> {
             let model = self.model(model)?;
             self.models.insert(name, model);
         }
+        self.default_grants = self.grants(file.allow, file.env, true)?;
         file.nodes.sort_by(|a, _, b, _| a.get_ref().cmp(b.get_ref()));
         self.node_names = file.nodes.keys().map(|name| name.get_ref().clone()).collect();
         self.declare_tools(&mut file.nodes)?;
@@ -135,6 +160,7 @@ impl Checker<'_, '_> {
         }
         let start = self.start(file.start)?;
         self.connect_tools(&mut nodes, callers)?;
+        self.set_top_level_environments(&mut nodes);
 
         let subgraphs = nodes.values().filter_map(|node| match &node.body {
             Body::Subgraph(graph) => Some(graph.digest.0),
@@ -156,6 +182,9 @@ impl Checker<'_, '_> {
             fail_fast: file.fail_fast,
             schedule: file.schedule,
             topology: Topology::of(&start, &nodes),
+            host_variables: self.loader.variables.clone(),
+            granted_files: self.granted_files,
+            unreadable_grant: self.unreadable_grant,
             text: self.text,
             keys: self.keys,
             nodes,

@@ -63,7 +63,11 @@ impl Checker<'_, '_> {
             },
             cache,
             config: node.config.map_or_else(Json::empty_object, |config| config.into_inner().0.into()),
-            grants: Arc::new(self.grants(node.allow.map(Spanned::into_inner).unwrap_or_default(), trusted)?),
+            grants: Arc::new(self.grants(
+                node.allow.map(Spanned::into_inner).unwrap_or_default(),
+                node.env,
+                trusted,
+            )?),
             limits,
             renamed_from: node.renamed_from.map(|old| old.into_inner().into()),
             join: node.join,
@@ -72,7 +76,9 @@ impl Checker<'_, '_> {
     }
 
     pub(super) fn function(&self, run: &Text) -> Result<Function, GraphError> {
-        let found = |source, name: &str| Ok(Function { source, name: name.into(), span: run.span(), missing: None });
+        let found = |source, name: &str| {
+            Ok(Function { source, name: name.into(), span: run.span(), top_level: Arc::default(), missing: None })
+        };
         if let Some(name) = run.get_ref().strip_prefix("std:") {
             return found(Source::Std, name);
         }

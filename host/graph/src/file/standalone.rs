@@ -24,6 +24,9 @@ impl Graph {
                 (None, _) => {}
             }
         }
+        let Value::Table(defaults) = file.remove("allow").unwrap_or(Table::new().into()) else {
+            unreachable!("`allow` was checked to be a table")
+        };
         for (name, node) in &self.nodes {
             let Value::Table(table) = &mut file["nodes"][&**name] else { continue };
             table["run"] = match &node.body {
@@ -33,6 +36,9 @@ impl Graph {
             if node.function().is_some_and(|function| function.source.is_trusted()) {
                 table.extend([("reads".to_owned(), names(&node.reads)), ("writes".to_owned(), names(&node.writes))]);
                 if let Value::Table(allow) = table.entry("allow").or_insert(Table::new().into()) {
+                    for (kind, grants) in &defaults {
+                        allow.entry(kind).or_insert(grants.clone());
+                    }
                     allow.extend([("context".to_owned(), true.into()), ("rewrite".to_owned(), names(&node.writes))]);
                 }
             }

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::syntax::{self, Text};
-use super::{Checker, GraphError};
+use super::{Checker, GraphError, Inherited};
 use crate::{Graph, KeySet};
 
 const MAX_NESTING: usize = 32;
@@ -23,6 +23,7 @@ impl Checker<'_, '_> {
             ("allow", node.allow.as_ref().map(|it| it.span())),
             ("cache", node.cache.as_ref().map(|it| it.span())),
             ("config", node.config.as_ref().map(|it| it.span())),
+            ("env", node.env.keys().next().map(|it| it.span())),
             ("goto", node.goto.as_ref().map(|it| it.span())),
             ("limits", node.limits.as_ref().map(|it| it.span())),
         ];
@@ -34,7 +35,8 @@ impl Checker<'_, '_> {
             let message = format!("subgraphs are nested past the limit of {MAX_NESTING}");
             return Err(self.advise(span, message, "a graph cannot contain itself; loop with a route"));
         }
-        let child = self.loader.load(path)?;
+        let child =
+            self.loader.load(path, Inherited { models: self.models.clone(), env: self.default_grants.env.clone() })?;
         if child.budget.tasks.or(child.budget.model_calls).is_some() {
             return Err(self.advise(
                 span,

@@ -34,9 +34,15 @@ pub struct File {
     pub state: IndexMap<Text, Spanned<Form<ReducerName, Key>>>,
     /// The nodes, by name.
     pub nodes: IndexMap<Text, Node>,
-    /// OpenAI-compatible endpoints, by the names that `allow.models` lists.
+    /// OpenAI-compatible endpoints, by the names that `allow.models` lists. Subgraphs inherit them.
     #[serde(default)]
     pub models: IndexMap<String, Model>,
+    /// The grants of every node that is built from source, for each kind that the node's own `allow` leaves out.
+    #[serde(default)]
+    pub allow: Allow,
+    /// Environment variables for every node, those of subgraphs included. Nodes see the values, so not for secrets.
+    #[serde(default)]
+    pub env: IndexMap<Text, Text>,
     /// The keys that a run accepts. By default every key.
     pub input: Option<Names>,
     /// The keys that a run's result shows. By default every key.
@@ -119,7 +125,10 @@ pub struct Node {
     pub cache: Option<Spanned<Form<Never, Cache, Never, bool>>>,
     /// What it sees as `ctx.config`.
     pub config: Option<Spanned<Data>>,
-    /// What it may reach. It has no files, sockets or environment.
+    /// Its environment variables, which may use `${VARIABLE}`. It sees the values, so not for secrets.
+    #[serde(default)]
+    pub env: IndexMap<Text, Text>,
+    /// What it may reach. It has no sockets.
     pub allow: Option<Spanned<Allow>>,
     /// What one task may use.
     pub limits: Option<Spanned<Limits>>,
@@ -172,12 +181,14 @@ pub struct Cache {
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, default)]
 pub struct Allow {
-    /// The URLs that it may send requests to, with those below them.
-    pub http: Vec<Spanned<Form<String, HttpGrant>>>,
+    /// The URLs that it may send requests to, with those below them. `"https://*.example.com"` and `"*"` are wildcards.
+    pub http: Option<Vec<Spanned<Form<String, HttpGrant>>>>,
     /// The `[models]` that it may call. The host holds their keys.
-    pub models: Vec<Text>,
+    pub models: Option<Vec<Text>>,
     /// The memory namespaces that it may use, with those below them.
-    pub memory: Vec<Spanned<Form<String, MemoryGrant>>>,
+    pub memory: Option<Vec<Spanned<Form<String, MemoryGrant>>>>,
+    /// The files and folders that it may read, relative to this file. They are read when the graph is loaded.
+    pub files: Option<Vec<Text>>,
     /// Whether a prebuilt component sees the run's context. Source always does.
     pub context: bool,
     /// The keys that a prebuilt component may overwrite, or whose stored messages it may replace or remove.
@@ -203,6 +214,12 @@ pub struct HttpGrant {
     /// Whether an unsafe request whose outcome is unknown is sent again without asking.
     #[serde(default)]
     pub idempotent: bool,
+    /// Variables for which the node gets a placeholder. The host puts in the real value, in a request's headers and query.
+    #[serde(default)]
+    pub secrets: Vec<Text>,
+    /// Whether the host puts those values in the body too. Never set it for a model, which could be asked to repeat them.
+    #[serde(default)]
+    pub secrets_in_body: bool,
 }
 
 /// A memory grant, in full.

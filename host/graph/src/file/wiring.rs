@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use toml::{Table, Value};
 
 use super::{Files, GraphError};
-use crate::Graph;
+use crate::{GrantedFiles, Graph, HostVariables};
 
 const EDGE_KEYS: [&str; 6] = ["next", "route", "goto", "on_error", "join", "tools"];
 
@@ -56,10 +56,15 @@ struct Rewired<'a> {
     files: &'a dyn Files,
 }
 
+impl Rewired<'_> {
+    fn loaded(&self, path: &Path) -> io::Result<&Graph> {
+        Ok(self.top.with_subgraphs().into_iter().find(|graph| graph.path == path).ok_or(io::ErrorKind::NotFound)?)
+    }
+}
+
 impl Files for Rewired<'_> {
     fn read(&self, path: &Path) -> io::Result<String> {
-        let graph =
-            self.top.with_subgraphs().into_iter().find(|graph| graph.path == path).ok_or(io::ErrorKind::NotFound)?;
+        let graph = self.loaded(path)?;
         let mut file = graph.table();
         for (name, edges) in self.wiring.0.get(&self.top.relative(graph)).into_iter().flatten() {
             let node = graph.successor_of(name).map(|id| &mut file["nodes"][&*graph.node(id).name]);
@@ -74,6 +79,14 @@ impl Files for Rewired<'_> {
 
     fn exists(&self, path: &Path) -> bool {
         self.files.exists(path)
+    }
+
+    fn granted(&self, graph: &Path, path: &str) -> io::Result<Arc<GrantedFiles>> {
+        Ok(self.loaded(graph)?.granted_files.get(path).ok_or(io::ErrorKind::NotFound)?.clone())
+    }
+
+    fn variables(&self, _: &Path) -> HostVariables {
+        self.top.host_variables.clone()
     }
 }
 

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use osier_graph::state::{Author, EvalError, Occasion, Seen, State, Write, Writer, check_delta, fold, setup};
-use osier_graph::{Failure, FailureKind, Files, Function, Graph, GraphError, Json};
+use osier_graph::{Failure, FailureKind, Files, Function, GrantedFile, GrantedFiles, Graph, GraphError, HostVariables, Json};
 
 /// The given files, beside an `n.js` and an `n.wasm`.
 struct Folder<'a>(&'a [(&'a str, &'a str)]);
@@ -20,6 +20,15 @@ impl Files for Folder<'_> {
 
     fn exists(&self, path: &Path) -> bool {
         self.read(path).is_ok()
+    }
+
+    fn granted(&self, _: &Path, path: &str) -> io::Result<Arc<GrantedFiles>> {
+        let file = GrantedFile::new(self.read(Path::new(path))?.into_bytes());
+        Ok(Arc::new([(path.to_owned(), file)].into()))
+    }
+
+    fn variables(&self, _: &Path) -> HostVariables {
+        HostVariables::default()
     }
 }
 

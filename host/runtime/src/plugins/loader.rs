@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::sync::{Arc, OnceLock};
 
-use osier_graph::{Blob, Code, Digest, Failure, Source, suggest};
+use osier_graph::{Blob, Code, Digest, Environment, Failure, Source, suggest};
 use osier_plugin::Builder;
 use osier_sandbox::{Plugin, Sandbox};
 use osier_store::{Store, StoredCode};
@@ -56,26 +56,41 @@ impl PluginLoader {
     }
 
     /// `folder` is that of the top graph, which holds its lock file.
-    pub async fn build(&self, source: &Source, folder: &Path) -> Result<BuiltPlugin, Failure> {
+    pub async fn build(
+        &self,
+        source: &Source,
+        top_level: &Arc<Environment>,
+        folder: &Path,
+    ) -> Result<BuiltPlugin, Failure> {
         let builder = self.builder()?;
         let code = builder.build(source, folder).await?;
-        let plugin = self.sandbox()?.load(&code).await?;
+        let plugin = self.sandbox()?.load_in(&code, top_level).await?;
         Ok(BuiltPlugin { plugin, origin: builder.origin(source, &code) })
     }
 
-    pub async fn load_upload(&self, component: &[u8], folder: &Path) -> Result<Plugin, Failure> {
+    pub async fn load_upload(
+        &self,
+        component: &[u8],
+        top_level: &Arc<Environment>,
+        folder: &Path,
+    ) -> Result<Plugin, Failure> {
         let file = self.builder()?.adopt(component)?.path;
-        Ok(self.build(&Source::Component(file), folder).await?.plugin)
+        Ok(self.build(&Source::Component(file), top_level, folder).await?.plugin)
     }
 
     /// Loads code that the store keeps, from the build cache if that still has it.
-    pub async fn load_stored(&self, store: &Store, code: &StoredCode) -> Result<Plugin, Failure> {
+    pub async fn load_stored(
+        &self,
+        store: &Store,
+        code: &StoredCode,
+        top_level: &Arc<Environment>,
+    ) -> Result<Plugin, Failure> {
         let component = self.stored_file(store, code.component).await?;
         let script = match code.script {
             Some(digest) => Some(self.stored_file(store, digest).await?),
             None => None,
         };
-        self.sandbox()?.load(&Code { component, script }).await
+        self.sandbox()?.load_in(&Code { component, script }, top_level).await
     }
 
     async fn stored_file(&self, store: &Store, digest: Digest) -> Result<Blob, Failure> {

@@ -136,7 +136,7 @@ impl PluginRegistry {
         let _building = self.building.lock().await;
         let builds = self.build(&graph, &|_, _| true).await?;
         let latest = self.latest();
-        let has_changed = graph.digest != latest.graph.digest || graph.path != latest.graph.path;
+        let has_changed = graph.differs_from(&latest.graph);
         let version = has_changed.then(|| GraphVersion::new(latest.number + 1, graph));
         let _publishing = self.publishing.lock().await;
         Ok(self.publish(builds, version, None).await?)
@@ -203,13 +203,15 @@ impl PluginRegistry {
                         // These failures are not the source's, so they do not point at its line.
                         self.loader.builder()?;
                         self.loader.sandbox()?;
-                        let built = self.loader.build(&function.source, top.folder()).await;
+                        let built = self.loader.build(&function.source, &function.top_level, top.folder()).await;
                         built.map_err(|failure| error_at_line(failure.message, None))?
                     }
                 };
-                check_function(&built.plugin, &function.name)
+                let plugin = self.loader.sandbox()?.in_environment(&built.plugin, &function.top_level).await;
+                let plugin = plugin.map_err(|failure| error_at_line(failure.message, None))?;
+                check_function(&plugin, &function.name)
                     .map_err(|missing| error_at_line(missing.problem, Some(missing.advice)))?;
-                of_source.insert(function.name.clone(), built);
+                of_source.entry(function.name.clone()).or_insert(BuiltPlugin { plugin, ..built });
             }
         }
         Ok(builds)
@@ -225,7 +227,8 @@ impl PluginRegistry {
         upload: Option<&Plugin>,
     ) -> Result<(), Failure> {
         let swaps = self.stored_swaps()?;
-        let uploads = self.load_active_uploads(&swaps, &builds, upload).await?;
+        let graph = version.as_ref().map_or_else(|| self.latest().graph.clone(), |version| version.graph.clone());
+        let uploads = self.load_active_uploads(&graph, &swaps, &builds, upload).await?;
         let mut serving = self.serving.write();
         for (source, functions) in builds {
             serving.builds.entry(source).or_default().extend(functions);

@@ -3,6 +3,7 @@
 //! The store is the truth about swaps. Each change is made there first, and the registry then loads the result.
 
 use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
 
 use osier_graph::{Body, Digest, Failure, FailureKind, Function, Graph};
 use osier_sandbox::Plugin;
@@ -89,7 +90,7 @@ impl PluginRegistry {
     pub async fn load_upload(&self, node: &str, component: &[u8]) -> Result<Plugin, Failure> {
         let graph = self.latest().graph.clone();
         let function = function_of(&graph, node)?;
-        let plugin = self.loader.load_upload(component, graph.folder()).await?;
+        let plugin = self.loader.load_upload(component, &function.top_level, graph.folder()).await?;
         check_function(&plugin, &function.name)
             .map_err(|missing| FailureKind::Graph.because(format!("{}; {}", missing.problem, missing.advice)))?;
         Ok(plugin)
@@ -115,6 +116,7 @@ impl PluginRegistry {
     /// Loads each active upload that replaces a build which is being served or is among `new_builds`.
     pub(super) async fn load_active_uploads(
         &self,
+        graph: &Graph,
         swaps: &Swaps,
         new_builds: &Builds,
         loaded: Option<&Plugin>,
@@ -134,7 +136,10 @@ impl PluginRegistry {
             let Some((code, _)) = node.uploads.iter().find(|(code, _)| code.digest == digest) else { continue };
             let plugin = match plugins.iter().find(|plugin| plugin.digest() == digest) {
                 Some(plugin) => plugin.clone(),
-                None => self.loader.load_stored(self.store.get()?, code).await?,
+                None => {
+                    let top_level = function_of(graph, path).map_or_else(|_| Arc::default(), |it| it.top_level.clone());
+                    self.loader.load_stored(self.store.get()?, code, &top_level).await?
+                }
             };
             uploads.insert(path.clone(), ActiveUpload { plugin, replaces });
         }

@@ -29,15 +29,18 @@ impl TaskCode {
             Some(plugin) => Ok(plugin.clone()),
             None => run.plugins.for_task(&host.frame.path, &node.name, function),
         };
+        let sandbox = run.plugins.loader.sandbox()?;
         let Some(pin) = pin.filter(|pin| !run.plugins.is_revoked(pin.code.digest)) else {
+            let plugin = sandbox.in_environment(&current?, &function.top_level).await?;
             let function = function.name.clone();
-            return Ok(Self { plugin: current?, function, grants: node.grants.clone(), pinned_grants: None });
-        };
-        let plugin = match current {
-            Ok(current) if current.digest() == pin.code.digest => current,
-            _ => Box::pin(run.plugins.loader.load_stored(&run.store, &pin.code)).await?,
+            return Ok(Self { plugin, function, grants: node.grants.clone(), pinned_grants: None });
         };
         let grants = Arc::new(pin.stored_grants.narrow(&node.grants));
+        let top_level = Arc::new(function.top_level.with_files(grants.environment.files().clone()));
+        let plugin = match current {
+            Ok(current) if current.digest() == pin.code.digest => sandbox.in_environment(&current, &top_level).await?,
+            _ => Box::pin(run.plugins.loader.load_stored(&run.store, &pin.code, &top_level)).await?,
+        };
         Ok(Self { plugin, function: pin.function, grants, pinned_grants: Some(pin.stored_grants) })
     }
 

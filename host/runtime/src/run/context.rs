@@ -1,7 +1,7 @@
 //! What every frame and task of one run shares.
 
 use std::collections::HashMap;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use osier_graph::{Failure, Json};
 use osier_sandbox::Plugin;
@@ -34,6 +34,7 @@ pub(super) struct RunContext {
     pub progress: Notify,
     /// For the latest result that was put in the cache. A lookup sees it only once it is on disk.
     pub last_cache_write: Mutex<Option<Receipt>>,
+    own_id: OnceLock<String>,
 }
 
 impl RunContext {
@@ -61,7 +62,13 @@ impl RunContext {
             model_calls: BudgetCounter::new("model_calls", budget.model_calls, used.model_calls),
             progress: Notify::new(),
             last_cache_write: Mutex::default(),
+            own_id: OnceLock::new(),
         })
+    }
+
+    /// The id that a server gave the run, or else a new one.
+    pub fn id(&self) -> &str {
+        self.options.run_id().unwrap_or_else(|| self.own_id.get_or_init(|| uuid::Uuid::now_v7().to_string()))
     }
 
     pub fn is_dry_run(&self) -> bool {

@@ -3,55 +3,18 @@
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::task::{Context, Poll};
 
-use futures::FutureExt as _;
-use futures::channel::oneshot;
+use futures::channel::mpsc;
 use osier_graph::{Failure, FailureKind, Json};
 
 use super::context::{CallContext, Reservation, TaskContext};
 use super::definition::{CallInfo, CallOutcome, Capability, Effect, GrantCheck};
-use crate::journal::{CallId, CallPlan, CallReply, Question, Retention};
+use super::handle::{CallHandle, ReplyPiece};
+use crate::journal::{CallPlan, CallReply, Question, Retention};
 use crate::task::{Abort, CallFuture, ReadError, RunningTask, is_fatal};
 use crate::text::clip;
 
 const SUMMARY_BYTES: usize = 200;
-
-/// A call that the guest has started.
-pub enum CallHandle {
-    Running(oneshot::Receiver<FinishedCall>),
-    Finished(FinishedCall),
-}
-
-#[derive(Clone)]
-pub struct FinishedCall {
-    /// The reply's position among the task's replies. A replay reports calls in the same order.
-    pub order: u64,
-    pub reply: Result<Json, Failure>,
-}
-
-impl CallHandle {
-    /// A call that was not made. The journal has no order for it, so it is always reported first.
-    pub(super) fn refused(failure: Failure) -> Result<Self, Abort> {
-        if is_fatal(&failure) {
-            return Err(failure.into());
-        }
-        Ok(Self::Finished(FinishedCall { order: 0, reply: Err(failure) }))
-    }
-
-    /// The call's result, once it has one. A call that aborted the task never has one.
-    pub fn poll(&mut self, cx: &mut Context<'_>) -> Option<&FinishedCall> {
-        if let Self::Running(receiver) = self
-            && let Poll::Ready(Ok(finished)) = receiver.poll_unpin(cx)
-        {
-            *self = Self::Finished(finished);
-        }
-        match self {
-            Self::Running(_) => None,
-            Self::Finished(finished) => Some(finished),
-        }
-    }
-}
 
 /// Starts a call to `capability`, which is registered as `name`.
 pub fn start<C: Capability>(
@@ -75,9 +38,12 @@ pub fn start<C: Capability>(
     }
 
     let (id, plan) = task.journal.lock().plan(digest, is_unsafe);
-    if let CallPlan::Replay { order, reply } = plan {
+    if let CallPlan::Replay { order, mut reply } = plan {
         task.host().called(summary, true);
-        return Ok(CallHandle::Finished(deliver(task, order, reply)));
+        let first = task.journal.lock().recorded_first_piece(id).unwrap_or(order);
+        let earlier = std::mem::take(&mut reply.pieces).into_iter();
+        let earlier = earlier.map(|piece| ReplyPiece { order: first, value: Ok(piece), is_last: false });
+        return Ok(CallHandle::finished(earlier.chain([deliver(task, order, reply)])));
     }
 
     if C::GRANT == GrantCheck::ByName && !task.spec.grants.capabilities.contains_key(name) {
@@ -107,31 +73,39 @@ pub fn start<C: Capability>(
     }
 
     task.host().called(summary, false);
-    let (sender, receiver) = oneshot::channel();
+    let (sender, receiver) = mpsc::unbounded();
     let must_finish = is_unsafe || matches!(effect, Effect::PaidRead | Effect::MemoryWrite);
     let future = Box::pin(async move {
         let _request_bytes = request_bytes;
-        let call = CallContext { task: context, id };
+        let call = CallContext::new(context, id, sender.clone());
         let task = &call.task.0;
         if !matches!(effect, Effect::Wait | Effect::MemoryWrite) {
             task.host().flush().await?;
         }
-        let outcome = capability.perform(request, permit, &call).await;
-        // The receiver is gone if the guest has already returned.
-        _ = sender.send(record_outcome(task, id, &effect, outcome)?);
+        let outcome = tokio::select! {
+            biased;
+            () = call.cancelled(), if !must_finish => return Ok(()),
+            outcome = capability.perform(request, permit, &call) => outcome,
+        };
+        if let Some(piece) = record_outcome(&call, &effect, outcome)? {
+            // The receiver is gone if the guest has already returned.
+            _ = sender.unbounded_send(piece);
+        }
         Ok(())
     });
     task.new_calls.lock().push(CallFuture { must_finish, future });
-    Ok(CallHandle::Running(receiver))
+    Ok(CallHandle::live(id, receiver))
 }
 
 fn record_outcome(
-    task: &RunningTask,
-    id: CallId,
+    call: &CallContext,
     effect: &Effect,
     outcome: Result<CallOutcome, Failure>,
-) -> Result<FinishedCall, Abort> {
+) -> Result<Option<ReplyPiece>, Abort> {
+    let task = &call.task.0;
+    let id = call.id;
     let (reply, write) = match (outcome, effect) {
+        (Ok(CallOutcome::Abandoned), _) => return Ok(None),
         (Ok(CallOutcome::Replied(reply)), _) => (reply, None),
         (Ok(CallOutcome::WroteMemory(write)), _) => (CallReply::new(Json::null(), Retention::Always), Some(write)),
         (Ok(CallOutcome::Unknown), Effect::Unsafe { description, reply_form }) => {
@@ -144,7 +118,7 @@ fn record_outcome(
         (Err(failure), _) => (CallReply::failed(failure, Retention::Never), None),
     };
     let mut journal = task.journal.lock();
-    let (order, entries) = journal.reply(id, reply.clone());
+    let (order, entries) = journal.reply(id, CallReply { pieces: call.take_pieces(), ..reply.clone() });
     match write {
         Some(write) => {
             journal.count_bytes(write.key.len() + write.value.as_ref().map_or(0, |value| value.text().len()));
@@ -154,12 +128,12 @@ fn record_outcome(
     }
     // The size is checked last: an effect that happened must be recorded even if that passes the limit.
     journal.check_size()?;
-    Ok(deliver(task, order, reply))
+    Ok(Some(deliver(task, order, reply)))
 }
 
-fn deliver(task: &RunningTask, order: u64, reply: CallReply) -> FinishedCall {
+fn deliver(task: &RunningTask, order: u64, reply: CallReply) -> ReplyPiece {
     if let Some(usage) = reply.usage {
         task.host().used(usage);
     }
-    FinishedCall { order, reply: reply.value }
+    ReplyPiece { order, value: reply.value, is_last: true }
 }

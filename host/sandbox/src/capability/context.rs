@@ -4,11 +4,14 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
+use futures::channel::mpsc::UnboundedSender;
 use osier_graph::{Failure, Grants, Json, MemoryItem, MemoryQuery};
+use parking_lot::Mutex;
 
+use super::handle::ReplyPiece;
 use crate::journal::CallId;
 use crate::limits::{self, check_size};
-use crate::task::{LiveEvent, ReadError, RunningTask};
+use crate::task::{GuestEnd, LiveEvent, ReadError, RunningTask, TaskNames};
 
 /// The calling task.
 #[derive(Clone)]
@@ -18,6 +21,9 @@ pub struct TaskContext(pub(super) Arc<RunningTask>);
 pub struct CallContext {
     pub(super) task: TaskContext,
     pub(super) id: CallId,
+    to_guest: UnboundedSender<ReplyPiece>,
+    /// The pieces that have been sent, with their place among the task's replies.
+    pieces: Mutex<Option<(u64, Vec<Json>)>>,
 }
 
 /// Bytes of one request or response, which count against the task's limits until this is dropped.
@@ -41,6 +47,12 @@ impl TaskContext {
         self.0.host().tail(key, n)
     }
 
+    /// The task's thread, run and node. Its result then depends on those, and so is not cached.
+    pub fn names(&self) -> TaskNames {
+        self.0.is_cacheable.store(false, Relaxed);
+        self.0.host().names()
+    }
+
     /// Counts a model call against the run's budget.
     pub fn charge_model_call(&self) -> Result<(), Failure> {
         self.0.host().charge_model_call()
@@ -53,6 +65,37 @@ impl TaskContext {
 }
 
 impl CallContext {
+    pub(super) fn new(task: TaskContext, id: CallId, to_guest: UnboundedSender<ReplyPiece>) -> Self {
+        Self { task, id, to_guest, pieces: Mutex::default() }
+    }
+
+    pub(super) fn take_pieces(&self) -> Vec<Json> {
+        self.pieces.lock().take().map_or(Vec::new(), |(_, pieces)| pieces)
+    }
+
+    /// Gives the guest a piece of the reply ahead of the rest. The pieces are journalled together with the reply.
+    pub fn send_piece(&self, piece: Json) {
+        let mut pieces = self.pieces.lock();
+        let (order, sent) = pieces.get_or_insert_with(|| {
+            let (order, entries) = self.task.0.journal.lock().first_piece(self.id);
+            self.task.0.host().record(entries);
+            (order, Vec::new())
+        });
+        sent.push(piece.clone());
+        // The receiver is gone if the guest has ended, or has cancelled the call.
+        _ = self.to_guest.unbounded_send(ReplyPiece { order: *order, value: Ok(piece), is_last: false });
+    }
+
+    /// Waits until the guest cancels the call. Only a call that the task waits for needs this; any other is dropped.
+    pub async fn cancelled(&self) {
+        self.task.0.interest.cancelled(self.id).await;
+    }
+
+    /// Waits until the guest has ended, and the task is waiting only for its calls.
+    pub async fn guest_ended(&self) -> GuestEnd {
+        self.task.0.interest.ended().await
+    }
+
     pub fn task(&self) -> &TaskContext {
         &self.task
     }

@@ -67,7 +67,7 @@ pub enum Effect {
     Wait,
     /// It reads from outside, and is safe to repeat.
     Read,
-    /// It is safe to repeat but costs money, so the task does not end before its reply is recorded.
+    /// It is safe to repeat but costs money or comes in pieces, so the task does not end before its reply is recorded.
     PaidRead,
     MemoryRead,
     MemoryWrite,
@@ -85,6 +85,8 @@ pub enum CallOutcome {
     WroteMemory(MemoryWrite),
     /// An unsafe call was made, and its result was lost. The task pauses.
     Unknown,
+    /// The guest has ended, and the call is safe to repeat. Nothing is recorded.
+    Abandoned,
 }
 
 /// The digest of a request. Journals store it, so its input must stay the same between releases.

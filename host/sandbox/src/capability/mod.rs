@@ -15,12 +15,14 @@ mod call;
 mod context;
 mod definition;
 mod function;
+mod handle;
 mod registry;
 pub mod wasi_http;
 
-pub(crate) use self::call::CallHandle;
 pub use self::context::{CallContext, Reservation, TaskContext};
 pub use self::definition::{CallInfo, CallOutcome, Capability, Effect, GrantCheck, request_digest};
 pub use self::function::{CapabilityCall, CapabilityError, NoEffect, Repeat};
+pub(crate) use self::handle::CallHandle;
 pub use self::registry::Capabilities;
 pub use crate::journal::{CallReply, ReplyForm, Retention};
+pub use crate::task::GuestEnd;

@@ -6,9 +6,10 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use osier_graph::{Failure, FailureKind, Grants, Json, suggest};
 
-use super::call::{self, CallHandle};
+use super::call;
 use super::definition::{Capability, GrantCheck};
 use super::function::{CapabilityCall, CapabilityError, FnCapability, Repeat};
+use super::handle::CallHandle;
 use crate::limits::{self, passed};
 use crate::task::{Abort, RunningTask};
 use crate::text::clip;

@@ -9,6 +9,7 @@ use wasmtime::component::ResourceTable;
 use wasmtime_wasi::WasiCtx;
 use wasmtime_wasi_http::WasiHttpCtx;
 
+use super::files::FileTree;
 use super::memory::{MemoryLimiter, MemoryPool};
 use super::outgoing::RequestSender;
 use crate::capability::{CallHandle, Capabilities};
@@ -33,6 +34,7 @@ pub(super) struct WasiState {
     pub table: ResourceTable,
     pub ctx: Option<WasiCtx>,
     pub http: Option<(WasiHttpCtx, RequestSender)>,
+    pub files: Option<FileTree>,
 }
 
 /// The guest's reference to its task. Every host function dereferences it, so it knows whether any was called.
@@ -83,7 +85,7 @@ impl Guest {
         self.wasi.get_or_insert_with(|| {
             let mut table = ResourceTable::new();
             table.set_max_capacity(limits::HANDLES);
-            Box::new(WasiState { table, ctx: None, http: None })
+            Box::new(WasiState { table, ctx: None, http: None, files: None })
         })
     }
 }

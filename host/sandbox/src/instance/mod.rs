@@ -1,5 +1,6 @@
 //! Instances: linking a component, giving it memory and a slot, polling it, and serving its imports.
 
+mod files;
 mod guest;
 mod imports;
 mod linked;

@@ -4,7 +4,6 @@
 
 use std::future::poll_fn;
 use std::sync::Arc;
-use std::task::Poll;
 
 use futures::channel::oneshot;
 use http_body_util::{BodyExt as _, Full};
@@ -67,12 +66,9 @@ impl RequestSender {
             request = Err(FailureKind::Node.because("the request was abandoned"));
         }
         let mut handle = self.capabilities.start(&self.task, wasi_http::NAME, request)?;
-        let reply = poll_fn(|cx| match handle.poll(cx) {
-            Some(finished) => Poll::Ready(finished.reply.clone()),
-            None => Poll::Pending,
-        });
+        let reply = poll_fn(|cx| handle.poll_piece(cx)).await.value;
         // The receiver is gone if the guest has dropped its pending response.
-        _ = sender.send(self.response(reply.await)?);
+        _ = sender.send(self.response(reply)?);
         Ok(())
     }
 

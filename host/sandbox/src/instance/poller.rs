@@ -14,7 +14,7 @@ use tokio::time::Sleep;
 
 use super::ticker::Ticker;
 use crate::limits::passed_node_limit;
-use crate::task::{Abort, CallFuture, RunningTask};
+use crate::task::{Abort, CallFuture, GuestEnd, RunningTask};
 
 struct PolledCall {
     must_finish: bool,
@@ -55,6 +55,9 @@ impl<'a> TaskPoller<'a> {
         };
         self.queued_since = None;
         self.take_new_calls();
+        if self.calls_to_finish > 0 {
+            self.task.interest.end(if result.is_ok() { GuestEnd::Returned } else { GuestEnd::Stopped });
+        }
         poll_fn(|cx| {
             while self.calls_to_finish > 0 {
                 let (abort, timed_out) = match self.poll_calls(cx) {

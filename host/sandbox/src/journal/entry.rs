@@ -24,6 +24,10 @@ pub(super) enum JournalRecord {
         call: CallId,
         until: u64,
     },
+    /// The guest was given the first piece of a reply. The pieces themselves are stored with the last.
+    FirstPiece {
+        call: CallId,
+    },
     Reply {
         call: CallId,
         reply: CallReply,
@@ -62,6 +66,9 @@ pub struct CallReply {
     pub retention: Retention,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub usage: Option<Usage>,
+    /// What the guest was given before `value`, if the reply came in pieces.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub pieces: Vec<Json>,
 }
 
 /// Whether a reply is still replayed after its task has failed and is retried. Until then, every reply is.
@@ -100,11 +107,13 @@ impl JournalRecord {
             + match self {
                 Self::Clock(readings) => size_of_val(&readings[..]),
                 Self::Intent { request, .. } => request.len(),
-                Self::Reply { reply: CallReply { value: Ok(value), .. }, .. }
-                | Self::Answer { value, .. }
-                | Self::Decision { decision: PauseDecision::Response(value), .. } => value.text().len(),
-                Self::Reply { reply: CallReply { value: Err(failure), .. }, .. } => failure.message.len(),
-                Self::Seed(_) | Self::Sleep { .. } | Self::Decision { .. } | Self::Failed => 0,
+                Self::Reply { reply, .. } => reply.bytes(),
+                Self::Answer { value, .. } | Self::Decision { decision: PauseDecision::Response(value), .. } => {
+                    value.text().len()
+                }
+                Self::Seed(_) | Self::FirstPiece { .. } | Self::Sleep { .. } | Self::Decision { .. } | Self::Failed => {
+                    0
+                }
             }
     }
 }
@@ -118,10 +127,18 @@ impl CallId {
 
 impl CallReply {
     pub fn new(value: Json, retention: Retention) -> Self {
-        Self { value: Ok(value), retention, usage: None }
+        Self { value: Ok(value), retention, usage: None, pieces: Vec::new() }
     }
 
     pub fn failed(failure: Failure, retention: Retention) -> Self {
-        Self { value: Err(failure), retention, usage: None }
+        Self { value: Err(failure), retention, usage: None, pieces: Vec::new() }
+    }
+
+    fn bytes(&self) -> usize {
+        let last = match &self.value {
+            Ok(value) => value.text().len(),
+            Err(failure) => failure.message.len(),
+        };
+        last + self.pieces.iter().map(|piece| piece.text().len()).sum::<usize>()
     }
 }

@@ -141,6 +141,16 @@ impl Journal {
         (duration, self.append(JournalRecord::Sleep { call, until }))
     }
 
+    /// Notes that a reply has begun to come in pieces, and returns their place among the task's replies.
+    pub fn first_piece(&mut self, call: CallId) -> (u64, Vec<JournalEntry>) {
+        (self.replay.next_order(), self.append(JournalRecord::FirstPiece { call }))
+    }
+
+    /// The place that [`Journal::first_piece`] gave in an earlier run.
+    pub fn recorded_first_piece(&self, call: CallId) -> Option<u64> {
+        self.replay.first_pieces.get(&call).copied()
+    }
+
     /// Notes a reply, and returns its place among the task's replies.
     pub fn reply(&mut self, call: CallId, reply: CallReply) -> (u64, Vec<JournalEntry>) {
         (self.replay.next_order(), self.append(JournalRecord::Reply { call, reply }))

@@ -12,7 +12,7 @@ mod split;
 use std::collections::HashMap;
 use std::sync::{Arc, Weak};
 
-use osier_graph::{Blob, Code, Digest, Failure, FailureKind};
+use osier_graph::{Blob, Code, Digest, Environment, Failure, FailureKind, Json};
 use parking_lot::Mutex;
 use tokio::sync::OnceCell;
 use wasmtime::component::types::ComponentItem;
@@ -122,8 +122,8 @@ fn stub_build_time_imports(linker: &mut Linker<Guest>, component: &Component) ->
 }
 
 /// Where the cache keeps the image of `code`.
-pub fn image_key(code: &Code) -> Digest {
-    key("image", code.digest())
+pub fn image_key(code: &Code, environment: &Environment) -> Digest {
+    key(&format!("image {}", Json::of(&environment.digest())), code.digest())
 }
 
 fn key(part: &str, of: Digest) -> Digest {

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use osier_graph::{Failure, Grants, Json, Limits, MemoryItem, MemoryQuery, MemoryWrite, Usage};
+use serde::Serialize;
 
 use crate::journal::{JournalEntry, Question};
 
@@ -24,6 +25,10 @@ pub struct Task {
 /// The run, as a task sees it.
 #[async_trait]
 pub trait Host: Send + Sync {
+    fn names(&self) -> TaskNames {
+        TaskNames::default()
+    }
+
     /// The keys that the node may read.
     fn keys(&self) -> Vec<String>;
     /// A key's value as JSON text, or `None` while it is unset.
@@ -56,6 +61,14 @@ pub trait Host: Send + Sync {
     async fn recall(&self, query: MemoryQuery) -> Result<Vec<MemoryItem>, Failure>;
     /// Writes to that memory and adds to the task's journal, in one transaction.
     fn remember(&self, write: MemoryWrite, entries: Vec<JournalEntry>);
+}
+
+/// Where a task is running.
+#[derive(Default, Serialize)]
+pub struct TaskNames {
+    pub thread: String,
+    pub run: String,
+    pub node: String,
 }
 
 /// Why a read has no value.

@@ -3,12 +3,14 @@
 mod abort;
 mod cpu;
 mod host;
+mod interest;
 pub mod isolated;
 mod log;
 mod refusals;
 mod running;
 
 pub use abort::{Abort, bad_json, is_fatal, parse_json};
-pub use host::{Host, LiveEvent, ReadError, Task, TaskOutcome};
+pub use host::{Host, LiveEvent, ReadError, Task, TaskNames, TaskOutcome};
+pub use interest::GuestEnd;
 pub use log::StdStream;
 pub use running::{CallFuture, RunningTask};

@@ -7,12 +7,13 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 
 use futures::future::BoxFuture;
-use osier_graph::{Failure, Json};
+use osier_graph::{Environment, Failure, Grants, Json};
 use parking_lot::Mutex;
 
 use super::abort::Abort;
 use super::cpu::CpuMeter;
 use super::host::{Host, LiveEvent, Task, TaskOutcome};
+use super::interest::Interest;
 use super::isolated;
 use super::log::TaskLog;
 use super::refusals::Refusals;
@@ -32,6 +33,7 @@ pub struct RunningTask {
     pub journal: Mutex<Journal>,
     pub log: Mutex<TaskLog>,
     pub refusals: Refusals,
+    pub interest: Interest,
     /// Calls that have started, and that the poller has not yet taken over.
     pub new_calls: Mutex<Vec<CallFuture>>,
     /// Whether the guest is waiting for the memory pool.
@@ -61,6 +63,12 @@ impl RunningTask {
         Self::with_journal(isolated::task(), Journal::frozen(), true)
     }
 
+    /// For a script's top level, which may take long to import its packages.
+    pub fn top_level(environment: &Arc<Environment>) -> Arc<Self> {
+        let grants = Arc::new(Grants { environment: environment.clone(), ..Grants::default() });
+        Self::with_journal(Task { grants, limits: limits::TOP_LEVEL, ..isolated::task() }, Journal::frozen(), true)
+    }
+
     fn with_journal(spec: Task, journal: Journal, is_isolated: bool) -> Arc<Self> {
         Arc::new(Self {
             cpu: Mutex::new(CpuMeter::new(spec.limits.cpu)),
@@ -69,6 +77,7 @@ impl RunningTask {
             journal: Mutex::new(journal),
             log: Mutex::default(),
             refusals: Refusals::default(),
+            interest: Interest::default(),
             new_calls: Mutex::default(),
             is_queued: AtomicBool::new(false),
             is_cacheable: AtomicBool::new(true),

@@ -38,7 +38,7 @@ impl Echo {
         let url = serve(axum::Router::new().fallback(respond)).await;
         let mut bench = Bench::new();
         let headers = [("x-key".to_owned(), Template(SECRET.0.into()))].into();
-        bench.grants.http.push(HttpGrant { url: Template(url.clone()), headers, private: false, idempotent: false });
+        bench.grants.http.push(HttpGrant { url: Template(url.clone()), headers, ..HttpGrant::default() });
         Self { bench, url, requests }
     }
 

@@ -32,7 +32,7 @@ impl Server {
         let origin = serve(axum::Router::new().fallback(respond)).await;
         let headers = [("Authorization".to_owned(), Template(format!("Bearer {}", SECRET.0)))].into();
         let url = Template(format!("{origin}/api"));
-        bench.grants.http.push(HttpGrant { url, headers, private: false, idempotent: false });
+        bench.grants.http.push(HttpGrant { url, headers, ..HttpGrant::default() });
         Self { origin, requests }
     }
 
@@ -103,7 +103,7 @@ async fn a_post_that_was_never_sent_is_a_plain_error() {
     socket.bind("127.0.0.1:0".parse().unwrap()).unwrap();
     let url = format!("http://{}", socket.local_addr().unwrap());
     let mut bench = Bench::new();
-    let grant = HttpGrant { url: Template(url.clone()), headers: [].into(), private: false, idempotent: false };
+    let grant = HttpGrant { url: Template(url.clone()), headers: [].into(), ..HttpGrant::default() };
     bench.grants.http.push(grant);
     assert!(
         failed(bench.run(CALL, "http", &json!({"method": "POST", "url": url})).await).contains("could not be sent")

@@ -61,7 +61,8 @@ impl<'a> Outline<'a> {
 
 fn grants(graph: &Graph, node: &Node) -> Vec<(&'static str, Vec<String>)> {
     let keys = |set: &KeySet| graph.key_names(set).map(ToString::to_string).collect();
-    let http = |grant: &HttpGrant| match Vec::from_iter(grant.headers.keys().map(String::as_str)).join(", ") {
+    let http = |grant: &HttpGrant| match Vec::from_iter(grant.headers.keys().chain(&grant.secrets).cloned()).join(", ")
+    {
         headers if headers.is_empty() => grant.url.0.clone(),
         headers => format!("{} (with {headers})", grant.url.0),
     };
@@ -76,6 +77,9 @@ fn grants(graph: &Graph, node: &Node) -> Vec<(&'static str, Vec<String>)> {
         ("http", allow.http.iter().map(http).collect()),
         ("models", allow.models.keys().cloned().collect()),
         ("memory", allow.memory.iter().map(memory).collect()),
+        ("files", allow.files.iter().map(|path| format!("./{path}")).collect()),
+        ("env", allow.env.keys().cloned().collect()),
+        ("capabilities", allow.capabilities.keys().cloned().collect()),
         ("context", Vec::from_iter(allow.context.then(|| "visible".to_owned()))),
         ("limits", vec![format!("{} MiB, {:?} of CPU, {:?} in all", limits.memory >> 20, limits.cpu, limits.timeout)]),
     ]

@@ -14,7 +14,7 @@ use osier_graph::state::Seen;
 use osier_graph::{
     Failure, FailureKind, Json, MemoryItem, MemoryQuery, MemoryWrite, Name, Node, NodeId, ToolCall, Usage,
 };
-use osier_sandbox::{Host, JournalEntry, LiveEvent, ReadError};
+use osier_sandbox::{Host, JournalEntry, LiveEvent, ReadError, TaskNames};
 use osier_store::{Op, ScopedTaskId};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
@@ -155,6 +155,11 @@ impl TaskHost {
 impl Host for TaskHost {
     fn keys(&self) -> Vec<String> {
         self.frame.graph.key_names(&self.node().reads).map(ToString::to_string).collect()
+    }
+
+    fn names(&self) -> TaskNames {
+        let run = self.run();
+        TaskNames { thread: run.thread_name.clone(), run: run.id().to_owned(), node: self.node().name.to_string() }
     }
 
     fn read(&self, key: &str) -> Result<Option<String>, ReadError> {

@@ -1,9 +1,10 @@
 //! The functions that a guest can import: `osier:node/host`, and WASI 0.2.
 //!
-//! WASI has no files, sockets, arguments or environment here. Its clocks and randomness come from the
-//! journal, its output goes to the task's log, and its HTTP requests become outside calls.
+//! WASI has no sockets or arguments here, and its files and environment are those that the node is granted. Its
+//! clocks and randomness come from the journal, its output goes to the task's log, and its HTTP requests become outside calls.
 
 mod clocks;
+mod filesystem;
 mod http;
 mod node;
 mod random;
@@ -28,9 +29,28 @@ pub fn linker(engine: &Engine) -> wasmtime::Result<Linker<Guest>> {
     wasi_random::insecure_seed::add_to_linker::<_, Own>(&mut linker, |guest| guest)?;
     cli::stdout::add_to_linker::<_, Own>(&mut linker, |guest| guest)?;
     cli::stderr::add_to_linker::<_, Own>(&mut linker, |guest| guest)?;
+    cli::environment::add_to_linker::<_, Own>(&mut linker, |guest| guest)?;
+    filesystem::link(&mut linker)?;
     http::link(&mut linker)?;
     node::link(&mut linker)?;
     Ok(linker)
+}
+
+impl cli::environment::Host for Guest {
+    /// A script's top level gets none, since its C library would keep them in the snapshot. It has `environment`.
+    fn get_environment(&mut self) -> wasmtime::Result<Vec<(String, String)>> {
+        self.task.cpu.lock().host_call()?;
+        let variables = self.task.require_node().is_ok().then(|| self.task.spec.grants.environment.variables());
+        Ok(variables.cloned().into_iter().flatten().collect())
+    }
+
+    fn get_arguments(&mut self) -> wasmtime::Result<Vec<String>> {
+        Ok(Vec::new())
+    }
+
+    fn initial_cwd(&mut self) -> wasmtime::Result<Option<String>> {
+        Ok(None)
+    }
 }
 
 impl WasiView for Guest {

@@ -96,6 +96,22 @@ impl host::Host for Guest {
         })
     }
 
+    fn environment(&mut self) -> Result<Vec<(String, String)>> {
+        self.task.cpu.lock().host_call()?;
+        Ok(self.task.spec.grants.environment.variables().clone().into_iter().collect())
+    }
+
+    fn files(&mut self) -> Result<Vec<(String, u64)>> {
+        self.task.cpu.lock().host_call()?;
+        let files = self.task.spec.grants.environment.files();
+        Ok(files.iter().map(|(path, file)| (path.clone(), file.content.len() as u64)).collect())
+    }
+
+    fn read_file(&mut self, path: String) -> Result<Option<Vec<u8>>> {
+        self.task.cpu.lock().host_call()?;
+        Ok(self.task.spec.grants.environment.files().get(&path).map(|file| file.content.to_vec()))
+    }
+
     fn interrupt(&mut self, question: String) -> Result<String> {
         let question = parse_json("the question", &question, FailureKind::Node)?;
         let answer = self.task.interrupt(question)?;
@@ -143,17 +159,25 @@ impl host::Host for Guest {
         if candidates.is_empty() {
             return Err(FailureKind::Node.because("waited for a call that is not under way").into());
         }
-        let (call, reply) = poll_fn(|cx| {
+        let (call, piece) = poll_fn(|cx| {
             let calls = self.unreported_calls[candidates.clone()].iter_mut();
-            let finished = calls.filter_map(|(call, handle)| Some((*call, handle.poll(cx)?)));
-            match finished.min_by_key(|(call, finished)| (finished.order, *call)) {
-                Some((call, finished)) => Poll::Ready((call, finished.reply.clone())),
-                None => Poll::Pending,
-            }
+            let Some((_, call)) = calls.filter_map(|(call, handle)| Some((handle.poll_order(cx)?, *call))).min() else {
+                return Poll::Pending;
+            };
+            self.unreported_calls[&call].poll_piece(cx).map(|piece| (call, piece))
         })
         .await;
-        self.unreported_calls.swap_remove(&call);
-        Ok((call, self.respond(reply.map(|reply| reply.text().to_owned()))?))
+        if piece.is_last {
+            self.unreported_calls.swap_remove(&call);
+        }
+        Ok((call, self.respond(piece.value.map(|value| value.text().to_owned()))?))
+    }
+
+    fn cancel(&mut self, call: u32) -> Result<()> {
+        if let Some(id) = self.unreported_calls.swap_remove(&call).and_then(|handle| handle.live_id()) {
+            self.task.interest.cancel(id);
+        }
+        Ok(())
     }
 
     fn report_causes(&mut self, messages: Vec<String>) -> Result<()> {

@@ -1,10 +1,13 @@
 //! Where a graph's definition comes from.
 
+mod dotenv;
+mod granted;
+
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use osier_graph::{Files, Graph};
+use osier_graph::{Files, GrantedFiles, Graph, HostVariables};
 
 use crate::Error;
 
@@ -63,12 +66,24 @@ pub(crate) struct Disk;
 
 impl Files for Disk {
     fn read(&self, path: &Path) -> io::Result<String> {
-        io::read_to_string(io::Read::take(std::fs::File::open(path)?, Graph::MAX_FILE_BYTES + 1))
+        read_text(path)
     }
 
     fn exists(&self, path: &Path) -> bool {
         path.exists()
     }
+
+    fn granted(&self, graph: &Path, path: &str) -> io::Result<Arc<GrantedFiles>> {
+        Ok(Arc::new(granted::read(&graph.with_file_name(""), path)?))
+    }
+
+    fn variables(&self, graph: &Path) -> HostVariables {
+        dotenv::read(&graph.with_file_name(".env"))
+    }
+}
+
+fn read_text(path: &Path) -> io::Result<String> {
+    io::read_to_string(io::Read::take(std::fs::File::open(path)?, Graph::MAX_FILE_BYTES + 1))
 }
 
 /// The disk, with one file's text given in memory.
@@ -84,5 +99,13 @@ impl Files for Overlay<'_> {
 
     fn exists(&self, path: &Path) -> bool {
         Disk.exists(path)
+    }
+
+    fn granted(&self, graph: &Path, path: &str) -> io::Result<Arc<GrantedFiles>> {
+        Disk.granted(graph, path)
+    }
+
+    fn variables(&self, graph: &Path) -> HostVariables {
+        Disk.variables(graph)
     }
 }

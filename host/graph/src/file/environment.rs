@@ -1,0 +1,116 @@
+//! Checking `env` and `allow.files`, and making each node's [`Environment`] of them.
+
+use std::collections::{BTreeMap, HashMap};
+use std::path::{Component, Path};
+use std::sync::Arc;
+
+use indexmap::IndexMap;
+
+use super::syntax::Text;
+use super::{Checker, GraphError};
+use crate::{Body, ByName, Environment, Function, GrantedFiles, Grants, Node, Source, Template, placeholder};
+
+impl Checker<'_, '_> {
+    /// `inherited`, with the entries of an `env` table over it.
+    pub(super) fn env(
+        &self,
+        given: IndexMap<Text, Text>,
+        inherited: &IndexMap<String, Template>,
+    ) -> Result<IndexMap<String, Template>, GraphError> {
+        let mut env = inherited.clone();
+        for (name, value) in given {
+            env.insert(self.variable_name(name)?, self.template(value)?);
+        }
+        Ok(env)
+    }
+
+    pub(super) fn variable_name(&self, name: Text) -> Result<String, GraphError> {
+        let text = name.get_ref();
+        if text.is_empty() || !text.chars().all(|letter| letter.is_ascii_alphanumeric() || letter == '_') {
+            let help = "write the name alone, in letters, digits and `_`, such as \"OPENAI_API_KEY\"";
+            return Err(self.advise(name.span(), format!("{text:?} cannot name an environment variable"), help));
+        }
+        Ok(name.into_inner())
+    }
+
+    /// Reads an entry of `allow.files`, and returns its path with no `.` and no `/` at the end.
+    pub(super) fn file_grant(&mut self, given: &Text) -> Result<String, GraphError> {
+        let mut segments = Vec::new();
+        for component in Path::new(given.get_ref()).components() {
+            match component {
+                Component::Normal(segment) => segments.extend(segment.to_str()),
+                Component::CurDir => {}
+                _ => {
+                    let message = format!("`{}` is outside the graph's folder", given.get_ref());
+                    return Err(self.advise(given.span(), message, "give a relative path without `..`"));
+                }
+            }
+        }
+        let path = segments.join("/");
+        if !self.granted_files.contains_key(&path) {
+            let files = self.loader.files.granted(self.path, &path).unwrap_or_else(|error| {
+                let message = format!("`{}` cannot be granted: {error}", given.get_ref());
+                self.unreadable_grant.get_or_insert((given.span(), message));
+                Arc::default()
+            });
+            self.granted_files.insert(path.clone(), files);
+        }
+        Ok(path)
+    }
+
+    /// What a task sees, given its `env` and its other grants.
+    pub(super) fn environment(&self, grants: &Grants) -> Environment {
+        let mut variables = self.placeholders(grants);
+        variables.extend(self.expanded(&grants.env));
+        let files = match &grants.files[..] {
+            [only] => self.granted_files[only].clone(),
+            several => {
+                let all = several.iter().flat_map(|path| GrantedFiles::clone(&self.granted_files[path]));
+                Arc::new(all.collect())
+            }
+        };
+        Environment::new(variables, files)
+    }
+
+    /// Sets what the top level of each function's script sees.
+    ///
+    /// That is the node's own environment, with the placeholders of all the nodes that use the script. So a script can
+    /// make its clients at its top level although only some of its nodes may use them.
+    pub(super) fn set_top_level_environments(&mut self, nodes: &mut ByName<Node>) {
+        let mut shared: HashMap<Source, BTreeMap<String, String>> = HashMap::new();
+        for node in nodes.values() {
+            if let Some(function) = node.function() {
+                shared.entry(function.source.clone()).or_default().extend(self.placeholders(&node.grants));
+            }
+        }
+        let set = |function: &mut Function, own: &Environment| {
+            let mut variables = shared.get(&function.source).cloned().unwrap_or_default();
+            variables.extend(own.variables().clone());
+            function.top_level = Arc::new(Environment::new(variables, own.files().clone()));
+        };
+        for node in nodes.values_mut() {
+            if let Body::Plugin(function) = &mut node.body {
+                set(function, &node.grants.environment);
+            }
+        }
+        let of_trusted = self.environment(&self.default_grants);
+        let of_untrusted = Environment::new(self.expanded(&self.default_grants.env), Arc::default());
+        for reducer in self.keys.values_mut().filter_map(|key| key.custom.as_mut()) {
+            set(reducer, if reducer.source.is_trusted() { &of_trusted } else { &of_untrusted });
+        }
+    }
+
+    /// An entry that uses an unset variable is itself unset.
+    fn expanded(&self, env: &IndexMap<String, Template>) -> BTreeMap<String, String> {
+        let host = &self.loader.variables;
+        env.iter().filter_map(|(name, value)| Some((name.clone(), host.expand(value).ok()?))).collect()
+    }
+
+    /// For each secret that `grants` can send and that the host has.
+    fn placeholders(&self, grants: &Grants) -> BTreeMap<String, String> {
+        let secrets = grants.http.iter().flat_map(|grant| grant.secrets.iter().map(String::as_str));
+        let keys = grants.models.values().flat_map(|model| &model.key).flat_map(Template::variables);
+        let set = secrets.chain(keys.map(|(name, _)| name)).filter(|name| self.loader.variables.get(name).is_some());
+        set.map(|name| (name.to_owned(), placeholder(name))).collect()
+    }
+}

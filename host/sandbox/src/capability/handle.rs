@@ -1,0 +1,64 @@
+//! The guest's end of a call, from which it takes the reply.
+
+use std::collections::VecDeque;
+use std::task::{Context, Poll};
+
+use futures::StreamExt as _;
+use futures::channel::mpsc::UnboundedReceiver;
+use osier_graph::{Failure, Json};
+
+use crate::journal::CallId;
+use crate::task::{Abort, is_fatal};
+
+/// A call that the guest has started.
+pub struct CallHandle {
+    arrived: VecDeque<ReplyPiece>,
+    /// Set if the call is being made, as opposed to replayed or refused.
+    live: Option<(CallId, UnboundedReceiver<ReplyPiece>)>,
+}
+
+/// A whole reply, or one piece of it.
+pub struct ReplyPiece {
+    /// Its position among the task's replies. A replay reports them in the same order.
+    pub order: u64,
+    pub value: Result<Json, Failure>,
+    pub is_last: bool,
+}
+
+impl CallHandle {
+    pub(super) fn live(id: CallId, pieces: UnboundedReceiver<ReplyPiece>) -> Self {
+        Self { arrived: VecDeque::new(), live: Some((id, pieces)) }
+    }
+
+    pub(super) fn finished(pieces: impl IntoIterator<Item = ReplyPiece>) -> Self {
+        Self { arrived: pieces.into_iter().collect(), live: None }
+    }
+
+    /// A call that was not made. The journal has no order for it, so it is always reported first.
+    pub(super) fn refused(failure: Failure) -> Result<Self, Abort> {
+        if is_fatal(&failure) {
+            return Err(failure.into());
+        }
+        Ok(Self::finished([ReplyPiece { order: 0, value: Err(failure), is_last: true }]))
+    }
+
+    /// The order of the next piece, once that has come. For a call that aborted the task, it never does.
+    pub fn poll_order(&mut self, cx: &mut Context<'_>) -> Option<u64> {
+        if self.arrived.is_empty()
+            && let Some((_, pieces)) = &mut self.live
+            && let Poll::Ready(Some(piece)) = pieces.poll_next_unpin(cx)
+        {
+            self.arrived.push_back(piece);
+        }
+        self.arrived.front().map(|piece| piece.order)
+    }
+
+    pub fn poll_piece(&mut self, cx: &mut Context<'_>) -> Poll<ReplyPiece> {
+        self.poll_order(cx);
+        self.arrived.pop_front().map_or(Poll::Pending, Poll::Ready)
+    }
+
+    pub fn live_id(&self) -> Option<CallId> {
+        self.live.as_ref().map(|(id, _)| *id)
+    }
+}
