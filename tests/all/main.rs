@@ -10,6 +10,7 @@ mod capabilities;
 mod cli;
 mod conformance;
 mod crashes;
+mod defaults;
 mod deltas;
 mod docs;
 mod eager;

@@ -30,10 +30,11 @@ impl Location {
 ///
 /// The file is not opened. Closing it again would drop the locks that this process has on it.
 pub fn is_store_file(path: &Path) -> bool {
-    let text = path.as_os_str().as_encoded_bytes();
+    let ends_with = |path: &Path, suffix: &str| path.as_os_str().as_encoded_bytes().ends_with(suffix.as_bytes());
     let mut locks = path.to_owned();
     locks.as_mut_os_string().push("-locks");
-    locks.exists() || ["-wal", "-shm", "-journal"].iter().any(|suffix| text.ends_with(suffix.as_bytes()))
+    let is_lock = path.parent().is_some_and(|folder| ends_with(folder, "-locks") && folder.join("gate").exists());
+    is_lock || locks.exists() || ["-wal", "-shm", "-journal", ".server"].iter().any(|suffix| ends_with(path, suffix))
 }
 
 impl<P: AsRef<Path>> From<P> for Location {

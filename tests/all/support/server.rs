@@ -56,12 +56,21 @@ impl Reply {
 
     /// Holds the response open after its body, and breaks the connection once `gate` opens.
     pub fn breaks_at(self, gate: &Gate) -> Self {
+        self.then(gate, Err(axum::Error::new("broken on purpose")))
+    }
+
+    /// Holds the response open after its body, and sends `rest` once `gate` opens.
+    pub fn continues_at(self, gate: &Gate, rest: &'static str) -> Self {
+        self.then(gate, Ok(rest.into()))
+    }
+
+    fn then(self, gate: &Gate, last: Result<Bytes, axum::Error>) -> Self {
         let gate = gate.clone();
-        let broken = stream::once(async move {
+        let last = stream::once(async move {
             _ = tokio::task::spawn_blocking(move || gate.wait()).await;
-            Err(axum::Error::new("broken on purpose"))
+            last
         });
-        Self(self.0.map(|response| response.map(|body| Body::from_stream(body.into_data_stream().chain(broken)))))
+        Self(self.0.map(|response| response.map(|body| Body::from_stream(body.into_data_stream().chain(last)))))
     }
 
     pub fn header(mut self, name: &'static str, value: &str) -> Self {

@@ -1,6 +1,8 @@
 //! Prebuilt components, which are trusted with nothing.
 
 mod cases;
+mod fetch;
+mod files;
 mod grants;
 mod limits;
 mod loading;
