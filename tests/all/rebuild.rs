@@ -228,7 +228,9 @@ fn a_rollback_leaves_every_row_as_it_was() {
         tokio::runtime::Runtime::new().unwrap().block_on(async {
             Action::Start.perform(&live, None).await.unwrap();
             for _ in 0..40 {
-                let history = live.history_with_forks("t").unwrap();
+                let mut history = live.history_with_forks("t").unwrap();
+                // A subgraph that ran ahead of its step has no checkpoint around it to fork from.
+                history.retain(|entry| entry.path.is_empty() || entry.outer.is_some());
                 let action = match random.random_range(0..8) {
                     0 | 1 => Action::Start,
                     2 => Action::Fork(history[random.random_range(0..history.len())].checkpoint.clone()),

@@ -39,8 +39,8 @@ impl<'a> Commit<'a> {
         Self { connection, owner, is_in_doubt, now: now_ms(), files: HashSet::new(), topics: HashSet::new() }
     }
 
-    /// Writes the batches that are not refused, all in one transaction, and returns the outcome of each.
-    pub fn write(mut self, batches: &[Batch]) -> Result<Vec<Outcome>, StoreError> {
+    /// Writes the batches that are not refused, and returns the outcome that each will have once this is finished.
+    pub fn write(&mut self, batches: &[Batch]) -> Result<Vec<Outcome>, StoreError> {
         self.begin(&batches.iter().flat_map(locks).collect::<Vec<_>>())?;
         let mut outcomes = Vec::new();
         for (batch, decided) in batches.iter().zip(self.admit(batches)?) {
@@ -50,7 +50,6 @@ impl<'a> Commit<'a> {
             };
             outcomes.push(outcome.map_err(|refusal| self.explain(batch, refusal)));
         }
-        self.finish()?;
         Ok(outcomes)
     }
 
@@ -59,7 +58,7 @@ impl<'a> Commit<'a> {
         self.connection.lock(locks)
     }
 
-    fn finish(self) -> Result<(), StoreError> {
+    pub fn finish(self) -> Result<(), StoreError> {
         self.connection.commit()?;
         self.connection.signal(&Vec::from_iter(self.topics));
         Ok(())

@@ -66,7 +66,7 @@ impl Reader {
         limit: u32,
     ) -> Result<Vec<Checkpoint>, Failure> {
         let rows = format!("FROM checkpoints WHERE thread = ? AND id < ? {filter} ORDER BY id DESC LIMIT ?");
-        let sizes = format!("SELECT CAST(octet_length(body) AS BIGINT) {rows}");
+        let sizes = format!("SELECT octet_length(body) {rows}");
         let mut count = 0_i64;
         let mut bytes = 0;
         for size in self.rows(&sizes, values![thread.0, before.0, limit], |row| row.integer(0))? {

@@ -141,7 +141,7 @@ impl Reader {
         let if_small = ["body", "crc", "created", "updated"]
             .map(|column| format!("CASE WHEN octet_length(body) <= {SMALL_VALUE_BYTES} THEN {column} END"));
         let sql = format!(
-            "SELECT {}, namespace, key, CAST(octet_length(body) AS BIGINT) FROM memory
+            "SELECT {}, namespace, key, octet_length(body) FROM memory
              WHERE {range} AND key < ?3 AND (expires IS NULL OR expires > ?4) ORDER BY namespace, key LIMIT ?5",
             if_small.join(", ")
         );

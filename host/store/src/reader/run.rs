@@ -26,7 +26,7 @@ impl Reader {
     }
 
     pub fn run_progress(&self, thread: &str, id: &str) -> Result<Option<RunProgress>, Failure> {
-        let sql = "SELECT stage, ending, attempts, solo_attempts, attempted_at, CAST(octet_length(body) AS BIGINT),
+        let sql = "SELECT stage, ending, attempts, solo_attempts, attempted_at, octet_length(body),
                        (SELECT coalesce(max(last), 0) FROM threads WHERE name = ?1)
                    FROM runs WHERE thread = ?1 AND id = ?2";
         self.row(sql, values![thread, id], |row| {

@@ -93,9 +93,15 @@ fn free_threads(write_connection: &WriteConnection, leases: &mut Vec<Arc<LeaseSt
 /// Commits `batches` and reports their outcomes. `is_in_doubt` says that an earlier try may have committed them.
 fn commit(write_connection: &WriteConnection, batches: &[Batch], mut is_in_doubt: bool) {
     for tries in 1.. {
-        let error = match write_connection
-            .with(|connection| Commit::new(connection, write_connection.owner, is_in_doubt).write(batches))
-        {
+        let mut has_sent_commit = false;
+        let attempt = write_connection.with(|connection| {
+            let mut commit = Commit::new(connection, write_connection.owner, is_in_doubt);
+            let outcomes = commit.write(batches)?;
+            has_sent_commit = true;
+            commit.finish()?;
+            Ok(outcomes)
+        });
+        let error = match attempt {
             Ok(outcomes) => {
                 for (batch, outcome) in batches.iter().zip(outcomes) {
                     batch.report(outcome);
@@ -104,7 +110,7 @@ fn commit(write_connection: &WriteConnection, batches: &[Batch], mut is_in_doubt
             }
             Err(error) => error,
         };
-        is_in_doubt |= error.kind == StoreErrorKind::ConnectionLost;
+        is_in_doubt |= has_sent_commit && error.kind == StoreErrorKind::ConnectionLost;
         match error.kind {
             StoreErrorKind::ConnectionLost | StoreErrorKind::Conflict if tries < MAX_TRIES => {
                 tracing::debug!("trying a commit again: {}", error.failure.message);

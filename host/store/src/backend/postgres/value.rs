@@ -69,8 +69,12 @@ impl<'a> FromSql<'a> for RawBytes<'a> {
 }
 
 impl Row for tokio_postgres::Row {
+    /// Tables have `bigint`, but a literal or a length is a 32-bit `integer`.
     fn maybe_integer(&self, column: usize) -> Option<i64> {
-        self.try_get(column).unwrap_or_default()
+        match self.try_get::<_, Option<i64>>(column) {
+            Ok(number) => number,
+            Err(_) => self.try_get::<_, Option<i32>>(column).unwrap_or_default().map(i64::from),
+        }
     }
 
     fn maybe_bytes(&self, column: usize) -> Option<&[u8]> {
