@@ -111,6 +111,12 @@ export interface Ctx<Input = Json, Config = Record<string, Json>, Context = Reco
   readonly config: Config;
   /** The run's `--context`. */
   readonly context: Context;
+  /** The name of the thread. */
+  readonly thread: string;
+  /** The id of the run. */
+  readonly run: string;
+  /** The name of this node. */
+  readonly node: string;
   /** The last `n` items of a list, at the cost of those items. */
   tail<T = Message>(key: string, n: number): T[];
   /** How many items a list has, without reading them. */

@@ -8,6 +8,9 @@ declare module "osier:node/host@0.1.0" {
     input(): string;
     config(): string;
     context(): string;
+    environment(): [string, string][];
+    files(): [string, bigint][];
+    readFile(path: string): Uint8Array | null;
     interrupt(question: string): string;
     emit(value: string): void;
     log(text: string): void;
@@ -17,6 +20,7 @@ declare module "osier:node/host@0.1.0" {
     random(): bigint;
     start(capability: string, request: string): number;
     wait(call: number | null): [number, { tag: "ok" | "err"; val: string }];
+    cancel(call: number): void;
   };
   export default host;
 }
@@ -26,3 +30,5 @@ declare module "core-js-pure/*";
 interface ErrorConstructor {
   stackTraceLimit: number;
 }
+
+declare function atob(base64: string): string;

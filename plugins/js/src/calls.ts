@@ -2,11 +2,24 @@
 
 import host from "osier:node/host@0.1.0";
 import { parse, stringify } from "./json";
-import { runJobs, throwUnhandled } from "./promise";
+import { asyncContext, runJobs, throwUnhandled } from "./promise";
 
-type Reply = ReturnType<typeof host.wait>[1];
+export type Reply = ReturnType<typeof host.wait>[1];
 
-const pending = new Map<number, (reply: Reply) => void>();
+export interface Call {
+  capability: string;
+  request: string;
+  /** Returns true if the reply is one piece of several, and more will come. */
+  onReply(reply: Reply): unknown;
+  context: unknown;
+  /** The host's name for it, once it has started. */
+  id?: number;
+}
+
+const pending = new Map<number, Call>();
+/** The calls that the top level made. It runs ahead of time, so they start with each task. */
+const postponed = new Set<Call>();
+let isPostponing = false;
 
 /** Makes a call that the host may refuse, and throws a refusal as an `Error` with the host's message. */
 export function callHost<T>(call: () => T): T {
@@ -17,15 +30,39 @@ export function callHost<T>(call: () => T): T {
   }
 }
 
-/** Starts an outside call, and returns its id, which `forget` takes. */
-export function start(capability: string, request: unknown, onReply: (reply: Reply) => void): number {
-  const call = host.start(capability, stringify(request));
-  pending.set(call, onReply);
+/** Starts an outside call. */
+export function start(capability: string, request: unknown, onReply: Call["onReply"]): Call {
+  const call = { capability, request: stringify(request), onReply, context: asyncContext.current, id: undefined };
+  if (isPostponing) postponed.add(call);
+  else send(call);
   return call;
 }
 
-export function forget(call: number): void {
-  pending.delete(call);
+function send(call: Call): void {
+  call.id = host.start(call.capability, call.request);
+  pending.set(call.id, call);
+}
+
+/** Gives up a call, unless it has ended. */
+export function cancel(call: Call): void {
+  if (call.id === undefined) postponed.delete(call);
+  else if (pending.delete(call.id)) host.cancel(call.id);
+}
+
+/** Calls `work`, and holds back the calls that it starts until `startPostponed`. */
+export function postponingCalls<T>(work: () => T): T {
+  isPostponing = true;
+  const result = work();
+  isPostponing = false;
+  return result;
+}
+
+export function dropPostponed(): void {
+  postponed.clear();
+}
+
+export function startPostponed(): void {
+  if (postponed.size > 0) postponed.forEach(send);
 }
 
 export function callAsync<T, Raw = T>(capability: string, request: unknown, decode?: (reply: Raw) => T): Promise<T> {
@@ -62,10 +99,11 @@ export function settle(result: unknown): unknown {
   }
   runJobs();
   while (!outcome && pending.size > 0) {
-    const [call, reply] = host.wait(null);
-    const onReply = pending.get(call);
-    forget(call);
-    onReply?.(reply);
+    const [id, reply] = host.wait(null);
+    const call = pending.get(id);
+    pending.delete(id);
+    asyncContext.current = call?.context;
+    if (call?.onReply(reply) === true) pending.set(id, call);
     runJobs();
   }
   if (outcome && "error" in outcome) throw outcome.error;

@@ -41,9 +41,12 @@ function print(...values: unknown[]): void {
   const [first, ...rest] = values;
   const fill = (specifier: string) => (rest.length > 0 ? inspect(rest.shift()) : specifier);
   const parts = typeof first === "string" ? [first.replace(/%[sdifoOj]/g, fill), ...rest] : values;
-  const line = `${parts.map((part) => inspect(part)).join(" ")}\n`.toWellFormed();
-  if (taskStarted) host.log(line);
-  else earlyPrints += line;
+  write(`${parts.map((part) => inspect(part)).join(" ")}\n`);
+}
+
+export function write(text: string): void {
+  if (taskStarted) host.log(text.toWellFormed());
+  else earlyPrints += text.toWellFormed();
 }
 
 const PRINTING = ["log", "info", "debug", "warn", "error", "trace", "dir", "table", "group", "groupCollapsed"];

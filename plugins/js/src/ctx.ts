@@ -27,6 +27,13 @@ const input = lazy<Json>(() => host.input());
 const config = lazy<Record<string, Json>>(() => host.config());
 const context = lazy<Record<string, Json>>(() => host.context());
 
+let names: Pick<Ctx, "thread" | "run" | "node"> | undefined;
+
+function taskNames(): NonNullable<typeof names> {
+  names ??= callSync<NonNullable<typeof names>>("task", null);
+  return names;
+}
+
 export const ctx: Ctx = {
   get input() {
     return input();
@@ -36,6 +43,15 @@ export const ctx: Ctx = {
   },
   get context() {
     return context();
+  },
+  get thread() {
+    return taskNames().thread;
+  },
+  get run() {
+    return taskNames().run;
+  },
+  get node() {
+    return taskNames().node;
   },
   tail(key, n) {
     const list = checkedName(key, "state key");

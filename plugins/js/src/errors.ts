@@ -1,6 +1,6 @@
 /** Errors as the script's author should see them: with their own files and lines. */
 
-import { originalPositionFor, TraceMap } from "@jridgewell/trace-mapping";
+import { originalPlace } from "./source-map";
 
 /** A frame of evaluated code, as opposed to the SDK's. */
 const SCRIPT_FRAME = /^ *at (?:(.*) \()?<input>:(\d+):(\d+)\)?$/gm;
@@ -13,33 +13,33 @@ interface Frame {
   column: number;
 }
 
-let sourceMap = "";
-let decoded: TraceMap | undefined;
-
-/** Keeps the map as text, since most tasks never need it. */
-export function setSourceMap(text: string): void {
-  sourceMap = text;
-}
-
 export function describe(error: Error): string {
-  const frames = scriptFrames(error).flatMap(original).slice(0, SHOWN_FRAMES);
-  const cause = error.cause instanceof Error ? [`caused by ${error.cause}`] : [];
-  return [`${error.name}: ${error.message}`, ...frames, ...cause].join("\n");
+  const lines = [`${error.name}: ${error.message}`, ...scriptFrames(error).flatMap(original).slice(0, SHOWN_FRAMES)];
+  for (const cause of withCauses(error).slice(1)) {
+    const message = typeof cause === "string" ? cause : cause.message;
+    if (!lines.some((line) => line.includes(message))) lines.push(`caused by ${cause}`);
+  }
+  return lines.join("\n");
 }
 
 /** The messages of an error and of its causes. The host finds its own errors among them, to give the failure a kind. */
 export function causeMessages(thrown: unknown): string[] {
-  const errors = [thrown];
-  const messages: string[] = [];
-  for (let index = 0; index < errors.length && index < MAX_CAUSES; index++) {
-    const error = errors[index];
-    if (typeof error === "string") messages.push(error.toWellFormed());
-    if (!(error instanceof Error)) continue;
-    messages.push(String(error.message).toWellFormed());
-    if (error.cause !== undefined) errors.push(error.cause);
-    if (error instanceof AggregateError) errors.push(...error.errors.slice(0, MAX_CAUSES));
+  return withCauses(thrown).map((error) => String(typeof error === "string" ? error : error.message).toWellFormed());
+}
+
+/** An error and all that it wraps. Libraries keep those under many names, such as `detail` and `errors`. */
+function withCauses(thrown: unknown): (Error | string)[] {
+  const found = new Set<Error | string>(typeof thrown === "string" || thrown instanceof Error ? [thrown] : []);
+  for (const error of found) {
+    if (typeof error === "string") continue;
+    const fields = Object.values(Object.getOwnPropertyDescriptors(error)).flatMap(({ value }) => value);
+    const causes = [error.cause, ...fields.filter((field) => field instanceof Error)];
+    if (error instanceof AggregateError) causes.push(...error.errors.slice(0, MAX_CAUSES));
+    for (const cause of causes) {
+      if (found.size < MAX_CAUSES && (typeof cause === "string" || cause instanceof Error)) found.add(cause);
+    }
   }
-  return messages;
+  return [...found];
 }
 
 /** Where `error` arose within the bundle, innermost first. */
@@ -48,10 +48,8 @@ export function scriptFrames(error: Error): Frame[] {
   return found.map(([, name, line, column]) => ({ name, line: Number(line), column: Number(column) - 1 }));
 }
 
-function original({ name, ...position }: Frame): string[] {
-  decoded ??= new TraceMap(sourceMap);
-  const { source, line, column } = originalPositionFor(decoded, position);
-  if (source === null) return [];
-  const place = `${source}:${line}:${column + 1}`;
+function original({ name, line, column }: Frame): string[] {
+  const place = originalPlace(line, column);
+  if (place === undefined) return [];
   return [name && !name.startsWith("<") ? `    at ${name} (${place})` : `    at ${place}`];
 }

@@ -1,4 +1,4 @@
-/** The globals that scripts and npm packages expect, and that QuickJS lacks or that must go through the host. */
+/** The globals that every script has, and that QuickJS lacks or that must go through the host. */
 
 import { TextDecoder, TextEncoder } from "@exodus/bytes/encoding-lite.js";
 import structuredClone from "core-js-pure/actual/structured-clone";
@@ -9,10 +9,6 @@ import { console } from "./console";
 import { QueuedPromise, queueMicrotask } from "./promise";
 import { crypto, random } from "./random";
 import { HostDate, now, performance, timers } from "./time";
-
-function fetch(): never {
-  throw new Error("a node has no `fetch`; use `ctx.http({ url })`, and grant the address in `allow.http`");
-}
 
 /** The built-in one waits on QuickJS's own promises. */
 async function fromAsync(items: AsyncIterable<unknown>, map = (item: unknown, _index: number) => item) {
@@ -26,7 +22,6 @@ const globals = {
   console,
   crypto,
   Date: HostDate,
-  fetch,
   performance,
   Promise: QueuedPromise,
   queueMicrotask,

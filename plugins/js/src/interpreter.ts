@@ -2,16 +2,21 @@
 
 import "./globals";
 import host from "osier:node/host@0.1.0";
-import { TextDecoder } from "@exodus/bytes/encoding-lite.js";
-import { settle } from "./calls";
+import { dropPostponed, postponingCalls, settle, startPostponed } from "./calls";
 import { inspect, printedEarly, startLog } from "./console";
 import { ctx } from "./ctx";
-import { causeMessages, setSourceMap } from "./errors";
+import { causeMessages } from "./errors";
+import { endTopLevel, installFeatures, requireModule } from "./features";
 import { parse, stringify } from "./json";
+import { setSourceMap } from "./source-map";
 import { state } from "./state";
 import { usesClockOrRandomness } from "./varying";
 
 type Exported = (first: unknown, second: unknown) => unknown;
+
+/** A smaller script fits in the room that the interpreter's own heap leaves. */
+const LARGE_SCRIPT_BYTES = 64 << 10;
+const DECODED_AT_ONCE = 32 << 10;
 
 const exported = new Map<string, Exported>();
 /** A top level that reads the clock or draws random numbers, and so cannot run just once for all tasks. */
@@ -38,19 +43,46 @@ function evaluate(topLevel: () => unknown): void {
   }
 }
 
-/** `script` is a source map on one line, then code that leaves the module's exports in `__exports`. */
+/**
+ * `script` has three parts, with a NUL after each of the first two: a source map, the code of the features that the
+ * script uses, and code that leaves the module's exports in `__exports`.
+ */
 export function load(script: Uint8Array): void {
   try {
-    const text = new TextDecoder("utf-8", { fatal: true }).decode(script);
-    const split = text.indexOf("\n");
-    setSourceMap(text.slice(0, split));
-    const code = text.slice(split + 1);
+    const first = script.indexOf(0);
+    const second = script.indexOf(0, first + 1);
+    setSourceMap(decode(script.subarray(0, first)));
+    const code = decode(script.subarray(second + 1));
+    if (second > first + 1) installFeatures(decode(script.subarray(first + 1, second)), code);
     // biome-ignore lint/security/noGlobalEval: running the script is this function's job.
-    const topLevel = globalThis.eval(`() => {${code}\nreturn __exports}`);
-    if (usesClockOrRandomness(code, () => evaluate(topLevel))) perTaskTopLevel = topLevel;
+    const compiled = globalThis.eval(`(function __topLevel(require) {${code}\nreturn __exports})`);
+    const topLevel = () => compiled(requireModule);
+    const globalsBefore = new Set(Reflect.ownKeys(globalThis));
+    const varies = postponingCalls(() => usesClockOrRandomness(code, () => evaluate(topLevel)));
+    endTopLevel(!varies);
+    if (varies) {
+      perTaskTopLevel = topLevel;
+      dropPostponed();
+      // A library may keep what it drew in a global, and use that again when it is loaded a second time.
+      for (const name of Reflect.ownKeys(globalThis)) {
+        if (!globalsBefore.has(name)) Reflect.deleteProperty(globalThis, name);
+      }
+    }
+    if (script.length > LARGE_SCRIPT_BYTES) postponeCollection(4 << 20);
   } catch (thrown) {
     throw printedEarly() + errorMessage(thrown);
   }
+}
+
+/** UTF-8 by way of built-in functions, which are several times as fast as `TextDecoder`. Pieces keep the heap small. */
+function decode(bytes: Uint8Array): string {
+  const pieces: string[] = [];
+  for (let start = 0, end = 0; start < bytes.length; start = end) {
+    end = start + DECODED_AT_ONCE;
+    while ((bytes[end] & 0xc0) === 0x80) end++;
+    pieces.push(decodeURIComponent(escape(atob(bytes.subarray(start, end).toBase64()))));
+  }
+  return pieces.join("");
 }
 
 export function functions(): string[] {
@@ -61,6 +93,7 @@ export function run(name: string): string {
   try {
     startLog(!perTaskTopLevel);
     if (perTaskTopLevel) evaluate(perTaskTopLevel);
+    else startPostponed();
     const delta = settle(find(name)(state, ctx));
     if (delta === state) throw "the node returned `state` itself; return a delta with only the keys that change";
     return delta == null ? "{}" : stringify(delta);
@@ -80,6 +113,12 @@ export function reduce(name: string, current: string | null, write: string): str
   }
 }
 
-// Grows the heap once, in the memory that all scripts share, and moves the next garbage collection
-// far off. A collection touches every page, and the host must restore each page that a task touches.
-void [new ArrayBuffer(2 << 20), {}];
+/**
+ * Grows the heap ahead of the tasks, and leaves at least `bytes` until the next garbage collection. A collection
+ * touches every page, and the host must restore each page that a task touches.
+ */
+function postponeCollection(bytes: number): void {
+  void [new ArrayBuffer(bytes), {}];
+}
+
+postponeCollection(2 << 20);

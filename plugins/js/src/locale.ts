@@ -1,8 +1,8 @@
 /**
  * Makes the locale-aware methods refuse a locale or options.
  *
- * QuickJS has no `Intl`, and its versions of these methods ignore those arguments. A time asked for in Tokyo would
- * silently be given in UTC.
+ * QuickJS's versions of these methods ignore those arguments, so a time asked for in Tokyo would silently be given in
+ * UTC. In a script that names a `toLocale…String` method, the `Intl` feature replaces those three.
  */
 
 type Method = (this: unknown, ...args: unknown[]) => unknown;
@@ -10,14 +10,18 @@ type Method = (this: unknown, ...args: unknown[]) => unknown;
 /** The languages whose letters change case in their own way. All others follow Unicode's default rules. */
 const SPECIAL_CASING = /^(az|el|hy|lt|tr)(-|$)/i;
 
+const NOT_BUNDLED = "this script was built without `Intl`; name `Intl` in its source to have it";
+const NO_COLLATOR = "a node has no `Intl.Collator`; without them it compares code points";
+const NO_CASING = "a node's `Intl` has no casing rules; without a locale it follows Unicode's default rules";
+
 /** Wraps `prototype[name]`. `unsupported` picks out the arguments that the built-in method would ignore. */
-function guard(prototype: object, name: string, advice: string, unsupported: (args: unknown[]) => unknown[]): void {
+function guard(prototype: object, name: string, reason: string, unsupported: (args: unknown[]) => unknown[]): void {
   const builtIn = (prototype as Record<string, Method>)[name];
   const guarded: Method = function (...args) {
     const ignored = unsupported(args);
     if (ignored.length > 0) {
       const shown = ignored.map((argument) => JSON.stringify(argument)).join(" and ");
-      throw new RangeError(`\`${name}\` cannot honour ${shown}, since a node has no \`Intl\`; ${advice}`);
+      throw new RangeError(`\`${name}\` cannot honour ${shown}, since ${reason}`);
     }
     return builtIn.apply(this, args);
   };
@@ -36,18 +40,18 @@ function localeAndOptionsAt(position: number): (args: unknown[]) => unknown[] {
 }
 
 for (const name of ["toLocaleString", "toLocaleDateString", "toLocaleTimeString"]) {
-  guard(Date.prototype, name, "use `toISOString` or the `getUTC` methods", localeAndOptionsAt(0));
+  guard(Date.prototype, name, NOT_BUNDLED, localeAndOptionsAt(0));
 }
 for (const prototype of [Number.prototype, BigInt.prototype]) {
-  guard(prototype, "toLocaleString", "use `toFixed` or `toString`", localeAndOptionsAt(0));
+  guard(prototype, "toLocaleString", NOT_BUNDLED, localeAndOptionsAt(0));
 }
 const typedArrayPrototype = Object.getPrototypeOf(Uint8Array.prototype);
 for (const prototype of [Array.prototype, typedArrayPrototype]) {
-  guard(prototype, "toLocaleString", "format each item, and use `join`", localeAndOptionsAt(0));
+  guard(prototype, "toLocaleString", NOT_BUNDLED, localeAndOptionsAt(0));
 }
-guard(String.prototype, "localeCompare", "without them it compares code points", localeAndOptionsAt(1));
+guard(String.prototype, "localeCompare", NO_COLLATOR, localeAndOptionsAt(1));
 for (const name of ["toLocaleLowerCase", "toLocaleUpperCase"]) {
-  guard(String.prototype, name, "without a locale it follows Unicode's default rules", ([locales]) =>
+  guard(String.prototype, name, NO_CASING, ([locales]) =>
     [locales ?? []].flat().filter((locale, index) => index === 0 && SPECIAL_CASING.test(String(locale))),
   );
 }

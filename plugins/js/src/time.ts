@@ -1,6 +1,6 @@
 /** Clocks and timers. */
 
-import { forget, start } from "./calls";
+import { type Call, cancel, start } from "./calls";
 import { clock } from "./varying";
 
 type Callback = (...args: unknown[]) => void;
@@ -17,11 +17,12 @@ export const HostDate = new Proxy(Date, {
 export const performance = { timeOrigin: 0, now: () => Number(clock() / 1000n) / 1000 };
 
 /** The sleep that each timer is waiting for. */
-const sleeps = new Map<number, number>();
+const sleeps = new Map<number, Call>();
 let lastTimer = 0;
 
 function arm(timer: number, ms: unknown, fire: () => void): number {
   const onReply = ({ tag, val }: { tag: string; val: string }) => {
+    sleeps.delete(timer);
     if (tag === "err") throw new Error(val);
     fire();
   };
@@ -31,7 +32,8 @@ function arm(timer: number, ms: unknown, fire: () => void): number {
 
 function clear(timer: number): void {
   const sleep = sleeps.get(timer);
-  if (sleep !== undefined) forget(sleep);
+  sleeps.delete(timer);
+  if (sleep) cancel(sleep);
 }
 
 export const timers = {

@@ -10,6 +10,8 @@ import { scriptFrames } from "./errors";
 
 /** How esbuild begins the line that names each file of a bundle. */
 const FILE_COMMENT = "  // ";
+/** The functions that run the top level of a CommonJS module, of an ES module, and of the whole bundle. */
+const LOADS_MODULE = /^__(require|init|topLevel)/;
 
 interface BundledFile {
   start: number;
@@ -45,16 +47,18 @@ export function usesClockOrRandomness(code: string, work: () => void): boolean {
 
 function bundledFiles(code: string): BundledFile[] {
   const files: BundledFile[] = [];
-  code.split("\n").forEach((text, start) => {
+  const lines = code.split("\n");
+  lines.forEach((text, start) => {
     if (text.startsWith(FILE_COMMENT)) files.push({ start, isAuthorCode: !text.includes("node_modules/") });
   });
-  return files;
+  // The lines of the script's features are numbered from the end of the bundle.
+  return [...files, { start: lines.length, isAuthorCode: false }];
 }
 
 /** Whether the author's code led to this call, other than by importing a package. */
 function isAuthorCalling(files: BundledFile[]): boolean {
   for (const { name, line } of scriptFrames(new Error())) {
-    if (name?.startsWith("__require")) return false;
+    if (name && LOADS_MODULE.test(name)) return false;
     if (files.findLast(({ start }) => start < line)?.isAuthorCode) return true;
   }
   return false;

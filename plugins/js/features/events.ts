@@ -1,0 +1,5 @@
+/** `node:events`. */
+
+import EventEmitter from "events/events.js";
+
+sdk.defineModule("events", EventEmitter);

@@ -1,0 +1,4 @@
+declare module "@formatjs/*";
+
+/** The locales whose data the script has. `bundle-locales.ts` writes it. */
+declare const bundledLocales: string[];

@@ -1,0 +1,83 @@
+/**
+ * Runs the features that the builder added to a script, such as `fetch`, and gives them what they need of the SDK.
+ *
+ * Their source is in `../features`. They are not part of the interpreter, so a script pays only for those that it names.
+ */
+
+import host from "osier:node/host@0.1.0";
+import { TextDecoderStream, TextEncoderStream } from "@exodus/bytes/encoding-lite.js";
+import { cancel, start } from "./calls";
+import { inspect, write } from "./console";
+import { asyncContext } from "./promise";
+
+const modules = new Map<string, object>();
+const afterTopLevel: ((isKept: boolean) => void)[] = [];
+
+/** What the bundler and `await` look up on any module. */
+const PROBES = new Set(["__esModule", "default", "then", "toJSON"]);
+
+/** The global `sdk` of a feature's code. */
+const sdk = {
+  asyncContext,
+  cancel,
+  host,
+  inspect,
+  start,
+  TextDecoderStream,
+  TextEncoderStream,
+  write,
+
+  defineGlobals(globals: Record<string, unknown>): void {
+    for (const [name, value] of Object.entries(globals)) {
+      Object.defineProperty(globalThis, name, { value, writable: true, configurable: true });
+    }
+  },
+
+  /** Provides the whole of one of Node.js's built-in modules. */
+  defineModule(name: string, exports: object): void {
+    modules.set(name, exports);
+  },
+
+  /** Provides part of one. Any other export is a function that fails with its name. */
+  definePartialModule(name: string, exports: object): void {
+    const missing = new Proxy(
+      {},
+      {
+        get(plain, key) {
+          if (typeof key === "symbol" || key in plain || PROBES.has(key)) return Reflect.get(plain, key);
+          // A `function`, so that `new` reaches the error too.
+          return function unavailable() {
+            throw new Error(`a node's \`node:${name}\` has no \`${key}\`; it has ${Object.keys(exports).join(", ")}`);
+          };
+        },
+      },
+    );
+    modules.set(name, Object.setPrototypeOf({ ...exports }, missing));
+  },
+
+  /** `isKept` is false if the top level will run again in each task, so that what it did must be undone. */
+  afterTopLevel(callback: (isKept: boolean) => void): void {
+    afterTopLevel.push(callback);
+  },
+};
+
+export type Sdk = typeof sdk;
+
+export function installFeatures(features: string, bundle: string): void {
+  // All evaluated code has one file name. Blank lines keep these frames apart from the bundle's in a stack trace.
+  const padding = "\n".repeat(bundle.split("\n").length + 1);
+  // biome-ignore lint/security/noGlobalEval: the features are part of the script.
+  globalThis.eval(`${padding}(sdk) => {"use strict";${features}\n}`)(sdk);
+}
+
+export function endTopLevel(isKept: boolean): void {
+  for (const callback of afterTopLevel) callback(isKept);
+}
+
+/** The bundle's `require`, which gets the imports that the bundler left out. */
+export function requireModule(name: string): object {
+  const found = modules.get(String(name).replace(/^node:/, ""));
+  if (found) return found;
+  const message = `cannot find the module \`${name}\`; a node has only those that were bundled when it was built`;
+  throw Object.assign(new Error(message), { code: "MODULE_NOT_FOUND" });
+}
