@@ -128,6 +128,18 @@ class BaseCtx(Protocol):
         """The run's `--context`."""
 
     @property
+    def thread(self) -> str:
+        """The thread's name."""
+
+    @property
+    def run(self) -> str:
+        """The run's id."""
+
+    @property
+    def node(self) -> str:
+        """This node's name."""
+
+    @property
     def memory(self) -> Memory: ...
 
     @property

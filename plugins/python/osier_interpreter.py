@@ -9,7 +9,20 @@ from typing import Any
 from componentize_py_types import Err
 from wit_world.imports import host
 
-from osier_runtime import ambient, bundle, errors, loop, stdlib, unavailable
+from osier_runtime import (
+    ambient,
+    bundle,
+    environment,
+    errors,
+    files,
+    ids,
+    loop,
+    network,
+    preload,
+    stdlib,
+    threads,
+    unavailable,
+)
 from osier_runtime.ctx import Context
 from osier_runtime.script import Script
 from osier_runtime.state import State
@@ -23,11 +36,12 @@ class WitWorld:
     script: Script
 
     def load(self, script: bytes) -> None:
+        """Takes a whole script, or its layers one after the other."""
         try:
-            WitWorld.script = Script(bundle.mount(script))
+            for layer in bundle.mount(script):
+                load_layer(layer)
         except BaseException as error:
             raise Err(ambient.printed_early() + errors.describe(error)) from error
-        ambient.finish_loading()
         # A collection writes to every object it visits, and the host must restore each page that a task writes.
         gc.freeze()
 
@@ -60,6 +74,18 @@ class WitWorld:
             raise Err(errors.describe(error)) from error
 
 
+def load_layer(header: dict[str, Any]) -> None:
+    environment.install()
+    if "main" not in header:
+        preload.packages(header["imports"], header["own_modules"])
+        return
+    WitWorld.script = Script(header["main"])
+    preload.libraries(header["imports"])
+    environment.finish_loading()
+    files.finish_loading()
+    ambient.finish_loading()
+
+
 def takes_only_state(node: object) -> bool:
     """Reads the code object, since `inspect.signature` would evaluate annotations and cost more than a task."""
     return isinstance(node, FunctionType) and node.__code__.co_argcount == 1 and not node.__code__.co_flags & CO_VARARGS
@@ -75,6 +101,10 @@ bundle.install()
 unavailable.install()
 loop.install()
 ambient.install()
+files.install()
+ids.install()
+network.install()
+threads.install()
 # Grows the heap once, in the memory that all scripts share.
 bytearray(4 << 20)
 gc.collect()

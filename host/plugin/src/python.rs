@@ -1,18 +1,29 @@
 //! Python: the bundle is the script with the modules that it imports, and CPython with the SDK is the interpreter.
+//!
+//! There is one interpreter for each set of native extensions that scripts need, since those are linked into it.
 
 mod bundle;
 mod distribution;
+mod extensions;
 mod packages;
+mod reach;
+mod statements;
+mod uv;
 
+use std::ffi::OsStr;
+use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
 use anyhow::{Context, Result, ensure};
-use osier_graph::Code;
+use osier_graph::{Code, Digest};
 use tokio::process::Command;
+use walkdir::WalkDir;
 
-use crate::cache::blocking;
-use crate::embedded::FileSet;
+use self::bundle::Bundle;
+use self::extensions::Extensions;
+use crate::cache::{blocking, read};
+use crate::embedded::{FileSet, short_hex};
 use crate::record::{BuildOutput, cached_build};
 use crate::{Builder, component, tool};
 
@@ -22,41 +33,94 @@ const NEEDS_PYTHON: &str = "Python nodes are built with Python 3.10 or later and
                             which you can get from https://www.python.org/downloads";
 
 pub async fn build(builder: &Builder, file: &Path, graph_dir: &Path) -> Result<Code> {
-    cached_build(&builder.cache, &SDK.name, file, |canonical| async move {
-        let tools = set_up(builder).await.context("cannot set up Python")?;
-        let component = component::interpreter(&builder.cache, &tools).await?;
+    let folder = folder_within(graph_dir, file)?;
+    cached_build(&builder.cache, &format!("{} {folder}", SDK.name), file, |script| async move {
+        let cannot_build = || format!("cannot build {}", file.display());
         let mut inputs = Vec::new();
-        let packages = packages::install(builder, &canonical, graph_dir, &mut inputs).await?;
+        let packages = packages::install(builder, &script, graph_dir, &mut inputs).await?;
+        let gather = move || Ok((Bundle::gather(&script, packages.as_ref(), &mut inputs)?, packages, inputs));
+        let (bundle, packages, inputs) = blocking(gather).await.with_context(cannot_build)?;
+        let extensions = match &packages {
+            Some(packages) => extensions::build(builder, packages, &bundle).await.with_context(cannot_build)?,
+            None => Extensions::default(),
+        };
+        let tools = set_up(builder, &extensions.folders).await.context("cannot set up Python")?;
+        let component = component::interpreter(&builder.cache, &tools).await?;
         let cache = builder.cache.clone();
-        blocking(move || {
-            let script = bundle::make(&canonical, packages.as_ref(), &mut inputs)?;
-            Ok(BuildOutput { code: Code { component, script: Some(cache.put(&script)?) }, inputs })
-        })
-        .await
-        .with_context(|| format!("cannot build {}", file.display()))
+        let script = blocking(move || cache.put(&bundle.encode(&folder, &extensions.left_out)?)).await?;
+        Ok(BuildOutput { code: Code { component, script: Some(script) }, inputs })
     })
     .await
 }
 
-/// Installs componentize-py and builds the interpreter.
-async fn set_up(builder: &Builder) -> Result<PathBuf> {
+/// The folder of `script` from the graph's, with a `/` at its end. It is empty for the graph's own, or one outside it.
+fn folder_within(graph_dir: &Path, script: &Path) -> Result<String> {
+    let script = fs::canonicalize(script).with_context(|| format!("cannot read {}", script.display()))?;
+    let graph_dir = fs::canonicalize(graph_dir.join("."))?;
+    match script.parent().filter(|folder| *folder != graph_dir && folder.starts_with(&graph_dir)) {
+        Some(folder) => Ok(format!("{}/", bundle::relative_name(&graph_dir, folder)?)),
+        None => Ok(String::new()),
+    }
+}
+
+/// Builds the interpreter that has the libraries of `extensions` linked in.
+async fn set_up(builder: &Builder, extensions: &[PathBuf]) -> Result<PathBuf> {
     let fill = |root: PathBuf| async move {
         let mut componentize = python()?;
-        builder.report("setting up Python (first use only)");
+        builder.report(match extensions {
+            [] => "setting up Python (first use only)",
+            _ => "linking Python with its native packages (first use only)",
+        });
         SDK.unpack(&root)?;
         let sdk = root.join("plugins/python");
-        let tools = builder.cache.scratch()?;
-        tool::run(pip_install(tools.path()).await?.current_dir(&sdk).arg("--requirement=requirements.txt")).await?;
+        let tools = install_componentize(builder, &sdk).await?;
+        let scratch = builder.cache.scratch()?;
+        let libraries = scratch.path().join("libraries");
+        fs::create_dir(&libraries)?;
+        for folder in extensions {
+            copy_libraries(folder, &libraries)?;
+        }
         // Without an environment to look in, componentize-py would put this machine's packages on the path.
-        let environment = tools.path().join("empty");
-        std::fs::create_dir_all(environment.join("lib/site-packages"))?;
-        componentize.current_dir(&sdk).env("PYTHONPATH", tools.path()).env("VIRTUAL_ENV", environment);
+        let environment = scratch.path().join("empty");
+        fs::create_dir_all(environment.join("lib/site-packages"))?;
+        componentize.current_dir(&sdk).env("PYTHONPATH", tools).env("VIRTUAL_ENV", environment);
         componentize.args(["-c", "import componentize_py; componentize_py.script()"]);
         componentize.args(["--wit-path=../../wit", "--world=interpreter", "componentize", "osier_interpreter"]);
+        // The SDK expects the libraries in the second folder on the path.
+        componentize.args(["--python-path=.", "--python-path"]).arg(libraries);
         tool::run(componentize.arg("--output").arg(root.join(component::UNLINKED))).await?;
         component::link_interpreter(root, |whole| Ok(whole)).await
     };
-    builder.cache.set_up_once(&SDK.name, fill).await
+    let names: Vec<_> =
+        extensions.iter().filter_map(|folder| folder.file_name()).map(OsStr::as_encoded_bytes).collect();
+    let name = match extensions {
+        [] => SDK.name.clone(),
+        _ => format!("{}-{}", SDK.name, short_hex(Digest::of(names.join(&0)))),
+    };
+    builder.cache.set_up_once(&name, fill).await
+}
+
+async fn install_componentize(builder: &Builder, sdk: &Path) -> Result<PathBuf> {
+    let requirements = sdk.join("requirements.txt");
+    let name = format!("componentize-py-{}", short_hex(Digest::of(read(&requirements)?)));
+    let install = |target: PathBuf| async move {
+        tool::run(pip_install(&target).await?.current_dir(sdk).arg("--requirement").arg(requirements)).await?;
+        Ok(())
+    };
+    builder.cache.set_up_once(&name, install).await
+}
+
+fn copy_libraries(from: &Path, to: &Path) -> Result<()> {
+    for entry in WalkDir::new(from) {
+        let entry = entry?;
+        let destination = to.join(entry.path().strip_prefix(from)?);
+        if entry.file_type().is_dir() {
+            fs::create_dir_all(destination)?;
+        } else if entry.path().extension().is_some_and(|extension| extension == "so") {
+            fs::copy(entry.path(), destination)?;
+        }
+    }
+    Ok(())
 }
 
 fn python() -> Result<Command> {

@@ -9,8 +9,8 @@ use std::sync::{Arc, OnceLock};
 use osier_graph::json::{MAX_JSON_BYTES, MAX_JSON_DEPTH};
 use osier_graph::{Blob, Code, Environment, Failure, FailureKind, Json, JsonError};
 use tokio::sync::{OnceCell, SemaphorePermit};
-use wasmtime::Engine;
 use wasmtime::component::{ComponentExportIndex, Linker};
+use wasmtime::{Engine, Module};
 
 use crate::capability::Capabilities;
 use crate::compile::{CodeCache, run_blocking};
@@ -18,7 +18,7 @@ use crate::instance::{
     self, Guest, GuestResult, Instance, InstanceSlots, LinkedPlugin, MemoryPool, Spares, TaskPoller, Ticker,
 };
 use crate::plugin::Plugin;
-use crate::script::{self, Interpreters};
+use crate::script::{self, Interpreter, Interpreters};
 use crate::task::{Abort, RunningTask, Task, TaskOutcome, bad_json, parse_json};
 use crate::worker::ChildWorker;
 use crate::{engine, limits};
@@ -213,19 +213,40 @@ impl InstancePool {
         environment: &Arc<Environment>,
     ) -> Result<LinkedPlugin, Failure> {
         let interpreter = self.interpreters.get(&self.cache, &code.component).await?;
-        let take_image = async {
-            let blank = interpreter.link(self.linker(), None)?;
-            let script = script::read(script).await?;
-            let _slots = self.slots.for_loading(2 * blank.needs.slots).await;
-            let task = RunningTask::top_level(environment);
-            let new_store = || instance::new_store(&blank, Guest::uncharged(&task));
-            let loading = Box::pin(script::take_image(new_store(), new_store(), &blank, &script));
-            TaskPoller::new(&task, &self.ticker).run(loading).await.map_err(|abort| {
-                FailureKind::Graph.because(format_args!("the script's top level failed: {}", task.failure(abort)))
-            })
+        let key = script::image_key(code, environment);
+        if let Some(image) = self.cache.get(key).await? {
+            return interpreter.link(self.linker(), Some(&image));
+        }
+        let script = script::read(script).await?;
+        let (base, rest) = match script::layers(&script) {
+            Some((first, rest)) => {
+                let take_image = self.take_image(&interpreter, None, first, environment);
+                (Some(self.cache.get_or_compile(script::layer_key(code, first, environment), take_image).await?), rest)
+            }
+            None => (None, &script[..]),
         };
-        let image = self.cache.get_or_compile(script::image_key(code, environment), take_image).await?;
-        interpreter.link(self.linker(), Some(&image))
+        let take_image = self.take_image(&interpreter, base.as_ref(), rest, environment);
+        interpreter.link(self.linker(), Some(&self.cache.get_or_compile(key, take_image).await?))
+    }
+
+    /// The image that loading `script` leaves, on top of the image `base` if there is one.
+    async fn take_image(
+        &self,
+        interpreter: &Interpreter,
+        base: Option<&Module>,
+        script: &[u8],
+        environment: &Arc<Environment>,
+    ) -> Result<Vec<u8>, Failure> {
+        let blank = interpreter.link(self.linker(), None)?;
+        let based = base.map(|base| interpreter.link(self.linker(), Some(base))).transpose()?;
+        let start = based.as_ref().unwrap_or(&blank);
+        let _slots = self.slots.for_loading(2 * blank.needs.slots).await;
+        let task = RunningTask::top_level(environment);
+        let new_store = |linked| instance::new_store(linked, Guest::uncharged(&task));
+        let loading = Box::pin(script::take_image(new_store(start), new_store(&blank), start, &blank, script));
+        TaskPoller::new(&task, &self.ticker).run(loading).await.map_err(|abort| {
+            FailureKind::Graph.because(format_args!("the script's top level failed: {}", task.failure(abort)))
+        })
     }
 
     async fn list_functions(

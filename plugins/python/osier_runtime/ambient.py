@@ -45,6 +45,10 @@ def finish_loading() -> None:
     _loading = False
 
 
+def is_loading() -> bool:
+    return _loading
+
+
 def print_again() -> None:
     if _early_prints:
         host.log(printed_early())

@@ -1,73 +1,84 @@
-"""The script's own modules and packages: the only files that a node has. They are read-only."""
+"""The script's own modules and its packages, and how they are imported."""
 
-import builtins
-import errno
-import io
 import json
-import os
 import posixpath
 import sys
 from collections.abc import Iterator
+from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import cache
 from importlib.abc import SourceLoader
-from importlib.machinery import ModuleSpec
+from importlib.machinery import ExtensionFileLoader, ModuleSpec
+from importlib.resources import as_file
 from importlib.resources.abc import Traversable, TraversableResources
-from types import CodeType
-from typing import IO, Any
+from pathlib import Path
+from types import CodeType, ModuleType
+from typing import Any
 
-from . import varying
+from . import adapters, varying
 
 PACKAGES = "site-packages/"
+# Where componentize-py finds the compiled extensions while it builds the interpreter: the second folder on its path.
+EXTENSION_FOLDER = Path("/1")
+# A script may begin with this and four bytes, from which the host learns where its first layer ends.
+LAYERED = b"\0layers\0"
 
 FILES: dict[str, memoryview] = {}
-FOLDERS: set[str] = set()
+# The names in each folder.
+FOLDERS: dict[str, set[str]] = {}
 # The files that the script's author wrote, as opposed to installing them.
 OWN: list[str] = []
-# The native extension modules that were left out, each with the name and version of its distribution.
+# The native extension modules that were left out, each with the reason.
 NATIVE_MODULES: dict[str, str] = {}
+# The ones that were linked into the interpreter, each with the path by which it is loaded.
+EXTENSIONS: dict[str, str] = {}
+
+# The script's folder within the graph's, with a `/` at its end, or nothing. An own module's `__file__` begins with it.
+own_folder = ""
 
 
-def mount(script: bytes) -> str:
-    """Takes a line of JSON that names the files, then their bytes. Returns the name of the main one."""
-    start = script.index(b"\n") + 1
-    header = json.loads(script[:start])
-    for path, size in header["files"].items():
-        FILES[path] = memoryview(script)[start : start + size]
-        start += size
-        while path := posixpath.dirname(path):
-            FOLDERS.add(path)
-    NATIVE_MODULES.update(header["native_modules"])
-    OWN.extend(filter(is_own, FILES))
-    return str(header["main"])
+def mount(script: bytes) -> Iterator[dict[str, Any]]:
+    """Yields the header of each layer, once its files are there. A layer is a line of JSON, then the files' bytes."""
+    global own_folder
+    start = len(LAYERED) + 4 if script.startswith(LAYERED) else 0
+    while start < len(script):
+        end = script.index(b"\n", start) + 1
+        header = json.loads(script[start:end])
+        start = end
+        own_folder = header.get("folder", "")
+        for path, size in header["files"]:
+            FILES[path] = memoryview(script)[start : start + size]
+            start += size
+            add_to_folders(FOLDERS, path)
+        NATIVE_MODULES.update(header.get("native_modules", ()))
+        OWN.extend(path for path, _ in header["files"] if is_own(path))
+        yield header
+
+
+def add_to_folders(folders: dict[str, set[str]], path: str) -> None:
+    while path:
+        path, _, name = path.rpartition("/")
+        is_known = path in folders
+        folders.setdefault(path, set()).add(name)
+        if is_known:
+            return
+
+
+def locate(path: str) -> str:
+    """The name in `FILES` or `FOLDERS` for a path, which may be from the graph's folder or from the script's."""
+    if own_folder and f"{path}/".startswith(own_folder):
+        inner = path[len(own_folder) :]
+        if inner in FILES or inner in FOLDERS:
+            return inner
+    return path
 
 
 def is_own(path: object) -> bool:
-    return isinstance(path, str) and path in FILES and not path.startswith(PACKAGES)
+    return isinstance(path, str) and not path.startswith(PACKAGES) and locate(path) in FILES
 
 
-def read(path: Any) -> bytes:
-    content = FILES.get(posixpath.normpath(os.fsdecode(path)).lstrip("/"))
-    if content is None:
-        advice = "a node has no files, except those inside its packages; use `ctx.config`, state or `ctx.http`"
-        raise FileNotFoundError(errno.ENOENT, advice, os.fspath(path))
-    return bytes(content)
-
-
-def open_file(
-    file: Any,
-    mode: str = "r",
-    buffering: int = -1,
-    encoding: str | None = None,
-    errors: str | None = None,
-    newline: str | None = None,
-    *_rest: Any,
-    **_options: Any,
-) -> IO[Any]:
-    if isinstance(file, int) or set(mode) & set("wax+"):
-        raise PermissionError(errno.EACCES, "a node has no files to write; return a delta or use `ctx.memory`", file)
-    content = io.BytesIO(read(file))
-    return content if "b" in mode else io.TextIOWrapper(content, encoding or "utf-8", errors, newline)
+def read(path: str) -> bytes:
+    return bytes(FILES[path])
 
 
 @dataclass
@@ -75,6 +86,12 @@ class Resource(Traversable, TraversableResources):
     """A file or folder, as `importlib.resources` and `importlib.metadata` want one."""
 
     path: str
+
+    def __fspath__(self) -> str:
+        return self.path
+
+    def __str__(self) -> str:
+        return self.path
 
     @property
     def name(self) -> str:
@@ -90,16 +107,16 @@ class Resource(Traversable, TraversableResources):
         return self.path in FILES
 
     def iterdir(self) -> Iterator["Resource"]:
-        return (Resource(path) for path in sorted([*FILES, *FOLDERS]) if posixpath.dirname(path) == self.path)
+        return map(self.joinpath, sorted(FOLDERS.get(self.path, ())))
 
     def joinpath(self, *descendants: Any) -> "Resource":
         return Resource(posixpath.normpath(posixpath.join(self.path, *descendants)))
 
     def open(self, mode: str = "r", *args: Any, **options: Any) -> Any:
-        return open_file(self.path, mode, -1, *args, **options)
+        return open(self.path, mode, -1, *args, **options)
 
     def read_bytes(self) -> bytes:
-        return read(self.path)
+        return Path(self.path).read_bytes()
 
     def read_text(self, encoding: str | None = None, errors: str | None = None) -> str:
         return str(self.open(encoding=encoding, errors=errors).read())
@@ -127,7 +144,12 @@ class Loader(SourceLoader):
         return self.path
 
     def get_data(self, path: str) -> bytes:
-        return read(path)
+        return Path(path).read_bytes()
+
+    def exec_module(self, module: ModuleType) -> None:
+        super().exec_module(module)
+        if self.path.startswith(PACKAGES):
+            adapters.apply(module, module.__name__)
 
     def get_code(self, fullname: str) -> CodeType:
         return compiled(self.path)
@@ -136,11 +158,18 @@ class Loader(SourceLoader):
         return Resource(posixpath.dirname(self.path))
 
 
+class ExtensionLoader(ExtensionFileLoader):
+    def exec_module(self, module: ModuleType) -> None:
+        super().exec_module(module)
+        adapters.apply(module, self.name)
+
+
 def spec_for(name: str, path: str) -> ModuleSpec:
-    spec = ModuleSpec(name, Loader(path), origin=path)
+    origin = path if path.startswith(PACKAGES) else own_folder + path
+    spec = ModuleSpec(name, Loader(path), origin=origin)
     spec.has_location = True
     if posixpath.basename(path) == "__init__.py":
-        spec.submodule_search_locations = [posixpath.dirname(path)]
+        spec.submodule_search_locations = [posixpath.dirname(origin)]
     return spec
 
 
@@ -151,6 +180,8 @@ class Finder:
             for file in (f"{stem}/__init__.py", f"{stem}.py"):
                 if file in FILES:
                     return spec_for(name, file)
+        if name in EXTENSIONS:
+            return ModuleSpec(name, ExtensionLoader(name, EXTENSIONS[name]), origin=EXTENSIONS[name])
         folders = [stem for stem in stems if stem in FOLDERS]
         if not folders or name.partition(".")[0] in sys.stdlib_module_names:
             return None
@@ -170,5 +201,7 @@ class Finder:
 def install() -> None:
     # Ahead of the standard library, as a script's folder is.
     sys.meta_path.insert(-1, Finder())
-    for module in (builtins, io):
-        vars(module).update(open=open_file)
+    for path in EXTENSION_FOLDER.rglob("*.so"):
+        EXTENSIONS[str(path.relative_to(EXTENSION_FOLDER)).partition(".")[0].replace("/", ".")] = str(path)
+    # Otherwise a package's data file is copied to a temporary one.
+    as_file.register(Resource, lambda resource: nullcontext(Path(resource)))  # type: ignore[attr-defined]

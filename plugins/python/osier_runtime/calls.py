@@ -29,12 +29,22 @@ class Call:
             return value if self._decode is None else self._decode(value)
         raise HostError(self._reply and self._reply.value)
 
+    def cancel(self) -> None:
+        if _unanswered.pop(self._id, None):
+            host.cancel(self._id)
+
+    def _accept(self, reply: Ok[str] | Err[str]) -> bool:
+        """Keeps a reply, and returns whether it is the last."""
+        self._reply = reply
+        return True
+
 
 def receive(wanted: int | None = None) -> None:
     """Waits for one call's reply or, given none, for whichever comes first."""
     answered, reply = host.wait(wanted)
-    call = _unanswered.pop(answered)
-    call._reply = reply
+    call = _unanswered[answered]
+    if call._accept(reply):
+        del _unanswered[answered]
     if call.on_reply:
         call.on_reply()
 

@@ -62,6 +62,22 @@ class Context:
     def context(self) -> Any:
         return loads(call_host(host.context))
 
+    @cached_property
+    def _names(self) -> Any:
+        return Call("task", None).result()
+
+    @property
+    def thread(self) -> Any:
+        return self._names["thread"]
+
+    @property
+    def run(self) -> Any:
+        return self._names["run"]
+
+    @property
+    def node(self) -> Any:
+        return self._names["node"]
+
     def tail(self, key: str, n: int) -> Any:
         if n < 0:
             raise ValueError(f"`tail` takes a count of zero or more, not {n}")

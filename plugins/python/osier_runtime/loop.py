@@ -1,21 +1,26 @@
 """An asyncio event loop that waits on the host's calls in place of sockets."""
 
 import asyncio
+import heapq
 import math
-import time
 from collections import deque
 from collections.abc import Callable, Coroutine
-from contextvars import Context
 from typing import Any
 
 from . import calls
 
 
 class Loop(asyncio.BaseEventLoop):
+    """All timers share one `sleep` call, since a task's calls are limited and a library may set a timer per token."""
+
     _ready: deque[asyncio.Handle]
+    _scheduled: list[asyncio.TimerHandle]
+    _sleep: calls.Call | None = None
+    _sleep_ends = math.inf
 
     def _run_once(self) -> None:
         if not self._ready:
+            self._sleep_until_next_timer()
             if not calls.any_awaited():
                 raise RuntimeError("the node awaits something that can never finish: no call or timer is pending")
             calls.receive()
@@ -24,29 +29,57 @@ class Loop(asyncio.BaseEventLoop):
             if not handle.cancelled():
                 handle._run()
 
+    def _sleep_until_next_timer(self) -> None:
+        while self._scheduled and self._scheduled[0].cancelled():
+            heapq.heappop(self._scheduled)
+        when = self._scheduled[0].when() if self._scheduled else math.inf
+        # A sleep that ends too early is kept, and followed by another.
+        if self._sleep_ends <= when < math.inf:
+            return
+        self._cancel_sleep()
+        if when < math.inf:
+            self._sleep = calls.Call("sleep", math.ceil(max(when - self.time(), 0) * 1000))
+            self._sleep.on_reply = self._wake
+            self._sleep_ends = when
+
+    def _wake(self) -> None:
+        now = max(self._sleep_ends, self.time())
+        self._cancel_sleep()
+        while self._scheduled and self._scheduled[0].when() <= now:
+            self._ready.append(heapq.heappop(self._scheduled))
+
+    def _cancel_sleep(self) -> None:
+        if self._sleep:
+            self._sleep.cancel()
+            self._sleep = None
+            self._sleep_ends = math.inf
+
+    def run_forever(self) -> None:
+        try:
+            super().run_forever()
+        finally:
+            self._cancel_sleep()
+
     def _write_to_self(self) -> None:
         """There is no other thread to wake this one."""
-
-    def call_later(  # type: ignore[override]
-        self, delay: float, callback: Callable[..., object], *args: Any, context: Context | None = None
-    ) -> asyncio.TimerHandle:
-        handle = asyncio.TimerHandle(time.monotonic() + delay, callback, args, self, context)
-        if math.isfinite(delay):
-            calls.Call("sleep", max(math.ceil(delay * 1000), 0)).on_reply = lambda: self._ready.append(handle)
-        return handle
-
-    def call_at(  # type: ignore[override]
-        self, when: float, callback: Callable[..., object], *args: Any, context: Context | None = None
-    ) -> asyncio.TimerHandle:
-        return self.call_later(when - time.monotonic(), callback, *args, context=context)
 
     def run_in_executor(  # type: ignore[override]
         self, executor: object, func: Callable[..., Any], *args: Any
     ) -> asyncio.Future[Any]:
         """With no threads to hand it to, the work is done here."""
         future = self.create_future()
-        self.call_soon(complete, future, lambda: func(*args))
+        self.call_soon(complete, future, lambda: outside_loop(func, *args))
         return future
+
+
+def outside_loop(function: Callable[..., Any], /, *args: Any, **keywords: Any) -> Any:
+    """Calls a function that was meant for another thread, where no event loop would be running."""
+    loop = asyncio._get_running_loop()
+    asyncio._set_running_loop(None)
+    try:
+        return function(*args, **keywords)
+    finally:
+        asyncio._set_running_loop(loop)
 
 
 def complete(future: asyncio.Future[Any], outcome: Callable[[], Any]) -> None:

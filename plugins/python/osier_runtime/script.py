@@ -1,25 +1,20 @@
 """Runs a script's top level, and finds its functions."""
 
-import contextlib
-import dis
-import importlib
 import sys
 from collections.abc import Callable, Iterator
 from importlib.util import module_from_spec
-from types import CodeType, ModuleType
+from types import ModuleType
 from typing import Any
 
 from componentize_py_types import Err
 
-from . import bundle, stdlib, varying
+from . import bundle, varying
 
 
 class Script:
     def __init__(self, path: str) -> None:
         self.path = path
         self.runs_per_task = varying.uses_clock_or_randomness(self.evaluate)
-        for own in [path, *own_modules().values()]:
-            import_ahead(bundle.compiled(own))
 
     def evaluate(self) -> None:
         for name in own_modules():
@@ -43,11 +38,10 @@ class Script:
         raise Err(f"the script {problem}; it defines `{'`, `'.join(self.functions)}`")
 
 
-def own_modules() -> dict[str, str]:
-    """The author's modules that have been imported, and their files."""
+def own_modules() -> list[str]:
+    """The author's modules that have been imported."""
     names = (path.removesuffix(".py").removesuffix("/__init__").replace("/", ".") for path in bundle.OWN)
-    files = {name: getattr(sys.modules[name], "__file__", "") for name in names if name in sys.modules}
-    return {name: file for name, file in files.items() if bundle.is_own(file)}
+    return [name for name in set(names) if bundle.is_own(getattr(sys.modules.get(name), "__file__", None))]
 
 
 def public_functions(module: ModuleType) -> Iterator[tuple[str, Callable[..., Any]]]:
@@ -59,19 +53,3 @@ def public_functions(module: ModuleType) -> Iterator[tuple[str, Callable[..., An
         foreign = home is not module and not bundle.is_own(getattr(home, "__file__", None))
         if not foreign or not (hasattr(home, name) or home.__name__ in ("builtins", "typing", "collections.abc")):
             yield name, value
-
-
-def import_ahead(module: CodeType) -> None:
-    """Imports the libraries that functions import, which every task would otherwise do anew."""
-    for code in varying.nested(module):
-        missing = {name for name in code.co_names if name not in sys.modules and is_library(name)}
-        for instruction in dis.get_instructions(code) if missing else ():
-            if instruction.opname == "IMPORT_NAME" and instruction.argval in missing:
-                # If it fails, it fails again at the line that asks for it.
-                with contextlib.suppress(Exception):
-                    importlib.import_module(instruction.argval)
-
-
-def is_library(name: str) -> bool:
-    installed = bundle.PACKAGES + name.partition(".")[0]
-    return name in stdlib.MODULES or installed in bundle.FOLDERS or f"{installed}.py" in bundle.FILES

@@ -10,6 +10,8 @@ from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
 from types import ModuleType
 
+from . import adapters
+
 ROOT = Path(os.environ["PYTHONHOME"])
 
 # For windows, terminals and installing Python.
@@ -41,6 +43,7 @@ class Importer:
         code = marshal.loads(zlib.decompress(MODULES[module.__name__][1]))
         module.__file__ = code.co_filename
         exec(code, vars(module))
+        adapters.apply(module, module.__name__)
 
 
 def sources(folder: Path) -> Iterator[Path]:

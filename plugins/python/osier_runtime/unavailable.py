@@ -1,6 +1,8 @@
 """Modules that cannot work in WebAssembly, and what to use in their place."""
 
 import builtins
+import errno
+import socket
 import sys
 import threading
 from types import ModuleType
@@ -10,15 +12,13 @@ from . import bundle
 
 OVERLAP = "to overlap calls use `ctx.start` or `asyncio.gather`, and to use more cores fan out with `ctx.send`"
 
+NO_SOCKETS = "a node has no sockets; use `ctx.http`, `urllib`, `requests` or `httpx`, and grant the URL in `allow.http`"
+
 _ADVICE = {
-    "a node has no sockets; use `ctx.http`, and grant the address in `allow.http`": (
-        "aiohttp ftplib http.client http.server httpx imaplib poplib requests smtplib socket socketserver ssl "
-        "urllib.request urllib3 xmlrpc"
-    ),
-    "a node has no sockets; use `ctx.chat`, and grant the model in `allow.models`": "anthropic openai",
+    NO_SOCKETS: "aiohttp ftplib http.server imaplib poplib smtplib socket socketserver xmlrpc.server",
     "a node cannot start programs; put the program behind a service and use `ctx.http`": "pty subprocess webbrowser",
     f"a node has no processes or threads; {OVERLAP}": "multiprocessing",
-    "a node cannot load native code; use a pure-Python package, or write this node in Rust": "cffi ctypes mmap",
+    "a node cannot load this machine's libraries; use another package, or write this node in Rust": "cffi ctypes mmap",
     "a node has no terminal or screen; use `ctx.interrupt` to ask a person": "curses readline termios tkinter turtle",
     "this interpreter was built without it; use `zlib` or `gzip`": "bz2 compression.zstd lzma",
 }
@@ -45,17 +45,18 @@ def advise(missing: str) -> str:
     if advice := ADVICE.get(top.lstrip("_")):
         return f"`{top.lstrip('_')}` cannot work in WebAssembly: {advice}"
     if missing in bundle.NATIVE_MODULES:
-        return (
-            f"{bundle.NATIVE_MODULES[missing]} needs native code (`{missing}`), which cannot work in WebAssembly; "
-            "use a pure-Python package, or pin a version that is pure Python"
-        )
+        return bundle.NATIVE_MODULES[missing]
     if bundle.PACKAGES + top in bundle.FOLDERS:
         return f"the installed package `{top}` has no such module"
-    return "a node can import the standard library, modules beside it, and pure-Python packages in requirements.txt"
+    return "a node can import the standard library, modules beside it, and the packages in requirements.txt"
 
 
 def start_thread(_thread: object) -> NoReturn:
     raise RuntimeError(f"`threading` cannot start threads in WebAssembly; {OVERLAP}")
+
+
+def no_sockets(*_args: object, **_keywords: object) -> NoReturn:
+    raise PermissionError(errno.EACCES, NO_SOCKETS)
 
 
 def no_bzip2(*_args: object) -> NoReturn:
@@ -66,5 +67,8 @@ def install() -> None:
     # Packages such as NetworkX import `bz2` unconditionally, for files that a node does not have.
     sys.modules["_bz2"] = ModuleType("_bz2")
     vars(sys.modules["_bz2"]).update(BZ2Compressor=no_bzip2, BZ2Decompressor=no_bzip2)
+    # Some libraries try a socket to see what it supports, which would leave a WASI handle in the snapshot.
+    socket.socket.__init__ = no_sockets  # type: ignore[method-assign]
+    vars(socket).update(getaddrinfo=no_sockets, gethostbyname=no_sockets)
     vars(builtins).update(__import__=checked_import)
     threading.Thread.start = start_thread  # type: ignore[assignment, method-assign]

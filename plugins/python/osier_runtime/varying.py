@@ -4,7 +4,7 @@ import sys
 from collections.abc import Callable, Iterator
 from types import BuiltinFunctionType, CodeType, FunctionType, MethodType
 
-MODULES = {"random", "secrets", "time", "uuid", "osier_runtime.ambient"}
+MODULES = {"random", "secrets", "time", "uuid", "uuid_utils.compat", "osier_runtime.ambient", "osier_runtime.ids"}
 FUNCTIONS = {"date.today", "datetime.now", "datetime.today", "datetime.utcnow", "urandom"}
 TOOL = sys.monitoring.OPTIMIZER_ID
 

@@ -3,7 +3,13 @@
 import json
 import re
 from collections.abc import Callable
-from typing import Any, NoReturn, TypeVar
+from dataclasses import fields
+from datetime import date, time
+from decimal import Decimal
+from enum import Enum
+from pathlib import PurePath
+from typing import Any, TypeVar
+from uuid import UUID
 
 from componentize_py_types import Err
 
@@ -14,12 +20,27 @@ T = TypeVar("T")
 CONTAINERS = (dict, list, tuple)
 
 
-def refuse_value(value: object) -> NoReturn:
-    advice = "; use `base64.b64encode(data).decode()`" if isinstance(value, bytes | bytearray | memoryview) else ""
-    raise TypeError(f"Object of type {type(value).__name__} is not JSON serializable{advice}")
+def usual_json(value: Any) -> Any:
+    """What stands for a value that JSON has no type for."""
+    kind = type(value)
+    if isinstance(value, Enum):
+        converted = value.value
+    elif isinstance(value, date | time):
+        return value.isoformat()
+    elif isinstance(value, UUID | Decimal | PurePath) or (kind.__module__, kind.__name__) == ("uuid_utils", "UUID"):
+        return str(value)
+    elif hasattr(kind, "model_dump"):
+        return value.model_dump(mode="json")
+    elif hasattr(kind, "__dataclass_fields__"):
+        converted = {field.name: getattr(value, field.name) for field in fields(value)}
+    else:
+        advice = "; use `base64.b64encode(data).decode()`" if isinstance(value, bytes | bytearray | memoryview) else ""
+        raise TypeError(f"Object of type {kind.__name__} is not JSON serializable{advice}")
+    check_keys(converted)
+    return converted
 
 
-_encode = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",", ":"), default=refuse_value).encode
+_encode = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",", ":"), default=usual_json).encode
 _decode = json.JSONDecoder().raw_decode
 # The encoder writes a number, a boolean or `None` that is a key as a string, which ends in one of these ways.
 _find_suspect_key = re.compile(r'":(?:(?<=[0-9]":)|(?<="true":)|(?<="false":)|(?<="null":))').search

@@ -1,8 +1,8 @@
 //! Reads what pip records about each distribution that it installs, in its `.dist-info` folder.
 
-use std::fs;
 use std::io::ErrorKind;
 use std::path::{Component, Path, PathBuf};
+use std::{fmt, fs};
 
 use anyhow::{Context, Result};
 
@@ -25,6 +25,7 @@ impl Distribution {
                 found.push(Self::read(&path).with_context(|| format!("cannot read {}", path.display()))?);
             }
         }
+        found.sort_by(|one, other| one.name.cmp(&other.name));
         Ok(found)
     }
 
@@ -43,10 +44,27 @@ impl Distribution {
         !self.dist_info.join("direct_url.json").exists()
     }
 
+    pub fn metadata(&self) -> PathBuf {
+        self.dist_info.join("METADATA")
+    }
+
     /// The names of its extension modules, such as `yaml._yaml` for `yaml/_yaml.cpython-311-x86_64-linux-gnu.so`.
     pub fn native_modules(&self) -> impl Iterator<Item = String> {
-        let extensions = self.files.iter().filter(|file| file.ends_with(".so") || file.ends_with(".pyd"));
-        extensions.filter_map(|file| file.split('.').next()).map(|module| module.replace('/', "."))
+        let is_extension = |file: &&String| (file.ends_with(".so") || file.ends_with(".pyd")) && !is_vendored(file);
+        let stems = self.files.iter().filter(is_extension).filter_map(|file| file.split('.').next());
+        stems.map(|module| module.replace('/', "."))
+    }
+
+    /// Whether it ships shared libraries from other projects, which its own source does not build.
+    pub fn has_vendored_libraries(&self) -> bool {
+        self.files.iter().any(|file| is_vendored(file))
+    }
+
+    /// The tool that made its wheel, such as `maturin`.
+    pub fn build_tool(&self) -> Result<Option<String>> {
+        let wheel = String::from_utf8(read(&self.dist_info.join("WHEEL"))?)?;
+        let generator = wheel.lines().find_map(|line| line.strip_prefix("Generator:"));
+        Ok(generator.and_then(|generator| generator.split_whitespace().next()).map(str::to_owned))
     }
 
     pub fn uninstall(&self) -> Result<()> {
@@ -62,4 +80,15 @@ impl Distribution {
         }
         Ok(fs::remove_dir_all(&self.dist_info)?)
     }
+}
+
+impl fmt::Display for Distribution {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "{} {}", self.name, self.version)
+    }
+}
+
+/// auditwheel and delocate put the libraries that a wheel needs in such folders.
+fn is_vendored(file: &str) -> bool {
+    file.contains(".libs/") || file.contains(".dylibs/")
 }

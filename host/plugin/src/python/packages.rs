@@ -1,13 +1,11 @@
 //! Installs the packages that a script's `requirements.txt` or `pyproject.toml` names, into the cache.
 //!
-//! pip chooses the versions exactly as it would for the user. Asking it for pure-Python wheels only would make it
-//! fall back, in silence, to whichever old release last had one.
+//! pip chooses the versions exactly as it would for the user, or is given those of `uv.lock`. Asking it for
+//! pure-Python wheels only would make it fall back, in silence, to whichever old release last had one.
 //!
 //! A distribution with native code is then replaced by a pure wheel of the same version, if there is one. If not, it
-//! stays, because many (such as PyYAML and MarkupSafe) work without their native modules. Those modules are left out
-//! of the bundle, and an import that needs one fails with the distribution's name and version.
+//! stays for its Python files, and `extensions` decides what becomes of its native modules.
 
-use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -15,11 +13,12 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use osier_graph::Digest;
 use serde::Deserialize;
+use tempfile::NamedTempFile;
 use walkdir::WalkDir;
 
 use super::distribution::Distribution;
-use super::pip_install;
-use crate::cache::{blocking, read};
+use super::{pip_install, uv};
+use crate::cache::{Cache, blocking, read};
 use crate::embedded::short_hex;
 use crate::{Builder, tool};
 
@@ -33,8 +32,30 @@ const PURE: [&str; 2] = ["--platform=any", "--implementation=py"];
 
 pub struct Packages {
     pub folder: PathBuf,
-    /// Each native extension module, with the name and version of its distribution.
-    pub native_modules: BTreeMap<String, String>,
+    pub distributions: Vec<Distribution>,
+    pub index: Index,
+}
+
+/// Where a list's packages come from.
+pub struct Index {
+    /// The list's folder, against which its paths are resolved.
+    pub folder: PathBuf,
+    /// Its lines that tell pip where to look, such as `--index-url`.
+    options: Vec<u8>,
+}
+
+impl Index {
+    /// A requirements file for exactly this distribution.
+    pub fn pin(&self, cache: &Cache, distribution: &Distribution) -> Result<NamedTempFile> {
+        let line = format!("{}=={}\n", distribution.name, distribution.version);
+        scratch_file(cache, &[&self.options, line.as_bytes()].concat())
+    }
+}
+
+fn scratch_file(cache: &Cache, content: &[u8]) -> Result<NamedTempFile> {
+    let file = NamedTempFile::new_in(cache.folder("scratch")?)?;
+    fs::write(file.path(), content)?;
+    Ok(file)
 }
 
 /// The packages for `script`, from the nearest list of them up to the graph's folder.
@@ -52,7 +73,7 @@ pub async fn install(
         for list in [REQUIREMENTS, PYPROJECT].map(|name| folder.join(name)) {
             inputs.push(list.clone());
             if list.is_file() {
-                let installed = install_list(builder, &list, folder).await;
+                let installed = install_list(builder, &list, folder, inputs).await;
                 return installed.with_context(|| format!("cannot install the packages in {}", list.display()));
             }
         }
@@ -72,39 +93,50 @@ struct ProjectTable {
     dependencies: Vec<String>,
 }
 
-async fn install_list(builder: &Builder, list: &Path, list_dir: &Path) -> Result<Option<Packages>> {
+async fn install_list(
+    builder: &Builder,
+    list: &Path,
+    list_dir: &Path,
+    inputs: &mut Vec<PathBuf>,
+) -> Result<Option<Packages>> {
     let text = read(list)?;
-    let requirements: Vec<OsString> = if list.ends_with(REQUIREMENTS) {
+    let mut index = Index { folder: list_dir.to_owned(), options: Vec::new() };
+    let mut lock = None;
+    let mut requirements: Vec<OsString> = if list.ends_with(REQUIREMENTS) {
+        index.options = index_options(&text);
         vec!["--requirement".into(), list.into()]
     } else {
         let PyProject { project } = toml::from_slice(&text)?;
         if project.dependencies.is_empty() {
             return Ok(None);
         }
+        lock = uv::find_lock(list_dir, inputs)?;
         ["--".to_owned()].into_iter().chain(project.dependencies).map(OsString::from).collect()
     };
     // The list may name relative paths, so its location matters as well as its text.
-    let key = Digest::of([list.as_os_str().as_encoded_bytes(), &text].join(&0));
+    let locked = lock.as_ref().map(|lock| read(lock)).transpose()?.unwrap_or_default();
+    let key = Digest::of([list.as_os_str().as_encoded_bytes(), &text, &locked].join(&0));
+    let source = &index;
     let install = |target: PathBuf| async move {
         builder.report("installing Python packages");
-        install_as_user_would(&target, list_dir, &requirements).await?;
+        let mut working_dir = list_dir;
+        let exported;
+        // The project's own dependencies stay on the list, so that pip refuses a lock that no longer satisfies them.
+        if let Some(lock) = &lock {
+            exported = scratch_file(&builder.cache, &uv::export(builder, list_dir).await?)?;
+            requirements.splice(..0, ["--requirement".into(), exported.path().into()]);
+            working_dir = lock.parent().unwrap_or(list_dir);
+        }
+        install_as_user_would(&target, working_dir, &requirements).await?;
         for distribution in Distribution::all_in(&target)? {
             if distribution.is_from_index() && distribution.native_modules().next().is_some() {
-                prefer_pure_wheel(builder, &distribution, &target, list, list_dir).await?;
+                prefer_pure_wheel(builder, &distribution, &target, source).await?;
             }
         }
         Ok(())
     };
     let folder = builder.cache.set_up_once(&format!("python-packages-{}", short_hex(key)), install).await?;
-    blocking(move || {
-        let mut native_modules = BTreeMap::new();
-        for distribution in Distribution::all_in(&folder)? {
-            let label = format!("{} {}", distribution.name, distribution.version);
-            native_modules.extend(distribution.native_modules().map(|module| (module, label.clone())));
-        }
-        Ok(Some(Packages { folder, native_modules }))
-    })
-    .await
+    blocking(move || Ok(Some(Packages { distributions: Distribution::all_in(&folder)?, folder, index }))).await
 }
 
 async fn install_as_user_would(target: &Path, list_dir: &Path, requirements: &[OsString]) -> Result<()> {
@@ -120,21 +152,11 @@ async fn install_as_user_would(target: &Path, list_dir: &Path, requirements: &[O
 }
 
 /// Replaces `distribution` with a pure wheel of the same version, if it has one.
-async fn prefer_pure_wheel(
-    builder: &Builder,
-    distribution: &Distribution,
-    target: &Path,
-    list: &Path,
-    list_dir: &Path,
-) -> Result<()> {
+async fn prefer_pure_wheel(builder: &Builder, distribution: &Distribution, target: &Path, index: &Index) -> Result<()> {
     let scratch = builder.cache.scratch()?;
     let mut pip = pip_install(scratch.path()).await?;
-    pip.current_dir(list_dir).args(FOR_INTERPRETER).args(PURE).arg("--no-deps");
-    // The list may say where packages come from, with options such as `--index-url`.
-    let pinned = tempfile::NamedTempFile::new_in(builder.cache.folder("scratch")?)?;
-    let mut lines = if list.ends_with(REQUIREMENTS) { index_options(&read(list)?) } else { Vec::new() };
-    lines.extend(format!("{}=={}\n", distribution.name, distribution.version).bytes());
-    fs::write(pinned.path(), lines)?;
+    pip.current_dir(&index.folder).args(FOR_INTERPRETER).args(PURE).arg("--no-deps");
+    let pinned = index.pin(&builder.cache, distribution)?;
     if let Err(error) = tool::run(pip.arg("--requirement").arg(pinned.path())).await {
         tracing::debug!(distribution = distribution.name, %error, "found no pure wheel, so the native one stays");
         return Ok(());

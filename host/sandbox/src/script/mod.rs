@@ -4,6 +4,9 @@
 //! runs once too, and the memory that it leaves becomes a module of data alone (`image`), which compiles
 //! in milliseconds. Tasks start from that, so an edit never runs the compiler over the interpreter.
 //!
+//! A script may come in two layers, which `load` takes one after the other. The first has what seldom changes, such
+//! as packages, and gets an image of its own, so an edit to the second is loaded on top of that.
+//!
 //! Only memory is kept. An interpreter must leave its globals, tables and handles as `load` found them.
 
 mod image;
@@ -28,6 +31,8 @@ use crate::task::Abort;
 
 /// Part of each cache key. Change it when cached output of `split` or `image` would no longer work.
 const FORMAT: &str = "1";
+/// Begins a script of two layers. The offset of the second follows, as a little-endian `u32`.
+const LAYERED: &[u8] = b"\0layers\0";
 /// The most of an image that tasks use without being charged for it. An interpreter writes to little of
 /// its image, but an untrusted one could write to all of it.
 const FREE_BYTES: usize = 32 * MIB;
@@ -126,6 +131,17 @@ pub fn image_key(code: &Code, environment: &Environment) -> Digest {
     key(&format!("image {}", Json::of(&environment.digest())), code.digest())
 }
 
+/// Where the cache keeps the image of the first layer of `code`.
+pub fn layer_key(code: &Code, layer: &[u8], environment: &Environment) -> Digest {
+    key(&format!("layer {} {}", code.component.digest, Json::of(&environment.digest())), Digest::of(layer))
+}
+
+/// The two layers of a script, if it has them.
+pub fn layers(script: &[u8]) -> Option<(&[u8], &[u8])> {
+    let offset = u32::from_le_bytes(*script.strip_prefix(LAYERED)?.first_chunk()?);
+    script.split_at_checked(offset as usize)
+}
+
 fn key(part: &str, of: Digest) -> Digest {
     Digest::of(format!("{part} {FORMAT} {of}"))
 }
@@ -135,16 +151,17 @@ pub async fn read(script: &Blob) -> Result<Vec<u8>, Failure> {
     run_blocking(move || read_blob(&script)).await
 }
 
-/// Runs the top level of `script` in an interpreter that has none, and returns the image as a core module.
+/// Runs the top level of `script` in an instance of `start`, and returns the image as a core module.
 ///
-/// The `untouched` store holds a second instance to compare with, which is cheaper than a copy.
+/// The `untouched` store holds an instance of `blank` to compare with, which is cheaper than a copy.
 pub async fn take_image(
     mut store: Store<Guest>,
     mut untouched: Store<Guest>,
+    start: &LinkedPlugin,
     blank: &LinkedPlugin,
     script: &[u8],
 ) -> Result<Vec<u8>, Abort> {
-    let instance = blank.pre.instantiate_async(&mut store).await?;
+    let instance = start.pre.instantiate_async(&mut store).await?;
     let load = instance.get_typed_func::<(&[u8],), (Result<(), String>,)>(&mut store, "load");
     let load = load.map_err(|_| FailureKind::Graph.because("its interpreter does not export `load`"))?;
     load.call_async(&mut store, (script,)).await?.0.map_err(Abort::Raised)?;

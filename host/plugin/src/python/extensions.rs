@@ -1,0 +1,158 @@
+//! Native extension modules: which of them a script needs, and compiling those to WebAssembly.
+//!
+//! A distribution is compiled if the script may import it and it cannot be imported without its native part. So those
+//! that merely go faster with one, such as PyYAML, need no compiler. If one cannot be compiled, the build fails only
+//! when the script is certain to import it. Otherwise it is left out, and importing it says why.
+//!
+//! The compiling is done by `plugins/python/osier_compile`.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs;
+use std::path::PathBuf;
+use std::sync::LazyLock;
+
+use anyhow::{Context, Result, bail};
+use tokio::process::Command;
+
+use super::bundle::Bundle;
+use super::distribution::Distribution;
+use super::packages::Packages;
+use super::reach::{self, top_level};
+use super::statements::Certainty;
+use crate::cache::write_atomically;
+use crate::embedded::FileSet;
+use crate::{Builder, tool};
+
+/// Names the compilers and their settings in the cache. Change it when what they made before would no longer do.
+const TOOLCHAIN: &str = "1";
+const CONDA_PACKAGES: [&str; 4] = ["rust=1.96.0", "rust-src=1.96.0", "python=3.14", "pip"];
+const ZIG: &str = "ziglang==0.15.2";
+const BUILD_TOOLS: [&str; 3] = ["maturin", "setuptools", "bdist_wheel"];
+
+const NEEDS_MICROMAMBA: &str = "Osier uses it to install the compilers for Python's native packages; \
+                                see https://mamba.readthedocs.io/en/latest/installation/micromamba-installation.html";
+
+static COMPILER: LazyLock<FileSet> =
+    LazyLock::new(|| FileSet::new("python-compile", &["plugins/python/osier_compile/"]));
+
+#[derive(Default)]
+pub struct Extensions {
+    /// For each distribution that was compiled, a folder of its libraries that is named for what is in it.
+    pub folders: Vec<PathBuf>,
+    /// Each other native module, with what to tell whoever imports it.
+    pub left_out: BTreeMap<String, String>,
+}
+
+impl Extensions {
+    fn leave_out(&mut self, distribution: &Distribution, reason: &str) {
+        for module in distribution.native_modules() {
+            self.left_out.insert(module.clone(), explain(distribution, &module, reason));
+        }
+    }
+}
+
+fn explain(distribution: &Distribution, module: &str, reason: &str) -> String {
+    format!("{distribution} needs native code (`{module}`), which {reason}")
+}
+
+pub async fn build(builder: &Builder, packages: &Packages, bundle: &Bundle) -> Result<Extensions> {
+    let certain = reach::modules(bundle, [bundle.main_module()], Certainty::Always);
+    let possible = reach::modules(bundle, [bundle.main_module()], Certainty::Sometimes);
+    let mut extensions = Extensions::default();
+    let mut wanted = Vec::new();
+    // Every refusal comes before the first compiler starts.
+    for distribution in packages.distributions.iter().filter(|found| found.native_modules().next().is_some()) {
+        let needed_module = distribution.native_modules().find(|module| certain.contains(module));
+        if let Some(obstacle) = obstacle(distribution)? {
+            let reason = format!(
+                "Osier cannot build for WebAssembly, because {obstacle}; use another package, or a version that is \
+                 pure Python"
+            );
+            if let Some(module) = needed_module {
+                bail!(explain(distribution, &module, &reason));
+            }
+            extensions.leave_out(distribution, &reason);
+        } else if needed_module.is_some() || needs_native_part(distribution, bundle, &possible) {
+            wanted.push((distribution, needed_module));
+        } else {
+            extensions.leave_out(distribution, "was not built; to have it built, import it at the top of the script");
+        }
+    }
+
+    for (index, (distribution, needed_module)) in wanted.iter().enumerate() {
+        let name = format!("python-extension-{TOOLCHAIN}-{}-{}", distribution.name, distribution.version);
+        // A failure is remembered, so that each edit to a script that can do without it does not try again.
+        let failure_note = builder.cache.folder("tools")?.join(format!("{name}.failed"));
+        if needed_module.is_none() && !builder.cache.is_set_up(&name) && failure_note.exists() {
+            extensions.leave_out(distribution, &fs::read_to_string(&failure_note)?);
+            continue;
+        }
+        let place = format!("{} of {}", index + 1, wanted.len());
+        let fill = |output| compile(builder, packages, distribution, output, &place);
+        match (builder.cache.set_up_once(&name, fill).await, needed_module) {
+            (Ok(folder), _) => extensions.folders.push(folder),
+            (Err(error), Some(module)) => bail!(explain(distribution, module, &format!("failed to build: {error:#}"))),
+            (Err(error), None) => {
+                builder.report(&format!("leaving out the native part of {distribution}, which failed to build"));
+                let reason = format!("failed to build (to try again, import it at the top of the script): {error:#}");
+                write_atomically(&failure_note, reason.as_bytes())?;
+                extensions.leave_out(distribution, &reason);
+            }
+        }
+    }
+    Ok(extensions)
+}
+
+/// Why `distribution` cannot be compiled, as far as its wheel shows.
+fn obstacle(distribution: &Distribution) -> Result<Option<String>> {
+    Ok(match distribution.build_tool()? {
+        None => Some("its wheel does not say how it is built".to_owned()),
+        Some(tool) if !BUILD_TOOLS.contains(&tool.as_str()) => Some(format!("it is built with {tool}")),
+        _ if distribution.has_vendored_libraries() => Some("it links to other projects' libraries".to_owned()),
+        _ if !distribution.is_from_index() => Some("it comes from a path or a URL, and not an index".to_owned()),
+        _ => None,
+    })
+}
+
+/// Whether one of its packages is among `imported`, and always imports one of its native modules.
+fn needs_native_part(distribution: &Distribution, bundle: &Bundle, imported: &BTreeSet<String>) -> bool {
+    distribution.native_modules().any(|module| {
+        let package = top_level(&module);
+        imported.contains(&module) && reach::modules(bundle, [package.to_owned()], Certainty::Always).contains(&module)
+    })
+}
+
+async fn compile(
+    builder: &Builder,
+    packages: &Packages,
+    distribution: &Distribution,
+    output: PathBuf,
+    place: &str,
+) -> Result<()> {
+    let name = format!("python-compilers-{TOOLCHAIN}");
+    let compilers = builder.cache.set_up_once(&name, |root| install_compilers(builder, root)).await;
+    let compilers = compilers.context("cannot install the compilers")?;
+    let scripts = builder.cache.set_up_once(&COMPILER.name, |root| async move { COMPILER.unpack(&root) }).await?;
+    // Builds share Cargo's target folder and the compilers' settings.
+    let _lock = builder.cache.lock(&format!("{name}-in-use")).await?;
+    builder.report(&format!("compiling {distribution} to WebAssembly ({place}; first use only)"));
+    let pinned = packages.index.pin(&builder.cache, distribution)?;
+    let mut python = Command::new(compilers.join("env/bin/python"));
+    python.current_dir(&packages.index.folder).env("PYTHONPATH", scripts.join("plugins/python"));
+    // `-P` keeps the user's own modules off the path.
+    python.env_remove("PYTHONHOME").env("PYTHONNOUSERSITE", "1").args(["-P", "-m", "osier_compile"]);
+    python.arg(pinned.path()).arg(&distribution.name).arg(output);
+    tool::run(python.args(distribution.native_modules().map(|module| module.replace('.', "/")))).await?;
+    Ok(())
+}
+
+async fn install_compilers(builder: &Builder, root: PathBuf) -> Result<()> {
+    let mut micromamba = Command::new(tool::find(&["micromamba"], NEEDS_MICROMAMBA)?);
+    builder.report("installing the compilers for native Python packages (first use only)");
+    micromamba.args(["create", "--yes", "--quiet", "--override-channels", "--channel=conda-forge", "--prefix"]);
+    tool::run(micromamba.arg(root.join("env")).args(CONDA_PACKAGES)).await?;
+    let mut pip = Command::new(root.join("env/bin/python"));
+    pip.args(["-I", "-m", "pip", "install", "--quiet", "--no-input", "--disable-pip-version-check", ZIG]);
+    tool::run(pip.env("PIP_REQUIRE_VIRTUALENV", "0").env("PIP_USER", "0")).await?;
+    Ok(())
+}

@@ -1,0 +1,25 @@
+"""A node's files: its bundle and `allow.files`, which are read-only, and a scratch folder in memory.
+
+None of it goes through WASI, whose handles would not be valid in a task that starts from the snapshot.
+"""
+
+import builtins
+import io
+import os
+import shutil
+import tempfile
+
+from . import folders, streams, tree
+from .tree import finish_loading
+
+__all__ = ["finish_loading", "install"]
+
+
+def install() -> None:
+    for module in (builtins, io):
+        vars(module).update(open=streams.open_file)
+    vars(os).update(streams.OS_FUNCTIONS | folders.OS_FUNCTIONS)
+    tempfile.tempdir = f"/{tree.SCRATCH}"
+    # These two chose their functions when they were imported.
+    vars(shutil).update(_rmtree_impl=vars(shutil)["_rmtree_unsafe"])
+    vars(tempfile)["_TemporaryFileCloser"].cleanup.__defaults__ = (False, os.unlink)
