@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use crate::{Digest, Json, Template, TemplateError};
 
@@ -11,12 +11,13 @@ use crate::{Digest, Json, Template, TemplateError};
 pub struct HostVariables(Arc<BTreeMap<String, String>>);
 
 /// What a node sees in place of the process's environment and the disk. It never changes once the graph is loaded.
-#[derive(Clone, Default, PartialEq)]
+#[derive(Clone, Default)]
 pub struct Environment {
     variables: BTreeMap<String, String>,
     files: Arc<GrantedFiles>,
     /// `None` if it is empty.
     digest: Option<Digest>,
+    archive_digest: OnceLock<Digest>,
 }
 
 /// By path, which is relative to the graph's folder and separated by `/`.
@@ -63,7 +64,7 @@ impl Environment {
         }
         let contents: Vec<_> = files.iter().map(|(path, file)| (path, file.digest)).collect();
         let digest = Some(Digest::of(Json::of(&(&variables, contents)).text()));
-        Self { variables, files, digest }
+        Self { variables, files, digest, archive_digest: OnceLock::new() }
     }
 
     pub fn variables(&self) -> &BTreeMap<String, String> {
@@ -83,6 +84,35 @@ impl Environment {
     #[must_use]
     pub fn with_files(&self, files: Arc<GrantedFiles>) -> Self {
         Self::new(self.variables.clone(), files)
+    }
+
+    /// The files as the store keeps them: a line of JSON with each one's path and size, and then their contents.
+    pub fn archive(&self) -> Vec<u8> {
+        let index: Vec<_> = self.files.iter().map(|(path, file)| (path, file.content.len())).collect();
+        let mut archive = format!("{}\n", Json::of(&index).text()).into_bytes();
+        for file in self.files.values() {
+            archive.extend_from_slice(&file.content);
+        }
+        archive
+    }
+
+    /// `None` if there are no files.
+    pub fn archive_digest(&self) -> Option<Digest> {
+        (!self.files.is_empty()).then(|| *self.archive_digest.get_or_init(|| Digest::of(self.archive())))
+    }
+}
+
+/// The files of an [`Environment::archive`], or `None` if it is not one.
+pub fn unpack_files(archive: &[u8]) -> Option<GrantedFiles> {
+    let index_end = archive.iter().position(|&byte| byte == b'\n')?;
+    let index: Vec<(String, usize)> = serde_json::from_slice(&archive[..index_end]).ok()?;
+    let mut contents = &archive[index_end + 1..];
+    index.into_iter().map(|(path, size)| Some((path, GrantedFile::new(contents.split_off(..size)?.to_vec())))).collect()
+}
+
+impl PartialEq for Environment {
+    fn eq(&self, other: &Self) -> bool {
+        self.digest == other.digest
     }
 }
 

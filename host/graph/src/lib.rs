@@ -19,7 +19,7 @@ mod tool;
 mod topology;
 mod usage;
 
-pub use environment::{Environment, GrantedFile, GrantedFiles, HostVariables, placeholder};
+pub use environment::{Environment, GrantedFile, GrantedFiles, HostVariables, placeholder, unpack_files};
 pub use failure::{Failure, FailureKind, suggest};
 pub use file::{Files, GraphError, Wiring, json_schema};
 pub use grants::{Grants, HttpGrant, Limits, MemoryGrant, Model, Template, TemplateError, Wildcard};

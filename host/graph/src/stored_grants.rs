@@ -1,11 +1,8 @@
 //! What a task was allowed when it began, so that its old code gains nothing from a later graph.
 
-use std::path::Path;
-use std::sync::Arc;
-
 use serde::{Deserialize, Serialize};
 
-use crate::{Digest, GrantedFiles, Grants, Graph, HttpGrant, Json, MemoryGrant, Name, Node, Template};
+use crate::{Digest, Grants, Graph, HttpGrant, Json, MemoryGrant, Name, Node, Template};
 
 /// A node's grants without their secrets, so that they can be stored.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -23,8 +20,6 @@ pub struct StoredGrants {
     /// Each capability's name, and a digest of its settings, which may hold a secret.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     capabilities: Vec<(String, Digest)>,
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    files: Vec<String>,
 }
 
 impl StoredGrants {
@@ -39,7 +34,6 @@ impl StoredGrants {
             memory: grants.memory.iter().map(|grant| (grant.namespace.clone(), grant.read_only)).collect(),
             context: grants.context,
             capabilities: grants.capabilities.iter().map(|(name, settings)| fingerprint(name, settings)).collect(),
-            files: grants.files.clone(),
         }
     }
 
@@ -69,11 +63,6 @@ impl StoredGrants {
                     grants.memory.push(MemoryGrant { namespace, read_only: *read_only || grant.read_only });
                 }
             }
-        }
-        if self.files != current.files {
-            let mut files = GrantedFiles::clone(current.environment.files());
-            files.retain(|path, _| self.files.iter().any(|granted| Path::new(path).starts_with(granted)));
-            grants.environment = Arc::new(current.environment.with_files(Arc::new(files)));
         }
         grants
     }

@@ -13,13 +13,16 @@ pub struct StoredCode {
     pub script: Option<Digest>,
 }
 
-/// The code and grants that a task began with, and must finish with.
+/// The code, grants and files that a task began with, and must finish with.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Pin {
     pub code: StoredCode,
     pub function: Name,
     #[serde(rename = "powers")]
     pub stored_grants: StoredGrants,
+    /// The digest of the archive of its granted files, if it has any.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub files: Option<Digest>,
 }
 
 /// All that has been swapped in one graph.

@@ -1,10 +1,11 @@
 //! The changes that can be asked of the store.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use osier_graph::schedule::TaskId;
 use osier_graph::state::State;
-use osier_graph::{Code, Digest, Json, MemoryWrite};
+use osier_graph::{Code, Digest, Environment, Json, MemoryWrite};
 
 use crate::record::weight_of;
 use crate::{CatalogOp, Checkpoint, CheckpointId, QueueOp, RunOp, ScopeId, ScopedTaskId, TaskEvent};
@@ -41,6 +42,8 @@ pub enum Op {
     DropScope(ScopeId),
     /// Stores a plugin that a task of the thread is pinned to.
     Keep(Code),
+    /// Stores the granted files that a task of the thread is pinned to.
+    KeepFiles(Arc<Environment>),
     Remember(MemoryWrite),
     Cache(Cached),
     Catalog(CatalogOp),

@@ -23,6 +23,22 @@ fn a_node_reads_only_the_files_that_it_is_granted() {
 }
 
 #[test]
+fn a_paused_task_keeps_the_files_that_it_began_with_while_they_are_granted() {
+    let project = with_files("files_later", "allow.files = ['prompts', 'other.txt']");
+    project.run("{}").paused();
+    let graph = std::fs::read_to_string(project.path("graph.toml")).unwrap().replace(", 'other.txt'", "");
+    let project = project.with("graph.toml", &graph).with("prompts/a.txt", "edited").with("prompts/new.txt", "new");
+    assert_eq!(project.answer(true).done()["found"], json!([["prompts/a.txt", "Zoë"], ["prompts/deep er/b.txt", "b"]]));
+
+    project.run("{}").paused();
+    let found = project.answer(true).done();
+    assert_eq!(
+        found["found"],
+        json!([["prompts/a.txt", "edited"], ["prompts/deep er/b.txt", "b"], ["prompts/new.txt", "new"]])
+    );
+}
+
+#[test]
 fn a_grant_never_gives_variables_a_store_or_what_is_outside() {
     let project = with_files("files", "allow.files = ['data']").with("data/kept.txt", "kept");
     let in_data = ["run", ".", "--json", "--store", "data/threads.db"];

@@ -1,6 +1,6 @@
-//! The statements for stored plugins. Each file is kept once, for as long as a thread or a swap uses it.
+//! The statements for stored plugins and granted files. Each is kept once, for as long as a thread or a swap uses it.
 
-use osier_graph::{Code, Failure, FailureKind};
+use osier_graph::{Code, Digest, Failure, FailureKind};
 
 use super::Commit;
 use crate::Swaps;
@@ -14,15 +14,25 @@ impl Commit<'_> {
     pub(super) fn keep(&mut self, user: i64, version: i64, code: &Code) -> Result<(), StoreError> {
         for blob in [&code.component].into_iter().chain(&code.script) {
             let digest = blob.digest;
-            let is_new_to_commit = self.files.insert(digest);
-            if is_new_to_commit && !self.connection.any("SELECT 1 FROM files WHERE digest = ?", values![digest])? {
-                let unreadable =
-                    |error| FailureKind::Store.because(format!("the plugin {digest} cannot be stored: {error}"));
-                let bytes = std::fs::read(&blob.path).map_err(unreadable)?;
-                self.send("INSERT INTO files VALUES (?, ?) ON CONFLICT DO NOTHING", values![digest, &bytes[..]])?;
-            }
-            self.send("INSERT INTO uses VALUES (?, ?, ?) ON CONFLICT DO NOTHING", values![user, digest, version])?;
+            let unreadable =
+                |error| FailureKind::Store.because(format!("the plugin {digest} cannot be stored: {error}"));
+            self.keep_file(user, version, digest, || std::fs::read(&blob.path).map_err(unreadable))?;
         }
+        Ok(())
+    }
+
+    pub(super) fn keep_file(
+        &mut self,
+        user: i64,
+        version: i64,
+        digest: Digest,
+        read: impl FnOnce() -> Result<Vec<u8>, Failure>,
+    ) -> Result<(), StoreError> {
+        let is_new_to_commit = self.files.insert(digest);
+        if is_new_to_commit && !self.connection.any("SELECT 1 FROM files WHERE digest = ?", values![digest])? {
+            self.send("INSERT INTO files VALUES (?, ?) ON CONFLICT DO NOTHING", values![digest, &read()?[..]])?;
+        }
+        self.send("INSERT INTO uses VALUES (?, ?, ?) ON CONFLICT DO NOTHING", values![user, digest, version])?;
         Ok(())
     }
 }

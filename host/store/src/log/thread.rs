@@ -104,6 +104,11 @@ impl Commit<'_> {
             }
             Op::DropScope(scope) => self.delete_scope(lease, *scope)?,
             Op::Keep(code) => self.keep(thread.key, thread.version, code)?,
+            Op::KeepFiles(environment) => {
+                if let Some(digest) = environment.archive_digest() {
+                    self.keep_file(thread.key, thread.version, digest, || Ok(environment.archive()))?;
+                }
+            }
             Op::Remember(write) => self.remember(write)?,
             Op::Cache(cached) => self.cache(thread.key, cached)?,
             Op::Prune(pruning) => self.prune(thread.key, pruning)?,

@@ -74,9 +74,9 @@ impl Reader {
         Ok(found.map(|(thread, ())| thread))
     }
 
-    /// The bytes of a stored component or script.
+    /// The bytes of a stored component, script or archive of granted files.
     pub fn file(&self, digest: Digest) -> Result<Vec<u8>, Failure> {
-        let broken = || format!("the plugin {digest} is not whole");
+        let broken = || format!("the plugin or file {digest} is not whole");
         let read = |row: &dyn Row| match row.maybe_bytes(0) {
             Some(bytes) if Digest::of(bytes) == digest => Ok(bytes.to_vec()),
             _ => Err(Damaged(broken())),
