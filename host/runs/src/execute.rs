@@ -74,31 +74,31 @@ impl Execution<'_> {
     }
 
     async fn run(&mut self, runtime: &Runtime, events: Option<EventSender>) -> Result<ThreadState, Failure> {
-        let mut plan = self.request.plan(runtime.graph())?;
+        let mut instructions = self.request.plan(runtime.graph())?;
         let thread = &self.attempt.run.thread;
         let cancel = self.attempt.cancellation.token.clone();
         let options = RunOptions {
-            pause_before: plan.pause_before,
-            pause_after: plan.pause_after,
-            max_steps: plan.max_steps,
+            pause_before: instructions.pause_before,
+            pause_after: instructions.pause_after,
+            max_steps: instructions.max_steps,
             recorder: Some(self.attempt.clone()),
         };
         // Leave out what an earlier attempt has already written.
         if self.stage != Stage::Pending {
-            plan.input = None;
-            plan.edit = None;
-            plan.checkpoint = None;
+            instructions.input = None;
+            instructions.edit = None;
+            instructions.checkpoint = None;
         }
         if self.stage == Stage::Running {
-            plan.answers.clear();
+            instructions.answers.clear();
         }
 
-        if let Some(input) = plan.input {
+        if let Some(input) = instructions.input {
             let mut run = Run::new(input).thread(thread).abandon(true).options(options).cancel_on(cancel);
-            if let Some(checkpoint) = plan.checkpoint {
+            if let Some(checkpoint) = instructions.checkpoint {
                 run = run.checkpoint(checkpoint);
             }
-            if let Some(context) = plan.context {
+            if let Some(context) = instructions.context {
                 run = run.context(context);
             }
             if let Some(events) = events {
@@ -107,9 +107,9 @@ impl Execution<'_> {
             return runtime.run(run).await.map_err(|error| error.failure());
         }
 
-        if let Some(edit) = plan.edit {
+        if let Some(edit) = instructions.edit {
             let mut update = Update::new(thread, edit).recorder(self.attempt.clone());
-            if let Some(checkpoint) = plan.checkpoint.take() {
+            if let Some(checkpoint) = instructions.checkpoint.take() {
                 update = update.checkpoint(checkpoint);
             }
             runtime.update(update).await.map_err(|error| error.failure())?;
@@ -117,16 +117,16 @@ impl Execution<'_> {
         }
 
         let mut resume = Resume::new(thread).options(options).cancel_on(cancel);
-        for (question, answer) in plan.answers {
+        for (question, answer) in instructions.answers {
             resume = match question {
                 Some(question) => resume.answer_to(question, answer),
                 None => resume.answer(answer),
             };
         }
-        if let Some(checkpoint) = plan.checkpoint {
+        if let Some(checkpoint) = instructions.checkpoint {
             resume = resume.checkpoint(checkpoint);
         }
-        if let Some(context) = plan.context {
+        if let Some(context) = instructions.context {
             resume = resume.context(context);
         }
         if let Some(events) = events {

@@ -1,4 +1,6 @@
-//! One attempt at a run, from its turn to its closing. A lone server and a worker both come through here.
+//! One attempt at a run, from when it is first in its queue until it is closed.
+//!
+//! A lone server and a worker both come through here.
 
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
@@ -72,7 +74,8 @@ impl Lifecycle {
         }
     }
 
-    /// How to start a run that an earlier process may have attempted. A suspect takes its place among the others now.
+    /// How to start a run that an earlier process may have attempted. If it is suspected of crashing that process,
+    /// this also queues it with the other suspects: see `crashes.rs`.
     pub async fn retry(&self, run: &Arc<QueuedRun>) -> Result<AttemptStart, Failure> {
         Ok(match self.progress(run).await? {
             Some(progress) if !progress.stage.has_ended() => AttemptStart::CrashRetry(self.suspects.decide(&progress)),
@@ -150,7 +153,7 @@ impl Lifecycle {
             }
         };
 
-        // The turn comes first, or a suspect that waits for it could hold the memory that the one ahead needs.
+        // Wait for the turn before reserving memory, or a waiting suspect could hold what the one ahead of it needs.
         let wait = async {
             if let Some(turn) = &turn {
                 turn.begin().await;
@@ -211,7 +214,9 @@ impl Lifecycle {
             if state.is_none() {
                 self.records.store.commit(attempt.failure_ops(failure)).await?;
             }
-            if let Some(sink) = sink.filter(|_| failure.kind != FailureKind::Cancelled) {
+            if failure.kind != FailureKind::Cancelled
+                && let Some(sink) = sink
+            {
                 sink.push(protocol.error_event(failure)).await;
             }
         }

@@ -30,7 +30,7 @@ pub trait DecodedRequest: Send + Sync {
     /// Whether it can run on a thread that has no state.
     fn has_input(&self) -> bool;
 
-    /// What to do, on the graph as it is when the run's turn comes.
+    /// What to do, on the graph as it is when the run starts.
     fn plan(&self, graph: &Graph) -> Result<RunInstructions, Failure>;
 
     fn encoder<'a>(&'a self, run: &'a QueuedRun, graph: &'a Graph) -> Box<dyn EventEncoder + 'a>;

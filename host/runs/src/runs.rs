@@ -65,11 +65,11 @@ pub enum RunThread {
 #[derive(Clone)]
 pub struct Runs {
     lifecycle: Arc<Lifecycle>,
-    backend: Backend,
+    queue_kind: QueueKind,
 }
 
 #[derive(Clone)]
-enum Backend {
+enum QueueKind {
     Local(Arc<LocalQueue>),
     Cluster(Arc<ClusterQueue>),
 }
@@ -81,11 +81,13 @@ impl Runs {
         let graphs: HashMap<_, _> = graphs.into_iter().map(|runtime| (runtime.graph().name.clone(), runtime)).collect();
         let records = RunRecords { store: catalog.store().clone(), graphs: Arc::new(graphs), protocol };
         let lifecycle = Arc::new(Lifecycle::new(records, notify, closing));
-        let backend = match dispatcher {
-            Some(dispatcher) => Backend::Cluster(Arc::new(ClusterQueue::new(lifecycle.clone(), dispatcher, max_runs)?)),
-            None => Backend::Local(Arc::new(LocalQueue::new(lifecycle.clone(), max_runs))),
+        let queue_kind = match dispatcher {
+            Some(dispatcher) => {
+                QueueKind::Cluster(Arc::new(ClusterQueue::new(lifecycle.clone(), dispatcher, max_runs)?))
+            }
+            None => QueueKind::Local(Arc::new(LocalQueue::new(lifecycle.clone(), max_runs))),
         };
-        Ok(Self { lifecycle, backend })
+        Ok(Self { lifecycle, queue_kind })
     }
 
     /// Takes up the runs that were left unfinished, and returns how many. A server calls it once, before any `submit`.
@@ -95,9 +97,9 @@ impl Runs {
 
     /// Makes this process a worker. `None` without a dispatcher.
     pub fn worker(&self) -> Option<Worker> {
-        match &self.backend {
-            Backend::Cluster(queue) => Some(Worker::start(queue.clone())),
-            Backend::Local(_) => None,
+        match &self.queue_kind {
+            QueueKind::Cluster(queue) => Some(Worker::start(queue.clone())),
+            QueueKind::Local(_) => None,
         }
     }
 
@@ -194,7 +196,7 @@ impl Runs {
 
     /// After `closing` has been cancelled, waits for the runs that this process is carrying out as a lone server.
     pub async fn drain(&self) {
-        if let Backend::Local(queue) = &self.backend {
+        if let QueueKind::Local(queue) = &self.queue_kind {
             queue.drain().await;
         }
     }
@@ -204,16 +206,16 @@ impl Runs {
     pub async fn stop(&self) -> Result<usize, Failure> {
         self.lifecycle.closing.cancel();
         self.lifecycle.abandon_attempts().await?;
-        match self.backend {
-            Backend::Local(_) => Ok(self.records().read(|reader| reader.count_open_runs()).await? as usize),
-            Backend::Cluster(_) => Ok(0),
+        match self.queue_kind {
+            QueueKind::Local(_) => Ok(self.records().read(|reader| reader.count_open_runs()).await? as usize),
+            QueueKind::Cluster(_) => Ok(0),
         }
     }
 
     /// Refuses a thread that cannot take a run of `graph`.
     async fn check_thread(&self, name: &str, graph: &str, may_create: bool) -> Result<FoundThread, RunError> {
         check_name(name)?;
-        // Asked first, so that a run that ends meanwhile is seen in one place or the other.
+        // The queue is checked before the store, so that a run that ends in between is found in one of them.
         let is_busy = self.is_busy(name).await?;
         let thread = name.to_owned();
         let (graphs, last_run_position) = self
@@ -237,9 +239,9 @@ impl Runs {
     }
 
     fn queue(&self) -> Arc<dyn RunQueue> {
-        match &self.backend {
-            Backend::Local(queue) => queue.clone(),
-            Backend::Cluster(queue) => queue.clone(),
+        match &self.queue_kind {
+            QueueKind::Local(queue) => queue.clone(),
+            QueueKind::Cluster(queue) => queue.clone(),
         }
     }
 
@@ -249,9 +251,9 @@ impl Runs {
         question: impl FnOnce(Arc<dyn RunQueue>) -> Result<T, Failure> + Send + 'static,
     ) -> Result<T, Failure> {
         let queue = self.queue();
-        match self.backend {
-            Backend::Local(_) => question(queue),
-            Backend::Cluster(_) => blocking(move || question(queue)).await,
+        match self.queue_kind {
+            QueueKind::Local(_) => question(queue),
+            QueueKind::Cluster(_) => blocking(move || question(queue)).await,
         }
     }
 }

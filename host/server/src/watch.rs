@@ -68,7 +68,7 @@ fn scan_all(app: &App) -> Vec<FileStamps> {
     app.graphs().iter().map(|runtime| scan(runtime.graph())).collect()
 }
 
-/// A file that cannot be read is left out, as one that an editor is replacing may be. Its return is then a change.
+/// Leaves out a file that cannot be read, as while an editor replaces it. When it reappears, that counts as a change.
 fn scan(graph: &Graph) -> FileStamps {
     let mut roots = BTreeSet::new();
     add_roots(graph, &mut roots);

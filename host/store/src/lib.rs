@@ -10,7 +10,7 @@
 //! | `writer` | The queue of writes, and the thread that commits them |
 //! | `log` | The statements that write, and in `fence` the check that a lease may |
 //! | `reader` | The statements that read |
-//! | `backend` | Connections, locks and schemas: all in which SQLite and Postgres differ |
+//! | `backend` | Connections, locks and schemas, which differ between SQLite and Postgres |
 
 mod backend;
 mod catalog;

@@ -56,7 +56,7 @@ pub enum Order {
     Status,
 }
 
-/// The `status` column of a thread whose last run ended so.
+/// The `status` column of a thread, from how its last run ended.
 pub(crate) fn status_column(end: Option<&RunEnd>) -> &'static str {
     let Some(end) = end else { return "running" };
     match end.status {

@@ -63,7 +63,7 @@ pub struct Pruning {
 }
 
 impl Op {
-    /// The run and the attempt at it that this op is written for. It holds only while no later attempt has begun.
+    /// The run and the attempt at it that this op is written for. The op is refused once a later attempt has begun.
     pub(crate) fn attempt(&self) -> Option<(&str, i64)> {
         let run = match self {
             Self::Run(op) => op.run()?,

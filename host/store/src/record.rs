@@ -1,7 +1,7 @@
 //! What the store holds. These types are the stored format: a change to one needs a migration.
 //!
 //! Some stored names are older than the names in the code: a scope is stored as `leg`, a step index as `turn`, a task
-//! hash as `slot`, and task events are in the table `notes`.
+//! hash as `slot`, and task events are in the table `notes`. The events of a cluster's streams are in `parts`.
 
 use std::fmt;
 use std::sync::atomic::{AtomicI64, Ordering};

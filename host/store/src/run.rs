@@ -23,7 +23,7 @@ pub struct QueuedRun {
     pub created: i64,
     /// Where a new run goes among its thread's runs. With `None`, the store puts it last.
     pub position: Option<i64>,
-    /// Set by a worker. Its writes hold only while this is the latest attempt at the run.
+    /// Set by a worker. Its writes are accepted only while this is the latest attempt at the run.
     pub attempt: Option<i64>,
 }
 

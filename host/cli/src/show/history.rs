@@ -12,18 +12,20 @@ pub fn history(entries: &[HistoryEntry]) -> String {
     let mut previous = None;
     for entry in entries {
         let indent = "    ".repeat(entry.path.len());
-        let mut notes = vec![entry.checkpoint.clone()];
+        let mut details = vec![entry.checkpoint.clone()];
         if entry.cause != Cause::Step {
-            notes.push(entry.cause.to_string());
+            details.push(entry.cause.to_string());
         }
         if entry.path.is_empty() {
             let is_a_branch = previous.replace(&entry.checkpoint) != entry.parent.as_ref();
-            notes.extend(entry.parent.iter().filter(|_| is_a_branch).map(|parent| format!("from {parent}")));
+            if is_a_branch && let Some(parent) = &entry.parent {
+                details.push(format!("from {parent}"));
+            }
         }
         lines.push(format!(
             "{indent}{} {}",
             style(format!("step {}", entry.step)).bold(),
-            style(notes.join(" · ")).dim()
+            style(details.join(" · ")).dim()
         ));
         for write in &entry.writes {
             let error = write.error.iter().map(|failure| inert(format!(" failed: {failure}")));
@@ -45,11 +47,11 @@ pub fn explain(key: &str, writes: &[Explained]) -> String {
             "overruled" => format!("wrote {}, but another task overwrote the key", brief(delta)),
             _ => format!("wrote it ({reducer})"),
         };
-        let mut notes = vec![checkpoint.clone().unwrap_or_else(|| "step not yet closed".to_owned())];
-        notes.extend(plugin.map(|digest| format!("plugin {:.12}", digest.hex())));
+        let mut details = vec![checkpoint.clone().unwrap_or_else(|| "step not yet closed".to_owned())];
+        details.extend(plugin.map(|digest| format!("plugin {:.12}", digest.hex())));
         let step = style(format!("step {step}")).bold();
         let node = style(inert(node)).cyan();
-        lines.push(format!("{step} {node} {how} {}", style(notes.join(" · ")).dim()));
+        lines.push(format!("{step} {node} {how} {}", style(details.join(" · ")).dim()));
 
         let before = lines.len();
         for Replacement { old, new } in &change.replaced {

@@ -76,7 +76,9 @@ impl ClusterQueue {
         });
         let stream = StoredStream { run: run.clone(), lease: self.store().threadless_lease()? };
         let sink = dispatch.is_streamed.then_some(&stream);
-        if let Some(sink) = sink.filter(|_| !dispatch.is_taken) {
+        if !dispatch.is_taken
+            && let Some(sink) = sink
+        {
             sink.push(lifecycle.records.protocol.start_event(&run)).await;
         }
         let start = if dispatch.is_taken { lifecycle.retry(&run).await? } else { AttemptStart::Queued };

@@ -13,7 +13,7 @@ use async_trait::async_trait;
 use osier::Failure;
 use osier_store::{BusyPolicy, QueuedRun};
 use parking_lot::Mutex;
-use run::{LocalRun, Origin};
+use run::{LocalRun, RunSource};
 
 use crate::lifecycle::{AttemptStart, Lifecycle};
 use crate::queue::{RunQueue, Submission};
@@ -34,14 +34,14 @@ pub(crate) struct LocalQueue {
 
 #[derive(Default)]
 struct LocalQueueState {
-    /// Each thread's runs in flight, by their place in the order of arrival.
+    /// Each thread's runs in flight, by their position in the order of arrival.
     threads: HashMap<String, BTreeMap<i64, Arc<LocalRun>>>,
     /// The runs in flight and the recent ones.
     by_id: HashMap<String, Arc<LocalRun>>,
     in_flight: usize,
     request_bytes: usize,
-    /// The highest place given out. A new run's place is also its position in the store.
-    last_place: i64,
+    /// The highest position given out. A new run has the same position in the store.
+    last_position: i64,
     /// The ids of the recent runs, oldest first, each with the bytes that it holds.
     recent: VecDeque<(String, usize)>,
     recent_bytes: usize,
@@ -88,7 +88,7 @@ impl LocalQueue {
         let state = &mut *self.state.lock();
         let QueuedRun { id, thread, .. } = &*run.run;
         if let Some(queue) = state.threads.get_mut(thread) {
-            queue.remove(&run.place);
+            queue.remove(&run.position);
             wake_first(queue);
             if queue.is_empty() {
                 state.threads.remove(thread);
@@ -115,7 +115,7 @@ impl LocalQueue {
         let state = self.state.lock();
         let Some(queue) = state.threads.get(&run.run.thread) else { return };
         // Last first, so that none begins because the one ahead of it has ended.
-        for (_, ahead) in queue.range(..run.place).rev() {
+        for (_, ahead) in queue.range(..run.position).rev() {
             ahead.cancellation.cancel(mode);
         }
     }
@@ -136,8 +136,8 @@ impl RunQueue for LocalQueue {
         for OpenRun { run, request_bytes, on_busy } in blocking(move || queue.load_open_runs()).await? {
             let (run, is_first) = {
                 let mut state = self.state.lock();
-                state.last_place += 1;
-                let run = LocalRun::new(run, state.last_place, request_bytes, true);
+                state.last_position += 1;
+                let run = LocalRun::new(run, state.last_position, request_bytes, true);
                 let is_first = state.add(&run);
                 (run, is_first)
             };
@@ -149,7 +149,7 @@ impl RunQueue for LocalQueue {
         // None starts until all the suspects are known, so that they go in the right order.
         let count = recovered.len();
         for (run, start) in recovered {
-            tokio::spawn(run.drive(self.clone(), Origin::Recovered(start)));
+            tokio::spawn(run.drive(self.clone(), RunSource::Recovered(start)));
         }
         Ok(count)
     }
@@ -171,13 +171,13 @@ impl RunQueue for LocalQueue {
             }
         }
         // The position is fixed here, under the lock, because the runs' first commits may come in any order.
-        state.last_place = state.last_place.max(last_stored_position) + 1;
-        run.position = Some(state.last_place);
-        let run = LocalRun::new(run, state.last_place, request_bytes, is_streamed);
+        state.last_position = state.last_position.max(last_stored_position) + 1;
+        run.position = Some(state.last_position);
+        let run = LocalRun::new(run, state.last_position, request_bytes, is_streamed);
         let is_first = state.add(&run);
         drop(state);
         let decoded = is_first.then_some(decoded);
-        tokio::spawn(run.clone().drive(self.clone(), Origin::Submitted { request, decoded, on_busy }));
+        tokio::spawn(run.clone().drive(self.clone(), RunSource::Submitted { request, decoded, on_busy }));
         Ok(run)
     }
 
@@ -207,7 +207,7 @@ impl LocalQueueState {
         self.request_bytes += run.request_bytes;
         self.by_id.insert(run.run.id.clone(), run.clone());
         let queue = self.threads.entry(run.run.thread.clone()).or_default();
-        queue.insert(run.place, run.clone());
+        queue.insert(run.position, run.clone());
         wake_first(queue);
         queue.len() == 1
     }

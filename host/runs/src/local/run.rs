@@ -16,7 +16,7 @@ use crate::execute::EventSink;
 use crate::lifecycle::{AttemptStart, Lifecycle};
 use crate::{DecodedRequest, EventStream, RunError, RunHandle};
 
-/// The result of a quicker run that is not streamed is not kept, since its client is still connected to get it.
+/// A run that is not streamed keeps its result only if it took this long. A quicker one's client is still connected.
 const KEPT_AFTER: Duration = Duration::from_millis(500);
 /// How often to try to record a failure while the store is away.
 const RECORD_PAUSE: Duration = Duration::from_secs(1);
@@ -24,7 +24,7 @@ const RECORD_PAUSE: Duration = Duration::from_secs(1);
 pub(super) struct LocalRun {
     pub run: Arc<QueuedRun>,
     /// Orders it in its thread's queue.
-    pub place: i64,
+    pub position: i64,
     pub request_bytes: usize,
     pub cancellation: Arc<Cancellation>,
     events: Option<EventBuffer>,
@@ -33,7 +33,7 @@ pub(super) struct LocalRun {
     phase: watch::Sender<RunPhase>,
 }
 
-pub(super) enum Origin {
+pub(super) enum RunSource {
     /// `decoded` is kept only for a run that can start at once.
     Submitted {
         request: Json,
@@ -53,10 +53,10 @@ enum RunPhase {
 }
 
 impl LocalRun {
-    pub fn new(run: QueuedRun, place: i64, request_bytes: usize, is_streamed: bool) -> Arc<Self> {
+    pub fn new(run: QueuedRun, position: i64, request_bytes: usize, is_streamed: bool) -> Arc<Self> {
         Arc::new(Self {
             run: Arc::new(run),
-            place,
+            position,
             request_bytes,
             cancellation: Arc::default(),
             events: is_streamed.then(EventBuffer::new),
@@ -74,11 +74,11 @@ impl LocalRun {
         self.reach(|phase| matches!(phase, RunPhase::Over(_))).await;
     }
 
-    pub async fn drive(self: Arc<Self>, queue: Arc<LocalQueue>, origin: Origin) {
+    pub async fn drive(self: Arc<Self>, queue: Arc<LocalQueue>, source: RunSource) {
         let lifecycle = &queue.lifecycle;
         let began = Instant::now();
         let mut attempt = self.attempt(None);
-        let work = self.carry_out(&queue, origin, &mut attempt);
+        let work = self.carry_out(&queue, source, &mut attempt);
         let result = lifecycle.abandoning.run_until_cancelled(work).await.unwrap_or(Err(RunError::Postponed));
 
         if let Err(RunError::Failed(failure)) = &result {
@@ -102,17 +102,17 @@ impl LocalRun {
         self.finish(result);
     }
 
-    /// Leaves in `attempt` the one that a failure must be recorded through.
+    /// Updates `attempt` as the run gets stored, so that the caller can record a failure through it.
     async fn carry_out(
         &self,
         queue: &LocalQueue,
-        origin: Origin,
+        source: RunSource,
         attempt: &mut Arc<RunAttempt>,
     ) -> Result<Json, RunError> {
         let lifecycle = &queue.lifecycle;
-        let start = match origin {
-            Origin::Recovered(start) => start,
-            Origin::Submitted { request, decoded, on_busy } => {
+        let start = match source {
+            RunSource::Recovered(start) => start,
+            RunSource::Submitted { request, decoded, on_busy } => {
                 *attempt = self.attempt(Some(request));
                 // A run that starts at once and is only waited for is stored by its own first commit.
                 if self.events.is_some() || decoded.is_none() {

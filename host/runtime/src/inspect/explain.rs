@@ -12,7 +12,7 @@ use super::summary::run_end;
 use crate::thread::{OpenStep, Threads, branch_ids};
 use crate::{Error, Runtime};
 
-/// Who history says made the host's own writes: a default, a run-scoped key starting afresh, a rename.
+/// The author that history gives for the host's own writes: a default, the reset of a run-scoped key, a rename.
 const HOST: &str = "__host__";
 
 /// One write to a key, and what it did.
@@ -54,7 +54,7 @@ struct Explainer<'a> {
 }
 
 /// Who made some writes, and when.
-struct Origin<'a> {
+struct WriteSource<'a> {
     checkpoint: Option<&'a str>,
     step: u64,
     node: &'a str,
@@ -101,10 +101,10 @@ impl Explainer<'_> {
                 return Ok(());
             }
             let label = thread.key.label(checkpoint.id);
-            let host = Origin { checkpoint: Some(&label), step: checkpoint.step, node: HOST, plugin: None };
+            let host = WriteSource { checkpoint: Some(&label), step: checkpoint.step, node: HOST, plugin: None };
             self.add(&host, &checkpoint.setup)?;
             for written in &checkpoint.writes {
-                self.add(&Origin { node: &written.node, plugin: written.plugin, ..host }, &written.delta)?;
+                self.add(&WriteSource { node: &written.node, plugin: written.plugin, ..host }, &written.delta)?;
             }
             has_open_step = !checkpoint.next.tasks.is_empty();
             Ok(())
@@ -117,17 +117,20 @@ impl Explainer<'_> {
         let Some(folded) = fold_siblings(&step, &run_end(threads.store.get()?, thread).reduced) else { return Ok(()) };
         let number = step.checkpoint.header.step + 1;
         for ((task, result), writes) in step.finished().zip(folded.writes) {
-            self.add(&Origin { checkpoint: None, step: number, node: &task.node, plugin: result.plugin }, &writes)?;
+            self.add(
+                &WriteSource { checkpoint: None, step: number, node: &task.node, plugin: result.plugin },
+                &writes,
+            )?;
         }
         Ok(())
     }
 
-    fn add(&mut self, origin: &Origin<'_>, writes: &[Write]) -> Result<(), Failure> {
+    fn add(&mut self, source: &WriteSource<'_>, writes: &[Write]) -> Result<(), Failure> {
         let key = self.key;
         for write in writes.iter().filter(|write| *write.key == *key) {
             let before = self.state.get(key).cloned();
-            self.state.apply(write).map_err(|why| self.reader.damaged(&format!("step {}: {why}", origin.step)))?;
-            if origin.node == HOST {
+            self.state.apply(write).map_err(|why| self.reader.damaged(&format!("step {}: {why}", source.step)))?;
+            if source.node == HOST {
                 // A key's usual start, and a reset that changes nothing, would only be noise.
                 let previous = before.as_ref().map(|cell| cell.json()).or(write.reducer.start());
                 if previous.as_ref() == Some(&write.value) {
@@ -135,16 +138,16 @@ impl Explainer<'_> {
                 }
             }
             let action = match write.action {
-                _ if origin.node == HOST => "reset",
+                _ if source.node == HOST => "reset",
                 Action::Overwrite | Action::Unset => "overwrite",
                 Action::Overruled => "overruled",
                 Action::Reduce | Action::Patch(_) => "reduce",
             };
             self.keep(Explained {
-                checkpoint: origin.checkpoint.map(str::to_owned),
-                step: origin.step,
-                node: origin.node.into(),
-                plugin: origin.plugin,
+                checkpoint: source.checkpoint.map(str::to_owned),
+                step: source.step,
+                node: source.node.into(),
+                plugin: source.plugin,
                 reducer: write.reducer,
                 action,
                 delta: write.value.clone(),

@@ -141,7 +141,7 @@ impl Runtime {
             let checkpoints = if with_forks {
                 tree.checkpoints.values().collect()
             } else {
-                tree.with_inner_steps(&tree.line(thread.head, usize::MAX))
+                tree.with_inner_steps(&tree.lineage(thread.head, usize::MAX))
             };
             let starts = step_starts(tree.checkpoints.values());
             let entry = |checkpoint| HistoryEntry::new(thread.key, checkpoint, &starts, Vec::new());

@@ -105,7 +105,7 @@ pub(crate) fn is_origin(thread: &Thread, label: &str) -> bool {
     thread.key.parse_label(label) == Some(CheckpointId::default())
 }
 
-/// Each `chain` is a checkpoint after those of the graphs around it.
+/// Each `chain` has the checkpoints of the enclosing graphs, outermost first, and ends with the one that is wanted.
 impl StateReader<'_> {
     pub fn origin(&self) -> ThreadState {
         let empty = LoadedCheckpoint::empty(self.threads.graph().clone());

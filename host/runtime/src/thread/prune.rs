@@ -79,7 +79,7 @@ fn plan_pruning(threads: &Threads, reader: &Reader, thread: &Thread, keep: usize
     let (tree, all_ids) = Tree::read_ends(reader, thread.key, thread.head, keep)?;
     let mut kept = BTreeSet::new();
     for leaf in tree.leaves() {
-        kept.extend(tree.with_inner_steps(&tree.line(leaf, keep)).iter().map(|checkpoint| checkpoint.id));
+        kept.extend(tree.with_inner_steps(&tree.lineage(leaf, keep)).iter().map(|checkpoint| checkpoint.id));
     }
 
     // A resume needs the head's step and any later ones that began early, with all that their subgraphs have done.

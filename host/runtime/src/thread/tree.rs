@@ -66,30 +66,33 @@ impl Tree {
     }
 
     /// At most `length` checkpoints that lead to `end`, oldest first.
-    pub fn line(&self, end: CheckpointId, length: usize) -> Vec<&Checkpoint> {
+    pub fn lineage(&self, end: CheckpointId, length: usize) -> Vec<&Checkpoint> {
         let parent = |checkpoint: &&Checkpoint| self.checkpoints.get(&checkpoint.parent?);
-        let mut line: Vec<_> = std::iter::successors(self.checkpoints.get(&end), parent).take(length).collect();
-        line.reverse();
-        line
+        let mut lineage: Vec<_> = std::iter::successors(self.checkpoints.get(&end), parent).take(length).collect();
+        lineage.reverse();
+        lineage
     }
 
-    /// A line, with the steps of each subgraph before the checkpoint that closes its task.
-    pub fn with_inner_steps<'a>(&'a self, line: &[&'a Checkpoint]) -> Vec<&'a Checkpoint> {
+    /// A lineage, with the steps of each subgraph before the checkpoint that closes its task.
+    pub fn with_inner_steps<'a>(&'a self, lineage: &[&'a Checkpoint]) -> Vec<&'a Checkpoint> {
         let mut all = Vec::new();
-        for (place, &checkpoint) in line.iter().enumerate() {
+        for (index, &checkpoint) in lineage.iter().enumerate() {
             all.push(checkpoint);
-            // The tasks after a checkpoint belong to this line unless it goes on from there in some other way.
-            let is_left = line.get(place + 1).is_some_and(|after| match after.cause {
+            // After an edit or a fork, the next checkpoint starts the same step, and its subgraphs are listed there.
+            let is_step_superseded = lineage.get(index + 1).is_some_and(|after| match after.cause {
                 osier_store::Cause::Input => false,
                 _ => after.scope != checkpoint.scope || after.next.step_index == checkpoint.next.step_index,
             });
-            for task in checkpoint.next.tasks.iter().filter(|_| !is_left && !self.inner_heads.is_empty()) {
+            if is_step_superseded || self.inner_heads.is_empty() {
+                continue;
+            }
+            for task in &checkpoint.next.tasks {
                 let task_id = ScopedTaskId {
                     scope: checkpoint.scope,
                     task: TaskId { step_index: checkpoint.next.step_index, hash: task.hash() },
                 };
                 if let Some(&head) = self.inner_heads.get(&task_id.inner_scope()) {
-                    all.extend(self.with_inner_steps(&self.line(head, usize::MAX)));
+                    all.extend(self.with_inner_steps(&self.lineage(head, usize::MAX)));
                 }
             }
         }
@@ -128,6 +131,8 @@ fn check_present<T>(
     mut named: impl Iterator<Item = CheckpointId>,
     stored: &BTreeMap<CheckpointId, T>,
 ) -> Result<(), Failure> {
-    let missing = named.find(|id| !stored.contains_key(id));
-    missing.map_or(Ok(()), |id| Err(reader.damaged(&format!("checkpoint {} is missing", thread.label(id)))))
+    match named.find(|id| !stored.contains_key(id)) {
+        Some(id) => Err(reader.damaged(&format!("checkpoint {} is missing", thread.label(id)))),
+        None => Ok(()),
+    }
 }

@@ -25,7 +25,8 @@ use crate::request::{self, QueryParams, RawBody, query};
 use crate::wire::Reply;
 use crate::wire::events::{self, StreamMode};
 
-/// A wait that lasts longer gets its headers, which say where to come back to, and then blank lines until the result.
+/// After this long, a waiting client is sent the headers, with a `Location` to reconnect to. It is then sent a blank
+/// line at this interval until the result is ready.
 const HEARTBEAT: Duration = Duration::from_secs(1);
 
 #[derive(Default, Deserialize)]

@@ -63,7 +63,7 @@ pub struct UpdateRequest {
     checkpoint_id: Option<String>,
 }
 
-/// Clients of different ages look for the new checkpoint in different places.
+/// Different versions of the clients look for the new checkpoint in different places.
 #[derive(Serialize)]
 struct Updated<'a> {
     checkpoint: &'a WireCheckpoint<'a>,

@@ -190,7 +190,7 @@ impl Activity {
         ReplyInProgress(self.clone())
     }
 
-    /// Notes that nothing is buffered any more.
+    /// Records that nothing is buffered any more.
     pub fn flushed(&self) {
         let mut phase = self.phase.lock();
         if let Phase::Flushing = *phase {

@@ -17,9 +17,9 @@ pub fn parse<T: DeserializeOwned>(body: &Json) -> Result<T> {
         return Err(ApiError::invalid(format!("expected an object, not {}", body.kind())));
     }
     let mut unknown = UnknownFields::default();
-    let mut note_unknown = |path: serde_ignored::Path<'_>| unknown.add(&path);
+    let mut add_unknown = |path: serde_ignored::Path<'_>| unknown.add(&path);
     let mut text = serde_json::Deserializer::from_str(body.text());
-    let parsed = serde_path_to_error::deserialize(serde_ignored::Deserializer::new(&mut text, &mut note_unknown));
+    let parsed = serde_path_to_error::deserialize(serde_ignored::Deserializer::new(&mut text, &mut add_unknown));
     let parsed = parsed.map_err(|error| invalid_field("body", &error))?;
     unknown.check_blank(body)?;
     Ok(parsed)

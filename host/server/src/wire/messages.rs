@@ -117,7 +117,7 @@ fn message_out(stored: &Json) -> Json {
         MessageRole::Tool => "tool",
         MessageRole::Other(_) => "chat",
     };
-    // The role stays where the type does not tell it.
+    // The role is kept if LangChain's `type` does not imply it.
     if !matches!(role, MessageRole::Developer | MessageRole::Other(_)) {
         message.fields.shift_remove("role");
     }

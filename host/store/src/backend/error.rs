@@ -16,7 +16,7 @@ pub(crate) enum StoreErrorKind {
     Rejected,
     /// A deadlock or a duplicate key, which another transaction may have caused.
     Conflict,
-    /// The connection broke, so a commit may or may not have held.
+    /// The connection broke, so a commit may or may not have succeeded.
     ConnectionLost,
     /// No connection could be made.
     Unreachable,

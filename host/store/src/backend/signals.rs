@@ -16,7 +16,7 @@ const POLL_INTERVAL: Duration = Duration::from_secs(10);
 /// Something that can be waited for.
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub enum Topic {
-    /// A dispatched run has new parts, or is over.
+    /// A dispatched run has new stream events, or is over.
     Progress(String),
     /// A dispatched run has been told to stop.
     Stop(String),

@@ -2,7 +2,7 @@
 //!
 //! A batch is written only if its thread is at the version that its lease expects and, on a worker, its attempt is
 //! its run's latest. The statement that checks the version also advances it. That one statement takes a thread,
-//! shuts out a lease that has lost one, and shows whether a commit whose answer was lost has held.
+//! shuts out a lease that has lost one, and shows whether a commit whose answer was lost succeeded.
 
 use std::sync::atomic::Ordering;
 
@@ -114,7 +114,7 @@ impl<'a> Commit<'a> {
     }
 
     /// The outcome of a batch whose thread is not at the expected version. It is a success if that is because an
-    /// earlier try at this very batch has held.
+    /// earlier try at this very batch was committed.
     fn explain_version_mismatch(&self, batch: &Batch) -> Result<Outcome, StoreError> {
         let Some(thread) = &batch.lease_state.thread else { return Ok(Ok(())) };
         let version = expected_version(batch, thread);

@@ -64,8 +64,8 @@ impl<'a> Commit<'a> {
         Ok(())
     }
 
-    /// The failure to report for a refused batch. If an earlier try may have committed, the refusal may only be its
-    /// effect, as when a thread exists because that try created it. Then the outcome is unknown.
+    /// The failure to report for a refused batch. A retry can be refused because the first try did commit, as when
+    /// it finds the thread that it created itself. So after a commit that is in doubt, the outcome is unknown.
     fn explain(&self, batch: &Batch, refusal: Failure) -> Failure {
         if let Some(earlier) = batch.failure() {
             return earlier;

@@ -73,7 +73,7 @@ impl Commit<'_> {
             self.empty_thread(key, &before)?;
         } else {
             self.restore_checkpoints(key, &before, first_version)?;
-            self.restore_notes(key, first_version)?;
+            self.restore_task_events(key, first_version)?;
             self.send("DELETE FROM uses WHERE thread = ? AND version >= ?", values![key, first_version])?;
             self.restore_thread_row(key, &before)?;
             self.discard_deleted_rows(&run.thread, &run.id)?;
@@ -109,9 +109,9 @@ impl Commit<'_> {
         self.send(sql, values![key, before.last.0, first_version])
     }
 
-    /// A deleted note cannot have its `seq` back, since SQLite may have reused it. To keep the order, all the notes of
-    /// its scope are taken out and inserted again with it.
-    fn restore_notes(&self, key: i64, first_version: i64) -> Result<(), StoreError> {
+    /// A deleted event cannot have its `seq` back, since SQLite may have reused it. To keep the order, all the events
+    /// of its scope are taken out and inserted again with it.
+    fn restore_task_events(&self, key: i64, first_version: i64) -> Result<(), StoreError> {
         let values = values![key, first_version];
         self.send("DELETE FROM notes WHERE thread = ? AND version >= ?", values)?;
         self.send("DELETE FROM deleted_notes WHERE thread = ?1 AND (version >= ?2 OR deleted_at < ?2)", values)?;

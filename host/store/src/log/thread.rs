@@ -13,7 +13,7 @@ use crate::writer::Batch;
 use crate::{Cached, Checkpoint, Op, Pruning, QueueOp, RunOp, ScopedTaskId, Snapshot, TaskEvent};
 
 const INSERT_CHECKPOINTS: &str = "INSERT INTO checkpoints VALUES";
-const INSERT_NOTES: &str = "INSERT INTO notes (thread, leg, turn, slot, is_result, body, crc, version) VALUES";
+const INSERT_TASK_EVENTS: &str = "INSERT INTO notes (thread, leg, turn, slot, is_result, body, crc, version) VALUES";
 
 /// The thread that a batch writes. Both numbers are 0 if its lease has none.
 #[derive(Clone, Copy, Default)]
@@ -39,22 +39,29 @@ impl Commit<'_> {
         self.delete_results_of_closed_steps(batch)?;
 
         let mut checkpoints = Rows::new(self.connection, INSERT_CHECKPOINTS, "");
-        let mut notes = Rows::new(self.connection, INSERT_NOTES, "");
-        let mut events = Rows::new(self.connection, "INSERT INTO parts VALUES", "ON CONFLICT DO NOTHING");
+        let mut task_events = Rows::new(self.connection, INSERT_TASK_EVENTS, "");
+        let mut stream_events = Rows::new(self.connection, "INSERT INTO parts VALUES", "ON CONFLICT DO NOTHING");
         for op in ops {
             match op {
                 Op::Checkpoint(checkpoint) => checkpoints.add(checkpoint_row(thread.key, checkpoint)?)?,
-                Op::TaskEvent(task, event) => notes.add(note_row(thread, task, event)?)?,
+                Op::TaskEvent(task, event) => task_events.add(task_event_row(thread, task, event)?)?,
                 Op::Queue(QueueOp::AddEvent { run, number, event }) => {
                     let (body, crc) = encode(event)?;
                     let id = Value::from(&run.id);
-                    events.add([id, run.attempt.into(), (*number).into(), self.now.into(), body.into(), crc.into()])?;
+                    stream_events.add([
+                        id,
+                        run.attempt.into(),
+                        (*number).into(),
+                        self.now.into(),
+                        body.into(),
+                        crc.into(),
+                    ])?;
                     self.topics.insert(Topic::Progress(run.id.clone()));
                 }
                 Op::DropResults { task: None, .. } => {}
                 _ => {
                     checkpoints.flush()?;
-                    notes.flush()?;
+                    task_events.flush()?;
                     if let Err(refusal) = self.write_op(lease, thread, op)? {
                         return Ok(Err(refusal));
                     }
@@ -62,8 +69,8 @@ impl Commit<'_> {
             }
         }
         checkpoints.flush()?;
-        notes.flush()?;
-        events.flush()?;
+        task_events.flush()?;
+        stream_events.flush()?;
         Ok(Ok(()))
     }
 
@@ -205,7 +212,11 @@ fn checkpoint_row(thread: i64, checkpoint: &Checkpoint) -> Result<[Value<'static
     ])
 }
 
-fn note_row(thread: WrittenThread, task: &ScopedTaskId, event: &TaskEvent) -> Result<[Value<'static>; 8], StoreError> {
+fn task_event_row(
+    thread: WrittenThread,
+    task: &ScopedTaskId,
+    event: &TaskEvent,
+) -> Result<[Value<'static>; 8], StoreError> {
     let (body, crc) = encode(event)?;
     Ok([
         thread.key.into(),

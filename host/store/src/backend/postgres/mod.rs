@@ -110,7 +110,7 @@ impl Backend for Postgres {
         let connection = PostgresConnection::new(self, checkout, None);
         // A process that freezes within a transaction must not keep its threads locked.
         connection.send("SET idle_in_transaction_session_timeout = '10s'", &[])?;
-        // This also waits for any earlier connection of this owner to end, so its last commit has held or failed.
+        // This also waits for any earlier connection of this owner to end, so its last commit has succeeded or failed.
         connection.send("SELECT pg_advisory_lock(?)", values![owner.0])?;
         connection.settle()?;
         Ok(Box::new(connection))

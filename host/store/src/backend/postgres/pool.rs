@@ -15,7 +15,7 @@ use crate::backend::StoreError;
 
 /// - Every query has an index that gives its rows in order. With a wrong estimate, as when a plan was cached while its
 ///   table was small, the planner would read the whole table, or sort a whole range for each page.
-/// - The keepalives free the locks of a machine that has vanished, and the timeout the snapshot of a frozen process.
+/// - The keepalives free the locks of a machine that has vanished. The timeout frees the snapshot of a frozen process.
 const SETTINGS: &str = "SET search_path = osier;
     SET enable_seqscan = off; SET enable_bitmapscan = off; SET enable_hashagg = off;
     SET max_parallel_workers_per_gather = 0; SET jit = off;
