@@ -70,8 +70,15 @@ pub async fn import_linked(cache: &Cache, file: &Path) -> Result<Code> {
     let file = file.to_owned();
     blocking(move || {
         let built = read(&file)?;
-        let linked = link(&built).ok().filter(|linked| wasmparser::validate(linked).is_ok());
-        Ok(Code { component: cache.put(&linked.unwrap_or(built))?, script: None })
+        let linked = link(&built).and_then(|linked| {
+            wasmparser::validate(&linked)?;
+            Ok(linked)
+        });
+        let component = linked.unwrap_or_else(|error| {
+            tracing::info!("{} is used as it was built, since it cannot be linked: {error:#}", file.display());
+            built
+        });
+        Ok(Code { component: cache.put(&component)?, script: None })
     })
     .await
 }

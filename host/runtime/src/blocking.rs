@@ -1,6 +1,7 @@
 //! Keeping long reads off tokio's worker threads, where they would hold up other runs.
 
 use osier_graph::{Failure, FailureKind};
+use tokio::runtime::{Handle, RuntimeFlavor};
 
 /// Runs `work` on tokio's pool of blocking threads. Its reads stop if this future is dropped.
 pub(crate) async fn off_worker<T: Send + 'static>(
@@ -10,5 +11,13 @@ pub(crate) async fn off_worker<T: Send + 'static>(
         Ok(outcome) => outcome,
         Err(error) if error.is_panic() => std::panic::resume_unwind(error.into_panic()),
         Err(_) => Err(FailureKind::Cancelled.because("the process is stopping")),
+    }
+}
+
+/// Runs `work`, which borrows and so cannot move to another thread. Tokio moves this thread's other tasks instead.
+pub(crate) fn in_place<T>(work: impl FnOnce() -> T) -> T {
+    match Handle::current().runtime_flavor() {
+        RuntimeFlavor::MultiThread => tokio::task::block_in_place(work),
+        _ => work(),
     }
 }

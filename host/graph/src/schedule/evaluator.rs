@@ -4,7 +4,7 @@ use indexmap::IndexMap;
 
 use super::TaskResult;
 use crate::route::{Edges, RouteInputs, Target};
-use crate::state::{Cell, EvalError, Reducers, View, Write, Writer, fold};
+use crate::state::{Cell, EvalError, Reducers, TaskDelta, View, Write, fold};
 use crate::{Failure, Graph, Json, Node};
 
 /// Evaluates one task's routes, on the state that it saw and its own writes.
@@ -61,7 +61,7 @@ impl RouteEvaluator<'_> {
             Some(write) if write.sets_outright() => None,
             Some(_) => (self.view)(key)?,
         };
-        let writer = Writer { node: "", writes };
+        let writer = TaskDelta { node: "", writes };
         let folded = fold(self.graph, &[writer], Some(key), |_| base.clone(), self.reducers);
         Ok(folded.map_err(|rejected| rejected.failure)?.cells.swap_remove(key))
     }

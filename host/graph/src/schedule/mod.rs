@@ -18,7 +18,7 @@ pub use evaluator::RouteEvaluator;
 pub use plan::{PlannedTask, StepPlan, TaskHash, TaskId, TaskResult, mix};
 use step::{ScheduledStep, ScheduledTask, TaskProgress};
 
-use crate::state::{Cell, EvalError, Folded, Reducers, State, Writer, fold};
+use crate::state::{Cell, EvalError, Folded, Reducers, State, TaskDelta, fold};
 use crate::{Failure, Graph, Json, Name, NodeId, Pause, Schedule};
 
 pub struct Scheduler {
@@ -165,7 +165,7 @@ impl Scheduler {
     ///
     /// If some cannot be folded together, their tasks lose them and are marked as stalled.
     pub fn fold_finished(&mut self, reducers: &Reducers<'_>) -> Result<Folded, StepRefused> {
-        let (hashes, writers): (Vec<TaskHash>, Vec<Writer<'_>>) =
+        let (hashes, writers): (Vec<TaskHash>, Vec<TaskDelta<'_>>) =
             self.steps[0].finished().map(|(hash, task, result)| (hash, task.writer(&self.graph, result))).unzip();
         let rejected = match fold(&self.graph, &writers, None, |key| self.state.get(key).cloned(), reducers) {
             Ok(folded) => return Ok(folded),

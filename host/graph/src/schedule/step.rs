@@ -7,7 +7,7 @@ use foldhash::fast::FixedState;
 use indexmap::IndexMap;
 
 use super::{TaskHash, TaskResult};
-use crate::state::{Cell, Writer};
+use crate::state::{Cell, TaskDelta};
 use crate::{Graph, Json, Name, NodeId, Schedule};
 
 #[derive(Default)]
@@ -58,8 +58,8 @@ impl ScheduledTask {
         Self { node, input, origin, progress: TaskProgress::Ready }
     }
 
-    pub fn writer<'a>(&self, graph: &'a Graph, finished: &'a TaskResult) -> Writer<'a> {
-        Writer { node: &graph.node(self.node).name, writes: &finished.writes }
+    pub fn writer<'a>(&self, graph: &'a Graph, finished: &'a TaskResult) -> TaskDelta<'a> {
+        TaskDelta { node: &graph.node(self.node).name, writes: &finished.writes }
     }
 }
 

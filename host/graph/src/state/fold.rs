@@ -10,7 +10,7 @@ pub type Reducers<'a> = dyn Fn(&Function, Option<&Json>, &Json) -> Result<Json, 
 
 /// One task's writes.
 #[derive(Clone, Copy)]
-pub struct Writer<'a> {
+pub struct TaskDelta<'a> {
     pub node: &'a str,
     pub writes: &'a [Write],
 }
@@ -32,7 +32,7 @@ pub struct Rejected {
 /// Folds `writers` in order over `base`: every key, or `only` one.
 pub fn fold(
     graph: &Graph,
-    writers: &[Writer<'_>],
+    writers: &[TaskDelta<'_>],
     only: Option<&str>,
     base: impl Fn(&str) -> Option<Cell>,
     reducers: &Reducers<'_>,
@@ -69,7 +69,7 @@ pub fn fold(
 
 /// The writer that overwrites each key that has one. Two that set the same key are a conflict.
 fn winners<'a>(
-    writers: &[Writer<'a>],
+    writers: &[TaskDelta<'a>],
     wanted: impl Fn(&&Write) -> bool,
 ) -> Result<IndexMap<&'a Name, usize>, Rejected> {
     #[derive(Default)]

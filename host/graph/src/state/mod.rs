@@ -19,7 +19,7 @@ use std::sync::Arc;
 pub use cell::Cell;
 pub use change::{Change, Replacement};
 pub use check::{Author, Seen, check_delta, check_writes};
-pub use fold::{Folded, Reducers, Rejected, Writer, fold};
+pub use fold::{Folded, Reducers, Rejected, TaskDelta, fold};
 pub use patch::Patch;
 pub use schema::Schema;
 pub(crate) use setup::check_default;

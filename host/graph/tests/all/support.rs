@@ -5,7 +5,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use osier_graph::state::{Author, EvalError, Occasion, Seen, State, Write, Writer, check_delta, fold, setup};
+use osier_graph::state::{Author, EvalError, Occasion, Seen, State, TaskDelta, Write, check_delta, fold, setup};
 use osier_graph::{Failure, FailureKind, Files, Function, Graph, GraphError, Json};
 
 /// The given files, beside an `n.js` and an `n.wasm`.
@@ -112,7 +112,7 @@ impl Thread {
     }
 
     pub fn commit(&mut self, tasks: &[Vec<Write>]) -> Result<(), Failure> {
-        let writer = |(writes, node)| Writer { node, writes };
+        let writer = |(writes, node)| TaskDelta { node, writes };
         let writers: Vec<_> = tasks.iter().map(Vec::as_slice).zip(["a", "b", "c", "d"]).map(writer).collect();
         let folded = fold(&self.graph, &writers, None, |key| self.state.get(key).cloned(), &last_three)
             .map_err(|rejected| rejected.failure)?;

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use osier_graph::state::{Folded, Reducer, Write, Writer, fold};
+use osier_graph::state::{Folded, Reducer, TaskDelta, Write, fold};
 use osier_graph::{Failure, Name};
 use osier_store::{
     Cause, CheckpointId, PartialReply, PendingQuestion, Reader, RunEnd, ScopeId, Status, SubgraphOrigin, Thread,
@@ -235,7 +235,8 @@ pub(super) fn fold_siblings(step: &OpenStep, reduced: &[Write]) -> Option<Folded
     let writes: Vec<Vec<_>> =
         step.finished().map(|(_, result)| result.writes.iter().filter_map(&mut foldable).collect()).collect();
     let writers: Vec<_> =
-        step.finished().zip(&writes).map(|((task, _), writes)| Writer { node: &task.node, writes }).collect();
+        step.finished().zip(&writes).map(|((task, _), writes)| TaskDelta { node: &task.node, writes }).collect();
     let LoadedCheckpoint { graph, state, .. } = &step.checkpoint;
-    fold(graph, &writers, None, |key| state.get(key).cloned(), &|_, _, write| Ok(write.clone())).ok()
+    let folded = fold(graph, &writers, None, |key| state.get(key).cloned(), &|_, _, write| Ok(write.clone()));
+    folded.inspect_err(|_| tracing::debug!("the finished tasks of a stopped step do not fold, and are not shown")).ok()
 }

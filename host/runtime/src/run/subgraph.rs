@@ -13,6 +13,7 @@ use osier_store::{Cause, CheckpointId, Op, Reader, SubgraphOrigin, TaskEvent, Ta
 use super::frame::ParentTask;
 use super::host::TaskHost;
 use super::{Driver, StopReason};
+use crate::blocking::in_place;
 use crate::thread::{LoadedCheckpoint, OpenStep, ThreadDraft, discard_subgraph, inherited_state, starting_values};
 
 /// The output is not composed early while it is smaller than this.
@@ -117,7 +118,7 @@ fn enter<'a>(
     let new_draft = || ThreadDraft::new(&reducers, || run.lease.next_id());
 
     let (step, output, draft) = if has_entered {
-        run.store.read(|reader| {
+        let replay = |reader: &Reader| {
             let mut draft = new_draft();
             let mut output = SubgraphOutput::new(&frame.graph, child);
             let step = match reader.latest(run.thread, empty.header.scope, None)? {
@@ -130,7 +131,8 @@ fn enter<'a>(
                 }
             };
             Ok((step, output, draft))
-        })?
+        };
+        in_place(|| run.store.read(replay))?
     } else {
         let mut draft = new_draft();
         (begin(host, empty, &mut draft)?, SubgraphOutput::new(&frame.graph, child), draft)

@@ -2,7 +2,7 @@
 
 use osier_graph::route::{Edges, Target};
 use osier_graph::schedule::{RouteEvaluator, StepPlan, TaskHash, TaskId, TaskResult};
-use osier_graph::state::{EvalError, Occasion, Reducers, Write, Writer, fold, setup};
+use osier_graph::state::{EvalError, Occasion, Reducers, TaskDelta, Write, fold, setup};
 use osier_graph::{Failure, FailureKind, Json};
 use osier_store::{Cause, Checkpoint, CheckpointId, Op, ScopeId, SubgraphOrigin, TaskEvent, TaskWrites, Thread};
 
@@ -51,7 +51,7 @@ impl<'a> ThreadDraft<'a> {
 
     /// Folds a caller's checked `writes` into the state. History will name `node` as their author.
     pub fn write(&self, current: &mut LoadedCheckpoint, node: &str, writes: &[Write]) -> Result<TaskWrites, Failure> {
-        let writer = Writer { node, writes };
+        let writer = TaskDelta { node, writes };
         let folded = fold(&current.graph, &[writer], None, |key| current.state.get(key).cloned(), self.reducers);
         let mut folded = folded.map_err(|rejected| FailureKind::Input.because(rejected.failure))?;
         for (key, cell) in folded.cells {

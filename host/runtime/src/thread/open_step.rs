@@ -9,7 +9,7 @@
 use std::collections::{BTreeSet, HashMap, HashSet};
 
 use osier_graph::schedule::{PlannedTask, Scheduler, TaskHash, TaskId, TaskResult};
-use osier_graph::state::{Occasion, Write, Writer, fold, setup};
+use osier_graph::state::{Occasion, TaskDelta, Write, fold, setup};
 use osier_graph::{Failure, FailureKind, Json};
 use osier_store::{Cause, Op, Pin, Reader, ScopeId, ScopedTaskId, TaskEvent, TaskWrites, ThreadKey};
 
@@ -182,7 +182,7 @@ impl OpenStep {
             return Ok(());
         }
         let writers: Vec<_> =
-            self.finished().map(|(task, result)| Writer { node: &task.node, writes: &result.writes }).collect();
+            self.finished().map(|(task, result)| TaskDelta { node: &task.node, writes: &result.writes }).collect();
         let LoadedCheckpoint { graph, state, plan, header } = &self.checkpoint;
         let folded = match fold(graph, &writers, None, |key| state.get(key).cloned(), draft.reducers) {
             Ok(folded) => folded,

@@ -75,7 +75,7 @@ impl<'a> Commit<'a> {
         }
         let store = self.connection.name();
         FailureKind::Store
-            .because(format!("the store {store} was cut off during a commit, which may or may not have held"))
+            .because(format!("the store {store} was cut off during a commit, so whether it was stored is unknown"))
     }
 
     fn send(&self, sql: &str, values: &[Value<'_>]) -> Result<(), StoreError> {

@@ -4,8 +4,8 @@
 //! owner may have crashed, or it may have finished since the snapshot. An owner commits before it lets go, so the
 //! thread's version tells which: it has moved on if the owner finished.
 //!
-//! That version cannot be seen from within the snapshot. So such a thread first reads as running, and is noted as a
-//! suspect. When the snapshot has ended, the suspects are looked up, and if any was abandoned the read is repeated.
+//! That version cannot be seen from within the snapshot. So such a thread first reads as running, and is noted as
+//! doubtful. When the snapshot has ended, those threads are looked up, and if any was abandoned the read is repeated.
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
@@ -22,13 +22,13 @@ pub(super) struct Liveness {
     claims: Arc<Claims>,
     /// Whether each other owner was alive when it was first checked in this snapshot.
     alive: HashMap<Owner, bool>,
-    suspects: Vec<ThreadVersion>,
+    doubtful: Vec<ThreadVersion>,
     abandoned: HashSet<ThreadVersion>,
 }
 
 impl Liveness {
     pub fn new(this_process: Owner, claims: Arc<Claims>) -> Self {
-        Self { this_process, claims, alive: HashMap::new(), suspects: Vec::new(), abandoned: HashSet::new() }
+        Self { this_process, claims, alive: HashMap::new(), doubtful: Vec::new(), abandoned: HashSet::new() }
     }
 
     /// Whether `thread`, whose row names `owner`, is to read as running.
@@ -45,24 +45,24 @@ impl Liveness {
         if self.abandoned.contains(&version) {
             return Ok(false);
         }
-        self.suspects.push(version);
+        self.doubtful.push(version);
         Ok(true)
     }
 
-    /// Ends the snapshot if it had suspects, and returns whether any of them turns out to be abandoned.
+    /// Ends the snapshot if it had doubtful threads, and returns whether any of them turns out to be abandoned.
     pub fn finds_abandoned(&mut self, connection: &dyn Connection) -> Result<bool, StoreError> {
-        if self.suspects.is_empty() {
+        if self.doubtful.is_empty() {
             return Ok(false);
         }
         connection.roll_back()?;
         self.alive.clear();
-        for (key, version) in &self.suspects {
+        for (key, version) in &self.doubtful {
             connection.send("SELECT 1 FROM threads WHERE key = ? AND version = ?", values![key.0, *version])?;
         }
         let mut is_any_abandoned = false;
-        for (suspect, rows_found) in self.suspects.drain(..).zip(connection.settle()?) {
+        for (thread, rows_found) in self.doubtful.drain(..).zip(connection.settle()?) {
             if rows_found > 0 {
-                self.abandoned.insert(suspect);
+                self.abandoned.insert(thread);
                 is_any_abandoned = true;
             }
         }

@@ -88,7 +88,7 @@ fn a_lost_commit_is_not_mistaken_for_another_leases() {
             connection.execute("UPDATE threads SET version = version + 1, lease = 1", &[])?;
             Err(crate::backend::StoreError::new(crate::backend::StoreErrorKind::ConnectionLost, "the connection broke"))
         });
-        assert!(write(&lease, "lost").unwrap_err().message.contains("may or may not have held"));
+        assert!(write(&lease, "lost").unwrap_err().message.contains("whether it was stored is unknown"));
         assert!(test.journal("t").is_empty());
     });
 }

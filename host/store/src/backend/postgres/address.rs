@@ -25,7 +25,7 @@ pub(super) const NEEDS_SESSION_MODE: &str = "is behind a pooler in transaction o
 pub(super) struct Address {
     /// How messages name the store. It has no user or password.
     pub name: String,
-    pub hosts: Vec<Host>,
+    pub hosts: Vec<HostConfig>,
     pub target: Target,
     pub is_shuffled: bool,
     /// For connecting to one host, from the name lookup to the end of authentication.
@@ -33,7 +33,7 @@ pub(super) struct Address {
     pub tls: MakeRustlsConnect,
 }
 
-pub(super) struct Host {
+pub(super) struct HostConfig {
     /// `host:port`.
     pub name: String,
     pub config: Config,
@@ -83,7 +83,7 @@ impl Address {
             if let Some(password) = passwords.find([host, &endpoint.port.to_string(), database, user]) {
                 config.password(password);
             }
-            hosts.push(Host { name: format!("{}:{}", endpoint.host, endpoint.port), config });
+            hosts.push(HostConfig { name: format!("{}:{}", endpoint.host, endpoint.port), config });
         }
 
         let name = format!("postgres://{}/{database}", hosts[0].name);

@@ -7,7 +7,7 @@ use rand::seq::SliceRandom;
 use tokio::task::JoinHandle;
 use tokio_postgres::{AsyncMessage, Client, SimpleQueryMessage};
 
-use super::address::{Address, Host, NEEDS_SESSION_MODE, Target};
+use super::address::{Address, HostConfig, NEEDS_SESSION_MODE, Target};
 use super::describe;
 use crate::backend::signals::Waiters;
 use crate::backend::{StoreError, StoreErrorKind};
@@ -89,7 +89,7 @@ impl Address {
         target: Target,
         waiters: Option<&Arc<Waiters>>,
     ) -> Result<Connected, String> {
-        let Host { config, .. } = &self.hosts[host_index];
+        let HostConfig { config, .. } = &self.hosts[host_index];
         let (client, mut connection) = self.in_time(config.connect(self.tls.clone())).await?;
         let waiters = waiters.cloned();
         let driver = tokio::spawn(async move {

@@ -10,7 +10,7 @@ fn parse(url: &str, variables: &[(&str, &str)]) -> Result<Address, Failure> {
 /// Each host as `user:password@host:port/database`.
 #[track_caller]
 fn logins(url: &str, variables: &[(&str, &str)]) -> Vec<String> {
-    let login = |Host { name, config }: &Host| {
+    let login = |HostConfig { name, config }: &HostConfig| {
         let password = str::from_utf8(config.get_password().unwrap_or_default()).unwrap();
         format!("{}:{password}@{name}/{}", config.get_user().unwrap(), config.get_dbname().unwrap())
     };
