@@ -32,11 +32,6 @@ export function recent({ history }: Partial<ModelSettings>): StoredMessages[] {
   return [{ stored: "messages", last: history }];
 }
 
-// Values of `finish_reason`, as the OpenAI API and the servers that imitate it spell them.
-const COMPLETE = ["stop", "tool_calls", "function_call", "eos", "eos_token", "end_turn", "stop_sequence", "tool_use"];
-const CUT_AT_CAP = ["length", "max_tokens"];
-const CUT_BY_ENDPOINT = ["model_length", "error", "abort", "insufficient_system_resource"];
-
 /** The request fields that cap a reply's length. */
 const CAPS = ["max_tokens", "max_completion_tokens", "max_output_tokens", "n_predict"];
 
@@ -47,24 +42,18 @@ const CAPS = ["max_tokens", "max_completion_tokens", "max_output_tokens", "n_pre
 export async function complete(ctx: Ctx, { options }: Partial<ModelSettings>, request: ChatRequest): Promise<Message> {
   const reply = await ctx.chat(request);
   const { finish_reason: reason = "stop", ...message } = reply;
-  const normalized = reason.toLowerCase();
-  if (COMPLETE.includes(normalized)) return message;
+  if (reason === "stop" || reason === "tool_calls") return message;
 
   const fail = (what: string, advice: string) =>
     new Error(`the model's reply ${what} (finish_reason "${reason}")${advice}`);
-  if (normalized === "content_filter") throw fail("was stopped by the endpoint's content filter", "");
-  if (CUT_BY_ENDPOINT.includes(normalized)) throw fail("was cut off by the endpoint", "");
-  if (CUT_AT_CAP.includes(normalized)) {
-    if (reply.tool_calls?.length) {
-      throw fail("was cut off in its tool calls", ", so none was run; allow more tokens with `options.max_tokens`");
-    }
-    // Some servers take a negative cap to mean that there is none.
-    if (!CAPS.some((cap) => Number(options?.[cap]) > 0)) {
-      throw fail(
-        "was cut off",
-        "; set `options.max_tokens` to allow more tokens, and to accept a reply that reaches it",
-      );
-    }
+  if (reason.startsWith("content_filter")) throw fail("was stopped by the endpoint's content filter", "");
+  if (reason !== "length") throw fail("was cut off by the endpoint", "");
+  if (reply.tool_calls?.length) {
+    throw fail("was cut off in its tool calls", ", so none was run; allow more tokens with `options.max_tokens`");
+  }
+  // Some servers take a negative cap to mean that there is none.
+  if (!CAPS.some((cap) => Number(options?.[cap]) > 0)) {
+    throw fail("was cut off", "; set `options.max_tokens` to allow more tokens, and to accept a reply that reaches it");
   }
   return reply;
 }

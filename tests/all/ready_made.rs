@@ -63,6 +63,10 @@ fn a_cut_or_filtered_reply_fails_unless_the_node_set_the_cap() {
         let capped = "{ options.max_tokens = 2 }";
         run("length", "{}").failed("node", &["cut off", "options.max_tokens"]);
         run("content_filter", capped).failed("node", &["content filter"]);
+        for reason in ["content_filter: OTHER", "SAFETY", "model_context_window_exceeded"] {
+            run(reason, capped).failed("node", &[reason]);
+        }
+        assert_eq!(run("END_TURN", "{}").done()["messages"][1].get("finish_reason"), None);
         assert_eq!(run("length", capped).done()["messages"][1]["finish_reason"], "length");
         assert_eq!(run("stop", capped).done()["messages"][1].get("finish_reason"), None);
     }

@@ -1,6 +1,7 @@
 """Reads of far more than the server may hold end in the right result or a named limit, and lists page correctly."""
 
 import json
+import socket
 import time
 
 import pytest
@@ -168,3 +169,22 @@ def test_the_inspector_pages_and_explains_large_checkpoints(large):
     assert explained["total"] == last > len(explained["writes"])
     assert (newest["checkpoint"], newest["replaced"]) == (steps[-1]["checkpoint"], [{"old": "48", "new": "49"}])
     assert [write["step"] for write in inspect("explain", key="n")["writes"]] == list(range(last, 0, -1))
+
+
+@pytest.mark.parametrize("endpoint", ["join", "stream"])
+def test_clients_that_join_a_run_and_do_not_read_share_its_result(large, tmp_path, endpoint):
+    (tmp_path / "graph.toml").write_text(GRAPH.replace('output = ["n"]', ""))
+    large.kill()
+    large.start()
+    thread = large.thread()
+    context = {"node": "grow", "key": "value", "last": 1, "padding": 12_000_000}
+    run = large.runs.create(thread, "large", input={}, context=context)["run_id"]
+    assert large.runs.join(thread, run)["n"] == 1
+    request = f"GET /threads/{thread}/runs/{run}/{endpoint} HTTP/1.1\r\nhost: localhost\r\n\r\n".encode()
+    clients = [socket.create_connection(("127.0.0.1", large.port)) for _ in range(40)]
+    for client in clients:
+        client.sendall(request)
+    for client in clients:
+        assert client.recv(12) == b"HTTP/1.1 200"
+    for client in clients:
+        client.close()

@@ -1,8 +1,10 @@
 """What a run's record must survive: rollbacks, a clock that goes back, and a run that kills its server."""
 
 import re
+import subprocess
 from pathlib import Path
 
+import pytest
 from harness import GRAPHS, held_run, unique, until
 
 WORK = GRAPHS / "work"
@@ -123,3 +125,45 @@ def test_large_requests_are_recovered_listed_and_cancelled_one_at_a_time(serve, 
     server.runs.cancel_many(thread_id=thread)
     assert server.runs.list(thread, status="pending") == []
     assert peak_mib() < baseline + 100
+
+
+@pytest.mark.parametrize("is_warned", [False, True])
+def test_kills_do_not_count_if_a_task_finished_or_a_stop_was_asked_for(serve, world, tmp_path, is_warned):
+    (tmp_path / "nodes.js").write_text(
+        "export default async (state, ctx) => (await ctx.http({ url: state.url + ctx.input }), { n: 1 });"
+    )
+    (tmp_path / "graph.toml").write_text("""
+        name = "wide"
+        start = [{ to = "task", each = "[0, 1, 2, 3, 4, 5, 6]" }]
+        state = { url = "replace", n = "sum" }
+        nodes.task = { run = "nodes.js", allow.http = ["${MOCK_URL}"] }""")
+    server, gate = serve(tmp_path), unique()
+    thread = server.thread()
+    run = server.runs.create(thread, "wide", input={"url": f"{world.url}/gate/{gate}"})["run_id"]
+    for kills in range(6):
+        until(lambda kills=kills: world.count(f"/gate/{gate}6") > kills)
+        if is_warned:
+            server.process.terminate()
+            with pytest.raises(subprocess.TimeoutExpired):
+                server.process.wait(0.5)
+        else:
+            world.gate(f"{gate}{kills}").set()
+            until(lambda kills=kills: server.threads.get_state(thread)["values"]["n"] > kills)
+        server.kill()
+        server.start()
+    for task in range(7):
+        world.gate(f"{gate}{task}").set()
+    assert server.runs.join(thread, run)["n"] == 7
+
+
+def test_the_thread_of_a_run_that_is_given_up_says_why(serve, world):
+    server = serve(WORK)
+    thread, gate = server.thread(), unique()
+    server.runs.create(thread, "work", input={"with": {"url": world.url, "gate": gate}})
+    for kills in range(5):
+        until(lambda kills=kills: world.count(f"/gate/{gate}") > kills)
+        server.kill()
+        server.start()
+    until(lambda: server.statuses(thread) == ["error"])
+    [found] = server.threads.search(status="error", ids=[thread])
+    assert "died during each" in found["error"]["message"]

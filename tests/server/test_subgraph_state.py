@@ -40,9 +40,9 @@ def test_a_namespace_edits_its_subgraph(server, paused, namespace):
 
 
 def test_an_unknown_namespace_is_not_taken_for_the_top_graph(server, paused):
-    thread, _ = paused
+    thread, task = paused
     before = server.threads.get_state(thread, subgraphs=True)
-    for namespace in ["nowhere", "first", "inner|ask", "inner:0", "inner:8000000000000001"]:
+    for namespace in ["nowhere", "first", "inner|ask", "inner:0", "inner:8000000000000001", f"first:{task['id']}"]:
         with pytest.raises(NotFoundError, match="no subgraph"):
             server.threads.get_state(thread, checkpoint={"checkpoint_ns": namespace})
         with pytest.raises(NotFoundError, match="no subgraph"):

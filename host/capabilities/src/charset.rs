@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE};
+use encoding_rs::{Encoding, REPLACEMENT, UTF_8, UTF_16BE, UTF_16LE};
 use http::HeaderMap;
 use http::header::CONTENT_TYPE;
 
@@ -48,7 +48,33 @@ impl Charset {
     }
 }
 
+/// A media type's parser would refuse the stray spaces that servers send.
 fn declared_encoding(headers: &HeaderMap) -> Option<&'static Encoding> {
-    let media_type: mime::Mime = headers.get(CONTENT_TYPE)?.to_str().ok()?.parse().ok()?;
-    Encoding::for_label_no_replacement(media_type.get_param(mime::CHARSET)?.as_str().as_bytes())
+    let media_type = headers.get(CONTENT_TYPE)?.to_str().ok()?.to_ascii_lowercase();
+    let label = media_type.split(';').find_map(|parameter| parameter.trim().strip_prefix("charset="))?;
+    let label = label.trim_matches(['"', '\'', ' ']);
+    let joined = label.replace(['-', '_'], "");
+    // Their bytes are often valid UTF-8, of another text. Nothing decodes as `REPLACEMENT`.
+    if joined.starts_with("utf32") || joined == "utf7" {
+        return Some(REPLACEMENT);
+    }
+    Encoding::for_label(label.as_bytes()).or_else(|| Encoding::for_label(joined.as_bytes()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_charset_is_found_as_servers_write_it() {
+        for (media_type, bytes, expected) in [
+            ("text/plain ; Charset=\"ISO-8859-1\" ", &b"caf\xe9"[..], Some("café")),
+            ("text/plain;charset=latin-1", b"caf\xe9", Some("café")),
+            ("text/plain; charset=binary", b"plain", Some("plain")),
+            ("text/plain; charset=utf-32", b"h\0\0\0", None),
+        ] {
+            let headers = HeaderMap::from_iter([(CONTENT_TYPE, media_type.parse().unwrap())]);
+            assert_eq!(Charset::of(&headers, bytes).decode(bytes).as_deref(), expected, "{media_type}");
+        }
+    }
 }

@@ -1,7 +1,7 @@
 //! Finding a run that kills its process, such as by using too much memory, without blaming the runs beside it.
 //!
 //! An attempt is counted in the store before it begins. The count is cleared if the attempt is stopped cleanly, and
-//! starts again once the run has added a checkpoint. So what is left counts deaths in a row without progress.
+//! starts again once the run has added a checkpoint or a task's result. So what is left counts deaths in a row without progress.
 //!
 //! After two of those a run is a *suspect*. Suspects start one at a time, and a death counts as *solo* only against the
 //! one whose turn it was. Three solo deaths in a row fail the run. A suspect that has any goes first, so that from the
@@ -59,8 +59,8 @@ pub(crate) struct Turn {
 impl Suspects {
     pub fn decide(&self, progress: &RunProgress) -> CrashRetry {
         let mut deaths = progress.attempts;
-        if deaths.last_checkpoint != progress.last_checkpoint {
-            deaths = AttemptCount { total: deaths.total.min(1), solo: 0, last_checkpoint: progress.last_checkpoint };
+        if deaths.mark != progress.mark {
+            deaths = AttemptCount { total: deaths.total.min(1), solo: 0, mark: progress.mark };
         }
         if deaths.solo >= MAX_SOLO_DEATHS {
             return CrashRetry::GiveUp(FailureKind::Limit.because(format!(
@@ -133,7 +133,7 @@ impl Drop for Turn {
 #[cfg(test)]
 mod tests {
     use futures::FutureExt;
-    use osier_store::{CheckpointId, RunOutcome, Stage};
+    use osier_store::{RunOutcome, Stage};
 
     use super::*;
 
@@ -141,8 +141,8 @@ mod tests {
         suspects.decide(&RunProgress {
             stage: Stage::Running,
             outcome: RunOutcome::default(),
-            attempts: AttemptCount { total, solo, last_checkpoint: CheckpointId(7) },
-            last_checkpoint: CheckpointId(7 + i64::from(has_progressed)),
+            attempts: AttemptCount { total, solo, mark: 7 },
+            mark: 7 + i64::from(has_progressed),
             request_bytes: 0,
         })
     }

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use futures::FutureExt;
 use osier::{CancellationToken, Failure, FailureKind, Json, Status, ThreadState};
-use osier_store::{AttemptCount, Lease, QueuedRun, RunOp, RunOutcome, RunProgress, Stage, Store, now_ms};
+use osier_store::{AttemptCount, Lease, QueuedRun, RunEnd, RunOp, RunOutcome, RunProgress, Stage, Store, now_ms};
 use tokio::sync::{RwLock, Semaphore, SemaphorePermit};
 
 use crate::attempt::{RunAttempt, cancelled_before_start};
@@ -96,7 +96,12 @@ impl Lifecycle {
     ) -> Result<Option<Json>, Failure> {
         let _in_progress = self.attempts.read().await;
         let mut clean_stop = ClearCountOnDrop { store: &self.records.store, run: Some(&attempt.run) };
-        let conclusion = match AssertUnwindSafe(self.carry_out(attempt, start, sink)).catch_unwind().await {
+        let outcome = tokio::select! {
+            biased;
+            outcome = AssertUnwindSafe(self.carry_out(attempt, start, sink)).catch_unwind() => outcome,
+            never = self.clear_count_on_closing(&attempt.run) => never,
+        };
+        let conclusion = match outcome {
             Ok(Ok(conclusion)) => conclusion,
             Ok(Err(failure)) => Conclusion::Failed(failure),
             Err(_) => Conclusion::Failed(panicked()),
@@ -149,6 +154,7 @@ impl Lifecycle {
             Some(CrashRetry::Again { count, turn }) => (Some(count), turn),
             Some(CrashRetry::GiveUp(failure)) => {
                 (self.notify)(RunNotice::GaveUp { run, failure: &failure });
+                self.fail_thread(run, &failure).await?;
                 return Err(failure);
             }
         };
@@ -240,6 +246,25 @@ impl Lifecycle {
         std::future::pending().await
     }
 
+    /// A process that is killed after it was told to stop has not crashed. This never returns.
+    async fn clear_count_on_closing<T>(&self, run: &Arc<QueuedRun>) -> T {
+        self.closing.cancelled().await;
+        clear_count(&self.records.store, run);
+        std::future::pending().await
+    }
+
+    /// Gives the failure to a thread that would otherwise read as merely cut short.
+    async fn fail_thread(&self, run: &Arc<QueuedRun>, failure: &Failure) -> Result<(), Failure> {
+        let run = run.clone();
+        let thread = self.records.read(move |reader| reader.thread(&run.graph, &run.thread)).await?;
+        let store = &self.records.store;
+        let Some(thread) = thread.filter(|thread| thread.end.is_none() && !store.is_busy(thread)) else {
+            return Ok(());
+        };
+        let end = RunEnd { status: Status::Failed, error: Some(failure.clone()), ..RunEnd::default() };
+        store.lease(&thread)?.release(Vec::new(), Some(end)).await
+    }
+
     async fn store_count(&self, run: &Arc<QueuedRun>, attempts: AttemptCount) -> Result<(), Failure> {
         self.records.store.commit(vec![RunOp::CountAttempts { run: run.clone(), attempts }.into()]).await
     }
@@ -286,12 +311,15 @@ struct ClearCountOnDrop<'a> {
 
 impl Drop for ClearCountOnDrop<'_> {
     fn drop(&mut self) {
-        let Some(run) = self.run else { return };
-        match self.store.threadless_lease() {
-            Ok(lease) => {
-                lease.write([RunOp::CountAttempts { run: run.clone(), attempts: AttemptCount::default() }.into()]);
-            }
-            Err(failure) => tracing::warn!(run = run.id, %failure, "a stopped attempt stays counted as a crash"),
+        if let Some(run) = self.run {
+            clear_count(self.store, run);
         }
+    }
+}
+
+fn clear_count(store: &Store, run: &Arc<QueuedRun>) {
+    match store.threadless_lease() {
+        Ok(lease) => lease.write([RunOp::CountAttempts { run: run.clone(), attempts: AttemptCount::default() }.into()]),
+        Err(failure) => tracing::warn!(run = run.id, %failure, "a stopped attempt stays counted as a crash"),
     }
 }

@@ -12,7 +12,14 @@ pub struct ByteBudget {
 
 /// Bytes that go back to their budget when this is dropped.
 pub struct Charge {
-    _permit: OwnedSemaphorePermit,
+    permit: OwnedSemaphorePermit,
+}
+
+impl Charge {
+    /// Gives back all but `bytes`.
+    pub fn shrink_to(&mut self, bytes: usize) {
+        drop(self.permit.split(self.permit.num_permits().saturating_sub(bytes)));
+    }
 }
 
 impl ByteBudget {
@@ -23,6 +30,6 @@ impl ByteBudget {
     /// Waits in order of arrival for `bytes`. A charge larger than the budget takes all of it.
     pub async fn charge(&self, bytes: usize) -> Charge {
         let bytes = u32::try_from(bytes.min(self.total)).unwrap_or(u32::MAX);
-        Charge { _permit: self.free.clone().acquire_many_owned(bytes).await.expect("the semaphore is never closed") }
+        Charge { permit: self.free.clone().acquire_many_owned(bytes).await.expect("the semaphore is never closed") }
     }
 }

@@ -113,8 +113,16 @@ impl Reads {
         &self,
         read: impl Fn(&App, &mut ReplyWriter) -> Result<()> + Send + Sync + 'static,
     ) -> Result<Response> {
+        Ok(json_response(self.bytes(read).await?.into()))
+    }
+
+    /// What `read` writes, which stays charged until it is dropped. `read` may run twice.
+    pub async fn bytes(
+        &self,
+        read: impl Fn(&App, &mut ReplyWriter) -> Result<()> + Send + Sync + 'static,
+    ) -> Result<Bytes> {
         let ((), bytes, _) = self.run(false, Arc::new(read)).await?;
-        Ok(json_response(bytes.into()))
+        Ok(bytes)
     }
 
     /// Replies with a list. `read_page` writes the items from a cursor on until the writer [is
@@ -258,6 +266,11 @@ impl ReplyWriter {
             self.buffer.bytes.extend(selected(whole, names).text().as_bytes());
         }
         Ok(())
+    }
+
+    /// For a reply that is not JSON.
+    pub fn write_bytes(&mut self, pieces: &[Bytes]) -> Result<()> {
+        pieces.iter().try_for_each(|piece| io::Write::write_all(&mut self.buffer, piece)).map_err(ApiError::internal)
     }
 
     /// Whether the page should end here.

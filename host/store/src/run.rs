@@ -69,8 +69,8 @@ pub struct RunProgress {
     pub stage: Stage,
     pub outcome: RunOutcome,
     pub attempts: AttemptCount,
-    /// The last checkpoint that its thread has now.
-    pub last_checkpoint: CheckpointId,
+    /// A number that changes whenever its thread gains a checkpoint or a task's result.
+    pub mark: i64,
     pub request_bytes: usize,
 }
 
@@ -87,8 +87,8 @@ pub struct AttemptCount {
     pub total: u32,
     /// How many of the latest ran apart from the other runs that may have crashed the process.
     pub solo: u32,
-    /// The thread's last checkpoint when the latest began.
-    pub last_checkpoint: CheckpointId,
+    /// The run's [`RunProgress::mark`] when the latest began.
+    pub mark: i64,
 }
 
 /// A thread's row as it was before a run, for rolling that run back.

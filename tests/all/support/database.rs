@@ -67,7 +67,7 @@ impl Database {
         let hex: String = bytes.iter().map(|byte| format!("{byte:02x}")).collect();
         match self {
             Self::Sqlite(_) => format!("X'{hex}'"),
-            Self::Postgres { .. } => format!("'\\x{hex}'"),
+            Self::Postgres { .. } => format!("'\\x{hex}'::bytea"),
         }
     }
 

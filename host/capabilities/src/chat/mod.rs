@@ -132,7 +132,7 @@ impl Chat {
         let reason = completion.finish_reason.as_deref().unwrap_or_default();
         let value = match Json::parse(&content) {
             // What is left of a cut reply can still be JSON: 12 is the start of 123.
-            Ok(value) if !matches!(reason, "length" | "content_filter") => value,
+            Ok(value) if matches!(reason, "stop" | "tool_calls") => value,
             _ => return Ok(Some(format!("was asked for JSON and gave none, ending with `{reason}`: {content}"))),
         };
         let ReplyFormat::Schema(schema) = format else { return Ok(None) };

@@ -57,6 +57,19 @@ struct TokenCounts {
 /// A list of bounded length. Without the bound, `[{},{},…]` would take 30 times its size once parsed.
 struct ShortList<T>(Vec<T>);
 
+/// How the servers that imitate OpenAI's API say that a reply is whole.
+const WHOLE: [&str; 10] =
+    ["stop", "complete", "completed", "end", "end_turn", "eos", "eos_token", "normal", "stop_sequence", "stop_word"];
+const WHOLE_WITH_CALLS: [&str; 4] = ["tool_calls", "function_call", "tool_call", "tool_use"];
+const AT_CAP: [&str; 3] = ["length", "max_tokens", "max_output_tokens"];
+
+/// OpenAI's name for the reason, if it has one. Any other reason, such as a filter's, means that the reply is not whole.
+fn standard_reason(reason: String) -> String {
+    let synonyms: [&[&str]; 3] = [&WHOLE, &WHOLE_WITH_CALLS, &AT_CAP];
+    let known = synonyms.into_iter().find(|names| names.iter().any(|name| name.eq_ignore_ascii_case(&reason)));
+    known.map_or(reason, |names| names[0].to_owned())
+}
+
 /// The reply so far.
 #[derive(Default)]
 pub struct Completion {
@@ -92,7 +105,7 @@ impl Completion {
             && !reason.is_empty()
         {
             bytes += reason.len();
-            self.finish_reason = Some(reason);
+            self.finish_reason = Some(standard_reason(reason));
         }
         let delta = choice.delta.unwrap_or_default();
         if let Some(refusal) = delta.refusal {

@@ -75,12 +75,15 @@ impl Runtime {
         Ok(thread_state(&self.threads_view(), thread, checkpoint, true)?)
     }
 
-    /// The latest checkpoint of the subgraph that `task` runs, if it has any.
-    pub fn subgraph_checkpoint(&self, thread: &str, task: TaskKey) -> Result<Option<String>, Error> {
+    /// The latest checkpoint of the subgraph that `task` runs, if it has any and the subgraph nodes `path` lead to it.
+    pub fn subgraph_checkpoint(&self, thread: &str, path: &[&str], task: TaskKey) -> Result<Option<String>, Error> {
         let scope = ScopeId(task.0);
         Ok(self.threads_view().read(thread, |reader, thread| {
-            let latest = if scope.is_subgraph() { reader.latest(thread.key, scope, None)? } else { None };
-            Ok(latest.map(|id| thread.key.label(id)))
+            let Some(id) = reader.latest(thread.key, scope, None)? else { return Ok(None) };
+            let within = reader.checkpoint(thread.key, id)?.and_then(|checkpoint| checkpoint.within);
+            let is_at_path =
+                within.is_some_and(|within| within.path.iter().map(|node| &**node).eq(path.iter().copied()));
+            Ok(is_at_path.then(|| thread.key.label(id)))
         })?)
     }
 }

@@ -225,6 +225,8 @@ impl PluginRegistry {
         upload: Option<&Plugin>,
     ) -> Result<(), Failure> {
         let swaps = self.stored_swaps()?;
+        // A revocation must hold even if an upload then fails to load.
+        self.serving.write().swaps.revoked.clone_from(&swaps.revoked);
         let uploads = self.load_active_uploads(&swaps, &builds, upload).await?;
         let mut serving = self.serving.write();
         for (source, functions) in builds {

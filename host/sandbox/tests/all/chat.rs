@@ -138,6 +138,8 @@ async fn a_reply_must_fit_the_requests_schema() {
         (&requires_a, r#"{"a": "x"}"#, "stop", None),
         (&requires_a, r#"{"b": "x"}"#, "stop", Some(r#"misses the request's `schema`: the schema rejects it: "a" is"#)),
         (&json!({"type": "integer"}), "12", "length", Some("ending with `length`")),
+        (&json!({"type": "integer"}), "12", "MAX_TOKENS", Some("ending with `length`")),
+        (&json!({"type": "integer"}), "12", "sensitive", Some("ending with `sensitive`")),
         (&json!({"type": "whole"}), "12", "stop", Some("not a valid JSON Schema")),
     ];
     for (schema, content, reason, problem) in cases {

@@ -1,15 +1,13 @@
 //! Waiting for a run or streaming it, from its start or from part of the way.
 
-use std::convert::Infallible;
 use std::future::ready;
 use std::sync::Arc;
 use std::time::Duration;
 
-use axum::body::Body;
+use axum::body::{Body, Bytes};
 use axum::extract::{Path, State};
 use axum::http::{HeaderMap, HeaderName, header};
-use axum::response::sse::{Event, KeepAlive};
-use axum::response::{IntoResponse, Response, Sse};
+use axum::response::{IntoResponse, Response};
 use futures::{Stream, StreamExt, stream};
 use osier::{CancellationToken, Json};
 use osier_runs::{CancelMode, RunHandle, StreamEvent};
@@ -22,8 +20,8 @@ use crate::app::App;
 use crate::error::Result;
 use crate::reads::Reads;
 use crate::request::{self, QueryParams, RawBody, query};
-use crate::wire::Reply;
 use crate::wire::events::{self, StreamMode};
+use crate::wire::{shared_bytes, sse};
 
 /// After this long, a waiting client is sent the headers, with a `Location` to reconnect to. It is then sent a blank
 /// line at this interval until the result is ready.
@@ -83,8 +81,14 @@ pub async fn join_stream(
         return Ok(Follower::new(&app, handle, params.cancel_on_disconnect).stream(last_id, params.stream_mode));
     }
     let url = run_url(&thread, &id);
-    let result = reads.load(move |app| stored_result(app, &thread, &id)).await?;
-    Ok(event_response(url, stream::iter([(None, events::result(result))]), params.stream_mode))
+    let frame = reads.bytes(move |app, out| {
+        let event = events::result(stored_result(app, &thread, &id)?);
+        if is_wanted(&event, &params.stream_mode) {
+            out.write_bytes(&sse::frame(None, &event))?;
+        }
+        Ok(())
+    });
+    Ok(stream_response(url, frame.await?.into()))
 }
 
 fn stored_result(app: &App, thread: &str, id: &str) -> Result<Json> {
@@ -108,21 +112,22 @@ impl Follower {
     }
 
     async fn wait(self) -> Result<Response> {
-        let headers = locations(self.url(), "join");
+        let locations = locations(self.url(), "join");
+        let respond = |body: Body| (locations, [(header::CONTENT_TYPE, "application/json")], body).into_response();
         let mut result = Box::pin(self.result());
         if let Ok(result) = timeout(HEARTBEAT, &mut result).await {
-            return Ok((headers, Reply(result?)).into_response());
+            return Ok(respond(shared_bytes(result?).into()));
         }
         let body = stream::unfold(Some(result), |pending| async {
             let mut pending = pending?;
             Some(match timeout(HEARTBEAT, &mut pending).await {
-                Ok(Ok(result)) => (Ok(result.to_string()), None),
+                Ok(Ok(result)) => (Ok(shared_bytes(result)), None),
                 // An error breaks the connection, which sends the client to `Location`.
                 Ok(Err(error)) => (Err(error.detail), None),
-                Err(_) => (Ok("\n".to_owned()), Some(pending)),
+                Err(_) => (Ok(Bytes::from_static(b"\n")), Some(pending)),
             })
         });
-        Ok((headers, [(header::CONTENT_TYPE, "application/json")], Body::from_stream(body)).into_response())
+        Ok(respond(Body::from_stream(body)))
     }
 
     fn stream(mut self, last_id: Option<&str>, modes: Vec<StreamMode>) -> Response {
@@ -178,17 +183,16 @@ fn event_response(
     events: impl Stream<Item = (Option<String>, StreamEvent)> + Send + 'static,
     modes: Vec<StreamMode>,
 ) -> Response {
-    let wanted =
-        events.filter(move |(_, event)| ready(modes.is_empty() || modes.iter().any(|mode| mode.includes(event))));
-    let encoded = wanted.map(|(id, event)| {
-        let encoded = Event::default().event(event.name).data(event.data.text());
-        Ok::<_, Infallible>(match id {
-            Some(id) => encoded.id(id),
-            None => encoded,
-        })
-    });
-    let unbuffered = [("x-accel-buffering", "no")];
-    (locations(url, "stream"), unbuffered, Sse::new(encoded).keep_alive(KeepAlive::new())).into_response()
+    stream_response(url, sse::body(events.filter(move |(_, event)| ready(is_wanted(event, &modes)))))
+}
+
+fn is_wanted(event: &StreamEvent, modes: &[StreamMode]) -> bool {
+    modes.is_empty() || modes.iter().any(|mode| mode.includes(event))
+}
+
+fn stream_response(url: String, body: Body) -> Response {
+    let headers = [("content-type", "text/event-stream"), ("cache-control", "no-cache"), ("x-accel-buffering", "no")];
+    (locations(url, "stream"), headers, body).into_response()
 }
 
 /// Where a client that loses its connection comes back to, and where the run is.

@@ -72,11 +72,12 @@ pub async fn read_body(mut request: Request, max_bytes: usize) -> Result<Vec<u8>
     };
     let mut chunks = request.into_body().into_data_stream();
     let mut bytes = Vec::new();
+    let mut granted = None;
     let mut deadline = Instant::now() + limits.timeout;
     loop {
         let chunk = match timeout_at(deadline, chunks.next()).await {
             Ok(Some(Ok(chunk))) => chunk,
-            Ok(None) => return Ok(bytes),
+            Ok(None) => break,
             Ok(Some(Err(error))) => {
                 return Err(ApiError::new(StatusCode::BAD_REQUEST, format!("the body could not be read: {error}")));
             }
@@ -86,9 +87,8 @@ pub async fn read_body(mut request: Request, max_bytes: usize) -> Result<Vec<u8>
         if received > max_bytes {
             return Err(too_large());
         }
-        if received > FREE_BYTES && charge.get().is_none() {
-            let granted = limits.budget.charge(expected_bytes).await;
-            charge.get_or_init(|| granted);
+        if received > FREE_BYTES && granted.is_none() {
+            granted = Some(limits.budget.charge(expected_bytes).await);
             bytes.reserve_exact(expected_bytes - bytes.len());
             deadline = Instant::now() + limits.timeout;
         }
@@ -96,6 +96,12 @@ pub async fn read_body(mut request: Request, max_bytes: usize) -> Result<Vec<u8>
         let earned = Duration::from_secs_f64(chunk.len() as f64 / MIN_BYTES_PER_SECOND);
         deadline = (deadline + earned).min(Instant::now() + limits.timeout);
     }
+    // A body of unknown length was charged for the most that it could have had.
+    if let Some(mut granted) = granted {
+        granted.shrink_to(bytes.len());
+        charge.get_or_init(|| granted);
+    }
+    Ok(bytes)
 }
 
 impl<S: Send + Sync> FromRequest<S> for RawBody {

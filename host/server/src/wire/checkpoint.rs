@@ -53,8 +53,10 @@ impl CheckpointRef {
             Some(Ok(task)) => Some(task),
             _ => open_subgraph_task(runtime, thread, namespace)?,
         };
+        let path =
+            Vec::from_iter(namespace.split('|').map(|segment| segment.rsplit_once(':').map_or(segment, |it| it.0)));
         let label = match task {
-            Some(task) => runtime.subgraph_checkpoint(thread, task)?,
+            Some(task) => runtime.subgraph_checkpoint(thread, &path, task)?,
             None => None,
         };
         let unknown = || format!("thread `{thread:.300}` has no subgraph with the `checkpoint_ns` `{namespace:.300}`");

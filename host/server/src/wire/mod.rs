@@ -5,9 +5,11 @@ pub mod events;
 pub mod graph;
 pub mod messages;
 pub mod run;
+pub mod sse;
 pub mod state;
 pub mod thread;
 
+use axum::body::Bytes;
 use axum::http::header;
 use axum::response::{IntoResponse, Response};
 use osier::{Failure, FailureKind, Json};
@@ -48,6 +50,19 @@ impl<'a> From<&'a Failure> for WireError<'a> {
     fn from(failure: &'a Failure) -> Self {
         Self { error: failure.kind, message: &failure.message }
     }
+}
+
+/// The text of `json`, without a copy.
+pub fn shared_bytes(json: Json) -> Bytes {
+    struct Text(Json);
+
+    impl AsRef<[u8]> for Text {
+        fn as_ref(&self) -> &[u8] {
+            self.0.text().as_bytes()
+        }
+    }
+
+    Bytes::from_owner(Text(json))
 }
 
 pub fn time(milliseconds: i64) -> String {

@@ -22,7 +22,7 @@ impl Commit<'_> {
             RunOp::CountAttempts { run, attempts } => {
                 let sql =
                     "UPDATE runs SET attempts = ?, solo_attempts = ?, attempted_at = ? WHERE thread = ? AND id = ?";
-                self.send(sql, values![attempts.total, attempts.solo, attempts.last_checkpoint.0, &run.thread, &run.id])
+                self.send(sql, values![attempts.total, attempts.solo, attempts.mark, &run.thread, &run.id])
             }
             RunOp::End { run, outcome } => {
                 let sql =

@@ -5,7 +5,7 @@ use osier_graph::{Failure, Json};
 use super::Reader;
 use crate::backend::{Damaged, Row, Value, values};
 use crate::run::StoredRun;
-use crate::{AttemptCount, CheckpointId, QueuedRun, RunProgress, RunRecord, Stage};
+use crate::{AttemptCount, QueuedRun, RunProgress, RunRecord, Stage};
 
 const RECORD: &str = "the record of a run";
 
@@ -26,8 +26,12 @@ impl Reader {
     }
 
     pub fn run_progress(&self, thread: &str, id: &str) -> Result<Option<RunProgress>, Failure> {
+        // Counting results reads all of the thread's events, so it is done only for a run that has been attempted.
         let sql = "SELECT stage, ending, attempts, solo_attempts, attempted_at, octet_length(body),
-                       (SELECT coalesce(max(last), 0) FROM threads WHERE name = ?1)
+                       (SELECT coalesce(max(last), 0) * 1000000 FROM threads WHERE name = ?1)
+                       + CASE WHEN attempts = 0 THEN 0 ELSE (
+                           SELECT count(*) FROM threads JOIN notes ON notes.thread = key WHERE name = ?1 AND is_result = 1
+                       ) END
                    FROM runs WHERE thread = ?1 AND id = ?2";
         self.row(sql, values![thread, id], |row| {
             Ok(RunProgress {
@@ -36,10 +40,10 @@ impl Reader {
                 attempts: AttemptCount {
                     total: row.integer(2)? as u32,
                     solo: row.integer(3)? as u32,
-                    last_checkpoint: CheckpointId(row.integer(4)?),
+                    mark: row.integer(4)?,
                 },
                 request_bytes: row.integer(5)? as usize,
-                last_checkpoint: CheckpointId(row.integer(6)?),
+                mark: row.integer(6)?,
             })
         })
     }

@@ -5,11 +5,11 @@ ALTER TABLE runs ADD COLUMN position INTEGER NOT NULL DEFAULT 0;
 UPDATE runs SET position = rowid;
 CREATE INDEX runs_in_order ON runs (thread, position);
 
--- How many attempts at the run have begun since it last added a checkpoint or was stopped cleanly.
+-- How many attempts at the run have begun since it last made progress or was stopped cleanly.
 ALTER TABLE runs ADD COLUMN attempts INTEGER NOT NULL DEFAULT 0;
 -- How many of the latest of those it made on its own, and not beside other runs that may have crashed the process.
 ALTER TABLE runs ADD COLUMN solo_attempts INTEGER NOT NULL DEFAULT 0;
--- The thread's `last` when the latest attempt began.
+-- How far the thread had got when the latest attempt began.
 ALTER TABLE runs ADD COLUMN attempted_at INTEGER NOT NULL DEFAULT 0;
 
 -- For rolling a run back. A row's `version` is the one that its thread had when the lease that wrote it was taken,
