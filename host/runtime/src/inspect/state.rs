@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use osier_graph::state::{Folded, Reducer, Write, Writer, fold};
+use osier_graph::state::{Folded, Reducer, TaskDelta, Write, fold};
 use osier_graph::{Failure, Name};
 use osier_store::{
     Cause, CheckpointId, PartialReply, PendingQuestion, Reader, RunEnd, ScopeId, Status, SubgraphOrigin, Thread,
@@ -75,12 +75,15 @@ impl Runtime {
         Ok(thread_state(&self.threads_view(), thread, checkpoint, true)?)
     }
 
-    /// The latest checkpoint of the subgraph that `task` runs, if it has any.
-    pub fn subgraph_checkpoint(&self, thread: &str, task: TaskKey) -> Result<Option<String>, Error> {
+    /// The latest checkpoint of the subgraph that `task` runs, if it has any and the subgraph nodes `path` lead to it.
+    pub fn subgraph_checkpoint(&self, thread: &str, path: &[&str], task: TaskKey) -> Result<Option<String>, Error> {
         let scope = ScopeId(task.0);
         Ok(self.threads_view().read(thread, |reader, thread| {
-            let latest = if scope.is_subgraph() { reader.latest(thread.key, scope, None)? } else { None };
-            Ok(latest.map(|id| thread.key.label(id)))
+            let Some(id) = reader.latest(thread.key, scope, None)? else { return Ok(None) };
+            let within = reader.checkpoint(thread.key, id)?.and_then(|checkpoint| checkpoint.within);
+            let is_at_path =
+                within.is_some_and(|within| within.path.iter().map(|node| &**node).eq(path.iter().copied()));
+            Ok(is_at_path.then(|| thread.key.label(id)))
         })?)
     }
 }
@@ -105,7 +108,7 @@ pub(crate) fn is_origin(thread: &Thread, label: &str) -> bool {
     thread.key.parse_label(label) == Some(CheckpointId::default())
 }
 
-/// Each `chain` is a checkpoint after those of the graphs around it.
+/// Each `chain` has the checkpoints of the enclosing graphs, outermost first, and ends with the one that is wanted.
 impl StateReader<'_> {
     pub fn origin(&self) -> ThreadState {
         let empty = LoadedCheckpoint::empty(self.threads.graph().clone());
@@ -235,7 +238,8 @@ pub(super) fn fold_siblings(step: &OpenStep, reduced: &[Write]) -> Option<Folded
     let writes: Vec<Vec<_>> =
         step.finished().map(|(_, result)| result.writes.iter().filter_map(&mut foldable).collect()).collect();
     let writers: Vec<_> =
-        step.finished().zip(&writes).map(|((task, _), writes)| Writer { node: &task.node, writes }).collect();
+        step.finished().zip(&writes).map(|((task, _), writes)| TaskDelta { node: &task.node, writes }).collect();
     let LoadedCheckpoint { graph, state, .. } = &step.checkpoint;
-    fold(graph, &writers, None, |key| state.get(key).cloned(), &|_, _, write| Ok(write.clone())).ok()
+    let folded = fold(graph, &writers, None, |key| state.get(key).cloned(), &|_, _, write| Ok(write.clone()));
+    folded.inspect_err(|_| tracing::debug!("the finished tasks of a stopped step do not fold, and are not shown")).ok()
 }

@@ -227,6 +227,8 @@ impl PluginRegistry {
         upload: Option<&Plugin>,
     ) -> Result<(), Failure> {
         let swaps = self.stored_swaps()?;
+        // A revocation must hold even if an upload then fails to load.
+        self.serving.write().swaps.revoked.clone_from(&swaps.revoked);
         let graph = version.as_ref().map_or_else(|| self.latest().graph.clone(), |version| version.graph.clone());
         let uploads = self.load_active_uploads(&graph, &swaps, &builds, upload).await?;
         let mut serving = self.serving.write();
