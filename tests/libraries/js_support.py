@@ -44,6 +44,7 @@ def run_token_by_token(project, provider, given=None):
         was_released.append(provider.may_go_on.wait(60))
         yield from WORDS[1:]
 
+    usual_words = provider.words
     provider.words = words
     provider.may_go_on.clear()
     try:
@@ -54,7 +55,7 @@ def run_token_by_token(project, provider, given=None):
                 if event["event"] == "custom" and event["data"] == WORDS[0]:
                     provider.may_go_on.set()
     finally:
-        del provider.words
+        provider.words = usual_words
         provider.may_go_on.set()
     assert was_released == [True], event
     return event

@@ -2,6 +2,7 @@
 
 import json
 import threading
+import time
 from dataclasses import dataclass
 
 import pytest
@@ -142,6 +143,19 @@ def test_the_top_level_runs_once_for_all_tasks(project, provider, client):
     script = 'import "./client.js"; Math.loads = (Math.loads ?? 0) + 1; export default () => ({ reply: Math.loads });'
     project.write("node.js", script)
     assert done(project.run())["reply"] == 1
+
+
+def test_a_long_stream_stays_within_the_limit_on_calls(project, provider, monkeypatch):
+    # This client sets a timeout for each piece that it reads.
+    set_up(project, provider, MODELS[1])
+
+    def words():
+        for _ in range(1500):
+            time.sleep(0.002)
+            yield "a"
+
+    monkeypatch.setattr(provider, "words", words)
+    assert done(project.run({"streams": True}))["reply"] == "a" * 1500
 
 
 def test_a_retry_by_the_client_replays_in_order(project, provider):

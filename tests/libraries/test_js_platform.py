@@ -174,6 +174,13 @@ def test_a_cleared_timer_is_not_waited_for(node):
     assert "can never settle" in node("clearedTimer").run()["error"]["message"]
 
 
+def test_a_timer_can_be_restarted_more_often_than_a_task_may_make_calls(node):
+    project = node("restartedTimer")
+    (pause,) = project.run()["interrupts"]
+    assert pause["value"] >= 1000
+    assert out(project.resume(True)) == pause["value"]
+
+
 def test_ctx_names_the_thread_run_and_node(node):
     project = node("names")
     thread, name, run = out(project.run(thread="mine"))

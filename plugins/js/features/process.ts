@@ -5,10 +5,10 @@ let granted: Map<string, string> | undefined;
 /** What the script has set or deleted. */
 const changed = new Map<string, string | undefined>();
 
-sdk.afterTopLevel((isKept) => {
+sdk.hooks.afterTopLevel.push(() => {
   granted = undefined;
-  if (!isKept) changed.clear();
 });
+sdk.hooks.beforeRerun.push(() => changed.clear());
 
 function grantedVariables(): Map<string, string> {
   granted ??= new Map(sdk.host.environment());
@@ -84,7 +84,7 @@ const process = {
 };
 
 sdk.defineGlobals({
-  clearImmediate: clearTimeout,
+  clearImmediate: (timer: number) => clearTimeout(timer),
   global: globalThis,
   process,
   setImmediate: (callback: () => void, ...args: unknown[]) => setTimeout(callback, 0, ...args),

@@ -15,19 +15,14 @@ import "@formatjs/intl-datetimeformat/add-all-tz.js";
 import "@formatjs/intl-segmenter/polyfill-force.js";
 import "@formatjs/intl-supportedvaluesof/polyfill-force.js";
 import { checkedDateLocale, checkedLocale, type Formatter, type Options } from "./checks";
-
-type Method = (this: unknown, ...args: unknown[]) => string;
+import { define } from "./define";
+import "./methods";
 
 const formatters = Intl as unknown as Record<string, Formatter>;
-const { DateTimeFormat, NumberFormat } = formatters;
-
-function define(target: object, name: string, value: unknown): void {
-  Object.defineProperty(target, name, { value, writable: true, configurable: true });
-}
 
 for (const name of ["DateTimeFormat", "ListFormat", "NumberFormat", "PluralRules", "RelativeTimeFormat"]) {
   const formatter = formatters[name];
-  const check = formatter === DateTimeFormat ? checkedDateLocale : checkedLocale;
+  const check = name === "DateTimeFormat" ? checkedDateLocale : checkedLocale;
   const checked = ([locales, options]: unknown[]) => [check(formatter, locales, options as Options), options];
   const handler: ProxyHandler<Formatter> = {
     construct: (_, args, target) => Reflect.construct(formatter, checked(args), target),
@@ -55,26 +50,3 @@ define(Intl.Segmenter.prototype, "segment", function (this: Intl.Segmenter, text
   }
   return segment.call(this, text);
 });
-
-for (const name of ["toLocaleString", "toLocaleDateString", "toLocaleTimeString"] as const) {
-  const polyfill = Date.prototype[name] as Method;
-  define(Date.prototype, name, function (this: Date, locales?: unknown, options?: Options) {
-    return polyfill.call(this, checkedDateLocale(DateTimeFormat, locales, options), options);
-  });
-}
-
-for (const prototype of [Number.prototype, BigInt.prototype]) {
-  define(prototype, "toLocaleString", function (this: number, locales?: unknown, options?: Options) {
-    return new NumberFormat(checkedLocale(NumberFormat, locales, options), options).format(this.valueOf());
-  });
-}
-
-for (const prototype of [Array.prototype, Object.getPrototypeOf(Uint8Array.prototype)]) {
-  define(
-    prototype,
-    "toLocaleString",
-    function (this: { toLocaleString: Method }[], locales: unknown, options: unknown) {
-      return Array.from(this, (item) => item?.toLocaleString(locales, options) ?? "").join(",");
-    },
-  );
-}

@@ -20,6 +20,8 @@ const pending = new Map<number, Call>();
 /** The calls that the top level made. It runs ahead of time, so they start with each task. */
 const postponed = new Set<Call>();
 let isPostponing = false;
+/** Calls that are cancelled at the next wait, unless they are reclaimed first. */
+const released: Call[] = [];
 
 /** Makes a call that the host may refuse, and throws a refusal as an `Error` with the host's message. */
 export function callHost<T>(call: () => T): T {
@@ -47,6 +49,21 @@ function send(call: Call): void {
 export function cancel(call: Call): void {
   if (call.id === undefined) postponed.delete(call);
   else if (pending.delete(call.id)) host.cancel(call.id);
+}
+
+/** As `cancel`, but the call goes on until the event loop next waits, so that `reclaim` can have it. */
+export function release(call: Call): void {
+  if (call.id === undefined) postponed.delete(call);
+  else if (pending.delete(call.id)) released.push(call);
+}
+
+/** Takes over a released call that has the same request, if there is one. */
+export function reclaim(capability: string, request: unknown, onReply: Call["onReply"]): Call | undefined {
+  const index = released.findIndex((call) => call.capability === capability && call.request === stringify(request));
+  if (index < 0) return undefined;
+  const call = { ...released.splice(index, 1)[0], onReply, context: asyncContext.current };
+  pending.set(call.id as number, call);
+  return call;
 }
 
 /** Calls `work`, and holds back the calls that it starts until `startPostponed`. */
@@ -99,6 +116,7 @@ export function settle(result: unknown): unknown {
   }
   runJobs();
   while (!outcome && pending.size > 0) {
+    for (const { id } of released.splice(0)) host.cancel(id as number);
     const [id, reply] = host.wait(null);
     const call = pending.get(id);
     pending.delete(id);

@@ -34,7 +34,8 @@ export function inspect(value: unknown, parents: unknown[] = []): string {
   }
   if ("toJSON" in value && typeof value.toJSON === "function") return inner(value.toJSON());
   const entries = Object.entries(value).map(([key, item]) => `${key}: ${inner(item)}`);
-  return entries.length > 0 ? `{ ${entries.join(", ")} }` : "{}";
+  if (entries.length > 0) return `{ ${entries.join(", ")} }`;
+  return Symbol.toStringTag in value ? `[${value[Symbol.toStringTag]}]` : "{}";
 }
 
 function print(...values: unknown[]): void {

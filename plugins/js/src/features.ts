@@ -11,7 +11,14 @@ import { inspect, write } from "./console";
 import { asyncContext } from "./promise";
 
 const modules = new Map<string, object>();
-const afterTopLevel: ((isKept: boolean) => void)[] = [];
+
+/** What features do at two moments in a script's life. */
+export const hooks = {
+  /** The top level has run, and the tasks will start from what it left. */
+  afterTopLevel: [] as (() => void)[],
+  /** A task is about to run the top level again, so what it did the first time must be undone. */
+  beforeRerun: [] as (() => void)[],
+};
 
 /** What the bundler and `await` look up on any module. */
 const PROBES = new Set(["__esModule", "default", "then", "toJSON"]);
@@ -20,6 +27,7 @@ const PROBES = new Set(["__esModule", "default", "then", "toJSON"]);
 const sdk = {
   asyncContext,
   cancel,
+  hooks,
   host,
   inspect,
   start,
@@ -29,6 +37,8 @@ const sdk = {
 
   defineGlobals(globals: Record<string, unknown>): void {
     for (const [name, value] of Object.entries(globals)) {
+      // The bundler renames some classes, and libraries recognise them by name.
+      if (typeof value === "function") Object.defineProperty(value, "name", { value: name });
       Object.defineProperty(globalThis, name, { value, writable: true, configurable: true });
     }
   },
@@ -54,11 +64,6 @@ const sdk = {
     );
     modules.set(name, Object.setPrototypeOf({ ...exports }, missing));
   },
-
-  /** `isKept` is false if the top level will run again in each task, so that what it did must be undone. */
-  afterTopLevel(callback: (isKept: boolean) => void): void {
-    afterTopLevel.push(callback);
-  },
 };
 
 export type Sdk = typeof sdk;
@@ -68,10 +73,6 @@ export function installFeatures(features: string, bundle: string): void {
   const padding = "\n".repeat(bundle.split("\n").length + 1);
   // biome-ignore lint/security/noGlobalEval: the features are part of the script.
   globalThis.eval(`${padding}(sdk) => {"use strict";${features}\n}`)(sdk);
-}
-
-export function endTopLevel(isKept: boolean): void {
-  for (const callback of afterTopLevel) callback(isKept);
 }
 
 /** The bundle's `require`, which gets the imports that the bundler left out. */

@@ -6,7 +6,7 @@ import { dropPostponed, postponingCalls, settle, startPostponed } from "./calls"
 import { inspect, printedEarly, startLog } from "./console";
 import { ctx } from "./ctx";
 import { causeMessages } from "./errors";
-import { endTopLevel, installFeatures, requireModule } from "./features";
+import { hooks, installFeatures, requireModule } from "./features";
 import { parse, stringify } from "./json";
 import { setSourceMap } from "./source-map";
 import { state } from "./state";
@@ -56,22 +56,27 @@ export function load(script: Uint8Array): void {
     if (second > first + 1) installFeatures(decode(script.subarray(first + 1, second)), code);
     // biome-ignore lint/security/noGlobalEval: running the script is this function's job.
     const compiled = globalThis.eval(`(function __topLevel(require) {${code}\nreturn __exports})`);
-    const topLevel = () => compiled(requireModule);
-    const globalsBefore = new Set(Reflect.ownKeys(globalThis));
-    const varies = postponingCalls(() => usesClockOrRandomness(code, () => evaluate(topLevel)));
-    endTopLevel(!varies);
-    if (varies) {
-      perTaskTopLevel = topLevel;
-      dropPostponed();
-      // A library may keep what it drew in a global, and use that again when it is loaded a second time.
-      for (const name of Reflect.ownKeys(globalThis)) {
-        if (!globalsBefore.has(name)) Reflect.deleteProperty(globalThis, name);
-      }
-    }
+    runTopLevel(code, () => compiled(requireModule));
     if (script.length > LARGE_SCRIPT_BYTES) postponeCollection(4 << 20);
   } catch (thrown) {
     throw printedEarly() + errorMessage(thrown);
   }
+}
+
+/** Runs the top level ahead of the tasks, and decides whether each of them must run it again. */
+function runTopLevel(code: string, topLevel: () => unknown): void {
+  const globalsBefore = new Set(Reflect.ownKeys(globalThis));
+  const varies = postponingCalls(() => usesClockOrRandomness(code, () => evaluate(topLevel)));
+  for (const hook of hooks.afterTopLevel) hook();
+  if (!varies) return;
+  dropPostponed();
+  const addedGlobals = Reflect.ownKeys(globalThis).filter((name) => !globalsBefore.has(name));
+  perTaskTopLevel = () => {
+    // A library may keep what it drew in a global, and use that again when it is loaded a second time.
+    for (const name of addedGlobals) Reflect.deleteProperty(globalThis, name);
+    for (const hook of hooks.beforeRerun) hook();
+    return topLevel();
+  };
 }
 
 /** UTF-8 by way of built-in functions, which are several times as fast as `TextDecoder`. Pieces keep the heap small. */

@@ -1,6 +1,6 @@
 /** Clocks and timers. */
 
-import { type Call, cancel, start } from "./calls";
+import { type Call, type Reply, reclaim, release, start } from "./calls";
 import { clock } from "./varying";
 
 type Callback = (...args: unknown[]) => void;
@@ -20,20 +20,32 @@ export const performance = { timeOrigin: 0, now: () => Number(clock() / 1000n) /
 const sleeps = new Map<number, Call>();
 let lastTimer = 0;
 
-function arm(timer: number, ms: unknown, fire: () => void): number {
-  const onReply = ({ tag, val }: { tag: string; val: string }) => {
+/**
+ * A library may clear a timeout and set it again for each token of a stream, which would soon pass the limit on calls.
+ * So a timer that is at least this long takes over the sleep of one just cleared, and then sleeps for what is left.
+ */
+const SHORTEST_REUSED_MS = 1000;
+
+function arm(timer: number, delay: unknown, fire: () => void): number {
+  const ms = Math.max(Math.ceil(Number(delay)) || 0, 0);
+  let deadline: number | undefined;
+  const onReply = ({ tag, val }: Reply) => {
     sleeps.delete(timer);
     if (tag === "err") throw new Error(val);
-    fire();
+    const left = deadline === undefined ? 0 : deadline - now();
+    if (left > 0) arm(timer, left, fire);
+    else fire();
   };
-  sleeps.set(timer, start("sleep", Math.max(Math.ceil(Number(ms)) || 0, 0), onReply));
+  const reused = ms >= SHORTEST_REUSED_MS ? reclaim("sleep", ms, onReply) : undefined;
+  if (reused) deadline = now() + ms;
+  sleeps.set(timer, reused ?? start("sleep", ms, onReply));
   return timer;
 }
 
 function clear(timer: number): void {
   const sleep = sleeps.get(timer);
   sleeps.delete(timer);
-  if (sleep) cancel(sleep);
+  if (sleep) release(sleep);
 }
 
 export const timers = {

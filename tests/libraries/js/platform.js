@@ -128,6 +128,21 @@ export async function clearedTimer() {
   await new Promise(() => {});
 }
 
+export async function restartedTimer(_, ctx) {
+  let timer = setTimeout(() => {}, 1000);
+  await ctx.sleep(300);
+  const restartedAt = Date.now();
+  await new Promise((resolve) => {
+    for (let restarts = 0; restarts < 2000; restarts++) {
+      clearTimeout(timer);
+      timer = setTimeout(resolve, 1000);
+    }
+  });
+  const out = Date.now() - restartedAt;
+  ctx.interrupt(out);
+  return { out };
+}
+
 export function names(_, ctx) {
   return { out: [ctx.thread, ctx.node, ctx.run] };
 }

@@ -45,8 +45,8 @@ async fn mistakes_are_named() {
         ("Promise.reject(new Error('lost'))", &["lost", "a.js:2:"]),
         ("ctx.goto(7)", &["name of a node", "a.js:2:"]),
         ("await ctx.sleep('long')", &["sleep", "a.js:2:"]),
-        ("fetch('/')", &["ctx.http"]),
-        ("await import('node:fs')", &["node:fs", "no Node.js built-in"]),
+        ("await fetch('/')", &["not a whole URL", "a.js:2:"]),
+        ("await import('node:net')", &["node:net", "no sockets", "async_hooks, buffer"]),
         ("let let", &["a.js:2:"]),
     ] {
         node(body).fails("a.js", words).await;
@@ -91,18 +91,73 @@ async fn a_value_with_no_json_form_is_an_error() {
 
 #[tokio::test]
 async fn a_locale_or_option_that_would_be_ignored_is_an_error() {
-    let body = "new Date(0).toLocaleString('en-US', { timeZone: 'Asia/Tokyo' })";
+    // The build cannot see this name, so the script has no `Intl`.
+    let body = "new Date(0)['toLocale'.concat('String')]('en-US', { timeZone: 'Asia/Tokyo' })";
     node(body).fails("a.js", &["`toLocaleString`", "Asia/Tokyo", "Intl", "a.js:2:"]).await;
-    let body = "const calls = [
-          () => new Date(0).toLocaleDateString('de'), () => new Date(0).toLocaleTimeString([], { hour12: false }),
-          () => (1234.5).toLocaleString('en-US'), () => 1234n.toLocaleString('de'), () => [1].toLocaleString('de'),
-          () => new Uint8Array(1).toLocaleString('de'), () => 'a2'.localeCompare('a10', undefined, { numeric: true }),
+    let body = "const format = (value, kind, ...rest) => value[`toLocale${kind}String`](...rest);
+        const calls = [
+          () => format(new Date(0), 'Date', 'de'), () => format(new Date(0), 'Time', [], { hour12: false }),
+          () => format(1234.5, '', 'en-US'), () => format(1234n, '', 'de'), () => format([1], '', 'de'),
+          () => format(new Uint8Array(1), '', 'de'), () => 'a2'.localeCompare('a10', undefined, { numeric: true }),
           () => 'i'.toLocaleUpperCase('tr'), () => 'I'.toLocaleLowerCase(['az-AZ']),
         ];
-        const isRefused = (call) => { try { call() } catch (error) { return error.message.includes('Intl') } };
-        const kept = ['i'.toLocaleUpperCase('en-US'), 'a'.localeCompare('b'), 1n.toLocaleString(undefined, {})];
+        const isRefused = (call) => { try { call() } catch (error) { return error.message.includes('cannot honour') } };
+        const kept = ['i'.toLocaleUpperCase('en-US'), 'a'.localeCompare('b'), format(1n, '', undefined, {})];
         return { missed: calls.filter((call) => !isRefused(call)).map(String), kept };";
     node(body).returns("a.js", r#"{"missed":[],"kept":["I",-1,"1"]}"#).await;
+}
+
+#[tokio::test]
+async fn a_script_has_only_the_features_that_it_names() {
+    // Reversed, so that the build does not find them.
+    let probe = "return { a: ['hctef', 'reffuB', 'ssecorp', 'maertSelbadaeR', 'ltnI']
+        .map((name) => [...name].reverse().join('')).filter((name) => name in globalThis) }";
+    for (mention, present) in [
+        ("", "[]"),
+        ("if (typeof fetch !== 'function') return;", r#"["fetch","ReadableStream"]"#),
+        ("globalThis['process'].env;", r#"["process"]"#),
+        ("await import('buffer');", r#"["Buffer"]"#),
+        ("await import('node:buffer').catch(console.log);", r#"["Buffer"]"#),
+    ] {
+        node(&format!("{mention}\n{probe}")).returns("a.js", &format!(r#"{{"a":{present}}}"#)).await;
+    }
+}
+
+#[tokio::test]
+async fn an_installed_package_is_preferred_to_a_built_in_module() {
+    let folder = Folder::new(&[
+        (
+            "a.js",
+            "import a from 'events'; import b from 'node:events'; export default () => ({ a, b: typeof b.once });",
+        ),
+        ("node_modules/events/index.js", "module.exports = 'installed';"),
+    ]);
+    folder.returns("a.js", r#"{"a":"installed","b":"function"}"#).await;
+}
+
+#[tokio::test]
+async fn a_script_is_the_same_in_any_folder() {
+    let body = "await import('node:fs'); await fetch(process.env.URL)";
+    let (first, second) = (node(body).build("a.js").await.unwrap(), node(body).build("a.js").await.unwrap());
+    assert_eq!(first.digest(), second.digest());
+}
+
+#[tokio::test]
+async fn an_error_far_into_a_bundle_has_its_own_line() {
+    let filler: String = (0..450).map(|n| format!("export const n{n} = {n};\n")).collect();
+    let script = format!("export * from './b.js';\n{filler}export const a = () => {{\n  null.x }};");
+    let folder = Folder::new(&[("a.js", &script), ("b.js", &filler.replace("const n", "const m"))]);
+    folder.fails("a.js", &["a.js:453:"]).await;
+}
+
+#[tokio::test]
+async fn a_package_that_reads_the_clock_as_it_loads_is_loaded_once() {
+    let folder = Folder::new(&[
+        ("a.js", "import 'esm'; import 'cjs'; export const a = () => ({ a: Math.loads });"),
+        ("node_modules/esm/index.js", "export const at = Date.now(); Math.loads = (Math.loads ?? 0) + 1;"),
+        ("node_modules/cjs/index.js", "exports.at = Date.now();"),
+    ]);
+    folder.returns("a.js", r#"{"a":1}"#).await;
 }
 
 #[tokio::test]

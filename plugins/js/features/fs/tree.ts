@@ -21,10 +21,10 @@ const MESSAGES = {
 let granted: Map<string, Entry> | undefined;
 const scratch = new Map<string, Entry>();
 
-sdk.afterTopLevel((isKept) => {
+sdk.hooks.afterTopLevel.push(() => {
   granted = undefined;
-  if (!isKept) scratch.clear();
 });
+sdk.hooks.beforeRerun.push(() => scratch.clear());
 
 function grantedEntries(): Map<string, Entry> {
   if (granted) return granted;
