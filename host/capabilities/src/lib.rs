@@ -31,12 +31,14 @@ pub fn built_in(worker: ChildWorker) -> Capabilities {
     let http = |interface| Http { network: network.clone(), interface };
     let mut capabilities = Capabilities::default();
     capabilities
-        .register("sleep", sleep::Sleep)
         .register("task", task_names::TaskNames)
         .register("http", http(HttpInterface::Sdk))
         .register("fetch", http(HttpInterface::Fetch))
         .register(wasi_http::NAME, http(HttpInterface::Wasi))
         .register("chat", chat::Chat { network: network.clone(), worker });
+    for wait in [sleep::Sleep::Durable, sleep::Sleep::Timer] {
+        capabilities.register(wait.name(), wait);
+    }
     for operation in [Memory::Get, Memory::Put, Memory::Delete, Memory::Search] {
         capabilities.register(operation.name(), operation);
     }

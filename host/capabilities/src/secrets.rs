@@ -12,7 +12,12 @@ const SHORTEST: usize = 6;
 const URL_ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
 
 #[derive(Default)]
-pub struct Secrets(Vec<String>);
+pub struct Secrets(Vec<Secret>);
+
+struct Secret {
+    text: String,
+    replacement: String,
+}
 
 pub fn url_escaped(text: &str) -> String {
     utf8_percent_encode(text, URL_ESCAPED).to_string()
@@ -36,6 +41,17 @@ pub fn replace_bytes(bytes: Vec<u8>, old: &[u8], new: &[u8]) -> Vec<u8> {
 impl Secrets {
     /// Adds `secret`, as it is and as a server might quote it.
     pub fn add(&mut self, secret: &str) {
+        self.add_as(secret, REDACTED);
+    }
+
+    pub fn extend(&mut self, other: Self) {
+        for secret in other.0 {
+            self.add_as(&secret.text, &secret.replacement);
+        }
+    }
+
+    /// As [`Secrets::add`], with the text that takes its place.
+    pub fn add_as(&mut self, secret: &str, replacement: &str) {
         let secret = secret.trim();
         if secret.len() < SHORTEST {
             return;
@@ -44,19 +60,19 @@ impl Secrets {
         let quoted = &quoted.text()[1..quoted.text().len() - 1];
         let encoded = url_escaped(secret);
         for form in [secret, quoted, &quoted.replace('/', "\\/"), &encoded] {
-            if !self.0.iter().any(|known| known == form) {
-                self.0.push(form.to_owned());
+            if !self.0.iter().any(|known| known.text == form) {
+                self.0.push(Secret { text: form.to_owned(), replacement: replacement.to_owned() });
             }
         }
         // Longest first: replacing a short secret inside a longer one would leave the rest of the longer one.
-        self.0.sort_by_key(|secret| std::cmp::Reverse(secret.len()));
+        self.0.sort_by_key(|secret| std::cmp::Reverse(secret.text.len()));
     }
 
     pub fn scrub(&self, text: &str) -> String {
         let mut text = text.to_owned();
         for secret in &self.0 {
-            if text.contains(secret) {
-                text = text.replace(secret, REDACTED);
+            if text.contains(&secret.text) {
+                text = text.replace(&secret.text, &secret.replacement);
             }
         }
         text
@@ -71,7 +87,7 @@ impl Secrets {
         let body = self.scrub_bytes(body, charset);
         // A charset with escape sequences can spell the same text in many ways.
         match charset.decode(&body) {
-            Some(text) if self.0.iter().any(|secret| text.contains(secret)) => {
+            Some(text) if self.0.iter().any(|secret| text.contains(&secret.text)) => {
                 charset.encode(&self.scrub(&text)).into_owned()
             }
             _ => body,
@@ -80,16 +96,16 @@ impl Secrets {
 
     /// Replaces each secret as `charset` encodes it. The bytes need not be valid text.
     pub fn scrub_bytes(&self, mut bytes: Vec<u8>, charset: Charset) -> Vec<u8> {
-        let redacted = charset.encode(REDACTED);
         for secret in &self.0 {
-            bytes = replace_bytes(bytes, &charset.encode(secret), &redacted);
+            bytes = replace_bytes(bytes, &charset.encode(&secret.text), &charset.encode(&secret.replacement));
         }
         bytes
     }
 
     /// How many bytes at the end of `bytes` to hold back, so that no secret is split between what is sent and the rest.
     pub fn unfinished_bytes(&self, bytes: &[u8], charset: Charset) -> usize {
-        let forms = self.0.iter().flat_map(|secret| [Charset::UTF_8.encode(secret), charset.encode(secret)]);
+        let forms =
+            self.0.iter().flat_map(|secret| [Charset::UTF_8.encode(&secret.text), charset.encode(&secret.text)]);
         let forms: Vec<_> = forms.collect();
         let mut cut = bytes.len();
         // Moving the cut back to the start of one secret may put it inside another.
@@ -111,7 +127,7 @@ impl Secrets {
     /// Whether `text` ends with the start of a secret, which more text could complete.
     pub fn ends_with_partial_secret(&self, text: &str) -> bool {
         let ends_within = |secret: &[u8]| (1..secret.len()).any(|end| text.as_bytes().ends_with(&secret[..end]));
-        self.0.iter().any(|secret| ends_within(secret.as_bytes()))
+        self.0.iter().any(|secret| ends_within(secret.text.as_bytes()))
     }
 }
 

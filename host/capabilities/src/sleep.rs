@@ -1,4 +1,4 @@
-//! `sleep`: a wait that continues after a restart instead of starting again.
+//! `sleep` and `timer`: two waits, which differ in what a resume does to one that has not ended.
 
 use std::time::Duration;
 
@@ -11,7 +11,21 @@ use osier_sandbox::capability::{
 
 use crate::parse::bad_request;
 
-pub struct Sleep;
+pub enum Sleep {
+    /// It continues, so the time for which the task was stopped counts.
+    Durable,
+    /// It starts again. A timeout must, since the request that it limits is sent again too.
+    Timer,
+}
+
+impl Sleep {
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::Durable => "sleep",
+            Self::Timer => "timer",
+        }
+    }
+}
 
 impl Capability for Sleep {
     type Request = Duration;
@@ -25,14 +39,15 @@ impl Capability for Sleep {
         {
             return Ok(duration);
         }
-        Err(bad_request("sleep", &format!("expected milliseconds, from 0 up, and got {}", request.preview(40))).into())
+        Err(bad_request(self.name(), &format!("expected milliseconds, from 0 up, and got {}", request.preview(40)))
+            .into())
     }
 
     fn describe(&self, duration: &Duration) -> CallInfo {
         CallInfo {
-            digest: request_digest("sleep", duration),
+            digest: request_digest(self.name(), duration),
             effect: Effect::Wait,
-            summary: format!("sleep {duration:?}"),
+            summary: format!("{} {duration:?}", self.name()),
         }
     }
 
@@ -41,7 +56,10 @@ impl Capability for Sleep {
     }
 
     async fn perform(&self, duration: Duration, (): (), call: &CallContext) -> Result<CallOutcome, Failure> {
-        call.durable_sleep(duration).await;
+        match self {
+            Self::Durable => call.durable_sleep(duration).await,
+            Self::Timer => tokio::time::sleep(duration).await,
+        }
         Ok(CallOutcome::Replied(CallReply::new(Json::null(), Retention::Never)))
     }
 }

@@ -13,6 +13,8 @@ use crate::{Environment, HostVariables, Json};
 #[derive(Clone, Default, PartialEq)]
 pub struct Grants {
     pub http: Vec<HttpGrant>,
+    /// For a resumed task, the HTTP grants that it began with. A request needs one of these as well as one of `http`.
+    pub pinned_http: Option<Vec<HttpGrant>>,
     /// The `[models]` that the node may call, by name.
     pub models: IndexMap<String, Model>,
     pub memory: Vec<MemoryGrant>,

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Digest, Grants, Graph, HttpGrant, Json, MemoryGrant, Name, Node, Template};
+use crate::{Digest, Grants, Graph, HttpGrant, Json, MemoryGrant, Name, Node};
 
 /// A node's grants without their secrets, so that they can be stored.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -43,19 +43,12 @@ impl StoredGrants {
         grants.models.retain(|name, _| self.models.contains(name));
         // Only a capability understands its settings, so there is no telling whether changed ones allow more.
         grants.capabilities.retain(|name, settings| self.capabilities.contains(&fingerprint(name, settings)));
-        grants.http.clear();
-        for grant in &current.http {
-            for (url, private, idempotent) in &self.http {
-                if let Some(url) = narrower(url, &grant.url.0) {
-                    grants.http.push(HttpGrant {
-                        url: Template(url),
-                        private: *private && grant.private,
-                        idempotent: *idempotent && grant.idempotent,
-                        ..grant.clone()
-                    });
-                }
-            }
-        }
+        let restore = |(url, private, idempotent): &(String, bool, bool)| HttpGrant {
+            private: *private,
+            idempotent: *idempotent,
+            ..HttpGrant::new(url)
+        };
+        grants.pinned_http = Some(self.http.iter().map(restore).collect());
         grants.memory.clear();
         for grant in &current.memory {
             for (namespace, read_only) in &self.memory {

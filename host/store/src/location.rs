@@ -26,15 +26,20 @@ impl Location {
     }
 }
 
-/// Whether a path is that of a SQLite store which has been written, or of a file that goes with a database.
+/// Whether a path is that of a SQLite store which has been written, or of a file that goes with one.
 ///
 /// The file is not opened. Closing it again would drop the locks that this process has on it.
 pub fn is_store_file(path: &Path) -> bool {
-    let ends_with = |path: &Path, suffix: &str| path.as_os_str().as_encoded_bytes().ends_with(suffix.as_bytes());
-    let mut locks = path.to_owned();
-    locks.as_mut_os_string().push("-locks");
-    let is_lock = path.parent().is_some_and(|folder| ends_with(folder, "-locks") && folder.join("gate").exists());
-    is_lock || locks.exists() || ["-wal", "-shm", "-journal", ".server"].iter().any(|suffix| ends_with(path, suffix))
+    let has_locks = |path: &str| Path::new(&format!("{path}-locks")).exists();
+    let is_lock = path.parent().is_some_and(|folder| {
+        folder.as_os_str().as_encoded_bytes().ends_with(b"-locks") && folder.join("gate").exists()
+    });
+    let is_part = |path: &str| {
+        ["", "-wal", "-shm", "-journal", ".server"]
+            .iter()
+            .any(|suffix| path.strip_suffix(suffix).is_some_and(has_locks))
+    };
+    is_lock || path.to_str().is_some_and(is_part)
 }
 
 impl<P: AsRef<Path>> From<P> for Location {

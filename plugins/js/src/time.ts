@@ -36,9 +36,9 @@ function arm(timer: number, delay: unknown, fire: () => void): number {
     if (left > 0) arm(timer, left, fire);
     else fire();
   };
-  const reused = ms >= SHORTEST_REUSED_MS ? reclaim("sleep", ms, onReply) : undefined;
+  const reused = ms >= SHORTEST_REUSED_MS ? reclaim("timer", ms, onReply) : undefined;
   if (reused) deadline = now() + ms;
-  sleeps.set(timer, reused ?? start("sleep", ms, onReply));
+  sleeps.set(timer, reused ?? start("timer", ms, onReply));
   return timer;
 }
 

@@ -54,6 +54,20 @@ fn a_placeholder_becomes_its_secret_only_where_the_grant_says() {
 }
 
 #[test]
+fn a_resumed_task_sends_a_secret_to_the_same_urls_as_before() {
+    let server = Server::counting();
+    let [secret, plain] = ["{ url = '${SERVER}PATH', secrets = ['KEY'] }", "'${SERVER}PATH'"];
+    for (broad, narrow, expected) in [(secret, plain, PLACEHOLDER), (plain, secret, KEY)] {
+        let grants = format!("allow.http = [{}, {}]", broad.replace("PATH", ""), narrow.replace("PATH", "/a"));
+        let project = fetching(&server, &grants);
+        let request = json!({ "url": format!("{}/a", server.url()), "headers": { "x-key": PLACEHOLDER } });
+        fetch(&project, request, "ask first").paused();
+        project.answer(true).done();
+        assert_eq!(server.requests().pop().unwrap().header("x-key"), Some(expected));
+    }
+}
+
+#[test]
 fn the_question_about_a_lost_request_shows_its_placeholder() {
     let server = Server::new(|_| Reply::hang_up());
     let project = fetching(&server, "allow.http = [{ url = '${SERVER}', secrets = ['KEY'] }]");
@@ -130,7 +144,7 @@ fn a_stream_arrives_as_it_is_sent_and_is_replayed_whole() {
         gate.open();
         run.finish().paused();
         let resumed = project.answer(true);
-        assert_eq!(body(&resumed.done()), "key: [redacted] é");
+        assert_eq!(body(&resumed.done()), format!("key: {PLACEHOLDER} é"));
         assert_eq!(server.requests().len(), 1);
         assert_has_no_key(&project, &resumed);
     }
@@ -152,6 +166,21 @@ fn a_stream_that_breaks_stalls_or_is_cancelled_ends() {
     run.event("custom", "a");
     gate.open();
     assert_eq!(run.finish().done()["delta"][2]["error"]["code"], "network");
+}
+
+#[test]
+fn a_retry_treats_a_stream_that_broke_as_lost() {
+    let gate = Gate::default();
+    let held = gate.clone();
+    let server = Server::new(move |_| Reply::ok("part").breaks_at(&held));
+    let project = fetching(&server, "allow.http = ['${SERVER}']");
+    let mut run = project.stream(json!({ "delta": { "url": server.url(), "method": "POST" }, "text": "fail" }));
+    run.event("custom", "a");
+    gate.open();
+    run.finish().failed("node", &["on purpose"]);
+    assert_eq!(project.resume().paused()[0]["value"]["reason"], "unknown-outcome");
+    project.answer(r#""retry""#).failed("node", &["on purpose"]);
+    assert_eq!(server.requests().len(), 2);
 }
 
 const MODEL: &str = "allow.models = ['default']
@@ -198,6 +227,19 @@ fn a_models_grant_covers_asking_that_model_and_nothing_else() {
     let history = project.history();
     assert_eq!(items(&history).last().unwrap()["writes"][0]["usage"], json!({ "input_tokens": 7, "output_tokens": 3 }));
     assert_has_no_key(&project, &outcome);
+}
+
+#[test]
+fn a_completion_gets_the_headers_of_an_http_grant_but_no_secret_in_its_body() {
+    let server = Server::counting();
+    let grant = "allow.http = [{ url = '${SERVER}', headers.x-team = 'a', secrets = ['KEY'], secrets_in_body = true }]";
+    let project = fetching(&server, &format!("{grant}\n{MODEL}"));
+    let url = format!("{}/v1/responses", server.url());
+    let body = json!({ "model": "small", "input": PLACEHOLDER });
+    fetch(&project, json!({ "url": url, "method": "POST", "headers": { "x-key": PLACEHOLDER }, "body": body }), "")
+        .done();
+    let sent = server.requests().pop().unwrap();
+    assert_eq!((sent.header("x-team"), sent.header("x-key"), sent.json()), (Some("a"), Some(KEY), body));
 }
 
 #[test]

@@ -30,8 +30,9 @@ fn a_paused_task_keeps_the_files_that_it_began_with_while_they_are_granted() {
     let project = project.with("graph.toml", &graph).with("prompts/a.txt", "edited").with("prompts/new.txt", "new");
     assert_eq!(project.answer(true).done()["found"], json!([["prompts/a.txt", "Zoë"], ["prompts/deep er/b.txt", "b"]]));
 
-    project.run("{}").paused();
-    let found = project.answer(true).done();
+    let later = project.on("later");
+    later.run("{}").paused();
+    let found = later.answer(true).done();
     assert_eq!(
         found["found"],
         json!([["prompts/a.txt", "edited"], ["prompts/deep er/b.txt", "b"], ["prompts/new.txt", "new"]])
@@ -40,17 +41,23 @@ fn a_paused_task_keeps_the_files_that_it_began_with_while_they_are_granted() {
 
 #[test]
 fn a_grant_never_gives_variables_a_store_or_what_is_outside() {
-    let project = with_files("files", "allow.files = ['data']").with("data/kept.txt", "kept");
+    let project = with_files("files", "allow.files = ['data']").with("data/kept-journal", "kept");
     let in_data = ["run", ".", "--json", "--store", "data/threads.db"];
     project.osier(&in_data).done();
     std::fs::copy(project.path("data/threads.db"), project.path("data/backup")).unwrap();
     symlink("../.env", project.path("data/settings")).unwrap();
-    assert_eq!(project.osier(&in_data).done()["found"], json!([["data/kept.txt", "kept"]]));
+    assert_eq!(project.osier(&in_data).done()["found"], json!([["data/kept-journal", "kept"]]));
 
     let outside = Project::empty().with("secret.txt", "no");
     symlink(outside.path("secret.txt"), project.path("data/link")).unwrap();
     project.run("{}").refused("graph", &["`data/link` is a link to outside"]);
-    for (path, problem) in [(".env", "never gets"), ("../x", "outside"), ("/tmp", "outside"), ("nowhere", "No such")] {
+    for (path, problem) in [
+        (".env", "never gets"),
+        (".a/b", "never gets"),
+        ("../x", "outside"),
+        ("/tmp", "outside"),
+        ("nowhere", "No such"),
+    ] {
         with_files("files", &format!("allow.files = ['{path}']")).run("{}").refused("graph", &[problem]);
     }
 }
@@ -78,15 +85,19 @@ fn only_the_scratch_folder_can_be_changed_and_each_task_has_its_own() {
 
 #[test]
 fn a_node_sees_its_own_variables_and_a_placeholder_for_each_secret() {
-    let settings = r#"env = { REGION = "${REGION}", OWN = "mine", UNSET = "${NOWHERE}" }
+    let settings = r#"env = { REGION = "${REGION}", OWN = "mine", ALIAS = "${KEY}", UNSET = "${NOWHERE}" }
         allow.http = [{ url = "https://api.example.com", secrets = ["KEY", "ABSENT"] }]
         [env]
         OWN = "the graph's"
         SHARED = "${FROM_BOTH}" "#;
     let dotenv = "\u{feff}REGION=eu\r\nKEY=hunter2-hunter2\r\nFROM_BOTH=file\r\nOTHER=hidden\r\n";
     let project = stranger("variables", settings).with(".env", dotenv).with_env("FROM_BOTH", "process");
-    let expected = [["KEY", "osier-secret-KEY-placeholder"], ["OWN", "mine"], ["REGION", "eu"], ["SHARED", "process"]];
+    let key = "osier-secret-KEY-placeholder";
+    let expected = [["ALIAS", key], ["KEY", key], ["OWN", "mine"], ["REGION", "eu"], ["SHARED", "process"]];
     assert_eq!(project.run("{}").done()["found"], json!(expected));
+    let utf16: Vec<u8> = dotenv.encode_utf16().flat_map(u16::to_le_bytes).collect();
+    let project = project.with(".env", utf16);
+    assert_eq!(project.on("other").run("{}").done()["found"], json!(expected));
     let checked = project.osier(&["check", ".", "--no-build"]);
     checked.exits(0).mentions(&["variable `ABSENT`, which is not set", "variable `NOWHERE`", "sends KEY"]);
     assert!(!checked.to_string().contains("hunter2"), "{checked}");

@@ -56,7 +56,7 @@ impl Capability for Chat {
             Some(name) => format!("chat with {name}"),
             None => "chat".to_owned(),
         };
-        CallInfo { digest: request_digest("chat", body), effect: Effect::PaidRead, summary }
+        CallInfo { digest: request_digest("chat", body), effect: Effect::AwaitedRead, summary }
     }
 
     fn authorize(&self, body: &JsonObject, task: &TaskContext) -> Result<ChatPermit, Failure> {

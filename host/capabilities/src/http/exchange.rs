@@ -56,7 +56,7 @@ impl Exchange<'_> {
         let is_unsafe = self.request.is_unsafe();
         let mut delays = RESEND_DELAYS.into_iter();
         let error = loop {
-            let error = match self.send_unless_given_up().await {
+            let error = match self.send_while_wanted().await {
                 Ok(Received::Whole(response)) => return Ok(self.whole_reply(response)),
                 Ok(Received::Head(head, body)) => return self.streamed_reply(head, body).await,
                 // The server has acted, so the error is kept as its reply would be, and no retry sends it again.
@@ -106,15 +106,14 @@ impl Exchange<'_> {
         Ok(self.error_reply(error.code, error.may_have_arrived, &what, Retention::Never))
     }
 
-    async fn send_unless_given_up(&self) -> Result<Received, ExchangeError> {
+    async fn send_while_wanted(&self) -> Result<Received, ExchangeError> {
         if self.interface != HttpInterface::Fetch {
             return self.send().await;
         }
         tokio::select! {
             biased;
-            is_cancelled = ResponseStream::given_up(self.call, self.request.method.is_safe()) => {
-                Err(if is_cancelled { ExchangeError::Cancelled } else { ExchangeError::Abandoned })
-            }
+            () = self.call.cancelled() => Err(ExchangeError::Cancelled),
+            _ = self.call.guest_ended(), if self.request.method.is_safe() => Err(ExchangeError::Abandoned),
             received = self.send() => received,
         }
     }
@@ -168,15 +167,19 @@ impl Exchange<'_> {
         CallOutcome::Replied(CallReply { usage, ..CallReply::new(value, retention) })
     }
 
-    /// Once the guest has the head, the request is never sent again. An error in the body is the reply's last piece.
+    /// An error in the body is the reply's last piece. A retry of the task then treats the response as lost.
     async fn streamed_reply(&self, head: HttpResponse, body: ResponseBody) -> Result<CallOutcome, Failure> {
-        let retention = self.retention(head.status);
-        let is_plain_read = self.request.method.is_safe();
-        let stream = ResponseStream { call: self.call, secrets: &self.permit.secrets, is_plain_read };
+        let mut retention = self.retention(head.status);
+        let stream = ResponseStream { call: self.call, secrets: &self.permit.secrets, request: &self.request };
         let mut received = Vec::new();
         let cut =
             |code, why: &str| error_piece(code, true, &self.failure(FailureKind::Node, &format!("was cut off: {why}")));
-        let last = match stream.relay(head, body, &mut received).await {
+        let relayed = stream.relay(head, body, &mut received).await;
+        if relayed.is_err() && retention == Retention::Always {
+            self.mark_in_doubt();
+            retention = Retention::Never;
+        }
+        let last = match relayed {
             Ok(()) => Json::empty_object(),
             Err(StreamError::Body(BodyError::Limit(failure))) => return Err(failure),
             Err(StreamError::Body(BodyError::Network(error))) => cut(error.code, &error.to_string()),

@@ -1,7 +1,7 @@
 //! Which of a node's HTTP grants, if any, covers a URL.
 
 use http::{HeaderMap, HeaderName, HeaderValue};
-use osier_graph::{Failure, FailureKind, Grants, HostVariables, HttpGrant, Template, Wildcard};
+use osier_graph::{Failure, FailureKind, Grants, HostVariables, HttpGrant, Template, Wildcard, placeholder};
 use osier_sandbox::text::clip;
 use percent_encoding::percent_decode;
 use url::{Host, Url};
@@ -29,17 +29,35 @@ type Specificity = (usize, usize);
 /// Applies the most specific grant that covers `url`.
 pub fn authorize(grants: &Grants, url: &Url) -> Result<HttpPermit, Failure> {
     let variables = &grants.host_variables;
-    let covering = grants.http.iter().rev().filter_map(|grant| Some((grant, specificity(grant, variables, url)?)));
-    let (grant, _) = covering.max_by_key(|(_, specificity)| *specificity).ok_or_else(|| denial(grants, url))?;
+    let grant = most_specific(&grants.http, variables, url).ok_or_else(|| denial(grants, url))?;
+    let pinned = match &grants.pinned_http {
+        None => grant,
+        Some(pinned) => most_specific(pinned, variables, url).ok_or_else(|| {
+            let url = clip(url.as_str(), 200);
+            FailureKind::Denied.because(format_args!("the URL {url} is not granted: it was not when this task began"))
+        })?,
+    };
     // A grant that names an IP address or `localhost` is an explicit choice of that destination.
-    let is_named = grant.wildcard().is_none() && !matches!(url.host(), Some(Host::Domain(name)) if name != "localhost");
+    let is_address = !matches!(url.host(), Some(Host::Domain(name)) if name != "localhost");
+    let may_be_private = |grant: &HttpGrant| grant.private || (is_address && grant.wildcard().is_none());
     Ok(HttpPermit {
         headers: headers(grant, variables)?,
         secrets: secrets(grants),
-        reach: if grant.private || is_named { Reach::Any } else { Reach::Public },
-        idempotent: grant.idempotent,
+        reach: if may_be_private(grant) && may_be_private(pinned) { Reach::Any } else { Reach::Public },
+        idempotent: grant.idempotent && pinned.idempotent,
         placeholders: Placeholders::of(grant, variables),
     })
+}
+
+/// Whether some grant covers `url`.
+pub fn is_granted(grants: &Grants, url: &Url) -> bool {
+    let covers = |http| most_specific(http, &grants.host_variables, url).is_some();
+    covers(&grants.http) && grants.pinned_http.as_deref().is_none_or(covers)
+}
+
+fn most_specific<'a>(grants: &'a [HttpGrant], variables: &HostVariables, url: &Url) -> Option<&'a HttpGrant> {
+    let covering = grants.iter().rev().filter_map(|grant| Some((grant, specificity(grant, variables, url)?)));
+    covering.max_by_key(|(_, specificity)| *specificity).map(|(grant, _)| grant)
 }
 
 /// `None` if `grant` does not cover `url`. One whose URL does not expand covers nothing, and `denial` says why.
@@ -121,7 +139,11 @@ fn secrets(grants: &Grants) -> Secrets {
     let mut secrets = Secrets::default();
     for grant in &grants.http {
         let in_headers = grant.headers.values().flat_map(Template::variables).map(|(name, _)| name);
-        for name in in_headers.chain(grant.secrets.iter().map(String::as_str)) {
+        // With its placeholder, a link to the next page or a redirect that has the secret in its query still works.
+        for name in &grant.secrets {
+            secrets.add_as(&variables.get(name).unwrap_or_default(), &placeholder(name));
+        }
+        for name in in_headers {
             secrets.add(&variables.get(name).unwrap_or_default());
         }
         for (name, template) in &grant.headers {

@@ -60,7 +60,7 @@ impl Capability for Http {
         let effect = if request.is_unsafe() {
             Effect::Unsafe { description: request.description(), reply_form: ReplyForm::Http }
         } else if request.model.is_some() || self.interface == HttpInterface::Fetch {
-            Effect::PaidRead
+            Effect::AwaitedRead
         } else {
             Effect::Read
         };

@@ -9,7 +9,7 @@ use osier_graph::{Failure, Grants, Usage};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
-use super::grant::HttpPermit;
+use super::grant::{self, HttpPermit};
 use super::request::HttpRequest;
 use crate::chat::Endpoint;
 use crate::network::Reach;
@@ -59,7 +59,7 @@ fn asked_model(request: &HttpRequest) -> Option<String> {
     (!has_another).then_some(body.model)
 }
 
-/// Sends the model's key in whichever header the SDK chose.
+/// Sends the model's key in whichever header the SDK chose, with what any HTTP grant for the same URL adds.
 pub fn authorize(name: &str, request: &HttpRequest, grants: &Grants) -> Result<HttpPermit, Failure> {
     let endpoint = Endpoint::new(name, &grants.models[name], &grants.host_variables)?;
     let mut headers = HeaderMap::from_iter([(CONTENT_TYPE, HeaderValue::from_static("application/json"))]);
@@ -75,13 +75,20 @@ pub fn authorize(name: &str, request: &HttpRequest, grants: &Grants) -> Result<H
         };
     }
     // The operator chose this URL in the graph file, so it may be a private address.
-    Ok(HttpPermit {
+    let mut permit = HttpPermit {
         headers,
         secrets: endpoint.secrets,
         reach: Reach::Any,
         idempotent: false,
         placeholders: Default::default(),
-    })
+    };
+    if grant::is_granted(grants, &request.url) {
+        let granted = grant::authorize(grants, &request.url)?;
+        permit.headers.extend(granted.headers);
+        permit.secrets.extend(granted.secrets);
+        permit.placeholders = granted.placeholders.without_body();
+    }
+    Ok(permit)
 }
 
 /// The tokens that a reply says it took, whether it is one JSON value or a stream of events.

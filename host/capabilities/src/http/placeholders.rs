@@ -22,6 +22,10 @@ impl Placeholders {
         Self { secrets: grant.secrets.iter().filter_map(with_value).collect(), in_body: grant.secrets_in_body }
     }
 
+    pub fn without_body(self) -> Self {
+        Self { in_body: false, ..self }
+    }
+
     /// Adds to `secrets` any new form in which it sends one.
     pub fn fill(&self, request: &mut HttpRequest, secrets: &mut Secrets) -> Result<(), Failure> {
         if self.secrets.is_empty() {

@@ -5,16 +5,23 @@ use std::time::Duration;
 
 use osier_graph::{Failure, Json};
 use osier_sandbox::capability::wasi_http::{Base64, HttpErrorCode};
-use osier_sandbox::capability::{CallContext, GuestEnd};
+use osier_sandbox::capability::{CallContext, GuestEnd, Reservation};
 use serde::Serialize;
+use tokio::time::{Instant, timeout_at};
 
+use super::request::HttpRequest;
 use super::response::HttpResponse;
 use crate::charset::Charset;
 use crate::network::{BodyError, ResponseBody};
 use crate::secrets::Secrets;
 
-/// How long a stream may go on after its guest has ended, so that the journal gets all of it for a replay.
+/// How long a stream that may never end can go on after its guest has, so that a replay gets all of it.
 const GRACE: Duration = Duration::from_secs(10);
+/// Bytes that come closer together than this are sent as one piece.
+const PIECE_INTERVAL: Duration = Duration::from_millis(2);
+const FULL_PIECE_BYTES: usize = 64 << 10;
+/// About the memory that a piece takes, apart from its bytes.
+const PIECE_OVERHEAD: usize = 256;
 
 /// A piece of a reply, other than the first.
 #[derive(Default, Serialize)]
@@ -45,8 +52,7 @@ pub enum StreamError {
 pub struct ResponseStream<'a> {
     pub call: &'a CallContext,
     pub secrets: &'a Secrets,
-    /// Whether the request had no effect and no cost, so that nothing needs its reply once the task has succeeded.
-    pub is_plain_read: bool,
+    pub request: &'a HttpRequest,
 }
 
 impl ResponseStream<'_> {
@@ -60,17 +66,20 @@ impl ResponseStream<'_> {
         let charset = head.charset;
         self.call.send_piece(head.into_first_piece());
         let mut reservation = self.call.task().reservation();
+        let mut overhead = self.call.task().reservation();
         // Bytes that are not yet sent, because they may be the start of a secret.
         let mut held = Vec::new();
         let read = async {
-            while let Some(bytes) = body.next_piece().await? {
-                reservation.add(bytes.len())?;
-                held.extend_from_slice(&bytes);
-                let whole = held.len() - self.secrets.unfinished_bytes(&held, charset);
-                self.send(held.drain(..whole).collect(), charset, received);
+            loop {
+                let has_more = read_for_a_moment(&mut body, &mut held, &mut reservation).await;
+                let unfinished =
+                    if matches!(has_more, Ok(false)) { 0 } else { self.secrets.unfinished_bytes(&held, charset) };
+                self.send(held.drain(..held.len() - unfinished).collect(), charset, received);
+                if !has_more? {
+                    return Ok::<_, BodyError>(());
+                }
+                overhead.add_in_flight(PIECE_OVERHEAD)?;
             }
-            self.send(held, charset, received);
-            Ok::<_, BodyError>(())
         };
         tokio::select! {
             outcome = read => outcome.map_err(StreamError::Body),
@@ -91,26 +100,36 @@ impl ResponseStream<'_> {
         });
     }
 
+    /// A completion is always read to its end, as a chat is. A plain read is not needed once the task has succeeded.
     async fn outlived_guest(&self) {
-        if self.call.guest_ended().await == GuestEnd::Stopped || !self.is_plain_read {
+        if self.request.model.is_some() {
+            pending::<()>().await;
+        }
+        if self.call.guest_ended().await == GuestEnd::Stopped || !self.request.method.is_safe() {
             tokio::time::sleep(GRACE).await;
         }
     }
+}
 
-    /// Waits until a request that has no response yet is no longer wanted, and says whether the guest cancelled it.
-    pub async fn given_up(call: &CallContext, is_plain_read: bool) -> bool {
-        let ended = async {
-            call.guest_ended().await;
-            if !is_plain_read {
-                pending::<()>().await;
-            }
-        };
-        tokio::select! {
-            biased;
-            () = call.cancelled() => true,
-            () = ended => false,
+/// Waits for bytes, and adds them and any that closely follow to `held`. Returns whether the body goes on.
+async fn read_for_a_moment(
+    body: &mut ResponseBody,
+    held: &mut Vec<u8>,
+    reservation: &mut Reservation,
+) -> Result<bool, BodyError> {
+    let mut next = body.next_piece().await?;
+    let deadline = Instant::now() + PIECE_INTERVAL;
+    let full = held.len() + FULL_PIECE_BYTES;
+    while let Some(bytes) = next {
+        reservation.add(bytes.len())?;
+        held.extend_from_slice(&bytes);
+        if held.len() >= full {
+            return Ok(true);
         }
+        let Ok(more) = timeout_at(deadline, body.next_piece()).await else { return Ok(true) };
+        next = more?;
     }
+    Ok(false)
 }
 
 /// The last piece of a reply that ended in an error.

@@ -6,9 +6,25 @@ use std::sync::Arc;
 
 use indexmap::IndexMap;
 
-use super::syntax::Text;
+use super::forms::Form;
+use super::syntax::{self, Text};
 use super::{Checker, GraphError};
 use crate::{Body, ByName, Environment, Function, GrantedFiles, Grants, Node, Source, Template, placeholder};
+
+/// The variables that a file names in `secrets` or in a model's `key`.
+pub(super) fn secret_names(file: &syntax::File) -> Vec<String> {
+    let mut names = Vec::new();
+    let of_nodes = file.nodes.values().flat_map(|node| &node.allow).map(|allow| allow.get_ref());
+    for grant in of_nodes.chain([&file.allow]).flat_map(|allow| allow.http.iter().flatten()) {
+        if let Form::Table(grant) = grant.get_ref() {
+            names.extend(grant.secrets.iter().map(|name| name.get_ref().clone()));
+        }
+    }
+    for key in file.models.values().flat_map(|model| &model.key) {
+        names.extend(Template(key.get_ref().clone()).variables().map(|(name, _)| name.to_owned()));
+    }
+    names
+}
 
 impl Checker<'_, '_> {
     /// `inherited`, with the entries of an `env` table over it.
@@ -100,10 +116,14 @@ impl Checker<'_, '_> {
         }
     }
 
-    /// An entry that uses an unset variable is itself unset.
+    /// An entry that uses an unset variable is itself unset. A secret gives its placeholder.
     fn expanded(&self, env: &IndexMap<String, Template>) -> BTreeMap<String, String> {
         let host = &self.loader.variables;
-        env.iter().filter_map(|(name, value)| Some((name.clone(), host.expand(value).ok()?))).collect()
+        let lookup = |name: &str| {
+            let value = host.get(name)?;
+            Some(if self.secret_names.contains(name) { placeholder(name) } else { value })
+        };
+        env.iter().filter_map(|(name, value)| Some((name.clone(), value.expand(lookup).ok()?))).collect()
     }
 
     /// For each secret that `grants` can send and that the host has.

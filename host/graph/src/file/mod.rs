@@ -15,7 +15,7 @@ mod tools;
 mod values;
 mod wiring;
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::io;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
@@ -86,6 +86,7 @@ struct Loader<'a> {
 struct Inherited {
     models: IndexMap<String, Model>,
     env: IndexMap<String, Template>,
+    secret_names: BTreeSet<String>,
 }
 
 /// What checking one file has found so far.
@@ -99,6 +100,8 @@ struct Checker<'a, 'f> {
     tools: IndexMap<String, tools::Declared>,
     /// The top-level `allow` and `env`.
     default_grants: Grants,
+    /// The variables that this file or one around it uses as a secret or as a model's key.
+    secret_names: BTreeSet<String>,
     granted_files: HashMap<String, Arc<GrantedFiles>>,
     unreadable_grant: Option<(Range<usize>, String)>,
 }
@@ -124,6 +127,7 @@ impl Loader<'_> {
             models: inherited.models.clone(),
             tools: IndexMap::new(),
             default_grants: Grants { env: inherited.env.clone(), ..Grants::default() },
+            secret_names: inherited.secret_names.clone(),
             granted_files: HashMap::new(),
             unreadable_grant: None,
         };
@@ -136,6 +140,7 @@ impl Loader<'_> {
 
 impl Checker<'_, '_> {
     fn graph(mut self, mut file: syntax::File) -> Result<Graph, GraphError> {
+        self.secret_names.extend(environment::secret_names(&file));
         for (name, key) in file.state {
             let name = self.name(&name, "key")?;
             let key = self.key(key)?;

@@ -35,8 +35,14 @@ impl Checker<'_, '_> {
             let message = format!("subgraphs are nested past the limit of {MAX_NESTING}");
             return Err(self.advise(span, message, "a graph cannot contain itself; loop with a route"));
         }
-        let child =
-            self.loader.load(path, Inherited { models: self.models.clone(), env: self.default_grants.env.clone() })?;
+        let child = self.loader.load(
+            path,
+            Inherited {
+                models: self.models.clone(),
+                env: self.default_grants.env.clone(),
+                secret_names: self.secret_names.clone(),
+            },
+        )?;
         if child.budget.tasks.or(child.budget.model_calls).is_some() {
             return Err(self.advise(
                 span,

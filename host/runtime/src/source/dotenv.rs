@@ -10,8 +10,8 @@ use osier_graph::{HostVariables, Template};
 
 /// Other programs share the file, so what cannot be read is only warned of. `osier check` names what is then unset.
 pub(super) fn read(path: &Path) -> HostVariables {
-    let text = match super::read_text(path) {
-        Ok(text) => text,
+    let text = match std::fs::read(path) {
+        Ok(bytes) => encoding_rs::UTF_8.decode(&bytes).0.into_owned(),
         // Some projects keep a Python environment in a folder of this name.
         Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::IsADirectory) => String::new(),
         Err(error) => {
@@ -21,7 +21,7 @@ pub(super) fn read(path: &Path) -> HostVariables {
     };
     let (variables, bad_lines) = parse(&text);
     for line in bad_lines {
-        tracing::warn!("{}:{line} is not NAME=value, and is ignored", path.display());
+        tracing::warn!("{}:{line} is not NAME=value in UTF-8, and is ignored", path.display());
     }
     HostVariables::with_dotenv(variables)
 }
@@ -30,7 +30,7 @@ pub(super) fn read(path: &Path) -> HostVariables {
 fn parse(text: &str) -> (BTreeMap<String, String>, Vec<usize>) {
     let mut variables = BTreeMap::new();
     let mut bad_lines = Vec::new();
-    let mut lines = (1..).zip(text.trim_start_matches('\u{feff}').lines());
+    let mut lines = (1..).zip(text.lines());
     while let Some((number, line)) = lines.next() {
         let line = line.trim_start();
         if line.is_empty() || line.starts_with('#') {
@@ -40,13 +40,17 @@ fn parse(text: &str) -> (BTreeMap<String, String>, Vec<usize>) {
             bad_lines.push(number);
             continue;
         };
+        let mut later = lines.clone();
         let value = match value.trim_start().chars().next() {
-            Some('\'') => quoted(&value.trim_start()[1..], '\'', &mut lines),
-            Some('"') => quoted(&value.trim_start()[1..], '"', &mut lines).map(|value| expanded(value, &variables)),
+            Some('\'') => quoted(&value.trim_start()[1..], '\'', &mut later),
+            Some('"') => quoted(&value.trim_start()[1..], '"', &mut later).map(|value| expanded(value, &variables)),
             _ => Some(expanded(without_comment(value).trim().to_owned(), &variables)),
         };
-        match value {
-            Some(value) => _ = variables.insert(name.trim().to_owned(), value),
+        match value.filter(|value| !value.contains(char::REPLACEMENT_CHARACTER)) {
+            Some(value) => {
+                variables.insert(name.trim().to_owned(), value);
+                lines = later;
+            }
             None => bad_lines.push(number),
         }
     }
@@ -58,14 +62,14 @@ fn without_comment(value: &str) -> &str {
     comment.map_or(value, |(index, _)| &value[..index])
 }
 
-/// The text up to the closing `quote`, which may be on a later line. `None` if there is none.
+/// The text up to the closing `quote`, which may be on a later line. `None` if there is none, or if text follows it.
 fn quoted<'a>(mut line: &'a str, quote: char, later: &mut impl Iterator<Item = (usize, &'a str)>) -> Option<String> {
     let mut value = String::new();
     loop {
         let mut letters = line.chars();
         while let Some(letter) = letters.next() {
             if letter == quote {
-                return Some(value);
+                return without_comment(&format!(" {}", letters.as_str())).trim().is_empty().then_some(value);
             }
             if letter != '\\' {
                 value.push(letter);
@@ -96,12 +100,23 @@ mod tests {
 
     #[test]
     fn a_file_is_read_as_people_write_it() {
-        let text = "\u{feff}A=1\r\n# note\n\nexport B = two words # why\nC='x#y ${A}'\nD=\"l1\\nl2 ${A}\" # c\n\
-                    E=pa$$word#1\nF=\"a\r\nb\"\nnonsense\nG=\nH=café ${OSIER_UNSET:-d}\nI= # none\nJ=\"open";
+        let text = "A=1\r\n# note\n\nexport B = two words # why\nC='x#y ${A}'\nD=\"l1\\nl2 ${A}\" # c\n\
+                    E=pa$$word#1\nF=\"a\r\nb\"\nnonsense\nG=\nH=café ${OSIER_UNSET:-d}\nI= # none\nJ=\"open\nK=1\nL=\"2\"";
         let (variables, bad_lines) = parse(text);
         let values: Vec<_> = variables.iter().map(|(name, value)| format!("{name}:{value}")).collect();
-        let expected =
-            ["A:1", "B:two words", "C:x#y ${A}", "D:l1\nl2 1", "E:pa$$word#1", "F:a\nb", "G:", "H:café d", "I:"];
+        let expected = [
+            "A:1",
+            "B:two words",
+            "C:x#y ${A}",
+            "D:l1\nl2 1",
+            "E:pa$$word#1",
+            "F:a\nb",
+            "G:",
+            "H:café d",
+            "I:",
+            "K:1",
+            "L:2",
+        ];
         assert_eq!(values, expected);
         assert_eq!(bad_lines, [10, 14]);
     }

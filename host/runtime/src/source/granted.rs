@@ -12,6 +12,10 @@ const MAX_FILES: usize = 10_000;
 
 /// The files at or under `path`, without any that is hidden, holds variables or belongs to a store.
 pub(super) fn read(folder: &Path, path: &str) -> io::Result<GrantedFiles> {
+    let never = || io::Error::other("a node never gets a hidden file or folder, a `.env` or a store");
+    if is_hidden(Path::new(path)) {
+        return Err(never());
+    }
     let folder = Path::new(".").join(folder).canonicalize()?;
     let mut files = GrantedFiles::new();
     let mut bytes_left = MAX_MIB << 20;
@@ -31,7 +35,7 @@ pub(super) fn read(folder: &Path, path: &str) -> io::Result<GrantedFiles> {
         if is_hidden(within) || within.extension().is_some_and(|it| it == "env") || osier_store::is_store_file(&target)
         {
             if entry.depth() == 0 {
-                return Err(io::Error::other("a node never gets a hidden file, a `.env` or a store"));
+                return Err(never());
             }
             continue;
         }

@@ -10,7 +10,7 @@ use osier_graph::{Failure, FailureKind, Json};
 use super::context::{CallContext, Reservation, TaskContext};
 use super::definition::{CallInfo, CallOutcome, Capability, Effect, GrantCheck};
 use super::handle::{CallHandle, ReplyPiece};
-use crate::journal::{CallPlan, CallReply, Question, Retention};
+use crate::journal::{CallPlan, CallReply, Position, Question, Retention};
 use crate::task::{Abort, CallFuture, ReadError, RunningTask, is_fatal};
 use crate::text::clip;
 
@@ -40,9 +40,8 @@ pub fn start<C: Capability>(
     let (id, plan) = task.journal.lock().plan(digest, is_unsafe);
     if let CallPlan::Replay { order, mut reply } = plan {
         task.host().called(summary, true);
-        let first = task.journal.lock().recorded_first_piece(id).unwrap_or(order);
         let earlier = std::mem::take(&mut reply.pieces).into_iter();
-        let earlier = earlier.map(|piece| ReplyPiece { order: first, value: Ok(piece), is_last: false });
+        let earlier = earlier.map(|(position, piece)| ReplyPiece { position, value: Ok(piece), is_last: false });
         return Ok(CallHandle::finished(earlier.chain([deliver(task, order, reply)])));
     }
 
@@ -74,7 +73,7 @@ pub fn start<C: Capability>(
 
     task.host().called(summary, false);
     let (sender, receiver) = mpsc::unbounded();
-    let must_finish = is_unsafe || matches!(effect, Effect::PaidRead | Effect::MemoryWrite);
+    let must_finish = is_unsafe || matches!(effect, Effect::AwaitedRead | Effect::MemoryWrite);
     let future = Box::pin(async move {
         let _request_bytes = request_bytes;
         let call = CallContext::new(context, id, sender.clone());
@@ -135,5 +134,5 @@ fn deliver(task: &RunningTask, order: u64, reply: CallReply) -> ReplyPiece {
     if let Some(usage) = reply.usage {
         task.host().used(usage);
     }
-    ReplyPiece { order, value: reply.value, is_last: true }
+    ReplyPiece { position: Position::of_reply(order), value: reply.value, is_last: true }
 }

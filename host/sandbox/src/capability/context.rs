@@ -9,7 +9,7 @@ use osier_graph::{Failure, Grants, Json, MemoryItem, MemoryQuery};
 use parking_lot::Mutex;
 
 use super::handle::ReplyPiece;
-use crate::journal::CallId;
+use crate::journal::{CallId, Position};
 use crate::limits::{self, check_size};
 use crate::task::{GuestEnd, LiveEvent, ReadError, RunningTask, TaskNames};
 
@@ -22,8 +22,8 @@ pub struct CallContext {
     pub(super) task: TaskContext,
     pub(super) id: CallId,
     to_guest: UnboundedSender<ReplyPiece>,
-    /// The pieces that have been sent, with their place among the task's replies.
-    pieces: Mutex<Option<(u64, Vec<Json>)>>,
+    /// The pieces that have been sent.
+    pieces: Mutex<Vec<(Position, Json)>>,
 }
 
 /// Bytes of one request or response, which count against the task's limits until this is dropped.
@@ -69,21 +69,16 @@ impl CallContext {
         Self { task, id, to_guest, pieces: Mutex::default() }
     }
 
-    pub(super) fn take_pieces(&self) -> Vec<Json> {
-        self.pieces.lock().take().map_or(Vec::new(), |(_, pieces)| pieces)
+    pub(super) fn take_pieces(&self) -> Vec<(Position, Json)> {
+        std::mem::take(&mut self.pieces.lock())
     }
 
     /// Gives the guest a piece of the reply ahead of the rest. The pieces are journalled together with the reply.
     pub fn send_piece(&self, piece: Json) {
-        let mut pieces = self.pieces.lock();
-        let (order, sent) = pieces.get_or_insert_with(|| {
-            let (order, entries) = self.task.0.journal.lock().first_piece(self.id);
-            self.task.0.host().record(entries);
-            (order, Vec::new())
-        });
-        sent.push(piece.clone());
+        let position = self.task.0.journal.lock().next_piece();
+        self.pieces.lock().push((position, piece.clone()));
         // The receiver is gone if the guest has ended, or has cancelled the call.
-        _ = self.to_guest.unbounded_send(ReplyPiece { order: *order, value: Ok(piece), is_last: false });
+        _ = self.to_guest.unbounded_send(ReplyPiece { position, value: Ok(piece), is_last: false });
     }
 
     /// Waits until the guest cancels the call. Only a call that the task waits for needs this; any other is dropped.
@@ -155,7 +150,8 @@ impl Reservation {
         self.task.bytes_in_flight.fetch_sub(std::mem::take(&mut self.bytes), Relaxed);
     }
 
-    pub(super) fn add_in_flight(&mut self, bytes: usize) -> Result<(), Failure> {
+    /// Counts bytes that are held but are no part of a body.
+    pub fn add_in_flight(&mut self, bytes: usize) -> Result<(), Failure> {
         self.bytes += bytes;
         let total = self.task.bytes_in_flight.fetch_add(bytes, Relaxed) + bytes;
         check_size("calls in flight", total, limits::IN_FLIGHT_BYTES)

@@ -68,7 +68,7 @@ pub enum Effect {
     /// It reads from outside, and is safe to repeat.
     Read,
     /// It is safe to repeat but costs money or comes in pieces, so the task does not end before its reply is recorded.
-    PaidRead,
+    AwaitedRead,
     MemoryRead,
     MemoryWrite,
     /// It may change something. If its outcome is lost, the task pauses and a person decides.

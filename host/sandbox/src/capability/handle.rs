@@ -7,7 +7,7 @@ use futures::StreamExt as _;
 use futures::channel::mpsc::UnboundedReceiver;
 use osier_graph::{Failure, Json};
 
-use crate::journal::CallId;
+use crate::journal::{CallId, Position};
 use crate::task::{Abort, is_fatal};
 
 /// A call that the guest has started.
@@ -19,8 +19,7 @@ pub struct CallHandle {
 
 /// A whole reply, or one piece of it.
 pub struct ReplyPiece {
-    /// Its position among the task's replies. A replay reports them in the same order.
-    pub order: u64,
+    pub position: Position,
     pub value: Result<Json, Failure>,
     pub is_last: bool,
 }
@@ -34,27 +33,27 @@ impl CallHandle {
         Self { arrived: pieces.into_iter().collect(), live: None }
     }
 
-    /// A call that was not made. The journal has no order for it, so it is always reported first.
+    /// A call that was not made. The journal has no position for it, so it is always reported first.
     pub(super) fn refused(failure: Failure) -> Result<Self, Abort> {
         if is_fatal(&failure) {
             return Err(failure.into());
         }
-        Ok(Self::finished([ReplyPiece { order: 0, value: Err(failure), is_last: true }]))
+        Ok(Self::finished([ReplyPiece { position: Position::default(), value: Err(failure), is_last: true }]))
     }
 
-    /// The order of the next piece, once that has come. For a call that aborted the task, it never does.
-    pub fn poll_order(&mut self, cx: &mut Context<'_>) -> Option<u64> {
+    /// The position of the next piece, once that has come. For a call that aborted the task, it never does.
+    pub fn poll_position(&mut self, cx: &mut Context<'_>) -> Option<Position> {
         if self.arrived.is_empty()
             && let Some((_, pieces)) = &mut self.live
             && let Poll::Ready(Some(piece)) = pieces.poll_next_unpin(cx)
         {
             self.arrived.push_back(piece);
         }
-        self.arrived.front().map(|piece| piece.order)
+        self.arrived.front().map(|piece| piece.position)
     }
 
     pub fn poll_piece(&mut self, cx: &mut Context<'_>) -> Poll<ReplyPiece> {
-        self.poll_order(cx);
+        self.poll_position(cx);
         self.arrived.pop_front().map_or(Poll::Pending, Poll::Ready)
     }
 

@@ -24,10 +24,6 @@ pub(super) enum JournalRecord {
         call: CallId,
         until: u64,
     },
-    /// The guest was given the first piece of a reply. The pieces themselves are stored with the last.
-    FirstPiece {
-        call: CallId,
-    },
     Reply {
         call: CallId,
         reply: CallReply,
@@ -68,8 +64,12 @@ pub struct CallReply {
     pub usage: Option<Usage>,
     /// What the guest was given before `value`, if the reply came in pieces.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub pieces: Vec<Json>,
+    pub pieces: Vec<(Position, Json)>,
 }
+
+/// When a reply or a piece came, as the number of replies and then of pieces so far. A replay keeps this order.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Position(pub(super) u64, pub(super) u64);
 
 /// Whether a reply is still replayed after its task has failed and is retried. Until then, every reply is.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -111,10 +111,15 @@ impl JournalRecord {
                 Self::Answer { value, .. } | Self::Decision { decision: PauseDecision::Response(value), .. } => {
                     value.text().len()
                 }
-                Self::Seed(_) | Self::FirstPiece { .. } | Self::Sleep { .. } | Self::Decision { .. } | Self::Failed => {
-                    0
-                }
+                Self::Seed(_) | Self::Sleep { .. } | Self::Decision { .. } | Self::Failed => 0,
             }
+    }
+}
+
+impl Position {
+    /// Of the task's `order`th reply, which is before any piece that followed it.
+    pub fn of_reply(order: u64) -> Self {
+        Self(order, 0)
     }
 }
 
@@ -139,6 +144,6 @@ impl CallReply {
             Ok(value) => value.text().len(),
             Err(failure) => failure.message.len(),
         };
-        last + self.pieces.iter().map(|piece| piece.text().len()).sum::<usize>()
+        last + self.pieces.iter().map(|(_, piece)| piece.text().len()).sum::<usize>()
     }
 }

@@ -8,7 +8,6 @@
 
 mod clock;
 mod entry;
-
 mod question;
 mod replay;
 #[cfg(test)]
@@ -22,7 +21,7 @@ use osier_graph::{Digest, Failure, Json};
 use rand::SeedableRng as _;
 
 use self::clock::{nanoseconds, real_time};
-pub use self::entry::{CallId, CallReply, JournalEntry, Retention};
+pub use self::entry::{CallId, CallReply, JournalEntry, Position, Retention};
 use self::entry::{ClockReading, JournalRecord};
 pub use self::question::{Question, ReplyForm};
 use self::replay::{CallState, ReplayState};
@@ -141,14 +140,10 @@ impl Journal {
         (duration, self.append(JournalRecord::Sleep { call, until }))
     }
 
-    /// Notes that a reply has begun to come in pieces, and returns their place among the task's replies.
-    pub fn first_piece(&mut self, call: CallId) -> (u64, Vec<JournalEntry>) {
-        (self.replay.next_order(), self.append(JournalRecord::FirstPiece { call }))
-    }
-
-    /// The place that [`Journal::first_piece`] gave in an earlier run.
-    pub fn recorded_first_piece(&self, call: CallId) -> Option<u64> {
-        self.replay.first_pieces.get(&call).copied()
+    /// The position of a piece that has just come. The piece is stored later, with the rest of its reply.
+    pub fn next_piece(&mut self) -> Position {
+        self.replay.pieces += 1;
+        Position(self.replay.order, self.replay.pieces)
     }
 
     /// Notes a reply, and returns its place among the task's replies.

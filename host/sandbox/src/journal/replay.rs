@@ -17,8 +17,8 @@ pub struct ReplayState {
     /// For each content, the serials that were kept at the latest failure. They are matched first. So if a
     /// request succeeded at its second try, the retry's first try gets that reply and is not sent.
     survivors: HashMap<Digest, Vec<u32>>,
-    /// For each reply that came in pieces, the place of its first among the replies.
-    pub first_pieces: HashMap<CallId, u64>,
+    /// How many pieces of replies there have been.
+    pub pieces: u64,
     /// How many replies there have been.
     pub order: u64,
     pub bytes: usize,
@@ -65,11 +65,6 @@ impl ReplayState {
             JournalRecord::Seed(seed) => return self.seed = Some(seed),
             JournalRecord::Clock(readings) => return self.clock.restore(readings),
             JournalRecord::Failed => return self.fail(),
-            JournalRecord::FirstPiece { call } => {
-                let order = self.next_order();
-                self.first_pieces.insert(call, order);
-                return;
-            }
             JournalRecord::Intent { call, request } => {
                 let readings = self.clock.len();
                 let recorded = self.recorded(call);
@@ -81,7 +76,10 @@ impl ReplayState {
                 (call, CallState::Unknown)
             }
             JournalRecord::Sleep { call, until } => (call, CallState::Asleep { until }),
-            JournalRecord::Reply { call, reply } => (call, CallState::Replied { order: self.next_order(), reply }),
+            JournalRecord::Reply { call, reply } => {
+                self.pieces = self.pieces.max(reply.pieces.last().map_or(0, |(position, _)| position.1));
+                (call, CallState::Replied { order: self.next_order(), reply })
+            }
             JournalRecord::Answer { call, value } => (call, CallState::Answered(value)),
             JournalRecord::Decision { call, decision, instead_of } => (call, self.decide(decision, instead_of)),
         };

@@ -161,7 +161,8 @@ impl host::Host for Guest {
         }
         let (call, piece) = poll_fn(|cx| {
             let calls = self.unreported_calls[candidates.clone()].iter_mut();
-            let Some((_, call)) = calls.filter_map(|(call, handle)| Some((handle.poll_order(cx)?, *call))).min() else {
+            let Some((_, call)) = calls.filter_map(|(call, handle)| Some((handle.poll_position(cx)?, *call))).min()
+            else {
                 return Poll::Pending;
             };
             self.unreported_calls[&call].poll_piece(cx).map(|piece| (call, piece))
