@@ -19,6 +19,7 @@ from osier_runtime import (
     loop,
     network,
     preload,
+    snapshot,
     stdlib,
     threads,
     unavailable,
@@ -42,8 +43,7 @@ class WitWorld:
                 load_layer(layer)
         except BaseException as error:
             raise Err(ambient.printed_early() + errors.describe(error)) from error
-        # A collection writes to every object it visits, and the host must restore each page that a task writes.
-        gc.freeze()
+        snapshot.freeze()
 
     def functions(self) -> list[str]:
         return list(self.script.functions)
@@ -78,6 +78,7 @@ def load_layer(header: dict[str, Any]) -> None:
     environment.install()
     if "main" not in header:
         preload.packages(header["imports"], header["own_modules"])
+        snapshot.reserve(6 << 20)
         return
     WitWorld.script = Script(header["main"])
     preload.libraries(header["imports"])
@@ -105,7 +106,6 @@ files.install()
 ids.install()
 network.install()
 threads.install()
-# Grows the heap once, in the memory that all scripts share.
-bytearray(4 << 20)
+snapshot.reserve(4 << 20)
 gc.collect()
-gc.freeze()
+snapshot.freeze()

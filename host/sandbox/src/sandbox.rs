@@ -18,7 +18,7 @@ use crate::instance::{
     self, Guest, GuestResult, Instance, InstanceSlots, LinkedPlugin, MemoryPool, Spares, TaskPoller, Ticker,
 };
 use crate::plugin::Plugin;
-use crate::script::{self, Interpreter, Interpreters};
+use crate::script::{self, ImageKind, Interpreter, Interpreters};
 use crate::task::{Abort, RunningTask, Task, TaskOutcome, bad_json, parse_json};
 use crate::worker::ChildWorker;
 use crate::{engine, limits};
@@ -213,20 +213,18 @@ impl InstancePool {
         environment: &Arc<Environment>,
     ) -> Result<LinkedPlugin, Failure> {
         let interpreter = self.interpreters.get(&self.cache, &code.component).await?;
-        let key = script::image_key(code, environment);
-        if let Some(image) = self.cache.get(key).await? {
-            return interpreter.link(self.linker(), Some(&image));
-        }
-        let script = script::read(script).await?;
-        let (base, rest) = match script::layers(&script) {
-            Some((first, rest)) => {
-                let take_image = self.take_image(&interpreter, None, first, environment);
-                (Some(self.cache.get_or_compile(script::layer_key(code, first, environment), take_image).await?), rest)
-            }
-            None => (None, &script[..]),
+        let Some((first, second)) = script::read_layers(script).await? else {
+            let take_image = async {
+                self.take_image(&interpreter, None, &script::read(script).await?, ImageKind::Final, environment).await
+            };
+            let image = self.cache.get_or_compile(script::image_key(code, environment), take_image).await?;
+            return interpreter.link(self.linker(), None, Some(&image));
         };
-        let take_image = self.take_image(&interpreter, base.as_ref(), rest, environment);
-        interpreter.link(self.linker(), Some(&self.cache.get_or_compile(key, take_image).await?))
+        let take_base = self.take_image(&interpreter, None, &first, ImageKind::Base, environment);
+        let base = self.cache.get_or_compile(script::layer_key(code, &first, environment), take_base).await?;
+        let take_image = self.take_image(&interpreter, Some(&base), &second, ImageKind::Final, environment);
+        let image = self.cache.get_or_compile(script::based_image_key(code, environment, &base), take_image).await?;
+        interpreter.link(self.linker(), Some(&base), Some(&image))
     }
 
     /// The image that loading `script` leaves, on top of the image `base` if there is one.
@@ -235,15 +233,14 @@ impl InstancePool {
         interpreter: &Interpreter,
         base: Option<&Module>,
         script: &[u8],
+        kind: ImageKind,
         environment: &Arc<Environment>,
     ) -> Result<Vec<u8>, Failure> {
-        let blank = interpreter.link(self.linker(), None)?;
-        let based = base.map(|base| interpreter.link(self.linker(), Some(base))).transpose()?;
-        let start = based.as_ref().unwrap_or(&blank);
-        let _slots = self.slots.for_loading(2 * blank.needs.slots).await;
+        let start = interpreter.link(self.linker(), base, None)?;
+        let _slots = self.slots.for_loading(2 * start.needs.slots).await;
         let task = RunningTask::top_level(environment);
-        let new_store = |linked| instance::new_store(linked, Guest::uncharged(&task));
-        let loading = Box::pin(script::take_image(new_store(start), new_store(&blank), start, &blank, script));
+        let new_store = || instance::new_store(&start, Guest::uncharged(&task));
+        let loading = Box::pin(script::take_image(new_store(), new_store(), &start, script, kind));
         TaskPoller::new(&task, &self.ticker).run(loading).await.map_err(|abort| {
             FailureKind::Graph.because(format_args!("the script's top level failed: {}", task.failure(abort)))
         })

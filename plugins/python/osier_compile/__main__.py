@@ -11,9 +11,7 @@ import tempfile
 from pathlib import Path
 
 from . import c, rust
-from .toolchain import Toolchain, run
-
-SUFFIX = ".cpython-314-wasm32-wasi.so"
+from .toolchain import SUFFIX, Toolchain, run
 
 
 def download_source(toolchain: Toolchain, requirements: str, name: str, scratch: Path) -> Path:

@@ -11,18 +11,8 @@ WASM_MAGIC = b"\0asm"
 
 def build(toolchain: Toolchain, source: Path, scratch: Path) -> dict[str, Path]:
     """The libraries that were built, by their paths without a suffix."""
-    (lld,) = toolchain.prefix.glob("lib/rustlib/*/bin/rust-lld")
-    link: list[str | Path] = [
-        sys.executable,
-        Path(__file__).with_name("ld.py"),
-        lld,
-        builtins(toolchain),
-        *SHARED_LIBRARY,
-        "--",
-    ]
-    compiler = toolchain.c_compiler()
-    linker = toolchain.program("wasm-link", *link)
-    tools = {"CC": compiler, "CXX": compiler, "LDSHARED": linker, "LDCXXSHARED": linker, "AR": toolchain.zig("ar")}
+    compiler, link = toolchain.c_compiler(), linker(toolchain)
+    tools = {"CC": compiler, "CXX": compiler, "LDSHARED": link, "LDCXXSHARED": link, "AR": toolchain.zig("ar")}
     environment = toolchain.environment() | tools | {"CFLAGS": "-DNDEBUG -fwrapv"}
     # What `sysconfig.get_platform()` then says, from which a `setup.py` chooses code for a processor.
     environment["_PYTHON_HOST_PLATFORM"] = "wasi-wasm32"
@@ -33,6 +23,14 @@ def build(toolchain: Toolchain, source: Path, scratch: Path) -> dict[str, Path]:
     shutil.unpack_archive(wheel, built, "zip")
     libraries = [path for path in built.rglob("*.so") if path.read_bytes().startswith(WASM_MAGIC)]
     return {path.relative_to(built).as_posix().partition(".")[0]: path for path in libraries}
+
+
+def linker(toolchain: Toolchain) -> str:
+    (lld,) = toolchain.prefix.glob("lib/rustlib/*/bin/rust-lld")
+    wrapper = Path(__file__).with_name("ld.py")
+    return toolchain.program(
+        "wasm-link", sys.executable, "-I", wrapper, lld, builtins(toolchain), *SHARED_LIBRARY, "--"
+    )
 
 
 def builtins(toolchain: Toolchain) -> Path:

@@ -9,6 +9,7 @@ import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+SUFFIX = ".cpython-314-wasm32-wasi.so"
 # componentize-py supplies libc and libpython when it links the interpreter.
 SHARED_LIBRARY = ["--experimental-pic", "--shared", "--unresolved-symbols=import-dynamic"]
 

@@ -122,18 +122,26 @@ class Resource(Traversable, TraversableResources):
         return str(self.open(encoding=encoding, errors=errors).read())
 
 
-@cache
 def compiled(path: str) -> CodeType:
+    """The author's modules may run again for each task. A package's run once, so their code is not kept."""
+    return compile_own(path) if is_own(path) else compile_file(path)
+
+
+@cache
+def compile_own(path: str) -> CodeType:
+    code = compile_file(path)
+    varying.watch(code)
+    return code
+
+
+def compile_file(path: str) -> CodeType:
     try:
-        code = compile(read(path), path, "exec", dont_inherit=True)
+        return compile(read(path), path, "exec", dont_inherit=True)
     except (SyntaxError, UnicodeDecodeError) as error:
         # Python names no file for these.
         if getattr(error, "filename", None):
             raise
         raise SyntaxError(f"{path} is not UTF-8 text; save it as UTF-8") from None
-    if is_own(path):
-        varying.watch(code)
-    return code
 
 
 @dataclass

@@ -9,13 +9,16 @@ from typing import Any
 
 from . import calls
 
+END_OF_SLEEP = vars(asyncio.futures)["_set_result_unless_cancelled"]
+
 
 class Loop(asyncio.BaseEventLoop):
-    """All timers share one `sleep` call, since a task's calls are limited and a library may set a timer per token."""
+    """All timers share one host call, since a task's calls are limited and a library may set a timer per token."""
 
     _ready: deque[asyncio.Handle]
     _scheduled: list[asyncio.TimerHandle]
     _sleep: calls.Call | None = None
+    _sleep_kind = ""
     _sleep_ends = math.inf
 
     def _run_once(self) -> None:
@@ -33,17 +36,25 @@ class Loop(asyncio.BaseEventLoop):
         while self._scheduled and self._scheduled[0].cancelled():
             heapq.heappop(self._scheduled)
         when = self._scheduled[0].when() if self._scheduled else math.inf
-        # A sleep that ends too early is kept, and followed by another.
-        if self._sleep_ends <= when < math.inf:
+        if when == math.inf:
+            self._cancel_sleep()
+            return
+        # After a resume `asyncio.sleep` goes on where it was. A timeout starts again, as does the request that it guards.
+        kind = "sleep" if self._scheduled[0]._callback is END_OF_SLEEP else "timer"  # type: ignore[attr-defined]
+        # A call that ends too early is kept, and followed by another.
+        if when == self._sleep_ends or (
+            kind == self._sleep_kind and self._sleep and self.time() < self._sleep_ends < when
+        ):
             return
         self._cancel_sleep()
-        if when < math.inf:
-            self._sleep = calls.Call("sleep", math.ceil(max(when - self.time(), 0) * 1000))
-            self._sleep.on_reply = self._wake
-            self._sleep_ends = when
+        self._sleep = calls.Call(kind, math.ceil(max(when - self.time(), 0) * 1000))
+        self._sleep.on_reply = self._wake
+        self._sleep_kind = kind
+        self._sleep_ends = when
 
     def _wake(self) -> None:
-        now = max(self._sleep_ends, self.time())
+        # The host counts in milliseconds.
+        now = self._sleep_ends + 0.001
         self._cancel_sleep()
         while self._scheduled and self._scheduled[0].when() <= now:
             self._ready.append(heapq.heappop(self._scheduled))

@@ -17,7 +17,7 @@ NO_SOCKETS = "a node has no sockets; use `ctx.http`, `urllib`, `requests` or `ht
 _ADVICE = {
     NO_SOCKETS: "aiohttp ftplib http.server imaplib poplib smtplib socket socketserver xmlrpc.server",
     "a node cannot start programs; put the program behind a service and use `ctx.http`": "pty subprocess webbrowser",
-    f"a node has no processes or threads; {OVERLAP}": "multiprocessing",
+    f"a node has no processes or threads; {OVERLAP}": "concurrent.interpreters multiprocessing",
     "a node cannot load this machine's libraries; use another package, or write this node in Rust": "cffi ctypes mmap",
     "a node has no terminal or screen; use `ctx.interrupt` to ask a person": "curses readline termios tkinter turtle",
     "this interpreter was built without it; use `zlib` or `gzip`": "bz2 compression.zstd lzma",
@@ -63,10 +63,21 @@ def no_bzip2(*_args: object) -> NoReturn:
     raise RuntimeError(f"`bz2` cannot work in WebAssembly: {ADVICE['bz2']}")
 
 
+def no_interpreters(*_args: object) -> NoReturn:
+    raise RuntimeError(f"`concurrent.interpreters` cannot work in WebAssembly; {OVERLAP}")
+
+
+def provide(name: str, **contents: object) -> None:
+    sys.modules[name] = ModuleType(name)
+    vars(sys.modules[name]).update(contents)
+
+
 def install() -> None:
-    # Packages such as NetworkX import `bz2` unconditionally, for files that a node does not have.
-    sys.modules["_bz2"] = ModuleType("_bz2")
-    vars(sys.modules["_bz2"]).update(BZ2Compressor=no_bzip2, BZ2Decompressor=no_bzip2)
+    # Packages such as NetworkX and AnyIO import these unconditionally, and seldom use them.
+    provide("_bz2", BZ2Compressor=no_bzip2, BZ2Decompressor=no_bzip2)
+    provide(
+        "concurrent.interpreters", create=no_interpreters, ExecutionFailed=type("ExecutionFailed", (Exception,), {})
+    )
     # Some libraries try a socket to see what it supports, which would leave a WASI handle in the snapshot.
     socket.socket.__init__ = no_sockets  # type: ignore[method-assign]
     vars(socket).update(getaddrinfo=no_sockets, gethostbyname=no_sockets)

@@ -4,7 +4,9 @@ The clients are made for this alone, see no environment variables, and are answe
 """
 
 import contextlib
+import io
 import json
+import logging
 import sys
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -15,6 +17,8 @@ from .network import fetch
 URL = "https://warm-up.invalid"
 CLIENT: dict[str, Any] = {"api_key": "none", "base_url": URL, "max_retries": 0}
 MESSAGES = [{"role": "user", "content": "Hi"}]
+# CPython specialises bytecode that has run a few times, and a task should not have to.
+REPEATS = 20
 
 Calls = Iterator[Callable[[], object]]
 
@@ -101,7 +105,7 @@ def httpx_calls(httpx: Any) -> Calls:
 def openai_calls(openai: Any) -> Calls:
     client = openai.OpenAI(**CLIENT)
     chat = {"model": "m", "messages": MESSAGES}
-    yield lambda: client.chat.completions.create(**chat).model_dump(mode="json")
+    yield lambda: [client.chat.completions.create(**chat).model_dump(mode="json") for _ in range(REPEATS)]
     yield lambda: list(client.chat.completions.create(**chat, stream=True))
     yield lambda: client.responses.create(model="m", input="Hi").output_text
     yield lambda: list(client.responses.create(model="m", input="Hi", stream=True))
@@ -112,7 +116,7 @@ def openai_calls(openai: Any) -> Calls:
 def anthropic_calls(anthropic: Any) -> Calls:
     client = anthropic.Anthropic(**CLIENT)
     chat = {"model": "m", "messages": MESSAGES, "max_tokens": 1}
-    yield lambda: client.messages.create(**chat).model_dump(mode="json")
+    yield lambda: [client.messages.create(**chat).model_dump(mode="json") for _ in range(REPEATS)]
     yield lambda: client.messages.stream(**chat).__enter__().get_final_message()
     yield lambda: loop.run(anthropic.AsyncAnthropic(**CLIENT).messages.create(**chat))
 
@@ -123,8 +127,7 @@ def langchain_openai_calls(langchain_openai: Any) -> Calls:
     yield lambda: list(model.stream("Hi"))
     yield lambda: loop.run(model.ainvoke("Hi"))
     yield lambda: loop.run(drain(model.astream("Hi")))
-    # CPython specialises bytecode that has run a few times, and a task should not have to.
-    yield lambda: [model.invoke("Hi") for _ in range(20)]
+    yield lambda: [model.invoke("Hi") for _ in range(REPEATS)]
 
 
 _cold: dict[str, Callable[[Any], Calls]] = {
@@ -142,17 +145,32 @@ def imported_clients() -> None:
     imported = [name for name in _cold if name in sys.modules]
     if not imported:
         return
-    fetch.stand_in = answer
-    forget_tracing_settings()
     # Another version of a client may refuse a call. Its tasks are then slower, but no less correct.
-    with environment.emptied():
+    with apart_from_the_script():
         for name in imported:
             with contextlib.suppress(Exception):
                 for call in _cold.pop(name)(sys.modules[name]):
                     with contextlib.suppress(Exception):
                         call()
+
+
+@contextlib.contextmanager
+def apart_from_the_script() -> Iterator[None]:
+    disabled = logging.root.manager.disable
+    logging.disable()
+    fetch.stand_in = answer
     forget_tracing_settings()
-    fetch.stand_in = None
+    try:
+        with (
+            environment.emptied(),
+            contextlib.redirect_stdout(io.StringIO()),
+            contextlib.redirect_stderr(io.StringIO()),
+        ):
+            yield
+    finally:
+        forget_tracing_settings()
+        fetch.stand_in = None
+        logging.disable(disabled)
 
 
 def forget_tracing_settings() -> None:

@@ -7,7 +7,7 @@
 //! The compiling is done by `plugins/python/osier_compile`.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fs;
+use std::fs::{self, File};
 use std::path::PathBuf;
 use std::sync::LazyLock;
 
@@ -100,6 +100,9 @@ pub async fn build(builder: &Builder, packages: &Packages, bundle: &Bundle) -> R
             }
         }
     }
+    if !extensions.folders.is_empty() {
+        extensions.folders.push(compile_snapshot_helper(builder).await?);
+    }
     Ok(extensions)
 }
 
@@ -129,21 +132,34 @@ async fn compile(
     output: PathBuf,
     place: &str,
 ) -> Result<()> {
-    let name = format!("python-compilers-{TOOLCHAIN}");
-    let compilers = builder.cache.set_up_once(&name, |root| install_compilers(builder, root)).await;
-    let compilers = compilers.context("cannot install the compilers")?;
-    let scripts = builder.cache.set_up_once(&COMPILER.name, |root| async move { COMPILER.unpack(&root) }).await?;
-    // Builds share Cargo's target folder and the compilers' settings.
-    let _lock = builder.cache.lock(&format!("{name}-in-use")).await?;
+    let (mut python, _lock) = compiler(builder, "osier_compile").await?;
     builder.report(&format!("compiling {distribution} to WebAssembly ({place}; first use only)"));
     let pinned = packages.index.pin(&builder.cache, distribution)?;
-    let mut python = Command::new(compilers.join("env/bin/python"));
-    python.current_dir(&packages.index.folder).env("PYTHONPATH", scripts.join("plugins/python"));
-    // `-P` keeps the user's own modules off the path.
-    python.env_remove("PYTHONHOME").env("PYTHONNOUSERSITE", "1").args(["-P", "-m", "osier_compile"]);
-    python.arg(pinned.path()).arg(&distribution.name).arg(output);
+    python.current_dir(&packages.index.folder).arg(pinned.path()).arg(&distribution.name).arg(output);
     tool::run(python.args(distribution.native_modules().map(|module| module.replace('.', "/")))).await?;
     Ok(())
+}
+
+/// The SDK's own extension, which makes tasks that start from a large snapshot cheaper.
+async fn compile_snapshot_helper(builder: &Builder) -> Result<PathBuf> {
+    let fill = |output: PathBuf| async move {
+        let (mut python, _lock) = compiler(builder, "osier_compile.snapshot").await?;
+        tool::run(python.arg(output)).await?;
+        Ok(())
+    };
+    builder.cache.set_up_once(&format!("{}-snapshot-{TOOLCHAIN}", COMPILER.name), fill).await
+}
+
+/// A command that runs `module` with the compilers, and the lock to hold meanwhile, since builds share their folders.
+async fn compiler(builder: &Builder, module: &str) -> Result<(Command, File)> {
+    let name = format!("python-compilers-{TOOLCHAIN}");
+    let compilers = builder.cache.set_up_once(&name, |root| install_compilers(builder, root)).await;
+    let mut python = Command::new(compilers.context("cannot install the compilers")?.join("env/bin/python"));
+    let scripts = builder.cache.set_up_once(&COMPILER.name, |root| async move { COMPILER.unpack(&root) }).await?;
+    python.env("PYTHONPATH", scripts.join("plugins/python")).env_remove("PYTHONHOME").env("PYTHONNOUSERSITE", "1");
+    // `-P` keeps the user's own modules off the path.
+    python.args(["-P", "-m", module]);
+    Ok((python, builder.cache.lock(&format!("{name}-in-use")).await?))
 }
 
 async fn install_compilers(builder: &Builder, root: PathBuf) -> Result<()> {

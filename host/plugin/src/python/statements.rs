@@ -70,7 +70,9 @@ pub fn scan(source: &str, package: &str) -> Statements {
         let own = match keyword {
             "try" => Some(Certainty::Optional),
             "if" if text.contains("TYPE_CHECKING:") && !text.contains("not ") => Some(Certainty::Never),
-            "async" | "def" | "elif" | "else" | "except" | "for" | "if" | "while" => Some(Certainty::Sometimes),
+            "async" | "case" | "def" | "elif" | "else" | "except" | "for" | "if" | "while" => {
+                Some(Certainty::Sometimes)
+            }
             "with" if text.contains("suppress(") => Some(Certainty::Optional),
             "class" | "finally" | "with" => Some(Certainty::Always),
             _ => None,
@@ -104,7 +106,8 @@ pub fn scan(source: &str, package: &str) -> Statements {
 }
 
 fn is_set_up(keyword: &str, text: &str) -> bool {
-    keyword != "from" && !keyword.is_empty() && SET_UP_WORDS.iter().any(|word| text.contains(word))
+    let is_used = |wanted: &&str| text.contains(wanted) && words(text).any(|word| word == *wanted);
+    keyword != "from" && !keyword.is_empty() && SET_UP_WORDS.iter().any(is_used)
 }
 
 impl Statements {

@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use osier_graph::Digest;
 use wasm_encoder::{
     CodeSection, ConstExpr, DataSection, ExportKind, ExportSection, Function, FunctionSection, ImportSection, MemArg,
     MemorySection, MemoryType, Module, RawSection, Section, SectionId, TypeSection, ValType,
@@ -29,7 +30,7 @@ pub fn memory_type(pages: u64) -> MemoryType {
 
 /// A module that defines a memory, given the contents of a data section.
 pub fn with_data(pages: u64, data: &[u8]) -> Vec<u8> {
-    define(pages, &RawSection { id: SectionId::Data.into(), data })
+    define(pages, &RawSection { id: SectionId::Data.into(), data }, None)
 }
 
 /// The image of a script that turned the memory `before` into `after`.
@@ -43,18 +44,28 @@ pub fn between(before: &[u8], after: &[u8]) -> Vec<u8> {
             return patch(after, &changes);
         }
     }
-    whole(after)
+    whole(after, None)
+}
+
+/// A whole image on which patches can be based. They suit no other memory, so it carries the digest of its own.
+pub fn base(dump: &[u8]) -> Vec<u8> {
+    whole(dump, Some(&Digest::of(dump).hex()))
+}
+
+/// What tells one [`base`] from any other.
+pub fn base_id(base: &wasmtime::Module) -> &str {
+    base.exports().last().map_or("", |export| export.name())
 }
 
 /// A module that defines a memory which starts as `dump`.
-fn whole(dump: &[u8]) -> Vec<u8> {
+fn whole(dump: &[u8], id: Option<&str>) -> Vec<u8> {
     let used = |block: &[u8]| block != &[0; BLOCK_BYTES][..block.len()];
     let mut blocks = dump[RETURN_AREA..].chunks(BLOCK_BYTES);
     let first = blocks.position(used).unwrap_or(0);
     let last = first + blocks.rposition(used).map_or(0, |later| later + 1);
     let offset = |block: usize| (RETURN_AREA + block * BLOCK_BYTES).min(dump.len());
     let used_range = offset(first)..offset(last + 1);
-    define((dump.len() / PAGE_BYTES) as u64, &segments(dump, std::slice::from_ref(&used_range)))
+    define((dump.len() / PAGE_BYTES) as u64, &segments(dump, std::slice::from_ref(&used_range)), id)
 }
 
 /// Where `after` differs from `before`, which is as long.
@@ -87,11 +98,14 @@ fn segments(dump: &[u8], ranges: &[Range<usize>]) -> DataSection {
     data
 }
 
-fn define(pages: u64, data: &impl Section) -> Vec<u8> {
+fn define(pages: u64, data: &impl Section, id: Option<&str>) -> Vec<u8> {
     let mut types = TypeSection::new();
     types.ty().function([], [ValType::I32]);
     let mut exports = ExportSection::new();
     exports.export(MEMORY_EXPORT, ExportKind::Memory, 0).export(DUMP_EXPORT, ExportKind::Func, 0);
+    if let Some(id) = id {
+        exports.export(id, ExportKind::Func, 0);
+    }
     let word = |offset| MemArg { offset, align: 2, memory_index: 0 };
     let mut dump = Function::new([]);
     dump.instructions().i32_const(0).i32_const(0).i32_store(word(0));

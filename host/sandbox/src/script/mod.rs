@@ -5,7 +5,7 @@
 //! in milliseconds. Tasks start from that, so an edit never runs the compiler over the interpreter.
 //!
 //! A script may come in two layers, which `load` takes one after the other. The first has what seldom changes, such
-//! as packages, and gets an image of its own, so an edit to the second is loaded on top of that.
+//! as packages, and gets an image of its own. The second is loaded on top of that, and is often just a patch to it.
 //!
 //! Only memory is kept. An interpreter must leave its globals, tables and handles as `load` found them.
 
@@ -13,6 +13,8 @@ mod image;
 mod split;
 
 use std::collections::HashMap;
+use std::fs::File;
+use std::io::Read as _;
 use std::sync::{Arc, Weak};
 
 use osier_graph::{Blob, Code, Digest, Environment, Failure, FailureKind, Json};
@@ -91,9 +93,15 @@ impl Interpreter {
         self.0.get().expect("an interpreter is handed out only once it is loaded")
     }
 
-    /// Links the interpreter to start from `image`, or from no script at all.
-    pub fn link(&self, linker: &Linker<Guest>, image: Option<&Module>) -> Result<LinkedPlugin, Failure> {
+    /// Links the interpreter to start from `image`, or from no script at all, on top of `base` if there is one.
+    pub fn link(
+        &self,
+        linker: &Linker<Guest>,
+        base: Option<&Module>,
+        image: Option<&Module>,
+    ) -> Result<LinkedPlugin, Failure> {
         let InterpreterParts { component, memory, no_patch } = self.parts();
+        let memory = base.unwrap_or(memory);
         let (memory, patch) = match image {
             // A patch imports the memory that it writes to, and a whole image imports nothing.
             Some(patch) if patch.imports().len() > 0 => (memory, patch),
@@ -131,15 +139,32 @@ pub fn image_key(code: &Code, environment: &Environment) -> Digest {
     key(&format!("image {}", Json::of(&environment.digest())), code.digest())
 }
 
-/// Where the cache keeps the image of the first layer of `code`.
-pub fn layer_key(code: &Code, layer: &[u8], environment: &Environment) -> Digest {
-    key(&format!("layer {} {}", code.component.digest, Json::of(&environment.digest())), Digest::of(layer))
+/// As [`image_key`], for the second layer. Loading the first again gives another `base`, which an old patch would corrupt.
+pub fn based_image_key(code: &Code, environment: &Environment, base: &Module) -> Digest {
+    key(image::base_id(base), image_key(code, environment))
 }
 
-/// The two layers of a script, if it has them.
-pub fn layers(script: &[u8]) -> Option<(&[u8], &[u8])> {
-    let offset = u32::from_le_bytes(*script.strip_prefix(LAYERED)?.first_chunk()?);
-    script.split_at_checked(offset as usize)
+/// Where the cache keeps the image of the first layer of `code`.
+pub fn layer_key(code: &Code, layer: &[u8], environment: &Environment) -> Digest {
+    key(&format!("base {} {}", code.component.digest, Json::of(&environment.digest())), Digest::of(layer))
+}
+
+/// The two layers of a script, if it has them. Only the start of any other script is read.
+pub async fn read_layers(script: &Blob) -> Result<Option<(Vec<u8>, Vec<u8>)>, Failure> {
+    let script = script.clone();
+    run_blocking(move || {
+        let mut start = [0; LAYERED.len()];
+        // If the file cannot be read, that is reported once it is needed.
+        if File::open(&script.path).and_then(|mut file| file.read_exact(&mut start)).is_err() || start != LAYERED {
+            return Ok(None);
+        }
+        let mut first = read_blob(&script)?;
+        let offset = first.get(LAYERED.len()..).and_then(<[u8]>::first_chunk).map(|bytes| u32::from_le_bytes(*bytes));
+        let Some(offset) = offset.filter(|offset| *offset as usize <= first.len()) else { return Ok(None) };
+        let second = first.split_off(offset as usize);
+        Ok(Some((first, second)))
+    })
+    .await
 }
 
 fn key(part: &str, of: Digest) -> Digest {
@@ -151,22 +176,33 @@ pub async fn read(script: &Blob) -> Result<Vec<u8>, Failure> {
     run_blocking(move || read_blob(&script)).await
 }
 
+#[derive(Clone, Copy)]
+pub enum ImageKind {
+    /// For tasks to start from.
+    Final,
+    /// For another layer to be loaded on.
+    Base,
+}
+
 /// Runs the top level of `script` in an instance of `start`, and returns the image as a core module.
 ///
-/// The `untouched` store holds an instance of `blank` to compare with, which is cheaper than a copy.
+/// The `untouched` store holds a second instance to compare with, which is cheaper than a copy.
 pub async fn take_image(
     mut store: Store<Guest>,
     mut untouched: Store<Guest>,
     start: &LinkedPlugin,
-    blank: &LinkedPlugin,
     script: &[u8],
+    kind: ImageKind,
 ) -> Result<Vec<u8>, Abort> {
     let instance = start.pre.instantiate_async(&mut store).await?;
     let load = instance.get_typed_func::<(&[u8],), (Result<(), String>,)>(&mut store, "load");
     let load = load.map_err(|_| FailureKind::Graph.because("its interpreter does not export `load`"))?;
     load.call_async(&mut store, (script,)).await?.0.map_err(Abort::Raised)?;
     let after = dump(&mut store, instance).await?;
-    let instance = blank.pre.instantiate_async(&mut untouched).await?;
+    if let ImageKind::Base = kind {
+        return Ok(image::base(after.as_le_slice(&store)));
+    }
+    let instance = start.pre.instantiate_async(&mut untouched).await?;
     let before = dump(&mut untouched, instance).await?;
     Ok(image::between(before.as_le_slice(&untouched), after.as_le_slice(&store)))
 }

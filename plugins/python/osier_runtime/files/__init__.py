@@ -6,8 +6,10 @@ None of it goes through WASI, whose handles would not be valid in a task that st
 import builtins
 import io
 import os
+import posixpath
 import shutil
 import tempfile
+from typing import Any
 
 from . import folders, streams, tree
 from .tree import finish_loading
@@ -15,10 +17,19 @@ from .tree import finish_loading
 __all__ = ["finish_loading", "install"]
 
 
+def expanduser(path: Any) -> Any:
+    """There are no users, so the home folder is `HOME` or else the scratch folder."""
+    path = os.fspath(path)
+    first, slash, rest = os.fsdecode(path).partition("/")
+    expanded = os.environ.get("HOME", f"/{tree.SCRATCH}") + slash + rest if first == "~" else path
+    return os.fsencode(expanded) if isinstance(path, bytes) else expanded
+
+
 def install() -> None:
     for module in (builtins, io):
         vars(module).update(open=streams.open_file)
     vars(os).update(streams.OS_FUNCTIONS | folders.OS_FUNCTIONS)
+    vars(posixpath).update(expanduser=expanduser)
     tempfile.tempdir = f"/{tree.SCRATCH}"
     # These two chose their functions when they were imported.
     vars(shutil).update(_rmtree_impl=vars(shutil)["_rmtree_unsafe"])

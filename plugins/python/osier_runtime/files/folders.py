@@ -11,14 +11,17 @@ from zlib import crc32
 
 from . import tree
 
+# Files are known by their content alone, so all have one time. It is in 1980, before which a zip file has none.
+TIME = 315_619_200
+TIMES = {f"st_{kind}time{unit}": TIME * scale for kind in "amc" for unit, scale in (("", 1), ("_ns", 10**9))}
+
 
 def status(path: str, size: int | None) -> os.stat_result:
-    """A folder has no size. Every time is zero, since files are known by their content alone."""
+    """A folder has no size."""
     mode = modes.S_IFDIR | 0o555 if size is None else modes.S_IFREG | 0o444
     if path.partition("/")[0] == tree.SCRATCH:
         mode |= 0o200
-    times = {f"st_{kind}time{unit}": 0 for kind in "amc" for unit in ("", "_ns")}
-    return os.stat_result((mode, crc32(os.fsencode(path)), 1, 1, 0, 0, size or 0, 0, 0, 0), times)
+    return os.stat_result((mode, crc32(os.fsencode(path)), 1, 1, 0, 0, size or 0, TIME, TIME, TIME), TIMES)
 
 
 def stat(path: Any, **_options: Any) -> os.stat_result:

@@ -6,10 +6,19 @@ from http import HTTPStatus
 from typing import Any
 
 from .fetch import NO_PROXIES, Fetch, FetchError
-from .ssl import NO_CLIENT_CERTIFICATES
+from .ssl import NO_CLIENT_CERTIFICATES, SSLContext
 
 ERRORS = {"connect": "ConnectError", "connect-timeout": "ConnectTimeout", "timeout": "ReadTimeout"}
 REASONS = {status.value: status.phrase for status in HTTPStatus}
+
+
+def adapt_config(module: Any) -> None:
+    def create_ssl_context(verify: object = True, cert: object = None, trust_env: bool = True) -> SSLContext:
+        check_options(None, verify, cert)
+        return SSLContext()
+
+    # The stock one imports httpcore, which nothing else here needs, and looks for the system's certificates.
+    module.create_ssl_context = create_ssl_context
 
 
 def adapt(module: Any) -> None:

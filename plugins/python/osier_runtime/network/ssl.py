@@ -1,6 +1,7 @@
 """Stands in for `ssl`, which HTTP libraries import and configure. The host does all TLS, with its own settings."""
 
 from enum import Enum, IntEnum, IntFlag
+from types import SimpleNamespace
 from typing import Any, NoReturn
 
 NO_CLIENT_CERTIFICATES = "a node cannot use a client certificate, since the host makes its TLS connections"
@@ -99,6 +100,10 @@ class SSLContext:
 
     load_default_certs = load_verify_locations = set_default_verify_paths = set_alpn_protocols = set_ciphers = _ignore
     wrap_bio = wrap_socket = refuse
+
+
+def get_default_verify_paths() -> SimpleNamespace:
+    return SimpleNamespace(cafile=None, capath=None, openssl_cafile="", openssl_capath="")
 
 
 def create_default_context(*_args: Any, **_keywords: Any) -> SSLContext:
