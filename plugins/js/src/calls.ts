@@ -20,6 +20,8 @@ const pending = new Map<number, Call>();
 /** The calls that the top level made. It runs ahead of time, so they start with each task. */
 const postponed = new Set<Call>();
 let isPostponing = false;
+/** Cheaper for a task to read than the set, since using any object writes to its page of memory. */
+export let hasPostponedCalls = false;
 /** Calls that are cancelled at the next wait, unless they are reclaimed first. */
 const released: Call[] = [];
 
@@ -71,6 +73,7 @@ export function postponingCalls<T>(work: () => T): T {
   isPostponing = true;
   const result = work();
   isPostponing = false;
+  hasPostponedCalls = postponed.size > 0;
   return result;
 }
 
@@ -79,7 +82,7 @@ export function dropPostponed(): void {
 }
 
 export function startPostponed(): void {
-  if (postponed.size > 0) postponed.forEach(send);
+  postponed.forEach(send);
 }
 
 export function callAsync<T, Raw = T>(capability: string, request: unknown, decode?: (reply: Raw) => T): Promise<T> {

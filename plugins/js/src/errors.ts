@@ -7,6 +7,12 @@ const SCRIPT_FRAME = /^ *at (?:(.*) \()?<input>:(\d+):(\d+)\)?$/gm;
 const SHOWN_FRAMES = 10;
 const MAX_CAUSES = 16;
 
+/** The errors of code that looks for a file beside its own source. The first is from `new URL(path, undefined)`. */
+const OWN_LOCATION = /^Invalid scheme$|^__(dir|file)name is not defined|has no `fileURLToPath`/;
+const OWN_LOCATION_ADVICE =
+  "Note that a bundled script has no `import.meta.url` or `__dirname`. " +
+  'To read a file of `allow.files`, give its path from the graph\'s folder, as in `readFileSync("prompts/a.txt")`.';
+
 interface Frame {
   name?: string;
   line: number;
@@ -19,6 +25,7 @@ export function describe(error: Error): string {
     const message = typeof cause === "string" ? cause : cause.message;
     if (!lines.some((line) => line.includes(message))) lines.push(`caused by ${cause}`);
   }
+  if (OWN_LOCATION.test(error.message)) lines.push(OWN_LOCATION_ADVICE);
   return lines.join("\n");
 }
 

@@ -2,7 +2,7 @@
 
 import "./globals";
 import host from "osier:node/host@0.1.0";
-import { dropPostponed, postponingCalls, settle, startPostponed } from "./calls";
+import { dropPostponed, hasPostponedCalls, postponingCalls, settle, startPostponed } from "./calls";
 import { inspect, printedEarly, startLog } from "./console";
 import { ctx } from "./ctx";
 import { causeMessages } from "./errors";
@@ -18,6 +18,7 @@ type Exported = (first: unknown, second: unknown) => unknown;
 const LARGE_SCRIPT_BYTES = 64 << 10;
 const DECODED_AT_ONCE = 32 << 10;
 
+const sdkGlobals = new Set(Reflect.ownKeys(globalThis));
 const exported = new Map<string, Exported>();
 /** A top level that reads the clock or draws random numbers, and so cannot run just once for all tasks. */
 let perTaskTopLevel: (() => unknown) | undefined;
@@ -53,7 +54,10 @@ export function load(script: Uint8Array): void {
     const second = script.indexOf(0, first + 1);
     setSourceMap(decode(script.subarray(0, first)));
     const code = decode(script.subarray(second + 1));
-    if (second > first + 1) installFeatures(decode(script.subarray(first + 1, second)), code);
+    if (second > first + 1) {
+      installFeatures(decode(script.subarray(first + 1, second)), code);
+      for (const name of Reflect.ownKeys(globalThis)) sdkGlobals.add(name);
+    }
     // biome-ignore lint/security/noGlobalEval: running the script is this function's job.
     const compiled = globalThis.eval(`(function __topLevel(require) {${code}\nreturn __exports})`);
     runTopLevel(code, () => compiled(requireModule));
@@ -65,12 +69,11 @@ export function load(script: Uint8Array): void {
 
 /** Runs the top level ahead of the tasks, and decides whether each of them must run it again. */
 function runTopLevel(code: string, topLevel: () => unknown): void {
-  const globalsBefore = new Set(Reflect.ownKeys(globalThis));
   const varies = postponingCalls(() => usesClockOrRandomness(code, () => evaluate(topLevel)));
   for (const hook of hooks.afterTopLevel) hook();
   if (!varies) return;
   dropPostponed();
-  const addedGlobals = Reflect.ownKeys(globalThis).filter((name) => !globalsBefore.has(name));
+  const addedGlobals = Reflect.ownKeys(globalThis).filter((name) => !sdkGlobals.has(name));
   perTaskTopLevel = () => {
     // A library may keep what it drew in a global, and use that again when it is loaded a second time.
     for (const name of addedGlobals) Reflect.deleteProperty(globalThis, name);
@@ -98,7 +101,7 @@ export function run(name: string): string {
   try {
     startLog(!perTaskTopLevel);
     if (perTaskTopLevel) evaluate(perTaskTopLevel);
-    else startPostponed();
+    else if (hasPostponedCalls) startPostponed();
     const delta = settle(find(name)(state, ctx));
     if (delta === state) throw "the node returned `state` itself; return a delta with only the keys that change";
     return delta == null ? "{}" : stringify(delta);

@@ -28,6 +28,7 @@ export function queueMicrotask(job: () => void): void {
 
 /** Runs jobs until none is left. */
 export function runJobs(): void {
+  if (jobs.length === 0) return;
   const context = asyncContext.current;
   while (jobs.length > 0) {
     const batch = jobs;
@@ -39,7 +40,7 @@ export function runJobs(): void {
 
 /** Throws the first rejection that nothing has handled. */
 export function throwUnhandled(): void {
-  for (const reason of unhandled.values()) throw reason;
+  if (unhandled.size > 0) throw unhandled.values().next().value;
 }
 
 export class QueuedPromise {

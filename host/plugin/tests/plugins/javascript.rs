@@ -47,6 +47,8 @@ async fn mistakes_are_named() {
         ("await ctx.sleep('long')", &["sleep", "a.js:2:"]),
         ("await fetch('/')", &["not a whole URL", "a.js:2:"]),
         ("await import('node:net')", &["node:net", "no sockets", "async_hooks, buffer"]),
+        ("new URL('./a.txt', import.meta.url)", &["no `import.meta.url`", "allow.files", "a.js:2:"]),
+        ("__dirname + '/a.txt'", &["`__dirname`", "allow.files"]),
         ("let let", &["a.js:2:"]),
     ] {
         node(body).fails("a.js", words).await;
