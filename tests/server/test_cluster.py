@@ -169,12 +169,11 @@ def test_a_worker_that_is_stopped_hands_over_what_it_cannot_finish(cluster, worl
 def test_a_run_that_keeps_killing_workers_fails(cluster, world):
     thread, gate = cluster.thread(), unique()
     run = cluster.runs.create(thread, "work", input={"with": {"url": world.url, "gate": gate}})["run_id"]
-    until(lambda: world.count(f"/gate/{gate}"))
-    # Each hand-over takes seconds, so three of the five deaths are written in.
-    last = f"(SELECT last FROM osier.threads WHERE name = '{thread}')"
-    cluster.sql(f"UPDATE osier.runs SET attempts = 4, solo_attempts = 2, attempted_at = {last} WHERE id = '{run}'")
-    for attempt in (1, 2):
+    for attempt in (1, 2, 3):
         until(lambda attempt=attempt: world.count(f"/gate/{gate}") == attempt)
+        if attempt == 2:
+            # Each hand-over takes seconds, so two of the five deaths are written in.
+            cluster.sql(f"UPDATE osier.runs SET attempts = 4, solo_attempts = 2 WHERE id = '{run}'")
         for worker in WORKERS:
             cluster.signal(worker, "KILL")
         for worker in WORKERS:

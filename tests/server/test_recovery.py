@@ -117,14 +117,14 @@ def test_large_requests_are_recovered_listed_and_cancelled_one_at_a_time(serve, 
 
     baseline = peak_mib()
     body = b'{"assistant_id": "work", "input": {}, "config": {"run_name": "%s"}}' % (b"x" * (2 << 20))
-    for _ in range(60):
+    for _ in range(95):
         server.http.post(f"/threads/{thread}/runs", content=body).raise_for_status()
     server.kill()
     server.start()
-    assert len(server.runs.list(thread, limit=1000, select=["status"])) == 61
+    assert len(server.runs.list(thread, limit=1000, select=["status"])) == 96
     server.runs.cancel_many(thread_id=thread)
     assert server.runs.list(thread, status="pending") == []
-    assert peak_mib() < baseline + 100
+    assert peak_mib() < baseline + 180, "it held all 190 MiB of them"
 
 
 @pytest.mark.parametrize("is_warned", [False, True])
