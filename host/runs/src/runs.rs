@@ -217,11 +217,11 @@ impl Runs {
         check_name(name)?;
         // The queue is checked before the store, so that a run that ends in between is found in one of them.
         let is_busy = self.is_busy(name).await?;
-        let thread = name.to_owned();
+        // Two index lookups cost less than moving to another thread would.
         let (graphs, last_run_position) = self
             .records()
-            .read(move |reader| Ok((reader.graphs_of_thread(&thread)?, reader.last_run_position(&thread)?)))
-            .await?;
+            .store
+            .read(|reader| Ok((reader.graphs_of_thread(name)?, reader.last_run_position(name)?)))?;
         if graphs.is_empty() && !may_create && !is_busy {
             return Err(RunError::NoThread(name.to_owned()));
         }
