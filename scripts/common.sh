@@ -61,7 +61,8 @@ install_tools() {
 
   [ -x .venv/bin/pip ] || python3 -m venv .venv
   local pins
-  pins=$(sources requirements.txt scripts bench examples tests | xargs cat)
+  # Osier itself installs the packages of a graph's nodes.
+  pins=$(sources requirements.txt scripts bench examples tests | grep -Ev '^(bench/graphs|tests/libraries)/' | xargs cat)
   install_into .venv "$pins" .venv/bin/pip install --quiet --disable-pip-version-check -r <(echo "$pins")
 
   for tool in scripts/linters plugins/js host/server/inspector tests/server; do
