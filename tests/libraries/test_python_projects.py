@@ -153,16 +153,19 @@ def test_versions_come_from_uv_lock(project):
     assert "six==1.16.0" in stale["error"]["message"]
 
 
-def native_wheel(project, name, generator):
+def native_wheel(project, name, generator, source="from . import _core"):
     """One for this machine only, so that no pure wheel takes its place."""
-    wheel(project, name, "1.0", "from . import _core", generator, native=True)
+    wheel(project, name, "1.0", source, generator, native=True)
     pure = project.folder / f"wheels/{name}-1.0-py3-none-any.whl"
     platform = sysconfig.get_platform().replace("-", "_").replace(".", "_")
     pure.rename(pure.with_name(f"{name}-1.0-py3-none-{platform}.whl"))
 
 
 def test_a_package_that_cannot_be_built_is_refused_before_any_is_compiled(project):
-    native_wheel(project, "arrays", "meson")
+    as_numpy_does = (
+        "if True:\n    try:\n        from . import _core\n    except ImportError:\n        raise ImportError('Help')"
+    )
+    native_wheel(project, "arrays", "meson", as_numpy_does)
     native_wheel(project, "also_native", "maturin")
     graph(require(project, "arrays", "also_native"), "import also_native, arrays\ndef node(state): pass")
     message = project.run()["error"]["message"]

@@ -21,6 +21,7 @@ def libraries(imports: list[Any]) -> None:
             with contextlib.suppress(Exception):
                 __import__(module, fromlist=names)
     warm_up.imported_clients()
+    warm_up.models_of_the_script()
 
 
 def is_library(name: str) -> bool:

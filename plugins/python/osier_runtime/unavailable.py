@@ -23,6 +23,7 @@ _ADVICE = {
     "this interpreter was built without it; use `zlib` or `gzip`": "bz2 compression.zstd lzma",
 }
 ADVICE = {module: advice for advice, modules in _ADVICE.items() for module in modules.split()}
+ADVISED_PACKAGES = {module.partition(".")[0] for module in ADVICE}
 
 _import = builtins.__import__
 
@@ -31,8 +32,8 @@ def checked_import(
     name: str, globals: Any = None, locals: Any = None, fromlist: Any = (), level: int = 0
 ) -> ModuleType:
     """Refuses only the author's own imports: libraries often import these modules and never use them."""
-    if level == 0 and globals and bundle.is_own(globals.get("__file__")):
-        top = name.partition(".")[0]
+    top = name.partition(".")[0]
+    if top in ADVISED_PACKAGES and level == 0 and globals and bundle.is_own(globals.get("__file__")):
         for module in (top, name, *(f"{name}.{item}" for item in fromlist or ())):
             if module in ADVICE and f"{top}.py" not in bundle.FILES and top not in bundle.FOLDERS:
                 raise ImportError(f"`{module}` cannot work in WebAssembly: {ADVICE[module]}", name=module)

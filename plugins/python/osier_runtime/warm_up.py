@@ -4,6 +4,7 @@ The clients are made for this alone, see no environment variables, and are answe
 """
 
 import contextlib
+import gc
 import io
 import json
 import logging
@@ -152,6 +153,16 @@ def imported_clients() -> None:
                 for call in _cold.pop(name)(sys.modules[name]):
                     with contextlib.suppress(Exception):
                         call()
+
+
+def models_of_the_script() -> None:
+    """Fills the cached properties of each `ChatOpenAI` that the top level made, which are a third of its first call."""
+    chat_model = getattr(sys.modules.get("langchain_openai.chat_models.base"), "BaseChatOpenAI", None)
+    # The packages' own objects are frozen by now, and not listed.
+    for found in gc.get_objects() if chat_model else ():
+        if chat_model in type(found).__mro__:
+            with contextlib.suppress(Exception):
+                _ = found._serialized, found.client.with_raw_response, found.async_client.with_raw_response
 
 
 @contextlib.contextmanager

@@ -68,14 +68,23 @@ pub async fn build(builder: &Builder, packages: &Packages, bundle: &Bundle) -> R
                 "Osier cannot build for WebAssembly, because {obstacle}; use another package, or a version that is \
                  pure Python"
             );
-            if let Some(module) = needed_module {
+            // NumPy and its like import their native modules under conditions that always hold.
+            let mut modules = distribution.native_modules();
+            let is_needed = |module: &String| {
+                certain.contains(top_level(module))
+                    && is_imported_by_its_package(module, bundle, Certainty::Conditional)
+            };
+            if let Some(module) = needed_module.or_else(|| modules.find(is_needed)) {
                 bail!(explain(distribution, &module, &reason));
             }
             extensions.leave_out(distribution, &reason);
         } else if needed_module.is_some() || needs_native_part(distribution, bundle, &possible) {
             wanted.push((distribution, needed_module));
         } else {
-            extensions.leave_out(distribution, "was not built; to have it built, import it at the top of the script");
+            extensions.leave_out(
+                distribution,
+                "was not built; to have it built, import that module at the top of the script",
+            );
         }
     }
 
@@ -94,7 +103,8 @@ pub async fn build(builder: &Builder, packages: &Packages, bundle: &Bundle) -> R
             (Err(error), Some(module)) => bail!(explain(distribution, module, &format!("failed to build: {error:#}"))),
             (Err(error), None) => {
                 builder.report(&format!("leaving out the native part of {distribution}, which failed to build"));
-                let reason = format!("failed to build (to try again, import it at the top of the script): {error:#}");
+                let reason =
+                    format!("failed to build (to try again, import that module at the top of the script): {error:#}");
                 write_atomically(&failure_note, reason.as_bytes())?;
                 extensions.leave_out(distribution, &reason);
             }
@@ -117,12 +127,14 @@ fn obstacle(distribution: &Distribution) -> Result<Option<String>> {
     })
 }
 
-/// Whether one of its packages is among `imported`, and always imports one of its native modules.
+/// Whether one of its native modules is among `imported`, and its package cannot be imported without it.
 fn needs_native_part(distribution: &Distribution, bundle: &Bundle, imported: &BTreeSet<String>) -> bool {
-    distribution.native_modules().any(|module| {
-        let package = top_level(&module);
-        imported.contains(&module) && reach::modules(bundle, [package.to_owned()], Certainty::Always).contains(&module)
-    })
+    let mut modules = distribution.native_modules();
+    modules.any(|module| imported.contains(&module) && is_imported_by_its_package(&module, bundle, Certainty::Always))
+}
+
+fn is_imported_by_its_package(module: &str, bundle: &Bundle, least: Certainty) -> bool {
+    reach::modules(bundle, [top_level(module).to_owned()], least).contains(module)
 }
 
 async fn compile(

@@ -26,7 +26,7 @@ pub fn modules(bundle: &Bundle, first: impl IntoIterator<Item = String>, least: 
         pending.extend(statements.imports.iter().filter(|import| import.certainty <= least_here).flat_map(targets));
         // A package that computes the names of modules may load any of its own.
         let package = top_level(&module);
-        if statements.computes_imports && least > Certainty::Always && opened_packages.insert(package.to_owned()) {
+        if statements.computes_imports && least >= Certainty::Sometimes && opened_packages.insert(package.to_owned()) {
             pending.extend(bundle.modules_in(package));
         }
     }

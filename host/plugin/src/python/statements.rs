@@ -10,7 +10,9 @@ use std::ops::Range;
 pub enum Certainty {
     /// It runs whenever its module is imported.
     Always,
-    /// It is in a function or under a condition.
+    /// It is at the top level, under a condition.
+    Conditional,
+    /// It is in a function, or its name is computed.
     Sometimes,
     /// It is in a `try` whose handlers raise nothing, so the module can do without it.
     Optional,
@@ -70,9 +72,8 @@ pub fn scan(source: &str, package: &str) -> Statements {
         let own = match keyword {
             "try" => Some(Certainty::Optional),
             "if" if text.contains("TYPE_CHECKING:") && !text.contains("not ") => Some(Certainty::Never),
-            "async" | "case" | "def" | "elif" | "else" | "except" | "for" | "if" | "while" => {
-                Some(Certainty::Sometimes)
-            }
+            "case" | "elif" | "else" | "except" | "for" | "if" | "while" => Some(Certainty::Conditional),
+            "async" | "def" => Some(Certainty::Sometimes),
             "with" if text.contains("suppress(") => Some(Certainty::Optional),
             "class" | "finally" | "with" => Some(Certainty::Always),
             _ => None,
@@ -92,7 +93,7 @@ pub fn scan(source: &str, package: &str) -> Statements {
             && (keyword == "raise" || text.contains(": raise"))
         {
             for import in &mut found.imports[tried.clone()] {
-                import.certainty = Certainty::Sometimes.max(*outer);
+                import.certainty = *outer;
             }
         }
         if !is_in_function && found.imports_before_set_up.is_none() && is_set_up(keyword, text) {
@@ -233,9 +234,9 @@ mod tests {
     #[test]
     fn blocks_make_an_import_less_certain() {
         check("def f(\n a\n):\n  import x\nclass C:\n  import y", "x Sometimes; y Always");
-        check("try: import x\nexcept ImportError:\n  import y\nimport z", "x Optional; y Sometimes; z Always");
-        check("try:\n  import x\nexcept ImportError:\n  raise Help()", "x Sometimes");
-        check("if typing.TYPE_CHECKING:\n  import x\nelse:\n  import y", "x Never; y Sometimes");
+        check("try: import x\nexcept ImportError:\n  import y\nimport z", "x Optional; y Conditional; z Always");
+        check("try:\n  import x\nexcept ImportError:\n  raise Help()", "x Always");
+        check("if typing.TYPE_CHECKING:\n  import x\nelse:\n  import y", "x Never; y Conditional");
     }
 
     #[test]

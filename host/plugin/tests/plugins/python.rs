@@ -51,7 +51,9 @@ async fn mistakes_are_named() {
         ("ctx.emit({'a': ({None: 1},)})", &["the key None is not a string", "line 3"]),
         ("ctx.count(7)", &["name of a state key", "line 3"]),
         ("import socket", &["`socket`", "ctx.http", "line 3"]),
-        ("from urllib import request", &["`urllib.request`", "ctx.http"]),
+        ("from http import server", &["`http.server`", "ctx.http"]),
+        ("open('notes.txt', 'w')", &["PermissionError", "only in /tmp", "notes.txt"]),
+        ("import dataclasses as d; return {'a': d.make_dataclass('C', 'x')({1: 2})}", &["the key 1 is not"]),
         ("import numpy", &["numpy", "requirements.txt"]),
         ("import threading; threading.Thread().start()", &["`threading`", "asyncio.gather"]),
         ("open('notes.txt')", &["no files", "notes.txt"]),
@@ -72,6 +74,61 @@ async fn calls_overlap_in_plain_and_async_functions() {
     let gathered = "return {'a': await asyncio.gather(ctx.sleep(2), asyncio.sleep(0.001, 1), asyncio.to_thread(int))}";
     node("async ", gathered).returns("a.py", r#"{"a":[null,1,0]}"#).await;
     node("async ", "await asyncio.wait_for(ctx.sleep(600_000), 0.001)").fails("a.py", &["TimeoutError"]).await;
+}
+
+#[tokio::test]
+async fn timers_fire_in_order_and_cancelled_ones_cost_no_calls() {
+    let ordered =
+        "return {'a': [await t for t in asyncio.as_completed([asyncio.sleep(n / 50, n) for n in (3, 1, 2)])]}";
+    node("async ", ordered).returns("a.py", r#"{"a":[1,2,3]}"#).await;
+    let many = "return {'a': len([await asyncio.wait_for(ctx.sleep(0), 60) for _ in range(600)])}";
+    node("async ", many).returns("a.py", r#"{"a":600}"#).await;
+}
+
+#[tokio::test]
+async fn common_values_become_their_usual_json() {
+    let script = "import dataclasses, datetime as dt, decimal, enum, uuid\n\
+                  Color = enum.Enum('Color', {'RED': 'red'})\n\
+                  @dataclasses.dataclass\nclass Delta:\n    a: list\n\
+                  def a(state): return Delta([Color.RED, dt.date(2030, 1, 2), dt.datetime(2030, 1, 2, tzinfo=dt.UTC), \
+                  uuid.UUID(int=1), decimal.Decimal('0.10'), Delta([])])";
+    let delta = r#"{"a":["red","2030-01-02","2030-01-02T00:00:00+00:00","00000000-0000-0000-0000-000000000001","0.10",{"a":[]}]}"#;
+    Folder::new(&[("a.py", script)]).returns("a.py", delta).await;
+}
+
+const USE_SCRATCH: &str = r#"
+import os, shutil, tempfile, zipfile
+from pathlib import Path
+
+def a(state):
+    assert os.listdir("/tmp") == []
+    with tempfile.TemporaryDirectory() as name:
+        deep = Path(name, "one/two")
+        deep.mkdir(parents=True)
+        (deep / "a.txt").write_text("é")
+        with open(deep / "a.txt", "a") as file:
+            file.write("!")
+        shutil.copytree(deep, Path(name, "copy"))
+        Path(name, "one").rename(Path(name, "moved"))
+        with zipfile.ZipFile(f"{name}/all.zip", "w") as archive:
+            archive.write(f"{name}/copy/a.txt", "a.txt")
+        text = zipfile.ZipFile(f"{name}/all.zip").read("a.txt").decode()
+        found = sorted(str(path.relative_to(name)) for path in Path(name).rglob("*.txt"))
+    with tempfile.TemporaryFile() as file:
+        file.write(b"abc")
+        file.truncate(2)
+        file.seek(1)
+        rest = file.read().decode()
+    (Path.home() / "left").touch()
+    return {"a": [text, found, rest, os.listdir("/tmp")]}
+"#;
+
+#[tokio::test]
+async fn each_task_has_its_own_scratch_folder() {
+    let folder = Folder::new(&[("a.py", USE_SCRATCH)]);
+    for _ in 0..2 {
+        folder.returns("a.py", r#"{"a":["é!",["copy/a.txt","moved/two/a.txt"],"b",["left"]]}"#).await;
+    }
 }
 
 #[tokio::test]
@@ -132,6 +189,9 @@ async fn a_package_is_never_an_older_version_just_because_that_one_is_pure_pytho
     assert!(python.args(["-c", MAKE_WHEELS]).current_dir(folder.path("")).status().unwrap().success());
 
     folder.fails("a.py", &["went_native 2.0 needs native code", "`went_native._core`"]).await;
+    folder.write("late.py", "def a(state): import went_native\ndef b(state): pass");
+    folder.returns("late.py#b", "{}").await;
+    folder.fails("late.py#a", &["went_native 2.0 needs native code", "line 1"]).await;
     folder.returns("b.py", r#"{"v":"3.0"}"#).await;
     folder.returns("c.py", r#"{"v":"4.0"}"#).await;
     folder.edit("requirements.txt", "went_native", "went_native<2");
