@@ -112,6 +112,19 @@ def agent(size: int) -> Builder:
     return builder.add_edge(START, "assistant").add_edge("tools", "assistant")
 
 
+def chat_openai(size: int) -> Builder:
+    from langchain_openai import ChatOpenAI
+    from pydantic import SecretStr
+
+    model = ChatOpenAI(model="scripted", base_url=os.environ["BENCH_MODEL_URL"], api_key=SecretStr("unused"))
+
+    def call(state: Any) -> Delta:
+        assert model.invoke("0").content == "The sum is 0."
+        return step(state)
+
+    return repeat(declare({"n": int, "limit": int}), call)
+
+
 def eager(size: int) -> Builder:
     def after(seconds: float, key: str) -> Any:
         def node(state: Any) -> Delta:
@@ -129,6 +142,6 @@ GRAPHS = {
     **dict.fromkeys(["loop-rust", "loop-js", "loop-python"], loop),
     **{
         build.__name__.replace("_", "-"): build
-        for build in (chain, wide, scan, fan_out, subgraphs, chat, ask, agent, eager)
+        for build in (chain, wide, scan, fan_out, subgraphs, chat, ask, agent, chat_openai, eager)
     },
 }

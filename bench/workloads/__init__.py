@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from suite.bench import Bench
 from suite.figures import Figure
 
-from workloads import cluster, growth, runs, server, startup, steps, threads
+from workloads import cluster, growth, libraries, runs, server, startup, steps, threads
 
 Workload = Callable[[Bench], Iterator[Figure]]
 
@@ -27,6 +27,7 @@ SECTIONS = {
         runs.agent,
         runs.eager,
     ),
+    "Libraries in a node": named(libraries.chat_openai),
     "Threads": named(threads.pause, threads.fork, threads.history, threads.explain, threads.prune),
     "Starting": named(startup.cold_start, startup.edit, startup.twenty_scripts),
     "As things grow": named(growth.big_state, growth.long_thread, growth.big_fan_out, growth.waiting),
