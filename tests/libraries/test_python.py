@@ -202,6 +202,10 @@ def test_pydantic_and_jsonschema_validate(project, provider):
     assert out(project, provider, "models.py#validate") == [order, ["due", "count"], ["'two' is not of type 'integer'"]]
 
 
+def test_embeddings_work_and_tiktoken_finds_its_plugin(project, provider):
+    assert out(project, provider, "models.py#embed") == [[0.5, 0.25], True]
+
+
 def test_c_extensions_work(project, provider):
     assert out(project, provider, "models.py#c_extensions") == ["165cf98fca387d3fb8b93ae2d881e669", ["Zoë", "Émile"]]
 

@@ -7,6 +7,7 @@ import sysconfig
 import tarfile
 import zipfile
 
+import pytest
 from harness import KEY, done
 
 GRAPH = """
@@ -187,3 +188,51 @@ def test_a_failed_build_gives_the_package_and_the_compiler_s_words(project):
     graph(require(project, "forks"), "import forks\ndef node(state): pass")
     message = project.run()["error"]["message"]
     assert "forks 1.0 needs native code" in message and "this needs processes" in message
+
+
+@pytest.mark.parametrize("made", ["Stamped().value", "library.new_id()"])
+def test_what_a_library_makes_for_the_top_level_differs_between_runs(project, made):
+    wheel(project, "library", "1.0", "import uuid\ndef new_id(): return uuid.uuid4()")
+    source = f"""
+import dataclasses, datetime, library
+@dataclasses.dataclass
+class Stamped:
+    value: object = dataclasses.field(default_factory=datetime.datetime.now)
+MADE = {made}
+def node(state):
+    return {{"out": [MADE]}}
+"""
+    require(graph(project, source), "library")
+    assert done(project.run())["out"] != done(project.run(thread="other"))["out"]
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "def _configure():\n os.environ['MODE'] = 'set'\n_configure()\nimport library\ndef node(state):\n",
+        "def node(state):\n os.environ['MODE'] = 'set'\n import library\n",
+    ],
+)
+def test_an_import_sees_what_a_function_put_in_the_environment(project, source):
+    wheel(project, "library", "1.0", "import os\nMODE = os.environ.get('MODE')")
+    require(graph(project, f"import os\n{source} return {{'out': [library.MODE]}}"), "library")
+    assert done(project.run())["out"] == ["set"]
+
+
+def test_an_edit_to_an_included_list_takes_effect(project):
+    require(graph(project, "import library\ndef node(state): return {'out': [library.VERSION]}"), "-r base.txt")
+    for version in (1, 2):
+        wheel(project, "library", f"{version}.0", f"VERSION = {version}")
+        project.write("base.txt", f"library=={version}.0")
+        assert done(project.run(thread=str(version)))["out"] == [version]
+
+
+@pytest.mark.parametrize(
+    ("line", "problem"),
+    [
+        ("os.chdir('/tmp')", "working directory"),
+        ("open('/tmp/a', 'w').close(); sqlite3.connect('/tmp/a')", "deserialize"),
+    ],
+)
+def test_what_would_find_the_wrong_file_is_an_error(project, line, problem):
+    assert problem in graph(project, f"import os, sqlite3\ndef node(state): {line}").run()["error"]["message"]

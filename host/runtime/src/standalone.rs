@@ -53,7 +53,7 @@ fn granted_files<'a>(graphs: &[&'a Graph]) -> Result<HashMap<&'a String, &'a Gra
     let mut all = HashMap::new();
     for (path, file) in graphs.iter().flat_map(|graph| graph.granted_files.values()).flat_map(|files| files.iter()) {
         if all.insert(path, file).is_some_and(|other| other != file) {
-            let problem = format!("two subgraphs are granted different files at `{path}`; rename one of them");
+            let problem = format!("two of the graph files grant different files at `{path}`; rename one of them");
             return Err(FailureKind::Graph.because(problem));
         }
     }

@@ -206,9 +206,32 @@ class Finder:
                 yield PathDistribution(folder)  # type: ignore[arg-type]
 
 
+@dataclass
+class FolderFinder:
+    """Lets `pkgutil` list the modules in a package's folder, which is how many packages find their plugins."""
+
+    folder: str
+
+    def __post_init__(self) -> None:
+        self.folder = locate(self.folder)
+        if not self.folder or self.folder not in FOLDERS:
+            raise ImportError(f"{self.folder} is not in the bundle")
+
+    def find_spec(self, name: str, target: object = None) -> ModuleSpec | None:
+        return Finder().find_spec(name)
+
+    def iter_modules(self, prefix: str = "") -> Iterator[tuple[str, bool]]:
+        for name in sorted(FOLDERS[self.folder]):
+            if posixpath.join(self.folder, name, "__init__.py") in FILES:
+                yield prefix + name, True
+            elif name.endswith(".py") and name != "__init__.py":
+                yield prefix + name.removesuffix(".py"), False
+
+
 def install() -> None:
     # Ahead of the standard library, as a script's folder is.
     sys.meta_path.insert(-1, Finder())
+    sys.path_hooks.insert(0, FolderFinder)
     for path in EXTENSION_FOLDER.rglob("*.so"):
         EXTENSIONS[str(path.relative_to(EXTENSION_FOLDER)).partition(".")[0].replace("/", ".")] = str(path)
     # Otherwise a package's data file is copied to a temporary one.

@@ -8,7 +8,7 @@ from . import bundle, stdlib, warm_up
 
 
 def packages(imports: list[Any], own_modules: list[str]) -> None:
-    """Runs before the script is there, so it waits if one of the script's modules is to take a library's place."""
+    """Skipped if one of the author's modules shadows a library, since those are not there yet."""
     if not any(name in sys.stdlib_module_names or is_library(name) for name in own_modules):
         libraries(imports)
 

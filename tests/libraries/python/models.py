@@ -14,7 +14,7 @@ import uuid_utils
 from langchain_core.messages import HumanMessage
 from langchain_core.prompts import ChatPromptTemplate
 from langchain_core.tools import tool
-from langchain_openai import ChatOpenAI
+from langchain_openai import ChatOpenAI, OpenAIEmbeddings
 
 MESSAGES = [{"role": "user", "content": "Hi"}]
 
@@ -43,6 +43,13 @@ def chat_model(state):
 def openai_call(state, ctx):
     completion = openai.OpenAI(base_url=state["url"] + "/v1").chat.completions.create(model="small", messages=MESSAGES)
     return finish(state, ctx, completion.choices[0].message.content)
+
+
+def embed(state):
+    import tiktoken
+
+    model = OpenAIEmbeddings(model="small", base_url=state["url"] + "/v1", check_embedding_ctx_length=False)
+    return {"out": [model.embed_query("Hi"), "cl100k_base" in tiktoken.list_encoding_names()]}
 
 
 def openai_stream(state, ctx):

@@ -102,8 +102,10 @@ async fn install_list(
     let text = read(list)?;
     let mut index = Index { folder: list_dir.to_owned(), options: Vec::new() };
     let mut lock = None;
+    let mut included = Vec::new();
     let mut requirements: Vec<OsString> = if list.ends_with(REQUIREMENTS) {
         index.options = index_options(&text);
+        included = included_lists(list, inputs);
         vec!["--requirement".into(), list.into()]
     } else {
         let PyProject { project } = toml::from_slice(&text)?;
@@ -115,7 +117,7 @@ async fn install_list(
     };
     // The list may name relative paths, so its location matters as well as its text.
     let locked = lock.as_ref().map(|lock| read(lock)).transpose()?.unwrap_or_default();
-    let key = Digest::of([list.as_os_str().as_encoded_bytes(), &text, &locked].join(&0));
+    let key = Digest::of([list.as_os_str().as_encoded_bytes(), &text, &locked, &included].join(&0));
     let source = &index;
     let install = |target: PathBuf| async move {
         builder.report("installing Python packages");
@@ -174,6 +176,22 @@ async fn prefer_pure_wheel(builder: &Builder, distribution: &Distribution, targe
         }
     }
     Ok(())
+}
+
+/// The text of `list` and of the files that it includes with `-r` or `-c`, which are added to `inputs`.
+fn included_lists(list: &Path, inputs: &mut Vec<PathBuf>) -> Vec<u8> {
+    // pip reports a file that cannot be read.
+    let mut text = fs::read(list).unwrap_or_default();
+    for line in String::from_utf8_lossy(&text.clone()).trim_start_matches('\u{feff}').lines() {
+        let line = line.split(" #").next().unwrap_or_default().trim();
+        let name = ["--requirement", "--constraint", "-r", "-c"].iter().find_map(|option| line.strip_prefix(option));
+        let path = name.map(|name| list.with_file_name("").join(name.trim_matches([' ', '\t', '=', '"', '\''])));
+        if let Some(path) = path.and_then(|path| path.canonicalize().ok()).filter(|path| !inputs.contains(path)) {
+            inputs.push(path.clone());
+            text.extend(included_lists(&path, inputs));
+        }
+    }
+    text
 }
 
 /// The lines of a requirements file that tell pip where to find packages.

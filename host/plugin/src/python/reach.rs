@@ -49,7 +49,7 @@ pub struct Libraries<'a> {
     /// The modules of packages that can be imported before the script runs without its noticing.
     pub early: IndexSet<&'a str>,
     visited: BTreeSet<&'a str>,
-    is_set_up: bool,
+    has_environment_changed: bool,
 }
 
 impl<'a> Libraries<'a> {
@@ -66,7 +66,7 @@ impl<'a> Libraries<'a> {
             return;
         }
         for (index, import) in statements.imports.iter().enumerate() {
-            self.is_set_up |= statements.imports_before_set_up == Some(index);
+            self.has_environment_changed |= statements.imports_before_change == Some(index);
             if import.certainty == Certainty::Never {
                 continue;
             }
@@ -74,15 +74,18 @@ impl<'a> Libraries<'a> {
             for target in parents.chain(targets(import)) {
                 self.visit(bundle, &target);
             }
+            if import.certainty >= Certainty::Sometimes && statements.changes_environment_later {
+                continue;
+            }
             let found = bundle.module(top_level(&import.module)).or_else(|| bundle.module(&import.module));
             let is_installed = found.map(|(file, _)| file.starts_with(PACKAGES));
             if is_installed != Some(false) {
                 self.imports.push(import);
             }
-            if is_installed == Some(true) && !self.is_set_up {
+            if is_installed == Some(true) && !self.has_environment_changed {
                 self.early.insert(&import.module);
             }
         }
-        self.is_set_up |= statements.imports_before_set_up.is_some();
+        self.has_environment_changed |= statements.imports_before_change.is_some();
     }
 }

@@ -35,10 +35,14 @@ pub struct Statements {
     /// Whether it calls `import_module` or `__import__`. The strings in such a statement count as imports.
     pub computes_imports: bool,
     /// How many imports come before the first statement that may change what later ones do, as by setting a variable.
-    pub imports_before_set_up: Option<usize>,
+    pub imports_before_change: Option<usize>,
+    /// Whether one of its functions changes the environment, on which an import in a function may then depend.
+    pub changes_environment_later: bool,
 }
 
-const SET_UP_WORDS: [&str; 4] = ["environ", "putenv", "load_dotenv", "modules"];
+const ENVIRONMENT_WORDS: [&str; 4] = ["environ", "putenv", "load_dotenv", "modules"];
+const ENVIRONMENT_WRITES: [&str; 6] =
+    ["environ.setdefault(", "environ.update(", "environ.pop(", "environ |=", "putenv(", "load_dotenv("];
 
 struct Block {
     indent: usize,
@@ -96,8 +100,10 @@ pub fn scan(source: &str, package: &str) -> Statements {
                 import.certainty = *outer;
             }
         }
-        if !is_in_function && found.imports_before_set_up.is_none() && is_set_up(keyword, text) {
-            found.imports_before_set_up = Some(found.imports.len());
+        let is_changed_later = (is_in_function || keyword == "def") && writes_environment(text);
+        found.changes_environment_later |= is_changed_later;
+        if is_changed_later || (!is_in_function && uses_environment(keyword, text)) {
+            found.imports_before_change.get_or_insert(found.imports.len());
         }
         if text.contains("import") {
             found.add_imports(text, package, certainty);
@@ -106,9 +112,18 @@ pub fn scan(source: &str, package: &str) -> Statements {
     found
 }
 
-fn is_set_up(keyword: &str, text: &str) -> bool {
+/// Functions often read a variable, so in them only a plain write counts.
+fn writes_environment(text: &str) -> bool {
+    let assigns = |rest: &str| {
+        let after_key = rest.split_once(']').map_or("", |(_, after)| after.trim_start());
+        after_key.starts_with("+=") || (after_key.starts_with('=') && !after_key.starts_with("=="))
+    };
+    text.split("environ[").skip(1).any(assigns) || ENVIRONMENT_WRITES.iter().any(|write| text.contains(write))
+}
+
+fn uses_environment(keyword: &str, text: &str) -> bool {
     let is_used = |wanted: &&str| text.contains(wanted) && words(text).any(|word| word == *wanted);
-    keyword != "from" && !keyword.is_empty() && SET_UP_WORDS.iter().any(is_used)
+    keyword != "from" && !keyword.is_empty() && ENVIRONMENT_WORDS.iter().any(is_used)
 }
 
 impl Statements {
@@ -240,9 +255,10 @@ mod tests {
     }
 
     #[test]
-    fn set_up_is_noticed_only_outside_functions() {
-        let before_set_up = |source| scan(source, "").imports_before_set_up;
-        assert_eq!(before_set_up("import os\nos.environ['A'] = ''\nimport x"), Some(1));
-        assert_eq!(before_set_up("import os\ndef f():\n  os.environ['A'] = ''"), None);
+    fn a_function_changes_the_environment_only_by_writing_to_it() {
+        let before_change = |source| scan(source, "").imports_before_change;
+        assert_eq!(before_change("import os\nos.environ['A'] = ''\nimport x"), Some(1));
+        assert_eq!(before_change("import os\ndef f():\n  os.environ['A'] = ''"), Some(1));
+        assert_eq!(before_change("import os\ndef f():\n  a = os.environ['A'] == ''"), None);
     }
 }

@@ -32,13 +32,15 @@ pub struct InstanceNeeds {
     pub slots: u32,
     /// The starting memory that is not charged to the pool.
     pub shared_bytes: usize,
+    /// The size of the memory that a script's instance starts with.
+    pub image_bytes: usize,
 }
 
 impl LinkedPlugin {
     pub fn new(linker: &Linker<Guest>, component: &Component) -> Result<Self, Failure> {
         let needs = component.resources_required().ok_or_else(|| invalid_plugin("imports a core module"))?;
         let slots = needs.num_memories.max(needs.num_tables.div_ceil(TABLES_PER_SLOT)).max(1);
-        Self::with_needs(linker, component, InstanceNeeds { slots, shared_bytes: 0 })
+        Self::with_needs(linker, component, InstanceNeeds { slots, shared_bytes: 0, image_bytes: 0 })
     }
 
     pub fn keeping_alive(self, value: Arc<dyn Any + Send + Sync>) -> Self {

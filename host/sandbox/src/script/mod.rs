@@ -116,7 +116,8 @@ impl Interpreter {
         };
         define().map_err(|error| invalid_plugin(format_args!("cannot be linked: {error:#}")))?;
         let pages = memory.resources_required().max_initial_memory_size.unwrap_or(0);
-        let needs = InstanceNeeds { slots: 1, shared_bytes: (pages as usize * image::PAGE_BYTES).min(FREE_BYTES) };
+        let image_bytes = pages as usize * image::PAGE_BYTES;
+        let needs = InstanceNeeds { slots: 1, shared_bytes: image_bytes.min(FREE_BYTES), image_bytes };
         Ok(LinkedPlugin::with_needs(&linker, component, needs)?.keeping_alive(self.0.clone()))
     }
 }

@@ -34,6 +34,8 @@ const MAX_AGE: Duration = Duration::from_millis(20);
 /// the one before. The pace also bounds the work that a spare does as it starts, and the memory that a used one holds.
 const STREAK: u32 = 8;
 const PACE: Duration = Duration::from_millis(2);
+/// Resetting an image of this size takes long enough that it is worth waking the helper for one instance.
+const LARGE_IMAGE_BYTES: usize = 64 << 20;
 
 static HAS_OTHER_CORES: LazyLock<bool> = LazyLock::new(|| thread::available_parallelism().is_ok_and(|n| n.get() > 1));
 
@@ -84,7 +86,10 @@ impl Spares {
     ///
     /// `is_alone` says that no other guest is running, and so that another core is likely to be free.
     pub fn discard(self: &Arc<Self>, linked: &Arc<LinkedPlugin>, instance: Instance, is_alone: bool) {
-        if extend_streak(is_alone) && *HAS_OTHER_CORES {
+        // There is no streak to bound the memory of large instances, so at most two are held.
+        let is_large = linked.needs.image_bytes >= LARGE_IMAGE_BYTES;
+        let pays = if is_large { is_alone && self.held.load(Relaxed) < 2 } else { extend_streak(is_alone) };
+        if pays && *HAS_OTHER_CORES {
             self.recycle(linked, instance);
         }
     }
@@ -108,7 +113,7 @@ impl Spares {
         }
         self.held.fetch_add(1, Relaxed);
         queues.used.push_back((linked.clone(), instance));
-        let is_due = queues.used.len() >= BATCH;
+        let is_due = queues.used.len() >= BATCH || linked.needs.image_bytes >= LARGE_IMAGE_BYTES;
         drop(queues);
         if is_due {
             self.has_work.notify_one();
