@@ -50,8 +50,8 @@ fn python_imports_work_inside_a_function_or_say_what_to_use() {
     return {'out': json.dumps(re.findall('[0-9]+', str(datetime.date(2020, 2, 28) + datetime.timedelta(2))))}";
     let project = script("nodes.py", source);
     assert_eq!(project.run("{}").done()["out"], json!(r#"["2020", "03", "01"]"#));
-    project.edit("nodes.py", "datetime, json", "requests, json");
-    project.run("{}").failed("node", &["`requests`", "ctx.http", "line 2"]);
+    project.edit("nodes.py", "datetime, json", "socket, json");
+    project.run("{}").failed("node", &["`socket`", "ctx.http", "line 2"]);
 }
 
 #[cfg(target_os = "linux")]

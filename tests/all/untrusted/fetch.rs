@@ -1,5 +1,8 @@
 //! The requests of HTTP libraries: placeholders, wildcards, models and streamed replies.
 
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+
 use super::stranger;
 use crate::support::{Gate, Outcome, Project, Reply, Server, Value, items, json};
 
@@ -172,7 +175,10 @@ fn a_stream_that_breaks_stalls_or_is_cancelled_ends() {
 fn a_retry_treats_a_stream_that_broke_as_lost() {
     let gate = Gate::default();
     let held = gate.clone();
-    let server = Server::new(move |_| Reply::ok("part").breaks_at(&held));
+    let is_first = AtomicBool::new(true);
+    let server = Server::new(move |_| {
+        if is_first.swap(false, Relaxed) { Reply::ok("part").breaks_at(&held) } else { Reply::ok("whole") }
+    });
     let project = fetching(&server, "allow.http = ['${SERVER}']");
     let mut run = project.stream(json!({ "delta": { "url": server.url(), "method": "POST" }, "text": "fail" }));
     run.event("custom", "a");
