@@ -48,6 +48,9 @@ class WitWorld:
     def functions(self) -> list[str]:
         return list(self.script.functions)
 
+    def describe(self, name: str) -> str:
+        raise Err(f"`{name}` is not a graph")
+
     def run(self, function: str) -> str:
         node = self.script.find(function)
         try:

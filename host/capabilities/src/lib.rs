@@ -14,7 +14,6 @@ mod network;
 mod parse;
 mod secrets;
 mod sleep;
-mod task_names;
 
 use std::sync::Arc;
 
@@ -31,7 +30,6 @@ pub fn built_in(worker: ChildWorker) -> Capabilities {
     let http = |interface| Http { network: network.clone(), interface };
     let mut capabilities = Capabilities::default();
     capabilities
-        .register("task", task_names::TaskNames)
         .register("http", http(HttpInterface::Sdk))
         .register("fetch", http(HttpInterface::Fetch))
         .register(wasi_http::NAME, http(HttpInterface::Wasi))

@@ -2,13 +2,13 @@
 
 use std::time::Duration;
 
-use osier_graph::{Failure, FailureKind, Json, JsonType, MemoryGrant, MemoryQuery, MemoryWrite};
+use osier_graph::{Failure, FailureKind, Json, JsonType, MemoryGrant, MemoryItem, MemoryQuery, MemoryWrite};
 use osier_sandbox::ReadError;
 use osier_sandbox::capability::{
     CallContext, CallInfo, CallOutcome, CallReply, Capability, Effect, GrantCheck, Retention, TaskContext,
     request_digest,
 };
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
 use crate::parse::{bad_request, parse_request};
 
@@ -27,7 +27,7 @@ pub enum Memory {
 }
 
 pub enum MemoryAccess {
-    Read(MemoryQuery),
+    Read { query: MemoryQuery, with_dates: bool },
     Write(MemoryWrite),
 }
 
@@ -43,6 +43,16 @@ struct MemoryRequest {
     filter: Option<Json>,
     limit: Option<u32>,
     offset: Option<u32>,
+    #[serde(default)]
+    dates: bool,
+}
+
+#[derive(Serialize)]
+struct DatedItem<'a> {
+    #[serde(flatten)]
+    item: &'a MemoryItem,
+    created_at: i64,
+    updated_at: i64,
 }
 
 impl Memory {
@@ -55,14 +65,28 @@ impl Memory {
         }
     }
 
+    /// Keeps reads apart in the journal whose queries are the same but whose replies have different forms.
+    fn reply_form(self, has_key: bool, with_dates: bool) -> &'static str {
+        match self {
+            Self::Search if with_dates => "memory search with dates",
+            Self::Search if has_key => "memory search by key",
+            _ => "memory read",
+        }
+    }
+
     fn access(self, request: MemoryRequest) -> Result<MemoryAccess, String> {
-        let namespace = namespace(&request.namespace)?;
+        let namespace = match self {
+            Self::Search if request.namespace.items().is_some_and(|segments| segments.is_empty()) => String::new(),
+            _ => namespace(&request.namespace)?,
+        };
+        let has_key = request.key.is_some();
+        let read = |query| MemoryAccess::Read { query, with_dates: request.dates };
         let key = match request.key {
             Some(key) if key.len() <= NAME_BYTES => Ok(key),
             _ => Err(format!("it needs a `key` of up to {NAME_BYTES} bytes")),
         };
         Ok(match self {
-            Self::Get => MemoryAccess::Read(MemoryQuery {
+            Self::Get => read(MemoryQuery {
                 namespace,
                 key: Some(key?),
                 prefix: String::new(),
@@ -84,9 +108,9 @@ impl Memory {
                 if limit > MAX_RESULTS {
                     return Err(format!("`limit` is at most {MAX_RESULTS}; use `offset` for more"));
                 }
-                MemoryAccess::Read(MemoryQuery {
+                read(MemoryQuery {
                     namespace,
-                    key: None,
+                    key: has_key.then_some(key).transpose()?,
                     prefix: request.prefix.unwrap_or_default(),
                     filter: request.filter,
                     limit,
@@ -111,11 +135,16 @@ impl Capability for Memory {
     fn describe(&self, access: &MemoryAccess) -> CallInfo {
         let canonical = |value: &Option<Json>| value.as_ref().map(Json::canonical);
         match access {
-            MemoryAccess::Read(MemoryQuery { namespace, key, prefix, filter, limit, offset }) => CallInfo {
-                digest: request_digest("memory read", (namespace, key, prefix, canonical(filter), limit, offset)),
-                effect: Effect::MemoryRead,
-                summary: format!("read memory {namespace}"),
-            },
+            MemoryAccess::Read { query: MemoryQuery { namespace, key, prefix, filter, limit, offset }, with_dates } => {
+                CallInfo {
+                    digest: request_digest(
+                        self.reply_form(key.is_some(), *with_dates),
+                        (namespace, key, prefix, canonical(filter), limit, offset),
+                    ),
+                    effect: Effect::MemoryRead,
+                    summary: format!("read memory {namespace}"),
+                }
+            }
             MemoryAccess::Write(MemoryWrite { namespace, key, value, ttl }) => CallInfo {
                 digest: request_digest("memory write", (namespace, key, canonical(value), ttl)),
                 effect: Effect::MemoryWrite,
@@ -126,19 +155,24 @@ impl Capability for Memory {
 
     fn authorize(&self, access: &MemoryAccess, task: &TaskContext) -> Result<(), Failure> {
         let (namespace, writes) = match access {
-            MemoryAccess::Read(query) => (&query.namespace, false),
+            MemoryAccess::Read { query, .. } => (&query.namespace, false),
             MemoryAccess::Write(write) => (&write.namespace, true),
         };
         authorize(&task.grants().memory, task.run_context(), namespace, writes)
     }
 
     async fn perform(&self, access: MemoryAccess, (): (), call: &CallContext) -> Result<CallOutcome, Failure> {
-        let query = match access {
-            MemoryAccess::Read(query) => query,
+        let (query, with_dates) = match access {
+            MemoryAccess::Read { query, with_dates } => (query, with_dates),
             MemoryAccess::Write(write) => return Ok(CallOutcome::WroteMemory(write)),
         };
         let mut items = call.read_memory(query).await?;
         let reply = match self {
+            Self::Search if with_dates => {
+                let dated =
+                    items.iter().map(|item| DatedItem { item, created_at: item.created, updated_at: item.updated });
+                Json::of(&Vec::from_iter(dated))
+            }
             Self::Search => Json::of(&items),
             _ => items.pop().map_or_else(Json::null, |item| item.value),
         };
@@ -185,14 +219,15 @@ fn authorize(grants: &[MemoryGrant], context: &Json, namespace: &str, writes: bo
 /// A value from the context is compared with one whole segment. So if it is missing, empty or holds a `/`,
 /// it matches nothing.
 fn covers(grant: &MemoryGrant, context: &Json, namespace: &str) -> bool {
-    let mut segments = namespace.split('/');
-    grant.namespace.split_terminator('/').all(|granted| {
-        let expected = match granted.strip_prefix("{context.").and_then(|rest| rest.strip_suffix('}')) {
-            Some(path) => context_value(context, path),
-            None => Some(granted.to_owned()),
-        };
-        segments.next().is_some_and(|segment| Some(segment) == expected.as_deref())
-    })
+    let mut segments = namespace.split('/').filter(|segment| !segment.is_empty());
+    grant.namespace == MemoryGrant::ALL
+        || grant.namespace.split_terminator('/').all(|granted| {
+            let expected = match granted.strip_prefix("{context.").and_then(|rest| rest.strip_suffix('}')) {
+                Some(path) => context_value(context, path),
+                None => Some(granted.to_owned()),
+            };
+            segments.next().is_some_and(|segment| Some(segment) == expected.as_deref())
+        })
 }
 
 fn context_value(context: &Json, path: &str) -> Option<String> {

@@ -130,6 +130,11 @@ pub struct MemoryGrant {
     pub read_only: bool,
 }
 
+impl MemoryGrant {
+    /// The `namespace` that covers every other.
+    pub const ALL: &str = "*";
+}
+
 /// A node's `limits` table.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Limits {

@@ -24,6 +24,11 @@ pub struct MemoryItem {
     pub namespace: String,
     pub key: String,
     pub value: Json,
+    /// When it was first and last written, in milliseconds since 1970.
+    #[serde(skip)]
+    pub created: i64,
+    #[serde(skip)]
+    pub updated: i64,
 }
 
 #[derive(Clone, Debug, PartialEq)]

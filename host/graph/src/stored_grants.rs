@@ -69,7 +69,8 @@ fn fingerprint(capability: &str, settings: &Json) -> (String, Digest) {
 fn narrower(a: &str, b: &str) -> Option<String> {
     let within = |inner: &str, outer: &str| {
         let rest = inner.strip_prefix(outer.trim_end_matches('/'));
-        rest.is_some_and(|rest| rest.is_empty() || (rest.starts_with('/') && !rest.contains("..")))
+        outer == MemoryGrant::ALL
+            || rest.is_some_and(|rest| rest.is_empty() || (rest.starts_with('/') && !rest.contains("..")))
     };
     if within(a, b) {
         Some(a.to_owned())

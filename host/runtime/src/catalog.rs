@@ -2,7 +2,7 @@
 
 use osier_graph::{Failure, Json, MemoryQuery, MemoryWrite};
 use osier_store::{CatalogOp, Listing, Op, ServerLock, Store};
-pub use osier_store::{DatedMemory, MemoryPage, NamespaceQuery, Order, ReadLimits, Role, Search, ThreadKey, now_ms};
+pub use osier_store::{MemoryPage, NamespaceQuery, Order, ReadLimits, Role, Search, ThreadKey, now_ms};
 
 pub use crate::thread::check_name;
 use crate::{Runtime, ThreadSummary};

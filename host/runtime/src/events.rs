@@ -32,6 +32,16 @@ pub struct Event {
     /// Set in a [`EventKind::Checkpoint`], which has no node, task or data.
     #[serde(skip)]
     pub state: Option<Box<ThreadState>>,
+    /// Set in a [`EventKind::Token`] from a model that the node called through a library.
+    #[serde(skip)]
+    pub chunk: Option<Box<MessageChunk>>,
+}
+
+/// A piece of a reply, as the node's library gave it.
+#[derive(Clone, Debug)]
+pub struct MessageChunk {
+    pub message: Json,
+    pub metadata: Json,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -126,7 +136,8 @@ impl EventReader {
 
 impl Event {
     fn weight(&self) -> usize {
-        let moment = self.state.as_ref().map_or(0, |it| it.state.state.bytes() + size_of_val(&it.tasks[..]));
-        size_of::<Self>() + self.data.text().len() + moment
+        let state = self.state.as_ref().map_or(0, |it| it.state.state.bytes() + size_of_val(&it.tasks[..]));
+        let chunk = self.chunk.as_ref().map_or(0, |it| it.message.text().len() + it.metadata.text().len());
+        size_of::<Self>() + self.data.text().len() + state + chunk
     }
 }

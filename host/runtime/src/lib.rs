@@ -41,7 +41,7 @@ mod thread;
 pub use builder::{GraphBuilder, NodeBuilder};
 pub use engine::{Engine, Options};
 pub use error::Error;
-pub use events::{Event, EventKind, EventReader, EventSender, events};
+pub use events::{Event, EventKind, EventReader, EventSender, MessageChunk, events};
 pub use inspect::{
     Attempt, AttemptStatus, Explained, HistoryEntry, HistoryPage, HistoryWrite, Interrupt, LatestWrites, StatePage,
     TaskKey, TaskState, ThreadState, ThreadSummary, Values,

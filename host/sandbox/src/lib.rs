@@ -35,5 +35,5 @@ mod worker;
 pub use journal::{JournalEntry, Question};
 pub use plugin::Plugin;
 pub use sandbox::{Options, Sandbox};
-pub use task::{Host, LiveEvent, ReadError, Task, TaskNames, TaskOutcome};
+pub use task::{Host, LiveEvent, ReadError, Task, TaskOutcome};
 pub use worker::{ChildWorker, compile_worker};

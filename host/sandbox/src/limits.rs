@@ -31,6 +31,8 @@ pub const REQUEST_PART_BYTES: usize = 32 << 10;
 pub const IN_FLIGHT_BYTES: usize = 64 * MIB;
 pub const JOURNAL_BYTES: usize = 64 * MIB;
 pub const EVENT_BYTES: usize = 16 * MIB;
+/// For `emit-token`. A library wraps each token in about a kilobyte.
+pub const CHUNK_BYTES: usize = 128 * MIB;
 pub const LOG_BYTES: usize = MIB;
 pub const FAN_OUT: usize = 100_000;
 /// The least that an event or a choice counts for, since the host pays for each however short it is.

@@ -52,6 +52,11 @@ impl Plugin {
         self.0.functions.as_deref()
     }
 
+    /// Whether it exports `describe`.
+    pub fn holds_graphs(&self) -> bool {
+        self.0.linked.describe.is_some()
+    }
+
     pub(crate) fn linked(&self) -> &Arc<LinkedPlugin> {
         &self.0.linked
     }

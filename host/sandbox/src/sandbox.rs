@@ -124,6 +124,22 @@ impl Sandbox {
         task.outcome(returned)
     }
 
+    /// The plugin's description of its graph `name`. It sees what a script's top level does, under the same limits.
+    pub async fn describe(&self, plugin: &Plugin, name: &str) -> Result<Json, Failure> {
+        let linked = plugin.linked();
+        let missing = || FailureKind::Graph.because("the plugin holds no graph: it does not export `describe`");
+        let export = linked.describe.as_ref().ok_or_else(missing)?;
+        let _slot = self.pool.slots.for_loading(linked.needs.slots).await;
+        let task = RunningTask::top_level(plugin.top_level());
+        let describe = Box::pin(async {
+            let mut instance = Instance::new(linked, Guest::uncharged(&task)).await?;
+            let (description,): GuestResult = instance.call(export, (name,)).await?;
+            Ok(parse_json("the description", &description.map_err(Abort::Raised)?, FailureKind::Graph)?)
+        });
+        let described = TaskPoller::new(&task, &self.pool.ticker).run(describe).await;
+        described.map_err(|abort| Failure { kind: FailureKind::Graph, ..task.failure(abort) })
+    }
+
     /// Folds `write` into `current` with a plugin's reducer, on this thread and without waiting for anything.
     pub fn reduce(
         &self,

@@ -43,7 +43,7 @@ pub use listing::*;
 pub use location::{Location, is_store_file};
 pub use op::*;
 use osier_graph::{Code, Failure};
-pub use reader::{DatedMemory, MAX_RECALL_BYTES, MemoryPage, NamespaceQuery, ReadLimits, Reader, spawn_reads};
+pub use reader::{MAX_RECALL_BYTES, MemoryPage, NamespaceQuery, ReadLimits, Reader, spawn_reads};
 pub use record::*;
 pub use run::{AttemptCount, QueuedRun, RunOp, RunOutcome, RunProgress, RunRecord, Stage, ThreadBefore};
 use write_connection::WriteConnection;

@@ -8,6 +8,10 @@ declare module "osier:node/host@0.1.0" {
     input(): string;
     config(): string;
     context(): string;
+    task(): string;
+    attempt(): number;
+    retryAfter(milliseconds: bigint | null): void;
+    emitToken(text: string, message: string, metadata: string): void;
     environment(): [string, string][];
     files(): [string, bigint][];
     readFile(path: string): Uint8Array | null;

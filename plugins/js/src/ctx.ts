@@ -26,13 +26,7 @@ function checkedName(value: unknown, what: string): string {
 const input = lazy<Json>(() => host.input());
 const config = lazy<Record<string, Json>>(() => host.config());
 const context = lazy<Record<string, Json>>(() => host.context());
-
-let names: Pick<Ctx, "thread" | "run" | "node"> | undefined;
-
-function taskNames(): NonNullable<typeof names> {
-  names ??= callSync<NonNullable<typeof names>>("task", null);
-  return names;
-}
+const taskNames = lazy<Pick<Ctx, "thread" | "run" | "node">>(() => host.task());
 
 export const ctx: Ctx = {
   get input() {

@@ -97,6 +97,10 @@ export function functions(): string[] {
   return [...exported.keys()];
 }
 
+export function describe(name: string): string {
+  throw `\`${name}\` is not a graph`;
+}
+
 export function run(name: string): string {
   try {
     startLog(!perTaskTopLevel);

@@ -64,7 +64,7 @@ class Context:
 
     @cached_property
     def _names(self) -> Any:
-        return Call("task", None).result()
+        return loads(host.task())
 
     @property
     def thread(self) -> Any:

@@ -58,7 +58,7 @@ impl Ctx {
     }
 
     fn names(&self) -> Result<TaskNames> {
-        Pending::start("task", &()).wait()
+        decode("the task", &host::task())
     }
 
     /// The last `n` items of a list, at the cost of only those.

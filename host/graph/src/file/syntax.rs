@@ -185,7 +185,7 @@ pub struct Allow {
     pub http: Option<Vec<Spanned<Form<String, HttpGrant>>>>,
     /// The `[models]` that it may call. The host holds their keys.
     pub models: Option<Vec<Text>>,
-    /// The memory namespaces that it may use, with those below them.
+    /// The memory namespaces that it may use, with those below them. `"*"` is all of them.
     pub memory: Option<Vec<Spanned<Form<String, MemoryGrant>>>>,
     /// The files and folders that it may read, relative to this file. They are read when the graph is loaded.
     pub files: Option<Vec<Text>>,

@@ -102,6 +102,11 @@ impl Scheduler {
         self.steps[0].unsettled == 0
     }
 
+    /// The first step index that `max_steps` rules out.
+    pub fn horizon(&self) -> u64 {
+        self.horizon
+    }
+
     pub fn is_past_max_steps(&self) -> bool {
         self.plan.step_index >= self.horizon
     }

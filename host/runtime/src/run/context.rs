@@ -24,6 +24,8 @@ pub(super) struct RunContext {
     pub context: Json,
     pub events: Option<EventSender>,
     pub options: RunOptions,
+    /// Of the top graph, from which the `max_steps` of `options` counts.
+    pub first_step_index: u64,
     /// The tasks that do not run, since their questions are still unanswered.
     pub unanswered: HashMap<ScopedTaskId, PendingQuestion>,
     /// In a dry run, the plugin to try. A dry run makes no call that the journal lacks, and retries nothing.
@@ -56,6 +58,7 @@ impl RunContext {
             context: first_step.header.context.clone(),
             events: None,
             options: RunOptions::default(),
+            first_step_index: first_step.scheduler.step_index(),
             unanswered: HashMap::new(),
             dry_run_plugin: None,
             tasks: BudgetCounter::new("tasks", budget.tasks, used.tasks),

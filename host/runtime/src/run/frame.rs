@@ -35,6 +35,8 @@ pub(super) struct Frame {
     pub stopping: CancellationToken,
     /// What to add to a step index to get the number that history and events show.
     step_offset: u64,
+    /// The first step index that the graph's or the run's `max_steps` rules out.
+    step_limit: u64,
     /// Enforces `max_concurrency`.
     concurrency: Option<Semaphore>,
 }
@@ -58,7 +60,12 @@ impl Frame {
         cancel: &CancellationToken,
     ) -> Self {
         let graph = scheduler.graph().clone();
+        let run_limit = match run.options.max_steps {
+            Some(steps) if parent.is_none() => run.first_step_index.saturating_add(steps),
+            _ => u64::MAX,
+        };
         Self {
+            step_limit: scheduler.horizon().min(run_limit),
             run,
             version,
             scope: header.scope,
@@ -76,6 +83,16 @@ impl Frame {
 
     pub fn scoped(&self, task: TaskId) -> ScopedTaskId {
         ScopedTaskId { scope: self.scope, task }
+    }
+
+    /// The number that history and events show for a step.
+    pub fn step_number(&self, step_index: u64) -> u64 {
+        self.step_offset.wrapping_add(step_index)
+    }
+
+    /// How many steps may still run, counting this one.
+    pub fn steps_left(&self, step_index: u64) -> u64 {
+        self.step_limit.saturating_sub(step_index)
     }
 
     /// The edges of the whole run, which it keeps through pauses and reloads.
@@ -157,11 +174,12 @@ impl Frame {
             kind,
             node: node.clone(),
             path: self.path.clone(),
-            step: self.step_offset.wrapping_add(task.step_index),
+            step: self.step_number(task.step_index),
             data: data(),
             task: self.scoped(task).into(),
             within: self.enclosing_tasks(),
             state: None,
+            chunk: None,
         })
     }
 

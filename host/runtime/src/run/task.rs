@@ -27,10 +27,9 @@ pub(super) async fn run(
     }
     let host = TaskHost::new(frame.clone(), ready, &record.journal)?;
     let node = host.node();
-    let mut failures = 0;
     loop {
         let attempt = match &node.body {
-            Body::Subgraph(child) => subgraph::attempt(&host, child, record.has_entered || failures > 0).await,
+            Body::Subgraph(child) => subgraph::attempt(&host, child, record.has_entered || host.failures() > 0).await,
             // A failure unpins the task, so only the first attempt has the pin.
             Body::Plugin(function) => attempt_plugin(&host, function, record.pin.take()).await,
         };
@@ -47,10 +46,9 @@ pub(super) async fn run(
         };
 
         host.mark_failed();
-        failures += 1;
-        if failures < node.retry.attempts && !frame.run.is_dry_run() {
+        if let Some(delay) = host.retry_delay() {
             store_stopped_attempt(&host, &failure.into());
-            frame.until_cancelled(Box::pin(tokio::time::sleep(node.retry.delay(failures, rand::random())))).await?;
+            frame.until_cancelled(Box::pin(tokio::time::sleep(delay))).await?;
             *host.trace.lock() = TaskTrace::default();
             continue;
         }
@@ -171,7 +169,9 @@ async fn invoke(host: &Arc<TaskHost>, code: &TaskCode) -> Result<(PluginOutput, 
             frame.until_cancelled(invocation).await?
         };
         match outcome {
-            TaskOutcome::Done { delta, cacheable } => return Ok((host.output(delta), cacheable)),
+            TaskOutcome::Done { delta, cacheable } => {
+                return Ok((host.output(delta), cacheable && !host.has_read_task_info()));
+            }
             TaskOutcome::Failed(failure) => return Err(failure.into()),
             TaskOutcome::Paused(question) => return Err(StopReason::question(store_question(host, &question))),
             TaskOutcome::Blocked => {

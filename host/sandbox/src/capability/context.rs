@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use super::handle::ReplyPiece;
 use crate::journal::{CallId, Position};
 use crate::limits::{self, check_size};
-use crate::task::{GuestEnd, LiveEvent, ReadError, RunningTask, TaskNames};
+use crate::task::{GuestEnd, LiveEvent, ReadError, RunningTask};
 
 /// The calling task.
 #[derive(Clone)]
@@ -45,12 +45,6 @@ impl TaskContext {
     /// The last `n` items of a state key as JSON text, read with the node's own permissions.
     pub fn tail(&self, key: &str, n: u32) -> Result<String, ReadError> {
         self.0.host().tail(key, n)
-    }
-
-    /// The task's thread, run and node. Its result then depends on those, and so is not cached.
-    pub fn names(&self) -> TaskNames {
-        self.0.is_cacheable.store(false, Relaxed);
-        self.0.host().names()
     }
 
     /// Counts a model call against the run's budget.

@@ -14,7 +14,7 @@ use crate::text::clip;
 
 const CONTRACT: &str = "osier:node@0.1";
 
-/// What `run` and `reduce` return.
+/// What `run`, `reduce` and `describe` return.
 pub type GuestResult = (Result<String, String>,);
 
 pub struct LinkedPlugin {
@@ -22,6 +22,7 @@ pub struct LinkedPlugin {
     pub run: ComponentExportIndex,
     pub functions: Option<ComponentExportIndex>,
     pub reduce: Option<ComponentExportIndex>,
+    pub describe: Option<ComponentExportIndex>,
     pub needs: InstanceNeeds,
     /// Dropped with the plugin. A script keeps its interpreter loaded in this way, for other scripts to share.
     _kept_alive: Option<Arc<dyn Any + Send + Sync>>,
@@ -63,6 +64,7 @@ impl LinkedPlugin {
             })?,
             functions: export::<(), (Vec<String>,)>(&pre, "functions", "func() -> list<string>")?,
             reduce: export::<(&str, Option<&str>, &str), GuestResult>(&pre, "reduce", reduce)?,
+            describe: export::<(&str,), GuestResult>(&pre, "describe", "func(name: string) -> result<string, string>")?,
             needs,
             _kept_alive: None,
             pre,

@@ -12,6 +12,8 @@ pub struct JournalEntry(pub(super) JournalRecord);
 #[serde(rename_all = "snake_case")]
 pub(super) enum JournalRecord {
     Seed(Digest),
+    /// What the guest was told of its task, such as the run's id, which a later run would tell it differently.
+    Task(Json),
     /// Further readings of the clock.
     Clock(Vec<ClockReading>),
     /// An unsafe request is about to be sent.
@@ -108,9 +110,9 @@ impl JournalRecord {
                 Self::Clock(readings) => size_of_val(&readings[..]),
                 Self::Intent { request, .. } => request.len(),
                 Self::Reply { reply, .. } => reply.bytes(),
-                Self::Answer { value, .. } | Self::Decision { decision: PauseDecision::Response(value), .. } => {
-                    value.text().len()
-                }
+                Self::Task(value)
+                | Self::Answer { value, .. }
+                | Self::Decision { decision: PauseDecision::Response(value), .. } => value.text().len(),
                 Self::Seed(_) | Self::Sleep { .. } | Self::Decision { .. } | Self::Failed => 0,
             }
     }

@@ -1,8 +1,8 @@
 //! A task's journal: the record of its calls and answers, which lets it run again without repeating them.
 //!
 //! A call is matched to the journal by its content and occurrence, never by its position, so a task can
-//! take another path on new state or new code and still find what it did before. The seed and the clock
-//! readings are needed only if something else is recorded, so they are stored with the next other entry.
+//! take another path on new state or new code and still find what it did before. The seed, the clock readings
+//! and the task's details are needed only if something else is recorded, so they are stored with the next other entry.
 //!
 //! This module does no I/O: methods return the entries that the caller must store.
 
@@ -36,6 +36,7 @@ pub struct Journal {
     occurrences: HashMap<Digest, usize>,
     matched: HashSet<CallId>,
     seed_is_new: bool,
+    task_info_is_new: bool,
     random: Option<Box<ChaCha12Rng>>,
     frozen: bool,
 }
@@ -92,6 +93,14 @@ impl Journal {
     pub fn random(&mut self) -> &mut ChaCha12Rng {
         let seed = self.seed();
         self.random.get_or_insert_with(|| Box::new(ChaCha12Rng::from_seed(seed.0)))
+    }
+
+    /// The task's details as the guest first saw them, which are the `current` ones if it never has.
+    pub fn task_info(&mut self, current: Json) -> &Json {
+        self.replay.task_info.get_or_insert_with(|| {
+            self.task_info_is_new = true;
+            current
+        })
     }
 
     /// The same for a call in every run of its task, and for no other call.
@@ -151,13 +160,18 @@ impl Journal {
         (self.replay.next_order(), self.append(JournalRecord::Reply { call, reply }))
     }
 
-    /// The seed and clock readings that are not yet stored.
+    /// The seed, task details and clock readings that are not yet stored.
     pub fn take_unrecorded(&mut self) -> Vec<JournalEntry> {
         let mut entries = Vec::new();
         if let Some(seed) = self.replay.seed
             && std::mem::take(&mut self.seed_is_new)
         {
             entries.push(self.counted(JournalRecord::Seed(seed)));
+        }
+        if std::mem::take(&mut self.task_info_is_new)
+            && let Some(info) = self.replay.task_info.clone()
+        {
+            entries.push(self.counted(JournalRecord::Task(info)));
         }
         let readings = self.replay.clock.unrecorded().to_vec();
         if !readings.is_empty() {

@@ -11,6 +11,7 @@ use super::entry::{CallId, CallReply, JournalRecord, PauseDecision, Retention};
 #[derive(Default)]
 pub struct ReplayState {
     pub seed: Option<Digest>,
+    pub task_info: Option<Json>,
     pub clock: Clock,
     /// In the order in which they were first recorded.
     pub calls: IndexMap<CallId, RecordedCall>,
@@ -63,6 +64,7 @@ impl ReplayState {
         self.bytes += bytes;
         let (call, state) = match record {
             JournalRecord::Seed(seed) => return self.seed = Some(seed),
+            JournalRecord::Task(info) => return self.task_info = Some(info),
             JournalRecord::Clock(readings) => return self.clock.restore(readings),
             JournalRecord::Failed => return self.fail(),
             JournalRecord::Intent { call, request } => {
@@ -167,6 +169,9 @@ impl ReplayState {
         for (content, serials) in &mut survivors {
             let earlier = self.survivors.get(content).map_or(&[][..], Vec::as_slice);
             serials.sort_by_key(|serial| (earlier.iter().position(|s| s == serial).unwrap_or(usize::MAX), *serial));
+        }
+        if survivors.is_empty() {
+            self.task_info = None;
         }
         self.survivors = survivors;
         self.clock.truncate(readings);

@@ -1,10 +1,10 @@
 //! What goes into one task, what it can ask of the run around it, and what comes out.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use async_trait::async_trait;
 use osier_graph::{Failure, Grants, Json, Limits, MemoryItem, MemoryQuery, MemoryWrite, Usage};
-use serde::Serialize;
 
 use crate::journal::{JournalEntry, Question};
 
@@ -25,9 +25,18 @@ pub struct Task {
 /// The run, as a task sees it.
 #[async_trait]
 pub trait Host: Send + Sync {
-    fn names(&self) -> TaskNames {
-        TaskNames::default()
+    /// Where the task stands, in the form that `task` has in `wit/node.wit`.
+    fn task_info(&self) -> Json {
+        Json::empty_object()
     }
+
+    /// Which try at the task this is, from 1.
+    fn attempt(&self) -> u32 {
+        1
+    }
+
+    /// Notes how long the guest wants to wait before a retry, or that it wants none.
+    fn retry_after(&self, _wait: Option<Duration>) {}
 
     /// The keys that the node may read.
     fn keys(&self) -> Vec<String>;
@@ -63,14 +72,6 @@ pub trait Host: Send + Sync {
     fn remember(&self, write: MemoryWrite, entries: Vec<JournalEntry>);
 }
 
-/// Where a task is running.
-#[derive(Default, Serialize)]
-pub struct TaskNames {
-    pub thread: String,
-    pub run: String,
-    pub node: String,
-}
-
 /// Why a read has no value.
 #[derive(Debug)]
 pub enum ReadError {
@@ -92,6 +93,12 @@ pub enum LiveEvent {
     /// One line, without its line ending.
     Log(String),
     Token(String),
+    /// A token from a model that the guest called by itself, with what clients are to be sent for it.
+    MessageChunk {
+        text: String,
+        message: Json,
+        metadata: Json,
+    },
 }
 
 /// How a task ended. Its instance is gone either way.

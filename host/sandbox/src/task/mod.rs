@@ -10,7 +10,7 @@ mod refusals;
 mod running;
 
 pub use abort::{Abort, bad_json, is_fatal, parse_json};
-pub use host::{Host, LiveEvent, ReadError, Task, TaskNames, TaskOutcome};
+pub use host::{Host, LiveEvent, ReadError, Task, TaskOutcome};
 pub use interest::GuestEnd;
 pub use log::StdStream;
 pub use running::{CallFuture, RunningTask};

@@ -44,6 +44,7 @@ pub struct RunningTask {
     /// Held during a read of the shared memory, so that a task loads one result at a time.
     pub memory_read: tokio::sync::Mutex<()>,
     event_bytes: AtomicUsize,
+    chunk_bytes: AtomicUsize,
 }
 
 /// An outside call in flight.
@@ -85,6 +86,7 @@ impl RunningTask {
             bytes_in_flight: AtomicUsize::new(0),
             memory_read: tokio::sync::Mutex::new(()),
             event_bytes: AtomicUsize::new(0),
+            chunk_bytes: AtomicUsize::new(0),
         })
     }
 
@@ -98,12 +100,18 @@ impl RunningTask {
     }
 
     pub fn emit(&self, event: LiveEvent) -> Result<(), Failure> {
-        let bytes = match &event {
-            LiveEvent::Custom(value) => value.text().len(),
-            LiveEvent::Log(text) | LiveEvent::Token(text) => text.len(),
+        let (name, bytes, total, limit) = match &event {
+            LiveEvent::Custom(value) => ("event", value.text().len(), &self.event_bytes, limits::EVENT_BYTES),
+            LiveEvent::Log(text) | LiveEvent::Token(text) => {
+                ("event", text.len(), &self.event_bytes, limits::EVENT_BYTES)
+            }
+            LiveEvent::MessageChunk { text, message, metadata } => {
+                let bytes = text.len() + message.text().len() + metadata.text().len();
+                ("token stream", bytes, &self.chunk_bytes, limits::CHUNK_BYTES)
+            }
         };
         let bytes = bytes.max(limits::SMALLEST_ITEM_BYTES);
-        check_size("event", self.event_bytes.fetch_add(bytes, Relaxed) + bytes, limits::EVENT_BYTES)?;
+        check_size(name, total.fetch_add(bytes, Relaxed) + bytes, limit)?;
         self.host().emit(event);
         Ok(())
     }

@@ -158,7 +158,9 @@ impl Host for Run {
 
     async fn recall(&self, query: MemoryQuery) -> Result<Vec<MemoryItem>, Failure> {
         let writes = self.memory.lock().clone().into_iter().filter(|write| write.namespace == query.namespace);
-        let item = |MemoryWrite { namespace, key, value, .. }| Some(MemoryItem { namespace, key, value: value? });
+        let item = |MemoryWrite { namespace, key, value, .. }| {
+            Some(MemoryItem { namespace, key, value: value?, created: 0, updated: 0 })
+        };
         Ok(writes.filter_map(item).collect())
     }
 

@@ -6,7 +6,8 @@ use axum::extract::State;
 use axum::http::StatusCode;
 use axum::response::Response;
 use osier::Json;
-use osier::catalog::{DatedMemory, NamespaceQuery};
+use osier::catalog::NamespaceQuery;
+use osier::graph::MemoryItem;
 use osier::graph::json::present;
 use osier::graph::{MemoryQuery, MemoryWrite};
 use serde::{Deserialize, Serialize};
@@ -142,7 +143,7 @@ pub async fn search(State(reads): State<Reads>, JsonBody(request): JsonBody<Sear
                 out.write(&WireItem::from(item))?;
             }
             let query = MemoryQuery { limit: query.limit - page.items.len() as u32, offset: 0, ..query };
-            let after = page.items.pop().map(|last| (last.item.namespace, last.item.key));
+            let after = page.items.pop().map(|last| (last.namespace, last.key));
             Ok(page.is_cut.then_some(SearchCursor { query, after }))
         })
         .await
@@ -192,14 +193,14 @@ fn minutes(count: f64) -> Result<Duration> {
     }
 }
 
-impl<'a> From<&'a DatedMemory> for WireItem<'a> {
-    fn from(dated: &'a DatedMemory) -> Self {
+impl<'a> From<&'a MemoryItem> for WireItem<'a> {
+    fn from(item: &'a MemoryItem) -> Self {
         Self {
-            namespace: segments(&dated.item.namespace),
-            key: &dated.item.key,
-            value: &dated.item.value,
-            created_at: time(dated.created),
-            updated_at: time(dated.updated),
+            namespace: segments(&item.namespace),
+            key: &item.key,
+            value: &item.value,
+            created_at: time(item.created),
+            updated_at: time(item.updated),
         }
     }
 }

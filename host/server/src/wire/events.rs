@@ -185,11 +185,7 @@ impl EventEncoder for StreamEncoder<'_> {
             EventKind::Log => self.add(StreamMode::Logs, &namespace, || {
                 Json::of(&LogLine { task_id: event.task.to_string(), name: &event.node, line: &event.data })
             }),
-            EventKind::Token => {
-                let id = event.task.reply_id(&self.run.id);
-                self.add_message(&namespace, event, chunk(&id, &event.data, None));
-                self.partial_messages.insert(id);
-            }
+            EventKind::Token => self.add_token(&namespace, event),
         }
         std::mem::take(&mut self.output)
     }
@@ -280,6 +276,17 @@ impl<'a> StreamEncoder<'a> {
         });
     }
 
+    fn add_token(&mut self, namespace: &str, event: &Event) {
+        if let Some(own) = &event.chunk {
+            // A library's chunks add up to the whole message, so nothing is left to send when that is written.
+            self.sent_messages.extend(own.message.get("id").and_then(|id| id.string()));
+            return self.add_message(namespace, event, own.message.clone());
+        }
+        let id = event.task.reply_id(&self.run.id);
+        self.add_message(namespace, event, chunk(&id, &event.data, None));
+        self.partial_messages.insert(id);
+    }
+
     /// Sends each message once. One whose tokens were streamed gets a last chunk with the rest of it.
     fn add_written_messages(&mut self, namespace: &str, event: &Event, messages: Vec<Json>) {
         for message in messages {
@@ -308,8 +315,8 @@ impl<'a> StreamEncoder<'a> {
             langgraph_checkpoint_ns: &task_namespace,
             checkpoint_ns: &task_namespace,
         });
-        if let Some(own) = &self.request.metadata {
-            metadata = merged(own, &metadata);
+        for other in event.chunk.iter().map(|chunk| &chunk.metadata).chain(&self.request.metadata) {
+            metadata = merged(other, &metadata);
         }
         self.add(StreamMode::Messages, graph_namespace, || Json::of(&[message, metadata]));
     }

@@ -23,16 +23,9 @@ pub(super) const PAST: &[u8] = b"\xFF";
 /// The byte after `/`. Added to a namespace, it sorts after all the namespaces below it.
 pub(super) const PAST_CHILDREN: &[u8] = b"0";
 
-/// A value in memory, with when it was first and last written, in milliseconds since 1970.
-pub struct DatedMemory {
-    pub item: MemoryItem,
-    pub created: i64,
-    pub updated: i64,
-}
-
 /// The first results of a search.
 pub struct MemoryPage {
-    pub items: Vec<DatedMemory>,
+    pub items: Vec<MemoryItem>,
     /// Whether it stops short of the query's `limit` because the next item would not fit.
     pub is_cut: bool,
 }
@@ -43,7 +36,7 @@ struct Candidate {
     key: String,
     value_bytes: usize,
     /// `None` for a large value that has not been loaded.
-    loaded: Option<DatedMemory>,
+    loaded: Option<MemoryItem>,
 }
 
 /// The part of one range of the index that a search has yet to read.
@@ -77,7 +70,7 @@ impl Reader {
                 selection.chosen.len(),
             )));
         }
-        Ok(self.load_chosen(selection.chosen)?.into_iter().map(|dated| dated.item).collect())
+        self.load_chosen(selection.chosen)
     }
 
     /// As many results as fit in `max_bytes`, and at least one if there is any.
@@ -152,12 +145,12 @@ impl Reader {
         })?)
     }
 
-    fn load_chosen(&self, chosen: Vec<Candidate>) -> Result<Vec<DatedMemory>, Failure> {
+    fn load_chosen(&self, chosen: Vec<Candidate>) -> Result<Vec<MemoryItem>, Failure> {
         chosen.into_iter().map(|mut candidate| self.load(&mut candidate)).collect()
     }
 
     /// Takes the candidate's value, reading it if need be.
-    fn load(&self, candidate: &mut Candidate) -> Result<DatedMemory, Failure> {
+    fn load(&self, candidate: &mut Candidate) -> Result<MemoryItem, Failure> {
         if let Some(memory) = candidate.loaded.take() {
             return Ok(memory);
         }
@@ -183,7 +176,7 @@ impl<'a> Selection<'a> {
     fn consider(&mut self, reader: &Reader, mut candidate: Candidate) -> Result<(), Failure> {
         if !self.filter.is_empty() {
             let memory = reader.load(&mut candidate)?;
-            if !self.passes_filter(&memory.item.value) {
+            if !self.passes_filter(&memory.value) {
                 return Ok(());
             }
             candidate.loaded = Some(memory);
@@ -245,9 +238,9 @@ pub(super) fn with_suffix(text: &str, suffix: &[u8]) -> Vec<u8> {
 }
 
 /// Reads the columns `body, crc, created, updated, namespace, key`.
-fn read_memory(row: &dyn Row) -> Result<DatedMemory, Damaged> {
+fn read_memory(row: &dyn Row) -> Result<MemoryItem, Damaged> {
     let namespace = row.text(4)?;
     let key = row.text(5)?;
     let value = row.decode(|| format!("the memory `{key}` in `{namespace}`"))?;
-    Ok(DatedMemory { item: MemoryItem { namespace, key, value }, created: row.integer(2)?, updated: row.integer(3)? })
+    Ok(MemoryItem { namespace, key, value, created: row.integer(2)?, updated: row.integer(3)? })
 }

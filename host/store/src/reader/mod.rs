@@ -18,7 +18,7 @@ use std::sync::atomic::Ordering;
 pub(crate) use dispatch::{dispatch, first_in_queue};
 pub use limits::{ReadLimits, spawn_reads};
 use liveness::Liveness;
-pub use memory::{DatedMemory, MAX_RECALL_BYTES, MemoryPage};
+pub use memory::{MAX_RECALL_BYTES, MemoryPage};
 pub use namespaces::NamespaceQuery;
 use osier_graph::{Digest, Failure};
 

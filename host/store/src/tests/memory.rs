@@ -9,7 +9,8 @@ use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
 
 use super::support::*;
-use crate::{DatedMemory, MAX_RECALL_BYTES, NamespaceQuery};
+use crate::{MAX_RECALL_BYTES, NamespaceQuery};
+use osier_graph::MemoryItem;
 
 /// Some have a character that sorts before `/`, and `0` is the one after it.
 const SEGMENTS: [&str; 6] = ["a", "a-b", "a b", "a0", "b", "é"];
@@ -38,8 +39,8 @@ fn fill(test: &TestStore, random: &mut StdRng) -> BTreeMap<(String, String), u32
     model
 }
 
-fn names(items: Vec<DatedMemory>) -> Vec<(String, String)> {
-    items.into_iter().map(|dated| (dated.item.namespace, dated.item.key)).collect()
+fn names(items: Vec<MemoryItem>) -> Vec<(String, String)> {
+    items.into_iter().map(|dated| (dated.namespace, dated.key)).collect()
 }
 
 #[test]

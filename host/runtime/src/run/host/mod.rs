@@ -6,6 +6,8 @@ mod reads;
 mod stream;
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering};
+use std::time::Duration;
 
 use async_trait::async_trait;
 use osier_graph::route::Target;
@@ -14,7 +16,7 @@ use osier_graph::state::Seen;
 use osier_graph::{
     Failure, FailureKind, Json, MemoryItem, MemoryQuery, MemoryWrite, Name, Node, NodeId, ToolCall, Usage,
 };
-use osier_sandbox::{Host, JournalEntry, LiveEvent, ReadError, TaskNames};
+use osier_sandbox::{Host, JournalEntry, LiveEvent, ReadError};
 use osier_store::{Op, ScopedTaskId};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
@@ -27,6 +29,7 @@ use self::stream::LiveEvents;
 use super::trace::TaskTrace;
 use super::{Frame, RunContext};
 use crate::blocking::off_worker;
+use crate::{EventKind, TaskKey};
 
 pub(super) struct TaskHost {
     pub frame: Arc<Frame>,
@@ -37,6 +40,8 @@ pub(super) struct TaskHost {
     pub tool_call: Option<ToolCall>,
     pub trace: Mutex<TaskTrace>,
     node: NodeId,
+    /// How many attempts have failed in this run.
+    failures: AtomicU32,
     journal: Mutex<TaskJournal>,
     stream: Mutex<LiveEvents>,
     invocation: Mutex<Invocation>,
@@ -48,6 +53,29 @@ struct Invocation {
     reads: KeyReads,
     choices: Choices,
     usage: Option<Usage>,
+    has_read_task_info: bool,
+    retry: RetryWish,
+}
+
+/// What a failing plugin has said about its next attempt.
+#[derive(Clone, Copy, Default)]
+enum RetryWish {
+    #[default]
+    Unstated,
+    After(Duration),
+    Never,
+}
+
+/// What `task` gives a guest.
+#[derive(Serialize)]
+struct TaskInfo<'a> {
+    thread: &'a str,
+    run: &'a str,
+    node: &'a str,
+    task: String,
+    step: u64,
+    steps_left: u64,
+    streams_tokens: bool,
 }
 
 /// What a plugin returned, and what it read and chose on the way. The cache stores this.
@@ -78,6 +106,7 @@ impl TaskHost {
             tool_call,
             trace: Mutex::default(),
             node: ready.node,
+            failures: AtomicU32::new(0),
             journal: Mutex::new(TaskJournal::read(journal)?),
             stream: Mutex::default(),
             invocation: Mutex::default(),
@@ -146,8 +175,31 @@ impl TaskHost {
 
     /// Ends an attempt that failed. The next may take new code, and sends its events anew.
     pub fn mark_failed(&self) {
+        self.failures.fetch_add(1, Ordering::Relaxed);
         self.stream.lock().forget_sent();
         self.record_failure();
+    }
+
+    pub fn failures(&self) -> u32 {
+        self.failures.load(Ordering::Relaxed)
+    }
+
+    /// How long to wait before the next attempt. `None` if there is to be none.
+    pub fn retry_delay(&self) -> Option<Duration> {
+        let retry = self.node().retry;
+        if self.failures() >= retry.attempts || self.run().is_dry_run() {
+            return None;
+        }
+        match std::mem::take(&mut self.invocation.lock().retry) {
+            RetryWish::Unstated => Some(retry.delay(self.failures(), rand::random())),
+            RetryWish::After(wait) => Some(wait.min(self.node().limits.timeout)),
+            RetryWish::Never => None,
+        }
+    }
+
+    /// Whether the latest invocation asked for its thread, run or step, on which its output may then depend.
+    pub fn has_read_task_info(&self) -> bool {
+        self.invocation.lock().has_read_task_info
     }
 }
 
@@ -157,9 +209,26 @@ impl Host for TaskHost {
         self.frame.graph.key_names(&self.node().reads).map(ToString::to_string).collect()
     }
 
-    fn names(&self) -> TaskNames {
+    fn task_info(&self) -> Json {
+        self.invocation.lock().has_read_task_info = true;
         let run = self.run();
-        TaskNames { thread: run.thread_name.clone(), run: run.id().to_owned(), node: self.node().name.to_string() }
+        Json::of(&TaskInfo {
+            thread: &run.thread_name,
+            run: run.id(),
+            node: &self.node().name,
+            task: TaskKey::from(self.scoped_id()).to_string(),
+            step: self.frame.step_number(self.id.step_index),
+            steps_left: self.frame.steps_left(self.id.step_index),
+            streams_tokens: run.has_listener(EventKind::Token),
+        })
+    }
+
+    fn attempt(&self) -> u32 {
+        self.failures() + 1
+    }
+
+    fn retry_after(&self, wait: Option<Duration>) {
+        self.invocation.lock().retry = wait.map_or(RetryWish::Never, RetryWish::After);
     }
 
     fn read(&self, key: &str) -> Result<Option<String>, ReadError> {

@@ -6,7 +6,7 @@ use osier_store::PartialReply;
 
 use super::TaskHost;
 use crate::run::reply;
-use crate::{EventKind, TaskKey};
+use crate::{Event, EventKind, MessageChunk, TaskKey};
 
 #[derive(Default)]
 pub(super) struct LiveEvents {
@@ -39,6 +39,9 @@ impl LiveEvents {
             self.has_tokens = true;
             return true;
         }
+        if let LiveEvent::MessageChunk { text, .. } = event {
+            self.partial.push_str(text);
+        }
         self.emitted += 1;
         let is_new = self.emitted > self.sent;
         self.sent = self.sent.max(self.emitted);
@@ -59,6 +62,10 @@ impl TaskHost {
                 self.frame.event(EventKind::Log, node, self.id, || Json::of(&line))
             }
             LiveEvent::Token(token) => self.frame.event(EventKind::Token, node, self.id, || Json::of(&token)),
+            LiveEvent::MessageChunk { text, message, metadata } => {
+                let event = self.frame.event(EventKind::Token, node, self.id, || Json::of(&text));
+                event.map(|event| Event { chunk: Some(Box::new(MessageChunk { message, metadata })), ..event })
+            }
         });
     }
 

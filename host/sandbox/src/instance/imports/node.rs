@@ -2,6 +2,7 @@
 
 use std::future::poll_fn;
 use std::task::Poll;
+use std::time::Duration;
 
 use osier_graph::{Failure, FailureKind};
 use rand::Rng as _;
@@ -96,6 +97,16 @@ impl host::Host for Guest {
         })
     }
 
+    fn task(&mut self) -> Result<String> {
+        self.task.cpu.lock().host_call()?;
+        let current = self.task.host().task_info();
+        Ok(self.task.journal.lock().task_info(current).text().to_owned())
+    }
+
+    fn attempt(&mut self) -> Result<u32> {
+        Ok(self.task.host().attempt())
+    }
+
     fn environment(&mut self) -> Result<Vec<(String, String)>> {
         self.task.cpu.lock().host_call()?;
         Ok(self.task.spec.grants.environment.variables().clone().into_iter().collect())
@@ -122,6 +133,13 @@ impl host::Host for Guest {
     fn emit(&mut self, value: String) -> Result<()> {
         self.task.cpu.lock().host_call()?;
         Ok(self.task.emit(LiveEvent::Custom(parse_json("the event", &value, FailureKind::Node)?))?)
+    }
+
+    fn emit_token(&mut self, text: String, message: String, metadata: String) -> Result<()> {
+        self.task.cpu.lock().host_call()?;
+        let message = parse_json("the token's message", &message, FailureKind::Node)?;
+        let metadata = parse_json("the token's metadata", &metadata, FailureKind::Node)?;
+        Ok(self.task.emit(LiveEvent::MessageChunk { text, message, metadata })?)
     }
 
     fn log(&mut self, text: String) -> Result<()> {
@@ -184,6 +202,11 @@ impl host::Host for Guest {
     fn report_causes(&mut self, messages: Vec<String>) -> Result<()> {
         self.task.cpu.lock().host_call()?;
         self.task.refusals.report_causes(&messages);
+        Ok(())
+    }
+
+    fn retry_after(&mut self, milliseconds: Option<u64>) -> Result<()> {
+        self.task.host().retry_after(milliseconds.map(Duration::from_millis));
         Ok(())
     }
 }
