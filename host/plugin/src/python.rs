@@ -3,6 +3,7 @@
 //! There is one interpreter for each set of native extensions that scripts need, since those are linked into it.
 
 mod bundle;
+mod companions;
 mod distribution;
 mod extensions;
 mod packages;
@@ -27,14 +28,27 @@ use crate::embedded::{FileSet, short_hex};
 use crate::record::{BuildOutput, cached_build};
 use crate::{Builder, component, tool};
 
-static SDK: LazyLock<FileSet> = LazyLock::new(|| FileSet::new("python", &["wit/", "plugins/python/"]));
+/// What the interpreter is built from. A change to any of it links and compiles every interpreter again.
+static SDK: LazyLock<FileSet> = LazyLock::new(|| {
+    FileSet::new(
+        "python",
+        &[
+            "wit/",
+            "plugins/python/osier.py",
+            "plugins/python/osier_interpreter.py",
+            "plugins/python/osier_runtime/",
+            "plugins/python/requirements.txt",
+        ],
+    )
+});
 
 const NEEDS_PYTHON: &str = "Python nodes are built with Python 3.10 or later and its pip, \
                             which you can get from https://www.python.org/downloads";
 
 pub async fn build(builder: &Builder, file: &Path, graph_dir: &Path) -> Result<Code> {
     let folder = folder_within(graph_dir, file)?;
-    cached_build(&builder.cache, &format!("{} {folder}", SDK.name), file, |script| async move {
+    let toolchain = format!("{} {} {} {folder}", SDK.name, companions::ALL.name, extensions::COMPILER.name);
+    cached_build(&builder.cache, &toolchain, file, |script| async move {
         let cannot_build = || format!("cannot build {}", file.display());
         let mut inputs = Vec::new();
         let packages = packages::install(builder, &script, graph_dir, &mut inputs).await?;

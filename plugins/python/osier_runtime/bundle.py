@@ -1,5 +1,6 @@
 """The script's own modules and its packages, and how they are imported."""
 
+import importlib
 import json
 import posixpath
 import sys
@@ -28,13 +29,17 @@ FILES: dict[str, memoryview] = {}
 FOLDERS: dict[str, set[str]] = {}
 # The files that the script's author wrote, as opposed to installing them.
 OWN: list[str] = []
-# The native extension modules that were left out, each with the reason.
+# The native extension modules and the installed packages that were left out, each with the reason.
 NATIVE_MODULES: dict[str, str] = {}
 # The ones that were linked into the interpreter, each with the path by which it is loaded.
 EXTENSIONS: dict[str, str] = {}
 
 # The script's folder within the graph's, with a `/` at its end, or nothing. An own module's `__file__` begins with it.
 own_folder = ""
+# The author's top-level files and folders that are not beside the script, each with its path from the graph's folder.
+PLACES: dict[str, str] = {}
+# The author's top-level modules that come after the standard library, as if their folder were last on `sys.path`.
+APPENDED: set[str] = set()
 
 
 def mount(script: bytes) -> Iterator[dict[str, Any]]:
@@ -46,6 +51,8 @@ def mount(script: bytes) -> Iterator[dict[str, Any]]:
         header = json.loads(script[start:end])
         start = end
         own_folder = header.get("folder", "")
+        PLACES.update(header.get("places", ()))
+        APPENDED.update(header.get("appended", ()))
         for path, size in header["files"]:
             FILES[path] = memoryview(script)[start : start + size]
             start += size
@@ -66,11 +73,32 @@ def add_to_folders(folders: dict[str, set[str]], path: str) -> None:
 
 def locate(path: str) -> str:
     """The name in `FILES` or `FOLDERS` for a path, which may be from the graph's folder or from the script's."""
+    for name, place in PLACES.items():
+        if f"{path}/".startswith(f"{place}/"):
+            inner = name + path[len(place) :]
+            if inner in FILES or inner in FOLDERS:
+                return inner
     if own_folder and f"{path}/".startswith(own_folder):
         inner = path[len(own_folder) :]
         if inner in FILES or inner in FOLDERS:
             return inner
     return path
+
+
+def place_of(path: str) -> str:
+    """The reverse of `locate`."""
+    if path.startswith(PACKAGES):
+        return path
+    name, slash, rest = path.partition("/")
+    return PLACES[name] + slash + rest if name in PLACES else own_folder + path
+
+
+def module_name(path: str) -> str:
+    return path.removesuffix(".py").removesuffix("/__init__").replace("/", ".")
+
+
+def has_package(name: str) -> bool:
+    return PACKAGES + name in FOLDERS
 
 
 def is_own(path: object) -> bool:
@@ -173,7 +201,7 @@ class ExtensionLoader(ExtensionFileLoader):
 
 
 def spec_for(name: str, path: str) -> ModuleSpec:
-    origin = path if path.startswith(PACKAGES) else own_folder + path
+    origin = place_of(path)
     spec = ModuleSpec(name, Loader(path), origin=origin)
     spec.has_location = True
     if posixpath.basename(path) == "__init__.py":
@@ -183,6 +211,12 @@ def spec_for(name: str, path: str) -> ModuleSpec:
 
 class Finder:
     def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
+        top = name.partition(".")[0]
+        if top in APPENDED and top in sys.stdlib_module_names:
+            return None
+        # A package's patch is imported just before it, and registers its changes with `adapters`.
+        if f"{PACKAGES}osier_patches/{name}.py" in FILES:
+            importlib.import_module(f"osier_patches.{name}")
         stems = [root + name.replace(".", "/") for root in ("", PACKAGES)]
         for stem in stems:
             for file in (f"{stem}/__init__.py", f"{stem}.py"):
@@ -191,7 +225,7 @@ class Finder:
         if name in EXTENSIONS:
             return ModuleSpec(name, ExtensionLoader(name, EXTENSIONS[name]), origin=EXTENSIONS[name])
         folders = [stem for stem in stems if stem in FOLDERS]
-        if not folders or name.partition(".")[0] in sys.stdlib_module_names:
+        if not folders or top in sys.stdlib_module_names:
             return None
         namespace = ModuleSpec(name, None)
         namespace.submodule_search_locations = folders

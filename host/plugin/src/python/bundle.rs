@@ -14,6 +14,7 @@ use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 use walkdir::{DirEntry, WalkDir};
 
+use super::companions;
 use super::packages::Packages;
 use super::reach::{Libraries, top_level};
 use super::statements::{self, Certainty, Statements, words};
@@ -59,7 +60,15 @@ impl Bundle {
                 bundle.add_file(&packages.folder, &distribution.metadata(), PACKAGES)?;
             }
         }
+        for (name, bytes) in companions::of(|package| bundle.has_package(package)) {
+            bundle.files.insert(format!("{PACKAGES}{name}"), bytes.to_vec());
+        }
         Ok(bundle)
+    }
+
+    fn has_package(&self, package: &str) -> bool {
+        let folder = format!("{PACKAGES}{package}/");
+        self.files.range(folder.clone()..).next().is_some_and(|(file, _)| file.starts_with(&folder))
     }
 
     pub fn main_module(&self) -> String {

@@ -32,7 +32,7 @@ const BUILD_TOOLS: [&str; 3] = ["maturin", "setuptools", "bdist_wheel"];
 const NEEDS_MICROMAMBA: &str = "Osier uses it to install the compilers for Python's native packages; \
                                 see https://mamba.readthedocs.io/en/latest/installation/micromamba-installation.html";
 
-static COMPILER: LazyLock<FileSet> =
+pub static COMPILER: LazyLock<FileSet> =
     LazyLock::new(|| FileSet::new("python-compile", &["plugins/python/osier_compile/"]));
 
 #[derive(Default)]
