@@ -15,6 +15,7 @@ from osier_runtime import (
     environment,
     errors,
     files,
+    graphs,
     ids,
     loop,
     network,
@@ -49,11 +50,16 @@ class WitWorld:
         return list(self.script.functions)
 
     def describe(self, name: str) -> str:
-        raise Err(f"`{name}` is not a graph")
+        try:
+            return graphs.adapter().describe(name)
+        except BaseException as error:
+            raise failure(error) from error
 
     def run(self, function: str) -> str:
-        node = self.script.find(function)
         try:
+            if "/" in function:
+                return graphs.adapter().run(function)
+            node = self.script.find(function)
             if self.script.runs_per_task:
                 self.script.evaluate()
                 node = self.script.find(function)
@@ -65,26 +71,34 @@ class WitWorld:
             return "{}" if delta is None else dumps(delta)
         except BaseException as error:
             host.report_causes(errors.cause_messages(error))
-            raise Err(errors.describe(error)) from error
+            raise failure(error) from error
         finally:
             ambient.LOG.flush()
 
     def reduce(self, function: str, current: str | None, write: str) -> str:
-        reducer = self.script.find(function)
         try:
+            if "/" in function:
+                return graphs.adapter().reduce(function, current, write)
+            reducer = self.script.find(function)
             return dumps(call(reducer, None if current is None else loads(current), loads(write)))
         except BaseException as error:
-            raise Err(errors.describe(error)) from error
+            raise failure(error) from error
+
+
+def failure(error: BaseException) -> Err[str]:
+    return Err(error.value if isinstance(error, Err) else errors.describe(error))
 
 
 def load_layer(header: dict[str, Any]) -> None:
     environment.install()
     if "main" not in header:
         preload.packages(header["imports"], header["own_modules"])
+        graphs.prepare()
         snapshot.reserve(6 << 20)
         return
     WitWorld.script = Script(header["main"])
     preload.libraries(header["imports"])
+    graphs.prepare(WitWorld.script)
     environment.finish_loading()
     files.finish_loading()
     ambient.finish_loading()

@@ -53,9 +53,13 @@ def lines(error: BaseException, causes: int) -> list[str]:
     return report
 
 
+def is_shown(file: str) -> bool:
+    return file in bundle.FILES and not file.startswith(f"{bundle.PACKAGES}osier_")
+
+
 def frames(error: BaseException) -> list[str]:
     stack = [(frame.f_code, number) for frame, number in traceback.walk_tb(error.__traceback__)]
-    stack = [(code, number) for code, number in stack if code.co_filename in bundle.FILES]
+    stack = [(code, number) for code, number in stack if is_shown(code.co_filename)]
     # However deep a package goes, the author's own last line stays in view.
     own = [frame for frame in stack[:-SHOWN_FRAMES] if bundle.is_own(frame[0].co_filename)]
     report = []

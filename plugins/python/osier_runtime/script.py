@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Callable, Iterator
+from importlib import import_module
 from importlib.util import module_from_spec
 from types import ModuleType
 from typing import Any
@@ -14,15 +15,21 @@ from . import bundle, varying
 class Script:
     def __init__(self, path: str) -> None:
         self.path = path
-        self.runs_per_task = varying.uses_clock_or_randomness(self.evaluate)
+        self.variation = varying.uses_clock_or_randomness(self.evaluate)
+        self.runs_per_task = bool(self.variation)
 
     def evaluate(self) -> None:
         for name in own_modules():
             del sys.modules[name]
-        name = self.path.removesuffix(".py")
-        module = module_from_spec(bundle.spec_for(name, self.path))
-        sys.modules.setdefault(name, module)
-        exec(bundle.compiled(self.path), vars(module))
+        name = bundle.module_name(self.path)
+        if "/" in self.path:
+            # Its package comes first, and may import it.
+            module = import_module(name)
+        else:
+            module = module_from_spec(bundle.spec_for(name, self.path))
+            sys.modules.setdefault(name, module)
+            exec(bundle.compiled(self.path), vars(module))
+        self.module = module
         self.functions = dict(public_functions(module))
         own = [function for function in self.functions.values() if getattr(function, "__module__", None) == name]
         candidates = own or list(self.functions.values())
@@ -40,7 +47,7 @@ class Script:
 
 def own_modules() -> list[str]:
     """The author's modules that have been imported."""
-    names = (path.removesuffix(".py").removesuffix("/__init__").replace("/", ".") for path in bundle.OWN)
+    names = map(bundle.module_name, bundle.OWN)
     return [name for name in set(names) if bundle.is_own(getattr(sys.modules.get(name), "__file__", None))]
 
 

@@ -4,6 +4,7 @@ import secrets
 import sys
 import uuid
 from collections.abc import Callable, Iterator
+from enum import Flag, auto
 from types import BuiltinFunctionType, CodeType, FrameType, FunctionType, MethodType
 
 MODULES = {"random", "secrets", "time", "uuid", "uuid_utils.compat", "osier_runtime.ambient", "osier_runtime.ids"}
@@ -13,6 +14,12 @@ ID_MAKERS = [maker.__code__ for maker in (uuid.uuid1, uuid.uuid4, secrets.token_
 TOOL = sys.monitoring.OPTIMIZER_ID
 
 _watched: list[CodeType] | None = None
+
+
+class Variation(Flag):
+    OWN_CALL = auto()
+    # Perhaps by a library, for an object of the author's.
+    NEW_ID = auto()
 
 
 def nested(code: CodeType) -> Iterator[CodeType]:
@@ -53,19 +60,21 @@ def is_importing_a_package() -> bool:
     return frame is not None
 
 
-def uses_clock_or_randomness(work: Callable[[], None]) -> bool:
-    """Calls `work`, and returns whether the author's code used the clock or randomness during it."""
+def uses_clock_or_randomness(work: Callable[[], None]) -> Variation:
+    """Calls `work`, and returns how the author's code used the clock or randomness during it."""
     global _watched
-    found = False
+    found = Variation(0)
 
     def on_call(_code: CodeType, _offset: int, function: object, _argument: object) -> object:
         nonlocal found
-        found |= is_varying(function) or has_varying_default(function)
+        if is_varying(function) or has_varying_default(function):
+            found |= Variation.OWN_CALL
         return sys.monitoring.DISABLE
 
     def on_new_id(_code: CodeType, _offset: int) -> None:
         nonlocal found
-        found |= not is_importing_a_package()
+        if not is_importing_a_package():
+            found |= Variation.NEW_ID
 
     _watched = []
     sys.monitoring.use_tool_id(TOOL, "osier")
@@ -73,8 +82,11 @@ def uses_clock_or_randomness(work: Callable[[], None]) -> bool:
     sys.monitoring.register_callback(TOOL, sys.monitoring.events.PY_START, on_new_id)
     for code in ID_MAKERS:
         sys.monitoring.set_local_events(TOOL, code, sys.monitoring.events.PY_START)
-    work()
-    for code in _watched + ID_MAKERS:
-        sys.monitoring.set_local_events(TOOL, code, 0)
-    _watched = None
+    try:
+        work()
+    finally:
+        for code in _watched + ID_MAKERS:
+            sys.monitoring.set_local_events(TOOL, code, 0)
+        _watched = None
+        sys.monitoring.free_tool_id(TOOL)
     return found
