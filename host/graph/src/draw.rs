@@ -61,6 +61,7 @@ impl Chart<'_> {
         let label = escape(&match node.pause {
             Some(Pause::Before) => format!("{} (pause before)", node.name),
             Some(Pause::After) => format!("{} (pause after)", node.name),
+            Some(Pause::Both) => format!("{} (pause before and after)", node.name),
             None => node.name.to_string(),
         });
         match &node.body {

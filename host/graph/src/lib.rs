@@ -27,7 +27,7 @@ pub use json::{Json, JsonError, JsonType};
 pub use links::Link;
 pub use memory::{MemoryItem, MemoryQuery, MemoryWrite};
 pub use model::{
-    Body, Budget, ByName, Cache, Function, Graph, Key, KeySet, Name, Node, NodeId, Pause, Retry, Schedule,
+    Body, Budget, ByName, Cache, Function, Graph, Key, KeyScope, KeySet, Name, Node, NodeId, Pause, Retry, Schedule,
 };
 pub use plugin::{Blob, Code, Digest, Source};
 pub use stored_grants::StoredGrants;

@@ -25,7 +25,9 @@ impl Graph {
             links.extend(routed(from, &node.edges));
             links.extend(node.goto.iter().map(|&to| conditional(to, if node.tool.is_some() { "" } else { "goto" })));
             links.extend(node.on_error.map(|to| conditional(to, "on error")));
-            if node.edges.0.is_empty() && node.tool.is_none() {
+            let awaiting = |&to| Link { from, to: Some(to), label: String::new(), is_conditional: false };
+            links.extend(node.awaited_by.iter().map(awaiting));
+            if node.edges.0.is_empty() && node.tool.is_none() && node.awaited_by.is_empty() {
                 links.push(Link { from, to: None, label: String::new(), is_conditional: !node.goto.is_empty() });
             }
         }

@@ -33,12 +33,20 @@ pub struct Graph {
     pub description: Option<String>,
     pub path: PathBuf,
     pub text: Arc<str>,
-    /// Of this file's text and that of its subgraphs.
+    /// The plugin that describes it, if the graph file has `from`.
+    pub from: Option<Function>,
+    /// Whether it is a subgraph within such a description, and so has no file of its own.
+    pub is_nested: bool,
+    /// What `from` returned.
+    pub(crate) described_as: Option<Json>,
+    /// Of this file's text and description, and those of its subgraphs.
     pub digest: Digest,
     /// Of its keys' schemas, if any has one.
     pub schemas: Option<Digest>,
     /// In the order declared.
     pub keys: ByName<Key>,
+    /// Those whose scope is one step.
+    pub(crate) step_keys: Vec<Name>,
     /// In the order of their names.
     pub nodes: ByName<Node>,
     pub start: Edges,
@@ -49,6 +57,8 @@ pub struct Graph {
     pub budget: Budget,
     pub fail_fast: bool,
     pub schedule: Schedule,
+    /// Where `host_variables` were read from.
+    pub env_file: PathBuf,
     pub host_variables: HostVariables,
     /// By each path in an `allow.files` of this file.
     pub granted_files: HashMap<String, Arc<GrantedFiles>>,
@@ -65,8 +75,7 @@ pub struct Key {
     /// What the key starts as, unless that is unset.
     pub initial: Option<Json>,
     pub schema: Option<Schema>,
-    /// Whether the key starts afresh with each new input.
-    pub per_run: bool,
+    pub scope: KeyScope,
     pub allow_repeats: bool,
     pub renamed_from: Option<Name>,
 }
@@ -80,7 +89,16 @@ pub struct Node {
     pub reads: KeySet,
     pub writes: KeySet,
     pub edges: Edges,
+    /// Chooses in place of `edges` where the node's own function has not run.
+    pub router: Option<Function>,
     pub goto: Vec<NodeId>,
+    /// Whether it may also choose any node that `goto` does not list.
+    pub goes_anywhere: bool,
+    /// It runs whenever all the nodes of one of these lists have.
+    pub wait_for: Vec<Vec<NodeId>>,
+    /// The nodes that have this one in their `wait_for`.
+    pub awaited_by: Vec<NodeId>,
+    pub defer: bool,
     pub on_error: Option<NodeId>,
     pub tool: Option<Tool>,
     pub pause: Option<Pause>,
@@ -100,11 +118,13 @@ pub enum Body {
 }
 
 /// One function of one plugin.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Function {
     pub source: Source,
     /// What follows `#`, or "".
     pub name: Name,
+    /// The plugin's graph that it belongs to, if it comes from a description.
+    pub graph: Option<Name>,
     /// Where the graph file names it.
     pub span: Range<usize>,
     /// What its script sees while its top level runs.
@@ -138,6 +158,20 @@ pub enum Pause {
     Before,
     /// The thread pauses after the node's step.
     After,
+    /// The thread pauses before the node's step, and after it.
+    Both,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Deserialize, schemars::JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum KeyScope {
+    /// The key keeps its value from run to run. This is the default.
+    #[default]
+    Thread,
+    /// The key starts afresh with each new input.
+    Run,
+    /// The key holds only what the last step wrote to it.
+    Step,
 }
 
 /// The most that one run may use, subgraphs included.
@@ -208,7 +242,7 @@ impl Graph {
     }
 
     pub fn is_reachable(&self, id: NodeId) -> bool {
-        self.topology.reachable.contains(id.0)
+        self.topology.reachable.contains(id.0) || self.nodes.values().any(|node| node.goes_anywhere)
     }
 
     pub fn folder(&self) -> &Path {
@@ -249,10 +283,16 @@ impl Graph {
         graphs
     }
 
-    /// Every function that this file names, without those of its subgraphs.
+    /// Every function that this file names, without those of its subgraphs. With `from`, that is the only one.
     pub fn functions(&self) -> impl Iterator<Item = &Function> {
         let reducers = self.keys.values().filter_map(|key| key.custom.as_ref());
-        self.nodes.values().filter_map(Node::function).chain(reducers)
+        let all = self.nodes.values().filter_map(Node::function).chain(reducers);
+        all.filter(|function| function.graph.is_none()).chain(&self.from)
+    }
+
+    /// A value of this graph's as people and clients see it.
+    pub fn shown(&self, value: Json) -> Json {
+        if self.from.is_some() { value.untyped() } else { value }
     }
 
     /// An error that points at a place in the graph file.
@@ -261,7 +301,20 @@ impl Graph {
     }
 }
 
+impl Function {
+    /// The name under which its plugin is built and checked. All the functions of a described graph share one.
+    pub fn build_name(&self) -> &Name {
+        self.graph.as_ref().unwrap_or(&self.name)
+    }
+}
+
 impl Key {
+    /// Whether it folds writes as `other` does.
+    pub fn has_reducer_of(&self, other: &Key) -> bool {
+        let function = |key: &Key| key.custom.as_ref().map(|function| function.name.clone());
+        self.reducer == other.reducer && function(self) == function(other)
+    }
+
     /// Whether a write of the right shape may still be rejected, depending on the key's value.
     pub(crate) fn can_fail_to_fold(&self) -> bool {
         self.custom.is_some() || self.schema.as_ref().is_some_and(|schema| !schema.holds_per_write(self.reducer))
@@ -277,7 +330,16 @@ impl Node {
     }
 
     pub fn is_trusted(&self) -> bool {
-        self.function().is_none_or(|function| function.source.is_trusted())
+        let code = match &self.body {
+            Body::Plugin(function) => Some(function),
+            Body::Subgraph(child) => child.from.as_ref().filter(|_| child.is_nested),
+        };
+        code.is_none_or(|function| function.source.is_trusted())
+    }
+
+    /// Whether it has a breakpoint there.
+    pub fn pauses(&self, when: Pause) -> bool {
+        self.pause.is_some_and(|pause| pause == when || pause == Pause::Both)
     }
 }
 

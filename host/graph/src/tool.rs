@@ -67,7 +67,7 @@ impl ToolCall {
         let TaskResult { mut writes, .. } = finished;
         let value = Json::of(&[message]);
         writes.push(Write { key: MESSAGES.into(), reducer: Reducer::Messages, value, action: Action::Reduce });
-        let targets = vec![Target { node: self.caller.clone(), input: None }];
+        let targets = vec![Target::new(self.caller.clone(), None)];
         TaskResult { writes, targets, error: result.err().cloned(), ..finished }
     }
 }

@@ -41,8 +41,10 @@ impl Topology {
     pub fn of(start: &Edges, nodes: &ByName<Node>) -> Self {
         let distinct =
             |ids: &mut dyn Iterator<Item = NodeId>| Vec::from_iter(ids.map(|id| id.0).collect::<IndexSet<_>>());
-        let leads_to =
-            |node: &Node| distinct(&mut node.edges.destinations().chain(node.goto.clone()).chain(node.on_error));
+        let leads_to = |node: &Node| {
+            let others = node.goto.iter().chain(&node.on_error).chain(&node.awaited_by).copied();
+            distinct(&mut node.edges.destinations().chain(others))
+        };
         // The start is one more vertex, so that its edges count towards joins like any other.
         let mut edges: Adjacency = nodes.values().map(leads_to).collect();
         edges.push(distinct(&mut start.destinations()));
@@ -55,7 +57,8 @@ impl Topology {
             let count =
                 |links: &Adjacency| links[id].iter().filter(|&&from| from == nodes.len() || reachable[from]).count();
             let forward = count(&arriving_forward);
-            nodes[id].join.unwrap_or(forward > 1 || count(&arriving) - forward > 1)
+            let has_own_rule = nodes[id].defer || !nodes[id].wait_for.is_empty();
+            !has_own_rule && nodes[id].join.unwrap_or(forward > 1 || count(&arriving) - forward > 1)
         };
         let joins = (0..nodes.len()).filter(|&id| is_join(id)).map(|id| (NodeId(id), OnceLock::new())).collect();
         Self { joins, reachable, forward, arriving }

@@ -20,11 +20,13 @@ mod tool;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use osier_graph::{Blob, Code, Digest, Failure, FailureKind, Source};
+use osier_graph::{Blob, Code, Digest, Failure, FailureKind, Json, Source};
 
 use crate::cache::Cache;
 pub use crate::cache_dir::{cache_dir, cache_size, clear_cache};
 pub use crate::scaffold::{Language, scaffold};
+
+const DESCRIPTIONS: &str = "descriptions";
 
 /// Builds plugins into a cache folder.
 #[derive(Clone)]
@@ -66,6 +68,17 @@ impl Builder {
 
     pub fn cached(&self, digest: Digest) -> Option<Blob> {
         self.cache.get(digest)
+    }
+
+    /// What [`Builder::cache_description`] was given for `key`.
+    pub fn cached_description(&self, key: Digest) -> Option<Json> {
+        Json::parse(&std::fs::read_to_string(self.cache.path(DESCRIPTIONS).join(key.hex())).ok()?).ok()
+    }
+
+    /// Keeps a plugin's description of a graph.
+    pub fn cache_description(&self, key: Digest, description: &Json) -> Result<(), Failure> {
+        let path = self.cache.folder(DESCRIPTIONS).map_err(failure)?.join(key.hex());
+        cache::write_atomically(&path, description.text().as_bytes()).map_err(failure)
     }
 
     /// One `.wasm` file that holds all of `code`. Building that file gives the same code, and needs no tools.

@@ -21,3 +21,12 @@ pub(crate) fn in_place<T>(work: impl FnOnce() -> T) -> T {
         _ => work(),
     }
 }
+
+/// Waits for `work` in code that is not async. It gets a thread and a runtime of its own, since the caller may be in one.
+pub(crate) fn block_on<T: Send>(work: impl Future<Output = Result<T, Failure>> + Send) -> Result<T, Failure> {
+    let run = || {
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+        runtime.map_err(|error| FailureKind::Limit.because(format!("cannot start a thread: {error}")))?.block_on(work)
+    };
+    std::thread::scope(|scope| scope.spawn(run).join()).unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+}

@@ -63,12 +63,13 @@ impl Engine {
         }
     }
 
-    /// Reads and checks a graph. Nothing is built or written yet.
+    /// Reads and checks a graph. Nothing is built or written yet, except that this waits for the code of a graph with
+    /// `from` to be built.
     ///
     /// Threads are stored under their graph's name, so two graphs that are open at once cannot have the same one.
     pub fn open(&self, source: impl Into<GraphSource>) -> Result<Runtime, Error> {
         let source = source.into();
-        let graph = source.load()?;
+        let graph = source.load(&self.loader)?;
         self.store.location.get_or_init(|| graph.folder().join(".osier").join("osier.db").into());
         let registry = self.register(graph)?;
         Ok(Runtime::new(source, self.store.clone(), registry))

@@ -1,10 +1,9 @@
 //! One version of a graph's definition.
 
+use std::path::Path;
 use std::sync::{Arc, OnceLock};
 
 use osier_graph::{Graph, Wiring};
-
-use crate::source::Disk;
 
 /// A graph as it was loaded. It never changes: a reload makes a new version.
 pub(crate) struct GraphVersion {
@@ -30,7 +29,7 @@ impl GraphVersion {
         if *wiring == **self.wiring() {
             return self.graph.clone();
         }
-        self.graph.rewired(wiring, &Disk).unwrap_or_else(|error| {
+        self.graph.rewired(wiring, &Path::exists).unwrap_or_else(|error| {
             tracing::debug!(%error, "a run's own edges no longer fit its graph, so it takes the current ones");
             self.graph.clone()
         })

@@ -52,7 +52,7 @@ pub use osier_graph::{Failure, FailureKind, Json};
 pub use osier_plugin::{Language, cache_dir, cache_size, clear_cache, scaffold};
 pub use osier_sandbox::{capability, compile_worker};
 pub use osier_store::{Cause, Location, PartialReply, Status, is_store_file};
-pub use plugins::Version;
+pub use plugins::{Version, WHOLE_GRAPH};
 pub use request::{Call, Resume, Run, Update};
 pub use run::Replayed;
 pub use run_options::{RunOptions, RunRecorder};

@@ -8,6 +8,7 @@ use futures::FutureExt;
 use osier_graph::{Digest, Failure, Graph, Json};
 use osier_store::Store;
 
+use crate::blocking::off_worker;
 use crate::engine::LazyStore;
 use crate::plugins::PluginRegistry;
 use crate::thread::{self, HeadCache, Threads};
@@ -36,7 +37,7 @@ struct OpenGraph {
 }
 
 impl Runtime {
-    /// Reads and checks a graph, on an [`Engine`] of its own. Nothing is built or written yet.
+    /// Reads and checks a graph, on an [`Engine`] of its own, as [`Engine::open`] does.
     ///
     /// `graph` is a graph file, a folder with a `graph.toml`, or any other [`GraphSource`].
     pub fn open(graph: impl Into<GraphSource>) -> Result<Self, Error> {
@@ -125,13 +126,17 @@ impl Runtime {
     /// As [`Runtime::reload`], from another source. The graph must keep its name.
     pub async fn reload_from(&self, source: impl Into<GraphSource>) -> Result<Runtime, Error> {
         let source = source.into();
-        self.plugins().reload(source.load()?).boxed().await?;
+        let loader = self.plugins().loader.clone();
+        let loaded = source.clone();
+        let graph = off_worker(move || Ok(loaded.load(&loader))).await??;
+        self.plugins().reload(graph).boxed().await?;
         Ok(Self { source: Arc::new(source), graph: self.plugins().latest().graph.clone(), ..self.clone() })
     }
 
     /// Runs `node`'s tasks on `component` from the next one on, after a restart too.
     ///
-    /// A subgraph's node is named as `subgraph/node`.
+    /// A subgraph's node is named as `subgraph/node`. [`WHOLE_GRAPH`](crate::WHOLE_GRAPH) names the plugin of a graph
+    /// with `from`, which is swapped together with the graph that it describes.
     pub async fn swap(&self, node: &str, component: &[u8]) -> Result<Version, Error> {
         self.build().await?;
         Ok(self.plugins().swap(node, component).boxed().await?)

@@ -16,11 +16,12 @@ pub(crate) fn write(plugins: &PluginRegistry, folder: &Path) -> Result<PathBuf, 
     fs::create_dir_all(folder).map_err(unwritable)?;
     let version = plugins.latest();
     let graphs = version.graph.with_subgraphs();
-    let file_name = |graph: &Graph| match graphs.iter().position(|known| known.path == graph.path) {
+    let files = Vec::from_iter(graphs.iter().filter(|graph| !graph.is_nested));
+    let file_name = |graph: &Graph| match files.iter().position(|known| known.path == graph.path) {
         Some(0) | None => "graph.toml".to_owned(),
         Some(index) => format!("subgraph-{index}.toml"),
     };
-    for graph in &graphs {
+    for graph in &files {
         refuse_to_overwrite_other_file(&folder.join(file_name(graph)))?;
     }
 
@@ -41,7 +42,7 @@ pub(crate) fn write(plugins: &PluginRegistry, folder: &Path) -> Result<PathBuf, 
             .and_then(|()| fs::write(&path, &file.content))
             .map_err(unwritable)?;
     }
-    for graph in &graphs {
+    for graph in &files {
         let text = graph.standalone(|function: &Function| components[&function.source].clone(), file_name);
         fs::write(folder.join(file_name(graph)), format!("{HEADER}\n\n{text}")).map_err(unwritable)?;
     }

@@ -72,7 +72,7 @@ fn scan_all(app: &App) -> Vec<FileStamps> {
 fn scan(graph: &Graph) -> FileStamps {
     let mut roots = BTreeSet::new();
     add_roots(graph, &mut roots);
-    let mut granted = BTreeSet::from([graph.path.with_file_name(".env")]);
+    let mut granted = BTreeSet::from([graph.env_file.clone()]);
     for graph in graph.with_subgraphs() {
         granted.extend(graph.granted_files.keys().map(|path| Path::new(".").join(graph.folder()).join(path)));
     }
@@ -107,6 +107,10 @@ fn is_source(entry: &DirEntry) -> bool {
 fn add_roots(graph: &Graph, roots: &mut BTreeSet<PathBuf>) {
     let folder_of = |file: &Path| Path::new(".").join(file).with_file_name("");
     roots.insert(graph.path.clone());
+    // A whole program may import from anywhere in its project.
+    if graph.from.as_ref().is_some_and(|from| from.source.is_trusted()) {
+        roots.insert(folder_of(&graph.path));
+    }
     roots.extend(graph.functions().filter_map(|function| match &function.source {
         Source::JavaScript(file) | Source::Python(file) => Some(folder_of(file)),
         Source::Cargo(path) | Source::Component(path) => Some(path.clone()),

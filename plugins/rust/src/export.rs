@@ -65,6 +65,42 @@ macro_rules! export {
     };
 }
 
+/// Lets a graph file take a whole graph from the plugin, with `from = "PROJECT#NAME"`.
+///
+/// ```no_run
+/// use osier_sdk::{Ctx, Result, State, Value, json};
+///
+/// fn count(_: &State, _: &Ctx) -> Result<Value> { Ok(json!({ "n": 1 })) }
+/// fn graph(_name: &str, _: &Ctx) -> Result<Value> {
+///     Ok(json!({ "start": "count", "state": { "n": "sum" }, "nodes": { "count": { "run": "#count" } } }))
+/// }
+///
+/// osier_sdk::export!(count);
+/// osier_sdk::describe!(graph);
+/// # fn main() {}
+/// ```
+#[macro_export]
+macro_rules! describe {
+    ($function:ident) => {
+        const _: () = {
+            use ::std::result::Result;
+            use ::std::string::String;
+
+            struct OsierGraphs;
+
+            impl $crate::graph_bindings::Guest for OsierGraphs {
+                fn describe(name: String) -> Result<String, String> {
+                    $crate::export::describe($function, &name)
+                }
+            }
+
+            #[cfg(target_family = "wasm")]
+            $crate::graph_bindings::export_describer!(OsierGraphs with_types_in $crate::graph_bindings);
+            let _ = <OsierGraphs as $crate::graph_bindings::Guest>::describe;
+        };
+    };
+}
+
 pub type Node = fn() -> Result<String>;
 pub type Reducer = fn(Option<&str>, &str) -> Result<String>;
 
@@ -115,6 +151,13 @@ pub fn reduce<C: DeserializeOwned, W: DeserializeOwned, T: Serialize, E: Into<Er
 ) -> Result<String> {
     let current = current.map(|current| decode("the current value", current)).transpose()?;
     encode("the reducer's result", &reducer(current, decode("the write", write)?).map_err(Into::into)?)
+}
+
+pub fn describe<T: Serialize, E: Into<Error>>(
+    graph: impl Fn(&str, &Ctx) -> Result<T, E>,
+    name: &str,
+) -> Result<String, String> {
+    call("graph", &[(name, graph)], name, |graph| encode("the description", &graph(name, &Ctx(())).map_err(Into::into)?))
 }
 
 /// The message of an error, followed by those of its causes.

@@ -40,6 +40,17 @@ pub mod bindings {
     });
 }
 
+/// The one export that the world `graphs` adds, apart, so that only a plugin with graphs has it.
+#[doc(hidden)]
+pub mod graph_bindings {
+    wit_bindgen::generate!({
+        inline: "package osier:sdk; world describer { export describe: func(name: string) -> result<string, string>; }",
+        pub_export_macro: true,
+        export_macro_name: "export_describer",
+        default_bindings_module: "osier_sdk::graph_bindings",
+    });
+}
+
 use bindings::osier::node::host;
 pub use ctx::Ctx;
 pub use http::{RawRequest, RawResponse, Request, Response};

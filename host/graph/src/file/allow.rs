@@ -12,15 +12,19 @@ use super::{Checker, GraphError};
 use crate::{Grants, HttpGrant, Json, MemoryGrant, Model, Template, Wildcard};
 
 impl Checker<'_, '_> {
-    /// A trusted node has the graph's default for each kind of grant that `allow` leaves out.
+    /// A trusted or described node has the graph's default for each kind of grant that `allow` leaves out.
     pub(super) fn grants(
         &mut self,
         allow: syntax::Allow,
         env: IndexMap<Text, Text>,
         trusted: bool,
     ) -> Result<Grants, GraphError> {
-        let mut grants = if trusted { self.default_grants.clone() } else { Grants::default() };
-        grants.context = trusted || allow.context;
+        let mut grants =
+            if trusted || self.describer.is_some() { self.default_grants.clone() } else { Grants::default() };
+        grants.context = match &self.describer {
+            Some(describer) => describer.from.source.is_trusted() || grants.context || allow.context,
+            None => trusted || allow.context,
+        };
         if let Some(http) = allow.http {
             grants.http = http.into_iter().map(|grant| self.http_grant(grant)).collect::<Result<_, _>>()?;
         }
@@ -42,10 +46,17 @@ impl Checker<'_, '_> {
         if let Some(capabilities) = allow.capabilities {
             grants.capabilities = self.capability_grants(capabilities)?;
         }
-        if allow.rewrite.is_some() {
-            let keys = self.key_set(allow.rewrite)?;
-            grants.rewrite =
-                keys.members.ones().filter_map(|index| Some(self.keys.get_index(index)?.0.to_string())).collect();
+        match allow.rewrite {
+            // The keys of a described graph's subgraphs are granted from the same file.
+            Some(names) if self.describer.is_some() => {
+                grants.rewrite = syntax::listed(names).into_iter().map(Text::into_inner).collect();
+            }
+            Some(names) => {
+                let keys = self.key_set(Some(names))?;
+                grants.rewrite =
+                    keys.members.ones().filter_map(|index| Some(self.keys.get_index(index)?.0.to_string())).collect();
+            }
+            None => {}
         }
         grants.env = self.env(env, &self.default_grants.env)?;
         grants.host_variables = self.loader.variables.clone();
@@ -130,7 +141,15 @@ impl Checker<'_, '_> {
         Ok(names.into_iter().map(|name| (name, Json::empty_object())).collect())
     }
 
-    pub(super) fn model(&self, model: syntax::Model) -> Result<Model, GraphError> {
+    pub(super) fn add_models(&mut self, models: IndexMap<String, syntax::Model>) -> Result<(), GraphError> {
+        for (name, model) in models {
+            let model = self.model(model)?;
+            self.models.insert(name, model);
+        }
+        Ok(())
+    }
+
+    fn model(&self, model: syntax::Model) -> Result<Model, GraphError> {
         Ok(Model {
             url: self.url(model.url.span(), model.url.into_inner())?,
             model: self.template(model.model)?,

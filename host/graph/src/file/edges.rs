@@ -1,10 +1,10 @@
-//! Checking `start`, `next` and `route`.
+//! Checking `start`, `next`, `route` and `wait_for`.
 
 use super::forms::{Form, Spanned};
 use super::syntax::{self, Start, Text, listed};
 use super::{Checker, GraphError};
-use crate::NodeId;
-use crate::route::{Arm, Edges, Expression};
+use crate::route::{Arm, END, Edges, Expression};
+use crate::{ByName, KeyScope, Node, NodeId, Schedule};
 
 impl Checker<'_, '_> {
     pub(super) fn start(&self, start: Start) -> Result<Edges, GraphError> {
@@ -65,7 +65,33 @@ impl Checker<'_, '_> {
     }
 
     pub(super) fn destinations(&self, names: Vec<Text>) -> Result<Vec<NodeId>, GraphError> {
-        names.iter().filter(|name| name.get_ref() != "end").map(|name| self.node_id(name)).collect()
+        let is_end = |name: &str| name == END || (name == "end" && !self.node_names.contains(name));
+        names.iter().filter(|name| !is_end(name.get_ref())).map(|name| self.node_id(name)).collect()
+    }
+
+    pub(super) fn means_any_node(&self, name: &Text) -> bool {
+        name.get_ref() == "*" && !self.node_names.contains("*")
+    }
+
+    /// Tells each node which others wait for it.
+    pub(super) fn connect_waits(&self, nodes: &mut ByName<Node>, schedule: Schedule) -> Result<(), GraphError> {
+        for index in 0..nodes.len() {
+            for awaited in nodes[index].wait_for.concat() {
+                let awaited_by = &mut nodes[awaited.0].awaited_by;
+                if awaited_by.last() != Some(&NodeId(index)) {
+                    awaited_by.push(NodeId(index));
+                }
+            }
+        }
+        let is_unpredictable = |node: &Node| node.goes_anywhere || node.defer || !node.wait_for.is_empty();
+        if schedule == Schedule::Eager
+            && (nodes.values().any(is_unpredictable) || self.keys.values().any(|key| key.scope == KeyScope::Step))
+        {
+            let message = "the `eager` schedule cannot look ahead in this graph".to_owned();
+            let help = "it needs one without `defer`, `wait_for`, `goto = \"*\"` and keys whose scope is a step";
+            return Err(GraphError::new(self.path, &self.text, None, message, Some(help.to_owned())));
+        }
+        Ok(())
     }
 
     pub(super) fn node_id(&self, name: &Text) -> Result<NodeId, GraphError> {

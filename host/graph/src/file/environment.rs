@@ -11,22 +11,23 @@ use super::syntax::{self, Text};
 use super::{Checker, GraphError};
 use crate::{Body, ByName, Environment, Function, GrantedFiles, Grants, Node, Source, Template, placeholder};
 
-/// The variables that a file names in `secrets` or in a model's `key`.
-pub(super) fn secret_names(file: &syntax::File) -> Vec<String> {
-    let mut names = Vec::new();
-    let of_nodes = file.nodes.values().flat_map(|node| &node.allow).map(|allow| allow.get_ref());
-    for grant in of_nodes.chain([&file.allow]).flat_map(|allow| allow.http.iter().flatten()) {
-        if let Form::Table(grant) = grant.get_ref() {
-            names.extend(grant.secrets.iter().map(|name| name.get_ref().clone()));
+impl Checker<'_, '_> {
+    /// Notes the variables that are named in `secrets` or in a model's `key`.
+    pub(super) fn add_secret_names<'s>(
+        &mut self,
+        allows: impl Iterator<Item = &'s syntax::Allow>,
+        models: &IndexMap<String, syntax::Model>,
+    ) {
+        for grant in allows.flat_map(|allow| allow.http.iter().flatten()) {
+            if let Form::Table(grant) = grant.get_ref() {
+                self.secret_names.extend(grant.secrets.iter().map(|name| name.get_ref().clone()));
+            }
+        }
+        for key in models.values().flat_map(|model| &model.key) {
+            self.secret_names.extend(Template(key.get_ref().clone()).variables().map(|(name, _)| name.to_owned()));
         }
     }
-    for key in file.models.values().flat_map(|model| &model.key) {
-        names.extend(Template(key.get_ref().clone()).variables().map(|(name, _)| name.to_owned()));
-    }
-    names
-}
 
-impl Checker<'_, '_> {
     /// `inherited`, with the entries of an `env` table over it.
     pub(super) fn env(
         &self,
@@ -64,11 +65,16 @@ impl Checker<'_, '_> {
         }
         let path = segments.join("/");
         if !self.granted_files.contains_key(&path) {
-            let files = self.loader.files.granted(self.path, &path).unwrap_or_else(|error| {
+            let mut files = self.loader.files.granted(self.path, &path).unwrap_or_else(|error| {
                 let message = format!("`{}` cannot be granted: {error}", given.get_ref());
                 self.unreadable_grant.get_or_insert((given.span(), message));
                 Arc::default()
             });
+            let is_env_file =
+                |file: &String| Path::new(".").join(self.beside(file)) == Path::new(".").join(&self.loader.env_file);
+            if files.keys().any(is_env_file) {
+                Arc::make_mut(&mut files).retain(|file, _| !is_env_file(file));
+            }
             self.granted_files.insert(path.clone(), files);
         }
         Ok(path)
@@ -94,6 +100,9 @@ impl Checker<'_, '_> {
     /// make its clients at its top level although only some of its nodes may use them.
     pub(super) fn set_top_level_environments(&mut self, nodes: &mut ByName<Node>) {
         let mut shared: HashMap<Source, BTreeMap<String, String>> = HashMap::new();
+        if let Some(describer) = &self.describer {
+            shared.insert(describer.from.source.clone(), describer.placeholders.clone());
+        }
         for node in nodes.values() {
             if let Some(function) = node.function() {
                 shared.entry(function.source.clone()).or_default().extend(self.placeholders(&node.grants));
@@ -107,6 +116,9 @@ impl Checker<'_, '_> {
         for node in nodes.values_mut() {
             if let Body::Plugin(function) = &mut node.body {
                 set(function, &node.grants.environment);
+            }
+            if let Some(router) = &mut node.router {
+                set(router, &node.grants.environment);
             }
         }
         let of_trusted = self.environment(&self.default_grants);
@@ -127,7 +139,7 @@ impl Checker<'_, '_> {
     }
 
     /// For each secret that `grants` can send and that the host has.
-    fn placeholders(&self, grants: &Grants) -> BTreeMap<String, String> {
+    pub(super) fn placeholders(&self, grants: &Grants) -> BTreeMap<String, String> {
         let secrets = grants.http.iter().flat_map(|grant| grant.secrets.iter().map(String::as_str));
         let keys = grants.models.values().flat_map(|model| &model.key).flat_map(Template::variables);
         let set = secrets.chain(keys.map(|(name, _)| name)).filter(|name| self.loader.variables.get(name).is_some());

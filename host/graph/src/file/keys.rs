@@ -3,11 +3,11 @@
 use fixedbitset::FixedBitSet;
 
 use super::forms::{Form, Spanned};
-use super::syntax::{self, KeyScope, Names, Text, listed};
+use super::syntax::{self, Names, Text, listed};
 use super::values::ReducerName;
 use super::{Checker, GraphError};
 use crate::state::{Reducer, Schema, check_default};
-use crate::{ByName, Digest, Json, Key, KeySet};
+use crate::{ByName, Digest, Json, Key, KeyScope, KeySet};
 
 impl Checker<'_, '_> {
     pub(super) fn key(&self, key: Spanned<Form<ReducerName, syntax::Key>>) -> Result<Key, GraphError> {
@@ -41,9 +41,9 @@ impl Checker<'_, '_> {
         Ok(Key {
             reducer,
             custom,
-            initial: default.transpose()?.or_else(|| reducer.start()),
+            initial: default.transpose()?.or_else(|| reducer.start()).filter(|_| key.scope != KeyScope::Step),
             schema,
-            per_run: key.scope == KeyScope::Run,
+            scope: key.scope,
             allow_repeats: key.allow_repeats,
             renamed_from: key.renamed_from.map(|old| old.into_inner().into()),
         })

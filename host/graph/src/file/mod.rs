@@ -1,6 +1,7 @@
 //! From `graph.toml` to a checked [`Graph`].
 
 mod allow;
+mod described;
 mod edges;
 mod environment;
 mod error;
@@ -23,13 +24,24 @@ use std::sync::Arc;
 
 use indexmap::{IndexMap, IndexSet};
 
+use described::Describer;
 pub use error::GraphError;
 pub use schema::json_schema;
+use serde::Deserialize;
 use syntax::Text;
+use toml::de::DeTable;
 pub use wiring::Wiring;
 
 use crate::topology::Topology;
-use crate::{Body, ByName, Digest, GrantedFiles, Grants, Graph, HostVariables, Key, Model, Name, NodeId, Template};
+use crate::{
+    Body, ByName, Digest, Failure, Function, GrantedFiles, Grants, Graph, HostVariables, Json, Key, KeyScope, Limits,
+    Model, Name, NodeId, Template,
+};
+
+const DEFAULT_MAX_STEPS: u64 = 10_000;
+
+/// Names that mean something where a node's could stand, and so cannot be that of a described node.
+const RESERVED_NAMES: [&str; 5] = ["__end__", "__parent__", "__input__", "__update__", "__graph__"];
 
 /// The files around a graph, which the caller reads so that this crate does no I/O.
 pub trait Files {
@@ -37,8 +49,11 @@ pub trait Files {
     fn exists(&self, path: &Path) -> bool;
     /// The files at or under `path`, which an `allow.files` of the graph file `graph` names.
     fn granted(&self, graph: &Path, path: &str) -> io::Result<Arc<GrantedFiles>>;
-    /// The host's variables for the top graph's file.
-    fn variables(&self, graph: &Path) -> HostVariables;
+    /// The host's variables, with those in `env_file`.
+    fn variables(&self, env_file: &Path) -> HostVariables;
+
+    /// The description that the plugin `from`, which the graph file `graph` names, gives of its graph.
+    fn describe(&self, graph: &Path, from: &Function) -> Result<Json, Failure>;
 }
 
 impl Graph {
@@ -47,7 +62,13 @@ impl Graph {
 
     /// Reads and checks the graph file at `path`, and its subgraphs.
     pub fn load(path: &Path, files: &dyn Files) -> Result<Arc<Self>, GraphError> {
-        let mut loader = Loader { files, variables: files.variables(path), loaded: HashMap::new(), depth: 0 };
+        let mut loader = Loader {
+            files,
+            env_file: PathBuf::new(),
+            variables: HostVariables::default(),
+            loaded: HashMap::new(),
+            depth: 0,
+        };
         loader.load(path, Inherited::default())
     }
 
@@ -76,6 +97,7 @@ impl Graph {
 
 struct Loader<'a> {
     files: &'a dyn Files,
+    env_file: PathBuf,
     variables: HostVariables,
     loaded: HashMap<PathBuf, Vec<(Inherited, Arc<Graph>)>>,
     depth: usize,
@@ -94,12 +116,14 @@ struct Checker<'a, 'f> {
     loader: &'a mut Loader<'f>,
     path: &'a Path,
     text: Arc<str>,
+    describer: Option<Describer>,
     keys: ByName<Key>,
     node_names: IndexSet<String>,
     models: IndexMap<String, Model>,
     tools: IndexMap<String, tools::Declared>,
     /// The top-level `allow` and `env`.
     default_grants: Grants,
+    default_limits: Limits,
     /// The variables that this file or one around it uses as a secret or as a model's key.
     secret_names: BTreeSet<String>,
     granted_files: HashMap<String, Arc<GrantedFiles>>,
@@ -116,20 +140,29 @@ impl Loader<'_> {
             _ => Err(io::Error::other("it is past the size limit of 16 MiB")),
         });
         let text: Arc<str> = text.map_err(|error| GraphError::unreadable(path, &error))?.into();
-        let file = toml::from_str(&text).map_err(|error| GraphError::from_toml(path, &text, &error))?;
+        let malformed = |error| GraphError::from_toml(path, &text, &error);
+        let table = DeTable::parse(&text).map_err(malformed)?;
+        let entry = |key: &str| {
+            let value = table.get_ref().get(key).cloned().map(toml::de::ValueDeserializer::from);
+            value.map(Text::deserialize).transpose().map_err(malformed)
+        };
+        let from = entry("from")?;
+        if self.depth == 0 {
+            self.env_file = beside(path, entry("env_file")?.as_ref().map_or(".env", |it| it.get_ref()));
+            self.variables = self.files.variables(&self.env_file);
+        }
+
         self.depth += 1;
-        let checker = Checker {
-            loader: self,
-            path,
-            text,
-            keys: ByName::default(),
-            node_names: IndexSet::new(),
-            models: inherited.models.clone(),
-            tools: IndexMap::new(),
-            default_grants: Grants { env: inherited.env.clone(), ..Grants::default() },
-            secret_names: inherited.secret_names.clone(),
-            granted_files: HashMap::new(),
-            unreadable_grant: None,
+        let mut checker = Checker::new(self, path, text.clone(), &inherited);
+        let file = match from {
+            Some(from) => {
+                let head = syntax::Head::deserialize(toml::de::Deserializer::from(table.clone())).map_err(malformed)?;
+                let describer = checker.describe(&from, head)?;
+                let file = checker.merge(&describer, table.into_inner())?;
+                checker.describer = Some(describer);
+                file
+            }
+            None => syntax::File::deserialize(toml::de::Deserializer::from(table)).map_err(malformed)?,
         };
         let graph = Arc::new(checker.graph(file)?);
         self.depth -= 1;
@@ -138,19 +171,36 @@ impl Loader<'_> {
     }
 }
 
-impl Checker<'_, '_> {
+impl<'a, 'f> Checker<'a, 'f> {
+    fn new(loader: &'a mut Loader<'f>, path: &'a Path, text: Arc<str>, inherited: &Inherited) -> Self {
+        Self {
+            loader,
+            path,
+            text,
+            describer: None,
+            keys: ByName::default(),
+            node_names: IndexSet::new(),
+            models: inherited.models.clone(),
+            tools: IndexMap::new(),
+            default_grants: Grants { env: inherited.env.clone(), ..Grants::default() },
+            default_limits: Limits::default(),
+            secret_names: inherited.secret_names.clone(),
+            granted_files: HashMap::new(),
+            unreadable_grant: None,
+        }
+    }
+
     fn graph(mut self, mut file: syntax::File) -> Result<Graph, GraphError> {
-        self.secret_names.extend(environment::secret_names(&file));
+        let of_nodes = file.nodes.values().flat_map(|node| &node.allow).map(|allow| allow.get_ref());
+        self.add_secret_names(of_nodes.chain([&file.allow]), &file.models);
         for (name, key) in file.state {
             let name = self.name(&name, "key")?;
             let key = self.key(key)?;
             self.keys.insert(name, key);
         }
-        for (name, model) in file.models {
-            let model = self.model(model)?;
-            self.models.insert(name, model);
-        }
+        self.add_models(file.models)?;
         self.default_grants = self.grants(file.allow, file.env, true)?;
+        self.default_limits = self.limits(file.limits);
         file.nodes.sort_by(|a, _, b, _| a.get_ref().cmp(b.get_ref()));
         self.node_names = file.nodes.keys().map(|name| name.get_ref().clone()).collect();
         self.declare_tools(&mut file.nodes)?;
@@ -165,28 +215,37 @@ impl Checker<'_, '_> {
         }
         let start = self.start(file.start)?;
         self.connect_tools(&mut nodes, callers)?;
+        self.connect_waits(&mut nodes, file.schedule)?;
         self.set_top_level_environments(&mut nodes);
 
         let subgraphs = nodes.values().filter_map(|node| match &node.body {
             Body::Subgraph(graph) => Some(graph.digest.0),
             Body::Plugin(_) => None,
         });
-        let digest = Digest::of(Vec::from_iter(subgraphs.chain([Digest::of(&*self.text).0]).flatten()));
+        let described_as = self.describer.as_ref().map(|describer| describer.description.clone());
+        let own = [Some(&*self.text), described_as.as_ref().map(Json::text)].into_iter().flatten();
+        let digest = Digest::of(Vec::from_iter(subgraphs.chain(own.map(|text| Digest::of(text).0)).flatten()));
+        let step_keys = self.keys.iter().filter(|(_, key)| key.scope == KeyScope::Step);
         let stem = || self.path.file_stem().unwrap_or_default().to_string_lossy().into_owned();
         Ok(Graph {
             name: file.name.unwrap_or_else(stem),
             description: file.description,
             path: self.path.to_owned(),
+            is_nested: self.describer.is_some() && file.from.is_none(),
+            from: self.describer.as_ref().map(|describer| describer.from.clone()),
+            described_as,
             digest,
+            step_keys: step_keys.map(|(name, _)| name.clone()).collect(),
             schemas: keys::schemas_digest(&self.keys),
             input: self.key_set(file.input)?,
             output: self.key_set(file.output)?,
-            max_steps: file.max_steps.map_or(10_000, Into::into),
+            max_steps: file.max_steps.map_or(DEFAULT_MAX_STEPS, Into::into),
             max_concurrency: file.max_concurrency.map(Into::into),
             budget: file.budget,
             fail_fast: file.fail_fast,
             schedule: file.schedule,
             topology: Topology::of(&start, &nodes),
+            env_file: self.loader.env_file.clone(),
             host_variables: self.loader.variables.clone(),
             granted_files: self.granted_files,
             unreadable_grant: self.unreadable_grant,
@@ -199,11 +258,12 @@ impl Checker<'_, '_> {
 
     fn name(&self, name: &Text, what: &str) -> Result<Name, GraphError> {
         let text = name.get_ref();
+        let is_described_node = what == "node" && self.describer.is_some() && !RESERVED_NAMES.contains(&text.as_str());
         let problem = if text.is_empty() || text.contains(char::is_control) {
             "a name is visible text"
-        } else if text.starts_with("__") {
+        } else if text.starts_with("__") && !is_described_node {
             "names that begin with `__` are Osier's own"
-        } else if what == "node" && text == "end" {
+        } else if what == "node" && text == "end" && !is_described_node {
             "`end` is how a route ends its branch"
         } else if what == "node" && text.contains('/') {
             "`/` separates a subgraph's name from its nodes'"
@@ -225,4 +285,9 @@ impl Checker<'_, '_> {
         let text = name.get_ref();
         self.advise(name.span(), format!("unknown {what} `{text}`"), crate::suggest(text, known))
     }
+}
+
+/// The path `place` of the graph file `graph`.
+fn beside(graph: &Path, place: &str) -> PathBuf {
+    graph.parent().unwrap_or(Path::new("")).join(place).components().collect()
 }

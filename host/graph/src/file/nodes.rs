@@ -1,6 +1,6 @@
 //! Checking a `[nodes.*]` table.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -11,40 +11,57 @@ use crate::route::Edges;
 use crate::{Body, Cache, Function, Json, Limits, Node, Retry, Source};
 
 impl Checker<'_, '_> {
-    pub(super) fn node(&mut self, name: &Text, node: syntax::Node) -> Result<Node, GraphError> {
-        let subgraph = self.subgraph_path(&node.run).map(|path| self.subgraph(&path, &node)).transpose()?;
+    pub(super) fn node(&mut self, name: &Text, mut node: syntax::Node) -> Result<Node, GraphError> {
+        if self.describer.is_none() && (node.graph.is_some() || node.router.is_some()) {
+            let help = "name another graph file in `run`, or choose with `route` or `goto`";
+            return Err(self.advise(name.span(), "only a plugin's description can have `graph` or `router`", help));
+        }
+        let limits = self.limits(node.limits.as_ref().map(|limits| *limits.get_ref()));
+        let subgraph_path = self.subgraph_path(&node.run);
+        let subgraph = subgraph_path.map(|path| self.subgraph(&path, &node)).transpose()?;
+        let function = if subgraph.is_none() && node.graph.is_none() { Some(self.function(&node.run)?) } else { None };
+        let trusted = function.as_ref().is_some_and(|function| function.source.is_trusted());
+        let grants = self.grants(node.allow.map(Spanned::into_inner).unwrap_or_default(), node.env, trusted)?;
+
         let mut reads = self.key_set(node.reads)?;
         let mut writes = self.key_set(node.writes)?;
+        let prebuilt_code = function.as_ref().or(subgraph.as_ref().and_then(|child| child.from.as_ref()));
+        let is_prebuilt = prebuilt_code.is_some_and(|code| !code.source.is_trusted());
+        if is_prebuilt && self.describer.is_none() && !(reads.stated && writes.stated) {
+            let message =
+                format!("node `{}` is a prebuilt component, so it must state `reads` and `writes`", name.get_ref());
+            return Err(self.advise(node.run.span(), message, "list the keys that it needs; either list may be empty"));
+        }
+        let body = match (function, subgraph, node.graph.take()) {
+            (Some(function), ..) => Body::Plugin(function),
+            (_, Some(child), _) => {
+                self.narrow(&mut reads, &child, &child.input);
+                self.narrow(&mut writes, &child, &child.output);
+                Body::Subgraph(child)
+            }
+            (_, _, nested) => {
+                let nested = nested.expect("a node without a function has a subgraph");
+                let child = self.nested_subgraph(name, *nested, &grants, limits)?;
+                self.narrow(&mut reads, &child, &child.input);
+                Body::Subgraph(child)
+            }
+        };
         let cache = node.cache.as_ref().and_then(|cache| match cache.get_ref() {
             Form::Flag(on) => on.then_some(Cache { ttl: None }),
             Form::Table(cache) => Some(Cache { ttl: cache.ttl.map(|ttl| ttl.0) }),
             Form::Text(never) | Form::List(never) => match *never {},
         });
-        let body = match subgraph {
-            None => Body::Plugin(self.function(&node.run)?),
-            Some(child) => {
-                self.narrow(&mut reads, &child, &child.input);
-                self.narrow(&mut writes, &child, &child.output);
-                Body::Subgraph(child)
-            }
-        };
-        let trusted = matches!(&body, Body::Plugin(function) if function.source.is_trusted());
-        if matches!(body, Body::Plugin(_)) && !trusted && !(reads.stated && writes.stated) {
-            let message =
-                format!("node `{}` is a prebuilt component, so it must state `reads` and `writes`", name.get_ref());
-            return Err(self.advise(node.run.span(), message, "list the keys that it needs; either list may be empty"));
-        }
+
         let edges = match (node.next, node.route) {
             (Some(next), Some(_)) => return Err(self.error(next.span(), "a node has `next` or `route`, not both")),
             (Some(next), None) => self.next(listed(next))?,
             (None, Some(route)) => self.route(route)?,
             (None, None) => Edges::default(),
         };
-        let limits = node.limits.map(Spanned::into_inner).map_or_else(Limits::default, |given| Limits {
-            memory: given.memory.map_or(Limits::default().memory, |size| size.0),
-            cpu: given.cpu.map_or(Limits::default().cpu, |time| time.0),
-            timeout: given.timeout.map_or(Limits::default().timeout, |time| time.0),
-        });
+        let (anywhere, goto): (Vec<_>, Vec<_>) =
+            node.goto.map(listed).unwrap_or_default().into_iter().partition(|name| self.means_any_node(name));
+        let wait_for = node.wait_for.unwrap_or_default().into_iter().filter(|list| !list.is_empty());
+        let wait_for = wait_for.map(|list| list.iter().map(|name| self.node_id(name)).collect());
         let retry = node.retry.as_ref();
         Ok(Node {
             name: self.name(name, "node")?,
@@ -52,7 +69,12 @@ impl Checker<'_, '_> {
             reads,
             writes,
             edges,
-            goto: self.destinations(node.goto.map(listed).unwrap_or_default())?,
+            router: node.router.map(|router| self.function(&router)).transpose()?,
+            goto: self.destinations(goto)?,
+            goes_anywhere: !anywhere.is_empty(),
+            wait_for: wait_for.collect::<Result<_, _>>()?,
+            awaited_by: Vec::new(),
+            defer: node.defer,
             on_error: node.on_error.map(|handler| self.node_id(&handler)).transpose()?,
             tool: None,
             pause: node.pause,
@@ -63,11 +85,7 @@ impl Checker<'_, '_> {
             },
             cache,
             config: node.config.map_or_else(Json::empty_object, |config| config.into_inner().0.into()),
-            grants: Arc::new(self.grants(
-                node.allow.map(Spanned::into_inner).unwrap_or_default(),
-                node.env,
-                trusted,
-            )?),
+            grants: Arc::new(grants),
             limits,
             renamed_from: node.renamed_from.map(|old| old.into_inner().into()),
             join: node.join,
@@ -75,9 +93,27 @@ impl Checker<'_, '_> {
         })
     }
 
+    /// The graph's defaults, with each limit that is `given` in place of its own.
+    pub(super) fn limits(&self, given: Option<syntax::Limits>) -> Limits {
+        let defaults = self.default_limits;
+        given.map_or(defaults, |given| Limits {
+            memory: given.memory.map_or(defaults.memory, |size| size.0),
+            cpu: given.cpu.map_or(defaults.cpu, |time| time.0),
+            timeout: given.timeout.map_or(defaults.timeout, |time| time.0),
+        })
+    }
+
     pub(super) fn function(&self, run: &Text) -> Result<Function, GraphError> {
+        if let Some(describer) = &self.describer {
+            let Some(name) = run.get_ref().strip_prefix('#') else {
+                let message = format!("the plugin's description names the code `{:.100}`", run.get_ref());
+                return Err(self.advise(run.span(), message, "it can name only its own functions, as `#name`"));
+            };
+            return Ok(Function { name: name.into(), ..describer.from.clone() });
+        }
         let found = |source, name: &str| {
-            Ok(Function { source, name: name.into(), span: run.span(), top_level: Arc::default(), missing: None })
+            let top_level = Arc::default();
+            Ok(Function { source, name: name.into(), graph: None, span: run.span(), top_level, missing: None })
         };
         if let Some(name) = run.get_ref().strip_prefix("std:") {
             return found(Source::Std, name);
@@ -109,6 +145,6 @@ impl Checker<'_, '_> {
     }
 
     pub(super) fn beside(&self, place: &str) -> PathBuf {
-        self.path.parent().unwrap_or(Path::new("")).join(place).components().collect()
+        super::beside(self.path, place)
     }
 }

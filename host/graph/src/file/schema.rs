@@ -3,7 +3,7 @@
 use schemars::Schema;
 use schemars::generate::SchemaSettings;
 use schemars::transform::RecursiveTransform;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::syntax::File;
 
@@ -11,7 +11,16 @@ use super::syntax::File;
 pub fn json_schema() -> String {
     let settings = SchemaSettings::draft07().with(|settings| settings.inline_subschemas = true);
     let generator = settings.with_transform(RecursiveTransform(fit_to_toml)).into_generator();
-    format!("{:#}", generator.into_root_schema_for::<File>().as_value())
+    let mut schema = generator.into_root_schema_for::<File>().to_value();
+    // These are required only of a file without `from`.
+    let of_file = schema["required"].take();
+    let of_node = schema["properties"]["nodes"]["additionalProperties"]["required"].take();
+    schema["required"] = json!([]);
+    schema["properties"]["nodes"]["additionalProperties"]["required"] = json!([]);
+    schema["if"] = json!({"required": ["from"]});
+    schema["else"] =
+        json!({"required": of_file, "properties": {"nodes": {"additionalProperties": {"required": of_node}}}});
+    format!("{schema:#}")
 }
 
 /// Takes out the null that an optional key would allow, and the names of Rust's integers.

@@ -1,5 +1,7 @@
 //! Writing a graph file again, for plugins that are already built.
 
+use std::collections::BTreeSet;
+
 use toml::{Table, Value};
 
 use crate::{Body, Function, Graph, KeySet};
@@ -16,6 +18,18 @@ impl Graph {
         };
         let names = |keys: &KeySet| Value::from(Vec::from_iter(self.key_names(keys).map(|key| &**key)));
         file.insert("name".to_owned(), self.name.as_str().into());
+        file.remove("env_file");
+        if let Some(from) = &self.from {
+            file["from"] = run(from);
+            if from.source.is_trusted()
+                && let Value::Table(allow) = file.entry("allow").or_insert(Table::new().into())
+            {
+                let keys = self.with_subgraphs().into_iter().flat_map(|graph| graph.keys.keys());
+                let keys = Vec::from_iter(BTreeSet::from_iter(keys.map(|key| &**key)));
+                allow.extend([("context".to_owned(), true.into()), ("rewrite".to_owned(), keys.into())]);
+            }
+            return file.to_string();
+        }
 
         for (name, key) in &self.keys {
             match (&key.custom, &mut file["state"][&**name]) {
@@ -33,14 +47,15 @@ impl Graph {
                 Body::Plugin(function) => run(function),
                 Body::Subgraph(child) => subgraph(child).into(),
             };
-            if node.function().is_some_and(|function| function.source.is_trusted()) {
+            let is_source = node.function().is_some_and(|function| function.source.is_trusted());
+            if is_source || matches!(&node.body, Body::Subgraph(child) if child.from.is_some()) {
                 table.extend([("reads".to_owned(), names(&node.reads)), ("writes".to_owned(), names(&node.writes))]);
-                if let Value::Table(allow) = table.entry("allow").or_insert(Table::new().into()) {
-                    for (kind, grants) in &defaults {
-                        allow.entry(kind).or_insert(grants.clone());
-                    }
-                    allow.extend([("context".to_owned(), true.into()), ("rewrite".to_owned(), names(&node.writes))]);
+            }
+            if is_source && let Value::Table(allow) = table.entry("allow").or_insert(Table::new().into()) {
+                for (kind, grants) in &defaults {
+                    allow.entry(kind).or_insert(grants.clone());
                 }
+                allow.extend([("context".to_owned(), true.into()), ("rewrite".to_owned(), names(&node.writes))]);
             }
         }
         file.to_string()

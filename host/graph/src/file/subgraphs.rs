@@ -1,16 +1,19 @@
-//! Checking a node whose `run` is another graph file.
+//! Checking a node whose `run` is another graph file, or that a description gives a `graph`.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::syntax::{self, Text};
 use super::{Checker, GraphError, Inherited};
-use crate::{Graph, KeySet};
+use crate::{Grants, Graph, KeySet, Limits};
 
 const MAX_NESTING: usize = 32;
 
 impl Checker<'_, '_> {
     pub(super) fn subgraph_path(&self, run: &Text) -> Option<PathBuf> {
+        if self.describer.is_some() {
+            return None;
+        }
         let path = self.beside(run.get_ref());
         let file = if path.extension().is_some_and(|it| it == "toml") { path } else { path.join("graph.toml") };
         let is_cargo = file.ends_with("Cargo.toml")
@@ -31,18 +34,8 @@ impl Checker<'_, '_> {
             return Err(self.advise(span, format!("a subgraph takes no `{key}`"), "put it on the nodes inside"));
         }
         let span = node.run.span();
-        if self.loader.depth >= MAX_NESTING {
-            let message = format!("subgraphs are nested past the limit of {MAX_NESTING}");
-            return Err(self.advise(span, message, "a graph cannot contain itself; loop with a route"));
-        }
-        let child = self.loader.load(
-            path,
-            Inherited {
-                models: self.models.clone(),
-                env: self.default_grants.env.clone(),
-                secret_names: self.secret_names.clone(),
-            },
-        )?;
+        self.check_nesting(&node.run)?;
+        let child = self.loader.load(path, self.inherited())?;
         if child.budget.tasks.or(child.budget.model_calls).is_some() {
             return Err(self.advise(
                 span,
@@ -52,8 +45,7 @@ impl Checker<'_, '_> {
         }
         for (name, inner) in &child.keys {
             let Some(outer) = self.keys.get(name) else { continue };
-            let function = |key: &crate::Key| key.custom.as_ref().map(|function| function.name.clone());
-            if (outer.reducer, function(outer)) != (inner.reducer, function(inner)) {
+            if !outer.has_reducer_of(inner) {
                 let message = format!(
                     "`{name}` has the reducer `{}` here, and `{}` in the subgraph",
                     outer.reducer, inner.reducer
@@ -62,6 +54,45 @@ impl Checker<'_, '_> {
             }
         }
         Ok(child)
+    }
+
+    /// A subgraph within a description. Its nodes have the `grants` and `limits` of the node `name` by default.
+    pub(super) fn nested_subgraph(
+        &mut self,
+        name: &Text,
+        file: syntax::File,
+        grants: &Grants,
+        limits: Limits,
+    ) -> Result<Arc<Graph>, GraphError> {
+        self.check_nesting(name)?;
+        let inherited = self.inherited();
+        self.loader.depth += 1;
+        let checker = Checker {
+            describer: self.describer.clone(),
+            default_grants: grants.clone(),
+            default_limits: limits,
+            granted_files: self.granted_files.clone(),
+            ..Checker::new(self.loader, self.path, self.text.clone(), &inherited)
+        };
+        let child = checker.graph(syntax::File { name: Some(name.get_ref().clone()), ..file })?;
+        self.loader.depth -= 1;
+        Ok(Arc::new(child))
+    }
+
+    fn check_nesting(&self, at: &Text) -> Result<(), GraphError> {
+        if self.loader.depth >= MAX_NESTING {
+            let message = format!("subgraphs are nested past the limit of {MAX_NESTING}");
+            return Err(self.advise(at.span(), message, "a graph cannot contain itself; loop with a route"));
+        }
+        Ok(())
+    }
+
+    fn inherited(&self) -> Inherited {
+        Inherited {
+            models: self.models.clone(),
+            env: self.default_grants.env.clone(),
+            secret_names: self.secret_names.clone(),
+        }
     }
 
     /// Keeps only the keys that are also in `crossing`, which is the `input` or the `output` of `child`.

@@ -10,7 +10,7 @@ use serde::Deserialize;
 
 use super::forms::{Form, Never, Spanned};
 use super::values::{Data, ReducerName, Size, Time};
-use crate::{Budget, Pause, Schedule};
+use crate::{Budget, KeyScope, Pause, Schedule};
 
 pub type Text = Spanned<String>;
 /// One name or a list of them.
@@ -27,6 +27,8 @@ pub struct File {
     pub name: Option<String>,
     /// What the graph does, for clients that list assistants.
     pub description: Option<String>,
+    /// Takes the state, nodes and edges from code, such as a LangGraph program's `"app.py#graph"`.
+    pub from: Option<Text>,
     /// What runs first: a node, a list of nodes, or route entries.
     pub start: Start,
     /// The state's keys. Each names its reducer, as `key = "reducer"` or in a table.
@@ -43,6 +45,12 @@ pub struct File {
     /// Environment variables for every node, those of subgraphs included. Nodes see the values, so not for secrets.
     #[serde(default)]
     pub env: IndexMap<Text, Text>,
+    /// The file that `${VARIABLE}` is looked up in, after the process's environment. By default `".env"`.
+    /// Only the top graph's is read.
+    #[expect(dead_code, reason = "it is read ahead of the rest of the file")]
+    pub env_file: Option<Text>,
+    /// What one task may use, for each limit that its node leaves out.
+    pub limits: Option<Limits>,
     /// The keys that a run accepts. By default every key.
     pub input: Option<Names>,
     /// The keys that a run's result shows. By default every key.
@@ -60,6 +68,21 @@ pub struct File {
     /// When a task may start. States and history are the same either way.
     #[serde(default)]
     pub schedule: Schedule,
+}
+
+/// The parts of a graph file with `from` that decide what its plugin sees while it describes the rest.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct Head {
+    pub models: IndexMap<String, Model>,
+    pub allow: Allow,
+    pub env: IndexMap<Text, Text>,
+    pub nodes: IndexMap<String, NodeHead>,
+}
+
+#[derive(Deserialize)]
+pub struct NodeHead {
+    pub allow: Option<Allow>,
 }
 
 /// A state key, in full.
@@ -81,16 +104,6 @@ pub struct Key {
     pub renamed_from: Option<Text>,
 }
 
-#[derive(Default, PartialEq, Deserialize, JsonSchema)]
-#[serde(rename_all = "lowercase")]
-pub enum KeyScope {
-    /// The key keeps its value from run to run. This is the default.
-    #[default]
-    Thread,
-    /// The key starts afresh with each new input.
-    Run,
-}
-
 /// A node reads state and returns a delta.
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -99,6 +112,12 @@ pub struct Node {
     /// `file.js#fn`, `.ts` or `.py`; a Cargo project; a `.wasm`; `oci://...`; `std:name`; or another graph file.
     #[schemars(extend("examples" = ["std:agent", "std:approve", "std:chat", "std:http", "std:trim-messages"]))]
     pub run: Text,
+    /// In a description, a subgraph in place of `run`.
+    #[schemars(skip)]
+    pub graph: Option<Box<File>>,
+    /// In a description, the function that chooses in place of `next` where the node's own has not run.
+    #[schemars(skip)]
+    pub router: Option<Text>,
     /// The keys that it may read. By default every key, but a prebuilt component must state them.
     pub reads: Option<Names>,
     /// The keys that it may write. By default every key, but a prebuilt component must state them.
@@ -107,7 +126,7 @@ pub struct Node {
     pub next: Option<Names>,
     /// Conditional edges, in place of `next`. The first match wins, and the last entry has no `when`.
     pub route: Option<Spanned<Vec<Spanned<Arm>>>>,
-    /// The nodes that it may choose with `ctx.goto` and `ctx.send`. When it chooses, `next` and `route` are skipped.
+    /// The nodes that it may choose with `ctx.goto` and `ctx.send`, or `"*"` for any. When it chooses, `next` and `route` are skipped.
     pub goto: Option<Names>,
     /// The tools that it may call, each a node with a `tool` table.
     pub tools: Option<Names>,
@@ -115,6 +134,11 @@ pub struct Node {
     pub tool: Option<Spanned<Tool>>,
     /// Whether it waits for every branch that can still reach it, and runs once. By default true where edges meet.
     pub join: Option<bool>,
+    /// Lists of nodes. It runs each time that all the nodes of one list have run.
+    pub wait_for: Option<Vec<Vec<Text>>>,
+    /// Whether, once it is reached, it waits for a step in which no other node is. Fan-out tasks do not count.
+    #[serde(default)]
+    pub defer: bool,
     /// A breakpoint.
     pub pause: Option<Pause>,
     /// Runs a failed task again, after a wait that doubles each time.
@@ -245,7 +269,7 @@ pub struct Model {
     pub key: Option<Text>,
 }
 
-#[derive(Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Limits {
     /// All of the instance's memories and tables. By default `"256MiB"`.

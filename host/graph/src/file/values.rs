@@ -12,6 +12,9 @@ use crate::state::Reducer;
 /// Catches a word where an amount belongs. Units are left to the parsers.
 const QUANTITY: &str = r"^\s*[0-9.]";
 
+/// TOML has no null, so one in a plugin's description becomes a table with this one key.
+const NULL: &str = "__null__";
+
 /// Any TOML value, as JSON.
 #[derive(Deserialize, JsonSchema)]
 #[serde(try_from = "toml::Value")]
@@ -34,11 +37,32 @@ impl TryFrom<toml::Value> for Data {
             Toml::Boolean(flag) => flag.into(),
             Toml::Datetime(time) => time.to_string().into(),
             Toml::Array(items) => items.into_iter().map(inner).collect::<Result<_, _>>()?,
+            Toml::Table(table) if table.len() == 1 && table.contains_key(NULL) => serde_json::Value::Null,
             Toml::Table(table) => {
                 table.into_iter().map(|(name, item)| inner(item).map(|item| (name, item))).collect::<Result<_, _>>()?
             }
         }))
     }
+}
+
+/// The TOML that [`Data`] reads as `value`.
+pub fn toml_of(value: serde_json::Value) -> Result<toml::Value, String> {
+    use serde_json::Value as Json;
+    Ok(match value {
+        Json::Null => toml::Table::from_iter([(NULL.to_owned(), true.into())]).into(),
+        Json::Bool(flag) => flag.into(),
+        Json::String(text) => text.into(),
+        Json::Number(number) => match (number.as_i64(), number.as_f64()) {
+            (Some(whole), _) => whole.into(),
+            (None, Some(fraction)) if number.is_f64() => fraction.into(),
+            _ => return Err(format!("has the number {number}, which is too large")),
+        },
+        Json::Array(items) => toml::Value::Array(items.into_iter().map(toml_of).collect::<Result<_, _>>()?),
+        Json::Object(entries) => {
+            let entries = entries.into_iter().map(|(name, value)| Ok((name, toml_of(value)?)));
+            toml::Value::Table(entries.collect::<Result<_, String>>()?)
+        }
+    })
 }
 
 #[derive(Clone, Copy, Deserialize, JsonSchema)]

@@ -5,6 +5,7 @@
 
 mod canonical;
 pub(crate) mod tokens;
+mod typed;
 
 use std::borrow::Cow;
 use std::fmt;

@@ -23,6 +23,7 @@ pub(crate) enum Token<'a> {
 #[derive(Clone, Copy)]
 pub(crate) struct QuotedString<'a>(pub &'a str);
 
+#[derive(Clone)]
 pub(crate) struct Tokens<'a> {
     rest: &'a str,
 }

@@ -8,10 +8,15 @@ use serde::{Deserialize, Serialize};
 pub use expression::{Expression, RouteInputs};
 
 use crate::state::EvalError;
-use crate::{FailureKind, Graph, Json, Name, NodeId};
+use crate::{FailureKind, Graph, Json, Name, Node, NodeId};
 
 /// The most tasks that one step may fan out to.
 pub const MAX_FAN_OUT: usize = 100_000;
+
+/// What a task chooses in order to end its branch. It is never a node's name.
+pub const END: &str = "__end__";
+/// What a task of a described subgraph chooses, with an [`Exit`], in order to leave that subgraph.
+pub const PARENT: &str = "__parent__";
 
 /// A node's `next` or `route`. The first arm that matches wins; with no arms the branch ends.
 #[derive(Debug, Default)]
@@ -31,6 +36,31 @@ pub struct Target {
     pub node: Name,
     #[serde(default, skip_serializing_if = "Option::is_none", deserialize_with = "crate::json::present")]
     pub input: Option<Json>,
+    /// Set if the node was not reached, but is only told that this one, which is in its `wait_for`, has run.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub awaited: Option<Name>,
+}
+
+/// What a task that leaves its subgraph does in the graph around that.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Exit {
+    #[serde(default = "Json::empty_object")]
+    pub delta: Json,
+    #[serde(default)]
+    pub goto: Vec<Target>,
+}
+
+impl Target {
+    pub fn new(node: Name, input: Option<Json>) -> Self {
+        Self { node, input, awaited: None }
+    }
+
+    /// What tells the nodes that wait for `node` that it has run.
+    pub fn arrivals(graph: &Graph, node: &Node) -> impl Iterator<Item = Self> {
+        let arrival = |&id| Self { awaited: Some(node.name.clone()), ..Self::new(graph.node(id).name.clone(), None) };
+        node.awaited_by.iter().map(arrival)
+    }
 }
 
 impl Edges {
@@ -52,7 +82,7 @@ impl Edges {
         let items = arm.each.as_ref().map(|each| each.items(inputs)).transpose()?;
         for &id in &arm.to {
             let node = graph.node(id);
-            let target = |input| Target { node: node.name.clone(), input };
+            let target = |input| Target::new(node.name.clone(), input);
             match items.as_deref() {
                 None => targets.push(target(None)),
                 Some([]) if skipping.contains(&id) => {

@@ -96,7 +96,7 @@ impl Scheduler {
     /// Walks forward from the current step, and adds to each later step the tasks that it is certain to have.
     pub(super) fn add_certain_tasks(&mut self) {
         let graph = self.graph.clone();
-        let pauses = |when: Pause, id: &NodeId| graph.node(*id).pause == Some(when);
+        let pauses = |when: Pause, id: &NodeId| graph.node(*id).pauses(when);
         let mut waiting = WaitingJoins::default();
         waiting.certain.extend(self.plan.waiting.iter().filter_map(|name| graph.successor_of(name)));
         // The nodes that might run in the step being looked at, and those that are or might be unfinished before it.

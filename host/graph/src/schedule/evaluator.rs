@@ -31,7 +31,8 @@ impl RouteEvaluator<'_> {
                 self.value_after(&writes, &write.key)?;
             }
         }
-        let targets = choices.map_or_else(|| self.follow(&node.edges, &writes), Ok)?;
+        let mut targets = choices.map_or_else(|| self.follow(&node.edges, &writes), Ok)?;
+        targets.extend(Target::arrivals(self.graph, node));
         Ok(TaskResult { writes, targets, ..TaskResult::default() })
     }
 
@@ -43,7 +44,7 @@ impl RouteEvaluator<'_> {
             ("node", Json::of(&node.name)),
             ("input", self.input.clone()),
         ]);
-        let handler = Target { node: self.graph.node(node.on_error?).name.clone(), input: Some(Json::of(&report)) };
+        let handler = Target::new(self.graph.node(node.on_error?).name.clone(), Some(Json::of(&report)));
         Some(TaskResult { targets: vec![handler], error: Some(failure.clone()), ..TaskResult::default() })
     }
 
@@ -53,9 +54,11 @@ impl RouteEvaluator<'_> {
         edges.follow(self.graph, &RouteInputs { state: &state, context: self.context, input: self.input })
     }
 
-    fn value_after(&self, writes: &[Write], key: &str) -> Result<Option<Cell>, EvalError> {
+    /// A key's value once `writes` are folded into it.
+    pub fn value_after(&self, writes: &[Write], key: &str) -> Result<Option<Cell>, EvalError> {
         let mut own = writes.iter().filter(|write| *write.key == *key);
         let base = match own.next() {
+            None if self.graph.step_keys.iter().any(|name| **name == *key) => return Ok(None),
             None => return (self.view)(key),
             // A value that is set outright need not wait for an earlier step's.
             Some(write) if write.sets_outright() => None,

@@ -10,6 +10,7 @@ mod eager;
 mod evaluator;
 mod plan;
 mod step;
+mod waits;
 
 use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
@@ -18,7 +19,8 @@ pub use evaluator::RouteEvaluator;
 pub use plan::{PlannedTask, StepPlan, TaskHash, TaskId, TaskResult, mix};
 use step::{ScheduledStep, ScheduledTask, TaskProgress};
 
-use crate::state::{Cell, EvalError, Folded, Reducers, State, TaskDelta, fold};
+use crate::route::PARENT;
+use crate::state::{Cell, EvalError, Folded, Reducers, State, TaskDelta, Write, clear_step_keys, fold};
 use crate::{Failure, Graph, Json, Name, NodeId, Pause, Schedule};
 
 pub struct Scheduler {
@@ -61,7 +63,7 @@ impl Scheduler {
         max_steps: u64,
     ) -> Result<Self, Failure> {
         let targets = kept.values().flat_map(|result| &result.targets).map(|target| &target.node);
-        for node in targets.chain(&plan.waiting) {
+        for node in targets.filter(|node| ***node != *PARENT).chain(&plan.waiting) {
             plan::resolve(&graph, node)?;
         }
         let horizon = plan.step_index.saturating_add(max_steps);
@@ -189,7 +191,7 @@ impl Scheduler {
     pub fn close(&mut self, reducers: &Reducers<'_>) -> Result<Vec<(Name, TaskResult)>, StepRefused> {
         let folded = self.fold_finished(reducers)?;
         let senders = self.results().map(|(hash, result)| (hash, &result.targets[..]));
-        let mut next = match StepPlan::plan(&self.graph, self.plan.step_index + 1, &self.plan.waiting, senders) {
+        let mut next = match StepPlan::plan(&self.graph, self.plan.step_index + 1, &self.plan, senders) {
             Ok(next) => next,
             Err(failure) => return Err(self.refuse(self.fan_out_senders(), failure)),
         };
@@ -201,7 +203,7 @@ impl Scheduler {
         let mut results = Vec::with_capacity(step.tasks.len());
         for (task, writes) in step.tasks.into_values().zip(folded.writes) {
             let node = self.graph.node(task.node);
-            next.pause |= node.pause == Some(Pause::After);
+            next.pause |= node.pauses(Pause::After);
             if let TaskProgress::Finished(result) = task.progress
                 && !result.applied
             {
@@ -211,6 +213,11 @@ impl Scheduler {
         self.plan = next;
         self.open_planned_step().map_err(|failure| StepRefused { tasks: Vec::new(), failure })?;
         Ok(results)
+    }
+
+    /// Unsets the step-scoped keys that the step which has just closed did not write, and returns those changes.
+    pub fn clear_step_keys<'a>(&mut self, written: impl Iterator<Item = &'a Write>) -> Vec<Write> {
+        clear_step_keys(&self.graph, &mut self.state, written)
     }
 
     /// The finished tasks that send fan-out tasks. Planning fails only when those are too many together.
@@ -237,7 +244,7 @@ impl Scheduler {
             let planned = &self.plan.tasks[index];
             let hash = planned.hash();
             let node = plan::resolve(&self.graph, &planned.node)?;
-            self.at_breakpoint |= self.graph.node(node).pause == Some(Pause::Before);
+            self.at_breakpoint |= self.graph.node(node).pauses(Pause::Before);
             let task = match early.swap_remove(&hash) {
                 Some(task) => task,
                 None => ScheduledTask::new(node, planned.sent.as_ref().map(|(_, input)| input.clone()), None),

@@ -4,7 +4,8 @@ use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
-use crate::route::{MAX_FAN_OUT, Target, too_wide};
+use super::waits::{Arrivals, Waits};
+use crate::route::{MAX_FAN_OUT, PARENT, Target, too_wide};
 use crate::state::Write;
 use crate::{Digest, Failure, FailureKind, Graph, Json, Name, NodeId, Usage};
 
@@ -35,6 +36,14 @@ pub struct StepPlan {
     /// Joins that have been reached and still wait.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub waiting: Vec<Name>,
+    /// Nodes with `defer` that have been reached and still wait.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub deferred: Vec<Name>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub arrivals: Vec<Arrivals>,
+    /// The [`Exit`](crate::route::Exit) of each task that left this subgraph, which then has no more tasks.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub exits: Vec<Json>,
     /// Whether a node of the step before asked for a pause after it.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub pause: bool,
@@ -98,25 +107,36 @@ impl PlannedTask {
 
 impl StepPlan {
     /// Plans step `step_index` from where the tasks before it lead, given in fold order.
+    /// What waits in the plan `before` goes on waiting.
     pub fn plan<'a>(
         graph: &Graph,
         step_index: u64,
-        waiting: &[Name],
+        before: &Self,
         senders: impl IntoIterator<Item = (TaskHash, &'a [Target])>,
     ) -> Result<Self, Failure> {
-        let mut waiting = waiting.iter().map(|name| resolve(graph, name)).collect::<Result<BTreeSet<_>, _>>()?;
+        let mut waits = Waits::after(graph, before);
+        let mut exits = Vec::new();
+        let mut waiting = before.waiting.iter().map(|name| resolve(graph, name)).collect::<Result<BTreeSet<_>, _>>()?;
         let mut reached = BTreeSet::new();
         let mut running = BTreeSet::new();
         let mut sent = Vec::new();
         for (sender, targets) in senders {
             for (ordinal, target) in targets.iter().enumerate() {
+                if *target.node == *PARENT {
+                    exits.extend(target.input.clone());
+                    continue;
+                }
                 let id = resolve(graph, &target.node)?;
-                if let Some(input) = &target.input {
+                if let Some(awaited) = &target.awaited {
+                    waits.arrive(id, resolve(graph, awaited)?);
+                } else if let Some(input) = &target.input {
                     sent.push(PlannedTask {
                         node: graph.node(id).name.clone(),
                         sent: Some((sender.sending(ordinal), input.clone())),
                     });
                     running.insert(id);
+                } else if graph.node(id).defer {
+                    waits.defer(id);
                 } else if graph.is_join(id) {
                     waiting.insert(id);
                 } else {
@@ -124,9 +144,13 @@ impl StepPlan {
                 }
             }
         }
+        if !exits.is_empty() {
+            return Ok(Self { step_index, exits, ..Self::default() });
+        }
         if sent.len() > MAX_FAN_OUT {
             return Err(too_wide(sent.len()));
         }
+        waits.release_complete(&mut reached);
         if !waiting.is_empty() {
             running.extend(&reached);
             for join in graph.topology.released(&waiting, &running) {
@@ -134,9 +158,14 @@ impl StepPlan {
                 reached.insert(join);
             }
         }
+        if reached.is_empty() && waiting.is_empty() {
+            waits.release_deferred(&mut reached);
+        }
         let name = |id: NodeId| graph.node(id).name.clone();
         let tasks = reached.into_iter().map(|id| PlannedTask { node: name(id), sent: None }).chain(sent).collect();
-        Ok(Self { step_index, tasks, waiting: waiting.into_iter().map(name).collect(), pause: false })
+        let mut plan = Self { step_index, tasks, waiting: waiting.into_iter().map(name).collect(), ..Self::default() };
+        waits.save(&mut plan);
+        Ok(plan)
     }
 }
 

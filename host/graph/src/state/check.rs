@@ -3,9 +3,12 @@
 use std::collections::HashSet;
 
 use super::messages::{self, Edit};
-use super::write::OVERWRITE;
-use super::{Action, Cell, EvalError, Reducer, View, Write, cell};
+use super::write::{OVERWRITE, SEVERAL};
+use super::{Action, Cell, EvalError, Reducer, View, Write, cell, compose};
 use crate::{Failure, FailureKind, Graph, Json, Key, Name, Node, StoredGrants, suggest};
+
+/// Each write to a custom reducer costs an instance.
+const MAX_CUSTOM_WRITES: usize = 10_000;
 
 /// Who made a delta.
 #[derive(Clone, Copy)]
@@ -47,18 +50,20 @@ pub fn check_delta(
     for (name, value) in entries {
         let (name, key) = author.may_write(graph, &name)?;
         let invalid = |problem: String| author.invalid(name, key, &problem);
-        let mut write = parse_write(name, key.reducer, value).map_err(invalid)?;
-        if let Author::Task { seen, .. } = author
-            && is_resent(key, &write, seen, view)?
-        {
-            return Err(resends_history(name, key).into());
+        let mut to_key = parse_writes(name, key.reducer, value).map_err(invalid)?;
+        for write in &mut to_key {
+            if let Author::Task { seen, .. } = author
+                && is_resent(key, write, seen, view)?
+            {
+                return Err(resends_history(name, key).into());
+            }
+            if key.reducer == Reducer::Messages {
+                write.value = messages::complete(&write.value, new_id).map_err(invalid)?;
+            }
+            check_schema(key, write).map_err(invalid)?;
+            check_rewrite(author, key, write, view)?;
         }
-        if key.reducer == Reducer::Messages {
-            write.value = messages::complete(&write.value, new_id).map_err(invalid)?;
-        }
-        check_schema(key, &write).map_err(invalid)?;
-        check_rewrite(author, key, &write, view)?;
-        writes.push(write);
+        writes.append(&mut to_key);
     }
     Ok(writes)
 }
@@ -113,18 +118,38 @@ impl Author<'_> {
     }
 }
 
+/// One write, unless the key has a custom reducer and `value` holds several.
+fn parse_writes(key: &Name, reducer: Reducer, value: Json) -> Result<Vec<Write>, String> {
+    let Some(several) = wrapped_in(SEVERAL, &value) else { return Ok(vec![parse_write(key, reducer, value)?]) };
+    let values = several.items().ok_or(format!("`{SEVERAL}` is a list of writes"))?;
+    if reducer == Reducer::Custom && values.len() > MAX_CUSTOM_WRITES {
+        return Err(format!("it is past the limit of {MAX_CUSTOM_WRITES} writes to one key"));
+    }
+    let mut writes = values.into_iter().map(|value| parse_write(key, reducer, value)).collect::<Result<Vec<_>, _>>()?;
+    if reducer == Reducer::Messages && writes.iter().any(|write| write.action == Action::Overwrite) {
+        // Composing these folds them, which needs the ids that they may not have yet.
+        writes.drain(..writes.iter().rposition(|write| write.action == Action::Overwrite).unwrap_or(0));
+        let all = Vec::from_iter(writes.iter().flat_map(|write| write.value.listed()));
+        return Ok(vec![Write::overwrite(key.clone(), reducer, Json::of(&all))]);
+    }
+    compose(writes)
+}
+
 fn parse_write(key: &Name, reducer: Reducer, value: Json) -> Result<Write, String> {
-    // Most objects are ruled out by how they begin, without being parsed. The name may be written with escapes.
-    let may_overwrite = value.text().starts_with("{\"_") || value.text().starts_with("{\"\\u");
-    let entries = if may_overwrite { value.entries() } else { None };
-    let write = match entries {
-        Some(entries) if entries.len() == 1 && entries.contains_key(OVERWRITE) => {
-            Write::overwrite(key.clone(), reducer, entries[0].clone())
-        }
-        _ => Write { key: key.clone(), reducer, value, action: Action::Reduce },
+    let write = match wrapped_in(OVERWRITE, &value) {
+        Some(whole) => Write::overwrite(key.clone(), reducer, whole),
+        None => Write { key: key.clone(), reducer, value, action: Action::Reduce },
     };
     cell::expect(reducer, &write.value)?;
     Ok(write)
+}
+
+/// The inner value, if `value` is an object whose only entry is `marker`.
+fn wrapped_in(marker: &str, value: &Json) -> Option<Json> {
+    // Most objects are ruled out by how they begin, without being parsed. The name may be written with escapes.
+    let may_be_wrapped = value.text().starts_with("{\"_") || value.text().starts_with("{\"\\u");
+    let mut entries = may_be_wrapped.then(|| value.entries())?.filter(|entries| entries.len() == 1)?;
+    entries.swap_remove(marker)
 }
 
 /// Whether a write to a list begins with the items that its task read, as in `[...state.log, item]`.

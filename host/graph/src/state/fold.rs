@@ -46,9 +46,14 @@ pub fn fold(
             if winners.get(&write.key).is_some_and(|&winner| winner != index) {
                 write.action = Action::Overruled;
             } else {
-                let cell = folded.cells.swap_remove(&write.key).or_else(|| base(&write.key));
+                let earlier = folded.cells.swap_remove(&write.key);
+                let starts_afresh = earlier.is_none() && graph.step_keys.contains(&write.key);
+                let cell = if starts_afresh { None } else { earlier.or_else(|| base(&write.key)) };
                 let cell = reduce(graph, cell, &mut write, reducers)
                     .map_err(|failure| Rejected { writers: vec![index], failure })?;
+                if starts_afresh && !write.sets_outright() {
+                    write = Write::overwrite(write.key, write.reducer, cell.json());
+                }
                 folded.cells.insert(write.key.clone(), cell);
             }
             folded.writes[index].push(write);

@@ -1,7 +1,7 @@
 //! Fitting stored state to the graph that is about to run on it.
 
 use super::{Cell, Reducer, Schema, State, Write, messages};
-use crate::{Failure, FailureKind, Graph, Json, Name};
+use crate::{Failure, FailureKind, Graph, Json, KeyScope, Name};
 
 /// Why the state is being set up.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -35,7 +35,7 @@ pub fn setup(
         let renamed = stored_old_name(state, name, &key.renamed_from);
         let stored = state.get(renamed.unwrap_or(name));
         let value = match stored {
-            Some(cell) if !(key.per_run && occasion == Occasion::NewInput) => {
+            Some(cell) if key.scope == KeyScope::Thread || occasion == Occasion::SameRun => {
                 if renamed.is_none() && cell.reducer() == key.reducer {
                     continue;
                 }
@@ -54,6 +54,22 @@ pub fn setup(
         })?);
     }
     Ok(writes)
+}
+
+/// Unsets each step-scoped key that is not among a step's `written`, and returns those changes.
+pub fn clear_step_keys<'a>(graph: &Graph, state: &mut State, written: impl Iterator<Item = &'a Write>) -> Vec<Write> {
+    let set = graph.step_keys.iter().filter_map(|key| Some(Write::unset(key.clone(), state.get(key)?.reducer())));
+    let mut cleared = Vec::from_iter(set);
+    if cleared.is_empty() {
+        return cleared;
+    }
+    for write in written {
+        cleared.retain(|unset| unset.key != write.key);
+    }
+    for unset in &cleared {
+        state.apply(unset).expect("any key can be unset");
+    }
+    cleared
 }
 
 /// Checks each stored value against its key's schema, which may be newer than it. This reads them all.

@@ -10,8 +10,8 @@ use super::{Cell, Patch};
 use crate::{Json, Name};
 
 pub(super) const OVERWRITE: &str = "__overwrite__";
-/// How a delta shows a subgraph's writes to one key where they cannot be composed.
-const SEVERAL: &str = "__writes__";
+/// How a delta holds several writes to one key.
+pub(super) const SEVERAL: &str = "__writes__";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -90,7 +90,7 @@ impl Write {
         self.action == Action::Overwrite || self.reducer == Reducer::Replace
     }
 
-    pub(super) fn unset(key: Name, reducer: Reducer) -> Self {
+    pub fn unset(key: Name, reducer: Reducer) -> Self {
         Self { key, reducer, value: Json::null(), action: Action::Unset }
     }
 }

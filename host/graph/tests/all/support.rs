@@ -32,6 +32,12 @@ impl Files for Folder<'_> {
     fn variables(&self, _: &Path) -> HostVariables {
         HostVariables::default()
     }
+
+    /// The graph `name` of any plugin is the file `name.json`.
+    fn describe(&self, _: &Path, from: &Function) -> Result<Json, Failure> {
+        let text = self.read(Path::new(&format!("{}.json", from.name)));
+        Ok(Json::parse(&text.map_err(|_| FailureKind::Graph.because("there is no such graph"))?).unwrap())
+    }
 }
 
 /// Loads the first of `files`.

@@ -34,12 +34,12 @@ impl Values {
 
     /// A key's value, unless it is unset.
     pub fn get(&self, key: &str) -> Option<Json> {
-        self.cell(key).map(Cell::json)
+        Some(self.graph.shown(self.cell(key)?.json()))
     }
 
     /// The last `n` items of a list, at the cost of those items.
     pub fn tail(&self, key: &str, n: usize) -> Option<Vec<Json>> {
-        self.cell(key)?.tail(n)
+        Some(self.cell(key)?.tail(n)?.into_iter().map(|item| self.graph.shown(item)).collect())
     }
 
     /// How many items a list has.
@@ -49,10 +49,10 @@ impl Values {
 
     /// The keys that have values, in the order declared.
     pub fn iter(&self) -> impl Iterator<Item = (&Name, Json)> {
-        self.cells().map(|(key, cell)| (key, cell.json()))
+        self.cells().map(|(key, cell)| (key, self.graph.shown(cell.json())))
     }
 
-    /// As [`Values::iter`], without copying any value.
+    /// As [`Values::iter`], without copying any value, and so with typed values as they are stored.
     pub fn cells(&self) -> impl Iterator<Item = (&Name, &Cell)> {
         let undeclared = self.state.iter().map(|(key, _)| key).filter(|key| !self.graph.keys.contains_key(*key));
         self.graph.keys.keys().chain(undeclared).filter_map(|key| Some((key, self.cell(key)?)))
@@ -68,7 +68,11 @@ impl Values {
 
 impl Serialize for Values {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_map(self.cells())
+        if self.graph.from.is_some() {
+            serializer.collect_map(self.iter())
+        } else {
+            serializer.collect_map(self.cells())
+        }
     }
 }
 

@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::sync::{Arc, OnceLock};
 
-use osier_graph::{Blob, Code, Digest, Environment, Failure, Source, suggest};
+use osier_graph::{Blob, Code, Digest, Environment, Failure, Function, Json, Source, suggest};
 use osier_plugin::Builder;
 use osier_sandbox::{Plugin, Sandbox};
 use osier_store::{Store, StoredCode};
@@ -68,6 +68,20 @@ impl PluginLoader {
         Ok(BuiltPlugin { plugin, origin: builder.origin(source, &code) })
     }
 
+    /// The graph that the plugin `from` describes. It is cached, so that reading a thread loads no plugin.
+    pub async fn describe(&self, from: &Function, folder: &Path) -> Result<Json, Failure> {
+        let builder = self.builder()?;
+        let code = builder.build(&from.source, folder).await?;
+        let key = Digest::of(Json::of(&(code.digest(), from.top_level.digest(), &from.name)).text());
+        if let Some(description) = builder.cached_description(key) {
+            return Ok(description);
+        }
+        let sandbox = self.sandbox()?;
+        let description = sandbox.describe(&sandbox.load_in(&code, &from.top_level).await?, &from.name).await?;
+        builder.cache_description(key, &description)?;
+        Ok(description)
+    }
+
     pub async fn load_upload(
         &self,
         component: &[u8],
@@ -108,7 +122,12 @@ impl PluginLoader {
 }
 
 /// Fails if the plugin lists its functions and `function` is not among them.
-pub(crate) fn check_function(plugin: &Plugin, function: &str) -> Result<(), MissingFunction> {
+pub(crate) fn check_function(plugin: &Plugin, function: &Function) -> Result<(), MissingFunction> {
+    // A described function's name is the plugin's own affair.
+    if function.graph.is_some() && plugin.holds_graphs() {
+        return Ok(());
+    }
+    let function = &*function.name;
     let Some(known) = plugin.functions() else { return Ok(()) };
     let has = |wanted: &str| known.iter().any(|name| name == wanted);
     if has(function) || (function.is_empty() && (known.len() == 1 || has("default"))) {

@@ -18,7 +18,7 @@ use osier_graph::{ByName, Digest, Failure, FailureKind, Function, Graph, Json, N
 use osier_sandbox::Plugin;
 use osier_store::Swaps;
 use parking_lot::RwLock;
-pub use swaps::Version;
+pub use swaps::{Version, WHOLE_GRAPH};
 use tokio::sync::{Mutex, OnceCell};
 
 use crate::Error;
@@ -43,6 +43,8 @@ pub(crate) struct PluginRegistry {
 /// All that tasks look up. It is changed in one step, so no task sees half of a reload.
 struct Serving {
     latest: Arc<GraphVersion>,
+    /// The graph as its files have it. `latest` differs from it only while the whole graph is swapped.
+    from_files: Arc<Graph>,
     /// A function that the graph no longer names keeps its last build, for the runs on older versions.
     builds: Builds,
     /// The active uploads, by node path.
@@ -70,6 +72,7 @@ impl PluginRegistry {
             loader,
             store,
             serving: RwLock::new(Serving {
+                from_files: graph.clone(),
                 latest: Arc::new(GraphVersion::new(0, graph)),
                 builds: Builds::default(),
                 uploads: HashMap::new(),
@@ -102,7 +105,9 @@ impl PluginRegistry {
     /// Builds only what editing state needs, so that a thread can be mended while one of its nodes does not build.
     pub async fn build_reducers(&self) -> Result<(), Error> {
         let is_reducer = |graph: &Graph, function: &Function| {
-            graph.keys.values().flat_map(|key| &key.custom).any(|reducer| std::ptr::eq(reducer, function))
+            // A described graph's plugin has its routers too.
+            function.graph.is_some()
+                || graph.keys.values().flat_map(|key| &key.custom).any(|reducer| std::ptr::eq(reducer, function))
         };
         self.build_missing(&is_reducer).await
     }
@@ -135,11 +140,8 @@ impl PluginRegistry {
         self.check(&graph)?;
         let _building = self.building.lock().await;
         let builds = self.build(&graph, &|_, _| true).await?;
-        let latest = self.latest();
-        let has_changed = graph.differs_from(&latest.graph);
-        let version = has_changed.then(|| GraphVersion::new(latest.number + 1, graph));
         let _publishing = self.publishing.lock().await;
-        Ok(self.publish(builds, version, None).await?)
+        Ok(self.publish(builds, Some(graph), None).await?)
     }
 
     /// The plugin that a new task of `node` runs on. `path` is the subgraph nodes around it.
@@ -152,7 +154,7 @@ impl PluginRegistry {
         {
             return serving.unless_revoked(&upload.plugin);
         }
-        serving.unless_revoked(&build.plugin)
+        serving.own_plugin(function, build)
     }
 
     /// The plugin that the graph file names, whatever has been swapped in for it.
@@ -169,7 +171,7 @@ impl PluginRegistry {
         |function, current, write| {
             let plugin = {
                 let serving = self.serving.read();
-                serving.unless_revoked(&serving.build_of(function)?.plugin)?
+                serving.own_plugin(function, serving.build_of(function)?)?
             };
             self.loader.sandbox()?.reduce(&plugin, &function.name, current, write)
         }
@@ -209,35 +211,38 @@ impl PluginRegistry {
                 };
                 let plugin = self.loader.sandbox()?.in_environment(&built.plugin, &function.top_level).await;
                 let plugin = plugin.map_err(|failure| error_at_line(failure.message, None))?;
-                check_function(&plugin, &function.name)
+                check_function(&plugin, function)
                     .map_err(|missing| error_at_line(missing.problem, Some(missing.advice)))?;
-                of_source.entry(function.name.clone()).or_insert(BuiltPlugin { plugin, ..built });
+                of_source.entry(function.build_name().clone()).or_insert(BuiltPlugin { plugin, ..built });
             }
         }
         Ok(builds)
     }
 
-    /// Starts serving `builds` and `version`, together with the swaps that the store now has.
+    /// Starts serving `builds` and the `reloaded` graph, together with the swaps that the store now has.
     ///
     /// The caller holds `publishing`. `upload` is a plugin that it has already loaded.
     async fn publish(
         &self,
         builds: Builds,
-        version: Option<GraphVersion>,
+        reloaded: Option<Arc<Graph>>,
         upload: Option<&Plugin>,
     ) -> Result<(), Failure> {
         let swaps = self.stored_swaps()?;
         // A revocation must hold even if an upload then fails to load.
         self.serving.write().swaps.revoked.clone_from(&swaps.revoked);
-        let graph = version.as_ref().map_or_else(|| self.latest().graph.clone(), |version| version.graph.clone());
-        let uploads = self.load_active_uploads(&graph, &swaps, &builds, upload).await?;
+        let from_files = reloaded.unwrap_or_else(|| self.serving.read().from_files.clone());
+        let uploads = self.load_active_uploads(&from_files, &swaps, &builds, upload).await?;
+        let graph = self.graph_to_serve(&from_files, &uploads, &builds).await?;
         let mut serving = self.serving.write();
         for (source, functions) in builds {
             serving.builds.entry(source).or_default().extend(functions);
         }
         serving.uploads = uploads;
         serving.swaps = swaps;
-        if let Some(version) = version {
+        serving.from_files = from_files;
+        if graph.differs_from(&serving.latest.graph) {
+            let version = GraphVersion::new(serving.latest.number + 1, graph);
             self.latest_number.store(version.number, Ordering::Release);
             serving.latest = Arc::new(version);
         }
@@ -247,8 +252,16 @@ impl PluginRegistry {
 
 impl Serving {
     fn build_of(&self, function: &Function) -> Result<&BuiltPlugin, Failure> {
-        let build = self.builds.get(&function.source).and_then(|functions| functions.get(&function.name));
+        let build = self.builds.get(&function.source).and_then(|functions| functions.get(function.build_name()));
         build.ok_or_else(|| FailureKind::Graph.because("its plugin has not been built"))
+    }
+
+    /// The plugin of `build`, unless `function` is of a described graph that has been swapped whole.
+    fn own_plugin(&self, function: &Function, build: &BuiltPlugin) -> Result<Plugin, Failure> {
+        match function.graph.as_ref().and_then(|_| self.uploads.get(WHOLE_GRAPH)) {
+            Some(upload) if upload.replaces == build.origin => self.unless_revoked(&upload.plugin),
+            _ => self.unless_revoked(&build.plugin),
+        }
     }
 
     fn unless_revoked(&self, plugin: &Plugin) -> Result<Plugin, Failure> {

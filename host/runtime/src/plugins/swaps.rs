@@ -12,6 +12,9 @@ use serde::Serialize;
 
 use super::{ActiveUpload, Builds, BuiltPlugin, PluginRegistry, check_function};
 
+/// Stands in place of a node's name for the plugin of a graph with `from`.
+pub const WHOLE_GRAPH: &str = "__graph__";
+
 /// One plugin that a node has had.
 #[derive(Clone, Debug, Serialize)]
 pub struct Version {
@@ -91,7 +94,10 @@ impl PluginRegistry {
         let graph = self.latest().graph.clone();
         let function = function_of(&graph, node)?;
         let plugin = self.loader.load_upload(component, &function.top_level, graph.folder()).await?;
-        check_function(&plugin, &function.name)
+        if node == WHOLE_GRAPH {
+            self.described_by(&graph, &plugin).await?;
+        }
+        check_function(&plugin, function)
             .map_err(|missing| FailureKind::Graph.because(format!("{}; {}", missing.problem, missing.advice)))?;
         Ok(plugin)
     }
@@ -146,6 +152,36 @@ impl PluginRegistry {
         Ok(uploads)
     }
 
+    /// The graph of the files, unless an upload replaces the whole of it.
+    pub(super) async fn graph_to_serve(
+        &self,
+        from_files: &Arc<Graph>,
+        uploads: &HashMap<String, ActiveUpload>,
+        new_builds: &Builds,
+    ) -> Result<Arc<Graph>, Failure> {
+        let (Some(from), Some(upload)) = (&from_files.from, uploads.get(WHOLE_GRAPH)) else {
+            return Ok(from_files.clone());
+        };
+        let build = match new_builds.get(&from.source).and_then(|functions| functions.get(from.build_name())) {
+            Some(build) => build.clone(),
+            None => self.build_of(from)?,
+        };
+        if upload.replaces != build.origin {
+            return Ok(from_files.clone());
+        }
+        self.described_by(from_files, &upload.plugin).await.map_err(|failure| {
+            let advice = "Undo the change to the graph file, and roll the swap back first";
+            failure.kind.because(format!("the graph that was swapped in no longer fits its file: {failure}. {advice}"))
+        })
+    }
+
+    /// `graph` with the state, nodes and edges that `plugin` describes.
+    async fn described_by(&self, graph: &Graph, plugin: &Plugin) -> Result<Arc<Graph>, Failure> {
+        let from = function_of(graph, WHOLE_GRAPH)?;
+        let description = self.loader.sandbox()?.describe(plugin, &from.name).await?;
+        graph.described_anew(&description).map_err(|error| Failure::from(&error))
+    }
+
     async fn edit_swaps(
         &self,
         upload: Option<&Plugin>,
@@ -162,6 +198,10 @@ impl PluginRegistry {
 }
 
 fn function_of<'a>(graph: &'a Graph, path: &str) -> Result<&'a Function, Failure> {
+    if path == WHOLE_GRAPH {
+        let problem = "only a graph with `from` can be swapped whole; name one of its nodes";
+        return graph.from.as_ref().ok_or_else(|| FailureKind::Input.because(problem));
+    }
     let (name, rest) = path.split_once('/').unwrap_or((path, ""));
     match (&graph.node(graph.named(name)?).body, rest) {
         (Body::Plugin(function), "") => Ok(function),

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use osier_graph::schedule::{PlannedTask, StepPlan, TaskHash};
+use osier_graph::schedule::{PlannedTask, ReadyTask, StepPlan, TaskHash};
 use osier_graph::state::{Occasion, Write, delta_json};
 use osier_graph::{Failure, FailureKind, Json, Node, ToolCall};
 use osier_sandbox::Plugin;
@@ -30,8 +30,8 @@ pub(crate) async fn call(plugins: &Arc<PluginRegistry>, request: Call) -> Result
     let not_an_object = || FailureKind::Input.because(format!("the state must be an object, not {}", state.kind()));
     let values = state.entries().ok_or_else(not_an_object)?;
     match node.function() {
-        Some(own) => plugins.build_missing(&|_, function| std::ptr::eq(function, own)).await?,
-        None => plugins.build_all().await?,
+        Some(own) if own.graph.is_none() => plugins.build_missing(&|_, function| std::ptr::eq(function, own)).await?,
+        _ => plugins.build_all().await?,
     }
     plugins.build_reducers().await?;
 
@@ -49,7 +49,7 @@ pub(crate) async fn call(plugins: &Arc<PluginRegistry>, request: Call) -> Result
     checkpoint.plan = StepPlan { tasks: vec![PlannedTask { node: node.name.clone(), sent }], ..StepPlan::default() };
 
     let task = DetachedTask { checkpoint, record: TaskRecord::default(), dry_run_plugin: None };
-    Ok(delta_json(&run_detached(plugins, task, control).await?))
+    Ok(graph.shown(delta_json(&run_detached(plugins, task, control).await?)))
 }
 
 /// A tool gets the caller's `input` as the arguments of a call.
@@ -67,19 +67,9 @@ pub(super) async fn run_detached(
     task: DetachedTask,
     control: Control,
 ) -> Result<Vec<Write>, Failure> {
-    let store = Store::open(&Location::Memory)?;
-    let thread = Thread::new(&task.checkpoint.graph.name, "detached");
-    let mut step = OpenStep::new(task.checkpoint).start(1)?;
-    let mut run = RunContext::new(&store, &thread, plugins.clone(), &step, BudgetUsed::default())?;
-    run.events = control.events;
-    run.dry_run_plugin = task.dry_run_plugin;
-
-    step.scheduler.pass_breakpoint();
-    let ready = step.scheduler.start_next(false).ok_or_else(cancelled)?;
-    let frame = Frame::new(Arc::new(run), plugins.latest(), step.scheduler, &step.header, None, &control.cancel);
-    let frame = Arc::new(frame);
+    let (frame, ready, record) = detach(plugins, "detached", task, control)?;
     let node = &frame.graph.node(ready.node).name;
-    match task::run(&frame, &ready, task.record).await {
+    match task::run(&frame, &ready, record).await {
         Ok(result) => match result.error {
             Some(failure) => Err(failure.at(node)),
             None => Ok(result.writes),
@@ -88,7 +78,28 @@ pub(super) async fn run_detached(
     }
 }
 
-fn failure_of(reason: StopReason, node: &str) -> Failure {
+/// A frame for the task alone, on a store in memory.
+pub(super) fn detach(
+    plugins: &Arc<PluginRegistry>,
+    thread: &str,
+    task: DetachedTask,
+    control: Control,
+) -> Result<(Arc<Frame>, ReadyTask, TaskRecord), Failure> {
+    let store = Store::open(&Location::Memory)?;
+    let thread = Thread::new(&task.checkpoint.graph.name, thread);
+    let max_steps = task.checkpoint.graph.max_steps;
+    let mut step = OpenStep::new(task.checkpoint).start(max_steps)?;
+    let mut run = RunContext::new(&store, &thread, plugins.clone(), &step, BudgetUsed::default())?;
+    run.events = control.events;
+    run.dry_run_plugin = task.dry_run_plugin;
+
+    step.scheduler.pass_breakpoint();
+    let ready = step.scheduler.start_next(false).ok_or_else(cancelled)?;
+    let frame = Frame::new(Arc::new(run), plugins.latest(), step.scheduler, &step.header, None, &control.cancel);
+    Ok((Arc::new(frame), ready, task.record))
+}
+
+pub(super) fn failure_of(reason: StopReason, node: &str) -> Failure {
     if let Some(failure) = reason.failure {
         return failure;
     }

@@ -244,7 +244,9 @@ impl Driver {
                 return;
             }
         };
-        let update = frame.event(EventKind::Update, &frame.graph.node(node).name, id, || delta_json(&result.writes));
+        let update = frame.event(EventKind::Update, &frame.graph.node(node).name, id, || {
+            frame.graph.shown(delta_json(&result.writes))
+        });
         if is_only_task && !frame.stopping.is_cancelled() {
             // The step's checkpoint comes next, so storing the result separately would be wasted.
             self.has_stored_results = false;
@@ -278,7 +280,8 @@ impl Driver {
         if frame.stopping_options().is_some_and(|options| options.pauses_after(&writes, scheduler.plan())) {
             scheduler.set_breakpoint();
         }
-        let new = NewCheckpoint { writes, ..NewCheckpoint::new(Cause::Step, scheduler.plan().clone()) };
+        let setup = scheduler.clear_step_keys(writes.iter().flat_map(|task| &task.delta));
+        let new = NewCheckpoint { setup, writes, ..NewCheckpoint::new(Cause::Step, scheduler.plan().clone()) };
         let ops = self.head.append(frame.run.lease.next_id(), new, scheduler.state());
         let drop_results = Op::DropResults { scope: frame.scope, step_index, task: None };
         frame.run.lease.write(ops.chain(self.has_stored_results.then_some(drop_results)));

@@ -14,7 +14,7 @@ use serde::Serialize;
 
 use super::call::{DetachedTask, run_detached};
 use crate::blocking::off_worker;
-use crate::plugins::node_path;
+use crate::plugins::{WHOLE_GRAPH, node_path};
 use crate::request::Control;
 use crate::thread::{LoadedCheckpoint, OpenStep, TaskRecord, Threads, load_chain};
 
@@ -184,7 +184,7 @@ fn load_step(
 /// Whether the node `name` of the graph that wrote `checkpoint` is the one at `path`.
 fn is_node(path: &str, checkpoint: &Checkpoint, name: &str) -> bool {
     let subgraphs = checkpoint.within.as_ref().map_or(&[][..], |within| &within.path);
-    node_path(subgraphs, name) == path
+    path == WHOLE_GRAPH || node_path(subgraphs, name) == path
 }
 
 async fn read<T: Send + 'static>(

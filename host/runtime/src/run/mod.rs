@@ -15,6 +15,7 @@ mod frame;
 mod host;
 mod reload;
 mod reply;
+mod router;
 mod subgraph;
 mod task;
 mod trace;
@@ -30,6 +31,7 @@ use frame::Frame;
 use osier_graph::state::check_stored;
 use osier_graph::{Failure, FailureKind};
 use osier_store::{BudgetUsed, Op, PartialReply, PendingQuestion, RunEnd, ScopedTaskId, Status, TaskEvent, Thread};
+pub(crate) use router::choose_after_edit;
 use tracing::Instrument;
 
 use crate::ThreadState;

@@ -5,25 +5,32 @@ use std::sync::Arc;
 
 use futures::FutureExt;
 use futures::future::BoxFuture;
+use osier_graph::route::{Exit, Target};
 use osier_graph::schedule::TaskResult;
-use osier_graph::state::{Occasion, Reducer, State, Write, check_writes, compose};
+use osier_graph::state::{
+    Author, EndedSubgraph, EvalError, Occasion, Reducer, State, Write, check_delta, check_writes, compose,
+};
 use osier_graph::{Failure, FailureKind, Graph, Json, Name};
-use osier_store::{Cause, CheckpointId, Op, Reader, SubgraphOrigin, TaskEvent, TaskWrites, ThreadKey};
+use osier_store::{Cause, CheckpointId, Op, Pin, Reader, SubgraphOrigin, TaskEvent, TaskWrites, ThreadKey};
 
 use super::frame::ParentTask;
-use super::host::TaskHost;
-use super::{Driver, StopReason};
+use super::host::{self, TaskHost};
+use super::{Driver, StopReason, router};
 use crate::blocking::in_place;
-use crate::thread::{LoadedCheckpoint, OpenStep, ThreadDraft, discard_subgraph, inherited_state, starting_values};
+use crate::thread::{
+    LoadedCheckpoint, OpenStep, ThreadDraft, checked_writes, discard_subgraph, inherited_state, new_message_id,
+    starting_values,
+};
 
 /// The output is not composed early while it is smaller than this.
 const MIN_COMPOSED_BYTES: usize = 1 << 20;
 
 /// Boxed, since graphs nest. `has_entered` says that the store may already hold some of the task's steps.
 pub(super) fn attempt<'a>(
-    host: &'a TaskHost,
+    host: &'a Arc<TaskHost>,
     child: &'a Arc<Graph>,
     has_entered: bool,
+    router_pin: Option<Box<Pin>>,
 ) -> BoxFuture<'a, Result<TaskResult, StopReason>> {
     async move {
         let frame = &host.frame;
@@ -34,11 +41,13 @@ pub(super) fn attempt<'a>(
             run.lease.flush().await?;
         }
         let (step, mut output) = enter(host, child, inherited, has_entered)?;
-        let parent = ParentTask { frame: frame.clone(), step_index: host.id.step_index, input: host.input().clone() };
+        let parent =
+            ParentTask { frame: frame.clone(), step_index: host.id.step_index, input: inner_input(host, child) };
         let mut driver = Driver::subgraph(parent, step.start(child.max_steps)?);
         driver.run(&mut |writes| output.add(writes)).await?;
 
-        let accepted = hand_to_parent(host, output.writes).await;
+        let ended = driver.into_open_step().checkpoint;
+        let accepted = hand_to_parent(host, &ended, output.writes, router_pin).await;
         if accepted.as_ref().is_err_and(|reason| reason.failure.is_some()) {
             // Entering it again would only produce the same refused output, so a retry must start it afresh.
             run.lease.flush().await?;
@@ -94,11 +103,63 @@ fn weight(write: &Write) -> usize {
     size_of::<Write>() + write.value.text().len()
 }
 
-async fn hand_to_parent(host: &TaskHost, writes: Vec<Write>) -> Result<TaskResult, StopReason> {
-    let writes = compose(writes).map_err(|why| FailureKind::Delta.because(why))?;
-    check_writes(&host.frame.graph, host.node(), &writes)?;
-    let accept = || host.with_evaluator(|evaluator| evaluator.accept(host.node(), writes.clone(), None));
-    host.frame.retry_while_blocked(accept).await
+/// What the subgraph's own tasks see as their input, unless they are sent one.
+fn inner_input(host: &TaskHost, child: &Graph) -> Json {
+    if child.is_nested { Json::null() } else { host.input().clone() }
+}
+
+/// The task's result, from the subgraph's last checkpoint and its `own` writes.
+async fn hand_to_parent(
+    host: &Arc<TaskHost>,
+    ended: &LoadedCheckpoint,
+    own: Vec<Write>,
+    router_pin: Option<Box<Pin>>,
+) -> Result<TaskResult, StopReason> {
+    let frame = &host.frame;
+    let node = host.node();
+    let mut writes = compose(own).map_err(|why| FailureKind::Delta.because(why))?;
+    let mut exit_targets = Vec::new();
+    if ended.graph.is_nested {
+        (writes, exit_targets) = frame.retry_while_blocked(|| described_output(host, ended, &writes)).await?;
+    } else {
+        check_writes(&frame.graph, node, &writes)?;
+    }
+    let choices = match &node.router {
+        Some(router) => Box::pin(router::choose(host, router, &writes, router_pin)).await?,
+        None => None,
+    };
+    let accept = || host.with_evaluator(|evaluator| evaluator.accept(node, writes.clone(), choices.clone()));
+    let mut result = frame.retry_while_blocked(accept).await?;
+    result.targets.splice(..0, exit_targets);
+    Ok(result)
+}
+
+/// What a described subgraph writes to its parent, and what the tasks that left it chose there.
+fn described_output(
+    host: &TaskHost,
+    ended: &LoadedCheckpoint,
+    own: &[Write],
+) -> Result<(Vec<Write>, Vec<Target>), EvalError> {
+    let parent = &host.frame.graph;
+    let node = host.node();
+    let view = |key: &str| host.frame.read(host.id.step_index, key);
+    let author = Author::Task { node, seen: &[], earlier: None };
+    let check = |delta: &Json| check_delta(parent, author, delta, &view, &mut new_message_id);
+    if ended.plan.exits.is_empty() {
+        let ended = EndedSubgraph { graph: &ended.graph, state: &ended.state, writes: own, item: host.item.as_ref() };
+        return Ok((check(&ended.delta(parent, node, &view)?)?, Vec::new()));
+    }
+
+    let mut writes = Vec::new();
+    let mut targets = Vec::new();
+    for exit in &ended.plan.exits {
+        let exit: Exit = exit.to().map_err(|error| FailureKind::Store.because(error))?;
+        writes.extend(check(&exit.delta)?);
+        for chosen in exit.goto {
+            targets.extend(host::target(parent, node, &chosen.node, chosen.input)?);
+        }
+    }
+    Ok((compose(writes).map_err(|why| FailureKind::Delta.because(why))?, targets))
 }
 
 /// Finds where the subgraph stands, on the parent's state as it is now, or else starts it.
@@ -198,18 +259,32 @@ fn begin(host: &TaskHost, mut current: LoadedCheckpoint, draft: &mut ThreadDraft
     }
     draft.ops.push(Op::TaskEvent(id, TaskEvent::Entered));
 
-    // A custom reducer's changes are stored as patches, which apply only to the exact value that they were made on.
-    // So these keys are copied, where the others are read from the parent again.
-    let custom = current.state.iter().filter(|(_, cell)| cell.reducer() == Reducer::Custom);
-    let mut setup: Vec<_> =
-        custom.map(|(key, cell)| Write::overwrite(key.clone(), Reducer::Custom, cell.json())).collect();
+    let item = host.item.as_ref().filter(|input| !frame.graph.is_error_report(host.node(), input));
+    let is_item_alone = item.is_some() && current.graph.is_nested;
+    let mut setup = Vec::new();
+    for (key, cell) in current.state.clone().iter() {
+        if is_item_alone {
+            let unset = Write::unset(key.clone(), cell.reducer());
+            current.state.apply(&unset).map_err(|why| FailureKind::Graph.because(why))?;
+            setup.push(unset);
+        } else if cell.reducer() == Reducer::Custom {
+            // A custom reducer's changes are stored as patches, which apply only to the exact value that they were
+            // made on. So these keys are copied, where the others are read from the parent again.
+            setup.push(Write::overwrite(key.clone(), Reducer::Custom, cell.json()));
+        }
+    }
     setup.extend(draft.set_up(&mut current, Occasion::SameRun)?);
 
-    let item = host.item.as_ref().filter(|input| !frame.graph.is_error_report(host.node(), input));
     let mut values = item.and_then(Json::entries).unwrap_or_default();
     values.retain(|key, _| current.graph.has_key(&current.graph.input, key));
-    let input = starting_values(&current, values)
-        .map_err(|failure| FailureKind::Delta.because(format!("its fan-out item does not suit it: {failure}")))?;
-    draft.begin(&mut current, setup, &input, &frame.run.context, host.input())?;
+    let input = if is_item_alone {
+        checked_writes(&current, Author::Input, &Json::of(&values))
+    } else {
+        starting_values(&current, values)
+    };
+    let input =
+        input.map_err(|failure| FailureKind::Delta.because(format!("its fan-out item does not suit it: {failure}")))?;
+    let item = inner_input(host, &current.graph);
+    draft.begin(&mut current, setup, &input, &frame.run.context, &item)?;
     Ok(OpenStep::new(current))
 }

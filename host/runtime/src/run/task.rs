@@ -29,7 +29,9 @@ pub(super) async fn run(
     let node = host.node();
     loop {
         let attempt = match &node.body {
-            Body::Subgraph(child) => subgraph::attempt(&host, child, record.has_entered || host.failures() > 0).await,
+            Body::Subgraph(child) => {
+                subgraph::attempt(&host, child, record.has_entered || host.failures() > 0, record.pin.take()).await
+            }
             // A failure unpins the task, so only the first attempt has the pin.
             Body::Plugin(function) => attempt_plugin(&host, function, record.pin.take()).await,
         };
@@ -142,7 +144,7 @@ fn accept(
 ///
 /// A task that must wait for an earlier step gives up its instance, and later starts again from its journal. So it
 /// holds nothing scarce while it waits.
-async fn invoke(host: &Arc<TaskHost>, code: &TaskCode) -> Result<(PluginOutput, bool), StopReason> {
+pub(super) async fn invoke(host: &Arc<TaskHost>, code: &TaskCode) -> Result<(PluginOutput, bool), StopReason> {
     let frame = &host.frame;
     let sandbox = frame.run.plugins.loader.sandbox()?;
     loop {
@@ -170,7 +172,9 @@ async fn invoke(host: &Arc<TaskHost>, code: &TaskCode) -> Result<(PluginOutput, 
         };
         match outcome {
             TaskOutcome::Done { delta, cacheable } => {
-                return Ok((host.output(delta), cacheable && !host.has_read_task_info()));
+                // An adapter reads the task's details for every node, whether or not the node's code looks at them.
+                let may_depend_on_task = host.has_read_task_info() && frame.graph.from.is_none();
+                return Ok((host.output(delta), cacheable && !may_depend_on_task));
             }
             TaskOutcome::Failed(failure) => return Err(failure.into()),
             TaskOutcome::Paused(question) => return Err(StopReason::question(store_question(host, &question))),

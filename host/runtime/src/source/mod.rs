@@ -7,9 +7,11 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use osier_graph::{Files, GrantedFiles, Graph, HostVariables};
+use osier_graph::{Failure, FailureKind, Files, Function, GrantedFiles, Graph, HostVariables, Json};
 
 use crate::Error;
+use crate::blocking::block_on;
+use crate::plugins::PluginLoader;
 
 /// A graph file, the text of one, or a [`GraphBuilder`](crate::GraphBuilder). The same code checks all three.
 ///
@@ -44,14 +46,15 @@ impl GraphSource {
         Self { path: folder.join("graph"), text: Some(text) }
     }
 
-    pub(crate) fn load(&self) -> Result<Arc<Graph>, Error> {
-        let graph = match &self.text {
-            Some(Ok(text)) => Graph::load(&self.path, &Overlay { path: &self.path, text })?,
-            Some(Err(problem)) => return Err(osier_graph::FailureKind::Graph.because(problem).into()),
-            None if self.path.is_dir() => Graph::load(&self.path.join("graph.toml"), &Disk)?,
-            None => Graph::load(&self.path, &Disk)?,
+    /// Waits for `plugins` to build the code of a graph with `from`.
+    pub(crate) fn load(&self, plugins: &PluginLoader) -> Result<Arc<Graph>, Error> {
+        let (path, text) = match &self.text {
+            Some(Ok(text)) => (self.path.clone(), Some(&**text)),
+            Some(Err(problem)) => return Err(FailureKind::Graph.because(problem).into()),
+            None if self.path.is_dir() => (self.path.join("graph.toml"), None),
+            None => (self.path.clone(), None),
         };
-        Ok(graph)
+        Ok(Graph::load(&path, &Disk { top: &path, text, plugins })?)
     }
 }
 
@@ -62,11 +65,20 @@ impl<P: AsRef<Path>> From<P> for GraphSource {
     }
 }
 
-pub(crate) struct Disk;
+/// The files around the graph file `top`.
+struct Disk<'a> {
+    top: &'a Path,
+    /// In place of that file.
+    text: Option<&'a str>,
+    plugins: &'a PluginLoader,
+}
 
-impl Files for Disk {
+impl Files for Disk<'_> {
     fn read(&self, path: &Path) -> io::Result<String> {
-        read_text(path)
+        match self.text {
+            Some(text) if path == self.top => Ok(text.to_owned()),
+            _ => io::read_to_string(io::Read::take(std::fs::File::open(path)?, Graph::MAX_FILE_BYTES + 1)),
+        }
     }
 
     fn exists(&self, path: &Path) -> bool {
@@ -77,35 +89,11 @@ impl Files for Disk {
         Ok(Arc::new(granted::read(&graph.with_file_name(""), path)?))
     }
 
-    fn variables(&self, graph: &Path) -> HostVariables {
-        dotenv::read(&graph.with_file_name(".env"))
-    }
-}
-
-fn read_text(path: &Path) -> io::Result<String> {
-    io::read_to_string(io::Read::take(std::fs::File::open(path)?, Graph::MAX_FILE_BYTES + 1))
-}
-
-/// The disk, with one file's text given in memory.
-struct Overlay<'a> {
-    path: &'a Path,
-    text: &'a str,
-}
-
-impl Files for Overlay<'_> {
-    fn read(&self, path: &Path) -> io::Result<String> {
-        if path == self.path { Ok(self.text.to_owned()) } else { Disk.read(path) }
+    fn variables(&self, env_file: &Path) -> HostVariables {
+        dotenv::read(env_file)
     }
 
-    fn exists(&self, path: &Path) -> bool {
-        Disk.exists(path)
-    }
-
-    fn granted(&self, graph: &Path, path: &str) -> io::Result<Arc<GrantedFiles>> {
-        Disk.granted(graph, path)
-    }
-
-    fn variables(&self, graph: &Path) -> HostVariables {
-        Disk.variables(graph)
+    fn describe(&self, _: &Path, from: &Function) -> Result<Json, Failure> {
+        block_on(self.plugins.describe(from, self.top.parent().unwrap_or(Path::new(""))))
     }
 }

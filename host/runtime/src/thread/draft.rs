@@ -73,7 +73,9 @@ impl<'a> ThreadDraft<'a> {
     ) -> Result<(), Failure> {
         let written = self.write(current, INPUT, input)?;
         let targets = self.follow(current, &current.graph.start, context, item)?;
-        let next = StepPlan::plan(&current.graph, 0, &[], [(TaskHash::START, &targets[..])])?;
+        // A join waits only within its run. The other kinds of wait go on.
+        let before = StepPlan { waiting: Vec::new(), ..std::mem::take(&mut current.plan) };
+        let next = StepPlan::plan(&current.graph, 0, &before, [(TaskHash::START, &targets[..])])?;
         let mut new = NewCheckpoint { setup, writes: vec![written], ..NewCheckpoint::new(Cause::Input, next) };
         if current.header.within.is_none() && *context != current.header.context {
             new.context = Some(context.clone());

@@ -29,7 +29,7 @@ use osier_store::{Reader, Store, Thread};
 pub use prune::Pruned;
 pub(crate) use prune::{delete, prune};
 pub(crate) use resume::prepare_resume;
-pub(crate) use start::{prepare_run, starting_values};
+pub(crate) use start::{checked_writes, prepare_run, starting_values};
 pub(crate) use tree::{Tree, branch_ids};
 pub(crate) use update::{create, update};
 

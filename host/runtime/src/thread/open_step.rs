@@ -145,6 +145,11 @@ impl OpenStep {
         self.results.get(&self.checkpoint.task_id(task.hash()).task)
     }
 
+    /// Whether any of its tasks has stored something.
+    pub fn has_begun(&self) -> bool {
+        !self.results.is_empty() || !self.records.by_task.is_empty()
+    }
+
     /// Whether `task` is a subgraph that has begun and has not finished.
     pub fn is_inside(&self, task: &PlannedTask) -> bool {
         let record = self.records.by_task.get(&self.checkpoint.task_id(task.hash()).task);

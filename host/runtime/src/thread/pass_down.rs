@@ -20,9 +20,12 @@ pub(super) fn pass_down(
 ) -> Result<(), Failure> {
     for task in unedited.plan.tasks.iter().filter(|task| step.is_inside(task)) {
         let Some((node, child)) = subgraph_node(&unedited.graph, &task.node) else { continue };
-        let mut shared: Vec<Write> =
-            edit.iter().filter(|write| unedited.graph.has_key(&node.reads, &write.key)).cloned().collect();
-        if shared.is_empty() {
+        let is_shared = |key: &Name| {
+            unedited.graph.has_key(&node.reads, key) && unedited.graph.keys[key].has_reducer_of(&child.keys[key])
+        };
+        let mut shared: Vec<Write> = edit.iter().filter(|write| is_shared(&write.key)).cloned().collect();
+        // A described subgraph that was sent an item has nothing of its parent's.
+        if shared.is_empty() || (child.is_nested && task.sent.is_some()) {
             continue;
         }
         let id = unedited.task_id(task.hash());

@@ -101,7 +101,7 @@ pub(crate) fn starting_values(
 }
 
 /// A caller's delta, checked against the graph and the current state.
-pub(super) fn checked_writes(
+pub(crate) fn checked_writes(
     current: &LoadedCheckpoint,
     author: Author<'_>,
     delta: &Json,

@@ -101,7 +101,7 @@ impl Fixture {
 }
 
 fn graph(text: &str) -> Arc<Graph> {
-    GraphSource::text(text, ".").load().unwrap()
+    GraphSource::text(text, ".").load(&crate::plugins::PluginLoader::new(crate::Options::default())).unwrap()
 }
 
 /// The nodes whose tasks a scheduler starts for this step, early ones included.

@@ -1,9 +1,12 @@
 //! Editing a thread's state.
 
+use std::sync::Arc;
+
+use osier_graph::route::Target;
 use osier_graph::schedule::{StepPlan, TaskHash};
-use osier_graph::state::{Author, Occasion, Write};
-use osier_graph::{Failure, Json};
-use osier_store::{Cause, Op, PendingQuestion, Reader, RunEnd, Stage, Status, Thread};
+use osier_graph::state::{Author, Occasion, clear_step_keys};
+use osier_graph::{Failure, Json, Node, NodeId};
+use osier_store::{Cause, CheckpointId, Op, PendingQuestion, Reader, RunEnd, Stage, Status, Thread};
 
 use super::pass_down::pass_down;
 use super::start::checked_writes;
@@ -11,6 +14,7 @@ use super::{
     CheckpointChain, LoadedCheckpoint, NewCheckpoint, OpenStep, ThreadDraft, Threads, UPDATE, check_limits, check_name,
 };
 use crate::inspect::cut_short;
+use crate::run::choose_after_edit;
 use crate::{ThreadState, Update};
 
 /// An edit that has been checked and is ready to write.
@@ -22,16 +26,44 @@ struct PlannedEdit {
     end: RunEnd,
 }
 
+enum EditPlan {
+    Ready(Box<PlannedEdit>),
+    /// It is made as a node whose router must first say what follows, on the `edited` state.
+    NeedsRouter {
+        last: CheckpointId,
+        edited: Box<LoadedCheckpoint>,
+        node: NodeId,
+    },
+}
+
+/// What a router chose. It holds while the thread's `last` checkpoint is the same.
+struct Routed {
+    last: CheckpointId,
+    choices: Option<Vec<Target>>,
+}
+
 pub(crate) async fn update(threads: Threads, request: Update) -> Result<ThreadState, Failure> {
     check_limits("delta", &request.delta)?;
     let name = request.thread.clone();
     let store = threads.store_with(&name)?;
     let is_at_head = request.checkpoint.is_none();
-    let read = move |threads: &Threads, reader: &Reader, name: &str, thread: Option<Thread>| {
-        let thread = thread.ok_or_else(|| threads.unknown_thread(reader, name))?;
-        plan_edit(threads, reader, thread, &request)
+    let request = Arc::new(request);
+    let mut routed = None;
+    let edit = loop {
+        let request = request.clone();
+        let read = move |threads: &Threads, reader: &Reader, name: &str, thread: Option<Thread>| {
+            let thread = thread.ok_or_else(|| threads.unknown_thread(reader, name))?;
+            plan_edit(threads, reader, thread, &request, routed.as_ref())
+        };
+        match threads.read_state(name.clone(), is_at_head, read).await? {
+            EditPlan::Ready(edit) => break edit,
+            EditPlan::NeedsRouter { last, edited, node } => {
+                let choices = choose_after_edit(&threads.plugins, &name, *edited, node).await?;
+                routed = Some(Routed { last, choices });
+            }
+        }
     };
-    let edit = threads.read_state(name.clone(), is_at_head, read).await?;
+
     store.lease(&edit.thread)?.release(edit.ops, Some(edit.end)).await?;
     threads.heads.insert(edit.thread.key, edit.head);
     crate::inspect::thread_state(&threads, &name, None, false)
@@ -49,7 +81,13 @@ pub(crate) async fn create(threads: &Threads, name: &str) -> Result<(), Failure>
     threads.store.get()?.lease(&thread)?.release(draft.ops, Some(RunEnd::default())).await
 }
 
-fn plan_edit(threads: &Threads, reader: &Reader, thread: Thread, request: &Update) -> Result<PlannedEdit, Failure> {
+fn plan_edit(
+    threads: &Threads,
+    reader: &Reader,
+    thread: Thread,
+    request: &Update,
+    routed: Option<&Routed>,
+) -> Result<EditPlan, Failure> {
     threads.store.get()?.check_free(&thread)?;
     let reducers = threads.plugins.reducers();
     let mut draft = ThreadDraft::after(&thread, &reducers);
@@ -57,6 +95,7 @@ fn plan_edit(threads: &Threads, reader: &Reader, thread: Thread, request: &Updat
         draft.ops.push(recorder.begin(&thread, Stage::Edited));
     }
     let mut chain = threads.load(reader, &thread, request.checkpoint.as_deref())?;
+    let edited_id = chain.innermost().header.id;
     if !chain.is_current {
         draft.fork(&mut chain.checkpoints);
     } else if request.as_node.is_some()
@@ -70,12 +109,34 @@ fn plan_edit(threads: &Threads, reader: &Reader, thread: Thread, request: &Updat
     let mut step = OpenStep::load(reader, thread.key, edited)?;
     step.add_events(draft.task_events(step.checkpoint.header.scope));
     step.discard_early_work(reader, thread.key, &mut draft)?;
+    let as_node = match (&request.as_node, edited_id) {
+        (Some(node), _) => Some(step.checkpoint.graph.named(node)?),
+        // An edit that is part of a run goes with that run's answers, so it leaves the step open.
+        (None, Some(id)) if request.recorder.is_none() && !step.has_begun() => {
+            last_routed_node(reader, &thread, id, &step.checkpoint)?
+        }
+        (None, _) => None,
+    };
     let unedited = step.checkpoint.clone();
     step.fold_finished(&mut draft)?;
     step.fit_to_graph(&mut draft)?;
     let writes = checked_writes(&step.checkpoint, Author::Update, &request.delta)?;
-    if let Some(node) = &request.as_node {
-        close_step_as(node, &writes, &mut step.checkpoint, &mut draft)?;
+    if let Some(id) = as_node {
+        let graph = step.checkpoint.graph.clone();
+        let node = graph.node(id);
+        let written = draft.write(&mut step.checkpoint, &node.name, &writes)?;
+        let cleared = clear_step_keys(&graph, &mut step.checkpoint.state, writes.iter());
+        let choices = match routed.filter(|routed| routed.last == thread.last) {
+            None if node.router.is_some() => {
+                return Ok(EditPlan::NeedsRouter { last: thread.last, edited: Box::new(step.checkpoint), node: id });
+            }
+            routed => routed.and_then(|routed| routed.choices.clone()),
+        };
+        let next = plan_after(node, choices, &step.checkpoint, &draft)?;
+        let new = NewCheckpoint { setup: cleared, writes: vec![written], ..NewCheckpoint::new(Cause::Update, next) };
+        draft.append(&mut step.checkpoint, new);
+        // The thread now shows as paused here, so a breakpoint here would only stop it a second time.
+        draft.skip_breakpoint(&step.checkpoint);
     } else {
         let written = draft.write(&mut step.checkpoint, UPDATE, &writes)?;
         let new = NewCheckpoint::before_same_step(Cause::Update, &step.checkpoint);
@@ -84,31 +145,45 @@ fn plan_edit(threads: &Threads, reader: &Reader, thread: Thread, request: &Updat
     }
     chain.checkpoints.push(step.checkpoint);
 
-    let end = end_after_edit(&thread, &chain, request.as_node.is_some());
-    Ok(PlannedEdit { thread, head: chain.into_top(), ops: draft.ops, end })
+    let end = end_after_edit(&thread, &chain, as_node.is_some());
+    Ok(EditPlan::Ready(Box::new(PlannedEdit { thread, head: chain.into_top(), ops: draft.ops, end })))
 }
 
-/// Closes the next step as if `node` were its one task, beside any that had finished.
-fn close_step_as(
-    node: &str,
-    writes: &[Write],
-    current: &mut LoadedCheckpoint,
-    draft: &mut ThreadDraft<'_>,
-) -> Result<(), Failure> {
-    let graph = current.graph.clone();
-    let edges = &graph.node(graph.named(node)?).edges;
-    let written = draft.write(current, node, writes)?;
-    let targets = draft.follow(current, edges, &current.header.context, &Json::null())?;
+/// The node that alone wrote the checkpoint `id`, if it has a router. What follows it may depend on what is edited.
+fn last_routed_node(
+    reader: &Reader,
+    thread: &Thread,
+    id: CheckpointId,
+    current: &LoadedCheckpoint,
+) -> Result<Option<NodeId>, Failure> {
+    let graph = &current.graph;
+    if graph.from.is_none() {
+        return Ok(None);
+    }
+    let written = reader.checkpoint(thread.key, id)?.map(|checkpoint| checkpoint.writes).unwrap_or_default();
+    let [only] = &written[..] else { return Ok(None) };
+    Ok(graph.successor_of(&only.node).filter(|&id| graph.node(id).router.is_some()))
+}
 
-    let own_hash = TaskHash::of(node);
+/// The step that follows if `node` were the open step's one task, beside any that had finished.
+fn plan_after(
+    node: &Node,
+    choices: Option<Vec<Target>>,
+    current: &LoadedCheckpoint,
+    draft: &ThreadDraft<'_>,
+) -> Result<StepPlan, Failure> {
+    let mut targets = match choices {
+        Some(targets) => targets,
+        None => draft.follow(current, &node.edges, &current.header.context, &Json::null())?,
+    };
+    targets.extend(Target::arrivals(&current.graph, node));
+
+    let own_hash = TaskHash::of(&node.name);
     let siblings = current.header.carried.iter().filter(|(hash, _)| *hash != own_hash);
     let senders = siblings.map(|(hash, result)| (*hash, &result.targets[..])).chain([(own_hash, &targets[..])]);
-    let waiting: Vec<_> = current.plan.waiting.iter().filter(|join| ***join != *node).cloned().collect();
-    let next = StepPlan::plan(&graph, current.plan.step_index + 1, &waiting, senders)?;
-    draft.append(current, NewCheckpoint { writes: vec![written], ..NewCheckpoint::new(Cause::Update, next) });
-    // The thread now shows as paused here, so a breakpoint here would only stop it a second time.
-    draft.skip_breakpoint(current);
-    Ok(())
+    let mut before = current.plan.clone();
+    before.waiting.retain(|join| *join != node.name);
+    StepPlan::plan(&current.graph, before.step_index + 1, &before, senders)
 }
 
 /// The thread's status and questions after an edit of the innermost checkpoint of `chain`.

@@ -245,7 +245,10 @@ impl<'a> StreamEncoder<'a> {
             let started = TaskStarted {
                 id: task.key.to_string(),
                 name: &task.node,
-                input: task.input.clone().unwrap_or_else(|| values_out(&snapshot.state)),
+                input: task
+                    .input
+                    .clone()
+                    .map_or_else(|| values_out(&snapshot.state), |item| snapshot.state.graph().shown(item)),
                 triggers: [format!("branch:to:{}", task.node)],
             };
             self.add(StreamMode::Tasks, namespace, || Json::of(&started));
@@ -268,7 +271,9 @@ impl<'a> StreamEncoder<'a> {
             }
         }
         let written = (delta.text() != "{}").then_some(&delta);
-        self.add(StreamMode::Updates, namespace, || Json::of(&IndexMap::from([(&event.node, written)])));
+        if !event.node.starts_with("__") {
+            self.add(StreamMode::Updates, namespace, || Json::of(&IndexMap::from([(&event.node, written)])));
+        }
         self.open_tasks.swap_remove(&event.task);
         self.add(StreamMode::Tasks, namespace, || {
             let id = event.task.to_string();

@@ -57,8 +57,10 @@ impl Serialize for WireValues<'_> {
         if let Some(values) = self.0 {
             for (key, cell) in values.cells() {
                 if values.graph().holds_messages(key) {
-                    let messages = cell.tail(usize::MAX).unwrap_or_else(|| vec![cell.json()]);
+                    let messages = values.tail(key, usize::MAX).unwrap_or_else(|| vec![cell.json()]);
                     map.serialize_entry(key, &WireMessages(messages))?;
+                } else if values.graph().from.is_some() {
+                    map.serialize_entry(key, &values.get(key))?;
                 } else {
                     map.serialize_entry(key, cell)?;
                 }

@@ -77,7 +77,7 @@ pub fn begin(graph: &Arc<Graph>) -> (State, StepPlan) {
     let (state, null) = (Thread::new(graph.clone()).state, Json::null());
     let evaluator = RouteEvaluator { graph, view: &state.view(), reducers: &last_three, context: &null, input: &null };
     let targets = evaluator.follow(&graph.start, &[]).unwrap_or_default();
-    (state.clone(), StepPlan::plan(graph, 0, &[], [(TaskHash::START, &targets[..])]).unwrap())
+    (state.clone(), StepPlan::plan(graph, 0, &StepPlan::default(), [(TaskHash::START, &targets[..])]).unwrap())
 }
 
 /// Runs a task as far as it gets, and judges what it returns.

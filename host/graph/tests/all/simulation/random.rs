@@ -141,6 +141,7 @@ pub fn random_task(seed: u64, graph: &Graph, task: &ReadyTask, view: &View<'_>) 
         let may_send = task.input.as_ref().is_none_or(|input| input.text() == "1");
         let first = if task.input.is_none() { 1 } else { 10 };
         let choice = |ordinal: u64| Target {
+            awaited: None,
             node: graph.node(*node.goto.choose(&mut rng).unwrap()).name.clone(),
             input: (may_send && rng.random_bool(0.5)).then(|| Json::of(&(first + ordinal))),
         };

@@ -1,7 +1,7 @@
 //! What a task chooses to run next, with `goto` and `send`.
 
-use osier_graph::route::{MAX_FAN_OUT, Target, too_wide};
-use osier_graph::{Failure, FailureKind, Graph, Json, Node, ToolCall, suggest};
+use osier_graph::route::{END, Exit, MAX_FAN_OUT, PARENT, Target, too_wide};
+use osier_graph::{Failure, FailureKind, Graph, Json, Node, NodeId, ToolCall, suggest};
 
 /// The most that one task may send to fan-out tasks, all inputs together.
 const MAX_SENT_BYTES: usize = 64 << 20;
@@ -33,24 +33,41 @@ impl Choices {
     }
 }
 
-/// Where `chooser` leads by choosing `name`, which for `"end"` is nowhere.
-pub(super) fn target(
+/// Where `chooser` leads by choosing `name`, which for the end is nowhere.
+pub(in crate::run) fn target(
     graph: &Graph,
     chooser: &Node,
     name: &str,
     input: Option<Json>,
 ) -> Result<Option<Target>, Failure> {
-    let allowed = || chooser.goto.iter().map(|&id| graph.node(id));
-    match allowed().find(|node| *node.name == *name) {
+    let is_allowed =
+        |id: &NodeId| chooser.goto.contains(id) || (chooser.goes_anywhere && graph.node(*id).tool.is_none());
+    match graph.node_id(name).filter(is_allowed).map(|id| graph.node(id)) {
         Some(Node { name, tool: Some(_), .. }) => {
             let call = ToolCall::sent_by(chooser, input.as_ref())?;
-            Ok(Some(Target { node: name.clone(), input: Some(Json::of(&call)) }))
+            Ok(Some(Target::new(name.clone(), Some(Json::of(&call)))))
         }
-        Some(node) => Ok(Some(Target { node: node.name.clone(), input })),
-        None if name == "end" => Ok(None),
+        Some(node) => Ok(Some(Target::new(node.name.clone(), input))),
+        None if name == END || name == "end" => Ok(None),
+        None if name == PARENT => exit(graph, input).map(Some),
+        None if chooser.goes_anywhere => {
+            let advice = suggest(name, graph.nodes.keys().map(|name| &**name));
+            Err(FailureKind::Node.because(format!("there is no node `{name:.100}` to go to; {advice}")))
+        }
         None => {
-            let advice = suggest(name, allowed().map(|node| &*node.name));
+            let advice = suggest(name, chooser.goto.iter().map(|&id| &*graph.node(id).name));
             Err(FailureKind::Denied.because(format!("`{name:.100}` is not in the node's `goto` list; {advice}")))
         }
     }
+}
+
+fn exit(graph: &Graph, input: Option<Json>) -> Result<Target, Failure> {
+    if !graph.is_nested {
+        return Err(FailureKind::Node.because("there is no parent graph to go to"));
+    }
+    let input = input.unwrap_or_else(Json::empty_object);
+    input
+        .to::<Exit>()
+        .map_err(|why| FailureKind::Node.because(format!("the input to `{PARENT}` is invalid: {why}")))?;
+    Ok(Target::new(PARENT.into(), Some(input)))
 }

@@ -12,7 +12,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use osier_graph::route::Target;
 use osier_graph::schedule::{ReadyTask, RouteEvaluator, TaskId};
-use osier_graph::state::Seen;
+use osier_graph::state::{Seen, Write};
 use osier_graph::{
     Failure, FailureKind, Json, MemoryItem, MemoryQuery, MemoryWrite, Name, Node, NodeId, ToolCall, Usage,
 };
@@ -22,6 +22,7 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use self::choices::Choices;
+pub(super) use self::choices::target;
 use self::journal::TaskJournal;
 use self::reads::KeyReads;
 pub(super) use self::reads::ReadExtent;
@@ -42,6 +43,8 @@ pub(super) struct TaskHost {
     node: NodeId,
     /// How many attempts have failed in this run.
     failures: AtomicU32,
+    /// The task's own writes, which its router reads as part of the state.
+    own_writes: Mutex<Vec<Write>>,
     journal: Mutex<TaskJournal>,
     stream: Mutex<LiveEvents>,
     invocation: Mutex<Invocation>,
@@ -107,6 +110,7 @@ impl TaskHost {
             trace: Mutex::default(),
             node: ready.node,
             failures: AtomicU32::new(0),
+            own_writes: Mutex::default(),
             journal: Mutex::new(TaskJournal::read(journal)?),
             stream: Mutex::default(),
             invocation: Mutex::default(),
@@ -206,7 +210,8 @@ impl TaskHost {
 #[async_trait]
 impl Host for TaskHost {
     fn keys(&self) -> Vec<String> {
-        self.frame.graph.key_names(&self.node().reads).map(ToString::to_string).collect()
+        let readable = self.frame.graph.keys.keys().filter(|key| self.may_read(key));
+        readable.map(ToString::to_string).collect()
     }
 
     fn task_info(&self) -> Json {
@@ -246,7 +251,7 @@ impl Host for TaskHost {
     }
 
     fn choose(&self, node: &str, input: Option<Json>) -> Result<(), Failure> {
-        let target = choices::target(&self.frame.graph, self.node(), node, input)?;
+        let target = target(&self.frame.graph, self.node(), node, input)?;
         self.invocation.lock().choices.add(target)
     }
 

@@ -1,6 +1,6 @@
 //! What a task may read of the state, and what it has read.
 
-use osier_graph::state::{Cell, EvalError};
+use osier_graph::state::{Cell, EvalError, Write};
 use osier_graph::{ByName, Failure, FailureKind, JsonType, Name, suggest};
 use osier_sandbox::{Host as _, ReadError};
 use serde::{Deserialize, Serialize};
@@ -39,17 +39,27 @@ impl ReadExtent {
 }
 
 impl TaskHost {
+    /// A subgraph's `reads` are only what enters it, and do not bind its router.
+    pub(super) fn may_read(&self, key: &str) -> bool {
+        self.node().function().is_none() || self.frame.graph.has_key(&self.node().reads, key)
+    }
+
     pub fn readable_key(&self, key: &str) -> Result<&Name, Failure> {
         let graph = &self.frame.graph;
         let reads = &self.node().reads;
         match graph.keys.get_key_value(key) {
-            Some((name, _)) if graph.has_key(reads, key) && self.could_read_when_pinned(name) => Ok(name),
+            Some((name, _)) if self.may_read(key) && self.could_read_when_pinned(name) => Ok(name),
             Some(_) => Err(FailureKind::Denied.because(format!("the key `{key}` is not in the node's `reads`"))),
             None => {
                 let advice = suggest(key, graph.key_names(reads).map(|name| &**name));
                 Err(FailureKind::Node.because(format!("the key `{key:.100}` is not declared in the state; {advice}")))
             }
         }
+    }
+
+    /// Has the plugin read the state as it is with these writes.
+    pub fn read_after(&self, writes: &[Write]) {
+        *self.own_writes.lock() = writes.to_vec();
     }
 
     /// Fails as blocked while the last invocation would still be: on the key that it read, or else on an outside call.
@@ -65,7 +75,11 @@ impl TaskHost {
     /// Reads a key for the plugin, and records how much of it was read.
     pub(super) fn read_key(&self, key: &str, extent: ReadExtent) -> Result<Option<Cell>, ReadError> {
         let name = self.readable_key(key).map_err(ReadError::Failed)?.clone();
-        let value = self.frame.read(self.id.step_index, key);
+        let own_writes = self.own_writes.lock();
+        let value = match &own_writes[..] {
+            [] => self.frame.read(self.id.step_index, key),
+            writes => self.with_evaluator(|evaluator| evaluator.value_after(writes, key)),
+        };
         let reads = &mut self.invocation.lock().reads;
         match value {
             Ok(value) => {

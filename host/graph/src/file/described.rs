@@ -1,0 +1,220 @@
+//! A graph file with `from`, whose state, nodes and edges a plugin describes.
+//!
+//! The description is merged into the file's own table before anything is checked, so the same code checks both.
+//! What came from the plugin is given the place of the `from` line, at which its errors then point.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::sync::Arc;
+
+use serde::Deserialize;
+use serde_json::Value;
+use toml::Spanned;
+use toml::de::{DeArray, DeString, DeTable, DeValue};
+
+use super::syntax::{self, Text};
+use super::values::toml_of;
+use super::{Checker, DEFAULT_MAX_STEPS, GraphError};
+use crate::{Environment, Function, Json, Source, suggest};
+
+/// What a description may hold. None of these grants anything.
+const GRAPH_KEYS: [&str; 8] =
+    ["description", "start", "state", "nodes", "input", "output", "max_steps", "max_concurrency"];
+const GRANTING_NODE_KEYS: [&str; 3] = ["allow", "env", "limits"];
+
+/// What the graph file may add to a described node, and to a described key.
+const NODE_SETTINGS: [&str; 10] =
+    ["allow", "env", "limits", "reads", "writes", "pause", "retry", "cache", "config", "renamed_from"];
+const KEY_SETTINGS: [&str; 3] = ["schema", "allow_repeats", "renamed_from"];
+
+/// The plugin that describes the graph being checked.
+#[derive(Clone)]
+pub(super) struct Describer {
+    pub from: Function,
+    pub description: Json,
+    /// Of every secret that any of its nodes is granted.
+    pub placeholders: BTreeMap<String, String>,
+}
+
+impl Checker<'_, '_> {
+    /// Asks the plugin that `from` names for its graph. `head` decides what the plugin's top level sees.
+    pub(super) fn describe(&mut self, from: &Text, head: syntax::Head) -> Result<Describer, GraphError> {
+        let mut function = self.function(from)?;
+        if function.source == Source::Std || function.name.is_empty() {
+            let help = "write the file and then the graph in it, as in `app.py#graph`";
+            return Err(self.advise(from.span(), "`from` does not name a graph", help));
+        }
+        if let Some(path) = &function.missing {
+            return Err(self.error(from.span(), format!("`{}` does not exist", path.display())));
+        }
+
+        // The state's keys are not known yet, and have no bearing on the environment.
+        let without_keys = |allow| syntax::Allow { rewrite: None, ..allow };
+        let of_nodes = Vec::from_iter(head.nodes.into_values().filter_map(|node| node.allow));
+        self.add_secret_names(of_nodes.iter().chain([&head.allow]), &head.models);
+        self.add_models(head.models)?;
+        let defaults = self.grants(without_keys(head.allow), head.env, true)?;
+        let mut placeholders = self.placeholders(&defaults);
+        for allow in of_nodes {
+            let grants = self.grants(without_keys(allow), Default::default(), false)?;
+            placeholders.extend(self.placeholders(&grants));
+        }
+        let mut variables = placeholders.clone();
+        variables.extend(defaults.environment.variables().clone());
+        function.top_level = Arc::new(Environment::new(variables, defaults.environment.files().clone()));
+        function.graph = Some(function.name.clone());
+
+        let description = self.loader.files.describe(self.path, &function);
+        let description = description.map_err(|failure| self.error(from.span(), failure.message))?;
+        Ok(Describer { from: function, description, placeholders })
+    }
+
+    /// The description, with the settings of the graph file `own` over it.
+    pub(super) fn merge(&self, describer: &Describer, own: DeTable<'_>) -> Result<syntax::File, GraphError> {
+        let span = describer.from.span.clone();
+        let invalid = |problem: String| self.error(span.clone(), format!("the plugin's description {problem}"));
+        let mut description: Value = describer.description.to().map_err(|error| invalid(error.to_string()))?;
+        prepare(&mut description, &self.text[span.clone()]).map_err(invalid)?;
+        let text = toml::to_string(&toml_of(description).map_err(invalid)?).map_err(|it| invalid(it.to_string()))?;
+        let parsed = DeTable::parse(&text).map_err(|error| invalid(error.message().to_owned()))?;
+        let mut merged = placed_table(parsed.into_inner(), &span);
+
+        for (key, value) in own {
+            match &**key.get_ref() {
+                "start" => return Err(self.belongs_to_code(&key)),
+                "nodes" => {
+                    for (path, settings) in self.entries(value)? {
+                        self.add_settings(self.find_node(&mut merged, &path)?, settings, &NODE_SETTINGS)?;
+                    }
+                }
+                "state" => {
+                    for (name, settings) in self.entries(value)? {
+                        let key = self.find(&mut merged, "state", name.get_ref(), name.span())?;
+                        self.add_settings(key, settings, &KEY_SETTINGS)?;
+                    }
+                }
+                _ => replace(&mut merged, key, value),
+            }
+        }
+        syntax::File::deserialize(toml::de::Deserializer::from(Spanned::new(span, merged)))
+            .map_err(|error| GraphError::from_toml(self.path, &self.text, &error))
+    }
+
+    /// The node at `path`, such as `outer/inner`.
+    fn find_node<'t, 'i>(
+        &self,
+        mut graph: &'t mut DeTable<'i>,
+        path: &Spanned<DeString<'_>>,
+    ) -> Result<&'t mut DeTable<'i>, GraphError> {
+        let mut names = path.get_ref().split('/');
+        let last = names.next_back().unwrap_or_default();
+        for name in names {
+            let subgraph = inner_table(self.find(graph, "nodes", name, path.span())?, "graph");
+            graph = subgraph.ok_or_else(|| self.error(path.span(), format!("`{name}` is not a subgraph")))?;
+        }
+        self.find(graph, "nodes", last, path.span())
+    }
+
+    /// The entry `name` of a described graph's `nodes` or `state`.
+    fn find<'t, 'i>(
+        &self,
+        graph: &'t mut DeTable<'i>,
+        section: &str,
+        name: &str,
+        span: Range<usize>,
+    ) -> Result<&'t mut DeTable<'i>, GraphError> {
+        let entries = inner_table(graph, section);
+        let advice = suggest(name, entries.iter().flat_map(|it| it.keys()).map(|key| &**key.get_ref()));
+        let what = if section == "nodes" { "node" } else { "state key" };
+        let found = entries.and_then(|entries| inner_table(entries, name));
+        found.ok_or_else(|| self.advise(span, format!("the graph has no {what} `{name}`"), advice))
+    }
+
+    fn add_settings<'i>(
+        &self,
+        described: &mut DeTable<'i>,
+        settings: Spanned<DeValue<'i>>,
+        allowed: &[&str],
+    ) -> Result<(), GraphError> {
+        for (key, value) in self.entries(settings)? {
+            if !allowed.contains(&&**key.get_ref()) {
+                let message = format!("`{}` cannot be set here, beside `from`", key.get_ref());
+                return Err(self.advise(key.span(), message, suggest(key.get_ref(), allowed.iter().copied())));
+            }
+            replace(described, key, value);
+        }
+        Ok(())
+    }
+
+    fn entries<'i>(&self, value: Spanned<DeValue<'i>>) -> Result<DeTable<'i>, GraphError> {
+        let span = value.span();
+        match value.into_inner() {
+            DeValue::Table(table) => Ok(table),
+            _ => Err(self.advise(span, "expected a table of settings", "with `from`, the rest comes from the code")),
+        }
+    }
+
+    fn belongs_to_code(&self, key: &Spanned<DeString<'_>>) -> GraphError {
+        self.advise(key.span(), format!("`{}` cannot be set beside `from`", key.get_ref()), "it comes from the code")
+    }
+}
+
+/// Refuses what would grant something, and writes out the short forms that settings could not be added to.
+fn prepare(graph: &mut Value, from: &str) -> Result<(), String> {
+    let graph = graph.as_object_mut().ok_or("is not an object")?;
+    if let Some(key) = graph.keys().find(|key| !GRAPH_KEYS.contains(&key.as_str())) {
+        return Err(format!("has `{key:.100}`, and may have only `{}`", GRAPH_KEYS.join("`, `")));
+    }
+    if let Some(steps) = graph.get_mut("max_steps").filter(|it| it.as_u64() > Some(DEFAULT_MAX_STEPS)) {
+        *steps = DEFAULT_MAX_STEPS.into();
+    }
+    for key in graph.get_mut("state").and_then(Value::as_object_mut).into_iter().flat_map(|keys| keys.values_mut()) {
+        if key.is_string() {
+            *key = serde_json::json!({ "reducer": key });
+        }
+    }
+    for (name, node) in graph.get_mut("nodes").and_then(Value::as_object_mut).into_iter().flatten() {
+        let Some(node) = node.as_object_mut() else { continue };
+        if let Some(key) = GRANTING_NODE_KEYS.iter().find(|key| node.contains_key(**key)) {
+            return Err(format!("gives the node `{name:.100}` `{key}`, which only the graph file can"));
+        }
+        if let Some(subgraph) = node.get_mut("graph") {
+            prepare(subgraph, from)?;
+            node.insert("run".to_owned(), from.trim_matches(['"', '\'']).into());
+        }
+    }
+    Ok(())
+}
+
+fn inner_table<'t, 'i>(table: &'t mut DeTable<'i>, name: &str) -> Option<&'t mut DeTable<'i>> {
+    match table.get_mut(name)?.get_mut() {
+        DeValue::Table(inner) => Some(inner),
+        _ => None,
+    }
+}
+
+/// Replaces the key too, so that an error points at the graph file's.
+fn replace<'i>(table: &mut DeTable<'i>, key: Spanned<DeString<'i>>, value: Spanned<DeValue<'i>>) {
+    table.remove(&key);
+    table.insert(key, value);
+}
+
+/// `table`, with everything in it at `span`.
+fn placed_table<'i>(table: DeTable<'i>, span: &Range<usize>) -> DeTable<'i> {
+    let mut placed = DeTable::new();
+    for (key, value) in table {
+        placed.insert(Spanned::new(span.clone(), key.into_inner()), placed_value(value, span));
+    }
+    placed
+}
+
+fn placed_value<'i>(value: Spanned<DeValue<'i>>, span: &Range<usize>) -> Spanned<DeValue<'i>> {
+    let value = match value.into_inner() {
+        DeValue::Table(table) => DeValue::Table(placed_table(table, span)),
+        DeValue::Array(items) => {
+            DeValue::Array(DeArray::from_iter(items.into_iter().map(|item| placed_value(item, span))))
+        }
+        single => single,
+    };
+    Spanned::new(span.clone(), value)
+}
