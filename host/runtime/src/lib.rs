@@ -57,7 +57,7 @@ pub use request::{Call, Resume, Run, Update};
 pub use run::Replayed;
 pub use run_options::{RunOptions, RunRecorder};
 pub use runtime::Runtime;
-pub use source::GraphSource;
+pub use source::{GraphSource, read_env_file};
 pub use thread::Pruned;
 pub use tokio_util::sync::CancellationToken;
 

@@ -6,10 +6,12 @@ use std::collections::BTreeMap;
 use std::io::ErrorKind;
 use std::path::Path;
 
-use osier_graph::{HostVariables, Template};
+use osier_graph::Template;
 
+/// The variables in a `.env` file.
+///
 /// Other programs share the file, so what cannot be read is only warned of. `osier check` names what is then unset.
-pub(super) fn read(path: &Path) -> HostVariables {
+pub fn read_env_file(path: &Path) -> BTreeMap<String, String> {
     let text = match std::fs::read(path) {
         Ok(bytes) => encoding_rs::UTF_8.decode(&bytes).0.into_owned(),
         // Some projects keep a Python environment in a folder of this name.
@@ -23,7 +25,7 @@ pub(super) fn read(path: &Path) -> HostVariables {
     for line in bad_lines {
         tracing::warn!("{}:{line} is not NAME=value in UTF-8, and is ignored", path.display());
     }
-    HostVariables::with_dotenv(variables)
+    variables
 }
 
 /// Returns the variables, and the numbers of the lines that could not be read.

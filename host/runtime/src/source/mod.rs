@@ -9,6 +9,7 @@ use std::sync::Arc;
 
 use osier_graph::{Failure, FailureKind, Files, Function, GrantedFiles, Graph, HostVariables, Json};
 
+pub use self::dotenv::read_env_file;
 use crate::Error;
 use crate::blocking::block_on;
 use crate::plugins::PluginLoader;
@@ -90,7 +91,7 @@ impl Files for Disk<'_> {
     }
 
     fn variables(&self, env_file: &Path) -> HostVariables {
-        dotenv::read(env_file)
+        HostVariables::with_dotenv(read_env_file(env_file))
     }
 
     fn describe(&self, _: &Path, from: &Function) -> Result<Json, Failure> {
