@@ -181,6 +181,20 @@ fn an_idempotent_grant_retries_by_itself() {
 }
 
 #[test]
+fn a_post_under_a_safe_grant_is_replayed_after_a_pause_and_repeated_after_a_failure() {
+    let server = Server::counting();
+    let body = "const reply = await post(ctx, '/ask', state.day); ctx.interrupt('ok?');
+        if (reply === '2') throw new Error('a poor reply'); return { log: [reply] };";
+    let project = acting(&server, r#"allow.http = [{ url = "${SERVER}", safe = true }]"#, body);
+    project.run(json!({ "day": "Wednesday" })).paused();
+    project.resume().paused();
+    assert_eq!(server.count("/ask"), 1);
+    project.update(json!({ "day": "Friday" })).ok();
+    project.answer(true).failed("node", &["a poor reply"]);
+    assert_eq!(project.resume().done()["log"], json!(["3"]));
+}
+
+#[test]
 fn a_kill_while_a_post_is_out_asks_for_a_decision() {
     let (server, gate) = Server::gated();
     let project = acting(&server, GRANT, "return { log: [await get(ctx, '/price'), await post(ctx, '/gate')] };");

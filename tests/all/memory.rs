@@ -158,3 +158,12 @@ fn a_bad_call_says_what_is_wrong() {
         project.run(json!({"calls": [call]})).failed("node", &[words]);
     }
 }
+
+#[test]
+fn only_the_grant_of_every_namespace_searches_them_all() {
+    let calls = json!([["put", "a", "k", 1], ["put", "b/c", "k", 2], ["search", [], { "dates": true }]]);
+    let found = result(&project(r#"["*"]"#), calls.clone());
+    assert_eq!(pluck(&found, "namespace"), json!(["a", "b/c"]));
+    assert!(found[0]["created_at"].as_i64().unwrap() > 1_700_000_000_000);
+    project(r#"["a", "b"]"#).run(json!({ "calls": calls })).failed("denied", &["allow.memory"]);
+}

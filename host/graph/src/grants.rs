@@ -73,6 +73,8 @@ pub struct HttpGrant {
     pub private: bool,
     /// Whether a request of unknown outcome may be sent again without asking.
     pub idempotent: bool,
+    /// Whether its requests change nothing, whatever their method.
+    pub safe: bool,
     /// The variables whose values replace their placeholders in a request's headers and query.
     pub secrets: Vec<String>,
     /// Whether they do in its body too.
@@ -105,9 +107,12 @@ impl HttpGrant {
 /// As for [`Grants`].
 impl fmt::Debug for HttpGrant {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { url, headers, private, idempotent, secrets, secrets_in_body } = self;
+        let Self { url, headers, private, idempotent, safe, secrets, secrets_in_body } = self;
         let mut text = f.debug_struct("HttpGrant");
         text.field("url", url).field("headers", headers).field("private", private).field("idempotent", idempotent);
+        if *safe {
+            text.field("safe", safe);
+        }
         if !secrets.is_empty() {
             text.field("secrets", secrets).field("secrets_in_body", secrets_in_body);
         }

@@ -55,6 +55,12 @@ pub fn is_granted(grants: &Grants, url: &Url) -> bool {
     covers(&grants.http) && grants.pinned_http.as_deref().is_none_or(covers)
 }
 
+/// Whether the grant that applies to `url` has `safe`.
+pub fn is_safe(grants: &Grants, url: &Url) -> bool {
+    grants.http.iter().any(|grant| grant.safe)
+        && most_specific(&grants.http, &grants.host_variables, url).is_some_and(|grant| grant.safe)
+}
+
 fn most_specific<'a>(grants: &'a [HttpGrant], variables: &HostVariables, url: &Url) -> Option<&'a HttpGrant> {
     let covering = grants.iter().rev().filter_map(|grant| Some((grant, specificity(grant, variables, url)?)));
     covering.max_by_key(|(_, specificity)| *specificity).map(|(grant, _)| grant)

@@ -52,6 +52,7 @@ impl Capability for Http {
         if self.interface != HttpInterface::Sdk {
             request.model = model::granted_model(&request, task.grants());
         }
+        request.is_granted_as_safe = !request.method.is_safe() && grant::is_safe(task.grants(), &request.url);
         Ok(request)
     }
 
@@ -59,7 +60,7 @@ impl Capability for Http {
         let HttpRequest { method, url, .. } = request;
         let effect = if request.is_unsafe() {
             Effect::Unsafe { description: request.description(), reply_form: ReplyForm::Http }
-        } else if request.model.is_some() || self.interface == HttpInterface::Fetch {
+        } else if !method.is_safe() || self.interface == HttpInterface::Fetch {
             Effect::AwaitedRead
         } else {
             Effect::Read

@@ -64,6 +64,8 @@ pub struct HttpRequest {
     pub timeouts: HttpTimeouts,
     /// The name of the granted model that it asks, if it does.
     pub model: Option<String>,
+    /// Whether its grant says that it changes nothing, whatever its method.
+    pub is_granted_as_safe: bool,
 }
 
 #[derive(Deserialize)]
@@ -130,12 +132,12 @@ impl HttpRequest {
         for name in HOST_HEADERS {
             headers.remove(name);
         }
-        Ok(Self { method, url, headers, body: body.into(), timeouts, model: None })
+        Ok(Self { method, url, headers, body: body.into(), timeouts, model: None, is_granted_as_safe: false })
     }
 
     /// Whether it may change something, and so must not be sent twice. Asking a model only costs money.
     pub fn is_unsafe(&self) -> bool {
-        !self.method.is_safe() && self.model.is_none()
+        !self.method.is_safe() && self.model.is_none() && !self.is_granted_as_safe
     }
 
     /// The interface is part of the digest because each gets replies of its own form.

@@ -76,6 +76,7 @@ impl Checker<'_, '_> {
             headers: headers.collect::<Result<_, _>>()?,
             private: given.private,
             idempotent: given.idempotent,
+            safe: given.safe,
             secrets: given.secrets.into_iter().map(|name| self.variable_name(name)).collect::<Result<_, _>>()?,
             secrets_in_body: given.secrets_in_body,
         };

@@ -238,6 +238,9 @@ pub struct HttpGrant {
     /// Whether an unsafe request whose outcome is unknown is sent again without asking.
     #[serde(default)]
     pub idempotent: bool,
+    /// Whether requests here change nothing, as with a model or a search, so that a POST is repeated as freely as a GET.
+    #[serde(default)]
+    pub safe: bool,
     /// Variables for which the node gets a placeholder. The host puts in the real value, in a request's headers and query.
     #[serde(default)]
     pub secrets: Vec<Text>,

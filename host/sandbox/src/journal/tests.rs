@@ -220,3 +220,23 @@ proptest! {
         prop_assert_eq!(sent, program.iter().map(|&(posts, _)| usize::from(posts)).collect::<Vec<_>>());
     }
 }
+
+#[test]
+fn the_tasks_details_are_kept_only_with_a_call_that_may_depend_on_them() {
+    let mut task = Task::default();
+    let info = |task: &mut Task, run: &str| task.run.task_info(Json::of(run)).string().unwrap();
+    assert_eq!(info(&mut task, "first"), "first");
+    assert!(task.stored.is_empty());
+
+    let (call, _) = task.start("GET /a");
+    task.finish(call, 1, Retention::Never);
+    task.resume();
+    assert_eq!(info(&mut task, "second"), "first");
+
+    task.fail_and_resume();
+    assert_eq!(info(&mut task, "third"), "third");
+    let (call, _) = task.start("POST /b");
+    task.finish(call, 2, Retention::Always);
+    task.fail_and_resume();
+    assert_eq!(info(&mut task, "fourth"), "third");
+}
