@@ -1,8 +1,12 @@
 //! JavaScript and TypeScript: esbuild makes the bundle, and QuickJS with the SDK is the interpreter.
 
 mod bundle;
+mod bundler;
 mod features;
 mod intl;
+mod langgraph;
+mod packages;
+mod providers;
 mod source_map;
 
 use std::fs;
@@ -29,15 +33,12 @@ const NEEDS_NODE: &str = "JavaScript and TypeScript nodes are built with Node.js
                           which you can get from https://nodejs.org";
 
 /// The SDK runs promise jobs itself, so esbuild must rewrite every `async` construct to use the SDK's `Promise`.
-const ESBUILD_FLAGS: [&str; 8] = [
-    "--bundle",
+const REWRITE_FLAGS: [&str; 5] = [
     "--target=es2024",
     "--supported:async-await=false",
     "--supported:async-generator=false",
     "--supported:for-await=false",
     "--supported:dynamic-import=false",
-    "--log-level=error",
-    "--color=false",
 ];
 
 pub async fn build(builder: &Builder, file: &Path) -> Result<Code> {
@@ -90,8 +91,13 @@ async fn set_up(builder: &Builder) -> Result<PathBuf> {
 }
 
 fn npm_install() -> Result<Command> {
+    npm("ci")
+}
+
+/// A command of npm's that installs packages.
+fn npm(verb: &str) -> Result<Command> {
     let mut command = Command::new(tool::find(&["npm"], NEEDS_NODE)?);
-    command.args(["ci", "--ignore-scripts", "--no-audit", "--no-fund"]);
+    command.args([verb, "--ignore-scripts", "--no-audit", "--no-fund"]);
     Ok(command)
 }
 
@@ -101,11 +107,18 @@ fn inner_component(wrapped: &[u8]) -> Result<&[u8]> {
     Ok(inner.context("componentize-qjs made no interpreter")?.data)
 }
 
-/// The native program, which starts in a tenth of the time of its Node.js wrapper.
+/// esbuild, set to make a bundle that the interpreter can run.
 fn esbuild(tools: &Path) -> Result<Command> {
+    let mut command = bare_esbuild(tools)?;
+    command.arg("--bundle").args(REWRITE_FLAGS);
+    Ok(command)
+}
+
+/// The native program, which starts in a tenth of the time of its Node.js wrapper.
+fn bare_esbuild(tools: &Path) -> Result<Command> {
     let packages = fs::read_dir(tools.join(SDK_FOLDER).join("node_modules/@esbuild")).into_iter().flatten().flatten();
     let mut programs = packages.flat_map(|package| ["bin/esbuild", "esbuild.exe"].map(|at| package.path().join(at)));
     let mut command = Command::new(programs.find(|path| path.exists()).context("npm did not install esbuild")?);
-    command.args(ESBUILD_FLAGS);
+    command.args(["--log-level=error", "--color=false"]);
     Ok(command)
 }

@@ -6,11 +6,26 @@
 
 import host from "osier:node/host@0.1.0";
 import { TextDecoderStream, TextEncoderStream } from "@exodus/bytes/encoding-lite.js";
-import { cancel, start } from "./calls";
+import { callHost, callSync, cancel, settle, start } from "./calls";
 import { inspect, write } from "./console";
+import { stringify } from "./json";
 import { asyncContext } from "./promise";
+import { drawsClockOrRandomness } from "./varying";
 
 const modules = new Map<string, object>();
+/** Why each of these modules could not be bundled or loaded. */
+const failedModules = new Map<string, unknown>();
+
+/** An adapter for a library's graphs. Each name that it gives the host for a function has a `/` in it. */
+export interface Graphs {
+  /** Finds the graphs among the script's exports, once its top level has run. */
+  prepare(module: Record<string, unknown>): void;
+  describe(name: string): string;
+  run(name: string): string;
+  reduce(name: string, current: string | null, write: string): string;
+}
+
+export let graphs: Graphs | undefined;
 
 /** What features do at two moments in a script's life. */
 export const hooks = {
@@ -26,11 +41,16 @@ const PROBES = new Set(["__esModule", "default", "then", "toJSON"]);
 /** The global `sdk` of a feature's code. */
 const sdk = {
   asyncContext,
+  callHost,
+  callSync,
   cancel,
+  drawsClockOrRandomness,
   hooks,
   host,
   inspect,
+  settle,
   start,
+  stringify,
   TextDecoderStream,
   TextEncoderStream,
   write,
@@ -48,7 +68,20 @@ const sdk = {
     modules.set(name, exports);
   },
 
-  /** Provides part of one. Any other export is a function that fails with its name. */
+  /** Provides a package that is imported by a computed name. If it fails to load, so does importing it. */
+  defineLoadedModule(name: string, load: () => object): void {
+    try {
+      modules.set(name, load());
+    } catch (error) {
+      failedModules.set(name, error);
+    }
+  },
+
+  provideGraphs(adapter: Graphs): void {
+    graphs = adapter;
+  },
+
+  /** Provides part of a built-in module. Any other export is a function that fails with its name. */
   definePartialModule(name: string, exports: object): void {
     const missing = new Proxy(
       {},
@@ -79,6 +112,7 @@ export function installFeatures(features: string, bundle: string): void {
 export function requireModule(name: string): object {
   const found = modules.get(String(name).replace(/^node:/, ""));
   if (found) return found;
+  if (failedModules.has(name)) throw failedModules.get(name);
   const message = `cannot find the module \`${name}\`; a node has only those that were bundled when it was built`;
   throw Object.assign(new Error(message), { code: "MODULE_NOT_FOUND" });
 }

@@ -6,7 +6,7 @@ import { dropPostponed, hasPostponedCalls, postponingCalls, settle, startPostpon
 import { inspect, printedEarly, startLog } from "./console";
 import { ctx } from "./ctx";
 import { causeMessages } from "./errors";
-import { hooks, installFeatures, requireModule } from "./features";
+import { graphs, hooks, installFeatures, requireModule } from "./features";
 import { parse, stringify } from "./json";
 import { setSourceMap } from "./source-map";
 import { state } from "./state";
@@ -37,11 +37,27 @@ function find(name: string): Exported {
 }
 
 function evaluate(topLevel: () => unknown): void {
-  const module = topLevel();
+  const module = finishTopLevel(topLevel());
+  graphs?.prepare(module as Record<string, unknown>);
   settle(undefined);
   for (const [name, value] of Object.entries(typeof module === "function" ? { default: module } : (module ?? {}))) {
     if (typeof value === "function") exported.set(name, value as Exported);
   }
+}
+
+/** The module's exports. A top level that uses `await` gives a promise of them. */
+function finishTopLevel(module: unknown): unknown {
+  if (!(module instanceof Promise)) {
+    settle(undefined);
+    return module;
+  }
+  let finished: { exports: unknown } | undefined;
+  module.then((exports) => {
+    finished = { exports };
+  });
+  settle(undefined);
+  if (finished) return finished.exports;
+  throw "the top level awaits a request or a timer, but it runs ahead of any task; await that inside a node's function";
 }
 
 /**
@@ -60,7 +76,7 @@ export function load(script: Uint8Array): void {
     }
     // biome-ignore lint/security/noGlobalEval: running the script is this function's job.
     const compiled = globalThis.eval(`(function __topLevel(require) {${code}\nreturn __exports})`);
-    runTopLevel(code, () => compiled(requireModule));
+    runTopLevel(() => compiled(requireModule));
     if (script.length > LARGE_SCRIPT_BYTES) postponeCollection(4 << 20);
   } catch (thrown) {
     throw printedEarly() + errorMessage(thrown);
@@ -68,8 +84,8 @@ export function load(script: Uint8Array): void {
 }
 
 /** Runs the top level ahead of the tasks, and decides whether each of them must run it again. */
-function runTopLevel(code: string, topLevel: () => unknown): void {
-  const varies = postponingCalls(() => usesClockOrRandomness(code, () => evaluate(topLevel)));
+function runTopLevel(topLevel: () => unknown): void {
+  const varies = postponingCalls(() => usesClockOrRandomness(() => evaluate(topLevel)));
   for (const hook of hooks.afterTopLevel) hook();
   if (!varies) return;
   dropPostponed();
@@ -98,7 +114,12 @@ export function functions(): string[] {
 }
 
 export function describe(name: string): string {
-  throw `\`${name}\` is not a graph`;
+  try {
+    if (!graphs) throw `\`${name}\` is not a graph, since the script does not import \`@langchain/langgraph\``;
+    return graphs.describe(name);
+  } catch (thrown) {
+    throw errorMessage(thrown);
+  }
 }
 
 export function run(name: string): string {
@@ -106,6 +127,7 @@ export function run(name: string): string {
     startLog(!perTaskTopLevel);
     if (perTaskTopLevel) evaluate(perTaskTopLevel);
     else if (hasPostponedCalls) startPostponed();
+    if (graphs && name.includes("/")) return graphs.run(name);
     const delta = settle(find(name)(state, ctx));
     if (delta === state) throw "the node returned `state` itself; return a delta with only the keys that change";
     return delta == null ? "{}" : stringify(delta);
@@ -117,6 +139,7 @@ export function run(name: string): string {
 
 export function reduce(name: string, current: string | null, write: string): string {
   try {
+    if (graphs && name.includes("/")) return graphs.reduce(name, current, write);
     const next = settle(find(name)(current == null ? undefined : parse(current), parse(write)));
     if (next === undefined) throw "the reducer returned nothing; return the key's new value";
     return stringify(next);

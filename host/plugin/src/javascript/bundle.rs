@@ -1,30 +1,18 @@
 //! Bundles a script and its packages with esbuild.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::ffi::OsString;
+use std::collections::BTreeSet;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, bail, ensure};
-use serde::Deserialize;
-use serde::de::IgnoredAny;
+use anyhow::{Context, Result, anyhow, bail, ensure};
 
-use super::{esbuild, features, source_map};
-use crate::cache::read;
-use crate::{Builder, tool};
+use super::bundler::{Bundler, Entry, Output};
+use super::{features, langgraph, packages, providers, source_map};
+use crate::Builder;
+use crate::cache::{read, utf8_path};
 
-const FLAGS: [&str; 9] = [
-    "--format=iife",
-    "--global-name=__exports",
-    "--banner:js='use strict';",
-    "--legal-comments=none",
-    "--platform=browser",
-    "--conditions=worker,module",
-    // For a browser, esbuild would put "development" in its place.
-    "--define:process.env.NODE_ENV=process.env.NODE_ENV",
-    "--sourcemap=external",
-    "--sources-content=false",
-];
+/// How many of esbuild's errors are shown.
+const MAX_ERRORS: usize = 6;
 
 pub struct Bundle {
     pub code: String,
@@ -38,22 +26,26 @@ pub struct Bundle {
     pub inputs: Vec<PathBuf>,
 }
 
-#[derive(Deserialize)]
-struct Metafile {
-    inputs: BTreeMap<PathBuf, IgnoredAny>,
-}
-
 impl Bundle {
     pub async fn build(builder: &Builder, tools: &Path, file: &Path) -> Result<Self> {
         let folder = file.parent().context("it is not a file")?;
         let scratch = builder.cache.scratch()?;
         let out = fs::canonicalize(scratch.path())?;
-        let mut built_ins = run_esbuild(tools, file, folder, &out).await?;
-        let code = String::from_utf8(read(&out.join("code.js"))?).context("its bundle is not UTF-8 text")?;
+        let mut bundler = Bundler::new(tools, folder, &out);
+        let output = bundle_script(builder, &mut bundler, folder, file).await?;
+        // What is outside the project is named as if it were inside, so that the digest is the same on every machine.
+        let outside: Vec<_> = bundler.package_folders.iter().cloned().chain([out.join("node_modules")]).collect();
+        let connected = langgraph::connect(&mut bundler, folder, file, output).await;
+        let output = connected.map_err(|error| anyhow!(reword(&error.to_string())))?;
+        let Output { mut code, source_map, inputs } = bundler.finish(output).await?;
+        for packages in &outside {
+            let relative = pathdiff::diff_paths(packages, folder).context("its packages have no relative path")?;
+            code = code.replace(&utf8_path(&relative)?.replace('\\', "/"), "node_modules");
+        }
+        let mut built_ins: BTreeSet<_> = bundler.built_ins.into_values().collect();
         // esbuild leaves out an import that it cannot find, with no error, if the code handles the failure.
         built_ins.extend(features::modules().filter(|module| code.contains(&format!("__require(\"node:{module}\")"))));
 
-        let Metafile { inputs } = serde_json::from_slice(&read(&out.join("meta.json"))?)?;
         let own_inputs = inputs.keys().filter(|input| !input.iter().any(|part| part == "node_modules"));
         // esbuild also lists inputs that are not files, such as `data:` URLs.
         let own_files: Vec<_> = own_inputs.map(|input| folder.join(input)).filter(|path| path.is_file()).collect();
@@ -62,38 +54,34 @@ impl Bundle {
             // esbuild would silently put U+FFFD in place of what is not UTF-8.
             ensure!(str::from_utf8(&read(file)?).is_ok(), "{} is not UTF-8 text; save it as UTF-8", file.display());
         }
-        let settings =
-            folder.ancestors().flat_map(|above| ["package.json", "tsconfig.json"].map(|name| above.join(name)));
-        let inputs = inputs.keys().map(|input| folder.join(input)).chain(settings).collect();
-        let source_map = source_map::convert(&read(&out.join("code.js.map"))?, &out, folder)?;
+        let inputs = inputs.keys().map(|input| folder.join(input));
+        let inputs = inputs.filter(|input| !path_clean::clean(input).starts_with(&out));
+        let inputs = inputs.chain(folder.ancestors().flat_map(settings_in)).collect();
+        let source_map = source_map::convert(&source_map, &out, folder, &outside)?;
         Ok(Self { code, source_map, built_ins, own_files, inputs })
     }
 }
 
-/// Writes the bundle into `out`, and returns the built-in modules that were left out of it.
-///
-/// A module is left out only once esbuild has failed to find it. So an installed package of the same name is preferred,
-/// and so is what a package says to use in a browser.
-async fn run_esbuild(tools: &Path, file: &Path, folder: &Path, out: &Path) -> Result<BTreeSet<&'static str>> {
-    let flag = |name: &str, output: &str| OsString::from_iter([name.as_ref(), out.join(output).as_os_str()]);
-    let mut external = BTreeMap::new();
+/// What in a folder above the script decides how it is bundled, and which packages it finds.
+fn settings_in(folder: &Path) -> impl Iterator<Item = PathBuf> {
+    let names = packages::FILES.into_iter().chain(["tsconfig.json", "node_modules/@langchain"]);
+    names.map(|name| folder.join(name))
+}
+
+/// Bundles the script by itself, installing its packages first if they are missing.
+async fn bundle_script(builder: &Builder, bundler: &mut Bundler<'_>, folder: &Path, file: &Path) -> Result<Output> {
     loop {
-        let mut command = esbuild(tools)?;
-        command.current_dir(folder).arg(file).args([flag("--outfile=", "code.js"), flag("--metafile=", "meta.json")]);
-        command.args(FLAGS).args(external.keys().map(|name| format!("--external:{name}")));
-        let Err(error) = tool::run(&mut command).await else {
-            return Ok(external.into_values().collect());
+        let errors = match bundler.bundle(&Entry::Script(file)).await {
+            Ok(output) => return Ok(output),
+            Err(error) => error.to_string(),
         };
-        let errors = error.to_string();
-        let count_before = external.len();
-        for module in features::modules() {
-            for name in [module.to_owned(), format!("node:{module}")] {
-                if errors.contains(&format!("Could not resolve \"{name}\"")) {
-                    external.insert(name, module);
-                }
+        let project = packages::project_to_install(folder, &errors).filter(|_| bundler.package_folders.is_empty());
+        if let Some(project) = project {
+            if let Some(installer) = packages::other_installer(project) {
+                bail!("its dependencies are not installed; run `{installer} install` in {}", project.display());
             }
-        }
-        if external.len() == count_before {
+            bundler.package_folders.push(packages::install(builder, project).await?.join("node_modules"));
+        } else if !(errors.contains("but is built into node") && providers::leave_out_failing(bundler).await) {
             bail!(reword(&errors));
         }
     }
@@ -112,10 +100,15 @@ fn reword(errors: &str) -> String {
         ("but is built into node", no_built_in.as_str()),
         ("as external to exclude it", "  If it is an npm package, run `npm install` for it beside the script."),
         (r#"Unexpected "\xff""#, "✘ [ERROR] this file is not UTF-8 text; save it as UTF-8"),
-        ("Top-level await", "✘ [ERROR] `await` works only inside a node's function, not at the top level"),
     ];
     let mut lines = Vec::new();
+    let mut count = 0;
     for line in errors.lines() {
+        count += usize::from(line.contains("[ERROR]"));
+        if count > MAX_ERRORS {
+            lines.push("(more errors are left out)");
+            break;
+        }
         match advice.iter().find(|(phrase, _)| line.contains(phrase)) {
             Some((_, advice)) => lines.push(*advice),
             None => lines.push(line),

@@ -10,6 +10,7 @@ use anyhow::Result;
 use tokio::process::Command;
 
 use super::bundle::Bundle;
+use super::langgraph;
 use crate::cache::read;
 use crate::tool;
 
@@ -23,7 +24,7 @@ struct Feature {
     needs: &'static [&'static str],
 }
 
-const FEATURES: [Feature; 12] = [
+const FEATURES: [Feature; 13] = [
     Feature {
         name: "abort",
         globals: &["AbortController", "AbortSignal", "CustomEvent", "Event", "EventTarget"],
@@ -59,6 +60,7 @@ const FEATURES: [Feature; 12] = [
     Feature { name: "fs", globals: &[], modules: &["fs", "fs/promises"], needs: &["buffer"] },
     Feature { name: "path", globals: &[], modules: &["path"], needs: &[] },
     Feature { name: "utilities", globals: &[], modules: &["os", "timers/promises", "url", "util"], needs: &[] },
+    Feature { name: "langgraph", globals: &[langgraph::GLOBAL], modules: &[], needs: &["abort", "async-hooks"] },
 ];
 
 /// The folder within the SDK's where [`build_all`] leaves them.

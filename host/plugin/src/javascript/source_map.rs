@@ -3,7 +3,7 @@
 //! Each value in a map is relative to the one before it, so finding one line means decoding all those above. For a
 //! large library that would take the interpreter seconds. So the map is cut into sections that decode by themselves.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use percent_encoding::percent_decode_str;
@@ -34,8 +34,9 @@ struct MapSection {
     mappings: String,
 }
 
-/// `map` was written to `map_folder`, for a script in `script_folder`.
-pub fn convert(map: &[u8], map_folder: &Path, script_folder: &Path) -> Result<Vec<u8>> {
+/// `map` was written to `map_folder`, for a script in `script_folder`. Each of `outside` is a `node_modules` that
+/// is named as if it were beside the script.
+pub fn convert(map: &[u8], map_folder: &Path, script_folder: &Path, outside: &[PathBuf]) -> Result<Vec<u8>> {
     let map: StandardMap = serde_json::from_slice(map)?;
     let mut sources = Vec::new();
     // Paths relative to the script's folder read well in errors, and keep the digest the same on every machine.
@@ -43,7 +44,10 @@ pub fn convert(map: &[u8], map_folder: &Path, script_folder: &Path) -> Result<Ve
         let decoded = percent_decode_str(source).decode_utf8();
         let decoded = decoded.with_context(|| format!("the path {source} is not UTF-8"))?;
         let path = path_clean::clean(map_folder.join(&*decoded));
-        let relative = pathdiff::diff_paths(&path, script_folder).unwrap_or(path);
+        let relative = match outside.iter().find_map(|packages| path.strip_prefix(packages).ok()) {
+            Some(within) => Path::new("node_modules").join(within),
+            None => pathdiff::diff_paths(&path, script_folder).unwrap_or(path),
+        };
         sources.push(utf8_path(&relative)?.to_owned());
     }
     Ok(serde_json::to_vec(&SectionedMap { sources, sections: sections(&map.mappings) })?)

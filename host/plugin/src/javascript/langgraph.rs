@@ -1,0 +1,114 @@
+//! Connects a script that imports LangGraph.js to the adapter, which is the feature `plugins/js/features/langgraph.ts`.
+
+use std::path::Path;
+
+use anyhow::Result;
+
+use super::bundler::{Bundler, Entry, Output, string_literal};
+use super::providers;
+
+/// The adapter's global. The feature is added to a bundle that has this name in it.
+pub const GLOBAL: &str = "__osierLangGraph";
+
+const PACKAGE: &str = "node_modules/@langchain/langgraph/";
+
+/// What the adapter takes from the script's own packages.
+const IMPORTS: [(&str, &str); 4] = [
+    ("langgraph", "langgraph"),
+    ("messages", "core/messages"),
+    ("documents", "core/documents"),
+    ("singletons", "core/singletons"),
+];
+
+const CONNECT: &str = "__osierLangGraph.connect({ langgraph, messages, Document: documents.Document, \
+                       singleton: singletons.AsyncLocalStorageProviderSingleton });\n";
+
+/// A place in the entry that is filled in once the bundle is made.
+const OWN_CLASSES: &str = "__osierOwnClasses";
+
+/// If `output` has LangGraph in it, bundles `file` again with the adapter's entry.
+pub async fn connect(bundler: &mut Bundler<'_>, folder: &Path, file: &Path, output: Output) -> Result<Output> {
+    let mut files = output.inputs.keys().filter_map(|path| path.to_str()).map(|path| path.replace('\\', "/"));
+    let Some(found) = files.find(|path| path.contains(PACKAGE)) else { return Ok(output) };
+    // With pnpm, a script cannot import what only its packages depend on.
+    let above = &found[..found.rfind(PACKAGE).unwrap_or_default()];
+    bundler.package_folders.push(folder.join(above).join("node_modules"));
+
+    // The package has a build for each kind of module, and the adapter must use the one that the script does.
+    let is_common_js = found.ends_with(".cjs");
+    let mut set_up = String::new();
+    for (name, path) in IMPORTS {
+        set_up.push_str(&if is_common_js {
+            format!("const {name} = require(\"osier-scope/{path}\");\n")
+        } else {
+            format!("import * as {name} from \"osier-scope/{path}\";\n")
+        });
+    }
+    set_up.push_str(CONNECT);
+    set_up.push_str(&providers::loading_code(bundler, &output).await?);
+    bundler.generate("set-up.mjs", &set_up)?;
+    let entry = format!(
+        "import \"./set-up.mjs\";\nimport * as script from {};\n{GLOBAL}.addClasses({OWN_CLASSES});\n__exports = script;\n",
+        string_literal(file)?
+    );
+    let mut output = bundler.bundle(&Entry::Generated(&entry)).await?;
+    let classes = own_classes(&output.code, if bundler.has_top_level_await { "" } else { "  " });
+    output.code = redirect_interrupt(&output.code).replace(OWN_CLASSES, &classes);
+    Ok(output)
+}
+
+/// An object of the classes that the author's files declare at their top level, where lines begin with `indent`.
+fn own_classes(code: &str, indent: &str) -> String {
+    let mut entries = String::new();
+    let mut is_own_file = false;
+    for line in code.lines().filter_map(|line| line.strip_prefix(indent)) {
+        if let Some(path) = line.strip_prefix("// ") {
+            is_own_file = !path.contains("node_modules/");
+        } else if let Some((name, _)) = line.strip_prefix("var ").and_then(|rest| rest.split_once(" = class "))
+            && is_own_file
+            && name.chars().all(|character| character.is_alphanumeric() || matches!(character, '_' | '$'))
+        {
+            // The line may be inside a string.
+            entries.push_str(&format!("{name}: typeof {name} === \"function\" && {name}, "));
+        }
+    }
+    format!("{{ {entries}}}")
+}
+
+/// Makes LangGraph's `interrupt` call the adapter's, which asks the host. Other modules are bound to the function
+/// itself, so it cannot be replaced once the script has loaded. No line moves, so the source map stays right.
+fn redirect_interrupt(code: &str) -> String {
+    const ITS_ERROR: &str = "Called interrupt() outside the context of a graph";
+    let lines: Vec<&str> = code.lines().collect();
+    let mut redirected = String::with_capacity(code.len() + 100);
+    for (index, line) in lines.iter().enumerate() {
+        redirected.push_str(line);
+        let is_header = line.trim_start().starts_with("function interrupt") && line.ends_with('{');
+        if is_header && lines[index..].iter().take(6).any(|line| line.contains(ITS_ERROR)) {
+            redirected.push_str(&format!(" if ({GLOBAL}.interrupt) return {GLOBAL}.interrupt(...arguments);"));
+        }
+        redirected.push('\n');
+    }
+    redirected
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_authors_top_level_classes_are_listed() {
+        let code = "  // node_modules/a/index.js\n  var Theirs = class {\n  // graph.ts\n  var Mine = class _Mine {\n    \
+                    var Inner = class {\n  var count = 1;\n";
+        assert_eq!(own_classes(code, "  "), "{ Mine: typeof Mine === \"function\" && Mine, }");
+    }
+
+    #[test]
+    fn an_authors_own_interrupt_is_left_alone() {
+        let own = "function interrupt(value) {\n  return value;\n}\n";
+        assert_eq!(redirect_interrupt(own), own);
+        let theirs =
+            "function interrupt2(value) {\n  throw \"Called interrupt() outside the context of a graph.\";\n}\n";
+        assert!(redirect_interrupt(theirs).starts_with("function interrupt2(value) { if (__osierLangGraph.interrupt)"));
+    }
+}

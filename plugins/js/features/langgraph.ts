@@ -1,0 +1,24 @@
+/**
+ * Runs a LangGraph.js graph with each of its nodes as one task.
+ *
+ * The graph is the script's own, built by the script's own copy of `@langchain/langgraph`. Its compiled form is read
+ * into a plan as the script loads, so a task starts from that plan. The host schedules, folds and checkpoints.
+ *
+ * Unlike other features, this one is added to a script that imports the package. The builder then gives the script an
+ * entry module that calls `connect`; see `host/plugin/src/javascript/langgraph.rs`.
+ */
+
+import { addClasses } from "./langgraph/codec";
+import { graphs } from "./langgraph/exports";
+import { bridge, type Library, setLibrary } from "./langgraph/library";
+import { prepareMessages } from "./langgraph/messages";
+
+function connect(library: Library): void {
+  setLibrary(library);
+  prepareMessages();
+}
+
+sdk.defineGlobals({
+  __osierLangGraph: Object.assign(bridge, { addClasses, connect, defineModule: sdk.defineLoadedModule }),
+});
+sdk.provideGraphs(graphs);

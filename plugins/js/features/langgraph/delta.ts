@@ -1,0 +1,66 @@
+/** A task's writes, in the order that it made them. */
+
+import { encode, toText } from "./codec";
+import { fold, type Key, replaces } from "./keys";
+import { isObject } from "./library";
+import { toMessages } from "./messages";
+import { readText, readValue } from "./state";
+
+interface Write {
+  value: unknown;
+  overwrites: boolean;
+  /** Made at once, since the value may be changed afterwards. */
+  text: string;
+}
+
+export function isOverwrite(write: unknown): boolean {
+  return isObject(write) && ("__overwrite__" in write || (write.type === "__overwrite__" && "value" in write));
+}
+
+export class Delta {
+  readonly #writes = new Map<string, Write[]>();
+
+  add(key: Key, written: unknown): void {
+    const overwrites = !replaces(key) && isOverwrite(written);
+    let value = written;
+    if (overwrites && isObject(written)) value = "__overwrite__" in written ? written.__overwrite__ : written.value;
+    try {
+      if (key.reducer === "messages") value = value == null ? undefined : toMessages(value);
+      else if (key.normalize && !overwrites) value = key.normalize(value);
+      if (value === undefined && key.reducer !== "custom" && !replaces(key)) return;
+      const text = toText(encode(value));
+      const write = { value, overwrites, text: overwrites ? `{"__overwrite__":${text}}` : text };
+      const earlier = this.#writes.get(key.name);
+      if (earlier) earlier.push(write);
+      else this.#writes.set(key.name, [write]);
+    } catch (error) {
+      throw `the write to \`${key.name}\` is not valid: ${(error as Error).message}`;
+    }
+  }
+
+  /** Whether writing `undefined` would change anything. */
+  isSet(key: Key): boolean {
+    return this.#writes.has(key.name) || readText(key.name) !== null;
+  }
+
+  /** The key's value once these writes are folded in. */
+  valueOf(key: Key): unknown {
+    const writes = this.#writes.get(key.name);
+    if (writes === undefined) return readValue(key);
+    if (replaces(key)) return writes[writes.length - 1].value;
+    const overwrite = writes.find((write) => write.overwrites);
+    if (overwrite) return overwrite.value;
+    let value = readValue(key);
+    for (let index = 0; index < writes.length; index++) value = fold(key, value, writes[index].value);
+    return value;
+  }
+
+  toText(): string {
+    let entries = "";
+    this.#writes.forEach((writes, name) => {
+      const text = writes.length === 1 ? writes[0].text : `{"__writes__":[${writes.map((write) => write.text)}]}`;
+      entries += `${entries && ","}${JSON.stringify(name)}:${text}`;
+    });
+    return `{${entries}}`;
+  }
+}

@@ -1,0 +1,155 @@
+/** Writes a plan in the keys of a graph file, and names the functions that the host will call. */
+
+import { encode } from "./codec";
+import type { Key } from "./keys";
+import { END, START, type StandardSchema, type Values } from "./library";
+import { type GraphPlan, type NodePlan, staticEdges } from "./plan";
+
+export const DEFAULT_ATTEMPTS = 3;
+const MAX_STEPS = 10_000;
+
+/** The keywords of a JSON Schema that say the same of a value and of its stored form. */
+const SHALLOW_KEYWORDS = /^(type|enum|const|(exclusiveM|m)(in|ax)imum|(min|max)(Length|Items))$/;
+
+/** The names of a graph's functions. LangGraph allows no `:` in a node's name. */
+export class Functions {
+  readonly nodes = new Map<string, NodePlan>();
+  readonly routers = new Map<string, NodePlan>();
+  readonly reducers = new Map<string, Key>();
+  readonly #reducerNames = new Map<Key, string>();
+
+  constructor(plan: GraphPlan) {
+    this.#add(plan);
+  }
+
+  #add(plan: GraphPlan): void {
+    for (const key of plan.keys.values()) {
+      if (key.reducer !== "custom" && key.reducer !== "last") continue;
+      // The host knows that a subgraph has its parent's reducer by their having one name.
+      const outer = plan.parent?.keys.get(key.name);
+      const isShared = outer?.reducer === key.reducer && outer.operator === key.operator;
+      const name = isShared ? this.reducerName(outer) : `${plan.path}/${key.name}:reducer`;
+      this.#reducerNames.set(key, name);
+      if (!isShared) this.reducers.set(name, key);
+    }
+    for (const node of plan.nodes.values()) {
+      this.routers.set(routerName(node), node);
+      if (node.subgraph) this.#add(node.subgraph);
+      else this.nodes.set(nodeName(node), node);
+    }
+  }
+
+  reducerName(key: Key): string {
+    return this.#reducerNames.get(key) as string;
+  }
+}
+
+const nodeName = (node: NodePlan) => `${node.owner.path}/${node.name}`;
+const routerName = (node: NodePlan) => `${nodeName(node)}:router`;
+
+/** The graph's description. Its undefined entries are left out of the JSON. */
+export function describeGraph(plan: GraphPlan, functions: Functions): Values {
+  const { graph } = plan;
+  const { recursionLimit, maxConcurrency } = graph.config ?? {};
+  const keys = [...plan.keys.values()].map((key) => [key.name, describeKey(plan, key, functions)]);
+  const nodes = [...plan.nodes.values()].map((node) => [node.name, describeNode(node, functions)]);
+  return {
+    description: graph.description,
+    start: plan.nodes.has(START) ? [START] : staticEdges(graph, START),
+    input: Object.keys(graph.builder._inputDefinition),
+    output: Object.keys(graph.builder._outputDefinition),
+    max_steps: recursionLimit && Math.min(recursionLimit, MAX_STEPS),
+    max_concurrency: maxConcurrency,
+    state: Object.fromEntries(keys),
+    nodes: Object.fromEntries(nodes),
+  };
+}
+
+function describeKey(plan: GraphPlan, key: Key, functions: Functions): Values {
+  const isCustom = key.reducer === "custom" || key.reducer === "last";
+  const definition = plan.graph.builder._schemaRuntimeDefinition;
+  const schema = key.reducer === "replace" ? (definition?.fields ?? definition?.shape)?.[key.name] : undefined;
+  return {
+    reducer: isCustom ? `#${functions.reducerName(key)}` : key.reducer,
+    default: describeDefault(plan, key, schema),
+    scope: key.scope,
+    schema: plan.parent ? undefined : describeSchema(schema),
+    // The adapter tells a repeat from resent history, since it knows which objects the node read.
+    allow_repeats: key.reducer === "append" || key.reducer === "messages" ? true : undefined,
+  };
+}
+
+function describeDefault(plan: GraphPlan, key: Key, schema: StandardSchema | undefined): unknown {
+  const where = `the default of the key \`${key.name}\` in \`${plan.path}\``;
+  let initial: unknown;
+  const varies = sdk.drawsClockOrRandomness(() => {
+    const { initialValueFactory } = key.channel;
+    initial = initialValueFactory ? initialValueFactory() : schema?.["~standard"]?.validate(undefined).value;
+  });
+  if (initial === undefined) return undefined;
+  if (varies) throw `${where} reads the clock or draws a random number; set the key in a node instead`;
+  try {
+    return encode(initial);
+  } catch (error) {
+    throw `${where} is not supported: ${(error as Error).message}`;
+  }
+}
+
+/** The part of a key's schema that the host can check an input by. A node's writes are checked by the schema itself. */
+function describeSchema(schema: StandardSchema | undefined): Values | undefined {
+  const convert = schema?.["~standard"]?.jsonSchema;
+  let whole: Values | undefined;
+  try {
+    whole = convert?.output({ target: "draft-2020-12" });
+    if (convert?.input({ target: "draft-2020-12" }).type !== whole?.type) return undefined;
+  } catch {
+    // It converts its input, or has a type that JSON lacks.
+    return undefined;
+  }
+  const rules = Object.entries(whole ?? {}).filter(([keyword]) => SHALLOW_KEYWORDS.test(keyword));
+  if (rules.length === 0) return undefined;
+  return { if: { type: "object", required: ["__type__"] }, else: Object.fromEntries(rules) };
+}
+
+function describeNode(node: NodePlan, functions: Functions): Values {
+  const { name, owner, compiled, subgraph, retry } = node;
+  const { builder } = owner.graph;
+  const waits = [...builder.waitingEdges].filter(([, end]) => end === name).map(([starts]) => starts);
+  return {
+    ...(subgraph ? { graph: describeGraph(subgraph, functions) } : { run: `#${nodeName(node)}` }),
+    router: node.branches.length > 0 ? `#${routerName(node)}` : undefined,
+    join: false,
+    next: node.next.length > 0 ? node.next : undefined,
+    // Any node may return a `Command`.
+    goto: [...drawnTargets(node), "*"],
+    defer: builder.nodes[name]?.defer || undefined,
+    wait_for: waits.length > 0 ? waits : undefined,
+    pause: describePause(node),
+    retry: retry && { attempts: Math.max(retry.maxAttempts ?? DEFAULT_ATTEMPTS, 1) },
+    cache: compiled.cachePolicy && hasCache(owner) ? describeCache(compiled.cachePolicy.ttl) : undefined,
+  };
+}
+
+/** As in LangGraph's drawings, a conditional edge that lists no targets may lead to any other node. */
+function drawnTargets({ name, owner, compiled, branches }: NodePlan): string[] {
+  const others = [...owner.nodes.keys()].filter((other) => other !== name && other !== START);
+  const targets = branches.flatMap(({ ends }) => (ends ? Object.values(ends) : others));
+  return [...new Set([...targets, ...(compiled.ends ?? [])])].filter((target) => target !== END);
+}
+
+function describePause({ name, owner }: NodePlan): string | undefined {
+  const isIn = (nodes: string[] | "*" | undefined) => name !== START && (nodes === "*" || nodes?.includes(name));
+  const before = isIn(owner.graph.interruptBefore);
+  const after = isIn(owner.graph.interruptAfter);
+  if (before) return after ? "both" : "before";
+  return after ? "after" : undefined;
+}
+
+/** LangGraph follows a cache policy only in a graph that was compiled with a cache. */
+function hasCache(plan: GraphPlan | undefined): boolean {
+  return plan !== undefined && (plan.graph.cache !== undefined || hasCache(plan.parent));
+}
+
+function describeCache(seconds: number | undefined): unknown {
+  return seconds === undefined ? true : { ttl: `${Math.ceil(seconds * 1000)}ms` };
+}

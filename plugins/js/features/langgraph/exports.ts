@@ -1,0 +1,125 @@
+/** Finds the graphs that a script exports, and takes the host's calls to them. */
+
+import type { Graphs } from "../../src/features";
+import { decode, encode, toText } from "./codec";
+import { factoryConfig } from "./config";
+import { describeGraph, Functions } from "./describe";
+import { watchInvokedGraphs } from "./invoked";
+import { fold } from "./keys";
+import { type Graph, isGraph, isObject, library, type Values } from "./library";
+import { type GraphPlan, planGraph } from "./plan";
+import { runNode, runRouter } from "./task";
+
+interface Planned {
+  plan: GraphPlan;
+  functions: Functions;
+}
+
+let exported: Values = {};
+/** For each exported graph, its plan or why it has none. */
+const planned = new Map<string, Planned | { problem: unknown }>();
+/** The function that each name stands for, so that a task finds it in one look-up. */
+const tasks = new Map<string, () => string>();
+
+/** A compiled graph, or that of an agent from `createAgent`. */
+function compiledGraph(value: unknown): Graph | undefined {
+  if (isGraph(value)) return value;
+  return isObject(value) && "getSubgraphsAsync" in value && isGraph(value.graph) ? value.graph : undefined;
+}
+
+/** As LangGraph's server does, this also takes a builder. */
+function toGraph(value: unknown): Graph | undefined {
+  return value instanceof library.langgraph.StateGraph ? value.compile() : compiledGraph(value);
+}
+
+function plan(graph: Graph, name: string): Planned {
+  watchInvokedGraphs(graph);
+  const plan = planGraph(graph, name);
+  return { plan, functions: new Functions(plan) };
+}
+
+function addTasks({ nodes, routers }: Functions): void {
+  for (const [name, node] of nodes) tasks.set(name, () => runNode(node));
+  for (const [name, node] of routers) tasks.set(name, () => runRouter(node));
+}
+
+/** A graph that cannot be run is an error only once it is asked for. */
+function adopt(name: string, value: unknown): void {
+  try {
+    const graph = toGraph(value);
+    if (!graph) return;
+    const found = plan(graph, name);
+    planned.set(name, found);
+    addTasks(found.functions);
+  } catch (problem) {
+    planned.set(name, { problem });
+  }
+}
+
+function callFactory(name: string, config: object): Planned {
+  const graph = toGraph(sdk.settle((exported[name] as (config: object) => unknown)(config)));
+  if (!graph) throw `the function \`${name}\` returned no graph`;
+  return plan(graph, name);
+}
+
+function find(name: string): Planned {
+  const found = planned.get(name);
+  if (found && "problem" in found) throw found.problem;
+  if (found) return found;
+  if (typeof exported[name] === "function") return callFactory(name, { configurable: {} });
+  const problem = name in exported ? `the export \`${name}\` is not a graph` : `the script exports no \`${name}\``;
+  const graphs = [...planned.keys()].map((graph) => `\`${graph}\``);
+  throw `${problem}; ${graphs.length > 0 ? `its graphs are ${graphs.join(", ")}` : "export a compiled `StateGraph`"}`;
+}
+
+function toDescription({ plan, functions }: Planned): string {
+  return toText(describeGraph(plan, functions));
+}
+
+/** Calls a factory with the run's config, and checks that it made the graph that the host is running. */
+function findForRun(name: string): Planned {
+  const described = find(name);
+  const config = factoryConfig();
+  // A parameter that has a default is not counted in `length`.
+  if (typeof exported[name] !== "function" || /^[^(=]*\(\)/.test(String(exported[name]))) return described;
+  const made = callFactory(name, config);
+  if (toDescription(made) !== toDescription(described)) {
+    throw `the factory \`${name}\` made a graph with other nodes, edges or keys for this run than for an empty config`;
+  }
+  return made;
+}
+
+function exportOf(functionName: string): string {
+  return functionName.slice(0, functionName.indexOf("/"));
+}
+
+export const graphs: Graphs = {
+  prepare(module) {
+    exported = module;
+    planned.clear();
+    tasks.clear();
+    for (const [name, value] of Object.entries(module)) {
+      if (value instanceof Promise) value.then((settled) => adopt(name, settled));
+      else adopt(name, value);
+    }
+  },
+
+  describe(name) {
+    const isOnly = name === "" && !("default" in exported) && planned.size === 1;
+    return toDescription(find(isOnly ? [...planned.keys()][0] : name || "default"));
+  },
+
+  run(name) {
+    if (!tasks.has(name)) addTasks(findForRun(exportOf(name)).functions);
+    const task = tasks.get(name);
+    if (!task) throw `the script has no node \`${name}\``;
+    return task();
+  },
+
+  reduce(name, current, write) {
+    const key = find(exportOf(name)).functions.reducers.get(name);
+    if (!key) throw `the script has no reducer \`${name}\``;
+    const before = current === null ? undefined : decode(current, key.holdsMessages);
+    return toText(encode(fold(key, before, decode(write, key.holdsMessages))));
+  },
+};

@@ -1,0 +1,99 @@
+/** The state that a node or a conditional edge is given: its own copy, fetched key by key. */
+
+import { decode } from "./codec";
+import type { Key } from "./keys";
+import type { Values } from "./library";
+
+const { host } = sdk;
+
+/** A key's value as the step began, as JSON. It is `null` while the key is unset. */
+export function readText(name: string): string | null {
+  return sdk.callHost(() => host.read(name));
+}
+
+/** A new copy of a key's value as the step began. */
+export function readValue(key: Key): unknown {
+  const text = readText(key.name);
+  return text === null ? undefined : decode(text, key.holdsMessages);
+}
+
+/** It is also the handler of its proxy, which notes how the node uses the state. */
+export class State implements ProxyHandler<Values> {
+  readonly proxy: Values = new Proxy({}, this);
+  /** What each key that was fetched held then. A key that is assigned before it is read is never fetched. */
+  readonly fetched = new Map<string, unknown>();
+  /** Whether the node listed the keys, as `{ ...state }` does. */
+  wasListed = false;
+  readonly #keys: Map<string, Key>;
+  readonly #read: (key: Key) => unknown;
+  #assigned: Set<string | symbol> | undefined;
+
+  constructor(keys: Map<string, Key>, read: (key: Key) => unknown) {
+    this.#keys = keys;
+    this.#read = read;
+  }
+
+  /** The keys that the node has read or assigned, with what they hold now. */
+  touched(): [string, unknown][] {
+    const names = new Set([...this.fetched.keys(), ...(this.#assigned ?? [])]);
+    const present = [...names].filter((name) => typeof name === "string" && name in this.proxy) as string[];
+    return present.map((name) => [name, this.proxy[name]]);
+  }
+
+  #fetch(values: Values, name: string | symbol): Values {
+    const key = this.#keys.get(name as string);
+    if (key === undefined || this.fetched.has(key.name) || this.#assigned?.has(name)) return values;
+    const value = this.#read(key);
+    this.fetched.set(key.name, value);
+    if (value !== undefined) values[key.name] = value;
+    return values;
+  }
+
+  #fetchAll(values: Values): Values {
+    // The graph file may let the node read fewer keys than its schema has.
+    for (const name of host.keys()) this.#fetch(values, name);
+    return values;
+  }
+
+  #assign(values: Values, name: string | symbol): Values {
+    this.#assigned ??= new Set();
+    this.#assigned.add(name);
+    return values;
+  }
+
+  get(values: Values, name: string | symbol): unknown {
+    return this.#fetch(values, name)[name as string];
+  }
+
+  has(values: Values, name: string | symbol): boolean {
+    return name in this.#fetch(values, name);
+  }
+
+  getOwnPropertyDescriptor(values: Values, name: string | symbol): PropertyDescriptor | undefined {
+    return Reflect.getOwnPropertyDescriptor(this.#fetch(values, name), name);
+  }
+
+  /** In the order of the schema, whichever was fetched first. */
+  ownKeys(values: Values): (string | symbol)[] {
+    this.wasListed = true;
+    this.#fetchAll(values);
+    const declared = [...this.#keys.keys()].filter((name) => Object.hasOwn(values, name));
+    return [...new Set([...declared, ...Reflect.ownKeys(values)])];
+  }
+
+  preventExtensions(values: Values): boolean {
+    return Reflect.preventExtensions(this.#fetchAll(values));
+  }
+
+  set(values: Values, name: string | symbol, value: unknown): boolean {
+    return Reflect.set(this.#assign(values, name), name, value);
+  }
+
+  defineProperty(values: Values, name: string | symbol, descriptor: PropertyDescriptor): boolean {
+    return Reflect.defineProperty(this.#assign(values, name), name, descriptor);
+  }
+
+  deleteProperty(values: Values, name: string | symbol): boolean {
+    return Reflect.deleteProperty(this.#assign(values, name), name);
+  }
+}
