@@ -96,6 +96,7 @@ pub enum Command {
     /// List a graph's threads
     Threads(GraphArg),
     /// Show each write to a key, and what it added, replaced or dropped
+    #[command(allow_missing_positional = true)]
     Explain {
         #[command(flatten)]
         at: ThreadArgs,
@@ -131,6 +132,7 @@ pub enum Command {
     /// Print a graph as a Mermaid flowchart
     Draw(GraphArg),
     /// Run one node alone and print its delta
+    #[command(allow_missing_positional = true)]
     Call {
         #[command(flatten)]
         graph: GraphArg,
@@ -150,7 +152,7 @@ pub enum Command {
     Serve(crate::serve::Serve),
     /// Carry out the runs that `serve --temporal` accepts
     Worker(crate::cluster::Work),
-    /// Change a node's plugin in a running server, or list its versions
+    /// Change a node's plugin, or a whole graph's, in a running server, or list its versions
     Swap(crate::swap::Swap),
     #[command(flatten)]
     Setup(crate::setup::Setup),
@@ -159,6 +161,7 @@ pub enum Command {
 #[derive(Args)]
 pub struct GraphArg {
     /// A graph file, or a folder with a graph.toml
+    #[arg(default_value = ".")]
     pub graph: PathBuf,
 }
 

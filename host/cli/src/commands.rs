@@ -10,7 +10,7 @@ use serde_json::json;
 use crate::args::{Command, GraphArg, ThreadArgs};
 use crate::live::LiveRun;
 use crate::terminal::{self, Terminal, inert};
-use crate::{input, show};
+use crate::{graph_files, input, show};
 
 /// The options that every command takes.
 pub struct Session {
@@ -137,6 +137,7 @@ impl Session {
     }
 
     fn open(&self, GraphArg { graph }: &GraphArg) -> Result<Runtime, Error> {
+        graph_files::check_initialized(graph)?;
         let terminal = self.terminal.clone();
         self.engine(move |phrase| terminal.progress(phrase)).open(graph)
     }

@@ -3,6 +3,8 @@
 mod args;
 mod cluster;
 mod commands;
+mod graph_files;
+mod init;
 mod input;
 mod live;
 mod serve;

@@ -7,14 +7,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use clap::Args;
+use indexmap::IndexSet;
 use osier::{Error, Failure, FailureKind, Runtime};
 use osier_server::{Config, Dispatcher, Notice, Server};
 use serde_json::json;
 
 use crate::commands::Session;
 use crate::live::cancel_on_signal;
-use crate::show;
 use crate::terminal::{self, inert};
+use crate::{graph_files, init, show};
 
 #[derive(Args)]
 #[command(after_help = "With OSIER_API_KEY set, every request must carry that key.")]
@@ -38,8 +39,9 @@ pub struct Serve {
 /// The arguments that `serve` and `worker` share.
 #[derive(Args)]
 pub struct Hosting {
-    /// Graph files, or folders with a graph.toml. They share the first one's store
-    #[arg(required = true)]
+    /// Graph files, or folders with a graph.toml. A LangGraph project's folder means all its graphs. They share the
+    /// first one's store
+    #[arg(default_value = ".")]
     graphs: Vec<PathBuf>,
     /// The address to listen on. Any but loopback needs OSIER_API_KEY
     #[arg(long, default_value = "127.0.0.1")]
@@ -83,7 +85,16 @@ impl Hosting {
     pub fn open(&self, session: &Session) -> Result<(Vec<Runtime>, Vec<String>), Error> {
         // Progress is shown as plain lines, since a reload may build while other things are being said.
         let engine = session.engine(|phrase| terminal::note(inert(phrase)));
-        let graphs = self.graphs.iter().map(|graph| engine.open(graph)).collect::<Result<Vec<Runtime>, _>>()?;
+        let mut graphs = Vec::new();
+        for path in self.graphs.iter().flat_map(|path| graph_files::served_by(path)) {
+            graph_files::check_initialized(&path)?;
+            graphs.push(engine.open(path)?);
+        }
+        for warning in
+            IndexSet::<String>::from_iter(graphs.iter().flat_map(|runtime| init::warnings_for(runtime.graph())))
+        {
+            terminal::note(inert(format!("warning: {warning}")));
+        }
         let names = graphs.iter().map(|runtime| runtime.graph().name.clone()).collect();
         Ok((graphs, names))
     }

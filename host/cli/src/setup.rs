@@ -10,8 +10,8 @@ use serde_json::json;
 
 use crate::args::Cli;
 use crate::commands::Session;
-use crate::show;
 use crate::terminal::{self, inert};
+use crate::{init, show};
 
 #[derive(Subcommand)]
 pub enum Setup {
@@ -22,6 +22,12 @@ pub enum Setup {
         /// The language of its nodes
         #[arg(long, default_value = "js", value_parser = language())]
         lang: Language,
+    },
+    /// Write graph files for a LangGraph project, with grants for the providers in its .env
+    Init {
+        /// A folder with a langgraph.json
+        #[arg(default_value = ".")]
+        dir: PathBuf,
     },
     /// Print the JSON Schema of graph.toml, for editors
     Schema,
@@ -49,6 +55,7 @@ impl Setup {
                 let made = format!("Made {}. Run it with:\n\n  osier run {folder}", graph.display());
                 session.report(&json!({"graph": graph.to_string_lossy()}), |_| inert(made));
             }
+            Self::Init { dir } => session.report(&init::init(&dir)?, init::Report::text),
             Self::Schema => {
                 terminal::print(osier::graph::json_schema());
             }

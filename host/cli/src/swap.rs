@@ -1,18 +1,18 @@
 //! `osier swap`: a client of a running server's hot swap endpoints.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use clap::{ArgGroup, Args};
 use osier::graph::Digest;
 use osier::graph::json::MAX_JSON_BYTES;
-use osier::{Error, Failure, FailureKind, Json};
+use osier::{Error, Failure, FailureKind, Json, WHOLE_GRAPH};
 use reqwest::{Client, RequestBuilder, Url};
 use serde_json::json;
 
 use crate::commands::Session;
 use crate::serve::api_key;
-use crate::show;
 use crate::terminal::inert;
+use crate::{graph_files, show};
 
 #[derive(Args)]
 #[command(group = ArgGroup::new("action").args(["component", "roll_back", "revoke"]))]
@@ -20,13 +20,13 @@ use crate::terminal::inert;
 pub struct Swap {
     /// The name of a graph that is being served, or its file or folder
     graph: String,
-    /// The node, or SUBGRAPH/NODE
+    /// The node, or SUBGRAPH/NODE, or . for the whole of a graph that has `from`
     #[arg(required_unless_present = "revoke")]
     node: Option<String>,
     /// A .wasm component to run the node's tasks from now on
     component: Option<PathBuf>,
     /// Change nothing: replay the node's recent tasks on the component, and show which deltas would differ
-    #[arg(long, requires = "component")]
+    #[arg(long)]
     dry_run: bool,
     /// How many tasks a dry run replays
     #[arg(long, value_name = "N", default_value_t = 20, requires = "dry_run")]
@@ -44,9 +44,33 @@ pub struct Swap {
 }
 
 impl Swap {
+    /// Reads `swap . new.wasm` as `swap . . new.wasm`.
+    fn with_implied_node(mut self) -> Self {
+        if self.graph == "." && self.component.is_none() && self.node.as_ref().is_some_and(|it| it.ends_with(".wasm")) {
+            self.component = self.node.replace(".".to_owned()).map(PathBuf::from);
+        }
+        self
+    }
+
+    /// The graph is not opened, since its code may be broken just when a roll-back is wanted.
+    fn graph_name(&self) -> Result<String, Failure> {
+        let path = Path::new(&self.graph);
+        if !path.join(graph_files::MAIN_FILE).is_file() && !self.graph.ends_with(".toml") {
+            return Ok(self.graph.clone());
+        }
+        let unreadable = || FailureKind::Graph.because(format!("{} cannot be read as a graph file", self.graph));
+        graph_files::name_in(path).ok_or_else(unreadable)
+    }
+
     pub async fn execute(self, session: &Session) -> Result<(), Error> {
-        let is_file = std::path::Path::new(&self.graph).join("graph.toml").is_file() || self.graph.ends_with(".toml");
-        let graph = if is_file { osier::Runtime::open(&self.graph)?.graph().name.clone() } else { self.graph.clone() };
+        self.with_implied_node().send_request(session).await
+    }
+
+    async fn send_request(self, session: &Session) -> Result<(), Error> {
+        if self.dry_run && self.component.is_none() {
+            return Err(FailureKind::Input.because("--dry-run needs a component").into());
+        }
+        let graph = self.graph_name()?;
         let endpoint = |rest: &[&str]| {
             let mut url = self.url.clone();
             if let Ok(mut path) = url.path_segments_mut() {
@@ -54,10 +78,13 @@ impl Swap {
             }
             url
         };
-        let node = self.node.as_deref().unwrap_or_default();
+        let (node, subject) = match self.node.as_deref().unwrap_or_default() {
+            "." => (WHOLE_GRAPH, graph.as_str()),
+            node => (node, node),
+        };
         let client = client()?;
         let of_node = |action| endpoint(&["nodes", node, action]);
-        let serving = |version: &Json| inert(format!("{node} now runs {}", text(version, "digest")));
+        let serving = |version: &Json| inert(format!("{subject} now runs {}", text(version, "digest")));
         if let Some(digest) = self.revoke {
             send(client.post(endpoint(&["revoke"])).json(&json!({"digest": digest}))).await?;
             session.report(&json!({"revoked": digest}), |_| format!("Revoked {digest}"));

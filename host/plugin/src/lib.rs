@@ -91,6 +91,11 @@ impl Builder {
     }
 }
 
+/// The file of the Python module `name`, such as `agent.graph`, by its path from the project's `folder`.
+pub fn python_module_file(folder: &Path, name: &str) -> Result<Option<PathBuf>, Failure> {
+    python::module_file(folder, name).map_err(failure)
+}
+
 fn failure(error: anyhow::Error) -> Failure {
     FailureKind::Graph.because(format_args!("{error:#}"))
 }

@@ -7,8 +7,13 @@ mod companions;
 mod distribution;
 mod extensions;
 mod packages;
+mod project;
 mod reach;
+mod roots;
+mod selection;
+mod sources;
 mod statements;
+mod upgrades;
 mod uv;
 
 use std::ffi::OsStr;
@@ -46,13 +51,16 @@ const NEEDS_PYTHON: &str = "Python nodes are built with Python 3.10 or later and
                             which you can get from https://www.python.org/downloads";
 
 pub async fn build(builder: &Builder, file: &Path, graph_dir: &Path) -> Result<Code> {
-    let folder = folder_within(graph_dir, file)?;
-    let toolchain = format!("{} {} {} {folder}", SDK.name, companions::ALL.name, extensions::COMPILER.name);
+    let graph_dir = fs::canonicalize(graph_dir.join("."))?;
+    let folder = folder_within(&graph_dir, file)?;
+    let toolchain =
+        format!("{} {} {} {}", SDK.name, companions::ALL.name, extensions::COMPILER.name, graph_dir.display());
     cached_build(&builder.cache, &toolchain, file, |script| async move {
         let cannot_build = || format!("cannot build {}", file.display());
         let mut inputs = Vec::new();
-        let packages = packages::install(builder, &script, graph_dir, &mut inputs).await?;
-        let gather = move || Ok((Bundle::gather(&script, packages.as_ref(), &mut inputs)?, packages, inputs));
+        let packages = packages::install(builder, &script, &graph_dir, &mut inputs).await?;
+        let gather =
+            move || Ok((Bundle::gather(&script, &graph_dir, packages.as_ref(), &mut inputs)?, packages, inputs));
         let (bundle, packages, inputs) = blocking(gather).await.with_context(cannot_build)?;
         let extensions = match &packages {
             Some(packages) => extensions::build(builder, packages, &bundle).await.with_context(cannot_build)?,
@@ -67,12 +75,18 @@ pub async fn build(builder: &Builder, file: &Path, graph_dir: &Path) -> Result<C
     .await
 }
 
+/// The file of the module `name` in the project at `folder`, as the scripts of a graph there would find it.
+pub fn module_file(folder: &Path, name: &str) -> Result<Option<PathBuf>> {
+    let folder = fs::canonicalize(folder)?;
+    let file = roots::Roots::of(&folder, &folder, &mut Vec::new())?.module_file(name);
+    Ok(file.and_then(|file| pathdiff::diff_paths(file, folder)))
+}
+
 /// The folder of `script` from the graph's, with a `/` at its end. It is empty for the graph's own, or one outside it.
 fn folder_within(graph_dir: &Path, script: &Path) -> Result<String> {
     let script = fs::canonicalize(script).with_context(|| format!("cannot read {}", script.display()))?;
-    let graph_dir = fs::canonicalize(graph_dir.join("."))?;
     match script.parent().filter(|folder| *folder != graph_dir && folder.starts_with(&graph_dir)) {
-        Some(folder) => Ok(format!("{}/", bundle::relative_name(&graph_dir, folder)?)),
+        Some(folder) => Ok(format!("{}/", bundle::relative_name(graph_dir, folder)?)),
         None => Ok(String::new()),
     }
 }

@@ -1,16 +1,21 @@
 //! What each node can read, write and reach.
 
+use indexmap::{IndexMap, IndexSet};
 use osier::graph::{Body, Graph, KeySet, Name, Node, Schedule};
 use serde::Serialize;
 
 use super::{node_path, table};
+use crate::init;
 use crate::terminal::inert;
 
 #[derive(Serialize)]
 pub struct CheckReport {
     graph: String,
+    /// The plugin that describes the graph, if one does.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    from: Option<String>,
     nodes: Vec<NodeAccess>,
-    warnings: Vec<String>,
+    warnings: IndexSet<String>,
 }
 
 #[derive(Serialize)]
@@ -24,11 +29,17 @@ struct NodeAccess {
     reaches: Vec<String>,
     #[serde(skip)]
     key_count: usize,
+    #[serde(skip)]
+    is_described: bool,
+    #[serde(skip)]
+    is_subgraph: bool,
 }
 
 impl CheckReport {
     pub fn of(graph: &Graph) -> Self {
-        let mut report = Self { graph: graph.name.clone(), nodes: Vec::new(), warnings: Vec::new() };
+        let from = graph.from.as_ref().map(|from| graph.text[from.span.clone()].trim_matches(['"', '\'']).to_owned());
+        let warnings = IndexSet::from_iter(init::warnings_for(graph));
+        let mut report = Self { graph: graph.name.clone(), from, nodes: Vec::new(), warnings };
         report.add(graph, &[]);
         report
     }
@@ -39,16 +50,19 @@ impl CheckReport {
             let node = graph.node(id);
             let name = node_path(path, &node.name);
             if !graph.is_reachable(id) {
-                self.warnings.push(format!("no edge leads to `{name}` from the start"));
+                self.warnings.insert(format!("no edge leads to `{name}` from the start"));
             }
             if graph.schedule == Schedule::Eager && !node.writes.stated {
-                self.warnings.push(format!(
+                self.warnings.insert(format!(
                     "`{name}` has no `writes`, which defeats `eager`: while it may run, later steps wait at their first read"
                 ));
             }
             for variable in node.grants.unset_variables().into_iter().filter(|_| node.function().is_some()) {
+                // The nodes of a described graph mostly share their grants.
+                let user = if graph.from.is_some() { "the graph".to_owned() } else { format!("`{name}`") };
+                let file = graph.env_file.file_name().unwrap_or_default().display();
                 self.warnings
-                    .push(format!("`{name}` needs the variable `{variable}`, which is not set here or in `.env`"));
+                    .insert(format!("{user} needs the variable `{variable}`, which is not set here or in `{file}`"));
             }
             self.nodes.push(NodeAccess {
                 node: node.name.clone(),
@@ -59,6 +73,8 @@ impl CheckReport {
                 writes: keys(&node.writes),
                 reaches: reaches(node),
                 key_count: graph.keys.len(),
+                is_described: graph.from.is_some(),
+                is_subgraph: node.function().is_none(),
             });
             if let Body::Subgraph(child) = &node.body {
                 self.add(child, &[path, std::slice::from_ref(&node.name)].concat());
@@ -67,19 +83,41 @@ impl CheckReport {
     }
 
     pub fn text(&self) -> String {
-        let row = |access: &NodeAccess| {
-            let keys = |keys: &[Name]| match keys.len() {
-                0 => "-".to_owned(),
-                count if count == access.key_count && count > 3 => "every key".to_owned(),
-                _ => keys.join(", "),
-            };
-            let run = if access.trusted { access.run.clone() } else { format!("{} (untrusted)", access.run) };
-            let reaches = if access.reaches.is_empty() { "-".to_owned() } else { access.reaches.join("\n") };
-            vec![node_path(&access.path, &access.node), run, keys(&access.reads), keys(&access.writes), reaches]
-        };
-        let table = table(&["NODE", "RUNS", "READS", "WRITES", "REACHES"], self.nodes.iter().map(row));
+        let table = if self.from.is_some() { self.table_by_access() } else { self.table_by_node() };
         let warnings: String = self.warnings.iter().map(|warning| format!("warning: {warning}\n")).collect();
-        format!("{table}\n\n{}", inert(format!("{warnings}The graph `{}` is valid.", self.graph)))
+        let from = self.from.as_ref().map_or(String::new(), |from| format!(", from {from},"));
+        format!("{table}\n\n{}", inert(format!("{warnings}The graph `{}`{from} is valid.", self.graph)))
+    }
+
+    fn table_by_node(&self) -> String {
+        let row = |access: &NodeAccess| {
+            let run = if access.trusted { access.run.clone() } else { format!("{} (untrusted)", access.run) };
+            [node_path(&access.path, &access.node), run].into_iter().chain(access.cells()).collect()
+        };
+        table(&["NODE", "RUNS", "READS", "WRITES", "REACHES"], self.nodes.iter().map(row))
+    }
+
+    /// One plugin runs all the nodes, so those with the same access share a row.
+    fn table_by_access(&self) -> String {
+        let mut groups = IndexMap::<_, Vec<_>>::new();
+        for access in self.nodes.iter().filter(|access| !access.is_subgraph) {
+            groups.entry(access.cells()).or_default().push(node_path(&access.path, &access.node));
+        }
+        let rows = groups.into_iter().map(|(cells, nodes)| [nodes.join("\n")].into_iter().chain(cells).collect());
+        table(&["NODES", "READ", "WRITE", "REACH"], rows)
+    }
+}
+
+impl NodeAccess {
+    /// What it reads, writes and reaches.
+    fn cells(&self) -> [String; 3] {
+        let keys = |keys: &[Name]| match keys.len() {
+            0 => "-".to_owned(),
+            count if count == self.key_count && (count > 3 || self.is_described) => "every key".to_owned(),
+            _ => keys.join(", "),
+        };
+        let reaches = if self.reaches.is_empty() { "-".to_owned() } else { self.reaches.join("\n") };
+        [keys(&self.reads), keys(&self.writes), reaches]
     }
 }
 

@@ -8,8 +8,11 @@ use std::sync::LazyLock;
 use crate::embedded::{FileSet, files_under};
 
 const LANGGRAPH: &str = "plugins/python/osier_langgraph/";
-/// Has a folder for each package that needs changes to work in a node.
+/// Has a module for each package that needs changes to work in a node.
 const PATCHES: &str = "plugins/python/osier_patches/";
+
+/// The module whose import puts the model providers that a script is likely to use in its snapshot.
+pub const PROVIDER_PRELOADER: &str = "osier_patches._providers";
 
 pub static ALL: LazyLock<FileSet> = LazyLock::new(|| FileSet::new("python-companions", &[LANGGRAPH, PATCHES]));
 
@@ -19,10 +22,11 @@ pub fn of(is_bundled: impl Fn(&str) -> bool) -> Vec<(String, &'static [u8])> {
     if is_bundled("langgraph") {
         files.extend(files_under(LANGGRAPH).map(|(name, bytes)| (format!("osier_langgraph/{name}"), bytes)));
     }
-    for (name, bytes) in files_under(PATCHES) {
-        if name.split_once('/').is_some_and(|(package, _)| is_bundled(package)) {
-            files.push((format!("osier_patches/{name}"), bytes));
-        }
+    // The helpers that patches share begin with `_`.
+    let is_for_bundle = |name: &str| name.strip_suffix(".py").is_some_and(&is_bundled);
+    if is_bundled("langchain") || files_under(PATCHES).any(|(name, _)| is_for_bundle(name)) {
+        let patches = files_under(PATCHES).filter(|(name, _)| name.starts_with('_') || is_for_bundle(name));
+        files.extend(patches.map(|(name, bytes)| (format!("osier_patches/{name}"), bytes)));
     }
     files
 }

@@ -14,6 +14,8 @@ pub struct Distribution {
     dist_info: PathBuf,
     /// Relative to the folder that it is installed in, with `/` between the parts.
     files: Vec<String>,
+    /// The keys of the distributions that it needs, without those of its extras.
+    pub requires: Vec<String>,
 }
 
 impl Distribution {
@@ -36,7 +38,29 @@ impl Distribution {
         let record = String::from_utf8(read(&dist_info.join("RECORD"))?)?;
         let paths = record.lines().filter_map(|line| line.rsplitn(3, ',').nth(2));
         let files = paths.map(|path| path.trim_matches('"').replace("\"\"", "\"")).collect();
-        Ok(Self { name: name.to_owned(), version: version.to_owned(), dist_info: dist_info.to_owned(), files })
+        let metadata = read(&dist_info.join("METADATA"))?;
+        let metadata = String::from_utf8_lossy(&metadata);
+        let headers = metadata.lines().take_while(|line| !line.is_empty());
+        let required = headers.filter_map(|line| line.strip_prefix("Requires-Dist:"));
+        let requires = required.filter(|line| !line.contains("extra ==")).map(requirement_key).collect();
+        Ok(Self {
+            name: name.to_owned(),
+            version: version.to_owned(),
+            dist_info: dist_info.to_owned(),
+            files,
+            requires,
+        })
+    }
+
+    /// Its name in the one spelling by which names are compared.
+    pub fn key(&self) -> String {
+        requirement_key(&self.name)
+    }
+
+    /// The top-level modules and packages that it has files in. One may be given many times.
+    pub fn top_levels(&self) -> impl Iterator<Item = &str> {
+        let modules = self.files.iter().filter(|file| [".py", ".so", ".pyd"].iter().any(|end| file.ends_with(end)));
+        modules.filter_map(|file| file.split(['/', '.']).next()).filter(|name| !name.is_empty())
     }
 
     /// False if it was installed from a path or URL. An index may then have other code under the same name.
@@ -86,6 +110,12 @@ impl fmt::Display for Distribution {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(formatter, "{} {}", self.name, self.version)
     }
+}
+
+/// The [`Distribution::key`] that a requirement such as `Typing-Extensions>=4` names.
+fn requirement_key(requirement: &str) -> String {
+    let name = requirement.trim().split(|it: char| !it.is_ascii_alphanumeric() && !"-_.".contains(it)).next();
+    name.unwrap_or_default().to_ascii_lowercase().replace(['-', '.'], "_")
 }
 
 /// auditwheel and delocate put the libraries that a wheel needs in such folders.

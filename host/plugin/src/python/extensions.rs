@@ -28,6 +28,8 @@ const TOOLCHAIN: &str = "1";
 const CONDA_PACKAGES: [&str; 4] = ["rust=1.96.0", "rust-src=1.96.0", "python=3.14", "pip"];
 const ZIG: &str = "ziglang==0.15.2";
 const BUILD_TOOLS: [&str; 3] = ["maturin", "setuptools", "bdist_wheel"];
+/// These need C++ or the system's libraries, which their wheels do not show and a build takes minutes to find out.
+const UNBUILDABLE: [&str; 6] = ["cffi", "cryptography", "greenlet", "grpcio", "lxml", "psutil"];
 
 const NEEDS_MICROMAMBA: &str = "Osier uses it to install the compilers for Python's native packages; \
                                 see https://mamba.readthedocs.io/en/latest/installation/micromamba-installation.html";
@@ -57,7 +59,7 @@ fn explain(distribution: &Distribution, module: &str, reason: &str) -> String {
 
 pub async fn build(builder: &Builder, packages: &Packages, bundle: &Bundle) -> Result<Extensions> {
     let certain = reach::modules(bundle, [bundle.main_module()], Certainty::Always);
-    let possible = reach::modules(bundle, [bundle.main_module()], Certainty::Sometimes);
+    let possible = reach::modules(bundle, bundle.entry_modules(), Certainty::Sometimes);
     let mut extensions = Extensions::default();
     let mut wanted = Vec::new();
     // Every refusal comes before the first compiler starts.
@@ -116,12 +118,20 @@ pub async fn build(builder: &Builder, packages: &Packages, bundle: &Bundle) -> R
     Ok(extensions)
 }
 
+/// The distributions whose native parts importing `package` is certain to need.
+pub fn needed_by<'a>(package: &str, packages: &'a Packages, bundle: &Bundle) -> impl Iterator<Item = &'a Distribution> {
+    let certain = reach::modules(bundle, [package.to_owned()], Certainty::Always);
+    packages.distributions.iter().filter(move |found| found.native_modules().any(|module| certain.contains(&module)))
+}
+
 /// Why `distribution` cannot be compiled, as far as its wheel shows.
 fn obstacle(distribution: &Distribution) -> Result<Option<String>> {
     Ok(match distribution.build_tool()? {
         None => Some("its wheel does not say how it is built".to_owned()),
         Some(tool) if !BUILD_TOOLS.contains(&tool.as_str()) => Some(format!("it is built with {tool}")),
-        _ if distribution.has_vendored_libraries() => Some("it links to other projects' libraries".to_owned()),
+        _ if distribution.has_vendored_libraries() || UNBUILDABLE.contains(&distribution.key().as_str()) => {
+            Some("it links to other projects' libraries".to_owned())
+        }
         _ if !distribution.is_from_index() => Some("it comes from a path or a URL, and not an index".to_owned()),
         _ => None,
     })
@@ -146,7 +156,7 @@ async fn compile(
 ) -> Result<()> {
     let (mut python, _lock) = compiler(builder, "osier_compile").await?;
     builder.report(&format!("compiling {distribution} to WebAssembly ({place}; first use only)"));
-    let pinned = packages.index.pin(&builder.cache, distribution)?;
+    let pinned = packages.index.pin(&builder.cache, &distribution.name, &distribution.version)?;
     python.current_dir(&packages.index.folder).arg(pinned.path()).arg(&distribution.name).arg(output);
     tool::run(python.args(distribution.native_modules().map(|module| module.replace('.', "/")))).await?;
     Ok(())

@@ -49,13 +49,17 @@ pub struct Libraries<'a> {
     /// The modules of packages that can be imported before the script runs without its noticing.
     pub early: IndexSet<&'a str>,
     visited: BTreeSet<&'a str>,
-    has_environment_changed: bool,
+    pub has_environment_changed: bool,
 }
 
 impl<'a> Libraries<'a> {
     pub fn of(bundle: &'a Bundle) -> Self {
         let mut libraries = Self::default();
-        libraries.visit(bundle, &bundle.main_module());
+        let main = bundle.main_module();
+        for (end, _) in main.match_indices('.') {
+            libraries.visit(bundle, &main[..end]);
+        }
+        libraries.visit(bundle, &main);
         libraries
     }
 

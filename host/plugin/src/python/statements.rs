@@ -16,7 +16,7 @@ pub enum Certainty {
     Sometimes,
     /// It is in a `try` whose handlers raise nothing, so the module can do without it.
     Optional,
-    /// It is only for type checkers.
+    /// It is only for type checkers, or for running the module as a program.
     Never,
 }
 
@@ -34,6 +34,8 @@ pub struct Statements {
     pub imports: Vec<Import>,
     /// Whether it calls `import_module` or `__import__`. The strings in such a statement count as imports.
     pub computes_imports: bool,
+    /// The most dots that one of its relative imports has.
+    pub relative_depth: usize,
     /// How many imports come before the first statement that may change what later ones do, as by setting a variable.
     pub imports_before_change: Option<usize>,
     /// Whether one of its functions changes the environment, on which an import in a function may then depend.
@@ -43,6 +45,9 @@ pub struct Statements {
 const ENVIRONMENT_WORDS: [&str; 4] = ["environ", "putenv", "load_dotenv", "modules"];
 const ENVIRONMENT_WRITES: [&str; 6] =
     ["environ.setdefault(", "environ.update(", "environ.pop(", "environ |=", "putenv(", "load_dotenv("];
+/// These look for a `.env`, which a node never has.
+const DOTENV_LOADS: [&str; 4] =
+    ["load_dotenv()", "load_dotenv(override=", "load_dotenv(find_dotenv()", "dotenv.load_dotenv()"];
 
 struct Block {
     indent: usize,
@@ -76,6 +81,7 @@ pub fn scan(source: &str, package: &str) -> Statements {
         let own = match keyword {
             "try" => Some(Certainty::Optional),
             "if" if text.contains("TYPE_CHECKING:") && !text.contains("not ") => Some(Certainty::Never),
+            "if" if text.starts_with("if __name__ == ") && text.contains("__main__") => Some(Certainty::Never),
             "case" | "elif" | "else" | "except" | "for" | "if" | "while" => Some(Certainty::Conditional),
             "async" | "def" => Some(Certainty::Sometimes),
             "with" if text.contains("suppress(") => Some(Certainty::Optional),
@@ -100,9 +106,10 @@ pub fn scan(source: &str, package: &str) -> Statements {
                 import.certainty = *outer;
             }
         }
-        let is_changed_later = (is_in_function || keyword == "def") && writes_environment(text);
+        let can_change = certainty != Certainty::Never && !DOTENV_LOADS.iter().any(|load| text.starts_with(load));
+        let is_changed_later = can_change && (is_in_function || keyword == "def") && writes_environment(text);
         found.changes_environment_later |= is_changed_later;
-        if is_changed_later || (!is_in_function && uses_environment(keyword, text)) {
+        if is_changed_later || (can_change && !is_in_function && uses_environment(keyword, text)) {
             found.imports_before_change.get_or_insert(found.imports.len());
         }
         if text.contains("import") {
@@ -142,7 +149,9 @@ impl Statements {
             } else if let Some((from, list)) =
                 statement.strip_prefix("from ").and_then(|rest| rest.split_once(" import"))
             {
-                let module = absolute(from.trim_matches([' ', '\\']), package);
+                let from = from.trim_matches([' ', '\\']);
+                self.relative_depth = self.relative_depth.max(from.len() - from.trim_start_matches('.').len());
+                let module = absolute(from, package);
                 if is_module_name(&module) {
                     self.imports.push(Import { module, names: listed_names(list).collect(), certainty });
                 }
@@ -171,7 +180,7 @@ fn absolute(module: &str, package: &str) -> String {
     format!("{base}.{name}").trim_matches('.').to_owned()
 }
 
-fn is_in_word(character: char) -> bool {
+pub fn is_in_word(character: char) -> bool {
     character.is_alphanumeric() || character == '_'
 }
 
@@ -252,6 +261,7 @@ mod tests {
         check("try: import x\nexcept ImportError:\n  import y\nimport z", "x Optional; y Conditional; z Always");
         check("try:\n  import x\nexcept ImportError:\n  raise Help()", "x Always");
         check("if typing.TYPE_CHECKING:\n  import x\nelse:\n  import y", "x Never; y Conditional");
+        check("if __name__ == '__main__':\n  import x", "x Never");
     }
 
     #[test]
@@ -260,5 +270,6 @@ mod tests {
         assert_eq!(before_change("import os\nos.environ['A'] = ''\nimport x"), Some(1));
         assert_eq!(before_change("import os\ndef f():\n  os.environ['A'] = ''"), Some(1));
         assert_eq!(before_change("import os\ndef f():\n  a = os.environ['A'] == ''"), None);
+        assert_eq!(before_change("import os\nload_dotenv()\nimport x\nload_dotenv('settings')"), Some(2));
     }
 }

@@ -1,0 +1,44 @@
+//! Finding the graph files in a folder, without opening their graphs.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use osier::{Failure, FailureKind};
+
+use crate::init::MANIFEST;
+
+pub const MAIN_FILE: &str = "graph.toml";
+/// Ends the name of each further graph file of a LangGraph project.
+pub const OTHER_SUFFIX: &str = ".graph.toml";
+
+/// The `graph.toml` of a LangGraph project, and then its other graph files.
+pub fn in_project(folder: &Path) -> Vec<PathBuf> {
+    let paths = fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path());
+    let mut files = Vec::from_iter(paths.filter(|path| path.to_string_lossy().ends_with(OTHER_SUFFIX)));
+    files.sort();
+    files.insert(0, folder.join(MAIN_FILE));
+    files.retain(|file| file.is_file());
+    files
+}
+
+/// The graphs that `serve` takes `path` to mean: all those of a LangGraph project's folder, or else just that one.
+pub fn served_by(path: &Path) -> Vec<PathBuf> {
+    let files = if path.join(MANIFEST).is_file() { in_project(path) } else { Vec::new() };
+    if files.is_empty() { vec![path.to_owned()] } else { files }
+}
+
+/// Refuses a LangGraph project's folder that has no `graph.toml`.
+pub fn check_initialized(path: &Path) -> Result<(), Failure> {
+    if path.join(MANIFEST).is_file() && !path.join(MAIN_FILE).exists() {
+        return Err(FailureKind::Graph.because(format!("the folder has no {MAIN_FILE}; `osier init` writes one")));
+    }
+    Ok(())
+}
+
+/// The name of the graph in a graph file or folder. `None` if it cannot be read.
+pub fn name_in(path: &Path) -> Option<String> {
+    let file = if path.is_dir() { path.join(MAIN_FILE) } else { path.to_owned() };
+    let table: toml::Table = fs::read_to_string(&file).ok()?.parse().ok()?;
+    let name = table.get("name").map_or(file.file_stem()?.to_str(), toml::Value::as_str);
+    name.map(str::to_owned)
+}
