@@ -147,7 +147,7 @@ fn a_subgraph_that_is_sent_an_item_has_nothing_else() {
 #[test]
 fn a_task_can_leave_its_subgraph_for_a_node_of_the_parent() {
     let state = json!({ "log": "append" });
-    let exit = json!({ "delta": { "log": ["handed"] }, "goto": [{ "node": "chosen" }] });
+    let exit = json!({ "delta": { "log": ["p", "handed"] }, "whole": ["log"], "goto": [{ "node": "chosen" }] });
     let leaver =
         json!({ "run": "#scripted", "config": { "delta": { "log": ["own"] }, "goto": [["__parent__", exit]] } });
     let nodes = json!({
@@ -156,7 +156,7 @@ fn a_task_can_leave_its_subgraph_for_a_node_of_the_parent() {
         "edge": writes(json!({ "log": ["edge"] })),
     });
     let nested = project(json!({ "start": "child", "state": state, "nodes": nodes }), "");
-    assert_eq!(nested.run(json!({})).done()["log"], json!(["handed", "chosen", "edge"]));
+    assert_eq!(nested.run(json!({ "log": ["p"] })).done()["log"], json!(["p", "handed", "chosen", "edge"]));
     project(only(state, leaver), "").run(json!({})).failed("node", &["no parent graph"]);
 }
 

@@ -126,3 +126,12 @@ fn state_that_does_not_fit_the_new_graph_is_named() {
     project.write_graph("graph.toml", &logging(renamed));
     assert_eq!(project.run("{}").done(), json!({ "log": ["a", "a"], "heading": "Willows" }));
 }
+
+#[test]
+fn a_reducer_draws_other_numbers_for_each_write_and_the_same_for_the_same_one() {
+    let nodes = "export const a = () => ({ ids: 1 }), draw = (ids = []) => [...ids, crypto.randomUUID()];";
+    let project = Project::new("start = 'a'\nstate.ids = 'nodes.js#draw'\nnodes.a = {}", nodes);
+    let ids = project.run(json!({ "ids": 1 })).done()["ids"].take();
+    assert_ne!(ids[0], ids[1]);
+    assert_eq!(project.on("other").run(json!({ "ids": 1 })).done()["ids"], ids);
+}

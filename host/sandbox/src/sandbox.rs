@@ -151,7 +151,7 @@ impl Sandbox {
         let linked = plugin.linked();
         let missing = || FailureKind::Graph.because("the plugin has no reducers: it does not export `reduce`");
         let export = linked.reduce.as_ref().ok_or_else(missing)?;
-        let task = RunningTask::isolated();
+        let task = RunningTask::reducing(current.into_iter().chain([write]).cloned().collect());
         let reduced = TaskPoller::new(&task, &self.pool.ticker).run_blocking(async {
             let instance = Instance::new(linked, Guest::uncharged(&task)).await?;
             let mut instance = instance.with_transfer_limit(task.spec.limits.memory as usize);

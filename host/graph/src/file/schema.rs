@@ -18,8 +18,9 @@ pub fn json_schema() -> String {
     schema["required"] = json!([]);
     schema["properties"]["nodes"]["additionalProperties"]["required"] = json!([]);
     schema["if"] = json!({"required": ["from"]});
-    schema["else"] =
-        json!({"required": of_file, "properties": {"nodes": {"additionalProperties": {"required": of_node}}}});
+    let nodes =
+        json!({"description": "Without `from`, each has a `run`.", "additionalProperties": {"required": of_node}});
+    schema["else"] = json!({"required": of_file, "properties": {"nodes": nodes}});
     format!("{schema:#}")
 }
 

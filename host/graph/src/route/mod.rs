@@ -49,6 +49,9 @@ pub struct Exit {
     pub delta: Json,
     #[serde(default)]
     pub goto: Vec<Target>,
+    /// The keys whose write in `delta` includes what the subgraph was given of the parent's value.
+    #[serde(default)]
+    pub whole: Vec<Name>,
 }
 
 impl Target {

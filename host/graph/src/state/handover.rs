@@ -7,6 +7,7 @@ use indexmap::IndexMap;
 
 use super::{Action, Cell, EvalError, Reducer, State, View, Write, delta_json};
 use crate::message::MessageHeader;
+use crate::route::Exit;
 use crate::{Graph, Json, Node};
 
 /// A subgraph that has run to its end.
@@ -52,6 +53,21 @@ impl EndedSubgraph<'_> {
             handed.push(Write { key: name.clone(), reducer: key.reducer, value, action: Action::Reduce });
         }
         Ok(delta_json(&handed))
+    }
+}
+
+impl Exit {
+    /// Its delta, without the items that the lists of `parent` already hold. `view` is the parent's state.
+    pub fn delta_for(&self, parent: &Graph, view: &View<'_>) -> Result<Json, EvalError> {
+        let Some(mut entries) = self.delta.entries() else { return Ok(self.delta.clone()) };
+        for name in &self.whole {
+            if let Some(value) = entries.get_mut(&**name)
+                && parent.keys.get(name).is_some_and(|key| key.reducer == Reducer::Append)
+            {
+                *value = without_prefix(&value.clone().into(), view(name)?.as_ref());
+            }
+        }
+        Ok(Json::of(&entries))
     }
 }
 

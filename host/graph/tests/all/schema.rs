@@ -51,7 +51,7 @@ fn a_key_of_the_wrong_name_or_shape_is_invalid() {
         ("\"append\"", "\"apend\""),
         ("\"messages\"", "\"add\""),
         ("reducer = \"append\", ", ""),
-        ("\"run\"", "\"step\""),
+        ("\"run\"", "\"task\""),
         ("run = \"n.js#first\"", ""),
         ("on_error = \"b\"", "next = \"b\""),
         ("attempts = 3, ", ""),

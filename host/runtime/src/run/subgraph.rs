@@ -154,7 +154,7 @@ fn described_output(
     let mut targets = Vec::new();
     for exit in &ended.plan.exits {
         let exit: Exit = exit.to().map_err(|error| FailureKind::Store.because(error))?;
-        writes.extend(check(&exit.delta)?);
+        writes.extend(check(&exit.delta_for(parent, &view)?)?);
         for chosen in exit.goto {
             targets.extend(host::target(parent, node, &chosen.node, chosen.input)?);
         }

@@ -39,6 +39,8 @@ pub struct Journal {
     task_info_is_new: bool,
     random: Option<Box<ChaCha12Rng>>,
     frozen: bool,
+    /// What a frozen journal's seed is made from, if it is ever needed.
+    arguments: Vec<Json>,
 }
 
 /// What to do with a call.
@@ -64,11 +66,10 @@ impl Journal {
         journal
     }
 
-    /// A journal whose clock and randomness are the same every time.
-    pub fn frozen() -> Self {
-        let mut journal = Self { frozen: true, ..Self::default() };
-        journal.replay.seed = Some(Digest([0; 32]));
-        journal
+    /// A journal whose clock stands still, and whose randomness depends only on `arguments`. So a reducer is pure,
+    /// and yet makes new ids for each write.
+    pub fn frozen(arguments: Vec<Json>) -> Self {
+        Self { frozen: true, arguments, ..Self::default() }
     }
 
     /// Nanoseconds since 1970.
@@ -193,6 +194,9 @@ impl Journal {
 
     fn seed(&mut self) -> Digest {
         *self.replay.seed.get_or_insert_with(|| {
+            if self.frozen {
+                return Digest::of(Json::of(&self.arguments).text());
+            }
             self.seed_is_new = true;
             Digest(rand::random())
         })

@@ -61,13 +61,22 @@ impl RunningTask {
     }
 
     pub fn isolated() -> Arc<Self> {
-        Self::with_journal(isolated::task(), Journal::frozen(), true)
+        Self::reducing(Vec::new())
+    }
+
+    /// For a reducer, whose random numbers follow from its `arguments`.
+    pub fn reducing(arguments: Vec<Json>) -> Arc<Self> {
+        Self::with_journal(isolated::task(), Journal::frozen(arguments), true)
     }
 
     /// For a script's top level, which may take long to import its packages.
     pub fn top_level(environment: &Arc<Environment>) -> Arc<Self> {
         let grants = Arc::new(Grants { environment: environment.clone(), ..Grants::default() });
-        Self::with_journal(Task { grants, limits: limits::TOP_LEVEL, ..isolated::task() }, Journal::frozen(), true)
+        Self::with_journal(
+            Task { grants, limits: limits::TOP_LEVEL, ..isolated::task() },
+            Journal::frozen(Vec::new()),
+            true,
+        )
     }
 
     fn with_journal(spec: Task, journal: Journal, is_isolated: bool) -> Arc<Self> {

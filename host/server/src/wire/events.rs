@@ -283,6 +283,12 @@ impl<'a> StreamEncoder<'a> {
 
     fn add_token(&mut self, namespace: &str, event: &Event) {
         if let Some(own) = &event.chunk {
+            // A graph that the node invoked by itself is a subgraph too, although the host does not run it.
+            let is_from_inner_graph = own.metadata.get("langgraph_checkpoint_ns").is_some();
+            if is_from_inner_graph && !self.request.stream_subgraphs {
+                return;
+            }
+            let namespace = if is_from_inner_graph { &task_namespace(event) } else { namespace };
             // A library's chunks add up to the whole message, so nothing is left to send when that is written.
             self.sent_messages.extend(own.message.get("id").and_then(|id| id.string()));
             return self.add_message(namespace, event, own.message.clone());
@@ -309,7 +315,7 @@ impl<'a> StreamEncoder<'a> {
     }
 
     fn add_message(&mut self, graph_namespace: &str, event: &Event, message: Json) {
-        let task_namespace = namespace(event.path.iter().zip(&event.within).chain([(&event.node, &event.task)]));
+        let task_namespace = task_namespace(event);
         let mut metadata = Json::of(&MessageMetadata {
             run_id: &self.run.id,
             thread_id: &self.run.thread,
@@ -335,4 +341,8 @@ impl<'a> StreamEncoder<'a> {
     fn wants(&self, mode: StreamMode) -> bool {
         self.request.stream_mode.contains(&mode)
     }
+}
+
+fn task_namespace(event: &Event) -> String {
+    namespace(event.path.iter().zip(&event.within).chain([(&event.node, &event.task)]))
 }
