@@ -4,9 +4,8 @@ import dataclasses
 from functools import partial
 from typing import TYPE_CHECKING, Any, NoReturn
 
-from langchain_core.runnables.config import merge_configs
 from langgraph import runtime as runtimes
-from langgraph._internal._config import DEFAULT_RECURSION_LIMIT
+from langgraph._internal._config import DEFAULT_RECURSION_LIMIT, merge_configs
 from langgraph.pregel.protocol import StreamProtocol
 from pydantic import BaseModel
 from wit_world.imports import host
