@@ -1,4 +1,4 @@
-"""Each difference that docs/from-langgraph.md lists, shown on both sides: LangGraph first, then Osier."""
+"""Each difference that docs/porting.md lists, shown on both sides: LangGraph first, then Osier."""
 
 import json
 import operator
