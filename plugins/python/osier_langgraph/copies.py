@@ -50,6 +50,17 @@ class Copy:
         has_all = isinstance(update, dict) and update.keys() >= self.given.keys()
         return (has_all or type(update) is type(self.state)) and self.reader.usage.copies
 
+    def whole_keys(self, command: Any) -> list[str]:
+        """The keys for which a command to the parent has the state's own value, perhaps added to."""
+        keys, is_whole = self.task.graph.keys, self.is_whole(command.update)
+        pairs = ((keys[name], name, value) for name, value in command._update_as_tuples() if name in keys)
+        return [
+            key.name
+            for key, name, value in pairs
+            if self.carries_items(key, value, is_whole or name is key.mark)
+            or (isinstance(key, Sum) and (is_whole or name is key.mark))
+        ]
+
     def meant(self, key: Key, value: Any, is_copied: bool) -> Any:
         """The write for a value that the node returned, or `UNSET` for none."""
         before = self.given.get(key.name, UNSET)

@@ -1,9 +1,5 @@
 """What the interpreter calls."""
 
-import hashlib
-import itertools
-import os
-
 from componentize_py_types import Err
 
 from osier_runtime import ambient
@@ -57,7 +53,6 @@ def run(function: str) -> str:
 
 
 def reduce(function: str, current: str | None, write: str) -> str:
-    seed_randomness(current or "", write)
     try:
         key = _catalog.graph(function.partition("/")[0]).reducers.get(function)
         if key is None:
@@ -65,13 +60,3 @@ def reduce(function: str, current: str | None, write: str) -> str:
         return dumps(values.encode(key.fold(UNSET if current is None else key.decode(current), key.decode(write))))
     except Refusal as refusal:
         raise Err(str(refusal)) from None
-
-
-def seed_randomness(current: str, write: str) -> None:
-    """Every reducer gets the same random bytes from the host, so one that calls `add_messages` would reuse its ids."""
-    draws = itertools.count()
-
-    def urandom(size: int, /) -> bytes:
-        return hashlib.shake_128(f"{next(draws)} {write} {current}".encode()).digest(size)
-
-    os.urandom = urandom

@@ -31,6 +31,8 @@ class Outcome:
         self.skips_edges = False
         # What `Command.PARENT` has for the graph around this one.
         self.parent: Outcome | None = None
+        # The keys of that delta whose value includes all that the node read.
+        self.whole: list[str] = []
 
     def write(self, key: Key, write: Any) -> None:
         value = overwritten(write)
@@ -96,7 +98,7 @@ class Outcome:
         """Makes the choices, and returns the delta."""
         if self.parent:
             goto = [self.parent.describe_choice(choice) for choice in self.parent.choices]
-            call_host(host.choose, "__parent__", dumps({"delta": self.parent.delta(), "goto": goto}))
+            call_host(host.choose, "__parent__", dumps({"delta": self.parent.delta(), "goto": goto, "whole": self.whole}))
             return dumps(self.delta())
         for choice in self.choices:
             if isinstance(choice, str):

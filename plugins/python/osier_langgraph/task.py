@@ -129,6 +129,7 @@ class Task:
         elif isinstance(result, Command):
             if result.graph == Command.PARENT:
                 self.outcome.leave(result, self.invoked_keys)
+                self.outcome.whole += self.copy.whole_keys(result) if self.copy else []
             else:
                 self.update(result._update_as_tuples(), result.update)
                 self.outcome.go(result.goto)
