@@ -14,15 +14,15 @@ SOURCES = Path(__file__).parent / "js"
 
 
 @functools.cache
-def packages():
-    """The `node_modules` that `js/package-lock.json` pins, which is installed once."""
-    folder = INSTALLS / f"js-{hashlib.sha256((SOURCES / 'package-lock.json').read_bytes()).hexdigest()[:16]}"
+def packages(sources=SOURCES):
+    """The `node_modules` that a folder's `package-lock.json` pins, which is installed once."""
+    folder = INSTALLS / f"js-{hashlib.sha256((sources / 'package-lock.json').read_bytes()).hexdigest()[:16]}"
     folder.mkdir(parents=True, exist_ok=True)
     with open(folder / ".lock", "w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not (folder / ".installed").exists():
             for name in ["package.json", "package-lock.json"]:
-                shutil.copy(SOURCES / name, folder)
+                shutil.copy(sources / name, folder)
             subprocess.run(["npm", "ci", "--ignore-scripts", "--no-audit", "--no-fund"], cwd=folder, check=True)
             (folder / ".installed").touch()
     return folder / "node_modules"

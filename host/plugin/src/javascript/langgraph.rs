@@ -26,6 +26,31 @@ const CONNECT: &str = "__osierLangGraph.connect({ langgraph, messages, Document:
 /// A place in the entry that is filled in once the bundle is made.
 const OWN_CLASSES: &str = "__osierOwnClasses";
 
+/// A statement to put first in one of LangGraph's functions. Other modules are bound to the function itself, so it
+/// cannot be replaced once the script has loaded.
+struct Patch {
+    /// How its first line begins. The bundler may add a number to its name.
+    header: &'static str,
+    /// Text in its first lines that shows it to be LangGraph's.
+    evidence: &'static str,
+    statement: &'static str,
+}
+
+const PATCHES: [Patch; 2] = [
+    // The adapter's asks the host, in place of throwing.
+    Patch {
+        header: "function interrupt",
+        evidence: "Called interrupt() outside the context of a graph",
+        statement: " if (__osierLangGraph.interrupt) return __osierLangGraph.interrupt(...arguments);",
+    },
+    // The bundler turns such a function into a plain one, so every function would be taken for one.
+    Patch {
+        header: "function isAsyncGeneratorFunction",
+        evidence: "instanceof Object.getPrototypeOf(function",
+        statement: r" return /^.*\s*return __asyncGenerator\(/.test(arguments[0]);",
+    },
+];
+
 /// If `output` has LangGraph in it, bundles `file` again with the adapter's entry.
 pub async fn connect(bundler: &mut Bundler<'_>, folder: &Path, file: &Path, output: Output) -> Result<Output> {
     let mut files = output.inputs.keys().filter_map(|path| path.to_str()).map(|path| path.replace('\\', "/"));
@@ -53,7 +78,7 @@ pub async fn connect(bundler: &mut Bundler<'_>, folder: &Path, file: &Path, outp
     );
     let mut output = bundler.bundle(&Entry::Generated(&entry)).await?;
     let classes = own_classes(&output.code, if bundler.has_top_level_await { "" } else { "  " });
-    output.code = redirect_interrupt(&output.code).replace(OWN_CLASSES, &classes);
+    output.code = patch(&output.code).replace(OWN_CLASSES, &classes);
     Ok(output)
 }
 
@@ -75,21 +100,21 @@ fn own_classes(code: &str, indent: &str) -> String {
     format!("{{ {entries}}}")
 }
 
-/// Makes LangGraph's `interrupt` call the adapter's, which asks the host. Other modules are bound to the function
-/// itself, so it cannot be replaced once the script has loaded. No line moves, so the source map stays right.
-fn redirect_interrupt(code: &str) -> String {
-    const ITS_ERROR: &str = "Called interrupt() outside the context of a graph";
+/// Applies [`PATCHES`]. No line moves, so the source map stays right.
+fn patch(code: &str) -> String {
     let lines: Vec<&str> = code.lines().collect();
-    let mut redirected = String::with_capacity(code.len() + 100);
+    let mut patched = String::with_capacity(code.len() + 1000);
     for (index, line) in lines.iter().enumerate() {
-        redirected.push_str(line);
-        let is_header = line.trim_start().starts_with("function interrupt") && line.ends_with('{');
-        if is_header && lines[index..].iter().take(6).any(|line| line.contains(ITS_ERROR)) {
-            redirected.push_str(&format!(" if ({GLOBAL}.interrupt) return {GLOBAL}.interrupt(...arguments);"));
+        patched.push_str(line);
+        for Patch { header, evidence, statement } in PATCHES {
+            let is_header = line.trim_start().starts_with(header) && line.ends_with('{');
+            if is_header && lines[index..].iter().take(6).any(|line| line.contains(evidence)) {
+                patched.push_str(statement);
+            }
         }
-        redirected.push('\n');
+        patched.push('\n');
     }
-    redirected
+    patched
 }
 
 #[cfg(test)]
@@ -106,9 +131,9 @@ mod tests {
     #[test]
     fn an_authors_own_interrupt_is_left_alone() {
         let own = "function interrupt(value) {\n  return value;\n}\n";
-        assert_eq!(redirect_interrupt(own), own);
+        assert_eq!(patch(own), own);
         let theirs =
             "function interrupt2(value) {\n  throw \"Called interrupt() outside the context of a graph.\";\n}\n";
-        assert!(redirect_interrupt(theirs).starts_with("function interrupt2(value) { if (__osierLangGraph.interrupt)"));
+        assert!(patch(theirs).starts_with("function interrupt2(value) { if (__osierLangGraph.interrupt)"));
     }
 }

@@ -91,7 +91,10 @@ function encodeObject(value: object, depth: number): unknown {
   }
   const advice =
     value instanceof Promise ? "`await` it first" : "keep plain data in state, and make the object from it";
-  throw new TypeError(`an object of the class \`${value.constructor?.name}\` cannot be stored; ${advice}`);
+  const { name, lc_name } = value.constructor as { name: string; lc_name?(): string };
+  throw new TypeError(
+    `an object of the class \`${lc_name?.call(value.constructor) ?? name}\` cannot be stored; ${advice}`,
+  );
 }
 
 function encodeItems(items: unknown[], depth: number): unknown[] {

@@ -75,7 +75,7 @@ export function createConfig(plan: GraphPlan, node: string, nodeMetadata: Values
   const context = () => ({ ...(isObject(base.context) ? base.context : {}), ...runContext() });
   return addLazyFields(config, {
     callbacks() {
-      const handlers = [...(base.callbacks ?? []), ...(task().streams_tokens ? [new TokenStreamer()] : [])];
+      const handlers = [...(base.callbacks ?? []), ...(task().streams_tokens ? [new TokenStreamer(namespace())] : [])];
       return handlers.length > 0 ? handlers : undefined;
     },
     configurable: () => ({
@@ -91,7 +91,7 @@ export function createConfig(plan: GraphPlan, node: string, nodeMetadata: Values
       __pregel_send: (writes: [string, unknown][]) => access.write(writes),
       __pregel_task_id: task().task,
     }),
-    context: () => parseContext(plan, context()),
+    context: () => checkedContext(plan, context()),
     executionInfo: () => ({
       checkpointNs: namespace(),
       taskId: task().task,
@@ -115,10 +115,9 @@ export function createConfig(plan: GraphPlan, node: string, nodeMetadata: Values
 }
 
 /** Checks a context by the graph's schema for it. LangGraph leaves a run that has none unchecked. */
-function parseContext(plan: GraphPlan, context: Values): Values {
+function checkedContext(plan: GraphPlan, context: Values): Values {
   const result = plan.graph.builder._configRuntimeSchema?.["~standard"]?.validate(context);
-  if (!result?.issues) return { ...context, ...(result?.value as Values | undefined) };
-  if (Object.keys(context).length === 0) return context;
+  if (!result?.issues || Object.keys(context).length === 0) return context;
   throw new Error(`the run's context does not match the graph's schema for it: ${JSON.stringify(result.issues)}`);
 }
 

@@ -104,10 +104,7 @@ export const graphs: Graphs = {
     }
   },
 
-  describe(name) {
-    const isOnly = name === "" && !("default" in exported) && planned.size === 1;
-    return toDescription(find(isOnly ? [...planned.keys()][0] : name || "default"));
-  },
+  describe: (name) => toDescription(find(name)),
 
   run(name) {
     if (!tasks.has(name)) addTasks(findForRun(exportOf(name)).functions);

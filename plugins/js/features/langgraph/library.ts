@@ -89,8 +89,24 @@ export interface Graph extends Runnable {
   nodes: Record<string, CompiledNode>;
   retryPolicy?: RetryPolicy;
   stepTimeout?: number;
-  store?: { indexConfig?: object; _indexConfig?: object };
+  store?: Store;
   stream(input: unknown, config: unknown): unknown;
+}
+
+export interface Store {
+  _indexConfig?: object;
+  /** The items of an `InMemoryStore`, by namespace and key. */
+  data?: Map<string, Map<string, Item>>;
+  indexConfig?: object;
+  batch(operations: never[]): Promise<unknown[]>;
+}
+
+export interface Item {
+  createdAt: Date;
+  key: string;
+  namespace: string[];
+  updatedAt: Date;
+  value: Values;
 }
 
 export interface StandardSchema {
@@ -178,5 +194,5 @@ export function isRunnable(value: unknown): value is Runnable {
 
 /** Whether `value` is any compiled graph, including the kinds that cannot be described. */
 export function isGraph(value: unknown): value is Graph {
-  return isObject(value) && value.lg_is_pregel === true;
+  return isRunnable(value) && "inputChannels" in value && "nodes" in value;
 }

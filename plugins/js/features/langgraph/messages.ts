@@ -33,6 +33,10 @@ const prototypes = new Map<unknown, object>();
  * in place, by inheriting from its class along with the fixed fields that the constructor would have set.
  */
 export function prepareMessages(): void {
+  // The bundler renames some classes, and programs tell messages apart by `constructor.name`.
+  for (const [name, exported] of Object.entries(library.messages)) {
+    if (/^[A-Z]\w*Message(Chunk)?$/.test(name)) Object.defineProperty(exported, "name", { value: name });
+  }
   for (const [type, name] of Object.entries(CLASS_NAMES)) {
     const sample = new library.messages[name]({ content: "", id: "", role: "", tool_call_id: "" });
     const prototype = Object.create(library.messages[name].prototype, { lc_kwargs: LAZY_ARGUMENTS });

@@ -6,7 +6,7 @@ import { invokedInputs, invokedKeys } from "./invoked";
 import { type Key, replaces } from "./keys";
 import { type Command, type Destination, isCommand, isObject, isSend, PARENT, type Values } from "./library";
 import type { NodePlan } from "./plan";
-import { copiesState, type Origin, UNCHANGED, withoutResent } from "./resent";
+import { copiesState, extendsRead, type Origin, UNCHANGED, withoutResent } from "./resent";
 import type { State } from "./state";
 
 export class Output {
@@ -94,8 +94,11 @@ export class Output {
     const { keys, parent } = this.#node.owner;
     if (!parent) throw "the node returned a command for `Command.PARENT`, but its graph is not within another";
     const delta = new Delta();
+    // The host leaves out of these lists the items that the parent has already.
+    const whole: string[] = [];
     for (const [name, write] of commands.flatMap(({ update }) => entriesOf(update ?? {}))) {
       const key = parent.keys.get(name);
+      if (key?.reducer === "append" && extendsRead(name, write)) whole.push(name);
       if (key) delta.add(key, write);
       else if (write !== undefined && !keys.has(name) && !invokedKeys?.has(name)) throw undeclared(name, parent.keys);
     }
@@ -105,7 +108,7 @@ export class Output {
         if (!isSend(target)) return JSON.stringify({ node: target });
         return `{"node":${JSON.stringify(target.node)},"input":${sentText(target.node, target.args, parent.nodes.get(target.node))}}`;
       });
-    return `{"delta":${delta.toText()},"goto":[${choices}]}`;
+    return `{"delta":${delta.toText()},"goto":[${choices}],"whole":${JSON.stringify(whole)}}`;
   }
 }
 

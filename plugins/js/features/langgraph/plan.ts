@@ -16,6 +16,7 @@ import {
   type Runnable,
   START,
 } from "./library";
+import { replaceStore } from "./store";
 
 export interface GraphPlan {
   graph: Graph;
@@ -59,6 +60,7 @@ export function planGraph(graph: Graph, path: string, parent?: GraphPlan): Graph
   } catch (problem) {
     throw typeof problem === "string" ? `the graph \`${path}\` cannot be run: ${problem}` : problem;
   }
+  if (graph.store) replaceStore(graph.store);
   for (const [name, compiled] of Object.entries(graph.nodes)) {
     const isUsed = name === START ? graph.builder.branches[START] !== undefined : !compiled.isErrorHandler;
     if (isUsed) plan.nodes.set(name, planNode(plan, name, compiled));

@@ -19,6 +19,7 @@ export const UNCHANGED = Symbol("unchanged");
 export type Origin = "state" | "copy" | "delta";
 
 interface ReadList {
+  list: unknown[];
   /** Its items as it was read, since the node may change it. */
   items: unknown[];
   wasCopied: boolean;
@@ -30,7 +31,7 @@ const readLists = new Map<string, ReadList>();
 export function readForNode(key: Key): unknown {
   const value = readValue(key);
   if (replaces(key) || !Array.isArray(value)) return value;
-  const read = { items: value.slice(), wasCopied: false };
+  const read = { list: value, items: value.slice(), wasCopied: false };
   readLists.set(key.name, read);
   if (value.length === 0 || isObject(value[0])) return value;
   for (const method of [Symbol.iterator, "concat", "slice"] as const) {
@@ -90,13 +91,22 @@ function changeOf(key: Key, read: unknown, value: unknown): unknown {
   return (read as number) + difference === value ? difference : { __overwrite__: value };
 }
 
+/** Whether `write` is the list that the node read of a key, with any more items after it. */
+export function extendsRead(name: string, write: unknown): boolean {
+  const read = readLists.get(name);
+  if (!read || !Array.isArray(write) || !beginsWith(write, read.items)) return false;
+  return write === read.list || isObject(read.items[0]) || (read.wasCopied && write.length > read.items.length);
+}
+
+function beginsWith(list: unknown[], items: unknown[]): boolean {
+  return items.length <= list.length && items.every((item, index) => item === list[index]);
+}
+
 function newItems(key: Key, write: unknown[], read: ReadList, isSameList: boolean, origin: Origin): unknown {
   const { items } = read;
-  const hasOldItems = items.length <= write.length && items.every((item, index) => item === write[index]);
-  if (!hasOldItems) return isSameList && key.reducer === "append" ? { __overwrite__: write } : write;
+  if (!beginsWith(write, items)) return isSameList && key.reducer === "append" ? { __overwrite__: write } : write;
   if (items.length === 0) return isSameList && write.length === 0 ? UNCHANGED : write;
-  const wasCopied = invokedKeys?.has(key.name) || (read.wasCopied && write.length > items.length);
-  if (!(isSameList || wasCopied || isObject(items[0]))) return write;
+  if (!(extendsRead(key.name, write) || invokedKeys?.has(key.name))) return write;
   const added = write.slice(items.length);
   // `{ log: [state.log[0]] }` repeats an item on purpose.
   if (added.length === 0 && !isSameList && origin === "delta" && !invokedKeys?.has(key.name)) return write;

@@ -1,7 +1,7 @@
 /** LangGraph's store, kept in the host's memory. */
 
 import { encode, revive } from "./codec";
-import { isObject, library, type Values } from "./library";
+import { bridge, type Item, isObject, library, type Store, type Values } from "./library";
 
 const PAGE = 1000;
 
@@ -20,7 +20,7 @@ interface Operation {
 interface Stored {
   created_at: number;
   key: string;
-  namespace: string[];
+  namespace: string;
   updated_at: number;
   value: Values;
 }
@@ -42,42 +42,67 @@ export function createStore(): object | undefined {
   return BaseStore && Object.assign(new BaseStore(), { batch });
 }
 
+/** What the top level put in the program's own stores. An item of the host's takes the place of one with its name. */
+const seeds = new Map<string, Item>();
+const replaced = new WeakSet<Store>();
+
+const nameOf = (namespace: string[], key: unknown) => JSON.stringify([namespace, key]);
+
+/** Makes the program's own store use the host's memory in a task, since nodes may reach it through a variable. */
+export function replaceStore(store: Store): void {
+  if (replaced.has(store)) return;
+  replaced.add(store);
+  for (const items of store.data instanceof Map ? store.data.values() : []) {
+    for (const item of items.values()) seeds.set(nameOf(item.namespace, item.key), item);
+  }
+  const ownBatch = store.batch;
+  store.batch = (operations) => (bridge.interrupt ? batch(operations) : ownBatch.call(store, operations));
+}
+
 async function batch(operations: Operation[]): Promise<unknown[]> {
   return operations.map(perform);
 }
 
 function perform(operation: Operation): unknown {
   const { namespace, key, value } = operation;
-  if (operation.namespacePrefix) return search(operation.namespacePrefix, operation).map(toItem);
+  if (operation.namespacePrefix) return search(operation.namespacePrefix, operation);
   if (!namespace) return listNamespaces(operation);
   if (!("value" in operation)) {
     const [found] = fetchItems({ namespace, key });
-    return found ? toItem(found) : null;
+    return found ?? seeds.get(nameOf(namespace, key)) ?? null;
+  }
+  if (value === null && seeds.has(nameOf(namespace, key))) {
+    throw new Error(`the item \`${key}\` cannot be deleted, since the script puts it in the store whenever it loads`);
   }
   if (value === null) return sdk.callSync("memory.delete", { namespace, key });
   return sdk.callSync("memory.put", { namespace, key, value: encode(value) });
 }
 
-function fetchItems(request: object): Stored[] {
-  return sdk.callSync("memory.search", { ...request, dates: true });
+function fetchItems(request: object): Item[] {
+  return sdk.callSync<Stored[]>("memory.search", { ...request, dates: true }).map((stored) => ({
+    namespace: stored.namespace.split("/"),
+    key: stored.key,
+    value: revive(stored.value) as Values,
+    createdAt: new Date(stored.created_at),
+    updatedAt: new Date(stored.updated_at),
+  }));
 }
 
-function toItem({ namespace, key, value, created_at, updated_at }: Stored): object {
-  return { namespace, key, value: revive(value), createdAt: new Date(created_at), updatedAt: new Date(updated_at) };
-}
-
-function* allItems(namespace: string[]): Generator<Stored> {
-  for (let offset = 0; ; offset += PAGE) {
-    const page = fetchItems({ namespace, limit: PAGE, offset });
+function* allItems(prefix: string[]): Generator<Item> {
+  const unseen = new Map(seeds);
+  for (let offset = 0, isLast = false; !isLast; offset += PAGE) {
+    const page = fetchItems({ namespace: prefix, limit: PAGE, offset });
+    for (const item of page) unseen.delete(nameOf(item.namespace, item.key));
     yield* page;
-    if (page.length < PAGE) return;
+    isLast = page.length < PAGE;
   }
+  yield* unseen.values().filter(({ namespace }) => prefix.every((part, index) => part === namespace[index]));
 }
 
 /** As in LangGraph, a store that has no index ignores a `query`. */
-function search(namespace: string[], { filter = {}, limit = 10, offset = 0 }: Operation): Stored[] {
+function search(namespace: string[], { filter = {}, limit = 10, offset = 0 }: Operation): Item[] {
   const conditions = Object.entries(filter ?? {});
-  if (limit <= PAGE && conditions.every(([, wanted]) => !isObject(wanted))) {
+  if (seeds.size === 0 && limit <= PAGE && conditions.every(([, wanted]) => !isObject(wanted))) {
     return fetchItems({ namespace, filter: filter ?? undefined, limit, offset });
   }
   const matches = allItems(namespace).filter(({ value }) =>
@@ -93,7 +118,7 @@ function meets(value: unknown, wanted: unknown): boolean {
 }
 
 function isSame(stored: unknown, wanted: unknown): boolean {
-  return stored === wanted || (isObject(wanted) && JSON.stringify(stored) === JSON.stringify(encode(wanted)));
+  return stored === wanted || (isObject(wanted) && JSON.stringify(encode(stored)) === JSON.stringify(encode(wanted)));
 }
 
 function listNamespaces({ matchConditions = [], maxDepth, limit = 100, offset = 0 }: Operation): string[][] {

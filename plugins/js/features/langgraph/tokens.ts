@@ -20,6 +20,12 @@ export class TokenStreamer {
   readonly lc_prefer_streaming = true;
   readonly raiseError = true;
   readonly #calls = new Map<string, ModelCall>();
+  readonly #namespace: string;
+
+  /** `namespace` is that of the task's own node. */
+  constructor(namespace: string) {
+    this.#namespace = namespace;
+  }
 
   handleChatModelStart(...[, , run, , , tags, metadata]: [0, 0, string, 0, 0, string[]?, Values?]): void {
     if (!tags?.some((tag) => QUIET_TAGS.includes(tag))) this.#calls.set(run, { metadata: { tags, ...metadata } });
@@ -31,14 +37,14 @@ export class TokenStreamer {
     const chunk = fields?.chunk?.message;
     if (!isMessage(chunk)) {
       call.id ??= `run-${run}`;
-      emit(text, { type: "AIMessageChunk", id: call.id, content: text }, call.metadata);
+      this.#emit(text, { type: "AIMessageChunk", id: call.id, content: text }, call.metadata);
       return;
     }
     // Some providers name only a reply's first piece. The whole reply takes its id from its pieces.
     call.id ??= chunk.id ?? `run-${run}`;
     if (!chunk.id || chunk.id === `run-${run}`) chunk.id = call.id;
     const { tool_call_chunks } = chunk;
-    emit(text, { ...dumpMessage(chunk), type: "AIMessageChunk", tool_call_chunks }, call.metadata);
+    this.#emit(text, { ...dumpMessage(chunk), type: "AIMessageChunk", tool_call_chunks }, call.metadata);
   }
 
   /** Sends a reply that did not come in pieces. */
@@ -51,10 +57,13 @@ export class TokenStreamer {
   }
 
   _emit([, metadata]: [string[], Values], message: Message): void {
-    emit(typeof message.content === "string" ? message.content : "", dumpMessage(message), metadata);
+    this.#emit(typeof message.content === "string" ? message.content : "", dumpMessage(message), metadata);
   }
-}
 
-function emit(text: string, message: Values, metadata: Values): void {
-  sdk.host.emitToken(text.toWellFormed(), toPlainText(message), toPlainText(metadata));
+  #emit(text: string, message: Values, metadata: Values): void {
+    // The host takes a piece that has a namespace to be from a graph that the node invoked.
+    const isOwn = metadata.langgraph_checkpoint_ns === this.#namespace;
+    const sent = isOwn ? { ...metadata, langgraph_checkpoint_ns: undefined } : metadata;
+    sdk.host.emitToken(text.toWellFormed(), toPlainText(message), toPlainText(sent));
+  }
 }
