@@ -23,17 +23,18 @@ def graph(project, source, settings="", script="nodes.py"):
     return project.write("graph.toml", GRAPH.format(script=script, settings=settings)).write(script, source)
 
 
-def wheel(project, name, version, source, generator="test", native=False):
+def wheel(project, name, version, source, generator="test", native=False, more=None):
     info = f"{name}-{version}.dist-info"
     files = {
         f"{name}/__init__.py": source,
         f"{info}/METADATA": f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n",
         f"{info}/WHEEL": f"Wheel-Version: 1.0\nGenerator: {generator}\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
         **({f"{name}/_core.abi3.so": ""} if native else {}),
+        **{f"{name}/{path}": text for path, text in (more or {}).items()},
     }
     files[f"{info}/RECORD"] = "".join(f"{path},,\n" for path in [*files, f"{info}/RECORD"])
     content = io.BytesIO()
-    with zipfile.ZipFile(content, "w") as archive:
+    with zipfile.ZipFile(content, "w", zipfile.ZIP_DEFLATED) as archive:
         for path, text in files.items():
             archive.writestr(path, text)
     project.write(f"wheels/{name}-{version}-py3-none-any.whl", content.getvalue())

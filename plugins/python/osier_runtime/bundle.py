@@ -16,7 +16,7 @@ from pathlib import Path
 from types import CodeType, ModuleType
 from typing import Any
 
-from . import adapters, varying
+from . import adapters, trial_runs, varying
 
 PACKAGES = "site-packages/"
 # Where componentize-py finds the compiled extensions while it builds the interpreter: the second folder on its path.
@@ -183,9 +183,11 @@ class Loader(SourceLoader):
         return Path(path).read_bytes()
 
     def exec_module(self, module: ModuleType) -> None:
-        super().exec_module(module)
         if self.path.startswith(PACKAGES):
+            super().exec_module(module)
             adapters.apply(module, module.__name__)
+        else:
+            trial_runs.execute(compiled(self.path), FILES[self.path], vars(module))
 
     def get_code(self, fullname: str) -> CodeType:
         return compiled(self.path)

@@ -28,7 +28,7 @@ class Script:
         else:
             module = module_from_spec(bundle.spec_for(name, self.path))
             sys.modules.setdefault(name, module)
-            exec(bundle.compiled(self.path), vars(module))
+            bundle.Loader(self.path).exec_module(module)
         self.module = module
         self.functions = dict(public_functions(module))
         own = [function for function in self.functions.values() if getattr(function, "__module__", None) == name]

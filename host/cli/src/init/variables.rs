@@ -44,9 +44,12 @@ pub struct Choices {
     pub warnings: Vec<String>,
 }
 
-#[derive(Serialize)]
+#[derive(Clone, Serialize)]
 pub struct Grant {
     pub url: String,
+    /// `url` with its variable's value, and a `/` at the end.
+    #[serde(skip)]
+    prefix: String,
     pub secrets: Vec<&'static str>,
     pub secrets_in_body: bool,
     pub private: bool,
@@ -89,6 +92,7 @@ impl Choices {
         for provider in &PROVIDERS {
             choices.grant(provider, &variables);
         }
+        choices.share_nested_secrets();
         // `A=${B}` in a `.env` copies a secret to a name that may look harmless.
         let secrets = variables.iter().filter(|(name, it)| it.value.len() >= 8 && looks_secret(name, &it.value));
         let secrets = Vec::from_iter(secrets.map(|(_, variable)| variable.value.as_str()));
@@ -152,18 +156,23 @@ impl Choices {
         let get = |name: &str| variables.get(name).filter(|variable| !variable.value.is_empty());
         let secrets = Vec::from_iter(provider.keys.iter().copied().filter(|key| get(key).is_some()));
         let addresses = Vec::from_iter(provider.url_variables.iter().filter_map(|name| Some((*name, get(name)?))));
-        let grant =
-            |url, private| Grant { url, secrets: secrets.clone(), secrets_in_body: provider.has_key_in_body, private };
+        let grant = |written: String, url: &Url| Grant {
+            url: written,
+            prefix: format!("{}/", url.as_str().trim_end_matches('/')),
+            secrets: secrets.clone(),
+            secrets_in_body: provider.has_key_in_body,
+            private: is_internal(url),
+        };
         let mut grants = Vec::new();
         for (name, variable) in &addresses {
             // Nodes must see the address, so one that has a password in it cannot be used.
             if let Some(url) = web_url(&variable.value).filter(|url| !has_credentials(url)) {
-                grants.push(grant(reference(name, variable), is_internal(&url)));
+                grants.push(grant(reference(name, variable), &url));
                 self.env.insert((*name).to_owned(), reference(name, variable));
             }
         }
         if addresses.is_empty() && !secrets.is_empty() {
-            grants.extend(provider.url.map(|url| grant(url.to_owned(), false)));
+            grants.extend(provider.url.and_then(|url| Some(grant(url.to_owned(), &web_url(url)?))));
         }
         for key in &secrets {
             if grants.is_empty() {
@@ -174,6 +183,16 @@ impl Choices {
             }
         }
         self.grants.extend(grants);
+    }
+
+    /// One gateway may serve several providers, and only the grant with the longest URL applies to a request.
+    fn share_nested_secrets(&mut self) {
+        for outer in self.grants.clone() {
+            for inner in self.grants.iter_mut().filter(|inner| inner.prefix.starts_with(&outer.prefix)) {
+                let missing = Vec::from_iter(outer.secrets.iter().filter(|name| !inner.secrets.contains(name)));
+                inner.secrets.extend(missing);
+            }
+        }
     }
 
     fn pass_on(&mut self, name: &str, variable: &Variable, secrets: &[&str]) {

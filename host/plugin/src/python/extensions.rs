@@ -57,6 +57,28 @@ fn explain(distribution: &Distribution, module: &str, reason: &str) -> String {
     format!("{distribution} needs native code (`{module}`), which {reason}")
 }
 
+fn cannot_build(obstacle: &str) -> String {
+    format!(
+        "Osier cannot build for WebAssembly, because {obstacle}; use another package, or a version that is pure Python"
+    )
+}
+
+/// Why importing `package` must fail, if it needs native code of its own that cannot be compiled.
+pub fn why_unusable(package: &str, packages: &Packages, bundle: &Bundle) -> Result<Option<String>> {
+    for distribution in &packages.distributions {
+        let mut own = distribution.native_modules().filter(|module| top_level(module) == package).peekable();
+        if own.peek().is_some()
+            && let Some(obstacle) = obstacle(distribution)?
+        {
+            let imported = reach::modules(bundle, [package.to_owned()], Certainty::Conditional);
+            if let Some(module) = own.find(|module| imported.contains(module)) {
+                return Ok(Some(explain(distribution, &module, &cannot_build(&obstacle))));
+            }
+        }
+    }
+    Ok(None)
+}
+
 pub async fn build(builder: &Builder, packages: &Packages, bundle: &Bundle) -> Result<Extensions> {
     let certain = reach::modules(bundle, [bundle.main_module()], Certainty::Always);
     let possible = reach::modules(bundle, bundle.entry_modules(), Certainty::Sometimes);
@@ -66,10 +88,7 @@ pub async fn build(builder: &Builder, packages: &Packages, bundle: &Bundle) -> R
     for distribution in packages.distributions.iter().filter(|found| found.native_modules().next().is_some()) {
         let needed_module = distribution.native_modules().find(|module| certain.contains(module));
         if let Some(obstacle) = obstacle(distribution)? {
-            let reason = format!(
-                "Osier cannot build for WebAssembly, because {obstacle}; use another package, or a version that is \
-                 pure Python"
-            );
+            let reason = cannot_build(&obstacle);
             // NumPy and its like import their native modules under conditions that always hold.
             let mut modules = distribution.native_modules();
             let is_needed = |module: &String| {

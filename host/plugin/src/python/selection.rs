@@ -9,7 +9,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Result, ensure};
 
-use super::bundle::{Bundle, Contents, MAX_BYTES, PACKAGES, TooLarge, list_files};
+use super::bundle::{Bundle, Contents, MAX_BYTES, PACKAGES, TooLarge, list_files, relative_name};
 use super::extensions;
 use super::packages::Packages;
 use super::reach::{self, top_level};
@@ -44,12 +44,12 @@ pub fn add_packages(bundle: &mut Bundle, packages: &Packages, guesses: &BTreeSet
     let mut selection = Selection { bundle, packages, taken: BTreeMap::new() };
     // Packages look up their own versions.
     for distribution in &packages.distributions {
-        let name = super::bundle::relative_name(&packages.folder, &distribution.metadata())?;
+        let name = relative_name(&packages.folder, &distribution.metadata())?;
         selection.bundle.add_file(format!("{PACKAGES}{name}"), &distribution.metadata())?;
     }
     selection.take(imported.iter().map(|module| package_for(module).to_owned()).collect(), MAX_BYTES)?;
-    let providers = selection.add_providers()?;
-    selection.add_optional(&mentioned, &providers)
+    selection.add_providers()?;
+    selection.add_optional(&mentioned)
 }
 
 /// `zoneinfo` has no zones of its own, and imports them from `tzdata` by a computed name.
@@ -105,63 +105,73 @@ impl Selection<'_> {
     /// Takes `name` unless that passes `limit`, or would newly compile anything but `may_compile`.
     fn try_to_take(&mut self, name: &str, limit: u64, may_compile: &[&str]) -> Result<bool> {
         let before = self.names();
-        let reason = match fits(self.take(BTreeSet::from([name.to_owned()]), limit))? {
-            false => Some("of its size".to_owned()),
-            true => {
-                let needed = extensions::needed_by(name, self.packages, self.bundle);
-                let mut new = needed.filter(|needed| !needed.top_levels().any(|name| before.contains(name)));
-                let unusual = new.find(|needed| !may_compile.contains(&needed.name.as_str()));
-                unusual.map(|needed| format!("it needs the native code of {needed}"))
-            }
+        let advice = |why: &str| {
+            format!("`{name}` is installed, but was left out because {why}; to have it, import it yourself")
         };
-        let Some(reason) = reason else { return Ok(true) };
+        let problem = if !fits(self.take(BTreeSet::from([name.to_owned()]), limit))? {
+            Some(advice("of its size"))
+        } else if let Some(why) = extensions::why_unusable(name, self.packages, self.bundle)? {
+            Some(why)
+        } else {
+            let needed = extensions::needed_by(name, self.packages, self.bundle);
+            let mut new = needed.filter(|needed| !needed.top_levels().any(|name| before.contains(name)));
+            let unusual = new.find(|needed| !may_compile.contains(&needed.name.as_str()));
+            unusual.map(|needed| advice(&format!("it needs the native code of {needed}")))
+        };
+        let Some(problem) = problem else { return Ok(true) };
         self.drop_all_but(&before);
-        let advice =
-            format!("`{name}` is installed, but was left out because {reason}; to have it, import it yourself");
-        self.bundle.left_out.insert(name.to_owned(), advice);
+        self.bundle.left_out.insert(name.to_owned(), problem);
         Ok(false)
     }
 
-    /// Returns all the installed providers, taken or not.
-    fn add_providers(&mut self) -> Result<BTreeSet<String>> {
+    fn add_providers(&mut self) -> Result<()> {
         let lists = PROVIDER_LISTS.iter().filter_map(|file| self.bundle.text(&format!("{PACKAGES}{file}")));
         let lists: Vec<_> = lists.collect();
         let is_provider =
             |word: &&str| word.starts_with("langchain_") && !NOT_PROVIDERS.contains(word) && self.packages.has(word);
-        let providers: BTreeSet<_> =
-            lists.iter().flat_map(|list| words(list)).filter(is_provider).map(str::to_owned).collect();
-        for name in self.smallest_first(&providers) {
+        let providers = lists.iter().flat_map(|list| words(list)).filter(is_provider).map(str::to_owned).collect();
+        for name in self.smallest_first(providers) {
             if self.try_to_take(&name, MAX_BYTES, &USUAL_EXTENSIONS)? {
                 self.bundle.providers.insert(name);
             }
         }
-        Ok(providers)
+        Ok(())
     }
 
-    fn add_optional(&mut self, by_author: &BTreeSet<String>, providers: &BTreeSet<String>) -> Result<()> {
-        let absent = |selection: &Self| -> BTreeSet<String> {
-            let mentioned = selection.taken.values().flatten().chain(by_author);
-            let is_absent = |name: &&String| !selection.taken.contains_key(*name) && !providers.contains(*name);
-            mentioned.filter(is_absent).cloned().collect()
-        };
+    fn add_optional(&mut self, by_author: &BTreeSet<String>) -> Result<()> {
         let before = self.names();
-        let mut all_fit = true;
-        while all_fit && let Some(name) = absent(self).pop_first() {
-            all_fit = fits(self.add(&name, MAX_BYTES))?;
-        }
-        if all_fit {
+        if fits(self.add_all_mentioned(by_author))? {
             return Ok(());
         }
         self.drop_all_but(&before);
-        for name in self.smallest_first(&absent(self)) {
+        for name in self.smallest_first(self.undecided(by_author)) {
             self.try_to_take(&name, MAX_BYTES.min(self.bundle.size() + SMALL_BYTES), &[])?;
         }
         Ok(())
     }
 
+    fn add_all_mentioned(&mut self, by_author: &BTreeSet<String>) -> Result<()> {
+        while let Some(name) = self.undecided(by_author).pop_first() {
+            let before = self.names();
+            self.add(&name, MAX_BYTES)?;
+            // Its importers expect an `ImportError`, and psutil for one raises something else on an unknown system.
+            if let Some(why) = extensions::why_unusable(&name, self.packages, self.bundle)? {
+                self.drop_all_but(&before);
+                self.bundle.left_out.insert(name, why);
+            }
+        }
+        Ok(())
+    }
+
+    /// The packages that are mentioned, and so far neither taken nor left out.
+    fn undecided(&self, by_author: &BTreeSet<String>) -> BTreeSet<String> {
+        let is_new = |name: &&String| !self.taken.contains_key(*name) && !self.bundle.left_out.contains_key(*name);
+        self.taken.values().flatten().chain(by_author).filter(is_new).cloned().collect()
+    }
+
     /// By the number of their dependencies, which is known without reading them.
-    fn smallest_first(&self, names: &BTreeSet<String>) -> Vec<String> {
-        let mut names = Vec::from_iter(names.iter().cloned());
+    fn smallest_first(&self, names: BTreeSet<String>) -> Vec<String> {
+        let mut names = Vec::from_iter(names);
         names.sort_by_cached_key(|name| self.packages.dependencies_of([name]).len());
         names
     }

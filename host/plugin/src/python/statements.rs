@@ -45,9 +45,8 @@ pub struct Statements {
 const ENVIRONMENT_WORDS: [&str; 4] = ["environ", "putenv", "load_dotenv", "modules"];
 const ENVIRONMENT_WRITES: [&str; 6] =
     ["environ.setdefault(", "environ.update(", "environ.pop(", "environ |=", "putenv(", "load_dotenv("];
-/// These look for a `.env`, which a node never has.
-const DOTENV_LOADS: [&str; 4] =
-    ["load_dotenv()", "load_dotenv(override=", "load_dotenv(find_dotenv()", "dotenv.load_dotenv()"];
+/// With these, `load_dotenv` looks for a `.env`, which a node never has.
+const DOTENV_ARGUMENTS: [&str; 5] = [")", "override=", "find_dotenv()", "\".env\"", "'.env'"];
 
 struct Block {
     indent: usize,
@@ -106,7 +105,7 @@ pub fn scan(source: &str, package: &str) -> Statements {
                 import.certainty = *outer;
             }
         }
-        let can_change = certainty != Certainty::Never && !DOTENV_LOADS.iter().any(|load| text.starts_with(load));
+        let can_change = certainty != Certainty::Never && !loads_only_dotenv(text);
         let is_changed_later = can_change && (is_in_function || keyword == "def") && writes_environment(text);
         found.changes_environment_later |= is_changed_later;
         if is_changed_later || (can_change && !is_in_function && uses_environment(keyword, text)) {
@@ -117,6 +116,11 @@ pub fn scan(source: &str, package: &str) -> Statements {
         }
     }
     found
+}
+
+fn loads_only_dotenv(text: &str) -> bool {
+    let arguments = text.trim_start_matches("dotenv.").strip_prefix("load_dotenv(");
+    arguments.is_some_and(|arguments| DOTENV_ARGUMENTS.iter().any(|first| arguments.starts_with(first)))
 }
 
 /// Functions often read a variable, so in them only a plain write counts.

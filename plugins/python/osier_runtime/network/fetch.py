@@ -11,7 +11,7 @@ from componentize_py_types import Err, Ok
 
 from osier import HostError
 
-from .. import ambient, calls
+from .. import ambient, calls, trial_runs
 from ..wire import loads
 
 NO_PROXIES = "a node cannot choose a proxy or a socket; the host makes its connections, and follows `HTTPS_PROXY`"
@@ -51,6 +51,7 @@ class Fetch(calls.Call):
         if stand_in:
             self._pieces.extend(stand_in(request))
         elif ambient.is_loading():
+            trial_runs.stop_if_under_way()
             raise HostError("a script's top level cannot make requests; make this one inside a node's function")
         else:
             super().__init__("fetch", request)
