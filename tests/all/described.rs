@@ -58,11 +58,15 @@ fn every_command_works_on_a_described_graph() {
 fn a_description_grants_nothing_and_is_checked_as_a_file_is() {
     let node = |key, value| only(json!({}), with(writes(json!({})), key, value));
     let cases = [
-        (with(two_steps(), "allow", json!({ "http": ["*"] })), "has `allow`"),
-        (with(two_steps(), "env_file", json!("/etc/passwd")), "has `env_file`"),
-        (node("allow", json!({ "memory": ["*"] })), "only the graph file can"),
-        (node("limits", json!({ "cpu": "1h" })), "only the graph file can"),
-        (only(json!({}), json!({ "graph": with(two_steps(), "env", json!({ "A": "${HOME}" })) })), "has `env`"),
+        (with(two_steps(), "allow", json!({ "http": ["*"] })), "cannot have `allow`"),
+        (with(two_steps(), "env_file", json!("/etc/passwd")), "cannot have `env_file`"),
+        (node("allow", json!({ "memory": ["*"] })), "`inner` cannot have `allow`"),
+        (node("route", json!([{ "to": "inner" }])), "cannot have `route`"),
+        (with(two_steps(), "start", json!([{ "to": "a" }])), "a route in `start`"),
+        (node("retry", json!({ "attempts": 101 })), "limit of 100 attempts"),
+        (only(json!({ "k": { "reducer": "replace", "schema": {} } }), writes(json!({}))), "cannot have `schema`"),
+        (node("limits", json!({ "cpu": "1h" })), "cannot have `limits`"),
+        (only(json!({}), json!({ "graph": with(two_steps(), "env", json!({ "A": "${HOME}" })) })), "cannot have `env`"),
         (node("run", json!("std:http")), "only its own functions"),
         (node("run", json!("graph.toml")), "only its own functions"),
         (only(json!({ "k": "other.js#f" }), writes(json!({}))), "only its own functions"),
@@ -145,9 +149,49 @@ fn a_subgraph_that_is_sent_an_item_has_nothing_else() {
 }
 
 #[test]
+fn an_edit_while_a_subgraph_waits_is_not_doubled_and_unwritten_keys_stay() {
+    let parent = json!({ "log": "append", "n": "sum", "own": "replace" });
+    let asker = json!({ "run": "#scripted", "config": { "ask": "go?", "delta": { "log": ["p", "c"], "n": 1 } } });
+    let child = only(json!({ "log": "replace", "n": "sum", "own": "append" }), asker);
+    let child = json!({ "graph": with(child, "input", json!(["log", "n"])) });
+    for choice in [json!(["child"]), json!(["child", { "log": ["p"], "n": 5 }])] {
+        let sender = json!({ "run": "#scripted", "goto": "child", "config": { "goto": [choice] } });
+        let project = project(json!({ "start": "a", "state": parent, "nodes": { "a": sender, "child": child } }), "");
+        project.run(json!({ "log": ["p"], "n": 5, "own": ["mine"] })).paused();
+        project.update(json!({ "log": ["e"], "n": 10 })).ok();
+        assert_eq!(project.answer(true).done(), json!({ "log": ["p", "e", "c"], "n": 16, "own": ["mine"] }));
+    }
+}
+
+#[test]
+fn an_edit_keeps_the_nodes_that_the_last_router_did_not_choose() {
+    let state = json!({ "log": "append", "to": "replace" });
+    let exit = json!({ "run": "#scripted", "config": { "goto": [["__parent__", { "goto": [{ "node": "last" }] }]] } });
+    let last = with(writes(json!({ "log": ["last"] })), "pause", json!("before"));
+    let routed = |node| with(with(node, "router", json!("#follow_to")), "goto", json!("*"));
+    let cases = [
+        (routed(writes(json!({}))), with(last.clone(), "wait_for", json!([["a"]]))),
+        (routed(json!({ "graph": only(state.clone(), exit) })), last),
+    ];
+    for (a, last) in cases {
+        let project = project(json!({ "start": "a", "state": state, "nodes": { "a": a, "last": last } }), "");
+        project.run(json!({ "to": "__end__" })).paused();
+        project.update(json!({ "log": ["e"] })).ok();
+        assert_eq!(project.resume().done()["log"], json!(["e", "last"]));
+    }
+}
+
+#[test]
+fn the_files_max_steps_holds_inside_a_subgraph() {
+    let endless = only(json!({}), with(writes(json!({})), "next", json!("inner")));
+    project(only(json!({}), json!({ "graph": endless })), "max_steps = 3").run(json!({})).failed("limit", &["3 steps"]);
+}
+
+#[test]
 fn a_task_can_leave_its_subgraph_for_a_node_of_the_parent() {
-    let state = json!({ "log": "append" });
-    let exit = json!({ "delta": { "log": ["p", "handed"] }, "whole": ["log"], "goto": [{ "node": "chosen" }] });
+    let state = json!({ "log": "append", "n": "sum" });
+    let exit =
+        json!({ "delta": { "log": ["p", "handed"], "n": 7 }, "whole": ["log", "n"], "goto": [{ "node": "chosen" }] });
     let leaver =
         json!({ "run": "#scripted", "config": { "delta": { "log": ["own"] }, "goto": [["__parent__", exit]] } });
     let nodes = json!({
@@ -156,7 +200,8 @@ fn a_task_can_leave_its_subgraph_for_a_node_of_the_parent() {
         "edge": writes(json!({ "log": ["edge"] })),
     });
     let nested = project(json!({ "start": "child", "state": state, "nodes": nodes }), "");
-    assert_eq!(nested.run(json!({ "log": ["p"] })).done()["log"], json!(["p", "handed", "chosen", "edge"]));
+    let ended = nested.run(json!({ "log": ["p"], "n": 5 })).done();
+    assert_eq!(ended, json!({ "log": ["p", "handed", "chosen", "edge"], "n": 7 }));
     project(only(state, leaver), "").run(json!({})).failed("node", &["no parent graph"]);
 }
 
@@ -217,13 +262,15 @@ async fn the_whole_graph_is_swapped_as_one_and_rolled_back() {
     assert_eq!(log(&runtime).await, r#"["swapped","swapped","swapped"]"#);
     assert_eq!(project.run(json!({})).done()["log"], json!(["swapped", "swapped", "swapped"]), "in a new process");
 
+    assert_eq!(project.osier(&["call", ".", "z", "--json"]).ok(), json!({ "log": ["swapped"] }));
+
     runtime.roll_back(WHOLE_GRAPH, None).await.unwrap();
     assert_eq!(log(&runtime).await, r#"["a","end"]"#);
 }
 
 #[test]
 fn variables_can_come_from_another_file_which_no_node_can_read() {
-    let graph = "env_file = 'config/keys.txt'\nlimits.cpu = '20s'\nstart = 'a'\nstate.log = 'append'
+    let graph = "env_file = 'config/../config/keys.txt'\nlimits.cpu = '20s'\nstart = 'a'\nstate.log = 'append'
         nodes.a = { env.NAME = '${NAME}', allow.files = ['config'] }";
     let nodes =
         "import fs from 'node:fs'; export const a = () => ({ log: [process.env.NAME, fs.readdirSync('config')] });";

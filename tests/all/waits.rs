@@ -62,3 +62,31 @@ fn the_eager_schedule_is_refused_where_it_cannot_look_ahead() {
     let project = project("start = 'a'\nschedule = 'eager'\nnodes = { a.next = 'b', b.defer = true }");
     project.run(json!({})).refused("graph", &["eager", "defer"]);
 }
+
+#[test]
+fn a_join_waits_for_a_deferred_node_before_it() {
+    let project =
+        project("start = ['a', 'b']\nnodes = { a.next = 'd', b.next = 'e', d = { defer = true, next = 'e' }, e = {} }");
+    project.run(json!({})).done();
+    assert_eq!(project.steps(), "a b | d | e");
+}
+
+#[test]
+fn a_step_scoped_key_is_seen_by_the_start_and_keeps_a_steps_writes_through_an_edit() {
+    let graph = "start = [{ when = 'has(state.k)', to = ['a', 'b'] }, { to = 'end' }]
+        state = { n = 'sum', k = { reducer = 'append', scope = 'step' } }
+        nodes = { a = {}, b = {} }";
+    let nodes = "export const a = (_, ctx) => ({ k: [ctx.interrupt('?')] }), b = () => ({ k: ['b'] });";
+    let project = Project::new(graph, nodes);
+    project.run(json!({ "k": [0] })).paused();
+    project.update(json!({ "n": 1 })).ok();
+    assert_eq!(project.answer(json!("a")).done()["k"], json!(["a", "b"]));
+    assert_eq!(project.state()["k"], json!(["a", "b"]));
+}
+
+#[test]
+fn a_subgraph_cannot_clear_its_parents_key_by_giving_it_a_steps_scope() {
+    let child = "start = 'a'\nstate.log = { reducer = 'append', scope = 'step' }\nnodes.a = {}";
+    let project = project("start = 'c'\nnodes.c.run = 'child.toml'").with_graph("child.toml", child);
+    project.run(json!({})).refused("graph", &["`log`", "in only one"]);
+}

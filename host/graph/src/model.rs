@@ -1,6 +1,6 @@
 //! A checked graph. Every name in it resolves, so running it can only fail for reasons of data.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -269,12 +269,13 @@ impl Graph {
     /// This graph and all of its subgraphs. A file comes twice only if it inherits different settings.
     pub fn with_subgraphs(&self) -> Vec<&Graph> {
         let mut graphs = vec![self];
+        let mut seen = HashSet::new();
         let mut visited = 0;
         while let Some(&graph) = graphs.get(visited) {
             visited += 1;
             for node in graph.nodes.values() {
                 if let Body::Subgraph(child) = &node.body
-                    && !graphs.iter().any(|known| std::ptr::eq(*known, &**child))
+                    && seen.insert(Arc::as_ptr(child))
                 {
                     graphs.push(child);
                 }
@@ -327,6 +328,10 @@ impl Node {
             Body::Plugin(function) => Some(function),
             Body::Subgraph(_) => None,
         }
+    }
+
+    pub fn is_subgraph(&self) -> bool {
+        matches!(self.body, Body::Subgraph(_))
     }
 
     pub fn is_trusted(&self) -> bool {

@@ -8,19 +8,38 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use serde::Deserialize;
-use serde_json::Value;
+use serde_json::{Map, Value};
 use toml::Spanned;
 use toml::de::{DeArray, DeString, DeTable, DeValue};
 
 use super::syntax::{self, Text};
 use super::values::toml_of;
 use super::{Checker, DEFAULT_MAX_STEPS, GraphError};
-use crate::{Environment, Function, Json, Source, suggest};
+use crate::{Digest, Environment, Function, Json, Source, suggest};
 
-/// What a description may hold. None of these grants anything.
+/// What a description may hold. None of these grants anything, or has the host do unbounded work, as CEL and schemas can.
 const GRAPH_KEYS: [&str; 8] =
     ["description", "start", "state", "nodes", "input", "output", "max_steps", "max_concurrency"];
-const GRANTING_NODE_KEYS: [&str; 3] = ["allow", "env", "limits"];
+const NODE_KEYS: [&str; 16] = [
+    "run",
+    "graph",
+    "router",
+    "next",
+    "goto",
+    "join",
+    "wait_for",
+    "defer",
+    "pause",
+    "retry",
+    "on_error",
+    "cache",
+    "config",
+    "reads",
+    "writes",
+    "renamed_from",
+];
+const KEY_KEYS: [&str; 5] = ["reducer", "default", "scope", "allow_repeats", "renamed_from"];
+const MAX_ATTEMPTS: u64 = 100;
 
 /// What the graph file may add to a described node, and to a described key.
 const NODE_SETTINGS: [&str; 10] =
@@ -32,6 +51,8 @@ const KEY_SETTINGS: [&str; 3] = ["schema", "allow_repeats", "renamed_from"];
 pub(super) struct Describer {
     pub from: Function,
     pub description: Json,
+    /// Of the description and the graph file.
+    pub digest: Digest,
     /// Of every secret that any of its nodes is granted.
     pub placeholders: BTreeMap<String, String>,
 }
@@ -66,7 +87,8 @@ impl Checker<'_, '_> {
 
         let description = self.loader.files.describe(self.path, &function);
         let description = description.map_err(|failure| self.error(from.span(), failure.message))?;
-        Ok(Describer { from: function, description, placeholders })
+        let digest = Digest::of([&self.text, description.text()].concat());
+        Ok(Describer { from: function, description, digest, placeholders })
     }
 
     /// The description, with the settings of the graph file `own` over it.
@@ -75,9 +97,10 @@ impl Checker<'_, '_> {
         let invalid = |problem: String| self.error(span.clone(), format!("the plugin's description {problem}"));
         let mut description: Value = describer.description.to().map_err(|error| invalid(error.to_string()))?;
         prepare(&mut description, &self.text[span.clone()]).map_err(invalid)?;
-        let text = toml::to_string(&toml_of(description).map_err(invalid)?).map_err(|it| invalid(it.to_string()))?;
-        let parsed = DeTable::parse(&text).map_err(|error| invalid(error.message().to_owned()))?;
-        let mut merged = placed_table(parsed.into_inner(), &span);
+        // As one inline table, whose text is no longer than the JSON.
+        let text = toml_of(description).map_err(invalid)?.to_string();
+        let parsed = DeValue::parse(&text).map_err(|error| invalid(error.message().to_owned()))?;
+        let mut merged = self.entries(placed_value(parsed, &span))?;
 
         for (key, value) in own {
             match &**key.get_ref() {
@@ -159,24 +182,25 @@ impl Checker<'_, '_> {
     }
 }
 
-/// Refuses what would grant something, and writes out the short forms that settings could not be added to.
+/// Refuses what a description may not hold, and writes out the short forms that settings could not be added to.
 fn prepare(graph: &mut Value, from: &str) -> Result<(), String> {
-    let graph = graph.as_object_mut().ok_or("is not an object")?;
-    if let Some(key) = graph.keys().find(|key| !GRAPH_KEYS.contains(&key.as_str())) {
-        return Err(format!("has `{key:.100}`, and may have only `{}`", GRAPH_KEYS.join("`, `")));
+    let graph = with_only(&GRAPH_KEYS, graph, "the graph")?;
+    if graph.get("start").and_then(Value::as_array).is_some_and(|entries| entries.iter().any(Value::is_object)) {
+        return Err("has a route in `start`; start at a node that chooses".to_owned());
     }
     if let Some(steps) = graph.get_mut("max_steps").filter(|it| it.as_u64() > Some(DEFAULT_MAX_STEPS)) {
         *steps = DEFAULT_MAX_STEPS.into();
     }
-    for key in graph.get_mut("state").and_then(Value::as_object_mut).into_iter().flat_map(|keys| keys.values_mut()) {
+    for (name, key) in graph.get_mut("state").and_then(Value::as_object_mut).into_iter().flatten() {
         if key.is_string() {
             *key = serde_json::json!({ "reducer": key });
         }
+        with_only(&KEY_KEYS, key, &format!("the key `{name:.100}`"))?;
     }
     for (name, node) in graph.get_mut("nodes").and_then(Value::as_object_mut).into_iter().flatten() {
-        let Some(node) = node.as_object_mut() else { continue };
-        if let Some(key) = GRANTING_NODE_KEYS.iter().find(|key| node.contains_key(**key)) {
-            return Err(format!("gives the node `{name:.100}` `{key}`, which only the graph file can"));
+        let node = with_only(&NODE_KEYS, node, &format!("the node `{name:.100}`"))?;
+        if node.get("retry").and_then(|retry| retry["attempts"].as_u64()) > Some(MAX_ATTEMPTS) {
+            return Err(format!("gives the node `{name:.100}` more than the limit of {MAX_ATTEMPTS} attempts"));
         }
         if let Some(subgraph) = node.get_mut("graph") {
             prepare(subgraph, from)?;
@@ -184,6 +208,14 @@ fn prepare(graph: &mut Value, from: &str) -> Result<(), String> {
         }
     }
     Ok(())
+}
+
+fn with_only<'v>(allowed: &[&str], value: &'v mut Value, what: &str) -> Result<&'v mut Map<String, Value>, String> {
+    let object = value.as_object_mut().ok_or_else(|| format!("of {what} is not an object"))?;
+    match object.keys().find(|key| !allowed.contains(&key.as_str())) {
+        Some(key) => Err(format!("of {what} cannot have `{key:.100}`; {}", suggest(key, allowed.iter().copied()))),
+        None => Ok(object),
+    }
 }
 
 fn inner_table<'t, 'i>(table: &'t mut DeTable<'i>, name: &str) -> Option<&'t mut DeTable<'i>> {
@@ -199,18 +231,16 @@ fn replace<'i>(table: &mut DeTable<'i>, key: Spanned<DeString<'i>>, value: Spann
     table.insert(key, value);
 }
 
-/// `table`, with everything in it at `span`.
-fn placed_table<'i>(table: DeTable<'i>, span: &Range<usize>) -> DeTable<'i> {
-    let mut placed = DeTable::new();
-    for (key, value) in table {
-        placed.insert(Spanned::new(span.clone(), key.into_inner()), placed_value(value, span));
-    }
-    placed
-}
-
+/// `value`, with everything in it at `span`.
 fn placed_value<'i>(value: Spanned<DeValue<'i>>, span: &Range<usize>) -> Spanned<DeValue<'i>> {
     let value = match value.into_inner() {
-        DeValue::Table(table) => DeValue::Table(placed_table(table, span)),
+        DeValue::Table(table) => {
+            let mut placed = DeTable::new();
+            for (key, value) in table {
+                placed.insert(Spanned::new(span.clone(), key.into_inner()), placed_value(value, span));
+            }
+            DeValue::Table(placed)
+        }
         DeValue::Array(items) => {
             DeValue::Array(DeArray::from_iter(items.into_iter().map(|item| placed_value(item, span))))
         }

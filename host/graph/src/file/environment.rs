@@ -65,16 +65,11 @@ impl Checker<'_, '_> {
         }
         let path = segments.join("/");
         if !self.granted_files.contains_key(&path) {
-            let mut files = self.loader.files.granted(self.path, &path).unwrap_or_else(|error| {
+            let files = self.loader.files.granted(self.path, &path, &self.loader.env_file).unwrap_or_else(|error| {
                 let message = format!("`{}` cannot be granted: {error}", given.get_ref());
                 self.unreadable_grant.get_or_insert((given.span(), message));
                 Arc::default()
             });
-            let is_env_file =
-                |file: &String| Path::new(".").join(self.beside(file)) == Path::new(".").join(&self.loader.env_file);
-            if files.keys().any(is_env_file) {
-                Arc::make_mut(&mut files).retain(|file, _| !is_env_file(file));
-            }
             self.granted_files.insert(path.clone(), files);
         }
         Ok(path)

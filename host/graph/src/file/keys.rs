@@ -31,6 +31,11 @@ impl Checker<'_, '_> {
             Schema::new(schema.into_inner().0).map_err(|why| self.error(span, format!("invalid schema: {why}")))
         });
         let schema = schema.transpose()?;
+        if let Some(default) = key.default.as_ref().filter(|_| key.scope == KeyScope::Step) {
+            return Err(
+                self.error(default.span(), "a key whose scope is a step has no default: it is unset until written")
+            );
+        }
         let default = key.default.map(|default| {
             let span = default.span();
             let value = Json::from(default.into_inner().0);

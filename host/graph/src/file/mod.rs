@@ -47,8 +47,8 @@ const RESERVED_NAMES: [&str; 5] = ["__end__", "__parent__", "__input__", "__upda
 pub trait Files {
     fn read(&self, path: &Path) -> io::Result<String>;
     fn exists(&self, path: &Path) -> bool;
-    /// The files at or under `path`, which an `allow.files` of the graph file `graph` names.
-    fn granted(&self, graph: &Path, path: &str) -> io::Result<Arc<GrantedFiles>>;
+    /// The files at or under `path`, which an `allow.files` of the graph file `graph` names, without `env_file`.
+    fn granted(&self, graph: &Path, path: &str, env_file: &Path) -> io::Result<Arc<GrantedFiles>>;
     /// The host's variables, with those in `env_file`.
     fn variables(&self, env_file: &Path) -> HostVariables;
 
@@ -124,6 +124,8 @@ struct Checker<'a, 'f> {
     /// The top-level `allow` and `env`.
     default_grants: Grants,
     default_limits: Limits,
+    /// This graph's, which is also the most for a subgraph within its description.
+    max_steps: u64,
     /// The variables that this file or one around it uses as a secret or as a model's key.
     secret_names: BTreeSet<String>,
     granted_files: HashMap<String, Arc<GrantedFiles>>,
@@ -184,6 +186,7 @@ impl<'a, 'f> Checker<'a, 'f> {
             tools: IndexMap::new(),
             default_grants: Grants { env: inherited.env.clone(), ..Grants::default() },
             default_limits: Limits::default(),
+            max_steps: DEFAULT_MAX_STEPS,
             secret_names: inherited.secret_names.clone(),
             granted_files: HashMap::new(),
             unreadable_grant: None,
@@ -201,6 +204,10 @@ impl<'a, 'f> Checker<'a, 'f> {
         self.add_models(file.models)?;
         self.default_grants = self.grants(file.allow, file.env, true)?;
         self.default_limits = self.limits(file.limits);
+        let is_nested = self.describer.is_some() && file.from.is_none();
+        if let Some(steps) = file.max_steps.map(u64::from) {
+            self.max_steps = if is_nested { steps.min(self.max_steps) } else { steps };
+        }
         file.nodes.sort_by(|a, _, b, _| a.get_ref().cmp(b.get_ref()));
         self.node_names = file.nodes.keys().map(|name| name.get_ref().clone()).collect();
         self.declare_tools(&mut file.nodes)?;
@@ -222,24 +229,23 @@ impl<'a, 'f> Checker<'a, 'f> {
             Body::Subgraph(graph) => Some(graph.digest.0),
             Body::Plugin(_) => None,
         });
-        let described_as = self.describer.as_ref().map(|describer| describer.description.clone());
-        let own = [Some(&*self.text), described_as.as_ref().map(Json::text)].into_iter().flatten();
-        let digest = Digest::of(Vec::from_iter(subgraphs.chain(own.map(|text| Digest::of(text).0)).flatten()));
+        let own = self.describer.as_ref().map_or_else(|| Digest::of(&*self.text), |describer| describer.digest);
+        let digest = Digest::of(Vec::from_iter(subgraphs.chain([own.0]).flatten()));
         let step_keys = self.keys.iter().filter(|(_, key)| key.scope == KeyScope::Step);
         let stem = || self.path.file_stem().unwrap_or_default().to_string_lossy().into_owned();
         Ok(Graph {
             name: file.name.unwrap_or_else(stem),
             description: file.description,
             path: self.path.to_owned(),
-            is_nested: self.describer.is_some() && file.from.is_none(),
+            is_nested,
             from: self.describer.as_ref().map(|describer| describer.from.clone()),
-            described_as,
+            described_as: self.describer.as_ref().map(|describer| describer.description.clone()),
             digest,
             step_keys: step_keys.map(|(name, _)| name.clone()).collect(),
             schemas: keys::schemas_digest(&self.keys),
             input: self.key_set(file.input)?,
             output: self.key_set(file.output)?,
-            max_steps: file.max_steps.map_or(DEFAULT_MAX_STEPS, Into::into),
+            max_steps: self.max_steps,
             max_concurrency: file.max_concurrency.map(Into::into),
             budget: file.budget,
             fail_fast: file.fail_fast,

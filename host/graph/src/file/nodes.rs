@@ -11,41 +11,41 @@ use crate::route::Edges;
 use crate::{Body, Cache, Function, Json, Limits, Node, Retry, Source};
 
 impl Checker<'_, '_> {
-    pub(super) fn node(&mut self, name: &Text, mut node: syntax::Node) -> Result<Node, GraphError> {
+    pub(super) fn node(&mut self, name: &Text, node: syntax::Node) -> Result<Node, GraphError> {
         if self.describer.is_none() && (node.graph.is_some() || node.router.is_some()) {
             let help = "name another graph file in `run`, or choose with `route` or `goto`";
             return Err(self.advise(name.span(), "only a plugin's description can have `graph` or `router`", help));
         }
         let limits = self.limits(node.limits.as_ref().map(|limits| *limits.get_ref()));
-        let subgraph_path = self.subgraph_path(&node.run);
-        let subgraph = subgraph_path.map(|path| self.subgraph(&path, &node)).transpose()?;
-        let function = if subgraph.is_none() && node.graph.is_none() { Some(self.function(&node.run)?) } else { None };
-        let trusted = function.as_ref().is_some_and(|function| function.source.is_trusted());
-        let grants = self.grants(node.allow.map(Spanned::into_inner).unwrap_or_default(), node.env, trusted)?;
-
+        let subgraph = self.subgraph_path(&node.run).map(|path| self.subgraph(&path, &node)).transpose()?;
+        let allow = node.allow.map(Spanned::into_inner).unwrap_or_default();
         let mut reads = self.key_set(node.reads)?;
         let mut writes = self.key_set(node.writes)?;
-        let prebuilt_code = function.as_ref().or(subgraph.as_ref().and_then(|child| child.from.as_ref()));
-        let is_prebuilt = prebuilt_code.is_some_and(|code| !code.source.is_trusted());
-        if is_prebuilt && self.describer.is_none() && !(reads.stated && writes.stated) {
+        let states_its_keys = reads.stated && writes.stated;
+        let (body, grants) = if let Some(child) = subgraph {
+            self.narrow(&mut reads, &child, &child.input);
+            self.narrow(&mut writes, &child, &child.output);
+            (Body::Subgraph(child), self.grants(allow, node.env, false)?)
+        } else if let Some(nested) = node.graph {
+            let grants = self.grants(allow, node.env, false)?;
+            let child = self.nested_subgraph(name, *nested, &grants, limits)?;
+            self.narrow(&mut reads, &child, &child.input);
+            (Body::Subgraph(child), grants)
+        } else {
+            let function = self.function(&node.run)?;
+            let grants = self.grants(allow, node.env, function.source.is_trusted())?;
+            (Body::Plugin(function), grants)
+        };
+
+        let code = match &body {
+            Body::Plugin(function) => Some(function),
+            Body::Subgraph(child) => child.from.as_ref(),
+        };
+        if code.is_some_and(|code| !code.source.is_trusted()) && self.describer.is_none() && !states_its_keys {
             let message =
                 format!("node `{}` is a prebuilt component, so it must state `reads` and `writes`", name.get_ref());
             return Err(self.advise(node.run.span(), message, "list the keys that it needs; either list may be empty"));
         }
-        let body = match (function, subgraph, node.graph.take()) {
-            (Some(function), ..) => Body::Plugin(function),
-            (_, Some(child), _) => {
-                self.narrow(&mut reads, &child, &child.input);
-                self.narrow(&mut writes, &child, &child.output);
-                Body::Subgraph(child)
-            }
-            (_, _, nested) => {
-                let nested = nested.expect("a node without a function has a subgraph");
-                let child = self.nested_subgraph(name, *nested, &grants, limits)?;
-                self.narrow(&mut reads, &child, &child.input);
-                Body::Subgraph(child)
-            }
-        };
         let cache = node.cache.as_ref().and_then(|cache| match cache.get_ref() {
             Form::Flag(on) => on.then_some(Cache { ttl: None }),
             Form::Table(cache) => Some(Cache { ttl: cache.ttl.map(|ttl| ttl.0) }),

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::syntax::{self, Text};
 use super::{Checker, GraphError, Inherited};
-use crate::{Grants, Graph, KeySet, Limits};
+use crate::{Grants, Graph, KeyScope, KeySet, Limits};
 
 const MAX_NESTING: usize = 32;
 
@@ -45,6 +45,10 @@ impl Checker<'_, '_> {
         }
         for (name, inner) in &child.keys {
             let Some(outer) = self.keys.get(name) else { continue };
+            if (outer.scope == KeyScope::Step) != (inner.scope == KeyScope::Step) {
+                let message = format!("`{name}` has `scope = \"step\"` in only one of this graph and the subgraph");
+                return Err(self.advise(span, message, "give it that scope in both, or in neither"));
+            }
             if !outer.has_reducer_of(inner) {
                 let message = format!(
                     "`{name}` has the reducer `{}` here, and `{}` in the subgraph",
@@ -71,6 +75,7 @@ impl Checker<'_, '_> {
             describer: self.describer.clone(),
             default_grants: grants.clone(),
             default_limits: limits,
+            max_steps: self.max_steps,
             granted_files: self.granted_files.clone(),
             ..Checker::new(self.loader, self.path, self.text.clone(), &inherited)
         };

@@ -97,7 +97,7 @@ impl Files for Rewired<'_> {
         (self.exists)(path)
     }
 
-    fn granted(&self, graph: &Path, path: &str) -> io::Result<Arc<GrantedFiles>> {
+    fn granted(&self, graph: &Path, path: &str, _: &Path) -> io::Result<Arc<GrantedFiles>> {
         Ok(self.loaded(graph)?.granted_files.get(path).ok_or(io::ErrorKind::NotFound)?.clone())
     }
 

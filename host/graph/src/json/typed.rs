@@ -28,33 +28,49 @@ fn write_value(first: Token<'_>, tokens: &mut Tokens<'_>, out: &mut String) {
         Token::Boolean(flag) => out.push_str(if flag { "true" } else { "false" }),
         Token::Number(text) => out.push_str(text),
         Token::String(string) => out.push_str(string.0),
-        Token::List => write_members(tokens, out, false),
-        Token::Object if skip_type(tokens) => {
-            let value = tokens.next_token();
-            write_value(value, tokens, out);
-            write_members(tokens, &mut String::new(), true);
+        Token::List => {
+            out.push('[');
+            write_rest(tokens, out, false, 0);
         }
-        Token::Object => write_members(tokens, out, true),
+        Token::Object => write_object(tokens, out),
         Token::End => {}
     }
 }
 
-/// Moves on to the value, if the object that has just begun is a typed value.
-fn skip_type(tokens: &mut Tokens<'_>) -> bool {
-    let mut ahead = tokens.clone();
-    let is_typed = matches!(ahead.next_token(), Token::String(name) if name.0 == "\"__type__\"")
-        && matches!(ahead.next_token(), Token::String(_))
-        && matches!(ahead.next_token(), Token::String(name) if name.0 == "\"__value__\"");
-    if is_typed {
-        *tokens = ahead;
+fn write_object(tokens: &mut Tokens<'_>, out: &mut String) {
+    let Some(type_name) = skip_type(tokens) else {
+        out.push('{');
+        return write_rest(tokens, out, true, 0);
+    };
+    let start = out.len();
+    let value = tokens.next_token();
+    write_value(value, tokens, out);
+    if matches!(tokens.clone().next_token(), Token::End) {
+        tokens.next_token();
+    } else {
+        // With more entries it is an ordinary object after all.
+        out.insert_str(start, &format!("{OPENING}{type_name},\"__value__\":"));
+        write_rest(tokens, out, true, 4);
     }
-    is_typed
 }
 
-/// Writes a list or an object that has just begun.
-fn write_members(tokens: &mut Tokens<'_>, out: &mut String, is_object: bool) {
-    out.push(if is_object { '{' } else { '[' });
-    for index in 0.. {
+/// If the object that has just begun looks like a typed value, moves on to its value and returns its quoted type.
+fn skip_type<'a>(tokens: &mut Tokens<'a>) -> Option<&'a str> {
+    let mut ahead = tokens.clone();
+    let mut next_string = || match ahead.next_token() {
+        Token::String(string) => Some(string.0),
+        _ => None,
+    };
+    next_string().filter(|name| *name == "\"__type__\"")?;
+    let type_name = next_string()?;
+    next_string().filter(|name| *name == "\"__value__\"")?;
+    *tokens = ahead;
+    Some(type_name)
+}
+
+/// Writes the rest of a list or an object, of whose items, names and values `written` are done.
+fn write_rest(tokens: &mut Tokens<'_>, out: &mut String, is_object: bool, written: usize) {
+    for index in written.. {
         let token = tokens.next_token();
         match token {
             Token::End => break,
@@ -73,6 +89,7 @@ mod tests {
     #[test]
     fn only_the_values_are_left() {
         let cases = [
+            (r#"{"__type__":"a","__value__":1,"more":2}"#, r#"{"__type__":"a","__value__":1,"more":2}"#),
             (r#"{"__type__":"set","__value__":[1,{"__type__":"date","__value__":"2020"}]}"#, r#"[1,"2020"]"#),
             (
                 r#"{"a":{"__type__":"Plan","__value__":{"n":1.50,"e":[]}},"b":null}"#,

@@ -1,5 +1,7 @@
 //! Turning a task's checked writes, or its failure, into a result that names the nodes to run next.
 
+use std::collections::HashSet;
+
 use indexmap::IndexMap;
 
 use super::TaskResult;
@@ -26,8 +28,9 @@ impl RouteEvaluator<'_> {
         choices: Option<Vec<Target>>,
     ) -> Result<TaskResult, EvalError> {
         // A custom reducer or a whole-value schema fails only when folded. Folding now lets `retry` and `on_error` apply.
+        let mut folded = HashSet::new();
         for write in &writes {
-            if self.graph.keys.get(&write.key).is_some_and(crate::Key::can_fail_to_fold) {
+            if self.graph.keys.get(&write.key).is_some_and(crate::Key::can_fail_to_fold) && folded.insert(&write.key) {
                 self.value_after(&writes, &write.key)?;
             }
         }

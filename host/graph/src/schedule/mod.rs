@@ -205,7 +205,7 @@ impl Scheduler {
             let node = self.graph.node(task.node);
             next.pause |= node.pauses(Pause::After);
             if let TaskProgress::Finished(result) = task.progress
-                && !result.applied
+                && (!result.applied || !writes.is_empty())
             {
                 results.push((node.name.clone(), TaskResult { writes, ..result }));
             }

@@ -72,7 +72,8 @@ pub struct TaskResult {
     /// What the task did and when, in the runtime's own form.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub trace: Option<Json>,
-    /// Whether an edit of the paused step has already folded its writes, which are then left out here.
+    /// Whether an edit of the paused step has already folded its writes, which are then left out here. Those to
+    /// step-scoped keys are not.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub applied: bool,
 }
@@ -152,13 +153,13 @@ impl StepPlan {
         }
         waits.release_complete(&mut reached);
         if !waiting.is_empty() {
-            running.extend(&reached);
+            running.extend(reached.iter().chain(waits.deferred()));
             for join in graph.topology.released(&waiting, &running) {
                 waiting.remove(&join);
                 reached.insert(join);
             }
         }
-        if reached.is_empty() && waiting.is_empty() {
+        if reached.is_empty() {
             waits.release_deferred(&mut reached);
         }
         let name = |id: NodeId| graph.node(id).name.clone();

@@ -35,6 +35,10 @@ impl<'a> Waits<'a> {
         Self { graph, deferred: known(&before.deferred), arrivals }
     }
 
+    pub fn deferred(&self) -> &BTreeSet<NodeId> {
+        &self.deferred
+    }
+
     pub fn defer(&mut self, node: NodeId) {
         self.deferred.insert(node);
     }

@@ -3,51 +3,53 @@
 //! Its keys need not have the parent's reducers, nor begin with the parent's values, so its writes alone do not say.
 //! The parent gets the subgraph's final values, less what it would then hold twice.
 
-use indexmap::IndexMap;
-
-use super::{Action, Cell, EvalError, Reducer, State, View, Write, delta_json};
+use super::{Action, Cell, EvalError, Reducer, State, View, Write, delta_json, number};
 use crate::message::MessageHeader;
 use crate::route::Exit;
-use crate::{Graph, Json, Node};
+use crate::{Graph, Json, Name, Node};
 
 /// A subgraph that has run to its end.
 pub struct EndedSubgraph<'a> {
     pub graph: &'a Graph,
     pub state: &'a State,
+    /// The `setup` of its first checkpoint, which unset or copied the keys that it does not share with its parent.
+    pub setup: &'a [Write],
+    /// The keys that it got from the item that it was sent.
+    pub sent: &'a [Name],
     /// Its own writes, composed.
     pub writes: &'a [Write],
-    /// The item that it was sent, which was then all of its input.
-    pub item: Option<&'a Json>,
 }
 
 impl EndedSubgraph<'_> {
     /// The delta of `node`, whose subgraph this is. `view` is the state of `parent`.
     pub fn delta(&self, parent: &Graph, node: &Node, view: &View<'_>) -> Result<Json, EvalError> {
-        let item = self.item.map(|item| item.entries().unwrap_or_default());
         let mut handed = Vec::new();
         for name in self.graph.key_names(&self.graph.output) {
             let (Some(key), Some(last)) = (parent.keys.get(name), self.state.get(name)) else { continue };
-            let before = view(name)?;
+            let current = view(name)?;
             let own: Vec<&Write> = self.writes.iter().filter(|write| write.key == *name).collect();
-            let began_alike = match (&item, &before) {
-                (_, None) => false,
-                (None, Some(_)) => parent.has_key(&node.reads, name),
-                (Some(item), Some(before)) => is_same_value(item, name, before),
-            };
-            if began_alike && own.is_empty() {
+            if own.is_empty() && !self.sent.contains(name) && current.is_some() {
                 continue;
             }
 
-            let continues = began_alike
+            let set_up = self.setup.iter().find(|write| write.key == *name);
+            let was_inherited = current.is_some()
+                && parent.has_key(&node.reads, name)
+                && set_up.is_none_or(|write| write.action != Action::Unset);
+            let continues = was_inherited
                 && key.has_reducer_of(&self.graph.keys[name])
                 && own.iter().all(|write| write.action != Action::Overwrite);
             let value = match key.reducer {
-                Reducer::Messages => changed_messages(last, before.as_ref()),
+                Reducer::Messages => changed_messages(last, current.as_ref()),
                 _ if continues => {
                     handed.extend(own.into_iter().cloned());
                     continue;
                 }
-                Reducer::Append if began_alike => without_prefix(last, before.as_ref()),
+                Reducer::Append if was_inherited => {
+                    // A copy has not followed edits of the parent's list.
+                    let copy = set_up.map(|write| Cell::from(write.value.clone()));
+                    without_prefix(last, copy.or(current).as_ref())
+                }
                 _ => last.json(),
             };
             handed.push(Write { key: name.clone(), reducer: key.reducer, value, action: Action::Reduce });
@@ -57,22 +59,20 @@ impl EndedSubgraph<'_> {
 }
 
 impl Exit {
-    /// Its delta, without the items that the lists of `parent` already hold. `view` is the parent's state.
+    /// Its delta, without what the lists and sums of `parent` already hold. `view` is the parent's state.
     pub fn delta_for(&self, parent: &Graph, view: &View<'_>) -> Result<Json, EvalError> {
         let Some(mut entries) = self.delta.entries() else { return Ok(self.delta.clone()) };
         for name in &self.whole {
-            if let Some(value) = entries.get_mut(&**name)
-                && parent.keys.get(name).is_some_and(|key| key.reducer == Reducer::Append)
-            {
-                *value = without_prefix(&value.clone().into(), view(name)?.as_ref());
+            let (Some(value), Some(key)) = (entries.get_mut(&**name), parent.keys.get(name)) else { continue };
+            match (key.reducer, view(name)?) {
+                (Reducer::Append, held) => *value = without_prefix(&value.clone().into(), held.as_ref()),
+                // What is not a number is left for the check of the delta to report.
+                (Reducer::Sum, Some(held)) => *value = number::subtract(value, &held.json()).unwrap_or(value.clone()),
+                _ => {}
             }
         }
         Ok(Json::of(&entries))
     }
-}
-
-fn is_same_value(item: &IndexMap<String, Json>, key: &str, cell: &Cell) -> bool {
-    item.get(key).is_some_and(|value| value.canonical() == cell.json().canonical())
 }
 
 fn changed_messages(last: &Cell, before: Option<&Cell>) -> Json {

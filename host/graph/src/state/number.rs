@@ -31,6 +31,12 @@ pub(super) fn add(a: &Json, b: &Json) -> Result<Json, String> {
     if sum.is_finite() { Ok(Json::of(&sum)) } else { Err("the sum overflows".to_owned()) }
 }
 
+pub(super) fn subtract(a: &Json, b: &Json) -> Result<Json, String> {
+    check(a)?;
+    let negated = b.text().strip_prefix('-').map_or_else(|| format!("-{b}"), str::to_owned);
+    add(a, &Json::parse(&negated).map_err(|error| error.to_string())?)
+}
+
 pub(super) fn compare(a: &Json, b: &Json) -> Result<Ordering, String> {
     check(a)?;
     Ok(match (integer(a), integer(b)) {

@@ -24,7 +24,7 @@ impl Files for Folder<'_> {
         self.read(path).is_ok()
     }
 
-    fn granted(&self, _: &Path, path: &str) -> io::Result<Arc<GrantedFiles>> {
+    fn granted(&self, _: &Path, path: &str, _: &Path) -> io::Result<Arc<GrantedFiles>> {
         let file = GrantedFile::new(self.read(Path::new(path))?.into_bytes());
         Ok(Arc::new([(path.to_owned(), file)].into()))
     }

@@ -25,6 +25,8 @@ pub(super) struct DetachedTask {
 
 pub(crate) async fn call(plugins: &Arc<PluginRegistry>, request: Call) -> Result<Json, Error> {
     let Call { node, state, input, context, control } = request;
+    // This also takes up a swap of the whole graph.
+    plugins.build_reducers().await?;
     let graph = plugins.latest().graph.clone();
     let node = graph.node(graph.named(&node)?);
     let not_an_object = || FailureKind::Input.because(format!("the state must be an object, not {}", state.kind()));
@@ -33,7 +35,6 @@ pub(crate) async fn call(plugins: &Arc<PluginRegistry>, request: Call) -> Result
         Some(own) if own.graph.is_none() => plugins.build_missing(&|_, function| std::ptr::eq(function, own)).await?,
         _ => plugins.build_all().await?,
     }
-    plugins.build_reducers().await?;
 
     let mut checkpoint = LoadedCheckpoint::empty(graph.clone());
     {

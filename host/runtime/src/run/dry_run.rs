@@ -162,7 +162,8 @@ fn load_step(
     let Some(parent) = closed.parent else { return Ok(None) };
     let Some(mut before) = load_chain(reader, threads.graph(), thread.key, parent)?.pop() else { return Ok(None) };
     // A checkpoint has the writes of the planned tasks, in order, except those that an edit had already folded.
-    let carried: HashSet<TaskHash> = before.header.carried.drain(..).map(|(hash, _)| hash).collect();
+    let carried: HashSet<TaskHash> =
+        before.header.carried.drain(..).filter(|(_, result)| result.writes.is_empty()).map(|(hash, _)| hash).collect();
     let planned = std::mem::take(&mut before.plan.tasks).into_iter().filter(|task| !carried.contains(&task.hash()));
     let chosen: Vec<_> =
         planned.zip(&closed.writes).filter(|(_, written)| is_node(node, closed, &written.node)).take(limit).collect();

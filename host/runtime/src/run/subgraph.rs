@@ -5,13 +5,14 @@ use std::sync::Arc;
 
 use futures::FutureExt;
 use futures::future::BoxFuture;
+use indexmap::IndexMap;
 use osier_graph::route::{Exit, Target};
 use osier_graph::schedule::TaskResult;
 use osier_graph::state::{
     Author, EndedSubgraph, EvalError, Occasion, Reducer, State, Write, check_delta, check_writes, compose,
 };
 use osier_graph::{Failure, FailureKind, Graph, Json, Name};
-use osier_store::{Cause, CheckpointId, Op, Pin, Reader, SubgraphOrigin, TaskEvent, TaskWrites, ThreadKey};
+use osier_store::{Cause, Checkpoint, CheckpointId, Op, Pin, Reader, SubgraphOrigin, TaskEvent, TaskWrites, ThreadKey};
 
 use super::frame::ParentTask;
 use super::host::{self, TaskHost};
@@ -47,7 +48,7 @@ pub(super) fn attempt<'a>(
         driver.run(&mut |writes| output.add(writes)).await?;
 
         let ended = driver.into_open_step().checkpoint;
-        let accepted = hand_to_parent(host, &ended, output.writes, router_pin).await;
+        let accepted = hand_to_parent(host, &ended, output, router_pin).await;
         if accepted.as_ref().is_err_and(|reason| reason.failure.is_some()) {
             // Entering it again would only produce the same refused output, so a retry must start it afresh.
             run.lease.flush().await?;
@@ -67,6 +68,9 @@ struct SubgraphOutput<'a> {
     parent: &'a Graph,
     child: &'a Graph,
     writes: Vec<Write>,
+    /// What its first checkpoint set up, and the keys that its input wrote.
+    setup: Vec<Write>,
+    sent: Vec<Name>,
     bytes: usize,
     /// The size at which `writes` are next composed.
     compose_at: usize,
@@ -74,7 +78,25 @@ struct SubgraphOutput<'a> {
 
 impl<'a> SubgraphOutput<'a> {
     fn new(parent: &'a Graph, child: &'a Graph) -> Self {
-        Self { parent, child, writes: Vec::new(), bytes: 0, compose_at: MIN_COMPOSED_BYTES }
+        Self {
+            parent,
+            child,
+            writes: Vec::new(),
+            setup: Vec::new(),
+            sent: Vec::new(),
+            bytes: 0,
+            compose_at: MIN_COMPOSED_BYTES,
+        }
+    }
+
+    fn add_checkpoint(&mut self, checkpoint: &Checkpoint) {
+        // An input holds the task's fan-out item, which is not something that the subgraph wrote.
+        if checkpoint.cause == Cause::Input {
+            self.setup.clone_from(&checkpoint.setup);
+            self.sent = checkpoint.writes.iter().flat_map(|task| &task.delta).map(|write| write.key.clone()).collect();
+        } else {
+            self.add(&checkpoint.writes);
+        }
     }
 
     fn add(&mut self, tasks: &[TaskWrites]) {
@@ -108,22 +130,22 @@ fn inner_input(host: &TaskHost, child: &Graph) -> Json {
     if child.is_nested { Json::null() } else { host.input().clone() }
 }
 
-/// The task's result, from the subgraph's last checkpoint and its `own` writes.
+/// The task's result, from the subgraph's last checkpoint and its `output`.
 async fn hand_to_parent(
     host: &Arc<TaskHost>,
     ended: &LoadedCheckpoint,
-    own: Vec<Write>,
+    mut output: SubgraphOutput<'_>,
     router_pin: Option<Box<Pin>>,
 ) -> Result<TaskResult, StopReason> {
     let frame = &host.frame;
     let node = host.node();
-    let mut writes = compose(own).map_err(|why| FailureKind::Delta.because(why))?;
-    let mut exit_targets = Vec::new();
-    if ended.graph.is_nested {
-        (writes, exit_targets) = frame.retry_while_blocked(|| described_output(host, ended, &writes)).await?;
+    output.writes = compose(output.writes).map_err(|why| FailureKind::Delta.because(why))?;
+    let (writes, exit_targets) = if ended.graph.is_nested {
+        frame.retry_while_blocked(|| described_output(host, ended, &output)).await?
     } else {
-        check_writes(&frame.graph, node, &writes)?;
-    }
+        check_writes(&frame.graph, node, &output.writes)?;
+        (output.writes, Vec::new())
+    };
     let choices = match &node.router {
         Some(router) => Box::pin(router::choose(host, router, &writes, router_pin)).await?,
         None => None,
@@ -138,7 +160,7 @@ async fn hand_to_parent(
 fn described_output(
     host: &TaskHost,
     ended: &LoadedCheckpoint,
-    own: &[Write],
+    output: &SubgraphOutput<'_>,
 ) -> Result<(Vec<Write>, Vec<Target>), EvalError> {
     let parent = &host.frame.graph;
     let node = host.node();
@@ -146,7 +168,8 @@ fn described_output(
     let author = Author::Task { node, seen: &[], earlier: None };
     let check = |delta: &Json| check_delta(parent, author, delta, &view, &mut new_message_id);
     if ended.plan.exits.is_empty() {
-        let ended = EndedSubgraph { graph: &ended.graph, state: &ended.state, writes: own, item: host.item.as_ref() };
+        let SubgraphOutput { setup, sent, writes, .. } = output;
+        let ended = EndedSubgraph { graph: &ended.graph, state: &ended.state, setup, sent, writes };
         return Ok((check(&ended.delta(parent, node, &view)?)?, Vec::new()));
     }
 
@@ -178,7 +201,7 @@ fn enter<'a>(
     let reducers = run.plugins.reducers();
     let new_draft = || ThreadDraft::new(&reducers, || run.lease.next_id());
 
-    let (step, output, draft) = if has_entered {
+    let (step, mut output, draft) = if has_entered {
         let replay = |reader: &Reader| {
             let mut draft = new_draft();
             let mut output = SubgraphOutput::new(&frame.graph, child);
@@ -198,6 +221,9 @@ fn enter<'a>(
         let mut draft = new_draft();
         (begin(host, empty, &mut draft)?, SubgraphOutput::new(&frame.graph, child), draft)
     };
+    for checkpoint in draft.checkpoints() {
+        output.add_checkpoint(checkpoint);
+    }
     run.lease.write(draft.ops);
     Ok((step, output))
 }
@@ -212,17 +238,8 @@ fn reenter(
     draft: &mut ThreadDraft<'_>,
 ) -> Result<OpenStep, Failure> {
     restore_old_key_names(reader, thread, head, &mut empty)?;
-    let loaded = empty.replay(reader, thread, head, |checkpoint| {
-        // An input holds the task's fan-out item, which is not something that the subgraph wrote.
-        if checkpoint.cause != Cause::Input {
-            output.add(&checkpoint.writes);
-        }
-    })?;
-    let step = OpenStep::reopen(reader, thread, loaded, draft)?;
-    for checkpoint in draft.checkpoints() {
-        output.add(&checkpoint.writes);
-    }
-    Ok(step)
+    let loaded = empty.replay(reader, thread, head, |checkpoint| output.add_checkpoint(checkpoint))?;
+    OpenStep::reopen(reader, thread, loaded, draft)
 }
 
 /// An inherited key may have been renamed since the subgraph wrote to it. This gives it its old name back, so that
@@ -260,23 +277,17 @@ fn begin(host: &TaskHost, mut current: LoadedCheckpoint, draft: &mut ThreadDraft
     draft.ops.push(Op::TaskEvent(id, TaskEvent::Entered));
 
     let item = host.item.as_ref().filter(|input| !frame.graph.is_error_report(host.node(), input));
-    let is_item_alone = item.is_some() && current.graph.is_nested;
-    let mut setup = Vec::new();
-    for (key, cell) in current.state.clone().iter() {
-        if is_item_alone {
-            let unset = Write::unset(key.clone(), cell.reducer());
-            current.state.apply(&unset).map_err(|why| FailureKind::Graph.because(why))?;
-            setup.push(unset);
-        } else if cell.reducer() == Reducer::Custom {
-            // A custom reducer's changes are stored as patches, which apply only to the exact value that they were
-            // made on. So these keys are copied, where the others are read from the parent again.
-            setup.push(Write::overwrite(key.clone(), Reducer::Custom, cell.json()));
-        }
-    }
-    setup.extend(draft.set_up(&mut current, Occasion::SameRun)?);
-
     let mut values = item.and_then(Json::entries).unwrap_or_default();
     values.retain(|key, _| current.graph.has_key(&current.graph.input, key));
+    let is_item_alone = item.is_some() && current.graph.is_nested;
+    let mut setup =
+        if is_item_alone { keep_only_what_was_sent(host, &mut current.state, &mut values) } else { Vec::new() };
+    // A custom reducer's changes are stored as patches, which apply only to the exact value that they were made on.
+    // So these keys are copied, where the others are read from the parent again.
+    let custom = current.state.iter().filter(|(_, cell)| cell.reducer() == Reducer::Custom);
+    setup.extend(custom.map(|(key, cell)| Write::overwrite(key.clone(), Reducer::Custom, cell.json())));
+    setup.extend(draft.set_up(&mut current, Occasion::SameRun)?);
+
     let input = if is_item_alone {
         checked_writes(&current, Author::Input, &Json::of(&values))
     } else {
@@ -287,4 +298,22 @@ fn begin(host: &TaskHost, mut current: LoadedCheckpoint, draft: &mut ThreadDraft
     let item = inner_input(host, &current.graph);
     draft.begin(&mut current, setup, &input, &frame.run.context, &item)?;
     Ok(OpenStep::new(current))
+}
+
+/// Unsets the `inherited` keys, and returns those writes. A key that the `item` has with its parent's very value stays
+/// inherited instead, and is taken out of the item, so that the parent does not get that value back.
+fn keep_only_what_was_sent(host: &TaskHost, inherited: &mut State, item: &mut IndexMap<String, Json>) -> Vec<Write> {
+    let parent = &host.frame.graph;
+    let mut unsets = Vec::new();
+    for key in parent.key_names(&host.node().reads) {
+        let both = inherited.get(key).zip(item.get(&**key));
+        if both.is_some_and(|(cell, sent)| cell.json().canonical() == sent.canonical()) {
+            item.shift_remove(&**key);
+        } else {
+            let unset = Write::unset(key.clone(), parent.keys[key].reducer);
+            inherited.apply(&unset).expect("any key can be unset");
+            unsets.push(unset);
+        }
+    }
+    unsets
 }

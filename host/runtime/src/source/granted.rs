@@ -11,12 +11,13 @@ const MAX_MIB: u64 = 64;
 const MAX_FILES: usize = 10_000;
 
 /// The files at or under `path`, without any that is hidden, holds variables or belongs to a store.
-pub(super) fn read(folder: &Path, path: &str) -> io::Result<GrantedFiles> {
+pub(super) fn read(folder: &Path, path: &str, env_file: &Path) -> io::Result<GrantedFiles> {
     let never = || io::Error::other("a node never gets a hidden file or folder, a `.env` or a store");
     if is_hidden(Path::new(path)) {
         return Err(never());
     }
     let folder = Path::new(".").join(folder).canonicalize()?;
+    let env_file = env_file.canonicalize().ok();
     let mut files = GrantedFiles::new();
     let mut bytes_left = MAX_MIB << 20;
     let walk = WalkDir::new(folder.join(path).components().as_path()).follow_links(true).into_iter();
@@ -32,8 +33,8 @@ pub(super) fn read(folder: &Path, path: &str) -> io::Result<GrantedFiles> {
         if !entry.file_type().is_file() {
             continue;
         }
-        if is_hidden(within) || within.extension().is_some_and(|it| it == "env") || osier_store::is_store_file(&target)
-        {
+        let has_variables = within.extension().is_some_and(|it| it == "env") || env_file.as_ref() == Some(&target);
+        if is_hidden(within) || has_variables || osier_store::is_store_file(&target) {
             if entry.depth() == 0 {
                 return Err(never());
             }

@@ -86,8 +86,8 @@ impl Files for Disk<'_> {
         path.exists()
     }
 
-    fn granted(&self, graph: &Path, path: &str) -> io::Result<Arc<GrantedFiles>> {
-        Ok(Arc::new(granted::read(&graph.with_file_name(""), path)?))
+    fn granted(&self, graph: &Path, path: &str, env_file: &Path) -> io::Result<Arc<GrantedFiles>> {
+        Ok(Arc::new(granted::read(&graph.with_file_name(""), path, env_file)?))
     }
 
     fn variables(&self, env_file: &Path) -> HostVariables {

@@ -1,7 +1,7 @@
 //! The checkpoints and task events that a call is about to write.
 
-use osier_graph::route::{Edges, Target};
-use osier_graph::schedule::{RouteEvaluator, StepPlan, TaskHash, TaskId, TaskResult};
+use osier_graph::route::{Edges, RouteInputs, Target};
+use osier_graph::schedule::{StepPlan, TaskHash, TaskId, TaskResult};
 use osier_graph::state::{EvalError, Occasion, Reducers, TaskDelta, Write, fold, setup};
 use osier_graph::{Failure, FailureKind, Json};
 use osier_store::{Cause, Checkpoint, CheckpointId, Op, ScopeId, SubgraphOrigin, TaskEvent, TaskWrites, Thread};
@@ -93,8 +93,8 @@ impl<'a> ThreadDraft<'a> {
         input: &Json,
     ) -> Result<Vec<Target>, Failure> {
         let view = current.state.view();
-        let evaluator = RouteEvaluator { graph: &current.graph, view: &view, reducers: self.reducers, context, input };
-        evaluator.follow(edges, &[]).map_err(EvalError::into_failure)
+        let inputs = RouteInputs { state: &view, context, input };
+        edges.follow(&current.graph, &inputs).map_err(EvalError::into_failure)
     }
 
     /// Begins a new scope at each checkpoint of `chain`, so that the tasks after them find no journals and run anew.

@@ -10,7 +10,7 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 
 use osier_graph::schedule::{PlannedTask, Scheduler, TaskHash, TaskId, TaskResult};
 use osier_graph::state::{Occasion, TaskDelta, Write, fold, setup};
-use osier_graph::{Failure, FailureKind, Json};
+use osier_graph::{Failure, FailureKind, Json, KeyScope};
 use osier_store::{Cause, Op, Pin, Reader, ScopeId, ScopedTaskId, TaskEvent, TaskWrites, ThreadKey};
 
 use super::{CheckpointHeader, LoadedCheckpoint, NewCheckpoint, ThreadDraft, new_message_id};
@@ -186,9 +186,16 @@ impl OpenStep {
         if self.finished().all(|(_, result)| result.applied) {
             return Ok(());
         }
-        let writers: Vec<_> =
-            self.finished().map(|(task, result)| TaskDelta { node: &task.node, writes: &result.writes }).collect();
         let LoadedCheckpoint { graph, state, plan, header } = &self.checkpoint;
+        // A step-scoped key holds the writes of one whole step, so those are carried until the step closes.
+        let lasts = |write: &Write| graph.keys.get(&write.key).is_none_or(|key| key.scope != KeyScope::Step);
+        let (folded_now, carried_on): (Vec<Vec<_>>, Vec<Vec<_>>) =
+            self.finished().map(|(_, result)| result.writes.iter().cloned().partition(lasts)).unzip();
+        let writers: Vec<_> = self
+            .finished()
+            .zip(&folded_now)
+            .map(|((task, _), writes)| TaskDelta { node: &task.node, writes })
+            .collect();
         let folded = match fold(graph, &writers, None, |key| state.get(key).cloned(), draft.reducers) {
             Ok(folded) => folded,
             // The caller was never shown writes that conflict. They stay unfolded, and a resume reports them.
@@ -200,11 +207,12 @@ impl OpenStep {
             }
         };
         let mut new = NewCheckpoint::new(Cause::Partial, plan.clone());
-        for ((task, result), writes) in self.finished().zip(folded.writes) {
+        for (((task, result), writes), carried_on) in self.finished().zip(folded.writes).zip(carried_on) {
             if !result.applied {
                 new.writes.push(TaskWrites::new(task.node.clone(), TaskResult { writes, ..result.clone() }));
             }
-            let carried = TaskResult { applied: true, targets: result.targets.clone(), ..TaskResult::default() };
+            let targets = result.targets.clone();
+            let carried = TaskResult { applied: true, writes: carried_on, targets, ..TaskResult::default() };
             new.carried.push((task.hash(), carried));
         }
         draft.ops.push(Op::DropResults { scope: header.scope, step_index: plan.step_index, task: None });

@@ -24,8 +24,7 @@ pub(super) fn pass_down(
             unedited.graph.has_key(&node.reads, key) && unedited.graph.keys[key].has_reducer_of(&child.keys[key])
         };
         let mut shared: Vec<Write> = edit.iter().filter(|write| is_shared(&write.key)).cloned().collect();
-        // A described subgraph that was sent an item has nothing of its parent's.
-        if shared.is_empty() || (child.is_nested && task.sent.is_some()) {
+        if shared.is_empty() {
             continue;
         }
         let id = unedited.task_id(task.hash());
@@ -39,6 +38,10 @@ pub(super) fn pass_down(
         let mut keys_from_item = HashSet::new();
         let mut keys_written = HashSet::new();
         let loaded = empty.replay(reader, thread, head, |checkpoint| {
+            if checkpoint.cause == Cause::Input {
+                let withheld = checkpoint.setup.iter().filter(|write| write.action == Action::Unset);
+                keys_from_item.extend(withheld.map(|write| write.key.clone()));
+            }
             for write in checkpoint.writes.iter().flat_map(|written| &written.delta) {
                 keys_written.insert(write.key.clone());
                 if checkpoint.cause == Cause::Input {
@@ -46,7 +49,7 @@ pub(super) fn pass_down(
                 }
             }
         })?;
-        // A key that the subgraph got from its fan-out item is its own, and does not follow the parent's.
+        // A key that the subgraph got from its fan-out item, or that its item left out, is its own, and does not follow the parent's.
         shared.retain(|write| !keys_from_item.contains(&write.key));
         if !shared.is_empty() {
             edit_subgraph(reader, thread, OpenStep::load(reader, thread, loaded)?, &shared, keys_written, draft)?;

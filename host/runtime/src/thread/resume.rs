@@ -24,6 +24,8 @@ pub(crate) async fn prepare_resume(runtime: &Runtime, request: Resume) -> Result
     let swaps = threads.read(&name, |reader, _| reader.swaps(&threads.graph().name))?;
     runtime.build().await?;
     threads.plugins.catch_up(&swaps).await?;
+    // The whole graph may have been swapped.
+    let threads = runtime.threads_view();
 
     let is_at_head = checkpoint.is_none();
     let input = ResumeInput { answers, context, checkpoint };

@@ -27,8 +27,11 @@ pub(crate) async fn prepare_run(runtime: &Runtime, request: Run) -> Result<Prepa
         let (thread, step) = load_starting_point(threads, reader, name, thread, checkpoint.as_deref())?;
         Ok((thread, step, swaps))
     };
-    let (thread, step, swaps) = threads.read_state(name, is_at_head, read).await?;
+    let (thread, mut step, swaps) = threads.read_state(name, is_at_head, read).await?;
     threads.plugins.catch_up(&swaps).await?;
+    // Another process may have swapped the whole graph.
+    let threads = runtime.threads_view();
+    step.checkpoint.graph = threads.graph().clone();
     if !abandon && thread.end.as_ref().is_some_and(|end| end.status == Status::Paused) {
         let name = &thread.name;
         let problem = format!(

@@ -3,10 +3,12 @@
 use std::sync::Arc;
 
 use osier_graph::route::Target;
-use osier_graph::schedule::{StepPlan, TaskHash};
+use osier_graph::schedule::{StepPlan, TaskHash, TaskId};
 use osier_graph::state::{Author, Occasion, clear_step_keys};
 use osier_graph::{Failure, Json, Node, NodeId};
-use osier_store::{Cause, CheckpointId, Op, PendingQuestion, Reader, RunEnd, Stage, Status, Thread};
+use osier_store::{
+    Cause, Checkpoint, CheckpointId, Op, PendingQuestion, Reader, RunEnd, ScopedTaskId, Stage, Status, Thread,
+};
 
 use super::pass_down::pass_down;
 use super::start::checked_writes;
@@ -132,7 +134,7 @@ fn plan_edit(
             }
             routed => routed.and_then(|routed| routed.choices.clone()),
         };
-        let next = plan_after(node, choices, &step.checkpoint, &draft)?;
+        let next = plan_after(node, choices, request.as_node.is_none(), &step.checkpoint, &draft)?;
         let new = NewCheckpoint { setup: cleared, writes: vec![written], ..NewCheckpoint::new(Cause::Update, next) };
         draft.append(&mut step.checkpoint, new);
         // The thread now shows as paused here, so a breakpoint here would only stop it a second time.
@@ -160,15 +162,37 @@ fn last_routed_node(
     if graph.from.is_none() {
         return Ok(None);
     }
-    let written = reader.checkpoint(thread.key, id)?.map(|checkpoint| checkpoint.writes).unwrap_or_default();
-    let [only] = &written[..] else { return Ok(None) };
-    Ok(graph.successor_of(&only.node).filter(|&id| graph.node(id).router.is_some()))
+    let Some(checkpoint) = reader.checkpoint(thread.key, id)? else { return Ok(None) };
+    let [only] = &checkpoint.writes[..] else { return Ok(None) };
+    let Some(node) = graph.successor_of(&only.node).filter(|&id| graph.node(id).router.is_some()) else {
+        return Ok(None);
+    };
+    // What a task chose as it left its subgraph is not the router's to choose again.
+    if graph.node(node).is_subgraph() && has_exit(reader, thread, &checkpoint)? {
+        return Ok(None);
+    }
+    Ok(Some(node))
+}
+
+/// Whether a task left a subgraph of the step that `closed` ended.
+fn has_exit(reader: &Reader, thread: &Thread, closed: &Checkpoint) -> Result<bool, Failure> {
+    let load = |id: Option<CheckpointId>| id.map_or(Ok(None), |id| reader.checkpoint(thread.key, id));
+    let Some(before) = load(closed.parent)? else { return Ok(false) };
+    for planned in &before.next.tasks {
+        let task = TaskId { step_index: before.next.step_index, hash: planned.hash() };
+        let scope = ScopedTaskId { scope: before.scope, task }.inner_scope();
+        if load(reader.latest(thread.key, scope, None)?)?.is_some_and(|last| !last.next.exits.is_empty()) {
+            return Ok(true);
+        }
+    }
+    Ok(false)
 }
 
 /// The step that follows if `node` were the open step's one task, beside any that had finished.
 fn plan_after(
     node: &Node,
     choices: Option<Vec<Target>>,
+    has_just_run: bool,
     current: &LoadedCheckpoint,
     draft: &ThreadDraft<'_>,
 ) -> Result<StepPlan, Failure> {
@@ -176,7 +200,17 @@ fn plan_after(
         Some(targets) => targets,
         None => draft.follow(current, &node.edges, &current.header.context, &Json::null())?,
     };
-    targets.extend(Target::arrivals(&current.graph, node));
+    if !has_just_run {
+        targets.extend(Target::arrivals(&current.graph, node));
+    }
+    // A node whose wait is over stays planned, since nothing would reach it again.
+    for task in current.plan.tasks.iter().filter(|task| task.sent.is_none() && task.node != node.name) {
+        let has_waited = |node: &Node| node.defer || !node.wait_for.is_empty();
+        let is_finished = current.header.carried.iter().any(|(hash, _)| *hash == task.hash());
+        if !is_finished && current.graph.nodes.get(&task.node).is_some_and(has_waited) {
+            targets.push(Target::new(task.node.clone(), None));
+        }
+    }
 
     let own_hash = TaskHash::of(&node.name);
     let siblings = current.header.carried.iter().filter(|(hash, _)| *hash != own_hash);

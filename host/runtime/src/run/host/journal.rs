@@ -46,8 +46,7 @@ impl TaskHost {
 
     /// False if the task was pinned in an earlier run, on a graph that did not let it read `key`.
     pub(super) fn could_read_when_pinned(&self, key: &Name) -> bool {
-        self.node().function().is_none()
-            || self.journal.lock().pinned_grants().is_none_or(|grants| grants.reads.contains(key))
+        self.node().is_subgraph() || self.journal.lock().pinned_grants().is_none_or(|grants| grants.reads.contains(key))
     }
 
     pub fn store_event(&self, event: TaskEvent) {

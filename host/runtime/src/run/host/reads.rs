@@ -41,7 +41,7 @@ impl ReadExtent {
 impl TaskHost {
     /// A subgraph's `reads` are only what enters it, and do not bind its router.
     pub(super) fn may_read(&self, key: &str) -> bool {
-        self.node().function().is_none() || self.frame.graph.has_key(&self.node().reads, key)
+        self.node().is_subgraph() || self.frame.graph.has_key(&self.node().reads, key)
     }
 
     pub fn readable_key(&self, key: &str) -> Result<&Name, Failure> {
