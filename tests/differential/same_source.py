@@ -1,6 +1,7 @@
 """Drives one program on both runtimes with random commands, whichever language it is written in."""
 
 import json
+from itertools import zip_longest
 
 from graphs import Snapshot, random_delta
 from with_osier import OsierThread, osier
@@ -17,14 +18,15 @@ class DescribedThread(OsierThread):
 
     def __init__(self, source, folder):
         self.source = source
-        self.folder = folder
+        # A script is bundled once for each folder of graph files, so the tests' files share one.
+        self.folder = folder.with_name(f"{folder.name}.toml")
         self.interrupts = []
         self.checkpoints = []
         self.states = {}
 
     def set_broken(self, broken):
         text = f'from = {json.dumps(self.source)}\nenv = {{ BROKEN = "{int(broken)}" }}\n'
-        (self.folder / "graph.toml").write_text(text, encoding="utf-8")
+        self.folder.write_text(text, encoding="utf-8")
 
     def steps(self):
         # Before conditional edges from the start, each runtime has a checkpoint of its own kind.
@@ -46,7 +48,7 @@ class DescribedThread(OsierThread):
 
 
 def check_agreement(rng, program, ours, theirs):
-    """`theirs` has the methods of `DescribedThread`, and `checkpoints` and `has_finished_tasks`."""
+    """`theirs` has the methods of `DescribedThread`, and `has_finished_tasks`."""
     command = ("run", random_delta(rng), False)
     for _ in range(COMMANDS):
         print(command)
@@ -56,27 +58,32 @@ def check_agreement(rng, program, ours, theirs):
         ours.set_broken(broken)
         theirs.set_broken(broken)
         snapshot = getattr(theirs, method)(*arguments)
-        assert getattr(ours, method)(*arguments) == snapshot
-        assert ours.steps() == theirs.steps()
+        ended = getattr(ours, method)(*arguments)
+        steps = theirs.steps()
+        for step, expected in zip_longest(ours.steps(), steps):
+            assert step == expected, f"\n{step}\n{expected}"
+        assert ended == snapshot, f"\n{ended}\n{snapshot}"
         if snapshot.status == "conflict":
             break
-        command = random_command(rng, program, snapshot, theirs)
+        command = random_command(rng, program, snapshot, steps, theirs)
 
 
-def random_command(rng, program, snapshot, theirs):
+def random_command(rng, program, snapshot, history, theirs):
     # Which siblings of a failed task LangGraph lets finish is a matter of timing, and a resume evens that out.
     if snapshot.status == "failed":
         return ("resume",)
-    paused, questions, steps = snapshot.status == "paused", len(snapshot.questions), len(theirs.checkpoints)
+    paused, questions, steps = snapshot.status == "paused", len(snapshot.questions), len(history)
     # An edit or new input makes LangGraph drop the results of a paused task's siblings.
     may_edit = not theirs.has_finished_tasks()
     delta, step = random_delta(rng), rng.randrange(steps or 1)
     as_node = rng.choice(list(program.nodes))
+    # An edit `as_node` replaces what runs next, but LangGraph keeps a node that a wait has just released.
+    waiting = {name for _, name in program.waiting_edges} | {name for name, node in program.nodes.items() if node.defer}
     options = [
         (8, questions, ("answer", rng.randrange(questions or 1), rng.randrange(3))),
         (8, paused and not questions, ("resume",)),
-        (2, may_edit, ("update", delta, as_node)),
-        (1, steps, ("update", delta, as_node, step)),
+        (2, may_edit and waiting.isdisjoint(snapshot.next), ("update", delta, as_node)),
+        (1, steps and waiting.isdisjoint(history[step][1]), ("update", delta, as_node, step)),
         (2, steps, ("fork", step)),
         (2, not paused or may_edit, ("run", delta, paused)),
     ]

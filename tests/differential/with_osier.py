@@ -86,7 +86,8 @@ class OsierThread:
 
     def steps(self):
         """The state and next nodes at each checkpoint of the branch, up to but without its head."""
-        entries = [entry for entry in osier("history", self.folder)[:-1] if entry["cause"] != "fork"]
+        own = [entry for entry in osier("history", self.folder) if not entry["path"]]
+        entries = [entry for entry in own[:-1] if entry["cause"] != "fork"]
         self.checkpoints = [entry["checkpoint"] for entry in entries]
         for checkpoint in self.checkpoints:
             if checkpoint not in self.states:

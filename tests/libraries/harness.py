@@ -160,6 +160,7 @@ class Project:
 
     def __init__(self, folder):
         self.folder = folder
+        self.graph = folder
         self.env = {**os.environ, "OSIER_STORE": str(folder / ".osier/osier.db")}
         self.printed = ""
 
@@ -170,7 +171,7 @@ class Project:
         return self
 
     def command(self, verb, *arguments, thread="t"):
-        return [OSIER, verb, self.folder, "--json", *(["--thread", thread] if thread else []), *arguments]
+        return [OSIER, verb, self.graph, "--json", *(["--thread", thread] if thread else []), *arguments]
 
     def osier(self, verb, *arguments, thread="t"):
         done = subprocess.run(
