@@ -6,8 +6,11 @@ A list that only grows is a `DeltaChannel`, without which each checkpoint would 
 import itertools
 import operator
 import os
+import runpy
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
+from pathlib import Path
 from typing import Annotated, Any, TypedDict
 
 from langgraph.channels.delta import DeltaChannel
@@ -138,7 +141,16 @@ def eager(size: int) -> Builder:
     return builder.add_node("slow", after(2, "slow")).add_edge(START, "first").add_edge(START, "slow")
 
 
-GRAPHS = {
+def unchanged(name: str, size: int) -> Builder:
+    """A graph of the very script that Osier runs."""
+    builder: Builder = runpy.run_path(str(Path(__file__).parent.parent / "graphs/langgraph-python/app.py"))[
+        name
+    ].builder
+    return builder
+
+
+GRAPHS: dict[str, Callable[[int], Builder]] = {
+    **{f"langgraph-python#{name}": partial(unchanged, name) for name in ("loop", "chat", "agent")},
     **dict.fromkeys(["loop-rust", "loop-js", "loop-python"], loop),
     **{
         build.__name__.replace("_", "-"): build

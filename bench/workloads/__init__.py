@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from suite.bench import Bench
 from suite.figures import Figure
 
-from workloads import cluster, growth, libraries, runs, server, startup, steps, threads
+from workloads import cluster, growth, langgraph_js, langgraph_python, libraries, runs, server, startup, steps, threads
 
 Workload = Callable[[Bench], Iterator[Figure]]
 
@@ -28,6 +28,12 @@ SECTIONS = {
         runs.eager,
     ),
     "Libraries in a node": named(libraries.chat_openai),
+    "Unchanged LangGraph programs": named(
+        langgraph_python.plain_python,
+        langgraph_js.plain_js,
+        langgraph_python.create_agent,
+        langgraph_python.messages_state,
+    ),
     "Threads": named(threads.pause, threads.fork, threads.history, threads.explain, threads.prune),
     "Starting": named(startup.cold_start, startup.edit, startup.twenty_scripts),
     "As things grow": named(growth.big_state, growth.long_thread, growth.big_fan_out, growth.waiting),
