@@ -256,6 +256,31 @@ def test_a_call_at_the_top_level_is_made_by_each_task(node, provider):
     assert len(provider.requests) == 2
 
 
+def test_the_top_level_can_await_all_but_outside_calls(node):
+    script = """
+        import { basename } from "node:path";
+        import { word } from "./word.js";
+        const name = await Promise.resolve(basename("/a/b"));
+        export default (state, ctx) => {
+          if (ctx.context.fail) throw new Error("failed");
+          return { out: [word, name] };
+        };
+    """
+    project = node("default", "a.js").write("a.js", script).write("word.js", "export const word = await 'early';")
+    assert out(project.run()) == ["early", "b"]
+    assert "a.js:6:" in project.osier("run", "--context", '{"fail": true}', thread="other")["error"]["message"]
+    project.write("word.js", "export const word = await new Promise((resolve) => setTimeout(resolve, 1));")
+    assert "the top level awaits a request or a timer" in project.run(thread="timer")["error"]["message"]
+
+
+def test_a_subclass_of_a_stream_can_have_a_field_called_reader(node):
+    script = """
+        class Wrapper extends ReadableStream { _reader = {}; }
+        export default () => ({ out: [new Wrapper().locked] });
+    """
+    assert out(node("default", "a.js").write("a.js", script).run()) == [False]
+
+
 def test_intl_formats_as_node_does(node):
     assert out(node("formats", "intl.js").run()) == [
         "1/1/1970, 9:00:00 AM",

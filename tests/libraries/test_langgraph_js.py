@@ -155,6 +155,7 @@ def test_only_reducers_that_are_certain_become_built_in(graph):
         ("keepsChange", {"value": None}),
         ("returnsInvoked", {"log": ["a", "b", "c"], "total": 3}),
         ("handsUp", {"log": ["a", "b", "c"]}),
+        ("handsUpCopy", {"value": "new"}),
         ("nests", {"log": ["a", "b", "c"], "total": 3}),
     ],
 )
@@ -333,11 +334,11 @@ def test_a_forged_type_is_read_as_plain_data(graph):
 
 
 def test_version_0_2_with_no_packages_installed(model, tmp_path):
-    """It has a top-level `await`, and `initChatModel` names a provider that needs processes."""
+    """It has a top-level `await`, a checkpointer and a trial run, and `initChatModel` names a provider that cannot work."""
     project = open_graph(shutil.copytree(SOURCES / "old", tmp_path / "old"), "graph.ts#graph", model)
     state = done(run(project, HELLO, {"model": "gpt-4o"}))
     assert said(state) == [["human", "Weather?"], ["ai", ""], ["tool", "sunny in Oslo"], ["ai", "".join(WORDS)]]
-    assert state["cities"] == ["Oslo"]
+    assert state["cities"] == ["Oslo"] and len(model.requests) == 2
     assert model.requests[1].json()["messages"][0]["content"].startswith("Known: Oslo. Now: 20")
     assert not (project.folder / "node_modules").exists()
     error = error_of(run(project, HELLO, {"model": "gemini-pro"}, thread="other"))
@@ -365,3 +366,34 @@ def test_a_common_js_script(model, tmp_path):
     )
     assert questions(run(project, HELLO)) == [True]
     assert said(done(project.resume("yes"))) == [["human", "Weather?"], ["human", "yes"]]
+
+
+def test_a_factory_that_langgraph_json_names_is_called_as_the_script_loads(model, tmp_path):
+    project = open_graph(tmp_path, "graph.js#make", model).write(
+        "langgraph.json", '{"graphs": {"a": "./graph.js:make"}}'
+    )
+    (tmp_path / "node_modules").symlink_to(packages(SOURCES))
+    project.write(
+        "graph.js",
+        """
+        import { Annotation, StateGraph } from "@langchain/langgraph";
+        let calls = 0;
+        export const count = () => ({ calls });
+        export async function make() {
+          calls++;
+          return new StateGraph({ calls: Annotation }).addNode("count", count).addEdge("__start__", "count").compile();
+        }
+        """,
+    )
+    assert done(run(project)) == {"calls": 1}
+    # A plain node of the same script sees the call, so it was not made in the task.
+    project.write("graph.toml", 'start = "a"\nstate.calls = "replace"\nnodes.a.run = "graph.js#count"')
+    assert done(run(project, thread="plain")) == {"calls": 1}
+
+
+def test_a_graph_whose_top_level_posts_is_refused(model, tmp_path):
+    project = open_graph(tmp_path, "graph.js#graph", model)
+    (tmp_path / "node_modules").symlink_to(packages(SOURCES))
+    project.write("graph.js", 'import "@langchain/langgraph";\nfetch(process.env.SERVICE, { method: "POST" });')
+    assert "the top level sends a request" in error_of(run(project))
+    assert model.requests == []

@@ -8,10 +8,10 @@
  * entry module that calls `connect`; see `host/plugin/src/javascript/langgraph.rs`.
  */
 
-import { addClasses } from "./langgraph/codec";
-import { graphs } from "./langgraph/exports";
+import { graphs, setScript } from "./langgraph/exports";
 import { bridge, type Library, setLibrary } from "./langgraph/library";
 import { prepareMessages } from "./langgraph/messages";
+import { watchExports } from "./langgraph/trial-runs";
 
 function connect(library: Library): void {
   setLibrary(library);
@@ -19,6 +19,6 @@ function connect(library: Library): void {
 }
 
 sdk.defineGlobals({
-  __osierLangGraph: Object.assign(bridge, { addClasses, connect, defineModule: sdk.defineLoadedModule }),
+  __osierLangGraph: Object.assign(bridge, { connect, defineModule: sdk.defineLoadedModule, setScript, watchExports }),
 });
 sdk.provideGraphs(graphs);

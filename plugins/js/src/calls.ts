@@ -77,6 +77,12 @@ export function postponingCalls<T>(work: () => T): T {
   return result;
 }
 
+/** Whether the top level made a request that may have an effect. */
+export function hasPostponedUnsafeRequest(): boolean {
+  const requests = [...postponed].filter((call) => call.capability === "fetch");
+  return requests.some((call) => !["GET", "HEAD"].includes(parse<{ method: string }>(call.request).method));
+}
+
 export function dropPostponed(): void {
   postponed.clear();
 }

@@ -18,6 +18,8 @@ const failedModules = new Map<string, unknown>();
 
 /** An adapter for a library's graphs. Each name that it gives the host for a function has a `/` in it. */
 export interface Graphs {
+  /** The script's exports so far, if the adapter is why its top level has not finished. */
+  exportsIfStopped(): object | undefined;
   /** Finds the graphs among the script's exports, once its top level has run. */
   prepare(module: Record<string, unknown>): void;
   describe(name: string): string;

@@ -2,7 +2,14 @@
 
 import "./globals";
 import host from "osier:node/host@0.1.0";
-import { dropPostponed, hasPostponedCalls, postponingCalls, settle, startPostponed } from "./calls";
+import {
+  dropPostponed,
+  hasPostponedCalls,
+  hasPostponedUnsafeRequest,
+  postponingCalls,
+  settle,
+  startPostponed,
+} from "./calls";
 import { inspect, printedEarly, startLog } from "./console";
 import { ctx } from "./ctx";
 import { causeMessages } from "./errors";
@@ -22,6 +29,7 @@ const sdkGlobals = new Set(Reflect.ownKeys(globalThis));
 const exported = new Map<string, Exported>();
 /** A top level that reads the clock or draws random numbers, and so cannot run just once for all tasks. */
 let perTaskTopLevel: (() => unknown) | undefined;
+let hasUnsafeTopLevel = false;
 
 /** The bindings turn a thrown string into the `err` of a result. */
 function errorMessage(thrown: unknown): string {
@@ -56,7 +64,8 @@ function finishTopLevel(module: unknown): unknown {
     finished = { exports };
   });
   settle(undefined);
-  if (finished) return finished.exports;
+  const exports = finished ? finished.exports : graphs?.exportsIfStopped();
+  if (exports) return exports;
   throw "the top level awaits a request or a timer, but it runs ahead of any task; await that inside a node's function";
 }
 
@@ -86,6 +95,7 @@ export function load(script: Uint8Array): void {
 /** Runs the top level ahead of the tasks, and decides whether each of them must run it again. */
 function runTopLevel(topLevel: () => unknown): void {
   const varies = postponingCalls(() => usesClockOrRandomness(() => evaluate(topLevel)));
+  hasUnsafeTopLevel = hasPostponedCalls && hasPostponedUnsafeRequest();
   for (const hook of hooks.afterTopLevel) hook();
   if (!varies) return;
   dropPostponed();
@@ -116,6 +126,8 @@ export function functions(): string[] {
 export function describe(name: string): string {
   try {
     if (!graphs) throw `\`${name}\` is not a graph, since the script does not import \`@langchain/langgraph\``;
+    if (hasUnsafeTopLevel)
+      throw "the top level sends a request, which every task would send again; move it into a node";
     return graphs.describe(name);
   } catch (thrown) {
     throw errorMessage(thrown);

@@ -60,6 +60,8 @@ const adding = chain(Child, () => ({ log: ["c"], total: 2, own: 1 })).compile({ 
 export const returnsInvoked = after((state) => adding.invoke(state));
 const handing = chain(Log, ({ log }) => new Command({ graph: Command.PARENT, update: { log: [...log, "c"] } }));
 export const handsUp = after(handing.compile());
+const copying = chain(Log, (state) => new Command({ graph: Command.PARENT, update: { ...state, value: "new" } }));
+export const handsUpCopy = after(copying.compile());
 export const nests = after(adding);
 
 const Disguised = Annotation.Root({ log: Annotation({ reducer: (a, b) => (a ?? []).concat(b) }) });

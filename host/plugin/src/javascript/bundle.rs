@@ -64,7 +64,8 @@ impl Bundle {
 
 /// What in a folder above the script decides how it is bundled, and which packages it finds.
 fn settings_in(folder: &Path) -> impl Iterator<Item = PathBuf> {
-    let names = packages::FILES.into_iter().chain(["tsconfig.json", "node_modules/@langchain"]);
+    let names =
+        packages::FILES.into_iter().chain(["tsconfig.json", langgraph::PROJECT_FILE, "node_modules/@langchain"]);
     names.map(|name| folder.join(name))
 }
 

@@ -44,6 +44,10 @@ const AWAITING_FLAGS: [&str; 6] = [
 /// Where generated modules go. A frame in a folder of this name does not count as the author's code.
 const GENERATED: &str = "node_modules/osier";
 
+/// LangGraph's checkpointers that need native code or sockets. A graph's own checkpointer is not used.
+const CHECKPOINTERS: [&str; 2] = ["@langchain/langgraph-checkpoint-postgres", "@langchain/langgraph-checkpoint-sqlite"];
+const CHECKPOINTER_STAND_IN: &str = include_str!("../../../../plugins/js/features/langgraph/checkpointers.js");
+
 pub struct Bundler<'a> {
     tools: &'a Path,
     /// The script's folder, in which esbuild runs.
@@ -153,6 +157,10 @@ impl<'a> Bundler<'a> {
         command.current_dir(self.folder).args(FLAGS).arg("--alias:osier-scope=@langchain");
         command.args([self.flag("--outfile=", "code.js"), self.flag("--metafile=", "meta.json")]);
         command.env("NODE_PATH", std::env::join_paths(&self.package_folders)?);
+        let stand_in = self.generate("checkpointers.mjs", CHECKPOINTER_STAND_IN)?;
+        for package in CHECKPOINTERS {
+            command.arg(format!("--alias:{package}={}", utf8_path(&stand_in)?));
+        }
         let file = match entry {
             Entry::Generated(code) => self.generate("entry.mjs", code)?,
             Entry::Script(file) if self.has_top_level_await => {

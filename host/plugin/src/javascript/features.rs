@@ -84,6 +84,8 @@ pub fn modules() -> impl Iterator<Item = &'static str> {
 /// Bundles each feature, once for all scripts.
 pub async fn build_all(mut esbuild: Command, sdk: &Path) -> Result<()> {
     esbuild.current_dir(sdk).args(FEATURES.iter().map(|feature| format!("features/{}.ts", feature.name)));
+    // The streams' private field would clash with one of the same name in a subclass, such as LangGraph 0.2 has.
+    esbuild.arg("--mangle-props=^_reader$");
     tool::run(esbuild.args(FLAGS).arg(format!("--outdir={BUILT}"))).await?;
     Ok(())
 }

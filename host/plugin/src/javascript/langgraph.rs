@@ -1,8 +1,10 @@
 //! Connects a script that imports LangGraph.js to the adapter, which is the feature `plugins/js/features/langgraph.ts`.
 
+use std::fs;
 use std::path::Path;
 
 use anyhow::Result;
+use serde_json::Value;
 
 use super::bundler::{Bundler, Entry, Output, string_literal};
 use super::providers;
@@ -23,7 +25,18 @@ const IMPORTS: [(&str, &str); 4] = [
 const CONNECT: &str = "__osierLangGraph.connect({ langgraph, messages, Document: documents.Document, \
                        singleton: singletons.AsyncLocalStorageProviderSingleton });\n";
 
-/// A place in the entry that is filled in once the bundle is made.
+const ENTRY: &str =
+    "import \"./set-up.mjs\";\nimport { scriptExports } from \"./script.mjs\";\n__exports = scriptExports();\n";
+
+/// These two import each other, so that the adapter can see the script's exports while its top level is still running.
+const SCRIPT: &str = "import \"./before-script.mjs\";\nimport * as script from SCRIPT;\n\
+                      export function scriptExports() { return script; }\n";
+const BEFORE_SCRIPT: &str =
+    "import { scriptExports } from \"./script.mjs\";\n__osierLangGraph.watchExports(scriptExports);\n";
+
+pub const PROJECT_FILE: &str = "langgraph.json";
+
+/// A place in the generated code that is filled in once the bundle is made.
 const OWN_CLASSES: &str = "__osierOwnClasses";
 
 /// A statement to put first in one of LangGraph's functions. Other modules are bound to the function itself, so it
@@ -71,15 +84,32 @@ pub async fn connect(bundler: &mut Bundler<'_>, folder: &Path, file: &Path, outp
     }
     set_up.push_str(CONNECT);
     set_up.push_str(&providers::loading_code(bundler, &output).await?);
+    let named = serde_json::to_string(&graphs_named_in_project(file))?;
+    set_up.push_str(&format!("{GLOBAL}.setScript({{ classes: () => {OWN_CLASSES}, namedGraphs: {named} }});\n"));
     bundler.generate("set-up.mjs", &set_up)?;
-    let entry = format!(
-        "import \"./set-up.mjs\";\nimport * as script from {};\n{GLOBAL}.addClasses({OWN_CLASSES});\n__exports = script;\n",
-        string_literal(file)?
-    );
-    let mut output = bundler.bundle(&Entry::Generated(&entry)).await?;
+    bundler.generate("script.mjs", &SCRIPT.replace("SCRIPT", &string_literal(file)?))?;
+    bundler.generate("before-script.mjs", BEFORE_SCRIPT)?;
+    let mut output = bundler.bundle(&Entry::Generated(ENTRY)).await?;
     let classes = own_classes(&output.code, if bundler.has_top_level_await { "" } else { "  " });
     output.code = patch(&output.code).replace(OWN_CLASSES, &classes);
     Ok(output)
+}
+
+/// The exports of `file` that the nearest `langgraph.json` lists as graphs. A fault in that file only costs speed.
+fn graphs_named_in_project(file: &Path) -> Vec<String> {
+    let Some(root) = file.ancestors().find(|above| above.join(PROJECT_FILE).is_file()) else { return Vec::new() };
+    let text = fs::read(root.join(PROJECT_FILE)).unwrap_or_default();
+    let project: Value = serde_json::from_slice(&text).unwrap_or_default();
+    let mut names = Vec::new();
+    for graph in project["graphs"].as_object().into_iter().flat_map(|graphs| graphs.values()) {
+        let place = graph.as_str().or(graph["path"].as_str()).and_then(|place| place.rsplit_once(':'));
+        if let Some((path, name)) = place
+            && fs::canonicalize(root.join(path)).is_ok_and(|path| path == file)
+        {
+            names.push(name.to_owned());
+        }
+    }
+    names
 }
 
 /// An object of the classes that the author's files declare at their top level, where lines begin with `indent`.
@@ -97,7 +127,7 @@ fn own_classes(code: &str, indent: &str) -> String {
             entries.push_str(&format!("{name}: typeof {name} === \"function\" && {name}, "));
         }
     }
-    format!("{{ {entries}}}")
+    format!("({{ {entries}}})")
 }
 
 /// Applies [`PATCHES`]. No line moves, so the source map stays right.
@@ -125,7 +155,7 @@ mod tests {
     fn only_the_authors_top_level_classes_are_listed() {
         let code = "  // node_modules/a/index.js\n  var Theirs = class {\n  // graph.ts\n  var Mine = class _Mine {\n    \
                     var Inner = class {\n  var count = 1;\n";
-        assert_eq!(own_classes(code, "  "), "{ Mine: typeof Mine === \"function\" && Mine, }");
+        assert_eq!(own_classes(code, "  "), "({ Mine: typeof Mine === \"function\" && Mine, })");
     }
 
     #[test]

@@ -2,10 +2,12 @@
 
 import { encode } from "./codec";
 import type { Key } from "./keys";
-import { END, START, type StandardSchema, type Values } from "./library";
+import { END, type RetryPolicy, START, type StandardSchema, type Values } from "./library";
 import { type GraphPlan, type NodePlan, staticEdges } from "./plan";
 
-export const DEFAULT_ATTEMPTS = 3;
+const DEFAULT_ATTEMPTS = 3;
+/** The most that a description may ask for. */
+const MAX_ATTEMPTS = 100;
 const MAX_STEPS = 10_000;
 
 /** The keywords of a JSON Schema that say the same of a value and of its stored form. */
@@ -125,9 +127,13 @@ function describeNode(node: NodePlan, functions: Functions): Values {
     defer: builder.nodes[name]?.defer || undefined,
     wait_for: waits.length > 0 ? waits : undefined,
     pause: describePause(node),
-    retry: retry && { attempts: Math.max(retry.maxAttempts ?? DEFAULT_ATTEMPTS, 1) },
+    retry: retry && { attempts: attemptsOf(retry) },
     cache: compiled.cachePolicy && hasCache(owner) ? describeCache(compiled.cachePolicy.ttl) : undefined,
   };
+}
+
+export function attemptsOf({ maxAttempts = DEFAULT_ATTEMPTS }: RetryPolicy): number {
+  return Math.min(Math.max(maxAttempts, 1), MAX_ATTEMPTS);
 }
 
 /** As in LangGraph's drawings, a conditional edge that lists no targets may lead to any other node. */

@@ -1,14 +1,23 @@
 /** Finds the graphs that a script exports, and takes the host's calls to them. */
 
 import type { Graphs } from "../../src/features";
-import { decode, encode, toText } from "./codec";
+import { addClasses, decode, encode, toText } from "./codec";
 import { factoryConfig } from "./config";
 import { describeGraph, Functions } from "./describe";
 import { watchInvokedGraphs } from "./invoked";
 import { fold } from "./keys";
-import { type Graph, isGraph, isObject, library, type Values } from "./library";
+import { type Class, compiledGraph, type Graph, library, type Values } from "./library";
 import { type GraphPlan, planGraph } from "./plan";
 import { runNode, runRouter } from "./task";
+import { endTopLevel, exportsIfStopped } from "./trial-runs";
+
+/** What the builder found out about the script. */
+interface Script {
+  /** The classes of its own files. */
+  classes(): Record<string, Class | false>;
+  /** The exports that its `langgraph.json` lists. Only of these is it known that a function is a factory. */
+  namedGraphs: string[];
+}
 
 interface Planned {
   plan: GraphPlan;
@@ -16,15 +25,14 @@ interface Planned {
 }
 
 let exported: Values = {};
+let script: Script;
 /** For each exported graph, its plan or why it has none. */
 const planned = new Map<string, Planned | { problem: unknown }>();
 /** The function that each name stands for, so that a task finds it in one look-up. */
 const tasks = new Map<string, () => string>();
 
-/** A compiled graph, or that of an agent from `createAgent`. */
-function compiledGraph(value: unknown): Graph | undefined {
-  if (isGraph(value)) return value;
-  return isObject(value) && "getSubgraphsAsync" in value && isGraph(value.graph) ? value.graph : undefined;
+export function setScript(details: Script): void {
+  script = details;
 }
 
 /** As LangGraph's server does, this also takes a builder. */
@@ -56,6 +64,11 @@ function adopt(name: string, value: unknown): void {
   }
 }
 
+/** A parameter that has a default is not counted in `length`. */
+function takesConfig(factory: unknown): boolean {
+  return !/^[^(=]*\(\)\s*(\{|=>)(?!\s*(return )?__async\(\w+, arguments)/.test(String(factory));
+}
+
 function callFactory(name: string, config: object): Planned {
   const graph = toGraph(sdk.settle((exported[name] as (config: object) => unknown)(config)));
   if (!graph) throw `the function \`${name}\` returned no graph`;
@@ -79,10 +92,8 @@ function toDescription({ plan, functions }: Planned): string {
 /** Calls a factory with the run's config, and checks that it made the graph that the host is running. */
 function findForRun(name: string): Planned {
   const described = find(name);
-  const config = factoryConfig();
-  // A parameter that has a default is not counted in `length`.
-  if (typeof exported[name] !== "function" || /^[^(=]*\(\)/.test(String(exported[name]))) return described;
-  const made = callFactory(name, config);
+  if (typeof exported[name] !== "function" || !takesConfig(exported[name])) return described;
+  const made = callFactory(name, factoryConfig());
   if (toDescription(made) !== toDescription(described)) {
     throw `the factory \`${name}\` made a graph with other nodes, edges or keys for this run than for an empty config`;
   }
@@ -94,13 +105,19 @@ function exportOf(functionName: string): string {
 }
 
 export const graphs: Graphs = {
+  exportsIfStopped,
+
   prepare(module) {
+    endTopLevel();
+    addClasses(script.classes());
     exported = module;
     planned.clear();
     tasks.clear();
     for (const [name, value] of Object.entries(module)) {
-      if (value instanceof Promise) value.then((settled) => adopt(name, settled));
-      else adopt(name, value);
+      const isFixedFactory = script.namedGraphs.includes(name) && typeof value === "function" && !takesConfig(value);
+      const made = isFixedFactory ? Promise.resolve().then(() => value()) : value;
+      if (!(made instanceof Promise)) adopt(name, made);
+      else made.then((settled) => adopt(name, settled)).catch((problem) => planned.set(name, { problem }));
     }
   },
 

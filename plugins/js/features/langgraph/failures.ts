@@ -1,7 +1,7 @@
 /** What follows when a node throws: a pause, a command for its graph, a retry or its error handler. */
 
 import { interrupt } from "./config";
-import { DEFAULT_ATTEMPTS } from "./describe";
+import { attemptsOf } from "./describe";
 import { type Callable, type Command, type Config, isObject, library, type RetryPolicy } from "./library";
 import type { NodePlan } from "./plan";
 
@@ -29,7 +29,7 @@ export function recover(node: NodePlan, input: unknown, thrown: unknown): { resu
   // A thrown interrupt takes no answer. As in LangGraph, the node pauses until its state lets it go on.
   while (error.interrupts?.length) interrupt(error.interrupts[0].value);
   const { retry, errorHandler } = node;
-  const isRetried = retry !== undefined && host.attempt() < (retry.maxAttempts ?? DEFAULT_ATTEMPTS);
+  const isRetried = retry !== undefined && host.attempt() < attemptsOf(retry);
   if (isRetried && (retry.retryOn ?? isWorthRetrying)(thrown)) {
     host.retryAfter(BigInt(Math.round(backoff(retry, host.attempt()))));
     throw thrown;

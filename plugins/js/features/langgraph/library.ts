@@ -76,6 +76,8 @@ export interface Builder {
   edges: Set<[string, string]>;
   nodes: Record<string, { defer?: boolean }>;
   waitingEdges: Set<[string[], string]>;
+  addEdge(from: string, to: string): Builder;
+  addNode(name: string, action: Callable): Builder;
   compile(): Graph;
 }
 
@@ -195,4 +197,10 @@ export function isRunnable(value: unknown): value is Runnable {
 /** Whether `value` is any compiled graph, including the kinds that cannot be described. */
 export function isGraph(value: unknown): value is Graph {
   return isRunnable(value) && "inputChannels" in value && "nodes" in value;
+}
+
+/** A compiled graph, or that of an agent from `createAgent`. */
+export function compiledGraph(value: unknown): Graph | undefined {
+  if (isGraph(value)) return value;
+  return isObject(value) && "getSubgraphsAsync" in value && isGraph(value.graph) ? value.graph : undefined;
 }

@@ -89,18 +89,26 @@ export class Output {
     this.delta.add(key, checked[0][1]);
   }
 
+  #includesRead(key: Key, write: unknown, origin: Origin): boolean {
+    if (key.reducer === "append") return extendsRead(key.name, write);
+    return key.reducer === "sum" && withoutResent(key, write, origin, this.#state, this.#node.call) !== write;
+  }
+
   /** The input of the choice by which a subgraph's task writes to its parent and chooses there. */
   parentChoice(commands: Command[]): string {
     const { keys, parent } = this.#node.owner;
     if (!parent) throw "the node returned a command for `Command.PARENT`, but its graph is not within another";
     const delta = new Delta();
-    // The host leaves out of these lists the items that the parent has already.
+    // From the writes to these keys, the host takes away what the parent has already.
     const whole: string[] = [];
-    for (const [name, write] of commands.flatMap(({ update }) => entriesOf(update ?? {}))) {
-      const key = parent.keys.get(name);
-      if (key?.reducer === "append" && extendsRead(name, write)) whole.push(name);
-      if (key) delta.add(key, write);
-      else if (write !== undefined && !keys.has(name) && !invokedKeys?.has(name)) throw undeclared(name, parent.keys);
+    for (const update of commands.map((command) => command.update ?? {})) {
+      const origin = this.#originOf(update);
+      for (const [name, write] of entriesOf(update)) {
+        const key = parent.keys.get(name);
+        if (key) delta.add(key, write);
+        else if (write !== undefined && !keys.has(name) && !invokedKeys?.has(name)) throw undeclared(name, parent.keys);
+        if (key && this.#includesRead(key, write, origin)) whole.push(name);
+      }
     }
     const choices = commands
       .flatMap(({ goto }) => goto ?? [])

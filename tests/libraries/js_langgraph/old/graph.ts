@@ -3,6 +3,7 @@
 import { tool } from "@langchain/core/tools";
 import { Annotation, END, messagesStateReducer, Send, START, StateGraph } from "@langchain/langgraph";
 import { ToolNode } from "@langchain/langgraph/prebuilt";
+import { SqliteSaver } from "@langchain/langgraph-checkpoint-sqlite";
 import { initChatModel } from "langchain/chat_models/universal";
 import { z } from "zod";
 
@@ -46,4 +47,7 @@ export const graph = new StateGraph(State)
   .addEdge(START, "ask")
   .addConditionalEdges("ask", route)
   .addEdge("tools", "ask")
-  .compile();
+  .compile({ checkpointer: SqliteSaver.fromConnString("threads.db") });
+
+const trial = await graph.invoke({ messages: ["Hello"] }, { configurable: { model: "gpt-4o", thread_id: "1" } });
+console.log(trial.messages);
