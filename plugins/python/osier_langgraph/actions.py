@@ -31,6 +31,7 @@ class Action:
         for tool in self.runnable.tools_by_name.values() if is_tool_node(self.runnable) else ():
             with contextlib.suppress(Exception):
                 convert_to_openai_tool(tool)
+                _ = tool._injected_args_keys
 
     def functional_tasks(self) -> list[str]:
         """The `@task` functions that it names."""

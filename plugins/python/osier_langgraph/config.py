@@ -13,6 +13,7 @@ from wit_world.imports import host
 from osier_runtime.wire import call_host, loads
 
 from . import streams
+from .copies import Copy
 from .plan import Graph, Reader
 from .problems import Refusal
 from .store import HostStore
@@ -149,9 +150,8 @@ def read_state(task: "Task") -> Any:
     """For a `ToolNode` that was sent one call."""
     if task.node.action.ignores_state:
         return {}
-    reader = task.node.reader
-    state = task.read_all(reader)
-    return reader.mapper(state) if reader.mapper else state
+    task.copy = Copy(task, task.node.reader)
+    return task.copy.state
 
 
 def refuse_task(function: Any, *_args: Any, **_keywords: Any) -> NoReturn:

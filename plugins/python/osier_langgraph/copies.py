@@ -15,10 +15,16 @@ from osier_runtime.wire import dumps
 
 from . import values
 from .keys import OVERWRITE, UNSET, Append, Custom, Key, Merge, Messages, Sum, overwritten
+from .outcome import decode_item
 
 if TYPE_CHECKING:
     from .plan import Reader
     from .task import Task
+
+# What makes another object of a state object, what makes a dict of one, and which of those copy the items too.
+COPIERS = ("copy", "deepcopy", "model_copy", "replace")
+DUMPERS = ("__dict__", "asdict", "dict", "model_dump", "vars")
+DEEP_COPIERS = ("asdict", "deepcopy", "model_copy", "model_dump")
 
 
 class Copy:
@@ -47,8 +53,10 @@ class Copy:
             return False
         if update is self.state:
             return True
-        has_all = isinstance(update, dict) and update.keys() >= self.given.keys()
-        return (has_all or type(update) is type(self.state)) and self.reader.usage.copies
+        if isinstance(update, dict):
+            has_all = all(key.name in update for key in self.reader.keys)
+            return has_all and not self.reader.usage.applied.isdisjoint(DUMPERS)
+        return type(update) is type(self.state) and not self.reader.usage.applied.isdisjoint(COPIERS)
 
     def whole_keys(self, command: Any) -> list[str]:
         """The keys for which a command to the parent has the state's own value, perhaps added to."""
@@ -89,7 +97,7 @@ class Copy:
             return True
         if not old or len(value) < len(old):
             return False
-        if is_copied and self.reader.usage.copies_deeply:
+        if is_copied and not self.reader.usage.applied.isdisjoint(DEEP_COPIERS):
             return same(value[: len(old)], self.untouched[key.name])
         if not all(map(operator.is_, old, value)):
             return False
@@ -137,6 +145,44 @@ class Copy:
                 if same(key.function(copy.deepcopy(old), copy.deepcopy(rest)), value):
                     return rest
         return value
+
+
+class SentCopy(Copy):
+    """A dict that was sent to the node. It counts as a copy of the state if it has the state's own values."""
+
+    def __init__(self, task: "Task", reader: "Reader", item: dict[Any, Any], text: str) -> None:
+        self.task = task
+        self.reader = reader
+        self.text = text
+        keys = task.graph.keys
+        self.state = {keys[name].mark if name in keys else name: value for name, value in item.items()}
+        self.given = {name: value for name, value in item.items() if name in keys}
+        self.items = {name: value.copy() for name, value in self.given.items() if type(value) is list}
+
+    @cached_property
+    def untouched(self) -> dict[str, Any]:
+        item: dict[str, Any] = decode_item(self.text)[0]
+        return item
+
+    @cached_property
+    def is_of_state(self) -> bool:
+        """One number that equals the state's is no evidence. The sender may have set the keys that have no reducer."""
+        keys = [self.task.graph.keys[name] for name in self.given]
+        if (len(keys) < 2 and not self.items) or not self.task.readable.issuperset(self.given):
+            return False
+        pairs = ((self.untouched[key.name], self.task.read(key)) for key in keys if key.reducer != "replace")
+        return all(stored is not UNSET and same(sent, stored) for sent, stored in pairs)
+
+    def is_whole(self, update: Any) -> bool:
+        return False
+
+    def meant(self, key: Key, value: Any, is_copied: bool) -> Any:
+        if not (is_copied or self.carries_items(key, value, is_copied)) or not self.is_of_state:
+            return value
+        if key.reducer == "replace":
+            stored = self.task.read(key)
+            return UNSET if key.scope != "step" and stored is not UNSET and same(value, stored) else value
+        return super().meant(key, value, is_copied)
 
 
 def same(first: Any, second: Any) -> bool:

@@ -7,7 +7,9 @@ from langgraph.graph import END, START
 from .plan import Graph, Node
 from .problems import Refusal
 
+# The most that the host takes from a description.
 MAX_STEPS = 10_000
+MAX_ATTEMPTS = 100
 
 
 def describe(graph: Graph) -> dict[str, Any]:
@@ -49,7 +51,8 @@ def describe_node(node: Node) -> dict[str, Any]:
     if pause := breakpoints(node):
         table["pause"] = pause[0] if len(pause) == 1 else "both"
     if node.retry_policies and node.spec:
-        table["retry"] = {"attempts": max(1, *(policy.max_attempts for policy in node.retry_policies))}
+        attempts = max(1, *(policy.max_attempts for policy in node.retry_policies))
+        table["retry"] = {"attempts": min(attempts, MAX_ATTEMPTS)}
     if node.cache_policy and node.spec:
         table["cache"] = True if node.cache_policy.ttl is None else {"ttl": f"{round(node.cache_policy.ttl * 1000)}ms"}
     return table

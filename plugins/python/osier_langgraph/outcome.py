@@ -98,7 +98,9 @@ class Outcome:
         """Makes the choices, and returns the delta."""
         if self.parent:
             goto = [self.parent.describe_choice(choice) for choice in self.parent.choices]
-            call_host(host.choose, "__parent__", dumps({"delta": self.parent.delta(), "goto": goto, "whole": self.whole}))
+            call_host(
+                host.choose, "__parent__", dumps({"delta": self.parent.delta(), "goto": goto, "whole": self.whole})
+            )
             return dumps(self.delta())
         for choice in self.choices:
             if isinstance(choice, str):

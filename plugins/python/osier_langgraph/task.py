@@ -19,7 +19,7 @@ from osier_runtime.wire import call_host, dumps, loads
 from . import policies, values
 from .actions import Action
 from .config import LazyConfig, task_config
-from .copies import Copy
+from .copies import Copy, SentCopy
 from .keys import UNSET, Key, Messages
 from .outcome import Outcome, decode_item
 from .plan import Branch, Node, Reader
@@ -98,6 +98,9 @@ class Task:
             state = self.copy.state
         else:
             state, timeout = decode_item(item)
+            if type(state) is dict:
+                self.copy = SentCopy(self, reader, state, item)
+                state = self.copy.state
             self.timeout = None if is_handler else timeout or self.timeout
         try:
             result = self.call(action, state, self.timeout)
@@ -214,7 +217,7 @@ class Task:
         is_replaced = key.reducer == "replace" and key.name in self.outcome.writes
         if is_replaced or (key.scope == "step" and self.has_run):
             value = UNSET
-        elif self.copy and isinstance(key, Messages) and key.name in self.copy.items:
+        elif type(self.copy) is Copy and isinstance(key, Messages) and key.name in self.copy.items:
             value = self.copy.items[key.name].copy()
         else:
             value = self.read(key)

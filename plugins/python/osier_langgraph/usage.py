@@ -11,8 +11,6 @@ from types import CodeType, FunctionType, MethodType
 
 CONSTANTS = ("LOAD_CONST", "LOAD_SMALL_INT")
 REFLECTIVE = {"locals", "vars", "eval", "exec", "_getframe", "currentframe"}
-COPIERS = {"asdict", "copy", "deepcopy", "dict", "model_copy", "model_dump", "replace"}
-DEEP_COPIERS = {"asdict", "deepcopy", "model_copy", "model_dump"}
 
 
 @dataclass(frozen=True)
@@ -22,14 +20,8 @@ class Usage:
     # Keys whose value it takes whole, and not only to measure or index it.
     whole: frozenset[str] = frozenset()
     names: frozenset[str] = frozenset()
-
-    @property
-    def copies(self) -> bool:
-        return not COPIERS.isdisjoint(self.names)
-
-    @property
-    def copies_deeply(self) -> bool:
-        return not DEEP_COPIERS.isdisjoint(self.names)
+    # The attributes that it takes of the state, and the functions that it passes the state to first.
+    applied: frozenset[str] = frozenset()
 
 
 def usage_of(function: object) -> Usage:
@@ -46,7 +38,7 @@ def scan(code: CodeType, position: int) -> Usage:
     state = code.co_varnames[position]
     escapes = state in code.co_cellvars or not REFLECTIVE.isdisjoint(names)
     steps = [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"]
-    keys, whole = set(), set()
+    keys, whole, applied = set(), set(), set()
     for index, step in enumerate(steps):
         # Some instructions stand for two, and have a name for each.
         variables = step.argval if isinstance(step.argval, tuple) else (step.argval,)
@@ -55,11 +47,16 @@ def scan(code: CodeType, position: int) -> Usage:
         is_load = "LOAD" in step.opname and "CLEAR" not in step.opname and variables.index(state) == len(variables) - 1
         key, length = lookup(steps[index + 1 : index + 5]) if is_load else (None, 0)
         escapes |= key is None or length == 1
+        if length == 1:
+            applied.add(str(key))
+        elif key is None:
+            callee = steps[index - 2] if steps[index - 1].opname == "PUSH_NULL" else steps[index - 1]
+            applied.add(str(callee.argval))
         if key is not None:
             keys.add(key)
             if steps[index - 1].argval != "len" and not is_subscript(steps[index + length + 1 :]):
                 whole.add(key)
-    return Usage(None if escapes else frozenset(keys), frozenset(whole), names)
+    return Usage(None if escapes else frozenset(keys), frozenset(whole), names, frozenset(applied))
 
 
 def lookup(steps: list[dis.Instruction]) -> tuple[str | None, int]:

@@ -5,6 +5,7 @@ The samples are answered here. Nothing reaches the host, and none of the program
 
 import contextlib
 import contextvars
+import itertools
 import operator
 import sys
 from collections.abc import Iterator
@@ -20,7 +21,7 @@ from osier_runtime import warm_up
 from osier_runtime.wire import dumps
 
 from . import values
-from .plan import Graph
+from .plan import Graph, Node
 from .task import Task
 
 CALL = {"name": "f", "args": {"number": 1}, "id": "1", "type": "tool_call"}
@@ -29,7 +30,7 @@ HISTORY = [
     AIMessage("", id="2", tool_calls=[CALL]),
     ToolMessage("1", id="3", tool_call_id="1", name="f"),
 ]
-DETAILS = {"thread": "t", "run": "r", "task": "1", "step": 1, "steps_left": 9, "streams_tokens": False}
+DETAILS = {"thread": "t", "run": "r", "task": "1", "step": 1, "steps_left": 9}
 
 
 class State(TypedDict):
@@ -76,14 +77,19 @@ def run_samples() -> None:
 
 
 def run_nodes(graph: Graph) -> None:
-    for node in graph.tasks.values():
-        with stand_in_for_the_host(dumps([CALL]) if node.name == "tools" else "null"), contextlib.suppress(Exception):
+    for node, streams_tokens in itertools.product(graph.tasks.values(), (True, False)):
+        item = dumps([CALL]) if node.name == "tools" else "null"
+        with stand_in_for_the_host(item, streams_tokens), contextlib.suppress(Exception):
             for _ in range(warm_up.REPEATS):
-                contextvars.copy_context().run(lambda node=node: Task(node).run())  # type: ignore[misc]
+                contextvars.copy_context().run(run_node, node)
+
+
+def run_node(node: Node) -> None:
+    Task(node).run()
 
 
 @contextlib.contextmanager
-def stand_in_for_the_host(item: str) -> Iterator[None]:
+def stand_in_for_the_host(item: str, streams_tokens: bool) -> Iterator[None]:
     stored = [values.encode(message) | {"role": message.type} for message in HISTORY]
     chat = [{"role": "user", "content": "Hi", "id": "0"}, *stored]
     state = {"number": "1", "total": "1", "items": '["item"]', "messages": dumps(chat)}
@@ -92,8 +98,9 @@ def stand_in_for_the_host(item: str) -> Iterator[None]:
         "read": state.get,
         "input": lambda: item,
         "context": lambda: "{}",
-        "task": lambda: dumps(DETAILS),
+        "task": lambda: dumps(DETAILS | {"streams_tokens": streams_tokens}),
         "attempt": lambda: 1,
+        "emit_token": lambda _text, _message, _metadata: None,
         "choose": lambda _node, _input: None,
     }
     real = {name: getattr(host, name) for name in answers}

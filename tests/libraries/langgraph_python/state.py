@@ -16,7 +16,7 @@ from langchain_core.messages import AIMessage, AIMessageChunk, HumanMessage, Rem
 from langgraph.channels import AnyValue, EphemeralValue, Topic, UntrackedValue
 from langgraph.channels.delta import DeltaChannel
 from langgraph.graph import START, StateGraph, add_messages
-from langgraph.types import Command, Overwrite
+from langgraph.types import Command, Overwrite, Send
 from pydantic import BaseModel, field_validator
 
 
@@ -244,3 +244,17 @@ unchanged = chain(lambda state: state, lambda state: {**state}, lambda state: {"
 popped = chain(drops_an_item)
 not_returned = sequence(forgets_to_return, logs("b")).compile()
 lookalike = chain(lambda state: {"log": ["a", "a"], "total": len(state["log"]) * 5}, state=State)
+sent_state = (
+    StateGraph(State)
+    .add_node("work", lambda state: {**state, "log": [*state["log"], state["given"]], "total": state["total"] + 1})
+    .add_conditional_edges(START, lambda state: [Send("work", {**state, "given": "b"})])
+    .compile()
+)
+sent_delta = (
+    StateGraph(State)
+    .add_node("work", lambda item: item)
+    .add_conditional_edges(START, lambda _: [Send("work", {"total": 5}), Send("work", {"log": ["b"], "total": 5})])
+    .compile()
+)
+dumped = chain(lambda state: state.model_dump() | {"total": state.total + 1}, state=ModelState)
+delta_object = chain(lambda state: DataState(state.topic.replace("t", "s"), ["a"], 5), state=DataState)
