@@ -20,6 +20,7 @@ mod explain;
 mod failures;
 mod format_1;
 mod http;
+mod init;
 mod journal;
 mod languages;
 mod library;

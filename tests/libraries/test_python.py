@@ -12,7 +12,7 @@ NODES = Path(__file__).parent / "python"
 TEXT = "".join(WORDS)
 STREAMING = ["openai_stream", "anthropic_stream", "langchain_stream", "langchain_astream"]
 MODEL_CLIENTS = ["openai_call", "openai_async", "anthropic_call", "langchain_call", *STREAMING]
-HTTP_CLIENTS = ["urllib", "requests", "httpx", "httpx2", "async httpx", "async httpx2"]
+HTTP_CLIENTS = ["urllib", "requests", "httpx", "httpx2", "async httpx", "async httpx2", "aiohttp"]
 
 
 def graph(project, node, granted):
@@ -110,6 +110,7 @@ def test_a_stream_may_have_more_tokens_than_a_task_has_calls(project, provider):
         ("requests", "requests.ConnectionError", "requests.ReadTimeout", "requests.HTTPError"),
         ("httpx", "httpx.ConnectError", "httpx.ReadTimeout", "httpx.HTTPStatusError"),
         ("async httpx2", "httpx2.ConnectError", "httpx2.ReadTimeout", "httpx2.HTTPStatusError"),
+        ("aiohttp", "aiohttp.ClientConnectorError", "aiohttp.SocketTimeoutError", "aiohttp.ClientResponseError"),
     ],
 )
 def test_failures_have_the_client_s_own_types(project, provider, client, refused, timed_out, missing):
@@ -126,7 +127,7 @@ def test_failures_have_the_client_s_own_types(project, provider, client, refused
         assert failure(f"http://127.0.0.1:{not_listening.getsockname()[1]}", "/closed") == refused
 
 
-@pytest.mark.parametrize("client", ["urllib", "requests", "httpx"])
+@pytest.mark.parametrize("client", ["urllib", "requests", "httpx", "aiohttp"])
 def test_each_hop_of_a_redirect_needs_a_grant(project, provider, client):
     provider.routes["/open/in"] = lambda handler, _: handler.reply(b"", 302, [("location", "/open/here")])
     provider.routes["/open/out"] = lambda handler, _: handler.reply(b"", 302, [("location", "/echo")])
@@ -156,6 +157,13 @@ def test_cookies_uploads_and_chunked_bodies(project, provider):
     assert graph(project, "clients.py#session", provider.url).run({"url": provider.url})["status"] == "paused"
     assert done(project.resume(True))["out"] == ["a=1; b=2", True, "onetwo"]
     assert len(provider.requests) == 3
+
+
+def test_aiohttp_sends_each_kind_of_body_whole_or_not_at_all(project, provider):
+    provider.routes["/login"] = lambda handler, _: handler.reply(b"", headers=[("set-cookie", "a=1; Path=/")])
+    refusals = ["ClientConnectionError", "ValueError", "ValueError"]
+    assert out(project, provider, "clients.py#aiohttp_session") == ["a=1", True, "onetwo", 1_000_002, *refusals]
+    assert len(provider.requests) == 4
 
 
 def test_async_requests_overlap_and_can_be_cancelled(project, provider):

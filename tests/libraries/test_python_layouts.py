@@ -15,6 +15,7 @@ SETUPTOOLS = "[tool.setuptools.package-dir]\nagent = 'code'"
     ("folder", "line", "name", "files"),
     [
         ("src/agent", "from agent.words import WORD", "agent.graph", {}),
+        ("src/agent", "from agent.words import WORD", "agent.graph", {"src/agent/agent.py": ""}),
         ("src/agent", "from .words import WORD", "agent.graph", {}),
         ("src/agent", "from src.agent.words import WORD", "src.agent.graph", {}),
         ("code", "from agent.words import WORD", "agent.graph", {"pyproject.toml": SETUPTOOLS}),

@@ -96,10 +96,12 @@ pub enum Command {
     /// List a graph's threads
     Threads(GraphArg),
     /// Show each write to a key, and what it added, replaced or dropped
-    #[command(allow_missing_positional = true)]
     Explain {
-        #[command(flatten)]
-        at: ThreadArgs,
+        /// A graph file, or a folder with a graph.toml
+        graph: PathBuf,
+        /// The thread's name
+        #[arg(short, long)]
+        thread: String,
         /// The state key
         key: String,
     },
@@ -132,10 +134,9 @@ pub enum Command {
     /// Print a graph as a Mermaid flowchart
     Draw(GraphArg),
     /// Run one node alone and print its delta
-    #[command(allow_missing_positional = true)]
     Call {
-        #[command(flatten)]
-        graph: GraphArg,
+        /// A graph file, or a folder with a graph.toml
+        graph: PathBuf,
         /// The node's name
         node: String,
         /// An object of state keys, each with its whole value

@@ -73,8 +73,8 @@ impl Session {
                 self.report(&history?[..], show::history);
             }
             Command::Threads(graph) => self.report(&self.open(&graph)?.threads()?[..], show::threads),
-            Command::Explain { at, key } => {
-                self.report(&self.open(&at.graph)?.explain(&at.thread, &key)?[..], |writes| {
+            Command::Explain { graph, thread, key } => {
+                self.report(&self.open(&GraphArg { graph })?.explain(&thread, &key)?[..], |writes| {
                     show::explain(&key, writes)
                 });
             }
@@ -111,7 +111,7 @@ impl Session {
                 if let Some(context) = input::optional("context", context)? {
                     call = call.context(context);
                 }
-                let delta = LiveRun::new(self.open(&graph)?, self.json, false).call(call).await?;
+                let delta = LiveRun::new(self.open(&GraphArg { graph })?, self.json, false).call(call).await?;
                 self.report(&delta, |delta| inert(delta));
             }
             Command::Serve(serve) => serve.execute(self).await?,

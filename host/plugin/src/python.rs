@@ -53,8 +53,8 @@ const NEEDS_PYTHON: &str = "Python nodes are built with Python 3.10 or later and
 pub async fn build(builder: &Builder, file: &Path, graph_dir: &Path) -> Result<Code> {
     let graph_dir = fs::canonicalize(graph_dir.join("."))?;
     let folder = folder_within(&graph_dir, file)?;
-    let toolchain =
-        format!("{} {} {} {}", SDK.name, companions::ALL.name, extensions::COMPILER.name, graph_dir.display());
+    let parts = [&SDK.name, &companions::ALL.name, &extensions::COMPILER.name, &upgrades::fingerprint()];
+    let toolchain = format!("{parts:?} {}", graph_dir.display());
     cached_build(&builder.cache, &toolchain, file, |script| async move {
         let cannot_build = || format!("cannot build {}", file.display());
         let mut inputs = Vec::new();
@@ -85,7 +85,7 @@ pub fn module_file(folder: &Path, name: &str) -> Result<Option<PathBuf>> {
 /// The folder of `script` from the graph's, with a `/` at its end. It is empty for the graph's own, or one outside it.
 fn folder_within(graph_dir: &Path, script: &Path) -> Result<String> {
     let script = fs::canonicalize(script).with_context(|| format!("cannot read {}", script.display()))?;
-    match script.parent().filter(|folder| *folder != graph_dir && folder.starts_with(&graph_dir)) {
+    match script.parent().filter(|folder| *folder != graph_dir && folder.starts_with(graph_dir)) {
         Some(folder) => Ok(format!("{}/", bundle::relative_name(graph_dir, folder)?)),
         None => Ok(String::new()),
     }

@@ -91,7 +91,10 @@ class Transport(asyncio.Transport):
         exceptions = sys.modules["aiohttp.client_exceptions"]
         if error.code == "connect":
             refusal = OSError(errno.ECONNREFUSED, str(error))
-            self._protocol.set_exception(exceptions.ClientConnectorError(self._request.connection_key, refusal))
+            translated = exceptions.ClientConnectorError(self._request.connection_key, refusal)
+            # The host knows a denial by its own message among the causes.
+            translated.__cause__ = error
+            self._protocol.set_exception(translated)
         elif error.code == "connect-timeout":
             timeout = getattr(exceptions, "ConnectionTimeoutError", exceptions.ServerTimeoutError)
             self._protocol.set_exception(timeout(str(error)))

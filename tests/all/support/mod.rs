@@ -27,6 +27,7 @@ pub use outcome::Outcome;
 pub use process::Process;
 pub use project::Project;
 pub use serde_json::{Value, json};
+pub use served::API_KEY;
 pub use server::{Gate, Reply, Request, Server};
 
 /// How long anything may take before it counts as hung. The first use of a language installs its tools.

@@ -5,12 +5,12 @@ use reqwest::blocking::Client;
 
 use super::{PATIENCE, Process, Project, Value, text};
 
-const API_KEY: &str = "a key for tests";
+pub const API_KEY: &str = "a key for tests";
 
 /// The server is killed when this is dropped.
 pub struct Served {
     pub process: Process,
-    url: String,
+    pub url: String,
     client: Client,
 }
 

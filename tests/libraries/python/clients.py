@@ -1,12 +1,14 @@
 """Nodes that use pure-Python packages, and so the plain interpreter."""
 
 import asyncio
+import io
 import os
 import tempfile
 import urllib.error
 import urllib.request
 from concurrent.futures import ThreadPoolExecutor
 
+import aiohttp
 import httpx
 import httpx2
 import pypdf
@@ -44,6 +46,15 @@ async def by_async_httpx(url, body, timeout, library):
             yield part
 
 
+async def by_aiohttp(url, body, timeout):
+    async with (
+        aiohttp.ClientSession(headers=authorization(), timeout=aiohttp.ClientTimeout(sock_read=timeout)) as session,
+        session.request("POST" if body else "GET", url, data=body, raise_for_status=True) as response,
+    ):
+        async for part in response.content.iter_any():
+            yield part
+
+
 def fetch(state, ctx):
     """Emits each part of the body as it comes."""
     request = state["url"], state.get("body", "").encode("latin-1") or None, state.get("timeout", 30)
@@ -53,13 +64,15 @@ def fetch(state, ctx):
         parts.append(part.decode())
         ctx.emit(parts[-1])
 
-    async def read(library):
-        async for part in by_async_httpx(*request, library):
+    async def read(body):
+        async for part in body:
             keep(part)
 
     match state["client"].split():
         case ["async", library]:
-            asyncio.run(read(globals()[library]))
+            asyncio.run(read(by_async_httpx(*request, globals()[library])))
+        case ["aiohttp"]:
+            asyncio.run(read(by_aiohttp(*request)))
         case ["httpx2"]:
             list(map(keep, by_httpx(*request, httpx2)))
         case [client]:
@@ -75,7 +88,7 @@ def fetch(state, ctx):
 def failure(state, ctx):
     try:
         fetch(state, ctx)
-    except (OSError, httpx.HTTPError, httpx2.HTTPError) as error:
+    except (OSError, aiohttp.ClientError, httpx.HTTPError, httpx2.HTTPError) as error:
         return {"out": f"{type(error).__module__.partition('.')[0]}.{type(error).__name__}"}
 
 
@@ -86,6 +99,31 @@ def session(state, ctx):
         chunked = browser.post(state["url"] + "/echo", data=iter([b"one", b"two"])).json()
     ctx.interrupt("Go on?")
     return {"out": [sent["headers"]["cookie"], "\xff\x00" in sent["body"], chunked["body"]]}
+
+
+async def aiohttp_session(state):
+    async def parts(fails=False):
+        yield b"one"
+        await asyncio.sleep(0.01)
+        if fails:
+            raise ValueError("no second part")
+        yield b"two"
+
+    async def echo(**options):
+        async with browser.post("/echo", **options) as response:
+            return await response.json()
+
+    async with aiohttp.ClientSession(state["url"], cookie_jar=aiohttp.CookieJar(unsafe=True)) as browser:
+        await browser.get("/login")
+        sent = await echo(data={"file": io.BytesIO(b"\xff\x00")}, expect100=True)
+        out = [sent["headers"]["cookie"], "\xff\x00" in sent["body"], (await echo(data=parts()))["body"]]
+        out.append(len((await echo(json="a" * 1_000_000))["body"]))
+        for refused in (echo(data=parts(fails=True)), browser.ws_connect("/echo"), echo(proxy=state["url"])):
+            try:
+                await refused
+            except (aiohttp.ClientError, ValueError) as error:
+                out.append(type(error).__name__)
+    return {"out": out}
 
 
 async def overlap(state):

@@ -199,6 +199,11 @@ impl Choices {
         if self.env.contains_key(name) || self.left_out.contains_key(name) {
             return;
         }
+        // A stray line of a multi-line secret, such as one that ends in `=`, is read as a name.
+        if is_random(name) {
+            self.left_out.insert("(a name that may be part of a secret)".to_owned(), Reason::Unwritable);
+            return;
+        }
         let value = &variable.value;
         let is_name = !name.is_empty() && name.chars().all(|letter| letter.is_ascii_alphanumeric() || letter == '_');
         let reason = if TRACING_PREFIXES.iter().any(|prefix| name.starts_with(prefix)) {
@@ -216,9 +221,7 @@ impl Choices {
             self.env.insert(name.to_owned(), reference(name, variable));
             return;
         };
-        // A stray line of a multi-line secret, such as one that ends in `=`, is read as a name.
-        let shown = if is_random(name) { "(a name that may be part of a secret)" } else { name };
-        self.left_out.insert(shown.to_owned(), if is_random(name) { Reason::Unwritable } else { reason });
+        self.left_out.insert(name.to_owned(), reason);
     }
 }
 

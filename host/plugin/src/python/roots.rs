@@ -80,9 +80,7 @@ impl Roots {
         let named = self.named.iter().filter(|package| script_dir.starts_with(&package.folder));
         let candidates: Vec<_> = named.cloned().chain(below_roots).collect();
         let found = statements::scan(source, "");
-        let is_imported = |package: &&OwnPackage| {
-            file_of(&script_dir.join(&package.name)).is_none() && found.imports.iter().any(|it| package.provides(it))
-        };
+        let is_imported = |package: &&OwnPackage| found.imports.iter().any(|it| package.is_meant_by(it, script_dir));
         // `from .. import x` needs a package that begins at least one folder further up.
         let needed = found.relative_depth.checked_sub(1).and_then(|up| script_dir.ancestors().nth(up));
         let is_deep_enough = |package: &&OwnPackage| needed.is_none_or(|folder| folder.starts_with(&package.folder));
@@ -101,13 +99,20 @@ impl OwnPackage {
         Self { name: name.replace(|character| !statements::is_in_word(character), "_"), folder: folder.to_owned() }
     }
 
-    fn provides(&self, import: &Import) -> bool {
+    /// A module of the same name beside the script comes first, unless only this package has what is imported.
+    fn is_meant_by(&self, import: &Import, script_dir: &Path) -> bool {
         let mut parts = import.module.split('.');
         if parts.next() != Some(&self.name) {
             return false;
         }
-        let mut inner = parts.take(1).chain(import.names.iter().map(String::as_str)).map(|it| self.folder.join(it));
-        is_package(&self.folder) || inner.any(|path| path.is_dir() || file_of(&path).is_some())
+        let inner = parts.next().map_or(import.names.clone(), |first| vec![first.to_owned()]);
+        let has_inner =
+            |folder: &Path| inner.iter().map(|it| folder.join(it)).any(|it| it.is_dir() || file_of(&it).is_some());
+        let beside = script_dir.join(&self.name);
+        if has_inner(&beside) {
+            return false;
+        }
+        has_inner(&self.folder) || (is_package(&self.folder) && file_of(&beside).is_none())
     }
 }
 

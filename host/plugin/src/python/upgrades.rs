@@ -5,17 +5,17 @@ use super::distribution::Distribution;
 #[derive(Debug)]
 struct Upgrade {
     name: &'static str,
-    /// Releases before this one fail to build or to run.
+    /// The earliest release that is known to work.
     floor: [u32; 3],
     replacement: &'static str,
 }
 
 const UPGRADES: [Upgrade; 7] = [
-    Upgrade { name: "jiter", floor: [0, 10, 0], replacement: "0.12.0" },
-    Upgrade { name: "orjson", floor: [3, 11, 1], replacement: "3.11.6" },
-    Upgrade { name: "ormsgpack", floor: [1, 13, 0], replacement: "1.13.1" },
+    Upgrade { name: "jiter", floor: [0, 12, 0], replacement: "0.12.0" },
+    Upgrade { name: "orjson", floor: [3, 11, 6], replacement: "3.11.6" },
+    Upgrade { name: "ormsgpack", floor: [1, 13, 1], replacement: "1.13.1" },
     Upgrade { name: "pydantic", floor: [2, 12, 0], replacement: "2.12.5" },
-    Upgrade { name: "rpds_py", floor: [0, 25, 0], replacement: "0.26.0" },
+    Upgrade { name: "rpds_py", floor: [0, 30, 0], replacement: "0.30.0" },
     Upgrade { name: "tiktoken", floor: [0, 12, 0], replacement: "0.12.0" },
     Upgrade { name: "uuid_utils", floor: [0, 15, 0], replacement: "0.20.0" },
 ];
