@@ -19,6 +19,9 @@ pub const PAGE_BYTES: usize = 64 << 10;
 /// A patch may cover at most one part in `PATCH_PART` of the memory, and at most `PATCH_BYTES`.
 const PATCH_PART: usize = 16;
 const PATCH_BYTES: usize = MIB;
+/// A task copies each page of the host's memory that a patch touches, however little of the page changes.
+const PATCH_HOST_PAGES: usize = 384;
+const HOST_PAGE_BYTES: usize = 4 << 10;
 /// Memory is compared in blocks of this size.
 const BLOCK_BYTES: usize = 256;
 /// The dump's address and length are returned at address 0, which programs leave unused as their null.
@@ -40,7 +43,8 @@ pub fn with_data(pages: u64, data: &[u8]) -> Vec<u8> {
 pub fn between(before: &[u8], after: &[u8]) -> Vec<u8> {
     if before.len() == after.len() {
         let changes = changes(before, after);
-        if changes.iter().map(Range::len).sum::<usize>() <= PATCH_BYTES.min(after.len() / PATCH_PART) {
+        let is_small = changes.iter().map(Range::len).sum::<usize>() <= PATCH_BYTES.min(after.len() / PATCH_PART);
+        if is_small && host_pages(&changes) <= PATCH_HOST_PAGES {
             return patch(after, &changes);
         }
     }
@@ -82,6 +86,14 @@ fn changes(before: &[u8], after: &[u8]) -> Vec<Range<usize>> {
     changes
 }
 
+/// How many pages of the host's memory `ranges`, which are in order, touch.
+fn host_pages(ranges: &[Range<usize>]) -> usize {
+    let mut pages: Vec<usize> =
+        ranges.iter().flat_map(|range| range.start / HOST_PAGE_BYTES..range.end.div_ceil(HOST_PAGE_BYTES)).collect();
+    pages.dedup();
+    pages.len()
+}
+
 /// A module that copies `ranges` of `dump` into the memory that it imports.
 pub fn patch(dump: &[u8], ranges: &[Range<usize>]) -> Vec<u8> {
     let mut module = Module::new();
@@ -116,4 +128,24 @@ fn define(pages: u64, data: &impl Section, id: Option<&str>) -> Vec<u8> {
     module.section(MemorySection::new().memory(memory_type(pages))).section(&exports);
     module.section(CodeSection::new().function(&dump)).section(data);
     module.finish()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Whether changing one byte in each of `pages` pages of a large memory gives a patch.
+    fn is_patched(pages: usize) -> bool {
+        let before = vec![0; 32 * MIB];
+        let mut after = before.clone();
+        (0..pages).for_each(|page| after[page * HOST_PAGE_BYTES + 100] = 1);
+        let image = between(&before, &after);
+        image.windows(MEMORY.len()).any(|window| window == MEMORY.as_bytes())
+    }
+
+    #[test]
+    fn changes_that_are_small_but_scattered_get_a_whole_image() {
+        assert!(is_patched(PATCH_HOST_PAGES));
+        assert!(!is_patched(PATCH_HOST_PAGES + 1));
+    }
 }
