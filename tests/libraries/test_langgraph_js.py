@@ -19,6 +19,7 @@ SAME = {
     "routing": {"input": {}},
     "values": {"input": {}},
     "messages": {"input": HELLO},
+    "edgesSeeMessages": {"input": HELLO},
     "windowed": {"input": HELLO},
     "zod": {"input": {"name": "ann"}},
     "schema": {"input": {"name": "ann"}},
@@ -324,8 +325,8 @@ def test_a_mistake_is_named(name, phrases, graph):
     assert [phrase for phrase in phrases if phrase not in error] == [], error
 
 
-def test_input_is_checked_by_the_states_schema(graph):
-    assert "`mood`" in error_of(run(graph("schema"), {"name": "ann", "mood": "odd"}))
+def test_input_is_checked_by_the_states_schema_when_it_is_read(graph):
+    assert "`mood` does not match its schema" in error_of(run(graph("schema"), {"name": "ann", "mood": "odd"}))
 
 
 def test_a_forged_type_is_read_as_plain_data(graph):

@@ -146,6 +146,22 @@ export const messages = chain(
   (state) => ({ messages: [new RemoveMessage({ id: REMOVE_ALL_MESSAGES }), state.messages[0]] }),
 ).compile();
 
+const looks = [
+  (all) => [all.length, all.at(-1).content, all[all.length] ?? null],
+  (all) => all.map((message) => message.content),
+  (all) => [...all].concat(all.slice(-1)).map((message) => message.content),
+  (all) => [all.reverse()[0].content, all.reverse().length, Object.keys(all)],
+];
+export const edgesSeeMessages = new StateGraph(Chat)
+  .addNode("add", () => ({ messages: new AIMessage({ id: "a", content: "added" }) }))
+  .addNode("edit", () => ({ messages: new AIMessage({ id: "a", content: "edited" }) }))
+  .addNode("show", ({ seen }) => ({ log: [seen] }))
+  .addEdge(START, "add")
+  .addEdge("add", "edit")
+  .addConditionalEdges("add", ({ messages }) => new Send("show", { seen: looks.map((look) => look(messages)) }))
+  .addConditionalEdges("edit", ({ messages }) => new Send("show", { seen: looks[1](messages) }))
+  .compile();
+
 const lastThree = (old, added) => messagesStateReducer(old, added).slice(-3);
 export const windowed = chain(
   Annotation.Root({ messages: Annotation({ reducer: lastThree, default: () => [] }) }),

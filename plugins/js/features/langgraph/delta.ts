@@ -1,8 +1,9 @@
 /** A task's writes, in the order that it made them. */
 
+import { withAppended } from "./appended";
 import { encode, toText } from "./codec";
 import { fold, type Key, replaces } from "./keys";
-import { isObject } from "./library";
+import { isObject, type Message } from "./library";
 import { toMessages } from "./messages";
 import { readText, readValue } from "./state";
 
@@ -50,6 +51,13 @@ export class Delta {
     if (replaces(key)) return writes[writes.length - 1].value;
     const overwrite = writes.find((write) => write.overwrites);
     if (overwrite) return overwrite.value;
+    const appended =
+      key.reducer === "messages" &&
+      withAppended(
+        key,
+        writes.flatMap((write) => write.value as Message[]),
+      );
+    if (appended) return appended;
     let value = readValue(key);
     for (let index = 0; index < writes.length; index++) value = fold(key, value, writes[index].value);
     return value;

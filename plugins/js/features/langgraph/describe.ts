@@ -2,16 +2,13 @@
 
 import { encode } from "./codec";
 import type { Key } from "./keys";
-import { END, type RetryPolicy, START, type StandardSchema, type Values } from "./library";
+import { END, type RetryPolicy, START, type Values } from "./library";
 import { type GraphPlan, type NodePlan, staticEdges } from "./plan";
 
 const DEFAULT_ATTEMPTS = 3;
 /** The most that a description may ask for. */
 const MAX_ATTEMPTS = 100;
 const MAX_STEPS = 10_000;
-
-/** The keywords of a JSON Schema that say the same of a value and of its stored form. */
-const SHALLOW_KEYWORDS = /^(type|enum|const|(exclusiveM|m)(in|ax)imum|(min|max)(Length|Items))$/;
 
 /** The names of a graph's functions. LangGraph allows no `:` in a node's name. */
 export class Functions {
@@ -69,24 +66,21 @@ export function describeGraph(plan: GraphPlan, functions: Functions): Values {
 
 function describeKey(plan: GraphPlan, key: Key, functions: Functions): Values {
   const isCustom = key.reducer === "custom" || key.reducer === "last";
-  const definition = plan.graph.builder._schemaRuntimeDefinition;
-  const schema = key.reducer === "replace" ? (definition?.fields ?? definition?.shape)?.[key.name] : undefined;
   return {
     reducer: isCustom ? `#${functions.reducerName(key)}` : key.reducer,
-    default: describeDefault(plan, key, schema),
+    default: describeDefault(plan, key),
     scope: key.scope,
-    schema: plan.parent ? undefined : describeSchema(schema),
     // The adapter tells a repeat from resent history, since it knows which objects the node read.
     allow_repeats: key.reducer === "append" || key.reducer === "messages" ? true : undefined,
   };
 }
 
-function describeDefault(plan: GraphPlan, key: Key, schema: StandardSchema | undefined): unknown {
+function describeDefault(plan: GraphPlan, key: Key): unknown {
   const where = `the default of the key \`${key.name}\` in \`${plan.path}\``;
   let initial: unknown;
   const varies = sdk.drawsClockOrRandomness(() => {
     const { initialValueFactory } = key.channel;
-    initial = initialValueFactory ? initialValueFactory() : schema?.["~standard"]?.validate(undefined).value;
+    initial = initialValueFactory ? initialValueFactory() : key.schema?.["~standard"]?.validate(undefined).value;
   });
   if (initial === undefined) return undefined;
   if (varies) throw `${where} reads the clock or draws a random number; set the key in a node instead`;
@@ -95,22 +89,6 @@ function describeDefault(plan: GraphPlan, key: Key, schema: StandardSchema | und
   } catch (error) {
     throw `${where} is not supported: ${(error as Error).message}`;
   }
-}
-
-/** The part of a key's schema that the host can check an input by. A node's writes are checked by the schema itself. */
-function describeSchema(schema: StandardSchema | undefined): Values | undefined {
-  const convert = schema?.["~standard"]?.jsonSchema;
-  let whole: Values | undefined;
-  try {
-    whole = convert?.output({ target: "draft-2020-12" });
-    if (convert?.input({ target: "draft-2020-12" }).type !== whole?.type) return undefined;
-  } catch {
-    // It converts its input, or has a type that JSON lacks.
-    return undefined;
-  }
-  const rules = Object.entries(whole ?? {}).filter(([keyword]) => SHALLOW_KEYWORDS.test(keyword));
-  if (rules.length === 0) return undefined;
-  return { if: { type: "object", required: ["__type__"] }, else: Object.fromEntries(rules) };
 }
 
 function describeNode(node: NodePlan, functions: Functions): Values {

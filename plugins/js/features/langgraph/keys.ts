@@ -1,7 +1,8 @@
 /** Works out which of the host's reducers stands for each of a graph's channels. */
 
-import { type Channel, library, type Operator } from "./library";
+import { type Builder, type Channel, library, type Operator, type StandardSchema } from "./library";
 import { type BuiltIn, recognize } from "./reducers";
+import { schemaOf } from "./schemas";
 
 export interface Key {
   name: string;
@@ -13,12 +14,19 @@ export interface Key {
   holdsMessages: boolean;
   /** The program's reducer, if it has one. */
   operator?: Operator;
+  /** The schema of its whole value, if each write replaces that. */
+  schema?: StandardSchema;
   normalize?(write: unknown): unknown;
 }
 
-export function readKey(name: string, channel: Channel, parentKey: Key | undefined): Key {
+export function readKey(builder: Builder, name: string, parentKey: Key | undefined): Key {
+  const channel = builder.channels[name];
   const key = { name, channel, ...readChannel(name, channel) };
-  return { ...key, holdsMessages: key.reducer === "messages" || (parentKey?.holdsMessages ?? false) };
+  return {
+    ...key,
+    holdsMessages: key.reducer === "messages" || (parentKey?.holdsMessages ?? false),
+    schema: key.reducer === "replace" ? schemaOf(builder, name) : undefined,
+  };
 }
 
 function readChannel(name: string, channel: Channel): Pick<Key, "normalize" | "operator" | "reducer" | "scope"> {

@@ -113,7 +113,7 @@ export interface Item {
 
 export interface StandardSchema {
   "~standard"?: {
-    jsonSchema?: Record<"input" | "output", (options: { target: string }) => Values>;
+    jsonSchema?: { output(options: { target: string }): Values };
     validate(value: unknown): { value?: unknown; issues?: unknown };
   };
   parse?(value: unknown): unknown;

@@ -54,8 +54,8 @@ export function planGraph(graph: Graph, path: string, parent?: GraphPlan): Graph
   const plan: GraphPlan = { graph, path, parent, config, keys: new Map(), nodes: new Map() };
   try {
     checkGraph(graph, parent !== undefined);
-    for (const [name, channel] of Object.entries(graph.builder.channels)) {
-      plan.keys.set(name, readKey(name, channel, parent?.keys.get(name)));
+    for (const name of Object.keys(graph.builder.channels)) {
+      plan.keys.set(name, readKey(graph.builder, name, parent?.keys.get(name)));
     }
   } catch (problem) {
     throw typeof problem === "string" ? `the graph \`${path}\` cannot be run: ${problem}` : problem;

@@ -3,6 +3,7 @@
 import { decode } from "./codec";
 import type { Key } from "./keys";
 import type { Values } from "./library";
+import { checkValue } from "./schemas";
 
 const { host } = sdk;
 
@@ -14,7 +15,9 @@ export function readText(name: string): string | null {
 /** A new copy of a key's value as the step began. */
 export function readValue(key: Key): unknown {
   const text = readText(key.name);
-  return text === null ? undefined : decode(text, key.holdsMessages);
+  const value = text === null ? undefined : decode(text, key.holdsMessages);
+  if (key.schema && value !== undefined) checkValue(key.name, key.schema, value);
+  return value;
 }
 
 /** It is also the handler of its proxy, which notes how the node uses the state. */
