@@ -55,9 +55,11 @@ def extended(rng, depth):
             node.fails = rng.random() < 0.15
     waiting_edges = joins(nodes) if graph.joined else random_waits(rng, names)
     waited_for = {name for sources, _ in waiting_edges for name in sources}
+    # While a step is paused, LangGraph hides what an error handler of that step has written.
+    may_pause = any(node.asks or node.subgraph for node in nodes.values())
     for node in nodes.values():
         # In Osier a node whose error was handled still counts as having arrived.
-        node.handles = node.fails and node.name not in waited_for and rng.random() < 0.4
+        node.handles = node.fails and node.name not in waited_for and rng.random() < 0.4 and not may_pause
     # A subgraph that fanned out to nothing would burn no fuel.
     start = [Arm(arm.to, arm.when) for arm in graph.start] if depth else graph.start
     return Program(start, nodes, waiting_edges)

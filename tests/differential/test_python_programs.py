@@ -24,7 +24,9 @@ def source(tmp_path_factory):
     folder = tmp_path_factory.mktemp("programs")
     (folder / "requirements.txt").write_text(REQUIREMENTS.read_text())
     path = folder / "programs.py"
-    path.write_text(script({f"program{seed}": random_program(seed) for seed in SEEDS}), encoding="utf-8")
+    text = script({f"program{seed}": random_program(seed) for seed in SEEDS})
+    # With this import it needs the same native packages as the tests of libraries, and so shares their interpreter.
+    path.write_text(f"import langchain_openai\n{text}", encoding="utf-8")
     return path
 
 

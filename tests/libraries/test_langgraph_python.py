@@ -378,19 +378,25 @@ def test_stream_writers_reach_a_client(project, serve):
 
 def test_tokens_reach_a_client_while_the_model_is_still_writing(project, provider, serve):
     client = serve(load(project, "talker", provider))
-    provider.may_go_on.clear()
-    parts = client.runs.stream(
-        None, "app", input=HI, context={"url": provider.url}, stream_mode=["messages-tuple", "values"]
-    )
-    # The first model is tagged `nostream`, and must be let through.
-    provider.words, words = (lambda: iter(WORDS) if len(provider.requests) == 1 else words()), provider.words
-    chunks, last = [], None
+
+    def hold_back_the_second(handler, request):
+        """The first model is tagged `nostream`, so nothing would release it."""
+        if len(provider.requests) == 2:
+            provider.may_go_on.clear()
+        provider.openai(handler, request)
+
+    provider.routes["/v1/chat/completions"] = hold_back_the_second
+    modes = ["messages-tuple", "values"]
+    parts = client.runs.stream(None, "app", input=HI, context={"url": provider.url}, stream_mode=modes)
+    chunks, last, started = [], None, time.monotonic()
     for part in parts:
         if part.event == "messages":
             chunks.append(part.data)
             provider.may_go_on.set()
         elif part.event == "values":
             last = part.data["messages"][-1]
+    # The provider goes on by itself after a minute.
+    assert time.monotonic() - started < 55
     assert [chunk["content"] for chunk, _ in chunks if chunk["content"]] == WORDS
     assert {(chunk["id"], metadata["langgraph_node"]) for chunk, metadata in chunks} == {(last["id"], "n1")}
     assert (last["type"], last["content"]) == ("ai", "".join(WORDS))

@@ -57,14 +57,6 @@ class Catalog:
         else:
             self.graphs[name].prepare()
 
-    def default_name(self) -> str:
-        names = self.names()
-        if "graph" in vars(self.script.module):
-            return "graph"
-        if len(names) != 1:
-            raise Refusal(f"add `#name` to the script's path, to say which graph is meant; {self.listing()}")
-        return names[0]
-
     def names(self) -> list[str]:
         found = vars(self.script.module).items()
         return [name for name, value in found if isinstance(value, CompiledStateGraph) or looks_like_factory(value)]

@@ -31,7 +31,7 @@ def load(script: Script) -> None:
 
 def describe(name: str) -> str:
     try:
-        return dumps(description.describe(_catalog.graph(name or _catalog.default_name())))
+        return dumps(description.describe(_catalog.graph(name)))
     except Refusal as refusal:
         raise Err(str(refusal)) from None
 
