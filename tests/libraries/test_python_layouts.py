@@ -72,6 +72,10 @@ def test_optional_packages_that_do_not_fit_are_left_out_by_name(project):
     assert "`huge` is installed, but was left out because of its size" in project.run(thread="huge")["error"]["message"]
     assert "native code of compiled 1.0" in project.run(thread="compiled")["error"]["message"]
     assert "compiling" not in project.printed
+    graph(project, "def node(state): return {'out': [1]}\ndef unused(): import huge")
+    assert done(project.run(thread="lazy"))["out"] == [1]
+    graph(project, "import huge\ndef node(state): pass")
+    assert "64 MiB at the package `huge`" in project.run(thread="certain")["error"]["message"]
 
 
 def test_an_optional_package_that_cannot_work_is_simply_missing(project):
@@ -80,6 +84,8 @@ def test_an_optional_package_that_cannot_work_is_simply_missing(project):
     wheel(project, "library", "1.0", "try:\n    import processes\nexcept ImportError:\n    WORD = 'without'")
     graph(require(project, "library", "processes"), "from library import WORD" + NODE)
     assert done(project.run())["out"][0] == "without"
+    graph(project, "from library import WORD\ndef node(state):\n    assert WORD == 'without'\n    import processes")
+    assert "processes 1.0 needs native code" in project.run(thread="lazy")["error"]["message"]
 
 
 def test_providers_are_bundled_and_those_with_a_key_are_in_the_snapshot(project):

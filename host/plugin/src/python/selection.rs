@@ -1,6 +1,7 @@
 //! Chooses which installed packages go into a bundle. Each is taken whole.
 //!
-//! 1. Those that the author's modules import, with those that these import and declare as dependencies.
+//! 1. Those that the author's modules import, with those that these import and declare as dependencies. One that is
+//!    imported only in a function or a `try` is left out if it does not fit.
 //! 2. LangChain's model providers, which it imports by a computed name: each that fits and compiles nothing unusual.
 //! 3. Those that are merely mentioned, as a package does its optional extras: all of them if they fit, and otherwise
 //!    each that is small and compiles nothing.
@@ -40,16 +41,28 @@ pub fn add_packages(bundle: &mut Bundle, packages: &Packages, guesses: &BTreeSet
     let mut mentioned = &bundle.imported_by("") | guesses;
     mentioned.retain(|name| packages.has(name));
     // Until packages are added, this follows the author's imports alone.
-    let imported = reach::modules(bundle, [bundle.main_module()], Certainty::Optional);
+    let [certain, possible] = [Certainty::Conditional, Certainty::Optional].map(|least| {
+        let modules = reach::modules(bundle, [bundle.main_module()], least);
+        BTreeSet::from_iter(modules.iter().map(|module| package_for(module).to_owned()))
+    });
     let mut selection = Selection { bundle, packages, taken: BTreeMap::new() };
     // Packages look up their own versions.
     for distribution in &packages.distributions {
         let name = relative_name(&packages.folder, &distribution.metadata())?;
         selection.bundle.add_file(format!("{PACKAGES}{name}"), &distribution.metadata())?;
     }
-    selection.take(imported.iter().map(|module| package_for(module).to_owned()).collect(), MAX_BYTES)?;
+    selection.take(certain, MAX_BYTES)?;
+    for name in selection.smallest_first(possible) {
+        selection.take_if_it_fits(&name, MAX_BYTES)?;
+    }
     selection.add_providers()?;
-    selection.add_optional(&mentioned)
+    selection.add_optional(&mentioned)?;
+    // One that is certain to be imported stays, for `extensions` to refuse.
+    let imported = reach::modules(selection.bundle, [selection.bundle.main_module()], Certainty::Always);
+    for name in selection.names().difference(&imported) {
+        selection.drop_if_unusable(name)?;
+    }
+    Ok(())
 }
 
 /// `zoneinfo` has no zones of its own, and imports them from `tzdata` by a computed name.
@@ -102,21 +115,29 @@ impl Selection<'_> {
         self.taken.keys().cloned().collect()
     }
 
+    fn take_if_it_fits(&mut self, name: &str, limit: u64) -> Result<bool> {
+        let before = self.names();
+        let is_taken = fits(self.take(BTreeSet::from([name.to_owned()]), limit))?;
+        if !is_taken {
+            self.drop_all_but(&before);
+            self.bundle.left_out.insert(name.to_owned(), advice(name, "of its size"));
+        }
+        Ok(is_taken)
+    }
+
     /// Takes `name` unless that passes `limit`, or would newly compile anything but `may_compile`.
     fn try_to_take(&mut self, name: &str, limit: u64, may_compile: &[&str]) -> Result<bool> {
         let before = self.names();
-        let advice = |why: &str| {
-            format!("`{name}` is installed, but was left out because {why}; to have it, import it yourself")
-        };
-        let problem = if !fits(self.take(BTreeSet::from([name.to_owned()]), limit))? {
-            Some(advice("of its size"))
-        } else if let Some(why) = extensions::why_unusable(name, self.packages, self.bundle)? {
+        if !self.take_if_it_fits(name, limit)? {
+            return Ok(false);
+        }
+        let problem = if let Some(why) = extensions::why_unusable(name, self.packages, self.bundle)? {
             Some(why)
         } else {
             let needed = extensions::needed_by(name, self.packages, self.bundle);
             let mut new = needed.filter(|needed| !needed.top_levels().any(|name| before.contains(name)));
             let unusual = new.find(|needed| !may_compile.contains(&needed.name.as_str()));
-            unusual.map(|needed| advice(&format!("it needs the native code of {needed}")))
+            unusual.map(|needed| advice(name, &format!("it needs the native code of {needed}")))
         };
         let Some(problem) = problem else { return Ok(true) };
         self.drop_all_but(&before);
@@ -152,13 +173,18 @@ impl Selection<'_> {
 
     fn add_all_mentioned(&mut self, by_author: &BTreeSet<String>) -> Result<()> {
         while let Some(name) = self.undecided(by_author).pop_first() {
-            let before = self.names();
             self.add(&name, MAX_BYTES)?;
-            // Its importers expect an `ImportError`, and psutil for one raises something else on an unknown system.
-            if let Some(why) = extensions::why_unusable(&name, self.packages, self.bundle)? {
-                self.drop_all_but(&before);
-                self.bundle.left_out.insert(name, why);
-            }
+            self.drop_if_unusable(&name)?;
+        }
+        Ok(())
+    }
+
+    /// Its importers expect an `ImportError`, and psutil for one raises something else on an unknown system.
+    fn drop_if_unusable(&mut self, name: &str) -> Result<()> {
+        if let Some(why) = extensions::why_unusable(name, self.packages, self.bundle)? {
+            self.taken.remove(name);
+            self.bundle.remove(&format!("{PACKAGES}{name}"));
+            self.bundle.left_out.insert(name.to_owned(), why);
         }
         Ok(())
     }
@@ -175,6 +201,12 @@ impl Selection<'_> {
         names.sort_by_cached_key(|name| self.packages.dependencies_of([name]).len());
         names
     }
+}
+
+fn advice(name: &str, why: &str) -> String {
+    format!(
+        "`{name}` is installed, but was left out because {why}; to insist on it, import it at the top of the script"
+    )
 }
 
 fn fits(outcome: Result<()>) -> Result<bool> {
