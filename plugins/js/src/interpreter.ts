@@ -30,6 +30,8 @@ const exported = new Map<string, Exported>();
 /** A top level that reads the clock or draws random numbers, and so cannot run just once for all tasks. */
 let perTaskTopLevel: (() => unknown) | undefined;
 let hasUnsafeTopLevel = false;
+/** What `fillHoles` has put in them. */
+const filling: unknown[] = [];
 
 /** The bindings turn a thrown string into the `err` of a result. */
 function errorMessage(thrown: unknown): string {
@@ -86,6 +88,7 @@ export function load(script: Uint8Array): void {
     // biome-ignore lint/security/noGlobalEval: running the script is this function's job.
     const compiled = globalThis.eval(`(function __topLevel(require) {${code}\nreturn __exports})`);
     runTopLevel(() => compiled(requireModule));
+    if (graphs) fillHoles();
     if (script.length > LARGE_SCRIPT_BYTES) postponeCollection(4 << 20);
   } catch (thrown) {
     throw printedEarly() + errorMessage(thrown);
@@ -166,6 +169,17 @@ export function reduce(name: string, current: string | null, write: string): str
  */
 function postponeCollection(bytes: number): void {
   void [new ArrayBuffer(bytes), {}];
+}
+
+/**
+ * Takes up the small free blocks that a large library has left all over the heap, so that a task's objects lie on few
+ * pages. It matters for a graph, whose steps may be much shorter than the reset of those pages.
+ */
+function fillHoles(): void {
+  for (let length = 1024; length > 0; length -= 8) {
+    for (let count = length > 256 ? 20 : 400; count > 0; count--) filling.push("x".repeat(length));
+  }
+  for (let count = 0; count < 20_000; count++) filling.push({});
 }
 
 postponeCollection(2 << 20);
