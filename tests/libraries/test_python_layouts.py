@@ -34,6 +34,21 @@ def test_a_script_is_imported_as_part_of_the_package_that_it_imports(project, fo
     assert done(project.run())["out"] == ["é", name, f"{folder}/graph.py"]
 
 
+@pytest.mark.parametrize(
+    "setting",
+    [
+        "tool.setuptools.packages.find.where = ['lib']",
+        "tool.hatch.build.targets.wheel.packages = ['lib/agent']",
+        "tool.poetry.packages = [{ include = 'agent', from = 'lib' }]",
+        "tool.uv.build-backend.module-root = 'lib'",
+    ],
+)
+def test_a_package_is_found_where_the_build_tool_looks(project, setting):
+    graph(project, "from agent import WORD" + NODE).write("pyproject.toml", setting)
+    project.write("lib/agent/__init__.py", WORDS).write("lib/agent/word.txt", "é")
+    assert done(project.run())["out"][0] == "é"
+
+
 def test_a_package_that_imports_its_script_runs_it_once_and_shadows_nothing(project):
     source = "import colorsys\nfrom ..count import RUNS\nRUNS.append(1)\nWORD = [RUNS, hasattr(colorsys, 'ONE_THIRD')]"
     graph(project, source + NODE, script="src/agent/flows/graph.py")
