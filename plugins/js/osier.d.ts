@@ -29,13 +29,49 @@ export type Reducer<Value, Write = Value> = (current: Value | undefined, write: 
 
 export interface Message {
   role: string;
+  /** A reply's is always text. To send images and files, see `ChatMessage`. */
   content: string | null;
   id?: string;
   tool_calls?: readonly ToolCall[];
   tool_call_id?: string;
   /** Why the model stopped, such as `stop`, `tool_calls` or `length`. A reply from `ctx.chat` always has it. */
   finish_reason?: string;
+  /** The tokens that a reply took, if the endpoint counted them. */
+  usage?: Usage;
+  /** What the model showed of its reasoning. */
+  reasoning?: string;
+  /** Images and files that the model made. */
+  attachments?: readonly ContentPart[];
+  /** What the endpoint needs back with this message. Store it unchanged. No other endpoint is sent it. */
+  provider_data?: unknown;
   [field: string]: unknown;
+}
+
+export interface Usage {
+  /** Includes the tokens that were read from or written to the prompt cache. */
+  input_tokens: number;
+  /** Includes the reasoning tokens. */
+  output_tokens: number;
+  cached_tokens?: number;
+  cache_write_tokens?: number;
+  reasoning_tokens?: number;
+}
+
+/** Such as `{type: "text", text}`, `{type: "image", url}` or `{type: "file", mime_type, base64, filename}`. */
+export interface ContentPart {
+  type: string;
+  [field: string]: unknown;
+}
+
+/** A message to send, whose content may be a list of parts. */
+export type ChatMessage = Frozen<Message> | { role: string; content: readonly ContentPart[]; [field: string]: unknown };
+
+/** What `ctx.chat` and `ctx.embed` reject with when the endpoint fails. */
+export interface ModelError extends Error {
+  /** The HTTP status, if the endpoint refused the request. */
+  status?: number;
+  /** Such as `context_length_exceeded` or `invalid_output`. */
+  code: string;
 }
 
 export interface ToolCall {
@@ -73,18 +109,34 @@ export interface StoredMessages {
 }
 
 export interface ChatRequest {
-  messages: readonly (Frozen<Message> | StoredMessages)[];
+  messages: readonly (ChatMessage | StoredMessages)[];
   /** A name from the graph's `[models]`. */
   model?: string;
   tools?: readonly unknown[];
+  /** A JSON Schema for the reply's content. */
+  schema?: unknown;
+  /** How many times a reply that misses `schema` is asked for again. 2 by default. */
+  schema_retries?: number;
+  /** With `false`, the client is sent none of the reply's tokens. */
+  stream?: boolean;
+  /** Asks for the prompt to be cached, where the API must be asked. */
+  cache?: boolean;
   /** Any other field of the chat completions API, such as `temperature`. */
   [field: string]: unknown;
 }
 
+export interface EmbedOptions {
+  /** A name from the graph's `[models]`. */
+  model?: string;
+  dimensions?: number;
+}
+
 export interface MemoryQuery {
+  /** Orders the results by how near they are in meaning to this text. Needs `[memory.index]`. */
+  query?: string;
   /** What the keys begin with. */
   prefix?: string;
-  /** Fields that the values must have. */
+  /** Fields that the values must have, or conditions on them such as `{ stars: { $gte: 4 } }`. */
   filter?: Record<string, unknown>;
   limit?: number;
   offset?: number;
@@ -97,9 +149,18 @@ export type Namespace = string | readonly string[];
 export interface Memory {
   /** The value, or `null`. */
   get<T = Json>(namespace: Namespace, key: string): T | null;
-  /** `ttl` is in seconds. */
-  put(namespace: Namespace, key: string, value: unknown, options?: { ttl?: number }): void;
-  search<T = Json>(namespace: Namespace, query?: MemoryQuery): { namespace: string; key: string; value: T }[];
+  /** `ttl` is in seconds. `index` lists the fields that a search by meaning looks at, or is `false` for none. */
+  put(
+    namespace: Namespace,
+    key: string,
+    value: unknown,
+    options?: { ttl?: number; index?: false | readonly string[] },
+  ): void;
+  /** With a `query`, each result has a `score`, which is `null` if the item is not indexed. */
+  search<T = Json>(
+    namespace: Namespace,
+    query?: MemoryQuery,
+  ): { namespace: string; key: string; value: T; score?: number | null }[];
   delete(namespace: Namespace, key: string): void;
 }
 
@@ -134,6 +195,9 @@ export interface Ctx<Input = Json, Config = Record<string, Json>, Context = Reco
   http(request: HttpRequest): Promise<HttpResponse>;
   /** The assistant's message. Needs `allow.models`. */
   chat(request: ChatRequest): Promise<Message>;
+  /** A text's embedding, or one for each of a list of texts. Needs `allow.models`. */
+  embed(input: string, options?: EmbedOptions): Promise<number[]>;
+  embed(input: readonly string[], options?: EmbedOptions): Promise<number[][]>;
   /** Calls a capability that the program embedding Osier has registered. The node needs its grant. */
   capability<T = Json>(name: string, request?: unknown): Promise<T>;
   readonly memory: Memory;

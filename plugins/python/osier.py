@@ -7,7 +7,7 @@ Osier has this module built in. A copy beside your script serves only your edito
 import builtins
 from base64 import b64decode
 from collections.abc import Awaitable, Iterable, Mapping, Sequence
-from typing import Any, NoReturn, Protocol, TypeAlias, TypedDict, TypeVar
+from typing import Any, Literal, NoReturn, Protocol, TypeAlias, TypedDict, TypeVar
 
 T = TypeVar("T")
 T_co = TypeVar("T_co", covariant=True)
@@ -27,6 +27,16 @@ Namespace: TypeAlias = str | Sequence[str]
 
 class HostError(Exception):
     """The host refused a call, or could not complete it."""
+
+
+class ModelError(HostError):
+    """A model's endpoint failed."""
+
+    status: int | None = None
+    """The HTTP status, if the endpoint refused the request."""
+
+    code: str = ""
+    """Such as `context_length_exceeded` or `invalid_output`."""
 
 
 class Response(dict[str, Any]):
@@ -56,7 +66,12 @@ class Response(dict[str, Any]):
         raise ValueError(f"the response's body is not text ({found}); read it with `response.bytes()`")
 
 
-class Remembered(TypedDict):
+class Scored(TypedDict, total=False):
+    score: float | None
+    """Only in a search with a `query`. It is `None` if the item is not indexed."""
+
+
+class Remembered(Scored):
     namespace: str
     key: str
     value: Any
@@ -68,19 +83,27 @@ class Memory(Protocol):
     def get(self, namespace: Namespace, key: str) -> Any:
         """The value, or `None`."""
 
-    def put(self, namespace: Namespace, key: str, value: Any, ttl: float | None = None) -> None:
-        """`ttl` is in seconds."""
+    def put(
+        self,
+        namespace: Namespace,
+        key: str,
+        value: Any,
+        ttl: float | None = None,
+        index: Literal[False] | Sequence[str] | None = None,
+    ) -> None:
+        """`ttl` is in seconds. `index` lists the fields that a search by meaning looks at, or is `False` for none."""
 
     def search(
         self,
         namespace: Namespace,
         *,
+        query: str | None = None,
         prefix: str | None = None,
         filter: Mapping[str, Any] | None = None,
         limit: int | None = None,
         offset: int | None = None,
     ) -> list[Remembered]:
-        """The entries whose keys begin with `prefix` and whose values have the fields in `filter`."""
+        """The entries whose keys begin with `prefix` and whose values pass `filter`, nearest in meaning to `query` first."""
 
     def delete(self, namespace: Namespace, key: str) -> None: ...
 
@@ -109,6 +132,9 @@ class Calls(Protocol[SleepResult_co, HttpResult_co, ChatResult_co]):
 
     def chat(self, messages: Sequence[Message], *, model: str | None = None, **options: Any) -> ChatResult_co:
         """The assistant's message. Needs `allow.models`. `options` are `tools`, `temperature` and the like."""
+
+    def embed(self, input: str | Sequence[str], *, model: str | None = None, dimensions: int | None = None) -> Any:
+        """A text's embedding, or one for each of a list of texts. Needs `allow.models`."""
 
     def capability(self, name: str, request: Any = None) -> Any:
         """Calls a capability that the program embedding Osier has registered. The node needs its grant."""
@@ -173,4 +199,4 @@ class Ctx(BaseCtx, Calls[None, Response, Message], Protocol):
 
 
 class AsyncCtx(BaseCtx, Calls[Awaitable[None], Awaitable[Response], Awaitable[Message]], Protocol):
-    """The same for an `async def`, which awaits `sleep`, `http`, `chat` and `capability`, and may use `asyncio.gather`."""
+    """The same for an `async def`, which awaits the calls that take time, and may use `asyncio.gather`."""

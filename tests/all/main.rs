@@ -3,6 +3,7 @@
 //! One binary with a file per topic, so that wasmtime is linked once. Start from `support::Project`.
 
 mod agent;
+mod approvals;
 mod authoring;
 mod branches;
 mod cache;
@@ -23,7 +24,11 @@ mod http;
 mod journal;
 mod languages;
 mod library;
+mod long_conversations;
 mod memory;
+mod memory_search;
+mod model_apis;
+mod model_settings;
 mod models;
 mod oci;
 mod other_languages;
@@ -31,6 +36,7 @@ mod pauses;
 mod postgres;
 mod proxies;
 mod pruning;
+mod random_conversations;
 mod ready_made;
 mod rebuild;
 mod reducers;

@@ -2,8 +2,8 @@
 
 use std::time::{Duration, Instant};
 
-use crate::support::model::{KEY, MODELS, PATH, begins, calls, says, scripted, sent};
-use crate::support::{Gate, Project, Reply, Server, Value, items, json, pluck, rust_node};
+use crate::support::model::{KEY, MODELS, PATH, begins, calls, ends, says, scripted, sent};
+use crate::support::{Gate, Project, Reply, Server, Value, assert_mentions, items, json, pluck, rust_node, text};
 
 const ASK: &str = r#"
     const ask = (ctx, content = "hello", more = {}) => ctx.chat({ messages: [{ role: "user", content }], ...more });"#;
@@ -222,16 +222,160 @@ fn the_budget_holds_across_a_pause_and_cannot_be_caught() {
     assert_eq!(model.count(PATH), 3);
 }
 
+const RATE: &str = r#"export const a = async (_, ctx) =>
+    ({ log: [await ask(ctx, "rate it", { schema: { type: "object", required: ["stars"] } })] });"#;
+
 #[test]
-fn a_schema_is_sent_and_a_reply_that_is_not_json_is_an_error() {
-    let model = scripted([says("Sure! Here it is"), says(r#"{"stars": 4}"#)]);
-    let nodes = r#"export const a = async (_, ctx) =>
-        ({ log: [JSON.parse((await ask(ctx, "rate it", { schema: { type: "object" } })).content)] });"#;
+fn a_reply_that_misses_its_schema_is_asked_for_again_with_the_error() {
+    let wrapped = "<think>Four, I think.</think>\n```json\n{\"stars\": 4}\n```";
+    let model = scripted([says("Sure! Here it is"), says(r#"{"stras": 4}"#), says(wrapped)]);
+    let reply = project(&model, RATE).run("{}").done()["log"][0].take();
+    assert_eq!(reply["content"], r#"{"stars": 4}"#);
+    assert_eq!(reply["usage"], json!({"input_tokens": 9, "output_tokens": 15}));
+    let last = &model.requests()[2];
+    assert_eq!(last.json()["response_format"]["json_schema"]["schema"]["required"], json!(["stars"]));
+    assert_eq!(pluck(&sent(last), "role"), json!(["user", "assistant", "user", "assistant", "user"]));
+    assert_mentions(text(&sent(last)[4]["content"]), &[r#""stars" is a required property"#]);
+}
+
+#[test]
+fn asking_again_is_bounded_and_counts_against_the_budget() {
+    let model = Server::new(|_| says("Sure!"));
+    let project = project(&model, RATE);
+    project.on(1).run("{}").failed("node", &["was asked for JSON", "Sure!", "[code invalid_output]"]);
+    assert_eq!(model.count(PATH), 3);
+    project.edit("nodes.js", "{ schema:", "{ schema_retries: 5, schema:");
+    project.edit("graph.toml", "start =", "budget.model_calls = 4\nstart =");
+    project.on(2).run("{}").failed("limit", &["budget.model_calls"]);
+    assert_eq!(model.count(PATH), 7);
+}
+
+#[test]
+fn an_error_has_a_status_and_a_code_in_each_language() {
+    let js = "export const a = (_, ctx) => ask(ctx).catch((error) => ({ log: [error.status ?? null, error.code] }));";
+    let python = "from osier import ModelError
+def a(state, ctx):
+  try:
+    ctx.chat([{'role': 'user', 'content': 'hello'}])
+  except ModelError as error:
+    return {'log': [error.status, error.code]}";
+    for run in [r#""nodes.js#a""#.to_owned(), r#""nodes.py#a""#.to_owned(), rust_node("name_model_error")] {
+        let error = json!({"error": {"message": "long [code other]", "code": "context_length_exceeded"}});
+        let model = scripted([Reply::status(400, error), begins("It is ")]);
+        let project = project(&model, js).with("nodes.py", python);
+        project.edit("graph.toml", r#""nodes.js#a""#, &run);
+        project.run("{}").done();
+        assert_eq!(project.run("{}").done()["log"], json!([400, "context_length_exceeded", null, "broken_stream"]));
+    }
+}
+
+#[test]
+fn texts_are_embedded_in_each_language() {
+    let js = r#"export const a = async (_, ctx) => ({ log: await ctx.embed(["tea", "cake"], { dimensions: 2 }) });"#;
+    let python = "async def a(state, ctx):\n  return {'log': await ctx.embed(['tea', 'cake'], dimensions=2)}";
+    for run in [r#""nodes.js#a""#.to_owned(), r#""nodes.py#a""#.to_owned(), rust_node("embed")] {
+        let data = json!([{"index": 0, "embedding": [0.5, 0.25]}, {"index": 1, "embedding": [-0.5, 0.75]}]);
+        let model = scripted([Reply::ok(json!({ "data": data }))]);
+        let project = project(&model, js).with("nodes.py", python);
+        project.edit("graph.toml", r#""nodes.js#a""#, &run);
+        assert_eq!(project.run("{}").done()["log"], json!([[0.5, 0.25], [-0.5, 0.75]]));
+        let asked = model.requests_to("/v1/embeddings")[0].json();
+        assert_eq!((&asked["input"], &asked["dimensions"]), (&json!(["tea", "cake"]), &json!(2)));
+    }
+}
+
+#[test]
+fn each_providers_error_gives_its_code() {
+    let overflow = "context_length_exceeded";
+    let cases = [
+        (
+            json!({"type": "error", "error": {"type": "invalid_request_error", "message": "prompt is too long: 9 > 8"}}),
+            overflow,
+        ),
+        (
+            json!({"error": {"code": 400, "type": "exceed_context_size_error", "message": "request exceeds the available context size"}}),
+            overflow,
+        ),
+        (
+            json!({"object": "error", "message": "This model's maximum context length is 8 tokens", "code": 400}),
+            overflow,
+        ),
+        (json!([{"error": {"code": 400, "status": "INVALID_ARGUMENT", "message": "no"}}]), "INVALID_ARGUMENT"),
+        (json!({"error": {"code": "a] [b", "message": "no"}}), "http_error"),
+    ];
+    for (body, code) in cases {
+        let model = scripted([Reply::status(400, body)]);
+        project(&model, ONCE).run("{}").failed("node", &[&format!("[status 400, code {code}]")]);
+    }
+}
+
+#[test]
+fn a_408_or_a_409_is_tried_again_after_its_milliseconds() {
+    let wait = |status| Reply::status(status, "").header("retry-after-ms", "10").header("retry-after", "3600");
+    let model = scripted([wait(408), wait(409), says("hi")]);
+    assert_eq!(project(&model, ONCE).run("{}").done()["log"], json!(["hi"]));
+}
+
+#[test]
+fn content_may_come_as_a_list_of_parts() {
+    let parts =
+        json!([{"type": "thinking", "thinking": [{"type": "text", "text": "hm"}]}, {"type": "text", "text": "hi"}]);
+    let model = scripted([ends("stop", json!({ "content": parts }))]);
+    let nodes = "export const a = async (_, ctx) => ({ log: [await ask(ctx)] });";
+    let reply = json!({"role": "assistant", "content": "hi", "reasoning": "hm", "finish_reason": "stop"});
+    assert_eq!(project(&model, nodes).run("{}").done()["log"], json!([reply]));
+}
+
+#[test]
+fn a_servers_quirks_are_learnt_from_its_refusals() {
+    let model = Server::new(|request| {
+        let (body, messages) = (request.json(), sent(request));
+        let rules = [
+            (!body["stream_options"].is_null(), "Unrecognized request argument supplied: stream_options"),
+            (
+                !body["max_tokens"].is_null(),
+                "Unsupported parameter: 'max_tokens'. Use 'max_completion_tokens' instead.",
+            ),
+            (messages[1]["reasoning_content"].is_null(), "Missing `reasoning_content` field in the assistant message"),
+            (messages[1]["tool_calls"][0]["extra_content"].is_null(), "Function call is missing a thought_signature"),
+            (
+                text(&messages[2]["tool_call_id"]).len() != 9,
+                "Tool call id was c but must be a-z, A-Z, 0-9, with a length of 9.",
+            ),
+            (messages[3]["role"] == "user", "Unexpected role 'user' after role 'tool'"),
+        ];
+        let broken = rules.into_iter().find(|(is_broken, _)| *is_broken);
+        broken.map_or_else(|| says("hi"), |(_, message)| Reply::status(400, json!({"error": {"message": message}})))
+    });
+    let nodes = r#"export async function a(_, ctx) {
+        const user = { role: "user", content: "hello" };
+        const messages = [user, { role: "assistant", tool_calls: [{ id: "c", name: "f", args: {} }] }, user];
+        for (const max_tokens of [8, 9]) await ctx.chat({ messages, max_tokens });
+    }"#;
+    project(&model, nodes).run("{}").done();
+    assert_eq!(model.count(PATH), 8);
+    assert_eq!(model.requests()[7].json()["max_completion_tokens"], 9);
+}
+
+#[test]
+fn each_completion_streams_as_its_own_message_unless_it_is_hidden() {
+    let model = Server::new(|request| says(&format!("about {}", text(&sent(request)[0]["content"]))));
+    let nodes = r#"export async function a(_, ctx) {
+        const [tea, cake] = await Promise.all([ask(ctx, "tea"), ask(ctx, "cake")]);
+        return { log: [cake, await ask(ctx, "tea leaves", { stream: false }), tea] };
+    }"#;
     let project = project(&model, nodes);
-    project.run("{}").failed("node", &["was asked for JSON", "Sure!"]);
-    assert_eq!(project.resume().done()["log"], json!([{"stars": 4}]));
-    let format = json!({"type": "json_schema", "json_schema": {"name": "reply", "schema": {"type": "object"}}});
-    assert_eq!(model.requests()[0].json()["response_format"], format);
+    project.edit("graph.toml", r#""append""#, r#""messages""#);
+    let served = project.serve(&["."]);
+    let assistant = served.request("POST", "/assistants/search", &json!({}))[0]["assistant_id"].take();
+    let events =
+        served.stream(&json!({"assistant_id": assistant, "input": {}, "stream_mode": ["messages-tuple", "values"]}));
+    let stored = &events.last().unwrap()["log"];
+    assert_eq!(pluck(stored, "content"), json!(["about cake", "about tea leaves", "about tea"]));
+    let chunks =
+        |id: &Value| Value::from_iter(events.iter().filter(|it| it[0]["id"] == *id).map(|it| it[0]["content"].clone()));
+    let expected = json!([["about ", "cake", ""], ["about tea leaves"], ["about ", "tea", ""]]);
+    assert_eq!(Value::from_iter(items(stored).iter().map(|message| chunks(&message["id"]))), expected);
 }
 
 #[test]

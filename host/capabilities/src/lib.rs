@@ -8,6 +8,7 @@
 
 mod charset;
 mod chat;
+mod embed;
 mod http;
 mod memory;
 mod network;
@@ -20,8 +21,9 @@ use std::sync::Arc;
 use osier_sandbox::ChildWorker;
 use osier_sandbox::capability::{Capabilities, wasi_http};
 
+pub use crate::embed::MemoryEmbedder;
 use crate::http::{Http, HttpInterface};
-use crate::memory::Memory;
+use crate::memory::{Memory, MemoryOperation};
 use crate::network::Network;
 
 /// The built-in capabilities. They share one pool of connections, and check schemas in `worker`.
@@ -33,12 +35,13 @@ pub fn built_in(worker: ChildWorker) -> Capabilities {
         .register("http", http(HttpInterface::Sdk))
         .register("fetch", http(HttpInterface::Fetch))
         .register(wasi_http::NAME, http(HttpInterface::Wasi))
+        .register("embed", embed::Embed { network: network.clone() })
         .register("chat", chat::Chat { network: network.clone(), worker });
     for wait in [sleep::Sleep::Durable, sleep::Sleep::Timer] {
         capabilities.register(wait.name(), wait);
     }
-    for operation in [Memory::Get, Memory::Put, Memory::Delete, Memory::Search] {
-        capabilities.register(operation.name(), operation);
+    for operation in MemoryOperation::ALL {
+        capabilities.register(operation.name(), Memory { operation, network: network.clone() });
     }
     capabilities
 }

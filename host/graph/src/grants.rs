@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use indexmap::IndexMap;
 
-use crate::{Environment, HostVariables, Json};
+use crate::{Environment, HostVariables, Json, MemoryIndex, Model};
 
 /// A node's `allow` and `env` tables.
 #[derive(Clone, Default, PartialEq)]
@@ -18,6 +18,8 @@ pub struct Grants {
     /// The `[models]` that the node may call, by name.
     pub models: IndexMap<String, Model>,
     pub memory: Vec<MemoryGrant>,
+    /// How the graph embeds what is put in memory, and what is searched for.
+    pub memory_index: Option<Arc<MemoryIndex>>,
     /// Whether the node sees the run's context.
     pub context: bool,
     /// The keys whose reducer an untrusted node may bypass, or whose stored messages it may change.
@@ -55,7 +57,8 @@ impl Grants {
     /// The variables that these grants need and the host lacks, in order.
     pub fn unset_variables(&self) -> BTreeSet<&str> {
         let of_http = self.http.iter().flat_map(|grant| grant.headers.values().chain([&grant.url]));
-        let of_models = self.models.values().flat_map(|model| model.key.iter().chain([&model.url, &model.model]));
+        let index = self.memory_index.iter().filter(|_| !self.memory.is_empty());
+        let of_models = self.models.values().chain(index.map(|index| &index.model)).flat_map(Model::templates);
         let templates = of_http.chain(of_models).chain(self.env.values());
         let required = templates.flat_map(Template::variables).filter(|(_, fallback)| fallback.is_none());
         let secrets = self.http.iter().flat_map(|grant| grant.secrets.iter().map(String::as_str));
@@ -118,14 +121,6 @@ impl fmt::Debug for HttpGrant {
         }
         text.finish()
     }
-}
-
-/// An OpenAI-compatible endpoint.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Model {
-    pub url: Template,
-    pub model: Template,
-    pub key: Option<Template>,
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -1,6 +1,7 @@
 //! Osier's rules, free of I/O: the graph file, state and its reducers, routing and scheduling.
 
 mod draw;
+mod endpoint;
 mod environment;
 mod failure;
 mod file;
@@ -19,13 +20,16 @@ mod tool;
 mod topology;
 mod usage;
 
+pub use endpoint::{Model, ModelApi, RateLimit};
 pub use environment::{Environment, GrantedFile, GrantedFiles, HostVariables, placeholder, unpack_files};
 pub use failure::{Failure, FailureKind, suggest};
 pub use file::{Files, GraphError, Wiring, json_schema};
-pub use grants::{Grants, HttpGrant, Limits, MemoryGrant, Model, Template, TemplateError, Wildcard};
+pub use grants::{Grants, HttpGrant, Limits, MemoryGrant, Template, TemplateError, Wildcard};
 pub use json::{Json, JsonError, JsonType};
 pub use links::Link;
-pub use memory::{MemoryItem, MemoryQuery, MemoryWrite};
+pub use memory::{
+    Embeddings, FieldPath, IndexedFields, MemoryFilter, MemoryIndex, MemoryItem, MemoryQuery, MemoryWrite,
+};
 pub use model::{
     Body, Budget, ByName, Cache, Function, Graph, Key, KeyScope, KeySet, Name, Node, NodeId, Pause, Retry, Schedule,
 };

@@ -13,8 +13,8 @@ use crate::route::Edges;
 use crate::state::{Reducer, Schema};
 use crate::topology::Topology;
 use crate::{
-    Digest, Environment, Failure, FailureKind, GrantedFiles, Grants, GraphError, HostVariables, Json, Limits, Source,
-    Tool, suggest,
+    Digest, Environment, Failure, FailureKind, GrantedFiles, Grants, GraphError, HostVariables, Json, Limits,
+    MemoryIndex, Source, Tool, suggest,
 };
 
 /// The name of a node or of a state key.
@@ -60,6 +60,7 @@ pub struct Graph {
     /// Where `host_variables` were read from.
     pub env_file: PathBuf,
     pub host_variables: HostVariables,
+    pub memory_index: Option<Arc<MemoryIndex>>,
     /// By each path in an `allow.files` of this file.
     pub granted_files: HashMap<String, Arc<GrantedFiles>>,
     /// Where the file has such a path that could not be read, and why.

@@ -24,6 +24,9 @@ pub struct Event {
     pub path: Vec<Name>,
     pub step: u64,
     pub data: Json,
+    /// In a [`EventKind::Token`], which of the task's streamed replies it is part of, from 0.
+    #[serde(skip_serializing_if = "is_first")]
+    pub reply: usize,
     #[serde(skip)]
     pub task: TaskKey,
     /// The task of each node in `path`.
@@ -35,6 +38,10 @@ pub struct Event {
     /// Set in a [`EventKind::Token`] from a model that the node called through a library.
     #[serde(skip)]
     pub chunk: Option<Box<MessageChunk>>,
+}
+
+fn is_first(reply: &usize) -> bool {
+    *reply == 0
 }
 
 /// A piece of a reply, as the node's library gave it.

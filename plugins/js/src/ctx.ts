@@ -1,10 +1,11 @@
 /** The `ctx` argument. Each task has an instance of its own, so tasks never share this object. */
 
 import host from "osier:node/host@0.1.0";
-import type { Ctx, Json } from "osier";
+import type { Ctx, EmbedOptions, Json } from "osier";
 import { callAsync, callHost, callSync } from "./calls";
 import { http } from "./http";
 import { parse, stringify } from "./json";
+import { callModel } from "./model";
 
 const MAX_U32 = 2 ** 32 - 1;
 
@@ -69,7 +70,8 @@ export const ctx: Ctx = {
   },
   sleep: (ms) => callAsync("sleep", ms),
   http,
-  chat: (request) => callAsync("chat", request),
+  chat: (request) => callModel("chat", request),
+  embed: (input: unknown, options?: EmbedOptions) => callModel<never>("embed", { ...options, input }),
   capability: (capability, request) => callAsync(checkedName(capability, "capability"), request),
   memory: {
     get: (namespace, key) => callSync("memory.get", { namespace, key }),

@@ -6,7 +6,7 @@ from typing import Any
 from componentize_py_types import Err, Ok
 from wit_world.imports import host
 
-from osier import HostError
+from osier import HostError, ModelError
 
 from .wire import dumps, loads
 
@@ -27,7 +27,7 @@ class Call:
         if isinstance(self._reply, Ok):
             value = loads(self._reply.value)
             return value if self._decode is None else self._decode(value)
-        raise HostError(self._reply and self._reply.value)
+        raise host_error(self._reply.value if self._reply else "")
 
     def cancel(self) -> None:
         if _unanswered.pop(self._id, None):
@@ -37,6 +37,18 @@ class Call:
         """Keeps a reply, and returns whether it is the last."""
         self._reply = reply
         return True
+
+
+def host_error(message: str) -> HostError:
+    """The host ends the message of a model's failure with `[status 400, code NAME]` or `[code NAME]`."""
+    status, found, code = message.rpartition(" [")[2].partition("code ")
+    status = status.removeprefix("status ").removesuffix(", ")
+    if not (found and code.endswith("]") and (not status or status.isdecimal())):
+        return HostError(message)
+    error = ModelError(message)
+    error.status = int(status) if status else None
+    error.code = code.removesuffix("]")
+    return error
 
 
 def receive(wanted: int | None = None) -> None:

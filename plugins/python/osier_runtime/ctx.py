@@ -20,8 +20,9 @@ class Memory:
     def get(self, namespace: Namespace, key: str) -> Any:
         return Call("memory.get", {"namespace": namespace, "key": key}).result()
 
-    def put(self, namespace: Namespace, key: str, value: Any, ttl: float | None = None) -> None:
-        Call("memory.put", {"namespace": namespace, "key": key, "value": value, **without_none(ttl=ttl)}).result()
+    def put(self, namespace: Namespace, key: str, value: Any, ttl: float | None = None, index: Any = None) -> None:
+        options = without_none(ttl=ttl, index=index)
+        Call("memory.put", {"namespace": namespace, "key": key, "value": value, **options}).result()
 
     def search(self, namespace: Namespace, **query: Any) -> Any:
         return Call("memory.search", without_none(namespace=namespace, **query)).result()
@@ -41,6 +42,9 @@ class Starter:
 
     def chat(self, messages: Any, **options: Any) -> Call:
         return Call("chat", without_none(messages=messages, **options))
+
+    def embed(self, input: Any, **options: Any) -> Call:
+        return Call("embed", without_none(input=input, **options))
 
     def capability(self, name: str, request: Any = None) -> Call:
         return Call(checked_name(name, "capability"), request)
@@ -111,6 +115,9 @@ class Context:
 
     def chat(self, messages: Any, **options: Any) -> Any:
         return result_or_awaitable(self.start.chat(messages, **options))
+
+    def embed(self, input: Any, **options: Any) -> Any:
+        return result_or_awaitable(self.start.embed(input, **options))
 
     def capability(self, name: str, request: Any = None) -> Any:
         return result_or_awaitable(self.start.capability(name, request))

@@ -4,7 +4,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::value::{decode, encode};
-use crate::{Memory, Pending, RawRequest, RawResponse, Request, Response, Result, Value, host};
+use crate::{EmbedOptions, Memory, Pending, RawRequest, RawResponse, Request, Response, Result, Value, host};
 
 /// All that a task can ask of the host, besides state.
 pub struct Ctx(pub(crate) ());
@@ -14,6 +14,13 @@ struct TaskNames {
     thread: String,
     run: String,
     node: String,
+}
+
+#[derive(Serialize)]
+struct EmbedRequest<'a> {
+    input: Vec<&'a str>,
+    #[serde(flatten)]
+    options: EmbedOptions,
 }
 
 impl Ctx {
@@ -130,6 +137,11 @@ impl Ctx {
     /// `request` is a chat completion body, such as `json!({"messages": messages})`.
     pub fn chat(&self, request: impl Serialize) -> Pending<Value> {
         Pending::start("chat", &request)
+    }
+
+    /// Starts asking a model for the embedding of each text. Needs `allow.models`.
+    pub fn embed(&self, texts: &[impl AsRef<str>], options: EmbedOptions) -> Pending<Vec<Vec<f32>>> {
+        Pending::start("embed", &EmbedRequest { input: texts.iter().map(AsRef::as_ref).collect(), options })
     }
 
     /// Starts a call to a capability that the program embedding Osier has registered. The node needs its grant.

@@ -25,6 +25,7 @@ pub mod export;
 mod finite;
 mod http;
 mod memory;
+mod model;
 mod pending;
 mod state;
 mod value;
@@ -54,7 +55,8 @@ pub mod graph_bindings {
 use bindings::osier::node::host;
 pub use ctx::Ctx;
 pub use http::{RawRequest, RawResponse, Request, Response};
-pub use memory::{Item, Memory, Namespace, Search};
+pub use memory::{Item, Memory, Namespace, ScoredItem, Search};
+pub use model::{EmbedOptions, ModelError};
 pub use pending::Pending;
 pub use serde_json::{self, Map, Value};
 pub use state::State;

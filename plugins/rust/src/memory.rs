@@ -23,7 +23,7 @@ impl<T: Namespace + ?Sized> Namespace for &T {}
 pub struct Search {
     /// What keys must begin with.
     pub prefix: String,
-    /// An object, whose entries a value must have too.
+    /// An object, whose entries a value must have too. An entry may be a condition, such as `{"$gte": 4}`.
     pub filter: Option<Value>,
     pub limit: Option<u32>,
     pub offset: u32,
@@ -34,6 +34,16 @@ pub struct Item<T = Value> {
     pub namespace: String,
     pub key: String,
     pub value: T,
+}
+
+/// A result of [`Memory::search_by_meaning`].
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ScoredItem<T = Value> {
+    pub namespace: String,
+    pub key: String,
+    pub value: T,
+    /// The cosine similarity to the query, or `None` if the item is not indexed.
+    pub score: Option<f64>,
 }
 
 impl Memory {
@@ -58,15 +68,47 @@ impl Memory {
         Pending::start("memory.put", &request).wait()
     }
 
+    /// As [`put_for`](Self::put_for), with the fields that a search by meaning looks at. With none, it is not indexed.
+    pub fn put_indexed(
+        &self,
+        namespace: impl Namespace,
+        key: &str,
+        value: impl Serialize,
+        ttl: impl Into<Option<Duration>>,
+        fields: &[&str],
+    ) -> Result<()> {
+        let ttl = ttl.into().map(|ttl| ttl.as_secs_f64());
+        let index = if fields.is_empty() { json!(false) } else { json!(fields) };
+        let value = to_value(&value)?;
+        let request = json!({ "namespace": namespace, "key": key, "value": value, "ttl": ttl, "index": index });
+        Pending::start("memory.put", &request).wait()
+    }
+
     pub fn delete(&self, namespace: impl Namespace, key: &str) -> Result<()> {
         Pending::start("memory.delete", &json!({ "namespace": namespace, "key": key })).wait()
     }
 
     /// Looks in a namespace and in all below it.
     pub fn search<T: DeserializeOwned>(&self, namespace: impl Namespace, search: Search) -> Result<Vec<Item<T>>> {
-        let Search { prefix, filter, limit, offset } = search;
-        let request =
-            json!({ "namespace": namespace, "prefix": prefix, "filter": filter, "limit": limit, "offset": offset });
+        Pending::start("memory.search", &search.request(namespace)).wait()
+    }
+
+    /// As [`search`](Self::search), with the items nearest in meaning to `query` first. Needs `[memory.index]`.
+    pub fn search_by_meaning<T: DeserializeOwned>(
+        &self,
+        namespace: impl Namespace,
+        query: &str,
+        search: Search,
+    ) -> Result<Vec<ScoredItem<T>>> {
+        let mut request = search.request(namespace);
+        request["query"] = query.into();
         Pending::start("memory.search", &request).wait()
+    }
+}
+
+impl Search {
+    fn request(self, namespace: impl Namespace) -> Value {
+        let Self { prefix, filter, limit, offset } = self;
+        json!({ "namespace": namespace, "prefix": prefix, "filter": filter, "limit": limit, "offset": offset })
     }
 }

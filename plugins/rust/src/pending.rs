@@ -3,6 +3,7 @@ use std::marker::PhantomData;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use crate::model::host_error;
 use crate::value::{decode, encode};
 use crate::{Result, host};
 
@@ -22,6 +23,6 @@ impl<T: DeserializeOwned> Pending<T> {
     /// Waits for the reply.
     pub fn wait(self) -> Result<T> {
         let (_, reply) = host::wait(Some(self.call?));
-        decode("the reply", &reply?)
+        decode("the reply", &reply.map_err(host_error)?)
     }
 }

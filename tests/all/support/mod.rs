@@ -15,6 +15,7 @@ pub mod model;
 mod outcome;
 mod process;
 mod project;
+pub mod providers;
 pub mod rollback;
 mod served;
 mod server;
@@ -27,6 +28,7 @@ pub use outcome::Outcome;
 pub use process::Process;
 pub use project::Project;
 pub use serde_json::{Value, json};
+pub use served::Served;
 pub use server::{Gate, Reply, Request, Server};
 
 /// How long anything may take before it counts as hung. The first use of a language installs its tools.

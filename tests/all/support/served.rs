@@ -52,6 +52,14 @@ impl Served {
         reply
     }
 
+    /// The data of each event of a run that has no thread.
+    #[track_caller]
+    pub fn stream(&self, body: &Value) -> Vec<Value> {
+        let request = self.client.post(format!("{}/runs/stream", self.url)).header("x-api-key", API_KEY).json(body);
+        let events = request.send().unwrap().error_for_status().unwrap().text().unwrap();
+        events.lines().filter_map(|line| Some(serde_json::from_str(line.strip_prefix("data:")?).unwrap())).collect()
+    }
+
     #[track_caller]
     pub fn get(&self, path: &str) -> Value {
         self.request("GET", path, &Value::Null)

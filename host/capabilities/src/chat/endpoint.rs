@@ -6,126 +6,226 @@ use base64::Engine as _;
 use base64::prelude::BASE64_STANDARD;
 use bytes::Bytes;
 use http::header::{AUTHORIZATION, CONTENT_TYPE, RETRY_AFTER};
-use http::{HeaderMap, HeaderValue, Method};
-use osier_graph::{Failure, FailureKind, HostVariables, Json, Model};
+use http::{HeaderMap, HeaderName, HeaderValue, Method};
+use osier_graph::{Digest, Failure, FailureKind, HostVariables, Model, ModelApi, RateLimit};
 use osier_sandbox::capability::TaskContext;
 use osier_sandbox::capability::wasi_http::{HttpErrorCode, HttpTimeouts};
 use osier_sandbox::text::{clip, escape_invalid_utf8};
 use percent_encoding::percent_decode_str;
 use url::Url;
 
-use super::reply::error_text;
+use super::error::{ModelError, ReportedError};
+use super::json::JsonObject;
+use super::rate_limit;
 use crate::charset::Charset;
 use crate::network::{BodyError, BodyLimit, Network, Reach, ResponseBody};
 use crate::secrets::Secrets;
 
 /// Only a few hundred bytes of an error are shown, so little of its body is read.
 const ERROR_BODY_LIMIT: BodyLimit = BodyLimit { name: "model error body", bytes: 64 << 10 };
-const CHAT_PATH: &str = "/chat/completions";
+const ANTHROPIC_VERSION: &str = "2023-06-01";
+/// A header whose name has one of these holds a secret, even if the graph file spells it out.
+const SECRET_HEADER_WORDS: [&str; 4] = ["auth", "key", "secret", "token"];
 const RETRIES: u32 = 4;
 const FIRST_BACKOFF: Duration = Duration::from_millis(200);
 const LONGEST_WAIT: Duration = Duration::from_secs(120);
+/// The same for a model that has a fallback, which is better asked than waited for.
+const LONGEST_WAIT_BEFORE_FALLBACK: Duration = Duration::from_secs(2);
 
 pub struct Endpoint {
     /// The graph's name for the model.
-    name: String,
+    pub name: String,
     /// The endpoint's name for it.
     pub model: String,
+    pub api: ModelApi,
+    /// The same for two entries of `[models]` exactly if they name the same model at the same URL, in the same API.
+    pub id: String,
+    /// What all of the API's paths are below.
     pub url: Url,
     pub headers: HeaderMap,
     pub secrets: Secrets,
+    pub options: JsonObject,
+    rate_limit: Option<RateLimit>,
+    longest_wait: Duration,
 }
 
 impl Endpoint {
     pub fn new(name: &str, model: &Model, variables: &HostVariables) -> Result<Self, Failure> {
-        let bad = |field, why: String| FailureKind::Node.because(format_args!("`models.{name}.{field}`: {why}"));
-        let expand = |field, template| variables.expand(template).map_err(|error| bad(field, error.to_string()));
+        let bad = |field: &str, why: &str| FailureKind::Node.because(format_args!("`models.{name}.{field}`: {why}"));
+        let expand = |field: &str, template| variables.expand(template).map_err(|error| bad(field, &error.to_string()));
+        let header_value = |field: &str, text: &str| {
+            let mut value =
+                HeaderValue::try_from(text).map_err(|_| bad(field, "it has characters that a header cannot carry"))?;
+            value.set_sensitive(true);
+            Ok::<_, Failure>(value)
+        };
         let mut url = match Url::parse(expand("url", &model.url)?.trim()) {
             Ok(url) if matches!(url.scheme(), "http" | "https") => url,
-            _ => return Err(bad("url", "it is not a URL such as https://api.openai.com/v1".into())),
+            _ => return Err(bad("url", "it is not a URL such as https://api.openai.com/v1")),
         };
-        url.set_path(&format!("{}{CHAT_PATH}", url.path().trim_end_matches('/').trim_end_matches(CHAT_PATH)));
+        url.set_path(&base_path(model.api, url.path()));
 
         let mut headers = HeaderMap::from_iter([(CONTENT_TYPE, HeaderValue::from_static("application/json"))]);
+        if model.api == ModelApi::Anthropic {
+            headers.insert("anthropic-version", HeaderValue::from_static(ANTHROPIC_VERSION));
+        }
         let mut secrets = Secrets::default();
         if !url.username().is_empty() || url.password().is_some() {
             headers.insert(AUTHORIZATION, take_basic_credentials(&mut url, &mut secrets));
         }
         let key = model.key.as_ref().map(|key| expand("key", key)).transpose()?.unwrap_or_default();
         if !key.trim().is_empty() {
-            let bearer = HeaderValue::try_from(format!("Bearer {}", key.trim()));
-            let mut bearer = bearer.map_err(|_| bad("key", "it has characters that a header cannot carry".into()))?;
-            bearer.set_sensitive(true);
-            headers.insert(AUTHORIZATION, bearer);
+            let (header, scheme) = match model.api {
+                ModelApi::Chat | ModelApi::Responses => ("authorization", "Bearer "),
+                ModelApi::Anthropic => ("x-api-key", ""),
+                ModelApi::Gemini => ("x-goog-api-key", ""),
+            };
+            headers.insert(header, header_value("key", &format!("{scheme}{}", key.trim()))?);
             secrets.add(&key);
         }
-        Ok(Self { name: name.to_owned(), model: expand("model", &model.model)?, url, headers, secrets })
+        for (header, template) in &model.headers {
+            let field = format!("headers.{header}");
+            let header = HeaderName::try_from(header).map_err(|_| bad(&field, "it is not a header's name"))?;
+            let value = expand(&field, template)?;
+            for secret in template.variables().filter_map(|(variable, _)| variables.get(variable)) {
+                secrets.add(&secret);
+            }
+            if is_secret_header(&header) {
+                secrets.add(value.strip_prefix("Bearer ").unwrap_or(&value));
+            }
+            if !value.trim().is_empty() {
+                headers.insert(header, header_value(&field, value.trim())?);
+            }
+        }
+
+        let model_name = expand("model", &model.model)?;
+        let place = format!("{:?} {}{} {model_name}", model.api, url.origin().ascii_serialization(), url.path());
+        Ok(Self {
+            name: name.to_owned(),
+            model: model_name,
+            api: model.api,
+            id: Digest::of(place).hex()[..16].to_owned(),
+            url,
+            headers,
+            secrets,
+            options: model.options.clone(),
+            rate_limit: model.rate_limit,
+            longest_wait: LONGEST_WAIT,
+        })
+    }
+
+    /// The same endpoint, for a request that another model will be asked if this one fails.
+    pub fn before_fallback(self) -> Self {
+        Self { longest_wait: LONGEST_WAIT_BEFORE_FALLBACK, ..self }
     }
 
     /// The path that all of the API's endpoints are below, without a `/` at its end.
     pub fn base_path(&self) -> &str {
-        self.url.path().trim_end_matches(CHAT_PATH)
+        self.url.path().trim_end_matches('/')
     }
 
-    /// A failure that names the model and holds no secret.
-    pub fn failure(&self, what: &str) -> Failure {
-        let place = format!("{}{}", self.url.origin().ascii_serialization(), self.url.path());
+    /// The URL of one of the API's endpoints, such as `embeddings`.
+    pub fn url_of(&self, path: &str) -> Url {
+        let mut url = self.url.clone();
+        url.set_path(&format!("{}/{path}", self.base_path()));
+        url
+    }
+
+    pub fn chat_url(&self) -> Url {
+        match self.api {
+            ModelApi::Chat => self.url_of("chat/completions"),
+            ModelApi::Responses => self.url_of("responses"),
+            // Anthropic's SDKs, and so its imitators' instructions, leave the version out of the base URL.
+            ModelApi::Anthropic if self.base_path().ends_with("/v1") => self.url_of("messages"),
+            ModelApi::Anthropic => self.url_of("v1/messages"),
+            ModelApi::Gemini => {
+                let collection = if self.model.contains('/') { "" } else { "models/" };
+                let mut url = self.url_of(&format!("{collection}{}:streamGenerateContent", self.model));
+                url.query_pairs_mut().append_pair("alt", "sse");
+                url
+            }
+        }
+    }
+
+    /// An error that names the model and holds no secret.
+    pub fn error(&self, code: &str, what: &str) -> ModelError {
+        let place = format!("{}{}", self.url.origin().ascii_serialization(), self.base_path());
         let message = self.secrets.scrub(&format!("model `{}` at {place} {what}", self.name));
-        FailureKind::Node.because(clip(&message, 1000))
+        let code = if self.secrets.scrub(code) == code { code } else { "redacted" };
+        ModelError { status: None, code: code.to_owned(), message: clip(&message, 1000).into_owned(), is_outage: false }
+    }
+
+    /// The failure for a reply that cannot be used.
+    pub fn failure(&self, what: &str) -> Failure {
+        self.error("malformed_reply", what).into()
+    }
+
+    /// Waits until the model's `rate_limit` allows one more request.
+    pub async fn wait_for_rate_limit(&self) {
+        if let Some(limit) = self.rate_limit {
+            rate_limit::wait(&self.id, limit).await;
+        }
     }
 
     /// Posts `body` until the endpoint accepts it, refuses it for good, or has been tried enough.
-    pub async fn post(&self, network: &Network, task: &TaskContext, body: Bytes) -> Result<reqwest::Response, Failure> {
+    pub async fn post(
+        &self,
+        network: &Network,
+        task: Option<&TaskContext>,
+        url: Url,
+        body: Bytes,
+    ) -> Result<reqwest::Response, ModelError> {
         let mut retries = 0;
         loop {
-            let mut request = reqwest::Request::new(Method::POST, self.url.clone());
+            self.wait_for_rate_limit().await;
+            let mut request = reqwest::Request::new(Method::POST, url.clone());
             *request.headers_mut() = self.headers.clone();
             *request.body_mut() = Some(body.clone().into());
             let backoff = (FIRST_BACKOFF * (1 << retries)).mul_f64(rand::random_range(0.5..1.0));
             // The operator chose this URL in the graph file, so it may be a private address.
-            let (wait, problem) = match network.send(request, Reach::Any, HttpTimeouts::default()).await {
+            let (wait, error) = match network.send(request, Reach::Any, HttpTimeouts::default()).await {
                 Ok(response) if response.status().is_success() => return Ok(response),
                 Ok(response) => {
-                    let status = response.status();
-                    let is_temporary = status == http::StatusCode::TOO_MANY_REQUESTS || status.is_server_error();
-                    let wait = is_temporary.then(|| retry_after(response.headers()).unwrap_or(backoff));
-                    (wait, self.describe_refusal(response, task).await)
+                    let wait = should_retry(&response).then(|| retry_after(response.headers()).unwrap_or(backoff));
+                    (wait, self.refusal(response, task).await)
                 }
                 Err(error) if error.code == HttpErrorCode::ConfigurationError => {
-                    (None, format!("cannot be called: {error}"))
+                    (None, self.error("unreachable", &format!("cannot be called: {error}")))
                 }
                 Err(error) => {
                     let wait = (!error.may_have_arrived).then_some(backoff);
-                    (wait, format!("cannot be reached: {error}; check its `url`, and that the server is running"))
+                    let what = format!("cannot be reached: {error}; check its `url`, and that the server is running");
+                    (wait, ModelError { is_outage: true, ..self.error("unreachable", &what) })
                 }
             };
             match wait {
-                Some(wait) if retries < RETRIES && wait <= LONGEST_WAIT => tokio::time::sleep(wait).await,
-                _ => return Err(self.failure(&problem)),
+                Some(wait) if retries < RETRIES && wait <= self.longest_wait => tokio::time::sleep(wait).await,
+                _ => return Err(error),
             }
             retries += 1;
         }
     }
 
-    async fn describe_refusal(&self, response: reqwest::Response, task: &TaskContext) -> String {
+    async fn refusal(&self, response: reqwest::Response, task: Option<&TaskContext>) -> ModelError {
         let status = response.status();
         let advice = match status.as_u16() {
-            401 | 403 if self.headers.contains_key(AUTHORIZATION) => "; check its `key`",
+            401 | 403 if self.headers.keys().any(is_secret_header) => "; check its `key`",
             401 | 403 => "; it was given no `key`",
             407 => "; check the user and password in the proxy's URL",
-            300..=399 | 404 | 405 => "; check its `url` and `model`",
+            300..=399 | 404 | 405 => "; check its `url`, `api` and `model`",
             _ => "",
         };
-        let reason = self.error_reason(response, task).await;
-        if reason.is_empty() {
-            format!("answered {status}{advice}")
-        } else {
-            format!("answered {status} ({reason}){advice}")
-        }
+        let reported = self.read_error(response, task).await;
+        // Parsing may have unescaped a secret. Scrub before clipping, which could leave part of one.
+        let what = match &*clip(&self.secrets.scrub(&reported.message), 400) {
+            "" => format!("answered {status}{advice}"),
+            reason => format!("answered {status} ({reason}){advice}"),
+        };
+        let error = self.error(reported.code.as_deref().unwrap_or("http_error"), &what);
+        ModelError { status: Some(status.as_u16()), is_outage: is_temporary(status), ..error }
     }
 
-    /// What the body of an error response says, without secrets.
-    async fn error_reason(&self, response: reqwest::Response, task: &TaskContext) -> String {
+    async fn read_error(&self, response: reqwest::Response, task: Option<&TaskContext>) -> ReportedError {
         let headers = response.headers().clone();
         let mut bytes = Vec::new();
         let read = async {
@@ -135,23 +235,45 @@ impl Endpoint {
             }
             Ok::<_, BodyError>(())
         };
-        match read.await {
-            Ok(()) => {}
+        if let Err(error) = read.await {
             // A body that was cut is not shown, because the cut may fall inside a secret.
-            Err(BodyError::Limit(failure)) => return format!("its body {failure}"),
-            Err(BodyError::Network(error)) => return format!("its body was cut off: {error}"),
-            Err(error) => return error.to_string(),
+            let message = match error {
+                BodyError::Limit(failure) => format!("its body {failure}"),
+                BodyError::Network(error) => format!("its body was cut off: {error}"),
+                error => error.to_string(),
+            };
+            return ReportedError { code: None, message };
         }
         let charset = Charset::of(&headers, &bytes);
         let bytes = self.secrets.scrub_body(bytes, charset);
-        let text = charset.decode(&bytes).map_or_else(|| escape_invalid_utf8(&bytes), String::from);
-        let reason = match Json::parse(&text).ok().and_then(|body| body.get("error")) {
-            Some(error) => error_text(&error),
-            None => text.trim().to_owned(),
-        };
-        // Parsing may have unescaped a secret. Scrub before clipping, which could leave part of one.
-        clip(&self.secrets.scrub(&reason), 400).into_owned()
+        ReportedError::in_body(&charset.decode(&bytes).map_or_else(|| escape_invalid_utf8(&bytes), String::from))
     }
+}
+
+/// The `path` of a model's `url`, which may also be that of the API's own endpoint.
+fn base_path(api: ModelApi, path: &str) -> String {
+    let path = path.trim_end_matches('/');
+    let base = match api {
+        ModelApi::Chat => path.trim_end_matches("/chat/completions"),
+        ModelApi::Responses => path.trim_end_matches("/responses"),
+        ModelApi::Anthropic => path.trim_end_matches("/messages"),
+        ModelApi::Gemini if path.is_empty() => "/v1beta",
+        ModelApi::Gemini => path.trim_end_matches("/models"),
+    };
+    base.to_owned()
+}
+
+fn is_secret_header(name: &HeaderName) -> bool {
+    SECRET_HEADER_WORDS.iter().any(|word| name.as_str().contains(word))
+}
+
+fn is_temporary(status: http::StatusCode) -> bool {
+    matches!(status.as_u16(), 408 | 409 | 429) || status.is_server_error()
+}
+
+/// OpenAI and Anthropic may say so in a header, whatever the status.
+fn should_retry(response: &reqwest::Response) -> bool {
+    response.headers().get("x-should-retry").map_or(is_temporary(response.status()), |value| value == "true")
 }
 
 /// Moves the user and password of `url` into the value of an `Authorization` header.
@@ -167,6 +289,10 @@ fn take_basic_credentials(url: &mut Url, secrets: &mut Secrets) -> HeaderValue {
 }
 
 fn retry_after(headers: &HeaderMap) -> Option<Duration> {
+    if let Some(milliseconds) = headers.get("retry-after-ms").and_then(|value| value.to_str().ok()?.parse::<f64>().ok())
+    {
+        return Duration::try_from_secs_f64(milliseconds / 1000.0).ok();
+    }
     let value = headers.get(RETRY_AFTER)?.to_str().ok()?;
     match value.parse() {
         Ok(seconds) => Duration::try_from_secs_f64(seconds).ok(),

@@ -1,15 +1,15 @@
-//! Converts one message from the forms that nodes and LangChain use to the form that endpoints take.
+//! Converts one message from the forms that nodes and LangChain use to that of the chat completions API.
+//!
+//! A request's digest is made from the result, so the result must stay the same between releases.
 
-use indexmap::IndexMap;
 use osier_graph::{Json, JsonType};
 use osier_sandbox::ReadError;
 
+use super::json::{Fields as _, JsonObject, object, tagged};
 use crate::parse::bad_request;
 
-pub type JsonObject = IndexMap<String, Json>;
-
-/// Fields that Osier and LangChain add to a message. Endpoints reject them, so they are not sent.
-const BOOKKEEPING: [&str; 9] = [
+/// Fields that Osier and LangChain add to a message, and that have no bearing on the reply.
+const BOOKKEEPING: [&str; 8] = [
     "finish_reason",
     "id",
     "type",
@@ -18,10 +18,9 @@ const BOOKKEEPING: [&str; 9] = [
     "usage_metadata",
     "invalid_tool_calls",
     "artifact",
-    "status",
 ];
 
-pub fn to_endpoint_form(mut message: JsonObject) -> Result<JsonObject, ReadError> {
+pub fn normalized(mut message: JsonObject) -> Result<JsonObject, ReadError> {
     let role = ["role", "type"].iter().find_map(|name| message.get(*name)?.string());
     let role = role.ok_or_else(|| not_a_message(&Json::of(&message)))?;
     let role = match role.as_str() {
@@ -29,6 +28,10 @@ pub fn to_endpoint_form(mut message: JsonObject) -> Result<JsonObject, ReadError
         "ai" => "assistant",
         role => role,
     };
+    // LangChain's messages carry it here.
+    if let Some(data) = message.field("additional_kwargs").field("provider_data") {
+        message.entry("provider_data".to_owned()).or_insert(data);
+    }
     message.retain(|name, value| !BOOKKEEPING.contains(&name.as_str()) && (name == "content" || !value.is_null()));
     message.insert("role".into(), Json::of(role));
     // A tool's result is often plain data, and endpoints take only text or a list of parts.
@@ -48,7 +51,7 @@ pub fn to_endpoint_form(mut message: JsonObject) -> Result<JsonObject, ReadError
 fn tool_call(call: Json) -> Json {
     let Some(args) = call.get("args") else { return call };
     let (Some(id), Some(name)) = (call.get("id"), call.get("name")) else { return call };
-    let mut call = tagged("function", &object([("name", name), ("arguments", Json::of(args.text()))]));
+    let mut call = tagged("function", &object!("name": name, "arguments": args.text()));
     call.insert("id".into(), id);
     Json::of(&call)
 }
@@ -59,12 +62,4 @@ pub fn invalid(why: &str) -> ReadError {
 
 pub fn not_a_message(given: &Json) -> ReadError {
     invalid(&format!("a message is an object with a `role`, unlike {}", given.preview(80)))
-}
-
-pub fn tagged(kind: &str, value: &Json) -> JsonObject {
-    JsonObject::from([("type".into(), Json::of(kind)), (kind.into(), value.clone())])
-}
-
-pub fn object<const N: usize>(entries: [(&str, Json); N]) -> Json {
-    Json::of(&IndexMap::from(entries))
 }

@@ -1,162 +1,123 @@
-//! Assembles the assistant's message from the chunks of a stream.
+//! A model's reply, whichever API it came from, and the message that a node gets for it.
 
-use std::fmt;
-use std::marker::PhantomData;
+use std::collections::HashSet;
+use std::ops::AddAssign;
 
 use osier_graph::{Failure, Json, Usage};
 use osier_sandbox::limits::{SMALLEST_ITEM_BYTES, passed};
-use serde::de::{Error as _, SeqAccess, Visitor};
-use serde::{Deserialize, Deserializer};
-use serde_json::json;
+use serde::Serialize;
 
+use super::conversation::is_identifier;
+use super::json::{EditObject as _, JsonObject, MAX_ITEMS, object};
+use super::provider_data::{ProviderData, StoredPiece};
 use crate::secrets::Secrets;
 
-/// The most tool calls in one reply, and the most items in any list of a chunk.
-const MAX_TOOL_CALLS: usize = 1000;
+/// The names that endpoints have for each reason. The first is OpenAI's.
+const REASONS: [&[&str]; 4] = [
+    &["stop", "complete", "completed", "end", "end_turn", "eos", "eos_token", "normal", "stop_sequence", "stop_word"],
+    &["tool_calls", "function_call", "tool_call", "tool_use"],
+    &["length", "max_tokens", "max_output_tokens", "model_length", "model_context_window_exceeded"],
+    &["content_filter", "refusal", "safety", "recitation", "blocklist", "prohibited_content", "spii", "image_safety"],
+];
+/// The longest id of a tool call that every API takes.
+pub const MAX_ID_BYTES: usize = 40;
 
-/// The data of one event. Endpoints differ in what they leave out, so every field is optional.
-#[derive(Deserialize)]
-pub struct CompletionChunk {
-    choices: Option<ShortList<ChunkChoice>>,
-    usage: Option<TokenCounts>,
-    pub error: Option<Json>,
-}
-
-#[derive(Deserialize)]
-struct ChunkChoice {
-    delta: Option<MessageDelta>,
-    finish_reason: Option<String>,
-}
-
-#[derive(Default, Deserialize)]
-struct MessageDelta {
-    content: Option<String>,
-    refusal: Option<String>,
-    tool_calls: Option<ShortList<ToolCallDelta>>,
-}
-
-#[derive(Deserialize)]
-struct ToolCallDelta {
-    index: Option<u64>,
-    id: Option<String>,
-    function: Option<FunctionDelta>,
-}
-
-#[derive(Default, Deserialize)]
-struct FunctionDelta {
-    name: Option<String>,
-    arguments: Option<Json>,
-}
-
-#[derive(Deserialize)]
-struct TokenCounts {
-    prompt_tokens: Option<u64>,
-    completion_tokens: Option<u64>,
-}
-
-/// A list of bounded length. Without the bound, `[{},{},…]` would take 30 times its size once parsed.
-struct ShortList<T>(Vec<T>);
-
-/// How the servers that imitate OpenAI's API say that a reply is whole.
-const WHOLE: [&str; 10] =
-    ["stop", "complete", "completed", "end", "end_turn", "eos", "eos_token", "normal", "stop_sequence", "stop_word"];
-const WHOLE_WITH_CALLS: [&str; 4] = ["tool_calls", "function_call", "tool_call", "tool_use"];
-const AT_CAP: [&str; 3] = ["length", "max_tokens", "max_output_tokens"];
-
-/// OpenAI's name for the reason, if it has one. Any other reason, such as a filter's, means that the reply is not whole.
-fn standard_reason(reason: String) -> String {
-    let synonyms: [&[&str]; 3] = [&WHOLE, &WHOLE_WITH_CALLS, &AT_CAP];
-    let known = synonyms.into_iter().find(|names| names.iter().any(|name| name.eq_ignore_ascii_case(&reason)));
-    known.map_or(reason, |names| names[0].to_owned())
-}
-
-/// The reply so far.
+/// The reply so far. It may hold a secret.
 #[derive(Default)]
 pub struct Completion {
     pub content: String,
+    pub reasoning: String,
     pub refusal: String,
     pub finish_reason: Option<String>,
-    pub usage: Option<Usage>,
-    tool_calls: Vec<PartialToolCall>,
+    pub usage: Option<TokenCounts>,
+    pub attachments: Vec<JsonObject>,
+    pub pieces: Vec<StoredPiece>,
+    tool_calls: Vec<ToolCall>,
+    call_ids: HashSet<String>,
     /// Tokens that have not been streamed yet, because they may be the start of a secret.
     unsent_tokens: Vec<String>,
+    /// The bytes that the reply and its decoder have come to hold since they were last counted.
+    uncounted_bytes: usize,
 }
 
-#[derive(Default)]
-struct PartialToolCall {
-    index: Option<u64>,
+struct ToolCall {
     id: String,
     name: String,
     arguments: String,
 }
 
+/// The input includes the cached tokens, and the output includes the reasoning.
+#[derive(Clone, Copy, Default, Serialize)]
+pub struct TokenCounts {
+    pub input_tokens: u64,
+    pub output_tokens: u64,
+    #[serde(skip_serializing_if = "is_zero")]
+    pub cached_tokens: u64,
+    #[serde(skip_serializing_if = "is_zero")]
+    pub cache_write_tokens: u64,
+    #[serde(skip_serializing_if = "is_zero")]
+    pub reasoning_tokens: u64,
+}
+
 impl Completion {
-    /// Adds a chunk, and returns how many more bytes the completion now holds.
-    pub fn add(&mut self, chunk: CompletionChunk) -> Result<usize, Failure> {
-        if let Some(counts) = chunk.usage {
-            self.usage = Some(Usage {
-                input_tokens: counts.prompt_tokens.unwrap_or(0),
-                output_tokens: counts.completion_tokens.unwrap_or(0),
-            });
-        }
-        let Some(choice) = chunk.choices.and_then(|choices| choices.0.into_iter().next()) else { return Ok(0) };
-        let mut bytes = 0;
-        if let Some(reason) = choice.finish_reason
-            && !reason.is_empty()
-        {
-            bytes += reason.len();
-            self.finish_reason = Some(standard_reason(reason));
-        }
-        let delta = choice.delta.unwrap_or_default();
-        if let Some(refusal) = delta.refusal {
-            bytes += refusal.len();
-            self.refusal += &refusal;
-        }
-        if let Some(token) = delta.content
-            && !token.is_empty()
-        {
-            bytes += token.len().max(SMALLEST_ITEM_BYTES);
+    /// Adds to the content, and streams it.
+    pub fn add_token(&mut self, token: String) {
+        if !token.is_empty() {
+            self.count(token.len());
             self.content += &token;
             self.unsent_tokens.push(token);
         }
-        for call in delta.tool_calls.into_iter().flat_map(|calls| calls.0) {
-            bytes += self.add_to_tool_call(call)?;
-        }
-        Ok(bytes)
     }
 
-    fn add_to_tool_call(&mut self, delta: ToolCallDelta) -> Result<usize, Failure> {
-        let id = delta.id.unwrap_or_default();
-        // Some endpoints give every call the same index, or none, and mark a new call by its id alone.
-        let continues = |call: &PartialToolCall| {
-            call.index == delta.index && (id.is_empty() || call.id.is_empty() || call.id == id)
-        };
-        let call = match self.tool_calls.iter().rposition(continues) {
-            Some(known) => &mut self.tool_calls[known],
-            None if self.tool_calls.len() == MAX_TOOL_CALLS => {
-                return Err(passed("tool call", format_args!("{MAX_TOOL_CALLS} calls per reply")));
-            }
-            None => self.tool_calls.push_mut(PartialToolCall { index: delta.index, ..PartialToolCall::default() }),
-        };
-        let mut bytes = 0;
-        if call.id.is_empty() {
-            bytes += id.len();
-            call.id = id;
+    pub fn add_reasoning(&mut self, text: &str) {
+        self.uncounted_bytes += text.len();
+        self.reasoning += text;
+    }
+
+    pub fn add_refusal(&mut self, text: &str) {
+        self.uncounted_bytes += text.len();
+        self.refusal += text;
+    }
+
+    /// Adds a whole call. One whose id is missing or already taken is given a random one.
+    pub fn add_call(&mut self, id: String, name: String, arguments: String, fields: JsonObject) -> Result<(), Failure> {
+        check_call_count(self.tool_calls.len())?;
+        let is_usable = !id.is_empty() && !self.call_ids.contains(&id);
+        let id = if is_usable { id } else { format!("call_{:016x}", rand::random::<u64>()) };
+        let arguments = if arguments.trim().is_empty() { "{}".to_owned() } else { arguments };
+        self.call_ids.insert(id.clone());
+        self.pieces.push(StoredPiece::Call(id.clone(), fields));
+        self.tool_calls.push(ToolCall { id, name, arguments });
+        Ok(())
+    }
+
+    pub fn add_attachment(&mut self, mime_type: &str, base64: &str) {
+        let kind = if mime_type.starts_with("image/") { "image" } else { "file" };
+        self.attachments.push(object!("type": kind, "mime_type": mime_type, "base64": base64));
+    }
+
+    /// Sets the reason, under OpenAI's name for it if it has one.
+    pub fn finish(&mut self, reason: String) {
+        if !reason.is_empty() {
+            let known = REASONS.into_iter().find(|names| names.iter().any(|name| name.eq_ignore_ascii_case(&reason)));
+            self.finish_reason = Some(known.map_or(reason, |names| names[0].to_owned()));
         }
-        let function = delta.function.unwrap_or_default();
-        // Some endpoints repeat the whole name in every chunk.
-        if let Some(name) = function.name
-            && name != call.name
-        {
-            bytes += name.len();
-            call.name += &name;
+    }
+
+    /// As [`Self::finish`], for an API that gives the same reason with tool calls and without.
+    pub fn finish_with_calls(&mut self) {
+        if self.has_tool_calls() && self.is_whole() {
+            self.finish("tool_calls".to_owned());
         }
-        if let Some(arguments) = function.arguments {
-            let text = arguments.string().unwrap_or_else(|| arguments.to_string());
-            bytes += text.len();
-            call.arguments += &text;
-        }
-        Ok(bytes)
+    }
+
+    /// Counts an item that is kept, against the task's limits.
+    pub fn count(&mut self, bytes: usize) {
+        self.uncounted_bytes += bytes.max(SMALLEST_ITEM_BYTES);
+    }
+
+    pub fn take_uncounted_bytes(&mut self) -> usize {
+        std::mem::take(&mut self.uncounted_bytes)
     }
 
     /// The tokens that have not been streamed yet. Those that spell a secret become one redacted token.
@@ -171,55 +132,63 @@ impl Completion {
         !self.tool_calls.is_empty()
     }
 
-    /// The message for the node. A tool call that came without an id is given a random one.
-    pub fn into_message(mut self, secrets: &Secrets) -> Json {
-        let mut message = json!({"role": "assistant", "content": secrets.scrub(&self.content)});
-        self.tool_calls.sort_by_key(|call| call.index);
+    /// Any other reason, such as a filter's, means that the model did not get to its end.
+    pub fn is_whole(&self) -> bool {
+        matches!(self.finish_reason.as_deref(), Some("stop" | "tool_calls"))
+    }
+
+    /// The message for the node, without its `usage`.
+    pub fn message(&self, endpoint_id: &str, secrets: &Secrets) -> JsonObject {
+        let mut message = object!("role": "assistant", "content": secrets.scrub(&self.content));
         if self.has_tool_calls() {
-            message["tool_calls"] = self.tool_calls.iter().map(|call| call.to_json(secrets)).collect();
+            message.set("tool_calls", &self.tool_calls.iter().map(|call| call.to_json(secrets)).collect::<Vec<_>>());
         }
-        message["finish_reason"] = secrets.scrub(&self.finish_reason.unwrap_or_default()).into();
-        message.into()
-    }
-}
-
-impl PartialToolCall {
-    fn to_json(&self, secrets: &Secrets) -> serde_json::Value {
-        let id =
-            if self.id.is_empty() { format!("call_{:016x}", rand::random::<u64>()) } else { secrets.scrub(&self.id) };
-        let arguments = if self.arguments.is_empty() { "{}".to_owned() } else { secrets.scrub(&self.arguments) };
-        json!({"id": id, "type": "function", "function": {"name": secrets.scrub(&self.name), "arguments": arguments}})
-    }
-}
-
-/// The text of an `error` field, which endpoints give as a string or as an object with a `message`.
-pub fn error_text(error: &Json) -> String {
-    error.get("message").as_ref().unwrap_or(error).string().unwrap_or_else(|| error.to_string())
-}
-
-impl<'de, T: Deserialize<'de>> Deserialize<'de> for ShortList<T> {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_seq(ShortListVisitor(PhantomData))
-    }
-}
-
-struct ShortListVisitor<T>(PhantomData<T>);
-
-impl<'de, T: Deserialize<'de>> Visitor<'de> for ShortListVisitor<T> {
-    type Value = ShortList<T>;
-
-    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("a list")
-    }
-
-    fn visit_seq<A: SeqAccess<'de>>(self, mut given: A) -> Result<Self::Value, A::Error> {
-        let mut items = Vec::new();
-        while let Some(item) = given.next_element()? {
-            if items.len() == MAX_TOOL_CALLS {
-                return Err(A::Error::custom(format_args!("a list is past the limit of {MAX_TOOL_CALLS} items")));
-            }
-            items.push(item);
+        if !self.reasoning.is_empty() {
+            message.set("reasoning", &secrets.scrub(&self.reasoning));
         }
-        Ok(ShortList(items))
+        let scrubbed = |value: Json| Json::parse(&secrets.scrub(value.text())).ok();
+        if !self.attachments.is_empty() {
+            message.set("attachments", &scrubbed(Json::of(&self.attachments)));
+        }
+        // An id that other endpoints would refuse is kept for this one, which may have put something in it.
+        let has_odd_id = self.call_ids.iter().any(|id| id.len() > MAX_ID_BYTES || !is_identifier(id));
+        if has_odd_id || !self.pieces.iter().all(StoredPiece::is_plain) {
+            let data = ProviderData { endpoint: endpoint_id.to_owned(), pieces: self.pieces.clone() };
+            message.set("provider_data", &scrubbed(Json::of(&data)));
+        }
+        message.set("finish_reason", &secrets.scrub(self.finish_reason.as_deref().unwrap_or_default()));
+        message
     }
+}
+
+/// Fails if a reply that has this many calls may have no more.
+pub fn check_call_count(calls: usize) -> Result<(), Failure> {
+    if calls < MAX_ITEMS { Ok(()) } else { Err(passed("tool call", format_args!("{MAX_ITEMS} calls per reply"))) }
+}
+
+impl ToolCall {
+    fn to_json(&self, secrets: &Secrets) -> JsonObject {
+        let function = object!("name": secrets.scrub(&self.name), "arguments": secrets.scrub(&self.arguments));
+        object!("id": secrets.scrub(&self.id), "type": "function", "function": function)
+    }
+}
+
+impl AddAssign for TokenCounts {
+    fn add_assign(&mut self, other: Self) {
+        self.input_tokens = self.input_tokens.saturating_add(other.input_tokens);
+        self.output_tokens = self.output_tokens.saturating_add(other.output_tokens);
+        self.cached_tokens = self.cached_tokens.saturating_add(other.cached_tokens);
+        self.cache_write_tokens = self.cache_write_tokens.saturating_add(other.cache_write_tokens);
+        self.reasoning_tokens = self.reasoning_tokens.saturating_add(other.reasoning_tokens);
+    }
+}
+
+impl From<TokenCounts> for Usage {
+    fn from(counts: TokenCounts) -> Self {
+        Self { input_tokens: counts.input_tokens, output_tokens: counts.output_tokens }
+    }
+}
+
+fn is_zero(count: &u64) -> bool {
+    *count == 0
 }

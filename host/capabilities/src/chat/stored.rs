@@ -8,7 +8,9 @@ use osier_graph::Json;
 use osier_sandbox::ReadError;
 use serde::Deserialize;
 
-use super::message::{JsonObject, invalid, to_endpoint_form};
+use super::conversation::NOT_COMPLETED;
+use super::json::JsonObject;
+use super::message::{invalid, normalized};
 use crate::parse::parse_request;
 
 /// Reads the last items of a key, as the task itself would.
@@ -32,7 +34,7 @@ pub fn messages(reference: &JsonObject, tail: ReadTail<'_>) -> Result<Vec<JsonOb
     loop {
         let items: Vec<JsonObject> = serde_json::from_str(&tail(&key, reach)?)
             .map_err(|_| invalid(&format!("the key `{key}` does not hold messages")))?;
-        let mut messages: Vec<JsonObject> = items.into_iter().map(to_endpoint_form).collect::<Result<_, _>>()?;
+        let mut messages: Vec<JsonObject> = items.into_iter().map(normalized).collect::<Result<_, _>>()?;
         if messages.is_empty() {
             return Err(invalid(&format!("there are no messages to send from the key `{key}`")));
         }
@@ -40,15 +42,15 @@ pub fn messages(reference: &JsonObject, tail: ReadTail<'_>) -> Result<Vec<JsonOb
         let first = messages.len().saturating_sub(last as usize);
         match messages[..=first].iter().rposition(|message| !is_result(message)) {
             None if messages.len() == reach as usize => reach = reach.saturating_mul(2),
-            start => return Ok(paired(messages.split_off(start.unwrap_or(0)))),
+            start => return Ok(messages.split_off(start.unwrap_or(0))),
         }
     }
 }
 
 /// Drops each tool result that has no call, and adds a result to each call that has none.
 ///
-/// Endpoints refuse both, and an abandoned run can leave them in the conversation.
-fn paired(messages: Vec<JsonObject>) -> Vec<JsonObject> {
+/// Journals hold digests of the messages in this form. What is sent is made by `conversation`.
+pub fn paired(messages: Vec<JsonObject>) -> Vec<JsonObject> {
     let mut paired = Vec::new();
     let mut asked = BTreeSet::new();
     let mut unanswered = BTreeSet::new();
@@ -74,6 +76,6 @@ fn is_result(message: &JsonObject) -> bool {
 }
 
 fn placeholder_result(id: String) -> JsonObject {
-    let fields = [("role", "tool"), ("tool_call_id", &id), ("content", "The call was not completed.")];
+    let fields = [("role", "tool"), ("tool_call_id", &id), ("content", NOT_COMPLETED)];
     fields.into_iter().map(|(name, value)| (name.to_owned(), Json::of(value))).collect()
 }

@@ -1,16 +1,20 @@
-//! Reads a completion from a stream of server-sent events, in linear time and bounded memory.
+//! Reads a completion from a stream of server-sent events or from one JSON body, in linear time and bounded memory.
 //!
 //! Three things are limited: the whole stream, the bytes since the last event (which the SSE parser
 //! buffers), and the bytes that the completion keeps.
 
 use bytes::Bytes;
 use futures::{Stream, StreamExt as _};
-use osier_graph::Failure;
+use osier_graph::{Failure, Json, ModelApi};
 use osier_sandbox::capability::TaskContext;
 use osier_sandbox::limits::MIB;
 use sse_stream::SseByteStream;
 
-use super::reply::{Completion, CompletionChunk, error_text};
+use super::api::{self, Decoder};
+use super::endpoint::Endpoint;
+use super::error::ReportedError;
+use super::json::Fields as _;
+use super::reply::Completion;
 use crate::network::{BodyError, BodyLimit, ResponseBody};
 use crate::secrets::Secrets;
 
@@ -35,12 +39,12 @@ pub enum StreamError {
     Broken(String),
     #[error("was cut off: its stream ended before the answer did")]
     Unfinished,
-    #[error("gave a malformed reply: it is not a stream of events; check its `url`")]
+    #[error("gave a malformed reply: it is not a stream of events or a completion; check its `url` and `api`")]
     NoEvents,
     #[error("gave a malformed reply ({0})")]
     Malformed(String),
-    #[error("failed while answering: {0}")]
-    Reported(String),
+    #[error("failed while answering: {}", .0.message)]
+    Reported(ReportedError),
 }
 
 impl From<BodyError> for StreamError {
@@ -50,6 +54,12 @@ impl From<BodyError> for StreamError {
             BodyError::Network(error) => Self::Broken(error.to_string()),
             BodyError::Encoding(_) => Self::Malformed(error.to_string()),
         }
+    }
+}
+
+impl From<serde_json::Error> for StreamError {
+    fn from(error: serde_json::Error) -> Self {
+        Self::Malformed(error.to_string())
     }
 }
 
@@ -65,72 +75,108 @@ impl From<sse_stream::Error> for StreamError {
     }
 }
 
+/// Adds the response to `completion`, and succeeds only if it gave a finish reason.
 pub async fn read_response(
     response: reqwest::Response,
     task: &TaskContext,
-    secrets: &Secrets,
+    endpoint: &Endpoint,
     observer: &impl StreamObserver,
-) -> Result<Completion, StreamError> {
+    completion: &mut Completion,
+) -> Result<(), StreamError> {
     let body = ResponseBody::open(response, STREAM_LIMIT, None, task).await?;
     let pieces =
         futures::stream::try_unfold(
             body,
             |mut body| async move { Ok(body.next_piece().await?.map(|piece| (piece, body))) },
         );
-    read_events(pieces, secrets, observer).await
+    read(pieces, endpoint.api, &endpoint.secrets, observer, completion).await
 }
 
-/// Returns a completion only if the stream gave it a finish reason.
-async fn read_events(
+async fn read(
     pieces: impl Stream<Item = Result<Bytes, BodyError>>,
+    api: ModelApi,
     secrets: &Secrets,
     observer: &impl StreamObserver,
-) -> Result<Completion, StreamError> {
-    let charged = pieces.map(|piece| {
+    completion: &mut Completion,
+) -> Result<(), StreamError> {
+    let mut pieces = std::pin::pin!(pieces.fuse().map(|piece| {
         let piece = piece?;
         observer.received(piece.len())?;
         Ok::<_, BodyError>(piece)
-    });
-    let mut events = std::pin::pin!(SseByteStream::new(charged));
-    let mut completion = Completion::default();
+    }));
+    // The first byte says which form it is, since servers do not label either one reliably.
+    let mut start = Vec::new();
+    let mut first_byte = None;
+    while first_byte.is_none()
+        && let Some(piece) = pieces.next().await.transpose()?
+    {
+        first_byte = piece.trim_ascii_start().first().copied();
+        start.extend_from_slice(&piece);
+    }
+    let mut decoder = api::decoder(api);
+    if matches!(first_byte, Some(b'{' | b'[')) {
+        while let Some(piece) = pieces.next().await.transpose()? {
+            start.extend_from_slice(&piece);
+        }
+        let text = str::from_utf8(&start).map_err(|error| StreamError::Malformed(error.to_string()))?;
+        decoder.body(&parse(text)?, completion)?;
+        if completion.finish_reason.is_none() {
+            return Err(StreamError::NoEvents);
+        }
+    } else {
+        let pieces = futures::stream::iter([Ok(Bytes::from(start))]).chain(pieces);
+        read_events(pieces, &mut *decoder, secrets, observer, completion).await?;
+    }
+    decoder.finish(completion)?;
+    Ok(send_tokens(completion, secrets, observer)?)
+}
+
+async fn read_events(
+    pieces: impl Stream<Item = Result<Bytes, BodyError>>,
+    decoder: &mut dyn Decoder,
+    secrets: &Secrets,
+    observer: &impl StreamObserver,
+    completion: &mut Completion,
+) -> Result<(), StreamError> {
+    let mut events = std::pin::pin!(SseByteStream::new(pieces));
     let mut has_begun = false;
     while let Some(event) = events.next().await {
-        let chunk = match event.map(|event| event.data.unwrap_or_default()) {
+        let decoded = match event.map(|event| event.data.unwrap_or_default()) {
             Ok(data) if data.trim() == "[DONE]" => break,
             Ok(data) if data.trim().is_empty() => {
                 observer.parsed_event(0)?;
                 continue;
             }
-            Ok(data) => parse_chunk(&data),
+            Ok(data) => parse(&data).and_then(|event| decoder.event(&event, completion)),
             Err(error) => Err(error.into()),
         };
-        let chunk = match chunk {
-            Ok(chunk) => chunk,
-            Err(error @ StreamError::Limit(_)) => return Err(error),
-            Err(_) if completion.finish_reason.is_some() => {
+        match decoded {
+            Ok(()) => has_begun = true,
+            Err(StreamError::Broken(_) | StreamError::Malformed(_)) if completion.finish_reason.is_some() => {
                 tracing::debug!("a model's stream failed after its answer, so its token counts may be missing");
                 break;
             }
             Err(error) => return Err(error),
-        };
-        if let Some(error) = &chunk.error {
-            return Err(StreamError::Reported(error_text(error)));
         }
-        has_begun = true;
-        observer.parsed_event(completion.add(chunk)?)?;
+        observer.parsed_event(completion.take_uncounted_bytes())?;
         if !secrets.ends_with_partial_secret(&completion.content) {
-            send_tokens(&mut completion, secrets, observer)?;
+            send_tokens(completion, secrets, observer)?;
         }
     }
-    if completion.finish_reason.is_none() {
-        return Err(if has_begun { StreamError::Unfinished } else { StreamError::NoEvents });
+    match completion.finish_reason {
+        Some(_) => Ok(()),
+        None if has_begun => Err(StreamError::Unfinished),
+        None => Err(StreamError::NoEvents),
     }
-    send_tokens(&mut completion, secrets, observer)?;
-    Ok(completion)
 }
 
-fn parse_chunk(data: &str) -> Result<CompletionChunk, StreamError> {
-    serde_json::from_str(data).map_err(|error| StreamError::Malformed(format!("{error}, in {data}")))
+/// Parses an event or a body. In every API, one that has an `error` reports a failure.
+fn parse(text: &str) -> Result<Json, StreamError> {
+    let value = Json::parse(text).map_err(|error| StreamError::Malformed(format!("{error}, in {text}")))?;
+    match value.field("error") {
+        Some(error) => Err(StreamError::Reported(ReportedError::of(&error))),
+        None => Ok(value),
+    }
 }
 
 fn send_tokens(completion: &mut Completion, secrets: &Secrets, observer: &impl StreamObserver) -> Result<(), Failure> {
@@ -183,8 +229,10 @@ mod tests {
         secrets.add(SECRET);
         let tokens = EmittedTokens::default();
         let pieces = stream.chunks(piece_bytes).map(|piece| Ok(Bytes::copy_from_slice(piece)));
-        let completion = block_on(read_events(futures::stream::iter(pieces), &secrets, &tokens)).ok();
-        (completion.map(|completion| completion.into_message(&secrets).to().unwrap()), tokens.0.into_inner())
+        let mut completion = Completion::default();
+        let read = super::read(futures::stream::iter(pieces), ModelApi::Chat, &secrets, &tokens, &mut completion);
+        let message = block_on(read).ok().map(|()| Json::of(&completion.message("", &secrets)).to().unwrap());
+        (message, tokens.0.into_inner())
     }
 
     #[test]

@@ -89,6 +89,9 @@ impl Capability for Http {
         mut permit: HttpPermit,
         call: &CallContext,
     ) -> Result<CallOutcome, Failure> {
+        if let Some(name) = &request.model {
+            model::wait_for_rate_limit(name, call.task().grants()).await?;
+        }
         // It is stored and shown, so it is made while the URL still has its placeholders.
         let description = request.description();
         permit.placeholders.fill(&mut request, &mut permit.secrets)?;

@@ -2,10 +2,10 @@
 //!
 //! The grant covers asking that one model for a completion or an embedding, and nothing else at its provider.
 
-use http::header::{AUTHORIZATION, CONTENT_TYPE};
-use http::{HeaderMap, HeaderName, HeaderValue, Method};
+use http::header::AUTHORIZATION;
+use http::{HeaderValue, Method};
 use indexmap::IndexMap;
-use osier_graph::{Failure, Grants, Usage};
+use osier_graph::{Failure, Grants, ModelApi, Usage};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
@@ -59,20 +59,25 @@ fn asked_model(request: &HttpRequest) -> Option<String> {
     (!has_another).then_some(body.model)
 }
 
-/// Sends the model's key in whichever header the SDK chose, with what any HTTP grant for the same URL adds.
+/// Sends the model's key in whichever header the SDK chose, with its `headers` and what any HTTP grant for the same URL adds.
 pub fn authorize(name: &str, request: &HttpRequest, grants: &Grants) -> Result<HttpPermit, Failure> {
     let endpoint = Endpoint::new(name, &grants.models[name], &grants.host_variables)?;
-    let mut headers = HeaderMap::from_iter([(CONTENT_TYPE, HeaderValue::from_static("application/json"))]);
-    if let Some(authorization) = endpoint.headers.get(AUTHORIZATION) {
-        let chosen = KEY_HEADERS.into_iter().find(|header| request.headers.contains_key(*header));
-        match (chosen, authorization.as_bytes().strip_prefix(b"Bearer ")) {
-            (Some(header), Some(key)) => {
-                let mut key = HeaderValue::from_bytes(key).expect("it is part of a header");
-                key.set_sensitive(true);
-                headers.insert(HeaderName::from_static(header), key)
-            }
-            _ => headers.insert(AUTHORIZATION, authorization.clone()),
-        };
+    let mut headers = endpoint.headers;
+    if let Some(header) = KEY_HEADERS.into_iter().find(|header| request.headers.contains_key(*header))
+        && let Some(key) = headers.get(AUTHORIZATION).and_then(|value| value.as_bytes().strip_prefix(b"Bearer "))
+    {
+        let mut key = HeaderValue::from_bytes(key).expect("it is part of a header");
+        key.set_sensitive(true);
+        headers.remove(AUTHORIZATION);
+        headers.entry(header).or_insert(key);
+    } else if endpoint.api == ModelApi::Anthropic
+        && request.headers.contains_key(AUTHORIZATION)
+        && !headers.contains_key(AUTHORIZATION)
+        && let Some(key) = headers.remove("x-api-key")
+    {
+        let mut bearer = HeaderValue::from_bytes(&[b"Bearer ", key.as_bytes()].concat()).expect("the key was a header");
+        bearer.set_sensitive(true);
+        headers.insert(AUTHORIZATION, bearer);
     }
     // The operator chose this URL in the graph file, so it may be a private address.
     let mut permit = HttpPermit {
@@ -89,6 +94,15 @@ pub fn authorize(name: &str, request: &HttpRequest, grants: &Grants) -> Result<H
         permit.placeholders = granted.placeholders.without_body();
     }
     Ok(permit)
+}
+
+/// The model's `rate_limit` covers these requests too.
+pub async fn wait_for_rate_limit(name: &str, grants: &Grants) -> Result<(), Failure> {
+    let model = &grants.models[name];
+    if model.rate_limit.is_some() {
+        Endpoint::new(name, model, &grants.host_variables)?.wait_for_rate_limit().await;
+    }
+    Ok(())
 }
 
 /// The tokens that a reply says it took, whether it is one JSON value or a stream of events.

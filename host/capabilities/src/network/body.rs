@@ -51,12 +51,13 @@ pub struct ResponseBody {
 
 impl ResponseBody {
     /// `limit` applies both to the bytes that arrive and to those that they decompress to.
-    pub async fn open(
+    pub async fn open<'a>(
         response: reqwest::Response,
         limit: BodyLimit,
         between_bytes: Option<Duration>,
-        task: &TaskContext,
+        task: impl Into<Option<&'a TaskContext>>,
     ) -> Result<Self, BodyError> {
+        let task = task.into();
         let encodings = content_encodings(response.headers());
         let mut reader = wire_reader(response, limit, between_bytes);
         if encodings.len() > MAX_ENCODINGS {
@@ -125,7 +126,7 @@ async fn decoder(
     encoding: &str,
     first_byte: u8,
     mut input: ByteReader,
-    task: &TaskContext,
+    task: Option<&TaskContext>,
 ) -> Result<ByteReader, BodyError> {
     Ok(match encoding.to_ascii_lowercase().as_str() {
         "gzip" | "x-gzip" => {
@@ -139,10 +140,12 @@ async fn decoder(
         "br" => Box::pin(BufReader::new(BrotliDecoder::new(input))),
         "zstd" => {
             let mut compressed = Vec::new();
-            let mut reservation = task.reservation();
+            let mut reservation = task.map(TaskContext::reservation);
             while let chunk @ [_, ..] = input.fill_buf().await? {
                 let length = chunk.len();
-                reservation.add(length)?;
+                if let Some(reservation) = &mut reservation {
+                    reservation.add(length)?;
+                }
                 compressed.extend_from_slice(chunk);
                 input.consume(length);
             }

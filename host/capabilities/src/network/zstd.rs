@@ -16,13 +16,13 @@ const MAX_WINDOW_BYTES: u64 = 8 << 20;
 /// Yields the decompressed bytes in pieces.
 pub struct ZstdPieces {
     compressed: Bytes,
-    _reservation: Reservation,
+    _reservation: Option<Reservation>,
     frame: FrameDecoder,
 }
 
 impl ZstdPieces {
-    /// `reservation` counts the `compressed` bytes.
-    pub fn new(compressed: Bytes, reservation: Reservation) -> Self {
+    /// `reservation` counts the `compressed` bytes, if a task asked for them.
+    pub fn new(compressed: Bytes, reservation: Option<Reservation>) -> Self {
         let mut frame = FrameDecoder::new();
         frame.set_max_window_size(MAX_WINDOW_BYTES);
         Self { compressed, _reservation: reservation, frame }

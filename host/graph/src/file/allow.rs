@@ -1,4 +1,4 @@
-//! Checking a node's `allow` table, and the `[models]` that it names.
+//! Checking a node's `allow` table.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -9,7 +9,7 @@ use url::Url;
 use super::forms::{Form, Spanned};
 use super::syntax::{self, Text};
 use super::{Checker, GraphError};
-use crate::{Grants, HttpGrant, Json, MemoryGrant, Model, Template, Wildcard};
+use crate::{Grants, HttpGrant, Json, MemoryGrant, Template, Wildcard};
 
 impl Checker<'_, '_> {
     /// A trusted or described node has the graph's default for each kind of grant that `allow` leaves out.
@@ -58,6 +58,7 @@ impl Checker<'_, '_> {
             }
             None => {}
         }
+        grants.memory_index = self.memory_index.clone();
         grants.env = self.env(env, &self.default_grants.env)?;
         grants.host_variables = self.loader.variables.clone();
         grants.environment = Arc::new(self.environment(&grants));
@@ -142,22 +143,6 @@ impl Checker<'_, '_> {
         Ok(names.into_iter().map(|name| (name, Json::empty_object())).collect())
     }
 
-    pub(super) fn add_models(&mut self, models: IndexMap<String, syntax::Model>) -> Result<(), GraphError> {
-        for (name, model) in models {
-            let model = self.model(model)?;
-            self.models.insert(name, model);
-        }
-        Ok(())
-    }
-
-    fn model(&self, model: syntax::Model) -> Result<Model, GraphError> {
-        Ok(Model {
-            url: self.url(model.url.span(), model.url.into_inner())?,
-            model: self.template(model.model)?,
-            key: model.key.map(|key| self.template(key)).transpose()?,
-        })
-    }
-
     pub(super) fn template(&self, text: Text) -> Result<Template, GraphError> {
         let span = text.span();
         let template = Template(text.into_inner());
@@ -166,7 +151,7 @@ impl Checker<'_, '_> {
     }
 
     /// A URL with a variable in it can only be checked when it is used.
-    fn url(&self, span: Range<usize>, text: String) -> Result<Template, GraphError> {
+    pub(super) fn url(&self, span: Range<usize>, text: String) -> Result<Template, GraphError> {
         let is_web = Url::parse(&text).is_ok_and(|url| matches!(url.scheme(), "http" | "https"));
         if !text.contains("${") && (!is_web || text.contains('*')) {
             let help = "write one such as \"https://api.example.com/v1\"; a grant may also be \"https://*.example.com\" or \"*\"";

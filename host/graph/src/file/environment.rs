@@ -12,7 +12,7 @@ use super::{Checker, GraphError};
 use crate::{Body, ByName, Environment, Function, GrantedFiles, Grants, Node, Source, Template, placeholder};
 
 impl Checker<'_, '_> {
-    /// Notes the variables that are named in `secrets` or in a model's `key`.
+    /// Notes the variables that are named in `secrets` or in a model's `key` or `headers`.
     pub(super) fn add_secret_names<'s>(
         &mut self,
         allows: impl Iterator<Item = &'s syntax::Allow>,
@@ -23,7 +23,7 @@ impl Checker<'_, '_> {
                 self.secret_names.extend(grant.secrets.iter().map(|name| name.get_ref().clone()));
             }
         }
-        for key in models.values().flat_map(|model| &model.key) {
+        for key in models.values().flat_map(|model| model.key.iter().chain(model.headers.values())) {
             self.secret_names.extend(Template(key.get_ref().clone()).variables().map(|(name, _)| name.to_owned()));
         }
     }
@@ -141,7 +141,8 @@ impl Checker<'_, '_> {
     /// For each secret that `grants` can send and that the host has.
     pub(super) fn placeholders(&self, grants: &Grants) -> BTreeMap<String, String> {
         let secrets = grants.http.iter().flat_map(|grant| grant.secrets.iter().map(String::as_str));
-        let keys = grants.models.values().flat_map(|model| &model.key).flat_map(Template::variables);
+        let keys = grants.models.values().flat_map(|model| model.key.iter().chain(model.headers.values()));
+        let keys = keys.flat_map(Template::variables);
         let set = secrets.chain(keys.map(|(name, _)| name)).filter(|name| self.loader.variables.get(name).is_some());
         set.map(|name| (name.to_owned(), placeholder(name))).collect()
     }

@@ -7,6 +7,8 @@ mod environment;
 mod error;
 mod forms;
 mod keys;
+mod memory;
+mod models;
 mod nodes;
 mod schema;
 mod standalone;
@@ -35,7 +37,7 @@ pub use wiring::Wiring;
 use crate::topology::Topology;
 use crate::{
     Body, ByName, Digest, Failure, Function, GrantedFiles, Grants, Graph, HostVariables, Json, Key, KeyScope, Limits,
-    Model, Name, NodeId, Template,
+    MemoryIndex, Model, Name, NodeId, Template,
 };
 
 const DEFAULT_MAX_STEPS: u64 = 10_000;
@@ -106,6 +108,7 @@ struct Loader<'a> {
 /// What a subgraph takes from the graph around it, unless it has its own of the same name.
 #[derive(Clone, Default, PartialEq)]
 struct Inherited {
+    memory_index: Option<Arc<MemoryIndex>>,
     models: IndexMap<String, Model>,
     env: IndexMap<String, Template>,
     secret_names: BTreeSet<String>,
@@ -120,6 +123,7 @@ struct Checker<'a, 'f> {
     keys: ByName<Key>,
     node_names: IndexSet<String>,
     models: IndexMap<String, Model>,
+    memory_index: Option<Arc<MemoryIndex>>,
     tools: IndexMap<String, tools::Declared>,
     /// The top-level `allow` and `env`.
     default_grants: Grants,
@@ -181,6 +185,7 @@ impl<'a, 'f> Checker<'a, 'f> {
             keys: ByName::default(),
             node_names: IndexSet::new(),
             models: inherited.models.clone(),
+            memory_index: inherited.memory_index.clone(),
             tools: IndexMap::new(),
             default_grants: Grants { env: inherited.env.clone(), ..Grants::default() },
             default_limits: Limits::default(),
@@ -199,6 +204,7 @@ impl<'a, 'f> Checker<'a, 'f> {
             self.keys.insert(name, key);
         }
         self.add_models(file.models)?;
+        self.set_memory_index(file.memory)?;
         self.default_grants = self.grants(file.allow, file.env, true)?;
         self.default_limits = self.limits(file.limits);
         file.nodes.sort_by(|a, _, b, _| a.get_ref().cmp(b.get_ref()));
@@ -247,6 +253,7 @@ impl<'a, 'f> Checker<'a, 'f> {
             topology: Topology::of(&start, &nodes),
             env_file: self.loader.env_file.clone(),
             host_variables: self.loader.variables.clone(),
+            memory_index: self.memory_index,
             granted_files: self.granted_files,
             unreadable_grant: self.unreadable_grant,
             text: self.text,

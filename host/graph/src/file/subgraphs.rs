@@ -89,6 +89,7 @@ impl Checker<'_, '_> {
 
     fn inherited(&self) -> Inherited {
         Inherited {
+            memory_index: self.memory_index.clone(),
             models: self.models.clone(),
             env: self.default_grants.env.clone(),
             secret_names: self.secret_names.clone(),

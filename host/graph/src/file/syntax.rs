@@ -10,7 +10,7 @@ use serde::Deserialize;
 
 use super::forms::{Form, Never, Spanned};
 use super::values::{Data, ReducerName, Size, Time};
-use crate::{Budget, KeyScope, Pause, Schedule};
+use crate::{Budget, KeyScope, ModelApi, Pause, Schedule};
 
 pub type Text = Spanned<String>;
 /// One name or a list of them.
@@ -36,9 +36,12 @@ pub struct File {
     pub state: IndexMap<Text, Spanned<Form<ReducerName, Key>>>,
     /// The nodes, by name.
     pub nodes: IndexMap<Text, Node>,
-    /// OpenAI-compatible endpoints, by the names that `allow.models` lists. Subgraphs inherit them.
+    /// Models, by the names that `allow.models` lists. Subgraphs inherit them.
     #[serde(default)]
     pub models: IndexMap<String, Model>,
+    /// How the memory that threads share is searched. Subgraphs inherit it.
+    #[serde(default)]
+    pub memory: Memory,
     /// The grants of every node that is built from source, for each kind that the node's own `allow` leaves out.
     #[serde(default)]
     pub allow: Allow,
@@ -249,6 +252,24 @@ pub struct HttpGrant {
     pub secrets_in_body: bool,
 }
 
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Memory {
+    /// Embeds values as they are stored, so that a search can have a `query`.
+    pub index: Option<MemoryIndex>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct MemoryIndex {
+    /// The entry of `[models]` that embeds. Nodes need no grant of it.
+    pub model: Text,
+    /// The parts of a value to embed, such as `"text"` or `"chapters[*].title"`. By default `"$"`, the whole value.
+    pub fields: Option<Vec<Text>>,
+    /// The length that the model's vectors must have. By default any.
+    pub dims: Option<NonZeroUsize>,
+}
+
 /// A memory grant, in full.
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -260,16 +281,38 @@ pub struct MemoryGrant {
     pub read_only: bool,
 }
 
-/// An OpenAI-compatible endpoint. Each value may use `${VARIABLE}` and `${VARIABLE:-fallback}`.
+/// A model at an endpoint. `url`, `model`, `key` and `headers` may use `${VARIABLE}` and `${VARIABLE:-fallback}`.
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Model {
+    /// The API that the endpoint speaks. By default `"chat"`.
+    #[serde(default)]
+    pub api: ModelApi,
     /// The API's base URL, such as `"https://api.openai.com/v1"`.
     pub url: Text,
     /// The model's name at that endpoint.
     pub model: Text,
     /// The API key, best given as `"${VARIABLE}"`. Nodes never see it.
     pub key: Option<Text>,
+    /// Sent with each request, such as `{ api-key = "${AZURE_KEY}" }`. Nodes never see them.
+    #[serde(default)]
+    pub headers: IndexMap<String, Text>,
+    /// Defaults for the fields of a chat request, such as `temperature`. `tools` are added to the request's own.
+    #[serde(default)]
+    pub options: IndexMap<Text, Data>,
+    /// Shared by all runs in the process. A request over the limit waits.
+    pub rate_limit: Option<RateLimit>,
+    /// The models to ask, in order, when this one is unavailable or its context window is too small.
+    pub fallback: Option<Names>,
+}
+
+#[derive(Clone, Copy, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct RateLimit {
+    /// How many requests may begin in any one period.
+    pub requests: NonZeroU32,
+    /// The length of the period, such as `"1m"`.
+    pub per: Time,
 }
 
 #[derive(Clone, Copy, Deserialize, JsonSchema)]

@@ -176,6 +176,7 @@ impl Frame {
             path: self.path.clone(),
             step: self.step_number(task.step_index),
             data: data(),
+            reply: 0,
             task: self.scoped(task).into(),
             within: self.enclosing_tasks(),
             state: None,

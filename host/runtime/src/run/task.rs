@@ -39,7 +39,7 @@ pub(super) async fn run(
             Ok(result) => return Ok(TaskResult { trace: Some(host.take_trace()), ..result }),
             Err(reason) => reason,
         };
-        reason.partial_replies.extend(host.partial_reply());
+        reason.partial_replies.extend(host.partial_replies());
         // A subgraph can fail in one task while another waits for an answer. That failure is not handled yet.
         let is_pause = reason.is_pause();
         let Some(failure) = reason.failure.take_if(|failure| !is_pause && !has_lost_store(failure)) else {

@@ -106,7 +106,9 @@ fn record_outcome(
     let (reply, write) = match (outcome, effect) {
         (Ok(CallOutcome::Abandoned), _) => return Ok(None),
         (Ok(CallOutcome::Replied(reply)), _) => (reply, None),
-        (Ok(CallOutcome::WroteMemory(write)), _) => (CallReply::new(Json::null(), Retention::Always), Some(write)),
+        (Ok(CallOutcome::WroteMemory(write, usage)), _) => {
+            (CallReply { usage, ..CallReply::new(Json::null(), Retention::Always) }, Some(write))
+        }
         (Ok(CallOutcome::Unknown), Effect::Unsafe { description, reply_form }) => {
             return Err(task.pause(Question::unknown(id, description, *reply_form)));
         }

@@ -1,6 +1,7 @@
 //! What a capability can see of the task that calls it.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
@@ -24,6 +25,8 @@ pub struct CallContext {
     to_guest: UnboundedSender<ReplyPiece>,
     /// The pieces that have been sent.
     pieces: Mutex<Vec<(Position, Json)>>,
+    /// The number of the model's reply whose tokens are being sent, once one has been.
+    streamed_reply: Mutex<Option<u64>>,
 }
 
 /// Bytes of one request or response, which count against the task's limits until this is dropped.
@@ -60,7 +63,7 @@ impl TaskContext {
 
 impl CallContext {
     pub(super) fn new(task: TaskContext, id: CallId, to_guest: UnboundedSender<ReplyPiece>) -> Self {
-        Self { task, id, to_guest, pieces: Mutex::default() }
+        Self { task, id, to_guest, pieces: Mutex::default(), streamed_reply: Mutex::default() }
     }
 
     pub(super) fn take_pieces(&self) -> Vec<(Position, Json)> {
@@ -115,7 +118,20 @@ impl CallContext {
 
     /// Sends a piece of a model's reply to whoever streams the run.
     pub fn emit_token(&self, token: String) -> Result<(), Failure> {
-        self.task.0.emit(LiveEvent::Token(token))
+        static REPLIES: AtomicU64 = AtomicU64::new(0);
+        let reply = *self.streamed_reply.lock().get_or_insert_with(|| REPLIES.fetch_add(1, Relaxed));
+        self.task.0.emit(LiveEvent::Token { reply, text: token })
+    }
+
+    /// Ends the reply whose tokens have been sent. Clients get any later tokens as another message.
+    pub fn end_reply(&self) -> Result<(), Failure> {
+        let reply = self.streamed_reply.lock().take();
+        reply.map_or(Ok(()), |reply| self.task.0.emit(LiveEvent::ReplyEnded(reply)))
+    }
+
+    /// Waits until all that led to this call is on disk. A write to memory must, before it sends anything out.
+    pub async fn flush(&self) -> Result<(), Failure> {
+        self.task.0.host().flush().await
     }
 
     /// Reads the memory that threads share. The caller checks the grant.

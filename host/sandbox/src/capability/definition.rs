@@ -1,6 +1,6 @@
 //! The trait that every capability implements.
 
-use osier_graph::{Digest, Failure, Json, MemoryWrite};
+use osier_graph::{Digest, Failure, Json, MemoryWrite, Usage};
 use serde::Serialize;
 
 use super::context::{CallContext, TaskContext};
@@ -81,8 +81,8 @@ pub enum Effect {
 
 pub enum CallOutcome {
     Replied(CallReply),
-    /// A write to the shared memory, which is committed together with its journal entry.
-    WroteMemory(MemoryWrite),
+    /// A write to the shared memory, which is committed together with its journal entry, and what embedding it cost.
+    WroteMemory(MemoryWrite, Option<Usage>),
     /// An unsafe call was made, and its result was lost. The task pauses.
     Unknown,
     /// The guest has ended, and the call is safe to repeat. Nothing is recorded.

@@ -92,7 +92,13 @@ pub enum LiveEvent {
     Custom(Json),
     /// One line, without its line ending.
     Log(String),
-    Token(String),
+    /// A piece of a model's reply. `reply` is the same for all of its pieces, and differs from any other reply's.
+    Token {
+        reply: u64,
+        text: String,
+    },
+    /// No more tokens of this reply will come.
+    ReplyEnded(u64),
     /// A token from a model that the guest called by itself, with what clients are to be sent for it.
     MessageChunk {
         text: String,

@@ -102,9 +102,10 @@ impl RunningTask {
     pub fn emit(&self, event: LiveEvent) -> Result<(), Failure> {
         let (name, bytes, total, limit) = match &event {
             LiveEvent::Custom(value) => ("event", value.text().len(), &self.event_bytes, limits::EVENT_BYTES),
-            LiveEvent::Log(text) | LiveEvent::Token(text) => {
+            LiveEvent::Log(text) | LiveEvent::Token { text, .. } => {
                 ("event", text.len(), &self.event_bytes, limits::EVENT_BYTES)
             }
+            LiveEvent::ReplyEnded(_) => ("event", 0, &self.event_bytes, limits::EVENT_BYTES),
             LiveEvent::MessageChunk { text, message, metadata } => {
                 let bytes = text.len() + message.text().len() + metadata.text().len();
                 ("token stream", bytes, &self.chunk_bytes, limits::CHUNK_BYTES)

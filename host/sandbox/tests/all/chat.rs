@@ -25,7 +25,7 @@ async fn scripted(responses: impl IntoIterator<Item = Response>) -> (Bench, Requ
     let origin = serve(axum::Router::new().route("/v1/chat/completions", axum::routing::post(respond))).await;
     let (url, key) = (Template(format!("{origin}/v1/")), Some(Template(SECRET.0.into())));
     let mut bench = Bench::new();
-    bench.grants.models.insert("small".into(), Model { url, model: Template("smol".into()), key });
+    bench.grants.models.insert("small".into(), Model { url, model: Template("smol".into()), key, ..Model::default() });
     (bench, requests)
 }
 
@@ -37,6 +37,11 @@ fn stream(deltas: &[Value], finish: bool) -> Response {
         events.push("[DONE]".into());
     }
     events.iter().map(|event| format!("data: {event}\n\n")).collect::<String>().into_response()
+}
+
+fn tokens(bench: &Bench) -> Vec<String> {
+    let text = |event: &LiveEvent| if let LiveEvent::Token { text, .. } = event { Some(text.clone()) } else { None };
+    bench.run.events.lock().iter().filter_map(text).collect()
 }
 
 fn hello() -> Value {
@@ -57,14 +62,15 @@ async fn fragments_become_one_message_that_is_paid_for_once() {
     let call =
         |id, name, arguments| json!({"id": id, "type": "function", "function": {"name": name, "arguments": arguments}});
     let calls = [call("a", "find", "{\"q\":1}"), call("b", "time", "{}")];
+    let usage = json!({"input_tokens": 3, "output_tokens": 5});
     for _ in 0..2 {
         let message = done(bench.run(CALL, "chat", &hello()).await);
         assert_eq!(
             message,
-            json!({"role": "assistant", "content": "Let me look", "tool_calls": calls, "finish_reason": "stop"})
+            json!({"role": "assistant", "content": "Let me look", "tool_calls": calls, "finish_reason": "stop", "usage": usage})
         );
     }
-    assert_eq!(*bench.run.events.lock(), [LiveEvent::Token("Let me".into()), LiveEvent::Token(" look".into())]);
+    assert_eq!(tokens(&bench), ["Let me", " look"]);
     assert_eq!(*bench.run.usage.lock(), Usage { input_tokens: 6, output_tokens: 10 });
     let [(headers, body)] = &requests.lock().clone()[..] else { panic!("it was not sent exactly once") };
     assert_eq!(headers["authorization"], format!("Bearer {}", SECRET.1));
@@ -108,7 +114,7 @@ async fn a_key_that_is_echoed_in_pieces_is_not_shown() {
     let deltas = ["it is ", start, end, "!"].map(|token| json!({"content": token}));
     let (bench, _) = scripted([stream(&deltas, true)]).await;
     assert_eq!(done(bench.run(CALL, "chat", &hello()).await)["content"], "it is [redacted]!");
-    assert_eq!(*bench.run.events.lock(), ["it is ", "[redacted]", "!"].map(|token| LiveEvent::Token(token.into())));
+    assert_eq!(tokens(&bench), ["it is ", "[redacted]", "!"]);
 }
 
 fn finished(content: &str, reason: &str) -> Response {
@@ -144,7 +150,8 @@ async fn a_reply_must_fit_the_requests_schema() {
     ];
     for (schema, content, reason, problem) in cases {
         let (bench, _) = scripted([finished(content, reason)]).await;
-        let outcome = bench.run(CALL, "chat", &json!({"messages": hello()["messages"], "schema": schema})).await;
+        let request = json!({"messages": hello()["messages"], "schema": schema, "schema_retries": 0});
+        let outcome = bench.run(CALL, "chat", &request).await;
         match problem {
             None => assert_eq!(done(outcome)["content"], content),
             Some(problem) => assert!(failed(outcome).contains(problem), "{problem}"),
@@ -178,6 +185,14 @@ async fn a_reply_without_end_stops_at_a_named_limit() {
         let failure = failed(bench.run(CALL, "chat", &hello()).await);
         assert!(failure.contains(expected), "{failure}");
     }
+}
+
+#[tokio::test]
+async fn a_request_of_very_many_small_parts_is_not_converted() {
+    let (bench, requests) = scripted([]).await;
+    let request = json!({"messages": [{"role": "user", "content": vec!["a"; 600_000]}]});
+    let failure = failed(bench.run(CALL, "chat", &request).await);
+    assert!(failure.contains("calls in flight") && requests.lock().is_empty(), "{failure}");
 }
 
 #[tokio::test]

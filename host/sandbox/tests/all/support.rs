@@ -159,7 +159,7 @@ impl Host for Run {
     async fn recall(&self, query: MemoryQuery) -> Result<Vec<MemoryItem>, Failure> {
         let writes = self.memory.lock().clone().into_iter().filter(|write| write.namespace == query.namespace);
         let item = |MemoryWrite { namespace, key, value, .. }| {
-            Some(MemoryItem { namespace, key, value: value?, created: 0, updated: 0 })
+            Some(MemoryItem { namespace, key, value: value?, created: 0, updated: 0, score: None })
         };
         Ok(writes.filter_map(item).collect())
     }

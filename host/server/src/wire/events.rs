@@ -287,7 +287,7 @@ impl<'a> StreamEncoder<'a> {
             self.sent_messages.extend(own.message.get("id").and_then(|id| id.string()));
             return self.add_message(namespace, event, own.message.clone());
         }
-        let id = event.task.reply_id(&self.run.id);
+        let id = event.task.reply_id(&self.run.id, event.reply);
         self.add_message(namespace, event, chunk(&id, &event.data, None));
         self.partial_messages.insert(id);
     }

@@ -7,7 +7,7 @@ use osier::{Json, Values};
 use serde::ser::SerializeMap;
 use serde::{Serialize, Serializer};
 
-use super::EmptyObject;
+use super::reply_fields;
 
 const OVERWRITE: &str = "__overwrite__";
 
@@ -34,8 +34,10 @@ struct MessageChunk<'a> {
     id: &'a str,
     content: &'a Json,
     name: Option<&'a str>,
-    additional_kwargs: EmptyObject,
-    response_metadata: EmptyObject,
+    additional_kwargs: Json,
+    response_metadata: Json,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    usage_metadata: Option<Json>,
     tool_call_chunks: Vec<ToolCallChunk>,
     tool_calls: &'a [Json],
     invalid_tool_calls: &'a [Json],
@@ -136,6 +138,7 @@ fn message_out(stored: &Json) -> Json {
                 message.tool_calls().iter().map(call_out).partition(|call| call.get("error").is_none());
             message.set("tool_calls", &valid);
             message.set("invalid_tool_calls", &invalid);
+            reply_fields::nest(&mut message);
         }
         MessageRole::Tool if !message.fields.contains_key("status") => message.set("status", "success"),
         _ => {}
@@ -168,6 +171,7 @@ fn message_in(sent: &Json) -> Json {
         message.set("tool_calls", &calls);
     }
     message.normalize();
+    reply_fields::lift(&mut message);
     message.fields.retain(|name, value| name == "content" || !matches!(value.text(), "null" | "{}" | "[]"));
     message.to_json()
 }
@@ -190,9 +194,10 @@ fn parse_any_form(sent: &Json) -> Option<Message> {
     Some(message)
 }
 
-/// A piece of a reply. The last has no text, and has the tool calls of the `whole` message.
+/// A piece of a reply. The last has no text, and has the rest of the `whole` message.
 pub fn chunk(id: &str, content: &Json, whole: Option<&Json>) -> Json {
-    let calls = whole.and_then(|whole| whole.get("tool_calls")?.items()).unwrap_or_default();
+    let field = |name| whole?.get(name);
+    let calls = field("tool_calls").and_then(|calls| calls.items()).unwrap_or_default();
     let call_chunk = |(index, call): (usize, &Json)| {
         let args = call.get("args").map(|args| args.to_string());
         ToolCallChunk { name: call.get("name"), args, id: call.get("id"), index }
@@ -201,8 +206,9 @@ pub fn chunk(id: &str, content: &Json, whole: Option<&Json>) -> Json {
         id,
         content,
         name: None,
-        additional_kwargs: EmptyObject {},
-        response_metadata: EmptyObject {},
+        additional_kwargs: field("additional_kwargs").unwrap_or_else(Json::empty_object),
+        response_metadata: field("response_metadata").unwrap_or_else(Json::empty_object),
+        usage_metadata: field("usage_metadata"),
         tool_call_chunks: calls.iter().enumerate().map(call_chunk).collect(),
         tool_calls: &calls,
         invalid_tool_calls: &[],

@@ -4,6 +4,7 @@ pub mod checkpoint;
 pub mod events;
 pub mod graph;
 pub mod messages;
+mod reply_fields;
 pub mod run;
 pub mod sse;
 pub mod state;

@@ -162,7 +162,7 @@ impl TaskHost {
 
     /// Ends the invocation that returned `delta`.
     pub fn output(&self, delta: Json) -> PluginOutput {
-        let delta = self.with_reply_id(delta);
+        let delta = self.with_reply_ids(delta);
         let mut invocation = self.invocation.lock();
         PluginOutput { delta, choices: invocation.choices.take(), reads: invocation.reads.extents().collect() }
     }
@@ -283,7 +283,7 @@ impl Host for TaskHost {
 
     fn used(&self, usage: Usage) {
         *self.invocation.lock().usage.get_or_insert_default() += usage;
-        self.stream.lock().end_reply();
+        self.stream.lock().end_library_reply();
     }
 
     fn called(&self, what: String, replayed: bool) {

@@ -1,5 +1,7 @@
 //! A task's live events. Each is sent once, even if the plugin is blocked and runs again.
 
+use std::collections::BTreeMap;
+
 use osier_graph::Json;
 use osier_sandbox::LiveEvent;
 use osier_store::PartialReply;
@@ -13,34 +15,52 @@ pub(super) struct LiveEvents {
     /// How many events the attempt has sent, and how many its latest invocation has emitted.
     sent: usize,
     emitted: usize,
-    /// The tokens of the reply that is being streamed.
-    partial: String,
-    has_tokens: bool,
+    /// The tokens of the reply that the node is streaming through a library.
+    library_reply: String,
+    /// The text of each reply that the host has streamed for the task, in the order in which they began.
+    replies: Vec<String>,
+    /// The place in `replies` of each that has not ended, by the sandbox's number for it.
+    open_replies: BTreeMap<u64, usize>,
 }
 
 impl LiveEvents {
     pub fn rewind(&mut self) {
-        *self = Self { sent: self.sent, ..Self::default() };
+        self.emitted = 0;
+        self.library_reply.clear();
+        // The replies themselves are kept, since a replay may store them and the client already has their ids.
+        self.open_replies.clear();
     }
 
     pub fn forget_sent(&mut self) {
         self.sent = 0;
     }
 
-    pub fn end_reply(&mut self) {
-        self.partial.clear();
+    pub fn end_library_reply(&mut self) {
+        self.library_reply.clear();
+    }
+
+    /// Returns the place of the token's reply among the task's.
+    fn add_token(&mut self, reply: u64, text: &str) -> usize {
+        let index = *self.open_replies.entry(reply).or_insert(self.replies.len());
+        if index == self.replies.len() {
+            self.replies.push(String::new());
+        }
+        self.replies[index].push_str(text);
+        index
+    }
+
+    fn end_reply(&mut self, reply: u64) {
+        self.open_replies.remove(&reply);
     }
 
     /// Counts `event`, and says whether it has yet to be sent.
     fn admit(&mut self, event: &LiveEvent) -> bool {
         // Replayed calls send no tokens, so those need no counting.
-        if let LiveEvent::Token(token) = event {
-            self.partial.push_str(token);
-            self.has_tokens = true;
+        if matches!(event, LiveEvent::Token { .. } | LiveEvent::ReplyEnded(_)) {
             return true;
         }
         if let LiveEvent::MessageChunk { text, .. } = event {
-            self.partial.push_str(text);
+            self.library_reply.push_str(text);
         }
         self.emitted += 1;
         let is_new = self.emitted > self.sent;
@@ -61,7 +81,12 @@ impl TaskHost {
                 self.trace.lock().log(&line);
                 self.frame.event(EventKind::Log, node, self.id, || Json::of(&line))
             }
-            LiveEvent::Token(token) => self.frame.event(EventKind::Token, node, self.id, || Json::of(&token)),
+            LiveEvent::Token { reply, text } => {
+                let reply = self.stream.lock().add_token(reply, &text);
+                let event = self.frame.event(EventKind::Token, node, self.id, || Json::of(&text));
+                event.map(|event| Event { reply, ..event })
+            }
+            LiveEvent::ReplyEnded(reply) => return self.stream.lock().end_reply(reply),
             LiveEvent::MessageChunk { text, message, metadata } => {
                 let event = self.frame.event(EventKind::Token, node, self.id, || Json::of(&text));
                 event.map(|event| Event { chunk: Some(Box::new(MessageChunk { message, metadata })), ..event })
@@ -69,20 +94,25 @@ impl TaskHost {
         });
     }
 
-    /// The part of a reply that had been streamed when the task stopped.
-    pub fn partial_reply(&self) -> Option<PartialReply> {
-        let text = std::mem::take(&mut self.stream.lock().partial);
-        (!text.is_empty()).then(|| PartialReply { node: self.node().name.clone(), path: self.frame.path.clone(), text })
+    /// The parts of replies that had been streamed when the task stopped.
+    pub fn partial_replies(&self) -> Vec<PartialReply> {
+        let LiveEvents { mut replies, open_replies, library_reply, .. } = std::mem::take(&mut *self.stream.lock());
+        let texts = open_replies.into_values().map(|index| std::mem::take(&mut replies[index])).chain([library_reply]);
+        let partial = |text| PartialReply { node: self.node().name.clone(), path: self.frame.path.clone(), text };
+        texts.filter(|text| !text.is_empty()).map(partial).collect()
     }
 
-    /// The delta, with the id under which its reply was streamed.
-    pub(super) fn with_reply_id(&self, delta: Json) -> Json {
+    /// The delta, with the ids under which its replies were streamed.
+    pub(super) fn with_reply_ids(&self, delta: Json) -> Json {
         let Some(run_id) = self.run().options.run_id() else { return delta };
+        let stream = self.stream.lock();
         // A cached result is used again, and so must not hold an id.
-        if !self.stream.lock().has_tokens || self.node().cache.is_some() {
+        if stream.replies.is_empty() || self.node().cache.is_some() {
             return delta;
         }
-        let id = TaskKey::from(self.scoped_id()).reply_id(run_id);
-        reply::named(&self.frame.graph, &delta, &id).unwrap_or(delta)
+        let task = TaskKey::from(self.scoped_id());
+        let replies = stream.replies.iter().enumerate();
+        let streamed = replies.map(|(index, reply)| (task.reply_id(run_id, index), reply.as_str())).collect();
+        reply::named(&self.frame.graph, &delta, streamed).unwrap_or(delta)
     }
 }

@@ -1,0 +1,7 @@
+//! Google's Gemini API.
+
+mod decode;
+mod encode;
+
+pub use decode::GeminiDecoder;
+pub use encode::{FOREIGN_SIGNATURE, encode};
