@@ -1,19 +1,25 @@
-import type { Ctx, Json, Message, ToolCall } from "osier";
-import { askApproval } from "./approval";
-import { complete, MODEL_SETTINGS, type ModelSettings, recent, request } from "./conversation";
+import type { ChatRequest, Ctx, Json, Message } from "osier";
+import { parse as parseExactly, stringify } from "../js/src/json";
+import { complete, MODEL_SETTINGS, type ModelSettings, request, withHistory } from "./conversation";
 import { type Delta, type State, settings } from "./settings";
+import { carrying } from "./summary";
+import { propose, proposedIds, review, type Tool } from "./tool-calls";
 
-/** The host fills in `tools` and `node` from the node's `tools` list. */
 interface Settings extends ModelSettings {
+  /** A JSON Schema for the agent's last word. */
+  schema: Json;
+  /** The key that gets the answer, parsed if it has a schema. */
+  to: string;
+  /** The host fills in `tools` and `node` from the node's `tools` list. */
   tools: Tool[];
   node: string;
 }
 
-interface Tool {
-  name: string;
-  description: string;
-  schema: Json;
-  approve: boolean;
+interface Turn {
+  /** The message to store. */
+  reply: Message;
+  /** Its content, or the same in the form of the schema. */
+  answer: string;
 }
 
 /**
@@ -21,46 +27,46 @@ interface Tool {
  * tools lead back here. Once the model makes none, the node's own edges are followed.
  */
 export async function agent(state: State, ctx: Ctx): Promise<Delta> {
-  const config = settings<Settings>(ctx, [...MODEL_SETTINGS, "tools", "node"]);
-  const { tools = [], node } = config;
-  const offered = tools.map(({ name, description, schema }) => ({
+  const config = settings<Settings>(ctx, [...MODEL_SETTINGS, "schema", "to", "tools", "node"]);
+  const { tools = [], node, to, schema, options } = config;
+  const proposed = proposedIds(ctx);
+  if (proposed !== undefined) return { messages: review(ctx, { node, tools }, proposed) };
+
+  const { reply, answer } = await withHistory(config, state, ctx, async ({ messages, summary }) => {
+    const turn = await takeTurn(ctx, config, request(config, state, ctx, messages));
+    return { ...turn, reply: carrying(turn.reply, summary) };
+  });
+  if (reply.tool_calls?.length) return { messages: [reply, ...propose(ctx, { node, tools }, reply.tool_calls)] };
+  if (to === undefined) return { messages: [reply] };
+  return { messages: [reply], [to]: (schema ?? options?.schema) === undefined ? answer : parseExactly(answer) };
+}
+
+async function takeTurn(ctx: Ctx, config: Partial<Settings>, asked: ChatRequest): Promise<Turn> {
+  const { schema, to } = config;
+  const offered = (config.tools ?? []).map(({ name, description, schema }) => ({
     type: "function",
     function: { name, description, parameters: schema },
   }));
-  const reply = await complete(ctx, config, { ...request(config, state, ctx, recent(config)), tools: offered });
-  if (!reply.tool_calls?.length) return { messages: [reply] };
+  // Those in `options` are the provider's own, such as a web search.
+  const tools = [...offered, ...(asked.tools ?? [])];
+  if (schema === undefined || tools.length === 0) {
+    const reply = await complete(ctx, config, { schema, ...asked, tools });
+    return { reply, answer: reply.content ?? "" };
+  }
 
-  // The calls as they really run, with any edits that a person made to them.
-  const calls: ToolCall[] = [];
-  const refusals: Message[] = [];
-  for (const proposed of reply.tool_calls) {
-    const { call, refusal } = review(proposed, tools, ctx);
-    const { id, function: called } = call;
-    calls.push(call);
-    // The host checks the arguments against the tool's schema before the tool runs.
-    if (refusal === undefined) ctx.send(called.name, { id, arguments: called.arguments });
-    else refusals.push({ role: "tool", tool_call_id: id, name: called.name, content: refusal, status: "error" });
-  }
-  // If no tool runs, none returns to this node, so it must run itself again for the model to see the refusals.
-  if (refusals.length === calls.length && node !== undefined) ctx.goto(node);
-  return { messages: [{ ...reply, tool_calls: calls }, ...refusals] };
-}
-
-/** Decides whether a call is made, and with which arguments. `refusal` tells the model why it is not. */
-function review(call: ToolCall, tools: Tool[], ctx: Ctx): { call: ToolCall; refusal?: string } {
-  const called = call.function;
-  const tool = tools.find(({ name }) => name === called.name);
-  if (tool === undefined) {
-    const names = tools.map(({ name }) => name).join(", ");
-    return { call, refusal: `There is no tool named ${called.name}. The tools are: ${names}.` };
-  }
-  if (!tool.approve) return { call };
-  // The arguments are shown as the model wrote them, since that text is what the tool will get.
-  const question = { question: `Allow ${tool.name}?`, tool: tool.name, arguments: called.arguments };
-  const decision = askApproval(ctx, question, { editable: true });
-  if (!decision.approved) {
-    const ending = decision.reason === undefined ? "." : `, saying: ${decision.reason}`;
-    return { call, refusal: `A person declined this call${ending}` };
-  }
-  return { call: { ...call, function: { ...called, arguments: decision.arguments ?? called.arguments } } };
+  // Some endpoints refuse a schema beside tools, and others then never call one. So it has a request of its own.
+  // Only the reply that will be stored is streamed.
+  const draft = await complete(ctx, config, { ...asked, tools, ...(to === undefined && { stream: false }) });
+  if (draft.tool_calls?.length) return { reply: draft, answer: "" };
+  const { tools: _tools, tool_choice: _choice, parallel_tool_calls: _parallel, ...withoutTools } = asked;
+  const instruction = { role: "user", content: `Give your answer as JSON that fits this schema: ${stringify(schema)}` };
+  const structured = await complete(ctx, config, {
+    ...withoutTools,
+    messages: [...asked.messages, draft, instruction],
+    schema,
+    ...(to !== undefined && { stream: false }),
+  });
+  if (structured.tool_calls?.length)
+    throw new Error("the model called a tool when it was asked for its answer as JSON");
+  return { reply: to === undefined ? structured : draft, answer: structured.content ?? "" };
 }

@@ -1,62 +1,54 @@
-/** Asking a person for approval, and reading the answer. */
+/** Asking a person for approval, in the form of LangChain's human-in-the-loop middleware. */
 
-import type { Ctx, Json } from "osier";
-import { parse, stringify } from "../js/src/json";
+import type { Ctx } from "osier";
+import { type Decision, readAnswer } from "./answers";
 
-export type Decision =
-  /** `arguments` is the JSON text of a tool call's edited arguments. */
-  { approved: true; arguments?: string } | { approved: false; reason?: string };
+export interface Action {
+  name: string;
+  args: object;
+  description: string;
+  /** The fields that ask about this action alone, for a client that gives plain answers. */
+  plain: { question: string; [field: string]: unknown };
+}
 
-const YES = /^\s*(y|yes|ok|approved?)\s*$/i;
-const NO = /^\s*(n|no)\s*$/i;
-
-/** Pauses until an answer is understood. When one is not, the question is asked again with a `problem` that says why. */
-export function askApproval(ctx: Ctx, question: object, { editable }: { editable: boolean }): Decision {
+/**
+ * Pauses until each action has a decision. When an answer is not understood, the question is asked again with a
+ * `problem` that says why. `tools` are the names that an edit may call; without them, nothing can be edited.
+ */
+export function askApproval(ctx: Ctx, actions: Action[], tools?: string[]): Decision[] {
+  const allowed = tools === undefined ? ["approve", "reject"] : ["approve", "edit", "reject"];
+  const decisions: Decision[] = [];
   let problem: string | undefined;
-  for (;;) {
-    const decision = readAnswer(ctx.interrupt({ ...question, problem }), editable);
-    if (typeof decision !== "string") return decision;
-    const edit = editable ? ', {"approved": true, "arguments": {...}}' : "";
-    problem = `The answer was not understood: ${decision}. Answer true, false${edit} or {"approved": false, "reason": "..."}.`;
+  while (decisions.length < actions.length) {
+    const waiting = actions.slice(decisions.length);
+    const read = readAnswer(ctx.interrupt(question(waiting, allowed, problem)), waiting.length, tools);
+    if (typeof read === "string") {
+      const edit = tools === undefined ? "" : ', {"approved": true, "arguments": {...}}';
+      const forms = `true, false${edit}, {"approved": false, "reason": "..."} or {"decisions": [...]}`;
+      problem = `The answer was not understood: ${read}. Answer ${forms}.`;
+    } else {
+      problem = undefined;
+      decisions.push(...read);
+    }
   }
+  return decisions;
 }
 
-/** The decision, or why the answer is not one. */
-function readAnswer(answer: Json, editable: boolean): Decision | string {
-  if (answer === true) return { approved: true };
-  if (answer === false || answer === null) return { approved: false };
-  if (typeof answer === "string") {
-    if (YES.test(answer)) return { approved: true };
-    // Clients send what they cannot parse as text, so this is most likely an object with a typo in it.
-    if (answer.trimStart().startsWith("{")) return "it is text that looks like a JSON object";
-    return { approved: false, reason: answer };
-  }
-  if (!isObject(answer)) return "it is not a boolean, text or an object";
-
-  const { approved, reason } = answer;
-  const saysNo = approved === false || (typeof approved === "string" && NO.test(approved));
-  const givesOnlyReason = approved === undefined && answer.arguments === undefined && typeof reason === "string";
-  if (saysNo || givesOnlyReason) return { approved: false, reason: typeof reason === "string" ? reason : undefined };
-  if (approved !== true) return "`approved` must be true or false";
-
-  // An unknown field may be a misspelt edit, and then the person has not approved what would run.
-  const known = editable ? ["approved", "reason", "arguments"] : ["approved", "reason"];
-  const unknown = Object.keys(answer).find((field) => !known.includes(field));
-  if (unknown !== undefined) return `it has the unknown field \`${unknown}\``;
-  if (answer.arguments === undefined) return { approved: true };
-  const edited = typeof answer.arguments === "string" ? parseOrNull(answer.arguments) : answer.arguments;
-  if (!isObject(edited)) return "`arguments` must be an object, or the JSON text of one";
-  return { approved: true, arguments: typeof answer.arguments === "string" ? answer.arguments : stringify(edited) };
-}
-
-function isObject(value: Json): value is Record<string, Json> {
-  return typeof value === "object" && value !== null && !Array.isArray(value);
-}
-
-function parseOrNull(text: string): Json {
-  try {
-    return parse(text);
-  } catch {
-    return null;
-  }
+function question(waiting: Action[], allowed: string[], problem?: string): object {
+  // Chat UIs show an action's description, and no field that LangChain does not have.
+  const requests = waiting.map(({ name, args, description }, index) => ({
+    name,
+    args,
+    description: index === 0 && problem !== undefined ? `${description}\n${problem}` : description,
+  }));
+  const configs = waiting.map(({ name }) => ({ action_name: name, allowed_decisions: allowed }));
+  return {
+    ...waiting[0].plain,
+    problem,
+    action_requests: requests,
+    review_configs: configs,
+    actionRequests: requests,
+    // LangGraph's JS SDK copies this list over `review_configs`, so its items need both spellings.
+    reviewConfigs: configs.map((config) => ({ ...config, actionName: config.action_name, allowedDecisions: allowed })),
+  };
 }

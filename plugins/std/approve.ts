@@ -8,12 +8,19 @@ interface Settings {
   show: string[];
   /** The key that gets `true` or `false`. */
   to: string;
+  /** The key that gets the reason for a no, or `null`. */
+  reason_to: string;
 }
 
 /** Pauses for a person's yes or no. */
 export function approve(state: State, ctx: Ctx): Delta {
-  const { question = "Approve?", show = [], to = "approved" } = settings<Settings>(ctx, ["question", "show", "to"]);
-  const shown = show.length > 0 ? Object.fromEntries(show.map((key) => [key, state[key]])) : undefined;
-  const asked = { question: fillText(question, state, ctx), state: shown };
-  return { [to]: askApproval(ctx, asked, { editable: false }).approved };
+  const config = settings<Settings>(ctx, ["question", "show", "to", "reason_to"]);
+  const { show = [], to = "approved", reason_to } = config;
+  const question = fillText(config.question ?? "Approve?", state, ctx);
+  const shown = Object.fromEntries(show.map((key) => [key, state[key]]));
+  const plain = { question, state: show.length > 0 ? shown : undefined };
+  const [decision] = askApproval(ctx, [{ name: ctx.node, args: shown, description: question, plain }]);
+  const delta: Delta = { [to]: decision.type === "approve" };
+  if (reason_to !== undefined) delta[reason_to] = decision.type === "reject" ? (decision.reason ?? null) : null;
+  return delta;
 }

@@ -1,35 +1,87 @@
 /** The model call that `std:chat` and `std:agent` share. */
 
-import type { ChatRequest, Ctx, Json, Message, StoredMessages } from "osier";
-import { fillText, type State } from "./settings";
+import type { ChatRequest, Ctx, Json, Message } from "osier";
+import { type History, latest, summarized } from "./history";
+import { checkNames, fillText, type State } from "./settings";
+import { SUMMARY_PROMPT, summarize } from "./summary";
+import { isObject } from "./values";
 
 export interface ModelSettings {
   model: string;
   system: string;
   /** How many of the latest messages the model sees. */
   history: number;
+  /** How many tokens those may come to. */
+  history_tokens: number;
+  /** Whether the model sees a summary of the messages before those. */
+  summarize: boolean | Partial<SummarySettings>;
   /** Any other fields of the request, such as `temperature`. */
   options: Record<string, Json>;
 }
 
-export const MODEL_SETTINGS = ["model", "system", "history", "options"] as const;
-
-export function request(
-  config: Partial<ModelSettings>,
-  state: State,
-  ctx: Ctx,
-  messages: ChatRequest["messages"],
-): ChatRequest {
-  const system = config.system === undefined ? [] : [{ role: "system", content: fillText(config.system, state, ctx) }];
-  return { ...config.options, model: config.model, messages: [...system, ...messages] };
+interface SummarySettings {
+  model: string;
+  prompt: string;
+  options: Record<string, Json>;
 }
 
-/** The conversation, which the host reads, so that its length costs the node nothing. */
-export function recent({ history }: Partial<ModelSettings>): StoredMessages[] {
-  if (history !== undefined && !(Number.isInteger(history) && history > 0)) {
-    throw new Error("`history` is a whole number of messages, 1 or more");
+type Config = Partial<ModelSettings>;
+
+export const MODEL_SETTINGS = ["model", "system", "history", "history_tokens", "summarize", "options"] as const;
+
+export function request(config: Config, state: State, ctx: Ctx, messages: ChatRequest["messages"]): ChatRequest {
+  const system = config.system === undefined ? [] : [{ role: "system", content: fillText(config.system, state, ctx) }];
+  // The host refuses a model that the node is not granted, wherever its name came from.
+  const model = config.model === undefined ? undefined : fillText(config.model, state, ctx);
+  return { ...config.options, model, messages: [...system, ...messages] };
+}
+
+/** How often the budget is halved for an endpoint that finds the request too long. */
+const MAX_HALVINGS = 2;
+
+/** Calls `ask` with as much of the stored conversation as the settings allow. */
+export async function withHistory<T>(
+  config: Config,
+  state: State,
+  ctx: Ctx,
+  ask: (history: History) => Promise<T>,
+): Promise<T> {
+  const { history, history_tokens: tokens } = config;
+  if (history !== undefined && !isCount(history)) throw new Error("`history` is a whole number of messages, 1 or more");
+  if (tokens === undefined) {
+    if (config.summarize) throw new Error("`summarize` needs `history_tokens`, which says when to summarize");
+    // The host reads the conversation, so that its length costs the node nothing.
+    return ask({ messages: [{ stored: "messages", last: history }] });
   }
-  return [{ stored: "messages", last: history }];
+  if (!isCount(tokens)) throw new Error("`history_tokens` is a whole number of tokens, 1 or more");
+
+  for (let halvings = 0; ; halvings++) {
+    try {
+      return await ask(await withinBudget(config, state, ctx, Math.ceil(tokens / 2 ** halvings)));
+    } catch (error) {
+      // Tokens are only estimated, so the endpoint has the last word.
+      if ((error as { code?: string }).code !== "context_length_exceeded" || halvings === MAX_HALVINGS) throw error;
+      console.warn("The request was too long for the model, and is made again with half the `history_tokens`.");
+    }
+  }
+}
+
+const isCount = (value: number) => Number.isInteger(value) && value > 0;
+
+async function withinBudget(config: Config, state: State, ctx: Ctx, tokens: number): Promise<History> {
+  const budget = { tokens, messages: config.history ?? Number.POSITIVE_INFINITY };
+  if (!config.summarize) return latest(ctx, budget);
+  const given = config.summarize === true ? {} : config.summarize;
+  if (!isObject(given as unknown))
+    throw new Error("`summarize` is true, or a table of `model`, `prompt` and `options`");
+  checkNames(given, ["model", "prompt", "options"], "config.summarize");
+
+  const { model = config.model, prompt = SUMMARY_PROMPT, options } = given;
+  const ask = (messages: Message[]) =>
+    complete(ctx, { options }, { ...request({ model, options }, state, ctx, messages), stream: false });
+  return summarized(ctx, budget, (dropped, earlier) =>
+    summarize(dropped, earlier, { prompt: fillText(prompt, state, ctx), budget: tokens, ask }),
+  );
 }
 
 /** The request fields that cap a reply's length. */
@@ -39,7 +91,7 @@ const CAPS = ["max_tokens", "max_completion_tokens", "max_output_tokens", "n_pre
  * Asks the model, and returns the message to store. A filtered reply is an error. So is a cut one, unless the node's
  * `options` asked for the cap. The message keeps its `finish_reason` only if that is abnormal.
  */
-export async function complete(ctx: Ctx, { options }: Partial<ModelSettings>, request: ChatRequest): Promise<Message> {
+export async function complete(ctx: Ctx, { options }: Config, request: ChatRequest): Promise<Message> {
   const reply = await ctx.chat(request);
   const { finish_reason: reason = "stop", ...message } = reply;
   if (reason === "stop" || reason === "tool_calls") return message;

@@ -8,11 +8,15 @@ export type Delta = Record<string, unknown>;
 
 /** The node's `config`, checked for unknown names, so that a misspelt setting is an error. */
 export function settings<Config>(ctx: Ctx, known: readonly (keyof Config & string)[]): Partial<Config> {
-  const unknown = Object.keys(ctx.config).find((name) => !(known as readonly string[]).includes(name));
-  if (unknown !== undefined) {
-    throw new Error(`unknown setting \`${unknown}\` in \`config\`; the settings are ${known.join(", ")}`);
-  }
+  checkNames(ctx.config, known, "config");
   return ctx.config as Partial<Config>;
+}
+
+export function checkNames(table: object, known: readonly string[], where: string): void {
+  const unknown = Object.keys(table).find((name) => !known.includes(name));
+  if (unknown !== undefined) {
+    throw new Error(`unknown setting \`${unknown}\` in \`${where}\`; the settings are ${known.join(", ")}`);
+  }
 }
 
 const PLACEHOLDER = /\{\{\s*([^{}]+?)\s*\}\}/g;
@@ -33,12 +37,16 @@ export function fill(template: Json, state: State, ctx: Ctx): unknown {
   return Object.fromEntries(Object.entries(template).map(([name, value]) => [name, fill(value, state, ctx)]));
 }
 
-function lookUp(path: string, state: State, ctx: Ctx): unknown {
-  const [root, ...steps] = path.split(".");
+/** The value at a path. As in the graph file's `${NAME:-text}`, what follows `:-` stands in for a missing one. */
+function lookUp(placeholder: string, state: State, ctx: Ctx): unknown {
+  const [path, ...fallback] = placeholder.split(":-");
+  const [root, ...steps] = path.trimEnd().split(".");
   let value: unknown;
   if (root === "state") value = state;
   else if (root === "input" || root === "context") value = ctx[root];
+  const hasRoot = value !== undefined;
   for (const step of steps) value = (value as State | undefined)?.[step];
+  if (hasRoot && fallback.length > 0) return value ?? fallback.join(":-").trimStart();
   if (value === undefined) {
     throw new Error(`{{${path}}} has no value; a placeholder begins with state, input or context`);
   }

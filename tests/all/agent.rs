@@ -1,11 +1,11 @@
 //! `std:agent` and its tools.
 
 use crate::support::model::{MODELS, PATH, calls, ends, says, scripted, sent, user};
-use crate::support::{Project, Server, Value, assert_mentions, items, json, pluck, text};
+use crate::support::{Outcome, Project, Request, Server, assert_mentions, items, json, pluck, text};
 
 const GRAPH: &str = r#"
     start = "agent"
-    state = { messages = "messages", spent = "sum", log = "append" }
+    state = { messages = "messages", spent = "sum", log = "append", result = "replace" }
 
     [nodes.agent]
     run = "std:agent"
@@ -51,16 +51,20 @@ const NODES: &str = r#"
     export const book = (_, ctx) => post(ctx, "/book", ctx.input);
     export const buy = (_, ctx) => ctx.input.result;"#;
 
-fn project(model: &Server, server: &Server) -> Project {
+pub fn project(model: &Server, server: &Server) -> Project {
     Project::new(&format!("{GRAPH}{MODELS}"), NODES).with_model(model).with_server(server)
 }
 
 /// What the tools' messages in the model's last request say, in the order of their calls.
-fn results(model: &Server) -> Vec<String> {
+pub fn results(model: &Server) -> Vec<String> {
     let messages = sent(model.requests().last().unwrap());
-    let mut results: Vec<&Value> = items(&messages).iter().filter(|message| message["role"] == "tool").collect();
-    results.sort_by_key(|message| text(&message["tool_call_id"]));
-    results.iter().map(|message| text(&message["content"]).to_owned()).collect()
+    let results = items(&messages).iter().filter(|message| message["role"] == "tool");
+    results.map(|message| text(&message["content"]).to_owned()).collect()
+}
+
+/// The text of the tokens that a run streamed.
+pub fn streamed(outcome: &Outcome) -> String {
+    items(&pluck(&outcome.events("token"), "data")).iter().map(text).collect()
 }
 
 #[test]
@@ -131,57 +135,6 @@ fn a_model_that_only_calls_unknown_tools_is_told_until_the_budget_ends() {
 }
 
 #[test]
-fn each_approval_is_asked_for_and_only_a_yes_runs_the_tool() {
-    let days = [r#"{"day": "Monday"}"#, r#"{"day": "Friday"}"#, r#"{"day": "Sunday"}"#];
-    let (model, server) = (scripted([calls(&days.map(|day| ("book", day))), says("Booked")]), Server::counting());
-    let project = project(&model, &server);
-    let asked = project.run(user("Book")).paused();
-    assert_eq!(asked[0]["value"], json!({"question": "Allow book?", "tool": "book", "arguments": days[0]}));
-    assert_eq!(project.answer(false).paused()[0]["value"]["arguments"], days[1]);
-    assert_eq!(project.answer(true).paused()[0]["value"]["arguments"], days[2]);
-    assert_eq!(server.count("/book"), 0);
-    project.answer(r#""we are closed""#).done();
-
-    let [booking] = &server.requests()[..] else { panic!("there was not exactly one booking") };
-    assert_eq!(booking.json(), json!({"day": "Friday"}));
-    assert_eq!(
-        results(&model),
-        ["A person declined this call.", "1", "A person declined this call, saying: we are closed"]
-    );
-    assert_eq!(model.count(PATH), 2);
-}
-
-#[test]
-fn an_approval_can_edit_the_arguments_and_one_that_is_not_understood_asks_again() {
-    let model = scripted([calls(&[("add", r#"{"a": 1, "b": 2}"#); 3]), says("Done")]);
-    let project = project(&model, &model);
-    project.edit("graph.toml", r#"tool.description = "Adds.""#, "tool.description = 'Adds.'\ntool.approve = true");
-    project.run(user("Add")).paused();
-    for (answer, problem) in [
-        (json!(7), "not a boolean"),
-        (json!({"approved": true, "args": {"a": 5}}), "`args`"),
-        (json!({"arguments": {"a": 5}}), "`approved`"),
-        (json!({"approved": true, "arguments": "{a"}), "`arguments`"),
-    ] {
-        let asked = project.answer(answer).paused();
-        assert_eq!(asked[0]["value"]["tool"], "add");
-        assert_mentions(text(&asked[0]["value"]["problem"]), &["not understood", problem]);
-    }
-    let edited = r#"{"a":9007199254740993,"b":9007199254740994}"#;
-    let asked = project.answer(format!(r#"{{"approved": true, "arguments": {edited}}}"#)).paused();
-    assert_eq!(asked[0]["value"].get("problem"), None);
-    project.answer(json!({"approved": true, "arguments": r#"{"a": 5}"#})).paused();
-    let state = project.answer(json!({"reason": "enough"})).done();
-
-    let ran = pluck(&pluck(&state["messages"][1]["tool_calls"], "function"), "arguments");
-    assert_eq!(ran, json!([edited, r#"{"a": 5}"#, r#"{"a": 1, "b": 2}"#]));
-    let results = results(&model);
-    assert_eq!(results[0], "18014398509481987");
-    assert_mentions(&results[1], &["bad arguments", r#""b""#]);
-    assert_eq!(results[2], "A person declined this call, saying: enough");
-}
-
-#[test]
 fn a_call_in_a_cut_reply_is_never_run() {
     // Cut before its first argument, the call looks like a whole one that has none.
     let call = json!({"index": 0, "id": "a", "function": {"name": "book"}});
@@ -214,14 +167,75 @@ fn a_cancelled_call_can_be_resumed_or_given_up() {
     assert_eq!(results(&model), ["3"]);
 }
 
+const TOTAL: &str = r#"config.schema = { type = "object", required = ["total"] }"#;
+
 #[test]
-fn an_abandoned_approval_books_nothing() {
-    let (model, server) = (scripted([calls(&[("book", "{}")]), says("Very well")]), Server::counting());
-    let project = project(&model, &server);
-    project.run(user("Book")).paused();
-    let state = project.exec("run", &["--abandon", "--input", &user("Never mind").to_string()]).done();
-    assert_eq!(pluck(&state["messages"], "content"), json!(["Book", "Never mind", "Very well"]));
-    assert_eq!(server.count("/book"), 0);
+fn it_can_end_in_a_structured_output_which_is_asked_for_without_tools() {
+    let sum = calls(&[("add", r#"{"a": 1, "b": 2}"#)]);
+    let model = scripted([sum, says("It is 3"), says(r#"{"sum": 3}"#), says(r#"{"total": 9007199254740993}"#)]);
+    let project = project(&model, &model);
+    let settings = format!("{TOTAL}\nconfig.to = 'result'\nconfig.options.tool_choice = 'auto'");
+    project.edit("graph.toml", r#"next = "after""#, &settings);
+    let outcome = project.stream(user("Add")).finish();
+    let state = outcome.done();
+    assert_eq!(state["result"], json!({"total": 9_007_199_254_740_993_u64}));
+    assert_eq!(pluck(&state["messages"], "content"), json!(["Add", "", "3", "It is 3"]));
+    assert_eq!(streamed(&outcome), "It is 3");
+
+    let requests: Vec<_> = model.requests().iter().map(Request::json).collect();
+    let has = |field| requests.iter().map(|request| request.get(field).is_some()).collect::<Vec<_>>();
+    assert_eq!(has("response_format"), [false, false, true, true]);
+    assert_eq!(has("tools"), [true, true, false, false]);
+    assert_eq!(has("tool_choice"), has("tools"));
+}
+
+#[test]
+fn a_structured_output_without_a_key_is_the_last_message() {
+    let model = scripted([says("It is 3"), says(r#"{"total":3}"#)]);
+    let project = project(&model, &model);
+    project.edit("graph.toml", r#"next = "after""#, TOTAL);
+    let outcome = project.stream(user("Add")).finish();
+    assert_eq!(pluck(&outcome.done()["messages"], "content"), json!(["Add", r#"{"total":3}"#]));
+    assert_eq!(streamed(&outcome), r#"{"total":3}"#);
+}
+
+#[test]
+fn a_schema_in_the_options_goes_with_the_tools_and_one_that_is_never_met_fails() {
+    let sum = calls(&[("add", r#"{"a": 1, "b": 2}"#)]);
+    let model = scripted([sum, says(r#"{"total": 3}"#), says("{}"), says("{}"), says("{}")]);
+    let project = project(&model, &model);
+    let settings = format!("{}\nconfig.to = 'result'", TOTAL.replace("config.", "config.options."));
+    project.edit("graph.toml", r#"next = "after""#, &settings);
+    assert_eq!(project.run(user("Add")).done()["result"], json!({"total": 3}));
+    assert_eq!(model.count(PATH), 2);
+    project.run(user("Again")).exits(1).mentions(&["schema", "total"]);
+}
+
+#[test]
+fn the_context_picks_a_model_among_those_granted() {
+    let model = Server::new(|_| says("Hi"));
+    let project = project(&model, &model);
+    let others = "[models.large]\nurl = '${MODEL_URL}'\nmodel = 'large'\n\
+                  [models.barred]\nurl = '${MODEL_URL}'\nmodel = 'barred'\n[models.default]";
+    project.edit("graph.toml", "[models.default]", others);
+    let settings = "allow.models = ['default', 'large']\nconfig.model = '{{context.model:-default}}'";
+    project.edit("graph.toml", r#"allow.models = ["default"]"#, settings);
+    let run = |context| project.exec("run", &["--input", &user("Hi").to_string(), "--context", context]);
+    run(r#"{"model": "large"}"#).done();
+    run("{}").done();
+    run(r#"{"model": "barred"}"#).failed("denied", &["`barred`", "allow.models"]);
+    let asked: Vec<_> = model.requests().iter().map(|request| request.json()["model"].take()).collect();
+    assert_eq!(asked, ["large", "scripted"]);
+}
+
+#[test]
+fn tools_in_the_options_are_offered_beside_its_own() {
+    let model = scripted([says("Done")]);
+    let project = project(&model, &model);
+    project.edit("graph.toml", r#"next = "after""#, "config.options.tools = [{ type = 'web_search' }]");
+    project.run(user("Look")).done();
+    let offered = pluck(&model.requests()[0].json()["tools"], "type");
+    assert_eq!(items(&offered)[4..], ["function", "web_search"]);
 }
 
 #[test]

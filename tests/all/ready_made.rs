@@ -63,7 +63,8 @@ fn a_cut_or_filtered_reply_fails_unless_the_node_set_the_cap() {
         let capped = "{ options.max_tokens = 2 }";
         run("length", "{}").failed("node", &["cut off", "options.max_tokens"]);
         run("content_filter", capped).failed("node", &["content filter"]);
-        for reason in ["content_filter: OTHER", "SAFETY", "model_context_window_exceeded"] {
+        run("SAFETY", capped).failed("node", &["content filter"]);
+        for reason in ["content_filter: OTHER", "model_context_window_exceeded"] {
             run(reason, capped).failed("node", &[reason]);
         }
         assert_eq!(run("END_TURN", "{}").done()["messages"][1].get("finish_reason"), None);
@@ -78,6 +79,15 @@ fn a_bad_setting_is_named() {
     chat(&model, "{ sytem = 'x' }").run(user("Hi")).failed("node", &["`sytem`", "system"]);
     chat(&model, "{ prompt = '{{topic}}' }").run("{}").failed("node", &["{{topic}}", "begins with state"]);
     chat(&model, "{ history = 'all' }").run(user("Hi")).failed("node", &["`history`"]);
+    for (config, word) in [
+        ("{ history_tokens = 0 }", "`history_tokens`"),
+        ("{ summarize = true }", "needs `history_tokens`"),
+        ("{ history_tokens = 9, summarize.modle = 'x' }", "`modle`"),
+        ("{ history_tokens = 9, summarize = true, to = 'result' }", "`to`"),
+        ("{ model = '{{context.model}}' }", "{{context.model}}"),
+    ] {
+        chat(&model, config).run(user("Hi")).failed("node", &[word]);
+    }
     chat(&model, "{}").run("{}").failed("node", &["no messages"]);
     http(&model, "{}").run("{}").failed("node", &["`url`"]);
     project("run = 'std:trim-messages'\nconfig.keep = -1").run("{}").failed("node", &["`keep`"]);
@@ -92,9 +102,24 @@ fn approve_takes_only_a_plain_yes() {
     let no = [json!(false), json!(null), json!("yes, but no"), json!({"approved": "no"})].map(|answer| (answer, false));
     for (answer, approved) in yes.into_iter().chain(no) {
         let asked = project.run(json!({"topic": "tea"})).paused();
-        assert_eq!(asked[0]["value"], json!({"question": "Send tea?", "state": {"topic": "tea"}}));
+        let asked = &asked[0]["value"];
+        assert_eq!((text(&asked["question"]), &asked["state"]), ("Send tea?", &json!({"topic": "tea"})));
         assert_eq!(project.answer(&answer).done()["approved"], approved, "{answer}");
     }
+}
+
+#[test]
+fn approve_asks_as_langchain_does_and_keeps_the_reason() {
+    let project = project("run = 'std:approve'\nconfig = { show = ['topic'], reason_to = 'result' }");
+    let asked = project.run(json!({"topic": "tea"})).paused()[0]["value"].take();
+    assert_eq!(asked["action_requests"], json!([{"name": "a", "args": {"topic": "tea"}, "description": "Approve?"}]));
+    assert_eq!(asked["review_configs"], json!([{"action_name": "a", "allowed_decisions": ["approve", "reject"]}]));
+    project.answer(json!({"decisions": [{"type": "edit", "edited_action": {"args": {}}}]})).paused();
+    let state = project.answer(json!({"decisions": [{"type": "reject", "message": "too late"}]})).done();
+    assert_eq!((&state["approved"], text(&state["result"])), (&json!(false), "too late"));
+    project.run("{}").paused();
+    let state = project.answer(json!({"decisions": [{"type": "approve"}]})).done();
+    assert_eq!((&state["approved"], &state["result"]), (&json!(true), &Value::Null));
 }
 
 #[test]
