@@ -1,12 +1,22 @@
 import assert from "node:assert/strict";
+import { json } from "node:stream/consumers";
 import { test } from "node:test";
 import { listen } from "../server/support.js";
 import { inspector, link, look, press, reaches, region, shown, stamp, tab, task } from "./support.js";
 
 const orders = [];
 const shop = await listen((request, response) => response.end(String(orders.push(request.headers.authorization))));
-const graphs = ["examples/reviews", "examples/dual-track", "tests/inspector/graphs/markup"];
-const { server, open, call, run } = await inspector({ SHOP_URL: shop }, ...graphs);
+/** A model that books three days, and then repeats what the tool said. */
+const booker = await listen(async (request, response) => {
+  const results = (await json(request)).messages.filter(({ role }) => role === "tool").map(({ content }) => content);
+  const book = (day, index) => ({ index, id: day, function: { name: "book", arguments: JSON.stringify({ day }) } });
+  const delta = results.length ? { content: results.join(" | ") } : { tool_calls: ["Mon", "Tue", "Wed"].map(book) };
+  response.writeHead(200, { "content-type": "text/event-stream" });
+  response.end(`data: ${JSON.stringify({ choices: [{ delta, finish_reason: "stop" }] })}\n\n`);
+});
+const own = ["markup", "booking"].map((name) => `tests/inspector/graphs/${name}`);
+const graphs = ["examples/reviews", "examples/dual-track", ...own];
+const { server, open, call, run } = await inspector({ SHOP_URL: shop, BOOKER_URL: booker }, ...graphs);
 const review = "Looks lovely, but the lid cracked after two days.";
 
 test("a review is run from the form, and approved by keyboard", async (t) => {
@@ -131,6 +141,26 @@ test("a chat streams its tokens, and can be cancelled", async (t) => {
   await send();
   await press(page, "Cancel");
   await link(page, "reply, cancelled").waitFor();
+});
+
+test("tool calls are approved, edited and rejected together", async (t) => {
+  await run("booking", "days", { messages: [{ role: "user", content: "Book" }] });
+  const page = await open(t, { graph: "booking", thread: "days" });
+  await shown(page.getByRole("log"), 'book({"day":"Wed"})');
+  const action = (number) => page.getByRole("group", { name: `${number}. book` });
+  await action(1).getByLabel("Decision").selectOption("approve");
+  await action(2).getByLabel("Decision").selectOption("edit");
+  await action(2).getByLabel("Arguments").fill('{"day": "Fri"}');
+  await action(3).getByLabel("Decision").selectOption("reject");
+  await action(3).getByLabel("Reason").fill("closed");
+  await look(page, "approval");
+  await press(page, "Send decisions");
+  await shown(page.getByRole("log"), "Booked Mon | Booked Fri | A person declined this call, saying: closed");
+
+  await run("booking", "all", { messages: [{ role: "user", content: "Book" }] });
+  const other = await open(t, { graph: "booking", thread: "all" });
+  await press(other, "Approve all");
+  await shown(other.getByRole("log"), "Booked Mon | Booked Tue | Booked Wed");
 });
 
 test("markup stays text, a replayed call says so, and no secret is shown", async (t) => {

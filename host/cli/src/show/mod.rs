@@ -2,6 +2,7 @@
 
 mod check;
 mod history;
+mod question;
 mod thread;
 
 use std::fmt::Display;
@@ -13,7 +14,8 @@ pub use history::{explain, history};
 use miette::{GraphicalReportHandler, GraphicalTheme};
 use osier::graph::Name;
 use osier::{Error, Json};
-pub use thread::{outcome, pruned, question, thread, threads};
+pub use question::question;
+pub use thread::{outcome, pruned, thread, threads};
 
 use crate::terminal::inert;
 
@@ -38,6 +40,10 @@ pub fn error(error: &Error) -> String {
 
 pub fn brief(value: &Json) -> String {
     inert(value.preview(BRIEF_WIDTH))
+}
+
+fn whole(value: &Json) -> String {
+    value.string().map_or_else(|| inert(value), inert)
 }
 
 pub fn time(milliseconds: i64) -> String {

@@ -3,9 +3,9 @@
 use console::style;
 use indexmap::IndexMap;
 use osier::graph::Graph;
-use osier::{Interrupt, Json, Pruned, Status, ThreadState, ThreadSummary};
+use osier::{Json, Pruned, Status, ThreadState, ThreadSummary};
 
-use super::{item, node_path, shell_word, table};
+use super::{item, node_path, question, shell_word, table, whole};
 use crate::terminal::inert;
 
 /// How many of a list's last items are shown.
@@ -57,15 +57,6 @@ pub fn outcome(state: &ThreadState, graph: &Graph) -> String {
     lines.join("\n").trim_start().to_owned()
 }
 
-/// A question is shown whole, since someone decides on it.
-pub fn question(Interrupt { id, node, path, value, .. }: &Interrupt) -> String {
-    let lines = match value.entries() {
-        Some(entries) => entries.iter().map(|(name, value)| format!("{}: {}", inert(name), whole(value))).collect(),
-        None => vec![whole(value)],
-    };
-    format!("{} asks ({id}):\n  {}", node_path(path, node), lines.join("\n").replace('\n', "\n  "))
-}
-
 fn entry(key: &str, value: &Json) -> String {
     let text = match value.items().filter(|items| !items.is_empty() && value.text().len() > 80) {
         Some(items) => {
@@ -76,10 +67,6 @@ fn entry(key: &str, value: &Json) -> String {
         None => format!(" {}", whole(value)),
     };
     format!("{}:{}", style(inert(key)).bold(), text.replace('\n', "\n  "))
-}
-
-fn whole(value: &Json) -> String {
-    value.string().map_or_else(|| inert(value), inert)
 }
 
 pub fn threads(threads: &[ThreadSummary]) -> String {

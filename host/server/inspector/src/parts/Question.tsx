@@ -3,6 +3,7 @@ import { nodePath } from "../format";
 import { isObject, jsonOrText, parseField } from "../json";
 import { answer, edit, resume, type Target } from "../runs";
 import type { Interrupt } from "../types";
+import { Actions, approvalIn, decisionsFrom, forAll } from "./Approval";
 import { Entries, Problem, Some, submitted, Value } from "./basics";
 
 /** What a paused thread waits for: each of its questions or, at a breakpoint, leave to go on. */
@@ -17,9 +18,12 @@ export function Questions({ target, interrupts }: { target: Target; interrupts: 
 
 function Question({ target, interrupt }: { target: Target; interrupt?: Interrupt }) {
   const action = useAction();
+  const value = interrupt?.value;
+  const approval = approvalIn(value);
   const send = (fields: Record<string, string>, form: HTMLFormElement) =>
     action.run(async () => {
-      const reply = jsonOrText(fields.quick ?? fields.answer ?? "");
+      const typed = fields.quick ?? fields.answer ?? "";
+      const reply = approval && typed === "" ? decisionsFrom(fields, approval.actions) : jsonOrText(typed);
       if (fields.edit?.trim()) {
         await edit(target, parseField("The edit", fields.edit));
         // Were the answer now refused, trying again must not make the edit twice.
@@ -27,21 +31,25 @@ function Question({ target, interrupt }: { target: Target; interrupt?: Interrupt
       }
       await (interrupt ? answer(target, interrupt.id, reply) : resume(target));
     });
-  const value = interrupt?.value;
   const isHosts = isObject(value) && (value.reason === "unknown-outcome" || value.reason === "changed-request");
-  const quick = isHosts ? { Retry: "retry", Fail: "fail" } : { Yes: "true", No: "false" };
+  const plainly = isHosts ? { Retry: "retry", Fail: "fail" } : { Yes: "true", No: "false" };
+  const quick = approval ? forAll(approval.actions) : plainly;
+  const shown = approval?.rest ?? value;
   return (
     <form class="question stack" onSubmit={submitted(send)}>
       <h3>{interrupt ? `${nodePath(interrupt.path, interrupt.node)} asks` : "Paused before its next step"}</h3>
-      {isObject(value) ? <Entries of={value} /> : interrupt && <Value value={value} />}
+      {isObject(shown) ? <Entries of={shown} /> : interrupt && <Value value={shown} />}
+      {approval && <Actions of={approval.actions} />}
       <details>
         <summary>Edit the state first</summary>
         <textarea name="edit" class="code" rows={3} aria-label="Edit" placeholder='A delta, such as {"key": "value"}' />
       </details>
       <fieldset class="row" disabled={action.isBusy}>
-        {interrupt && <input name="answer" aria-label="Answer" placeholder="An answer, as JSON or text" required />}
+        {interrupt && !approval && (
+          <input name="answer" aria-label="Answer" placeholder="An answer, as JSON or text" required />
+        )}
         <button type="submit" class="primary">
-          {interrupt ? "Answer" : "Resume"}
+          {approval ? "Send decisions" : interrupt ? "Answer" : "Resume"}
         </button>
         {interrupt &&
           Object.entries(quick).map(([title, text]) => (

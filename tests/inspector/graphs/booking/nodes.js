@@ -1,0 +1,1 @@
+export const book = (_, ctx) => `Booked ${ctx.input.day}`;
