@@ -76,10 +76,11 @@ def test_a_busy_thread_is_not_edited_but_can_be_deleted(server, world):
 def test_the_store_is_the_memory_that_nodes_use(server):
     store = server.sdk.store
     store.put_item(["notes", "client"], "tea", {"kind": "green"})
-    store.put_item(["notes", "client"], "cake", {"kind": "lemon"}, ttl=10)
+    store.put_item(["notes", "client"], "cake", {"kind": "lemon"}, index=False, ttl=10)
     server.runs.wait(None, "work", input={"with": {"recall": "tea"}})
     assert store.get_item(["notes", "node"], "echo")["value"] == {"kind": "green"}
     assert [item["key"] for item in store.search_items(["notes"], filter={"kind": "green"})["items"]] == ["tea", "echo"]
+    assert [item["key"] for item in store.search_items(["notes"], filter={"kind": {"$gt": "h"}})["items"]] == ["cake"]
     assert store.list_namespaces(suffix=["node"])["namespaces"] == [["notes", "node"]]
     assert store.list_namespaces(max_depth=1)["namespaces"] == [["notes"]]
     store.delete_item(["notes", "client"], "tea")
@@ -95,7 +96,7 @@ def test_the_store_is_the_memory_that_nodes_use(server):
         (lambda sdk: sdk.threads.search(values={"tag": "x"}), "values"),
         (lambda sdk: sdk.threads.create(ttl=5), "ttl"),
         (lambda sdk: sdk.store.search_items(["notes"], query="tea"), "query"),
-        (lambda sdk: sdk.store.search_items(["notes"], filter={"n": {"$gt": 1}}), "operators"),
+        (lambda sdk: sdk.store.search_items(["notes"], filter={"n": {"$regex": "a"}}), "unknown operator"),
     ],
 )
 def test_what_is_unsupported_is_refused_by_name(server, ask, named):

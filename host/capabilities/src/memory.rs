@@ -1,15 +1,21 @@
 //! `memory.*`: values that threads share, by namespace and key.
 
+use std::sync::Arc;
 use std::time::Duration;
 
-use osier_graph::{Failure, FailureKind, Json, JsonType, MemoryGrant, MemoryItem, MemoryQuery, MemoryWrite};
+use osier_graph::{
+    Failure, FailureKind, IndexedFields, Json, JsonType, MemoryFilter, MemoryGrant, MemoryIndex, MemoryItem,
+    MemoryQuery, MemoryWrite,
+};
 use osier_sandbox::ReadError;
 use osier_sandbox::capability::{
-    CallContext, CallInfo, CallOutcome, CallReply, Capability, Effect, GrantCheck, Retention, TaskContext,
+    CallContext, CallInfo, CallOutcome, CallReply, Capability, Effect, GrantCheck, Reservation, Retention, TaskContext,
     request_digest,
 };
 use serde::{Deserialize, Serialize};
 
+use crate::embed::IndexEndpoint;
+use crate::network::Network;
 use crate::parse::{bad_request, parse_request};
 
 /// The longest namespace or key.
@@ -18,8 +24,13 @@ const DEFAULT_RESULTS: u32 = 100;
 const MAX_RESULTS: u32 = 1000;
 
 /// Each operation is registered as a capability of its own.
+pub struct Memory {
+    pub operation: MemoryOperation,
+    pub network: Arc<Network>,
+}
+
 #[derive(Clone, Copy)]
-pub enum Memory {
+pub enum MemoryOperation {
     Get,
     Put,
     Delete,
@@ -27,8 +38,23 @@ pub enum Memory {
 }
 
 pub enum MemoryAccess {
-    Read { query: MemoryQuery, with_dates: bool },
-    Write(MemoryWrite),
+    Read {
+        query: MemoryQuery,
+        /// What to search for by meaning.
+        text: Option<String>,
+        with_dates: bool,
+    },
+    Write {
+        write: MemoryWrite,
+        fields: IndexedFields,
+    },
+}
+
+/// What must be embedded before memory is read or written.
+pub struct TextsToEmbed {
+    endpoint: IndexEndpoint,
+    texts: Vec<String>,
+    _bytes: Reservation,
 }
 
 #[derive(Deserialize)]
@@ -39,8 +65,10 @@ struct MemoryRequest {
     #[serde(default, deserialize_with = "osier_graph::json::present")]
     value: Option<Json>,
     ttl: Option<f64>,
+    index: Option<Json>,
     prefix: Option<String>,
     filter: Option<Json>,
+    query: Option<String>,
     limit: Option<u32>,
     offset: Option<u32>,
     #[serde(default)]
@@ -48,14 +76,22 @@ struct MemoryRequest {
 }
 
 #[derive(Serialize)]
-struct DatedItem<'a> {
-    #[serde(flatten)]
-    item: &'a MemoryItem,
-    created_at: i64,
-    updated_at: i64,
+struct SearchResult<'a> {
+    namespace: &'a str,
+    key: &'a str,
+    value: &'a Json,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    created_at: Option<i64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    updated_at: Option<i64>,
+    /// Only in a search by meaning, where it is `null` for a value that has no vector.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    score: Option<Json>,
 }
 
-impl Memory {
+impl MemoryOperation {
+    pub const ALL: [Self; 4] = [Self::Get, Self::Put, Self::Delete, Self::Search];
+
     pub fn name(self) -> &'static str {
         match self {
             Self::Get => "memory.get",
@@ -80,103 +116,157 @@ impl Memory {
             _ => namespace(&request.namespace)?,
         };
         let has_key = request.key.is_some();
-        let read = |query| MemoryAccess::Read { query, with_dates: request.dates };
         let key = match request.key {
             Some(key) if key.len() <= NAME_BYTES => Ok(key),
             _ => Err(format!("it needs a `key` of up to {NAME_BYTES} bytes")),
         };
         Ok(match self {
-            Self::Get => read(MemoryQuery {
-                namespace,
-                key: Some(key?),
-                prefix: String::new(),
-                filter: None,
-                limit: 1,
-                offset: 0,
-            }),
-            Self::Delete => MemoryAccess::Write(MemoryWrite { namespace, key: key?, value: None, ttl: None }),
+            Self::Get => {
+                let query = MemoryQuery { namespace, key: Some(key?), limit: 1, ..MemoryQuery::default() };
+                MemoryAccess::Read { query, text: None, with_dates: false }
+            }
+            Self::Delete => {
+                let write = MemoryWrite { namespace, key: key?, ..MemoryWrite::default() };
+                MemoryAccess::Write { write, fields: IndexedFields::Default }
+            }
             Self::Put => {
                 let value = request.value.ok_or("it needs a `value`")?;
                 let ttl = request.ttl.map(time_to_live).transpose()?;
-                MemoryAccess::Write(MemoryWrite { namespace, key: key?, value: Some(value), ttl })
+                let write = MemoryWrite { namespace, key: key?, value: Some(value), ttl, embeddings: None };
+                MemoryAccess::Write { write, fields: IndexedFields::parse(request.index.as_ref())? }
             }
             Self::Search => {
-                if request.filter.as_ref().is_some_and(|filter| filter.kind() != JsonType::Object) {
-                    return Err("`filter` is an object, whose entries a value must have too".into());
-                }
                 let limit = request.limit.unwrap_or(DEFAULT_RESULTS);
                 if limit > MAX_RESULTS {
                     return Err(format!("`limit` is at most {MAX_RESULTS}; use `offset` for more"));
                 }
-                read(MemoryQuery {
+                let query = MemoryQuery {
                     namespace,
                     key: has_key.then_some(key).transpose()?,
                     prefix: request.prefix.unwrap_or_default(),
                     filter: request.filter,
+                    similar_to: None,
                     limit,
                     offset: request.offset.unwrap_or(0),
-                })
+                };
+                let text = request.query.filter(|text| !text.is_empty());
+                MemoryAccess::Read { query, text, with_dates: request.dates }
             }
         })
     }
 }
 
+impl MemoryAccess {
+    /// What it embeds. This also checks the filter, which a replay does not use.
+    fn texts(&self, index: Option<&MemoryIndex>) -> Result<Vec<String>, String> {
+        match self {
+            Self::Read { query, text, .. } => {
+                query.filter.as_ref().map(MemoryFilter::parse).transpose()?;
+                if text.is_some() && index.is_none() {
+                    return Err(MemoryIndex::needed_by("query"));
+                }
+                Ok(Vec::from_iter(text.clone()))
+            }
+            Self::Write { write: MemoryWrite { value: Some(value), .. }, fields } => fields.texts(index, value),
+            Self::Write { .. } => Ok(Vec::new()),
+        }
+    }
+}
+
 impl Capability for Memory {
     type Request = MemoryAccess;
-    type Permit = ();
+    type Permit = Option<TextsToEmbed>;
 
     const GRANT: GrantCheck = GrantCheck::OwnKey("allow.memory");
 
     fn parse(&self, request: &Json, _: &TaskContext) -> Result<MemoryAccess, ReadError> {
-        let request = parse_request(self.name(), request)?;
-        Ok(self.access(request).map_err(|why| bad_request(self.name(), &why))?)
+        let name = self.operation.name();
+        Ok(self.operation.access(parse_request(name, request)?).map_err(|why| bad_request(name, &why))?)
     }
 
+    /// A request without `query` or `index` has the digest that it had before there were such fields.
     fn describe(&self, access: &MemoryAccess) -> CallInfo {
         let canonical = |value: &Option<Json>| value.as_ref().map(Json::canonical);
         match access {
-            MemoryAccess::Read { query: MemoryQuery { namespace, key, prefix, filter, limit, offset }, with_dates } => {
-                CallInfo {
-                    digest: request_digest(
-                        self.reply_form(key.is_some(), *with_dates),
-                        (namespace, key, prefix, canonical(filter), limit, offset),
-                    ),
-                    effect: Effect::MemoryRead,
-                    summary: format!("read memory {namespace}"),
-                }
+            MemoryAccess::Read { query, text, with_dates } => {
+                let MemoryQuery { namespace, key, prefix, filter, limit, offset, similar_to: _ } = query;
+                let form = self.operation.reply_form(key.is_some(), *with_dates);
+                let request = (namespace, key, prefix, canonical(filter), limit, offset);
+                let digest = match text {
+                    Some(text) => request_digest(form, (request, text)),
+                    None => request_digest(form, request),
+                };
+                CallInfo { digest, effect: Effect::MemoryRead, summary: format!("read memory {namespace}") }
             }
-            MemoryAccess::Write(MemoryWrite { namespace, key, value, ttl }) => CallInfo {
-                digest: request_digest("memory write", (namespace, key, canonical(value), ttl)),
-                effect: Effect::MemoryWrite,
-                summary: format!("write memory {namespace}"),
-            },
+            MemoryAccess::Write { write: MemoryWrite { namespace, key, value, ttl, embeddings: _ }, fields } => {
+                let request = (namespace, key, canonical(value), ttl);
+                let digest = match fields {
+                    IndexedFields::Only(paths) => request_digest("memory write", (request, paths)),
+                    IndexedFields::Default => request_digest("memory write", request),
+                };
+                CallInfo { digest, effect: Effect::MemoryWrite, summary: format!("write memory {namespace}") }
+            }
         }
     }
 
-    fn authorize(&self, access: &MemoryAccess, task: &TaskContext) -> Result<(), Failure> {
+    fn authorize(&self, access: &MemoryAccess, task: &TaskContext) -> Result<Option<TextsToEmbed>, Failure> {
         let (namespace, writes) = match access {
             MemoryAccess::Read { query, .. } => (&query.namespace, false),
-            MemoryAccess::Write(write) => (&write.namespace, true),
+            MemoryAccess::Write { write, .. } => (&write.namespace, true),
         };
-        authorize(&task.grants().memory, task.run_context(), namespace, writes)
+        let grants = task.grants();
+        authorize(&grants.memory, task.run_context(), namespace, writes)?;
+
+        let index = grants.memory_index.as_deref();
+        let texts = access.texts(index).map_err(|why| bad_request(self.operation.name(), &why))?;
+        let Some(index) = index.filter(|_| !texts.is_empty()) else { return Ok(None) };
+        let endpoint = IndexEndpoint::new(index, &grants.host_variables)?;
+        let mut bytes = task.reservation();
+        bytes.add(texts.iter().map(String::len).sum())?;
+        task.charge_model_call()?;
+        Ok(Some(TextsToEmbed { endpoint, texts, _bytes: bytes }))
     }
 
-    async fn perform(&self, access: MemoryAccess, (): (), call: &CallContext) -> Result<CallOutcome, Failure> {
+    async fn perform(
+        &self,
+        access: MemoryAccess,
+        to_embed: Option<TextsToEmbed>,
+        call: &CallContext,
+    ) -> Result<CallOutcome, Failure> {
+        let (mut embeddings, mut usage) = (None, None);
+        if let Some(TextsToEmbed { endpoint, texts, .. }) = &to_embed {
+            call.flush().await?;
+            let (embedded, used) = endpoint.embed(&self.network, Some(call.task()), texts).await?;
+            (embeddings, usage) = (Some(embedded), used);
+        }
         let (query, with_dates) = match access {
-            MemoryAccess::Read { query, with_dates } => (query, with_dates),
-            MemoryAccess::Write(write) => return Ok(CallOutcome::WroteMemory(write)),
-        };
-        let mut items = call.read_memory(query).await?;
-        let reply = match self {
-            Self::Search if with_dates => {
-                let dated =
-                    items.iter().map(|item| DatedItem { item, created_at: item.created, updated_at: item.updated });
-                Json::of(&Vec::from_iter(dated))
+            MemoryAccess::Read { query, with_dates, .. } => (query, with_dates),
+            MemoryAccess::Write { write, .. } => {
+                return Ok(CallOutcome::WroteMemory(MemoryWrite { embeddings, ..write }, usage));
             }
-            Self::Search => Json::of(&items),
+        };
+        let with_scores = embeddings.is_some();
+        let mut items = call.read_memory(MemoryQuery { similar_to: embeddings, ..query }).await?;
+        let reply = match self.operation {
+            MemoryOperation::Search => {
+                Json::of(&Vec::from_iter(items.iter().map(|item| SearchResult::of(item, with_dates, with_scores))))
+            }
             _ => items.pop().map_or_else(Json::null, |item| item.value),
         };
-        Ok(CallOutcome::Replied(CallReply::new(reply, Retention::BeforeEffect)))
+        Ok(CallOutcome::Replied(CallReply { usage, ..CallReply::new(reply, Retention::BeforeEffect) }))
+    }
+}
+
+impl<'a> SearchResult<'a> {
+    fn of(item: &'a MemoryItem, with_dates: bool, with_score: bool) -> Self {
+        Self {
+            namespace: &item.namespace,
+            key: &item.key,
+            value: &item.value,
+            created_at: with_dates.then_some(item.created),
+            updated_at: with_dates.then_some(item.updated),
+            score: with_score.then(|| Json::of(&item.score)),
+        }
     }
 }
 

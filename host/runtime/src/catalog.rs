@@ -1,6 +1,7 @@
 //! What a server needs of a store beyond any one graph: finding threads, and memory.
 
-use osier_graph::{Failure, Json, MemoryQuery, MemoryWrite};
+use osier_capabilities::MemoryEmbedder;
+use osier_graph::{Embeddings, Failure, HostVariables, Json, MemoryIndex, MemoryItem, MemoryQuery, MemoryWrite};
 use osier_store::{CatalogOp, Listing, Op, ServerLock, Store};
 pub use osier_store::{MemoryPage, NamespaceQuery, Order, ReadLimits, Role, Search, ThreadKey, now_ms};
 
@@ -12,13 +13,14 @@ use crate::{Runtime, ThreadSummary};
 /// The methods that are not `async` wait for the store.
 pub struct Catalog {
     store: Store,
+    embedder: MemoryEmbedder,
     _lock: ServerLock,
 }
 
 impl Runtime {
     pub fn catalog(&self, role: Role) -> Result<Catalog, Failure> {
         let store = self.store()?.clone();
-        Ok(Catalog { _lock: store.lock_server(role)?, store })
+        Ok(Catalog { _lock: store.lock_server(role)?, store, embedder: MemoryEmbedder::default() })
     }
 }
 
@@ -77,6 +79,21 @@ impl Catalog {
         max_bytes: usize,
     ) -> Result<MemoryPage, Failure> {
         self.store.read(|reader| reader.recall_page(query, after, max_bytes))
+    }
+
+    /// All the results of `query`, which may be a search by meaning.
+    pub fn recall_all(&self, query: &MemoryQuery) -> Result<Vec<MemoryItem>, Failure> {
+        self.store.read(|reader| reader.recall(query))
+    }
+
+    /// The vectors for a write or a search, from the model of a graph's index.
+    pub async fn embed(
+        &self,
+        index: &MemoryIndex,
+        variables: &HostVariables,
+        texts: &[String],
+    ) -> Result<Embeddings, Failure> {
+        self.embedder.embed(index, variables, texts).await
     }
 
     pub async fn remember(&self, write: MemoryWrite) -> Result<(), Failure> {

@@ -27,6 +27,7 @@ mod record;
 mod run;
 #[cfg(test)]
 mod tests;
+mod vectors;
 mod write_connection;
 mod writer;
 

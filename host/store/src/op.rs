@@ -83,9 +83,12 @@ impl Op {
             Self::Snapshot { state, .. } => state.bytes(),
             Self::TaskEvent(_, TaskEvent::Finished(finished)) => 200 + weight_of(&finished.writes),
             Self::TaskEvent(_, TaskEvent::Journal(json))
-            | Self::Remember(MemoryWrite { value: Some(json), .. })
             | Self::Cache(Cached { result: json, .. })
             | Self::Queue(QueueOp::AddEvent { event: json, .. }) => 100 + json.text().len(),
+            Self::Remember(MemoryWrite { value: Some(json), embeddings, .. }) => {
+                let vectors = embeddings.iter().flat_map(|embeddings| &embeddings.vectors);
+                100 + json.text().len() + vectors.map(|vector| size_of_val(&vector[..])).sum::<usize>()
+            }
             _ => 100,
         }
     }

@@ -1,5 +1,6 @@
 //! LangGraph's store, over the memory that nodes share.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use axum::extract::State;
@@ -7,12 +8,12 @@ use axum::http::StatusCode;
 use axum::response::Response;
 use osier::Json;
 use osier::catalog::NamespaceQuery;
-use osier::graph::MemoryItem;
 use osier::graph::json::present;
-use osier::graph::{MemoryQuery, MemoryWrite};
+use osier::graph::{Embeddings, HostVariables, IndexedFields, MemoryIndex, MemoryItem, MemoryQuery, MemoryWrite};
 use serde::{Deserialize, Serialize};
 
 use super::Shared;
+use crate::app::App;
 use crate::error::{ApiError, Result};
 use crate::reads::Reads;
 use crate::request::field::{object, one_or_many};
@@ -20,6 +21,7 @@ use crate::request::{JsonBody, Page, QueryParams, query};
 use crate::wire::time;
 
 const MAX_NAME_BYTES: usize = 1_024;
+const EMBED_TIMEOUT: Duration = Duration::from_secs(300);
 
 #[derive(Deserialize)]
 pub struct PutRequest {
@@ -31,6 +33,7 @@ pub struct PutRequest {
     value: Option<Json>,
     /// In minutes.
     ttl: Option<f64>,
+    index: Option<Json>,
 }
 
 #[derive(Deserialize)]
@@ -57,6 +60,7 @@ pub struct SearchRequest {
     namespace_prefix: Vec<String>,
     #[serde(deserialize_with = "object")]
     filter: Option<Json>,
+    query: Option<String>,
     limit: Option<u32>,
     offset: Option<u32>,
 }
@@ -80,6 +84,14 @@ struct WireItem<'a> {
     value: &'a Json,
     created_at: String,
     updated_at: String,
+    /// Only in the results of a search, where it may be `null`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    score: Option<Json>,
+}
+
+#[derive(Serialize)]
+struct Items<'a> {
+    items: Vec<WireItem<'a>>,
 }
 
 #[derive(Serialize)]
@@ -95,19 +107,31 @@ struct SearchCursor {
     after: Option<(String, String)>,
 }
 
+/// The `[memory.index]` of the served graphs.
+struct ServedIndex {
+    index: Arc<MemoryIndex>,
+    variables: HostVariables,
+}
+
 pub async fn put(State(app): Shared, JsonBody(request): JsonBody<PutRequest>) -> Result<StatusCode> {
-    let PutRequest { namespace, key, value, ttl } = request;
+    let PutRequest { namespace, key, value, ttl, index: fields } = request;
     let namespace = item_namespace(&namespace, &key)?;
-    if value.is_none() {
-        return Err(ApiError::invalid("`value` is missing"));
-    }
-    app.catalog.remember(MemoryWrite { namespace, key, value, ttl: ttl.map(minutes).transpose()? }).await?;
+    let value = value.ok_or_else(|| ApiError::invalid("`value` is missing"))?;
+    let ttl = ttl.map(minutes).transpose()?;
+    let fields = IndexedFields::parse(fields.as_ref()).map_err(ApiError::invalid)?;
+    let index = ServedIndex::of(&app)?;
+    let texts = fields.texts(index.as_ref().map(|served| &*served.index), &value).map_err(ApiError::invalid)?;
+    let embeddings = match index {
+        Some(index) if !texts.is_empty() => Some(index.embed(&app, &texts).await?),
+        _ => None,
+    };
+    app.catalog.remember(MemoryWrite { namespace, key, value: Some(value), ttl, embeddings }).await?;
     Ok(StatusCode::NO_CONTENT)
 }
 
 pub async fn delete(State(app): Shared, JsonBody(request): JsonBody<DeleteRequest>) -> Result<StatusCode> {
     let namespace = item_namespace(&request.namespace, &request.key)?;
-    app.catalog.remember(MemoryWrite { namespace, key: request.key, value: None, ttl: None }).await?;
+    app.catalog.remember(MemoryWrite { namespace, key: request.key, ..MemoryWrite::default() }).await?;
     Ok(StatusCode::NO_CONTENT)
 }
 
@@ -117,7 +141,7 @@ pub async fn get(State(reads): State<Reads>, QueryParams(params): QueryParams<Ge
     }
     let namespace = joined(&Vec::from_iter(params.namespace.split('.').map(str::to_owned)))?;
     let key = Some(params.key);
-    let query = MemoryQuery { namespace, key, prefix: String::new(), filter: None, limit: 1, offset: 0 };
+    let query = MemoryQuery { namespace, key, limit: 1, ..MemoryQuery::default() };
     reads
         .reply(move |app, out| {
             let page = app.catalog.recall(&query, None, out.page_bytes())?;
@@ -126,21 +150,36 @@ pub async fn get(State(reads): State<Reads>, QueryParams(params): QueryParams<Ge
         .await
 }
 
-pub async fn search(State(reads): State<Reads>, JsonBody(request): JsonBody<SearchRequest>) -> Result<Response> {
-    let SearchRequest { namespace_prefix, filter, limit, offset } = request;
+pub async fn search(
+    State(app): Shared,
+    State(reads): State<Reads>,
+    JsonBody(request): JsonBody<SearchRequest>,
+) -> Result<Response> {
+    let SearchRequest { namespace_prefix, filter, query: text, limit, offset } = request;
     let Page { limit, offset } = Page::new(limit, offset, 10)?;
-    if filter.iter().flat_map(Json::entries).flatten().any(|(_, wanted)| wanted.text().starts_with("{\"$")) {
-        return Err(ApiError::unsupported("operators such as `$gt` in a `filter`"));
-    }
     let namespace = joined(&namespace_prefix)?;
-    let query = MemoryQuery { namespace, key: None, prefix: String::new(), filter, limit, offset };
+    let mut query = MemoryQuery { namespace, filter, limit, offset, ..MemoryQuery::default() };
+    let Some(text) = text.filter(|text| !text.is_empty()) else { return list(&reads, query).await };
+
+    let index = ServedIndex::of(&app)?.ok_or_else(|| ApiError::invalid(MemoryIndex::needed_by("query")))?;
+    query.similar_to = Some(index.embed(&app, &[text]).await?);
+    // A ranking has no cursor to go on from, so it is sent whole.
+    reads
+        .reply(move |app, out| {
+            let items = app.catalog.recall_all(&query)?;
+            out.write(&Items { items: items.iter().map(WireItem::found).collect() })
+        })
+        .await
+}
+
+async fn list(reads: &Reads, query: MemoryQuery) -> Result<Response> {
     reads
         .list_field(&Json::empty_object(), "items", SearchCursor { query, after: None }, |app, cursor, out| {
             let SearchCursor { query, after } = cursor;
             let after = after.as_ref().map(|(namespace, key)| (namespace.as_str(), key.as_str()));
             let mut page = app.catalog.recall(&query, after, out.page_bytes())?;
             for item in &page.items {
-                out.write(&WireItem::from(item))?;
+                out.write(&WireItem::found(item))?;
             }
             let query = MemoryQuery { limit: query.limit - page.items.len() as u32, offset: 0, ..query };
             let after = page.items.pop().map(|last| (last.namespace, last.key));
@@ -193,6 +232,49 @@ fn minutes(count: f64) -> Result<Duration> {
     }
 }
 
+impl ServedIndex {
+    /// These endpoints name no graph, so the graphs that have an index must agree on it.
+    fn of(app: &App) -> Result<Option<Self>> {
+        let mut first: Option<(String, Self)> = None;
+        for runtime in app.graphs() {
+            let graph = runtime.graph();
+            let Some(index) = &graph.memory_index else { continue };
+            match &first {
+                Some((_, served)) if served.index == *index => {}
+                Some((other, _)) => {
+                    return Err(ApiError::invalid(format!(
+                        "the graphs `{other}` and `{}` have a different `[memory.index]`; give them the same one",
+                        graph.name
+                    )));
+                }
+                None => {
+                    let served = Self { index: index.clone(), variables: graph.host_variables.clone() };
+                    first = Some((graph.name.clone(), served));
+                }
+            }
+        }
+        Ok(first.map(|(_, served)| served))
+    }
+
+    /// A failure here is the model's, and not the client's.
+    async fn embed(&self, app: &App, texts: &[String]) -> Result<Embeddings> {
+        let embedded = tokio::time::timeout(EMBED_TIMEOUT, app.catalog.embed(&self.index, &self.variables, texts));
+        match embedded.await {
+            Ok(embedded) => embedded.map_err(|failure| ApiError::new(StatusCode::FAILED_DEPENDENCY, failure)),
+            Err(_) => {
+                let why = format!("the model `{}` gave no embeddings in {EMBED_TIMEOUT:?}", self.index.model_name);
+                Err(ApiError::new(StatusCode::FAILED_DEPENDENCY, why))
+            }
+        }
+    }
+}
+
+impl<'a> WireItem<'a> {
+    fn found(item: &'a MemoryItem) -> Self {
+        Self { score: Some(Json::of(&item.score)), ..item.into() }
+    }
+}
+
 impl<'a> From<&'a MemoryItem> for WireItem<'a> {
     fn from(item: &'a MemoryItem) -> Self {
         Self {
@@ -201,6 +283,7 @@ impl<'a> From<&'a MemoryItem> for WireItem<'a> {
             value: &item.value,
             created_at: time(item.created),
             updated_at: time(item.updated),
+            score: None,
         }
     }
 }

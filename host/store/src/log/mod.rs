@@ -4,6 +4,7 @@ mod catalog;
 mod code;
 mod dispatch;
 mod fence;
+mod memory;
 mod rollback;
 mod rows;
 mod run;

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use osier_graph::{Digest, MemoryWrite};
+use osier_graph::Digest;
 
 use super::rows::Rows;
 use super::{Commit, Outcome};
@@ -124,7 +124,7 @@ impl Commit<'_> {
                 self.delete_thread(thread.key)?;
             }
             Op::Sweep => {
-                self.send("DELETE FROM memory WHERE expires <= ?", values![self.now])?;
+                self.delete_expired_memory()?;
                 self.send("DELETE FROM files WHERE NOT EXISTS (SELECT 1 FROM uses WHERE digest = files.digest)", &[])?;
             }
             // `append` writes these in bulk.
@@ -148,18 +148,6 @@ impl Commit<'_> {
             self.send(&format!("DELETE FROM {table} WHERE thread = ?"), values![thread])?;
         }
         Ok(())
-    }
-
-    fn remember(&self, write: &MemoryWrite) -> Result<(), StoreError> {
-        let namespace = write.namespace.as_bytes();
-        let key = write.key.as_bytes();
-        let Some(value) = &write.value else {
-            return self.send("DELETE FROM memory WHERE namespace = ? AND key = ?", values![namespace, key]);
-        };
-        let (body, crc) = encode(value)?;
-        let sql = "INSERT INTO memory VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?6)
-                   ON CONFLICT (namespace, key) DO UPDATE SET expires = ?3, body = ?4, crc = ?5, updated = ?6";
-        self.send(sql, values![namespace, key, self.expiry(write.ttl), body, crc, self.now])
     }
 
     fn cache(&self, thread: i64, cached: &Cached) -> Result<(), StoreError> {
@@ -199,7 +187,7 @@ impl Commit<'_> {
         Ok(())
     }
 
-    fn expiry(&self, ttl: Option<Duration>) -> Option<i64> {
+    pub(super) fn expiry(&self, ttl: Option<Duration>) -> Option<i64> {
         ttl.map(|ttl| self.now.saturating_add(ttl.as_millis().try_into().unwrap_or(i64::MAX)))
     }
 }

@@ -3,9 +3,10 @@
 //! A search reads the index a page at a time. Each row has its value's size, and the value itself only if it is small.
 //! A large value is loaded alone, when a filter must see it or once it is known to fit in the result.
 
+use std::collections::HashSet;
 use std::ops::Range;
 
-use osier_graph::{Failure, FailureKind, Json, MemoryItem, MemoryQuery};
+use osier_graph::{Failure, FailureKind, MemoryFilter, MemoryItem, MemoryQuery};
 
 use super::{Reader, show_bytes};
 use crate::backend::{Damaged, Row, Value, values};
@@ -23,6 +24,9 @@ pub(super) const PAST: &[u8] = b"\xFF";
 /// The byte after `/`. Added to a namespace, it sorts after all the namespaces below it.
 pub(super) const PAST_CHILDREN: &[u8] = b"0";
 
+/// Namespaces and keys.
+type Names<'a> = HashSet<(&'a str, &'a str)>;
+
 /// The first results of a search.
 pub struct MemoryPage {
     pub items: Vec<MemoryItem>,
@@ -31,16 +35,17 @@ pub struct MemoryPage {
 }
 
 /// A row of the index.
-struct Candidate {
-    namespace: String,
-    key: String,
+pub(super) struct Candidate {
+    pub namespace: String,
+    pub key: String,
     value_bytes: usize,
     /// `None` for a large value that has not been loaded.
     loaded: Option<MemoryItem>,
 }
 
 /// The part of one range of the index that a search has yet to read.
-struct Cursor {
+#[derive(Clone)]
+pub(super) struct Cursor {
     /// The namespace and key of the first row.
     start: (Vec<u8>, Vec<u8>),
     /// The namespace that the range ends before. `None` if it has only the namespace that it starts in.
@@ -50,8 +55,8 @@ struct Cursor {
 /// The rows that a search has chosen so far.
 struct Selection<'a> {
     query: &'a MemoryQuery,
-    /// The entries that a value must have, with their values in canonical form.
-    filter: Vec<(String, String)>,
+    filter: MemoryFilter,
+    excluded: Option<&'a Names<'a>>,
     to_skip: u32,
     bytes_left: usize,
     chosen: Vec<Candidate>,
@@ -59,21 +64,20 @@ struct Selection<'a> {
 }
 
 impl Reader {
-    /// In the order of namespace, then key. Fails as `limit` if the result would pass [`MAX_RECALL_BYTES`].
+    /// In the order of namespace, then key, unless the query has `similar_to`. Fails as `limit` if the result would
+    /// pass [`MAX_RECALL_BYTES`].
     pub fn recall(&self, query: &MemoryQuery) -> Result<Vec<MemoryItem>, Failure> {
-        let selection = self.select(query, None, MAX_RECALL_BYTES)?;
+        if let Some(embeddings) = &query.similar_to {
+            return self.recall_similar(query, embeddings);
+        }
+        let selection = self.select(query, None, None, MAX_RECALL_BYTES)?;
         if selection.is_cut {
-            return Err(FailureKind::Limit.because(format!(
-                "the memory search size limit was passed ({}): only the first {} results fit; \
-                 lower `limit`, and use `offset` for the rest",
-                show_bytes(MAX_RECALL_BYTES),
-                selection.chosen.len(),
-            )));
+            return Err(too_large(selection.chosen.len()));
         }
         self.load_chosen(selection.chosen)
     }
 
-    /// As many results as fit in `max_bytes`, and at least one if there is any.
+    /// As many results as fit in `max_bytes`, and at least one if there is any. It ignores `similar_to`.
     ///
     /// To go on, pass the last item's namespace and key as `after`, with no `offset` and what is left of the `limit`.
     pub fn recall_page(
@@ -82,7 +86,17 @@ impl Reader {
         after: Option<(&str, &str)>,
         max_bytes: usize,
     ) -> Result<MemoryPage, Failure> {
-        let Selection { chosen, is_cut, .. } = self.select(query, after, max_bytes)?;
+        let Selection { chosen, is_cut, .. } = self.select(query, after, None, max_bytes)?;
+        Ok(MemoryPage { items: self.load_chosen(chosen)?, is_cut })
+    }
+
+    pub(super) fn recall_except(
+        &self,
+        query: &MemoryQuery,
+        excluded: &Names<'_>,
+        max_bytes: usize,
+    ) -> Result<MemoryPage, Failure> {
+        let Selection { chosen, is_cut, .. } = self.select(query, None, Some(excluded), max_bytes)?;
         Ok(MemoryPage { items: self.load_chosen(chosen)?, is_cut })
     }
 
@@ -90,9 +104,18 @@ impl Reader {
         &self,
         query: &'a MemoryQuery,
         after: Option<(&str, &str)>,
+        excluded: Option<&'a Names<'a>>,
         max_bytes: usize,
     ) -> Result<Selection<'a>, Failure> {
-        let mut selection = Selection::new(query, max_bytes);
+        let mut selection = Selection {
+            query,
+            filter: parse_filter(query)?,
+            excluded,
+            to_skip: query.offset,
+            bytes_left: max_bytes,
+            chosen: Vec::new(),
+            is_cut: false,
+        };
         let keys = key_range(query);
         // The first page is enough unless a filter rejects some of it.
         let mut page_rows = query.offset.saturating_add(query.limit).min(PAGE_ROWS);
@@ -101,7 +124,7 @@ impl Reader {
                 let page = self.candidates(&cursor, &keys, page_rows)?;
                 let is_last_page = page.len() < page_rows as usize;
                 if let Some(last) = page.last() {
-                    cursor.start = position_after(&last.namespace, &last.key);
+                    cursor.move_past(&last.namespace, &last.key);
                 }
                 for candidate in page {
                     if !selection.is_complete() {
@@ -118,25 +141,24 @@ impl Reader {
     }
 
     /// These rows are not charged to the read limits, since most may be rejected. A page has a fixed size.
-    fn candidates(&self, cursor: &Cursor, keys: &Range<Vec<u8>>, rows: u32) -> Result<Vec<Candidate>, Failure> {
+    pub(super) fn candidates(
+        &self,
+        cursor: &Cursor,
+        keys: &Range<Vec<u8>>,
+        rows: u32,
+    ) -> Result<Vec<Candidate>, Failure> {
         self.check_cancelled()?;
-        let (namespace, key) = &cursor.start;
-        let mut values: Vec<Value<'_>> =
-            vec![namespace[..].into(), key[..].into(), keys.end[..].into(), now_ms().into(), rows.into()];
-        let range = match &cursor.end {
-            None => "namespace = ?1 AND key >= ?2",
-            Some(end) => {
-                values.extend([end[..].into(), keys.start[..].into()]);
-                "(namespace, key) >= (?1, ?2) AND namespace < ?6 AND key >= ?7"
-            }
-        };
+        let (range, mut values) = cursor.condition(keys);
+        values.extend_from_slice(values![now_ms(), rows]);
         // Neither backend reads a value to learn its size. SQLite would to reach the columns that follow it.
         let if_small = ["body", "crc", "created", "updated"]
             .map(|column| format!("CASE WHEN octet_length(body) <= {SMALL_VALUE_BYTES} THEN {column} END"));
         let sql = format!(
             "SELECT {}, namespace, key, octet_length(body) FROM memory
-             WHERE {range} AND key < ?3 AND (expires IS NULL OR expires > ?4) ORDER BY namespace, key LIMIT ?5",
-            if_small.join(", ")
+             WHERE {range} AND (expires IS NULL OR expires > ?{}) ORDER BY namespace, key LIMIT ?{}",
+            if_small.join(", "),
+            values.len() - 1,
+            values.len()
         );
         Ok(self.connection.rows(&sql, &values, |row| {
             let value_bytes = row.integer(6)? as usize;
@@ -150,33 +172,53 @@ impl Reader {
     }
 
     /// Takes the candidate's value, reading it if need be.
-    fn load(&self, candidate: &mut Candidate) -> Result<MemoryItem, Failure> {
+    pub(super) fn load(&self, candidate: &mut Candidate) -> Result<MemoryItem, Failure> {
         if let Some(memory) = candidate.loaded.take() {
             return Ok(memory);
         }
+        self.load_memory(&candidate.namespace, &candidate.key)
+    }
+
+    /// Reads a value that is known to exist.
+    pub(super) fn load_memory(&self, namespace: &str, key: &str) -> Result<MemoryItem, Failure> {
         self.check_cancelled()?;
-        let Candidate { namespace, key, .. } = candidate;
         let sql = "SELECT body, crc, created, updated, namespace, key FROM memory WHERE namespace = ? AND key = ?";
         let memory = self.connection.row(sql, values![namespace.as_bytes(), key.as_bytes()], read_memory)?;
         memory.ok_or_else(|| self.damaged(&format!("the memory `{key}` in `{namespace}` is missing")))
     }
 }
 
-impl<'a> Selection<'a> {
-    fn new(query: &'a MemoryQuery, max_bytes: usize) -> Self {
-        let entries = query.filter.as_ref().and_then(Json::entries).unwrap_or_default();
-        let filter = entries.into_iter().map(|(name, wanted)| (name, wanted.canonical())).collect();
-        Self { query, filter, to_skip: query.offset, bytes_left: max_bytes, chosen: Vec::new(), is_cut: false }
+impl Cursor {
+    /// The SQL that chooses its rows, and the first parameters of a statement that has it.
+    pub fn condition<'a>(&'a self, keys: &'a Range<Vec<u8>>) -> (&'static str, Vec<Value<'a>>) {
+        let (namespace, key) = &self.start;
+        let mut values = vec![namespace[..].into(), key[..].into(), keys.end[..].into()];
+        let Some(end) = &self.end else { return ("namespace = ?1 AND key >= ?2 AND key < ?3", values) };
+        values.extend([end[..].into(), keys.start[..].into()]);
+        ("(namespace, key) >= (?1, ?2) AND key < ?3 AND namespace < ?4 AND key >= ?5", values)
     }
 
+    pub fn move_to(&mut self, namespace: &str, key: &str) {
+        self.start = (with_suffix(namespace, b""), with_suffix(key, b""));
+    }
+
+    pub fn move_past(&mut self, namespace: &str, key: &str) {
+        self.start = position_after(namespace, key);
+    }
+}
+
+impl Selection<'_> {
     fn is_complete(&self) -> bool {
         self.is_cut || self.chosen.len() >= self.query.limit as usize
     }
 
     fn consider(&mut self, reader: &Reader, mut candidate: Candidate) -> Result<(), Failure> {
+        if self.excluded.is_some_and(|names| names.contains(&(&*candidate.namespace, &*candidate.key))) {
+            return Ok(());
+        }
         if !self.filter.is_empty() {
             let memory = reader.load(&mut candidate)?;
-            if !self.passes_filter(&memory.value) {
+            if !self.filter.accepts(&memory.value) {
                 return Ok(());
             }
             candidate.loaded = Some(memory);
@@ -195,13 +237,22 @@ impl<'a> Selection<'a> {
         self.chosen.push(candidate);
         Ok(())
     }
-
-    fn passes_filter(&self, value: &Json) -> bool {
-        self.filter.iter().all(|(name, wanted)| value.get(name).is_some_and(|found| found.canonical() == *wanted))
-    }
 }
 
-fn key_range(query: &MemoryQuery) -> Range<Vec<u8>> {
+pub(super) fn parse_filter(query: &MemoryQuery) -> Result<MemoryFilter, Failure> {
+    let filter = query.filter.as_ref().map(MemoryFilter::parse).transpose();
+    Ok(filter.map_err(|why| FailureKind::Input.because(why))?.unwrap_or_default())
+}
+
+pub(super) fn too_large(fitting: usize) -> Failure {
+    FailureKind::Limit.because(format!(
+        "the memory search size limit was passed ({}): only the first {fitting} results fit; \
+         lower `limit`, and use `offset` for the rest",
+        show_bytes(MAX_RECALL_BYTES),
+    ))
+}
+
+pub(super) fn key_range(query: &MemoryQuery) -> Range<Vec<u8>> {
     match &query.key {
         Some(key) => with_suffix(key, b"")..with_suffix(key, NEXT),
         None => with_suffix(&query.prefix, b"")..with_suffix(&query.prefix, PAST),
@@ -210,7 +261,7 @@ fn key_range(query: &MemoryQuery) -> Range<Vec<u8>> {
 
 /// The ranges that a query covers: its own namespace, and then those below it. Others, such as `a-b` after `a`,
 /// sort between the two.
-fn cursors(query: &MemoryQuery, keys: &Range<Vec<u8>>, after: Option<(&str, &str)>) -> Vec<Cursor> {
+pub(super) fn cursors(query: &MemoryQuery, keys: &Range<Vec<u8>>, after: Option<(&str, &str)>) -> Vec<Cursor> {
     let resume_at = after.map(|(namespace, key)| position_after(namespace, key)).unwrap_or_default();
     let mut cursors = Vec::new();
 
@@ -242,5 +293,5 @@ fn read_memory(row: &dyn Row) -> Result<MemoryItem, Damaged> {
     let namespace = row.text(4)?;
     let key = row.text(5)?;
     let value = row.decode(|| format!("the memory `{key}` in `{namespace}`"))?;
-    Ok(MemoryItem { namespace, key, value, created: row.integer(2)?, updated: row.integer(3)? })
+    Ok(MemoryItem { namespace, key, value, created: row.integer(2)?, updated: row.integer(3)?, score: None })
 }

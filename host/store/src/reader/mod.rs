@@ -10,6 +10,7 @@ mod memory;
 mod namespaces;
 mod run;
 mod search;
+mod similarity;
 
 use std::cell::{Cell, RefCell};
 use std::sync::Arc;

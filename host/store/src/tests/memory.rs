@@ -16,7 +16,7 @@ use osier_graph::MemoryItem;
 const SEGMENTS: [&str; 6] = ["a", "a-b", "a b", "a0", "b", "é"];
 
 fn everything(namespace: &str, limit: u32) -> MemoryQuery {
-    MemoryQuery { namespace: namespace.to_owned(), key: None, prefix: String::new(), filter: None, limit, offset: 0 }
+    MemoryQuery { namespace: namespace.to_owned(), limit, ..MemoryQuery::default() }
 }
 
 fn segments(random: &mut StdRng, count: std::ops::Range<usize>) -> Vec<String> {

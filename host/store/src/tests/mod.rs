@@ -8,5 +8,6 @@ mod memory;
 mod read_limits;
 mod schema;
 mod search;
+mod similarity;
 mod spy;
 mod support;

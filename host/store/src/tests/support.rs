@@ -182,7 +182,12 @@ pub fn journal_entry(word: &str) -> Op {
 }
 
 pub fn remember(namespace: &str, key: &str, value: Json) -> Op {
-    Op::Remember(MemoryWrite { namespace: namespace.to_owned(), key: key.to_owned(), value: Some(value), ttl: None })
+    Op::Remember(MemoryWrite {
+        namespace: namespace.to_owned(),
+        key: key.to_owned(),
+        value: Some(value),
+        ..MemoryWrite::default()
+    })
 }
 
 #[track_caller]

@@ -72,3 +72,17 @@ CREATE INDEX labels_by_entry ON labels (entry, since, thread);
 -- A search merges labels by `since`, which could differ among the labels of a name that threads of two graphs have.
 UPDATE labels SET since = (SELECT min(since) FROM labels same WHERE same.thread = labels.thread)
 WHERE thread IN (SELECT name FROM threads GROUP BY name HAVING count(*) > 1);
+
+CREATE TABLE memory_vectors (
+    namespace BYTEA NOT NULL,
+    key       BYTEA NOT NULL,
+    expires   BIGINT,
+    model     TEXT NOT NULL,
+    dims      BIGINT NOT NULL,
+    crc       BIGINT NOT NULL,
+    vectors   BYTEA NOT NULL,
+    PRIMARY KEY (namespace, key)
+);
+-- Keeps vectors in their rows wherever they fit, since a search reads them all.
+ALTER TABLE memory_vectors ALTER vectors SET STORAGE MAIN;
+CREATE INDEX expiring_memory_vectors ON memory_vectors (expires) WHERE expires IS NOT NULL;

@@ -71,3 +71,17 @@ ALTER TABLE runs DROP COLUMN last_note;
 -- A search merges labels by `since`, which could differ among the labels of a name that threads of two graphs have.
 UPDATE labels SET since = (SELECT min(since) FROM labels same WHERE same.thread = labels.thread)
 WHERE thread IN (SELECT name FROM threads GROUP BY name HAVING count(*) > 1);
+
+-- The embeddings of a value in `memory`, whose `expires` is repeated here. Without row ids, the vectors of one
+-- namespace lie together.
+CREATE TABLE memory_vectors (
+    namespace BLOB NOT NULL,
+    key       BLOB NOT NULL,
+    expires   INTEGER,
+    model     TEXT NOT NULL,
+    dims      INTEGER NOT NULL,
+    crc       INTEGER NOT NULL,
+    vectors   BLOB NOT NULL,
+    PRIMARY KEY (namespace, key)
+) WITHOUT ROWID;
+CREATE INDEX expiring_memory_vectors ON memory_vectors (expires) WHERE expires IS NOT NULL;
