@@ -1,4 +1,5 @@
 import { intentOf } from "./intent.js";
+import { MODEL, searchByMeaning } from "./meaning.js";
 import { article, search } from "./search.js";
 import { sentimentOf } from "./sentiment.js";
 
@@ -15,8 +16,8 @@ import { sentimentOf } from "./sentiment.js";
  * @typedef {import("osier").Node<State>} Node
  */
 
-/** One shared word can score up to about this much. */
-const CHANCE = 6;
+/** An unrelated article can score up to about this much: as a cosine of all-MiniLM-L6-v2, or for one shared word. */
+const CHANCE = MODEL ? 0.2 : 6;
 
 const OPENINGS = {
   positive: "Thank you for the kind review. We are glad to hear it.",
@@ -43,11 +44,12 @@ export function intent(state) {
 
 /** @type {Node} */
 export function retrieve(state, ctx) {
-  return { retrieved: search(state.review).slice(0, Number(ctx.config.limit)) };
+  const hits = MODEL ? searchByMeaning(ctx.memory, state.review) : search(state.review);
+  return { retrieved: hits.slice(0, Number(ctx.config.limit)) };
 }
 
 /**
- * Retrieval sees only words. This favours what the customer wants, and drops chance matches.
+ * Retrieval sees only the text. This favours what the customer wants, and drops chance matches.
  * @type {Node}
  */
 export function rerank(state, ctx) {

@@ -8,7 +8,7 @@ use crate::support::{Process, Project, Reply, Server, Value, assert_mentions, it
 
 /// A copy of the example, with no model configured.
 pub fn example(name: &str) -> Project {
-    let project = Project::empty().with_env("MODEL_URL", "").with_env("MODEL_NAME", "");
+    let project = Project::empty().with_env("MODEL_URL", "").with_env("MODEL_NAME", "").with_env("EMBEDDING_NAME", "");
     copy(&repository("examples").join(name), project.root());
     project
 }
