@@ -1,10 +1,13 @@
 """What a workload is handed."""
 
 import statistics
+import subprocess
 import sys
+import tempfile
 import time
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TypeVar
@@ -78,6 +81,19 @@ class Bench:
         if through == "HTTP":
             return Http([*program, "serve"])
         return Library(program) if through == "Library" else Command(program)
+
+
+@contextmanager
+def postgres_server() -> Iterator[str]:
+    """Gives the URL of a new server that syncs its commits."""
+    # Not in the scratch folder, which the server's own user may be unable to reach. /var/tmp is never in memory.
+    with tempfile.TemporaryDirectory(dir="/var/tmp") as folder:
+        script = FOLDER.parent / "scripts" / "postgres"
+        url = subprocess.check_output([script, "start", folder, "fsync=on", "synchronous_commit=on"], text=True).strip()
+        try:
+            yield url
+        finally:
+            subprocess.run([script, "stop", folder], check=True)
 
 
 def timed(work: Callable[[], Any]) -> Timed:

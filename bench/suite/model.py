@@ -1,6 +1,7 @@
 """A scripted OpenAI-compatible endpoint on loopback, in a process of its own.
 
 Asked for a number N, it calls the tool `add` N times to sum 1 to N, passing each result on, and then says the sum.
+It also gives the vectors of `suite.embeddings`.
 """
 
 import asyncio
@@ -14,6 +15,8 @@ from contextlib import contextmanager
 from typing import Any
 
 from aiohttp import web
+
+from suite.embeddings import embed
 
 BACKLOG = 4096
 
@@ -68,7 +71,12 @@ def application(crowd: int, delay: float) -> web.Application:
             return web.Response(text=events, content_type="text/event-stream")
         return web.json_response(completion)
 
+    async def embeddings(request: web.Request) -> web.Response:
+        vectors = embed((await request.json())["input"])
+        return web.json_response({"data": [{"index": index, "embedding": it} for index, it in enumerate(vectors)]})
+
     app = web.Application()
+    app.router.add_post("/v1/embeddings", embeddings)
     app.router.add_post("/v1/chat/completions", complete)
     return app
 

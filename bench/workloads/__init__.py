@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from suite.bench import Bench
 from suite.figures import Figure
 
-from workloads import cluster, growth, libraries, runs, server, startup, steps, threads
+from workloads import cluster, growth, libraries, memory, runs, server, startup, steps, threads
 
 Workload = Callable[[Bench], Iterator[Figure]]
 
@@ -29,6 +29,7 @@ SECTIONS = {
     ),
     "Libraries in a node": named(libraries.chat_openai),
     "Threads": named(threads.pause, threads.fork, threads.history, threads.explain, threads.prune),
+    "Memory": named(memory.search),
     "Starting": named(startup.cold_start, startup.edit, startup.twenty_scripts),
     "As things grow": named(growth.big_state, growth.long_thread, growth.big_fan_out, growth.waiting),
     "Serving 64 clients": named(server.throughput, server.paused_threads),

@@ -57,7 +57,9 @@ def paused_threads(bench: Bench) -> Iterator[Figure]:
 
 
 def load(bench: Bench, server: Http, rounds: int, *posts: tuple[str, Any, str]) -> Any:
-    """Each post is a path, a body, and what the answer must contain."""
-    parts = [part for path, body, expected in posts for part in (path, json.dumps(body), expected)]
+    """Each post is a path, a body or its JSON text, and what the answer must contain."""
+    parts = []
+    for path, body, expected in posts:
+        parts += [path, body if isinstance(body, str) else json.dumps(body), expected]
     arguments = [str(number) for number in (server.connection.port, CLIENTS, rounds)]
     return json.loads(subprocess.check_output([str(bench.binary.with_name("osier-load")), *arguments, *parts]))

@@ -2,11 +2,10 @@
 
 import os
 import subprocess
-import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from suite.bench import FOLDER, Bench, count_to
+from suite.bench import FOLDER, Bench, count_to, postgres_server
 from suite.clients import Client, Library
 from suite.figures import Figure
 
@@ -32,17 +31,10 @@ def adk_graph(bench: Bench) -> Iterator[Figure]:
 
 def postgres(bench: Bench) -> Iterator[Figure]:
     """The Rust step with both stores in one Postgres server, which is started for it."""
-    # Not in the scratch folder, which the server's own user may be unable to reach. /var/tmp is never in memory.
-    with tempfile.TemporaryDirectory(dir="/var/tmp") as folder:
-        script = FOLDER.parent / "scripts" / "postgres"
-        url = subprocess.check_output([script, "start", folder, "fsync=on", "synchronous_commit=on"], text=True).strip()
-        try:
-            # The server's user is called `osier`, which would make Osier's schema the peer's too.
-            public = f"{url}?options=-csearch_path%3Dpublic"
-            sides = bench.library("loop-rust", url), bench.langgraph("Library", "loop-rust", public)
-            ours, theirs = per_step(bench, *sides)
-        finally:
-            subprocess.run([script, "stop", folder], check=True)
+    with postgres_server() as url:
+        # The server's user is called `osier`, which would make Osier's schema the peer's too.
+        public = f"{url}?options=-csearch_path%3Dpublic"
+        ours, theirs = per_step(bench, bench.library("loop-rust", url), bench.langgraph("Library", "loop-rust", public))
     yield Figure("A step, Rust node, on Postgres", ours, peer=theirs, times_better=20)
 
 
