@@ -16,7 +16,7 @@ use crate::secrets::Secrets;
 const REASONS: [&[&str]; 4] = [
     &["stop", "complete", "completed", "end", "end_turn", "eos", "eos_token", "normal", "stop_sequence", "stop_word"],
     &["tool_calls", "function_call", "tool_call", "tool_use"],
-    &["length", "max_tokens", "max_output_tokens", "model_length", "model_context_window_exceeded"],
+    &["length", "max_tokens", "max_output_tokens"],
     &["content_filter", "refusal", "safety", "recitation", "blocklist", "prohibited_content", "spii", "image_safety"],
 ];
 /// The longest id of a tool call that every API takes.
