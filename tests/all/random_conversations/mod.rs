@@ -16,7 +16,7 @@ use crate::support::model::KEY;
 use crate::support::providers::Api;
 use crate::support::{Gate, Project, Served, Value, eventually, items, json, text};
 
-const SEEDS: Range<u64> = 0..24;
+const SEEDS: Range<u64> = 160..184;
 const ACTIONS: usize = 12;
 
 /// Each agent's name and settings. The run's context picks one, and its model.

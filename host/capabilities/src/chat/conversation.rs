@@ -14,7 +14,7 @@ use super::provider_data::{ProviderData, StoredPiece};
 pub const NOT_COMPLETED: &str = "The call was not completed.";
 const MAX_NAME_BYTES: usize = 64;
 /// The fields of a message that are read here, or that mean nothing to an endpoint.
-const NOT_PASSED_ON: [&str; 14] = [
+const NOT_PASSED_ON: [&str; 15] = [
     "role",
     "content",
     "tool_calls",
@@ -23,6 +23,7 @@ const NOT_PASSED_ON: [&str; 14] = [
     "provider_data",
     "reasoning",
     "attachments",
+    "finish_reason",
     "usage",
     "model",
     "example",
