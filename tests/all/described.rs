@@ -278,3 +278,16 @@ fn variables_can_come_from_another_file_which_no_node_can_read() {
     assert_eq!(project.run(json!({})).done()["log"], json!(["Ada", ["other.txt"]]));
     assert_eq!(project.runtime().graph().nodes["a"].limits.cpu.as_secs(), 20);
 }
+
+#[test]
+fn variables_cannot_come_from_a_file_that_would_be_bundled_with_a_python_package() {
+    let with_env_file = |path: &str| {
+        let project =
+            Project::new(&format!("env_file = '{path}'\nstart = 'a'\nnodes.a = {{}}"), "export const a = () => ({});");
+        project.with("__init__.py", "").with("agent/__init__.py", "").with(path, "KEY=a").osier(&["run", "."])
+    };
+    with_env_file("agent/config/env.local").mentions(&["inside the Python package `agent`", ".env"]);
+    for path in ["agent/.env.local", "agent/local.env", "env.local"] {
+        with_env_file(path).exits(0);
+    }
+}

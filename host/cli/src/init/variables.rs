@@ -14,12 +14,28 @@ const DEFAULT_FILE: &str = ".env";
 const TRACING_PREFIXES: [&str; 6] =
     ["LANGSMITH_", "LANGCHAIN_TRACING", "LANGCHAIN_API_KEY", "LANGCHAIN_ENDPOINT", "LANGCHAIN_PROJECT", "OTEL_"];
 /// A name that has one of these as a word is a secret's.
-const SECRET_WORDS: [&str; 10] = ["AUTH", "CERT", "DSN", "JWT", "KEYS", "PASS", "PAT", "PIN", "PWD", "SALT"];
+const SECRET_WORDS: [&str; 14] = [
+    "AUTH",
+    "AUTHORIZATION",
+    "BEARER",
+    "CERT",
+    "DSN",
+    "HEADERS",
+    "JWT",
+    "KEYS",
+    "PASS",
+    "PAT",
+    "PIN",
+    "PW",
+    "PWD",
+    "SALT",
+];
 /// So is a name in which a word ends with one of these, as in `APIKEY`.
 const SECRET_ENDINGS: [&str; 11] = [
     "COOKIE",
     "CREDENTIAL",
     "CREDENTIALS",
+    "HOOK",
     "KEY",
     "PASSPHRASE",
     "PASSWD",
@@ -27,7 +43,6 @@ const SECRET_ENDINGS: [&str; 11] = [
     "SECRET",
     "SECRETS",
     "TOKEN",
-    "WEBHOOK",
 ];
 /// A run of this many letters and digits, with both in it, is taken to be random.
 const RANDOM_LENGTH: usize = 20;
@@ -255,15 +270,22 @@ fn looks_secret(name: &str, value: &str) -> bool {
     let name = name.to_ascii_uppercase();
     let is_count = value.len() <= 7 && value.parse::<u32>().is_ok();
     let is_secret_word = |word: &str| {
+        let word = word.trim_end_matches(|it: char| it.is_ascii_digit());
         let is_secret = SECRET_WORDS.contains(&word) || SECRET_ENDINGS.iter().any(|ending| word.ends_with(ending));
         is_secret && !(word == "TOKEN" && is_count)
     };
     let lowercase = value.to_ascii_lowercase();
     name.split('_').any(is_secret_word)
         || value.contains("://") && Url::parse(value).map_or(true, |url| has_credentials(&url))
-        || ["password=", "pwd=", "key=", "-----begin"].iter().any(|mark| lowercase.contains(mark))
-        || value.starts_with("sk-")
+        || ["password=", "pwd=", "key=", "-----begin", "bearer "].iter().any(|mark| lowercase.contains(mark))
+        || ["sk-", "Basic "].iter().any(|start| value.starts_with(start))
         || is_random(value)
+        || has_uuid(value)
+}
+
+fn has_uuid(text: &str) -> bool {
+    text.split(|it: char| !it.is_ascii_hexdigit() && it != '-')
+        .any(|run| run.split('-').map(str::len).eq([8, 4, 4, 4, 12]))
 }
 
 fn is_random(text: &str) -> bool {
@@ -290,6 +312,9 @@ mod tests {
             "DB=postgres://me:pw@db/x DB=Server=a;Password=b A=sk-1 A=AKIA0123456789ABCDEFG A=http://a.test?t=1",
             true,
         );
+        check("OPENAI_API_KEY1=a DB_PW=a BEARER=a AUTHORIZATION=a OTLP_HEADERS=a DEPLOY_HOOK=https://a.test/b", true);
+        check("PINECONE=3b241101-e2bb-4255-8caf-4136c566a962", true);
+        assert!(looks_secret("A", "Bearer a") && looks_secret("A", "Basic a"));
         check("MAX_TOKENS=100 TOKEN_LIMIT=4096 GET_API_KEYS_FROM_CONFIG=false KEYWORDS=a,b AUTHOR=me", false);
         check("MODEL=anthropic/claude-sonnet-4-5-20250929 DOCS=https://docs.example.com/v2", false);
     }

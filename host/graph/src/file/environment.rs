@@ -12,6 +12,23 @@ use super::{Checker, GraphError};
 use crate::{Body, ByName, Environment, Function, GrantedFiles, Grants, Node, Source, Template, placeholder};
 
 impl Checker<'_, '_> {
+    /// Refuses an `env_file` that would be bundled as a Python package's data, where nodes could read it.
+    pub(super) fn check_env_file(&self, written: &Text) -> Result<(), GraphError> {
+        let file = Path::new(written.get_ref());
+        let is_hidden = |part| matches!(part, Component::Normal(name) if name.as_encoded_bytes().starts_with(b"."));
+        if file.components().any(is_hidden) || file.extension().is_some_and(|it| it == "env") {
+            return Ok(());
+        }
+        // Neither the graph's own folder nor one above it has data that is bundled.
+        let mut folders = file.ancestors().skip(1).filter(|folder| folder.file_name().is_some());
+        let is_package = |folder: &&Path| self.loader.files.exists(&self.beside(".").join(folder).join("__init__.py"));
+        folders.find(is_package).map_or(Ok(()), |package| {
+            let problem =
+                format!("`env_file` is inside the Python package `{}`, where nodes could read it", package.display());
+            Err(self.advise(written.span(), problem, "move it, or give it a name that ends in `.env`"))
+        })
+    }
+
     /// Notes the variables that are named in `secrets` or in a model's `key` or `headers`.
     pub(super) fn add_secret_names<'s>(
         &mut self,

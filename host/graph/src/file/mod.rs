@@ -153,13 +153,17 @@ impl Loader<'_> {
             value.map(Text::deserialize).transpose().map_err(malformed)
         };
         let from = entry("from")?;
+        let env_file = if self.depth == 0 { entry("env_file")? } else { None };
         if self.depth == 0 {
-            self.env_file = beside(path, entry("env_file")?.as_ref().map_or(".env", |it| it.get_ref()));
+            self.env_file = beside(path, env_file.as_ref().map_or(".env", |it| it.get_ref()));
             self.variables = self.files.variables(&self.env_file);
         }
 
         self.depth += 1;
         let mut checker = Checker::new(self, path, text.clone(), &inherited);
+        if let Some(env_file) = env_file {
+            checker.check_env_file(&env_file)?;
+        }
         let file = match from {
             Some(from) => {
                 let head = syntax::Head::deserialize(toml::de::Deserializer::from(table.clone())).map_err(malformed)?;
