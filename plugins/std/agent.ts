@@ -3,7 +3,7 @@ import { parse as parseExactly, stringify } from "../js/src/json";
 import { complete, MODEL_SETTINGS, type ModelSettings, request, withHistory } from "./conversation";
 import { type Delta, type State, settings } from "./settings";
 import { carrying } from "./summary";
-import { propose, proposedIds, review, type Tool } from "./tool-calls";
+import { proposalOf, propose, review, type Tool } from "./tool-calls";
 
 interface Settings extends ModelSettings {
   /** A JSON Schema for the agent's last word. */
@@ -29,8 +29,8 @@ interface Turn {
 export async function agent(state: State, ctx: Ctx): Promise<Delta> {
   const config = settings<Settings>(ctx, [...MODEL_SETTINGS, "schema", "to", "tools", "node"]);
   const { tools = [], node, to, schema, options } = config;
-  const proposed = proposedIds(ctx);
-  if (proposed !== undefined) return { messages: review(ctx, { node, tools }, proposed) };
+  const proposal = proposalOf(ctx);
+  if (proposal !== undefined) return { messages: review(ctx, { node, tools }, proposal) };
 
   const { reply, answer } = await withHistory(config, state, ctx, async ({ messages, summary }) => {
     const turn = await takeTurn(ctx, config, request(config, state, ctx, messages));

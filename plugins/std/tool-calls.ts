@@ -20,8 +20,15 @@ export interface Caller {
   tools: Tool[];
 }
 
-/** The input with which the agent sends itself the ids of calls that wait for approval. */
+/** The input with which the agent sends itself a `Proposal`. */
 const REVIEW = "__review__";
+
+/** Calls that wait for approval. */
+type Proposal = {
+  ids: string[];
+  /** The id of the message before them. Some servers use the same call ids in every turn. */
+  after: string | null;
+};
 
 /** A call as it runs or, with `result`, what the model is told in place of running it. */
 interface Outcome {
@@ -35,30 +42,37 @@ interface Outcome {
  */
 export function propose(ctx: Ctx, caller: Caller, calls: readonly ToolCall[]): Message[] {
   if (caller.node !== undefined && calls.some((call) => actionOf(call, caller.tools) !== undefined)) {
-    ctx.send(caller.node, { [REVIEW]: calls.map(({ id }) => id) });
+    const proposal: Proposal = { ids: calls.map(({ id }) => id), after: ctx.tail("messages", 1)[0]?.id ?? null };
+    ctx.send(caller.node, { [REVIEW]: proposal });
     return [];
   }
   const outcomes = calls.map((call) => withoutApproval(call, caller.tools));
   return start(ctx, caller, outcomes);
 }
 
-/** The ids that `propose` sent to this task, if it did. */
-export function proposedIds(ctx: Ctx): Json[] | undefined {
-  const ids = isObject(ctx.input) ? ctx.input[REVIEW] : undefined;
-  return Array.isArray(ids) ? ids : undefined;
+/** What `propose` sent to this task, if it did. */
+export function proposalOf(ctx: Ctx): Proposal | undefined {
+  const proposal = isObject(ctx.input) ? ctx.input[REVIEW] : undefined;
+  return isObject(proposal) ? (proposal as Proposal) : undefined;
 }
 
 /**
  * Asks about the proposed calls, starts them, and returns the messages to store. The calls are read from the
  * conversation, since an edit may have changed, answered or removed them during the pause.
  */
-export function review(ctx: Ctx, caller: Caller, ids: Json[]): Message[] {
-  const isProposal = (message: Message) => callsOf(message).some(({ id }) => ids.includes(id));
-  const messages = readBack(ctx, (read) => read.some(isProposal));
-  const index = messages.findLastIndex(isProposal);
+export function review(ctx: Ctx, caller: Caller, { ids, after }: Proposal): Message[] {
+  const { tools } = caller;
+  const isBefore = (message: Message) => message.id === after;
+  const hasProposedId = (message: Message) => callsOf(message).some(({ id }) => ids.includes(id));
+  const needsApproval = (message: Message) => callsOf(message).some((call) => actionOf(call, tools) !== undefined);
+  const read = readBack(ctx, (read) => read.some(isBefore) || read.some(hasProposedId));
+  const before = read.findLastIndex(isBefore);
+  const messages = read.slice(before + 1);
+  let index = messages.findLastIndex(hasProposedId);
+  // An edit may have given the calls new ids.
+  if (index < 0 && before >= 0) index = messages.findLastIndex(needsApproval);
   if (index < 0) return start(ctx, caller, []);
 
-  const { tools } = caller;
   const answered = new Set(messages.slice(index + 1).map((message) => message.tool_call_id));
   const calls = callsOf(messages[index]);
   const open = calls.filter(({ id }) => !answered.has(id));

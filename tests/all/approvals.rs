@@ -130,6 +130,18 @@ fn nobody_is_asked_about_a_call_that_cannot_run() {
 }
 
 #[test]
+fn removing_a_call_does_not_bring_back_an_abandoned_one_with_the_same_id() {
+    let model = scripted([calls(&[SUM]), calls(&[SUM]), says("Done")]);
+    let project = with_approved_sums(&model);
+    project.run(user("Add")).paused();
+    project.exec("run", &["--abandon", "--json", "--input", &user("Again").to_string()]).paused();
+    let proposal = items(&project.state()["messages"]).last().unwrap()["id"].clone();
+    project.update(json!({"messages": {"type": "remove", "id": proposal}})).exits(0);
+    let state = project.answer(true).done();
+    assert!(!items(&pluck(&state["messages"], "content")).contains(&json!("3")), "{state}");
+}
+
+#[test]
 fn an_edit_of_the_thread_changes_what_is_asked_and_what_runs() {
     let model = Server::new(|request| if items(&sent(request)).len() == 1 { calls(&[SUM]) } else { says("Done") });
     let project = with_approved_sums(&model);
@@ -147,6 +159,14 @@ fn an_edit_of_the_thread_changes_what_is_asked_and_what_runs() {
     assert_eq!(changed.answer(true).paused()[0]["value"]["action_requests"][0]["args"], json!({"a": 5, "b": 5}));
     changed.answer(true).done();
     assert_eq!(results(&model), ["10"]);
+
+    let renamed = edited(
+        "renamed",
+        |id| json!({"type": "ai", "id": id, "content": "", "tool_calls": [{"id": "other", "name": "add", "args": {"a": 6, "b": 5}}]}),
+    );
+    renamed.answer(true).paused();
+    renamed.answer(true).done();
+    assert_eq!(results(&model), ["11"]);
 
     edited("answered", |_| json!({"role": "tool", "tool_call_id": "call-0", "content": "seven"})).resume().done();
     assert_eq!(results(&model), ["seven"]);

@@ -42,6 +42,26 @@ fn headers_are_sent_and_their_secrets_do_not_come_back() {
 }
 
 #[test]
+fn any_header_that_may_be_secret_is_kept_out_of_errors_but_only_credentials_out_of_replies() {
+    let headers = "headers = { cookie = 'id=biscuit', x-password = 'sesame-seed', x-title = '${APP}' }";
+    let model = Server::new(|_| Reply::status(400, "id=biscuit sesame-seed Monday"));
+    project(&model, headers).with_env("APP", "Monday").run("{}").failed("node", &["[redacted] [redacted] [redacted]"]);
+    let model = scripted([says("id=biscuit on Monday")]);
+    let state = project(&model, headers).with_env("APP", "Monday").run("{}").done();
+    assert_eq!(state["log"][0]["content"], "[redacted] on Monday");
+}
+
+#[test]
+fn only_the_graph_file_can_name_models_for_a_gateway_to_ask() {
+    let model = scripted([says("hi")]);
+    let project = project(&model, "options.models = ['spare']");
+    project.run("{}").done();
+    assert_eq!(model.requests()[0].json()["models"], json!(["spare"]));
+    project.edit("nodes.js", "temperature: 1", "models: ['large']");
+    project.run("{}").failed("node", &["`models` can only be in a model's `options`"]);
+}
+
+#[test]
 fn a_librarys_request_gets_the_headers_and_the_key_where_it_put_one() {
     let model = Server::new(|_| Reply::ok("{}"));
     let project = project(&model, "api = 'anthropic'\nheaders.x-team = 'one'");

@@ -379,6 +379,21 @@ fn each_completion_streams_as_its_own_message_unless_it_is_hidden() {
 }
 
 #[test]
+fn a_rewritten_reply_keeps_the_id_that_it_streamed_under() {
+    let model = scripted([says("about tea")]);
+    let nodes =
+        r#"export const a = async (_, ctx) => ({ log: [{ ...(await ask(ctx, "tea")), content: "Withheld" }] });"#;
+    let project = project(&model, nodes);
+    project.edit("graph.toml", r#""append""#, r#""messages""#);
+    let served = project.serve(&["."]);
+    let assistant = served.request("POST", "/assistants/search", &json!({}))[0]["assistant_id"].take();
+    let events =
+        served.stream(&json!({"assistant_id": assistant, "input": {}, "stream_mode": ["messages-tuple", "values"]}));
+    let streamed = events.iter().find(|event| event[0]["content"] == "about ").unwrap();
+    assert_eq!(events.last().unwrap()["log"][0]["id"], streamed[0]["id"]);
+}
+
+#[test]
 fn each_bad_setting_is_named_and_nothing_is_sent() {
     let model = scripted([]);
     let with = |name, value: &str| project(&model, ONCE).with_env(name, value).run("{}");

@@ -11,7 +11,7 @@ fn a_new_graph_names_its_schema_for_editors() {
     let graph = fs::read_to_string(project.path("graph.toml")).unwrap();
     let named = graph.lines().next().unwrap().strip_prefix("#:schema ").unwrap();
     let schema = project.osier(&["schema"]);
-    assert_eq!(schema.ok()["required"], json!(["start", "nodes"]));
+    assert_eq!(schema.ok()["else"]["required"], json!(["start", "nodes"]));
     assert_eq!(fs::read_to_string(project.path(named)).unwrap(), schema.stdout);
 }
 

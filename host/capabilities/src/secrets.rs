@@ -11,12 +11,19 @@ const SHORTEST: usize = 6;
 /// What `encodeURIComponent` and its like leave alone.
 const URL_ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Secrets(Vec<Secret>);
 
+#[derive(Clone)]
 struct Secret {
     text: String,
     replacement: String,
+}
+
+/// Whether a header of this name holds a secret, even if the graph file gives its value literally.
+pub fn is_secret_header(name: &str) -> bool {
+    let name = name.to_ascii_lowercase();
+    ["auth", "cookie", "key", "password", "secret", "token"].iter().any(|word| name.contains(word))
 }
 
 pub fn url_escaped(text: &str) -> String {

@@ -19,13 +19,11 @@ use super::json::JsonObject;
 use super::rate_limit;
 use crate::charset::Charset;
 use crate::network::{BodyError, BodyLimit, Network, Reach, ResponseBody};
-use crate::secrets::Secrets;
+use crate::secrets::{Secrets, is_secret_header};
 
 /// Only a few hundred bytes of an error are shown, so little of its body is read.
 const ERROR_BODY_LIMIT: BodyLimit = BodyLimit { name: "model error body", bytes: 64 << 10 };
 const ANTHROPIC_VERSION: &str = "2023-06-01";
-/// A header whose name has one of these holds a secret, even if the graph file spells it out.
-const SECRET_HEADER_WORDS: [&str; 4] = ["auth", "key", "secret", "token"];
 const RETRIES: u32 = 4;
 const FIRST_BACKOFF: Duration = Duration::from_millis(200);
 const LONGEST_WAIT: Duration = Duration::from_secs(120);
@@ -43,6 +41,9 @@ pub struct Endpoint {
     /// What all of the API's paths are below.
     pub url: Url,
     pub headers: HeaderMap,
+    /// What is kept out of the model's words. Another header's variable may be a word that the model has reason to say.
+    pub credentials: Secrets,
+    /// What is kept out of errors: the credentials, and every variable in a header.
     pub secrets: Secrets,
     pub options: JsonObject,
     rate_limit: Option<RateLimit>,
@@ -69,9 +70,9 @@ impl Endpoint {
         if model.api == ModelApi::Anthropic {
             headers.insert("anthropic-version", HeaderValue::from_static(ANTHROPIC_VERSION));
         }
-        let mut secrets = Secrets::default();
+        let mut credentials = Secrets::default();
         if !url.username().is_empty() || url.password().is_some() {
-            headers.insert(AUTHORIZATION, take_basic_credentials(&mut url, &mut secrets));
+            headers.insert(AUTHORIZATION, take_basic_credentials(&mut url, &mut credentials));
         }
         let key = model.key.as_ref().map(|key| expand("key", key)).transpose()?.unwrap_or_default();
         if !key.trim().is_empty() {
@@ -81,22 +82,27 @@ impl Endpoint {
                 ModelApi::Gemini => ("x-goog-api-key", ""),
             };
             headers.insert(header, header_value("key", &format!("{scheme}{}", key.trim()))?);
-            secrets.add(&key);
+            credentials.add(&key);
         }
+        let mut secrets = Secrets::default();
         for (header, template) in &model.headers {
             let field = format!("headers.{header}");
             let header = HeaderName::try_from(header).map_err(|_| bad(&field, "it is not a header's name"))?;
             let value = expand(&field, template)?;
+            let is_credential = is_secret_header(header.as_str());
+            let kept = if is_credential { &mut credentials } else { &mut secrets };
             for secret in template.variables().filter_map(|(variable, _)| variables.get(variable)) {
-                secrets.add(&secret);
+                kept.add(&secret);
             }
-            if is_secret_header(&header) {
-                secrets.add(value.strip_prefix("Bearer ").unwrap_or(&value));
+            if is_credential {
+                kept.add(value.strip_prefix("Bearer ").unwrap_or(&value));
             }
             if !value.trim().is_empty() {
                 headers.insert(header, header_value(&field, value.trim())?);
             }
         }
+
+        secrets.extend(credentials.clone());
 
         let model_name = expand("model", &model.model)?;
         let place = format!("{:?} {}{} {model_name}", model.api, url.origin().ascii_serialization(), url.path());
@@ -107,6 +113,7 @@ impl Endpoint {
             id: Digest::of(place).hex()[..16].to_owned(),
             url,
             headers,
+            credentials,
             secrets,
             options: model.options.clone(),
             rate_limit: model.rate_limit,
@@ -209,7 +216,7 @@ impl Endpoint {
     async fn refusal(&self, response: reqwest::Response, task: Option<&TaskContext>) -> ModelError {
         let status = response.status();
         let advice = match status.as_u16() {
-            401 | 403 if self.headers.keys().any(is_secret_header) => "; check its `key`",
+            401 | 403 if self.headers.keys().any(|name| is_secret_header(name.as_str())) => "; check its `key`",
             401 | 403 => "; it was given no `key`",
             407 => "; check the user and password in the proxy's URL",
             300..=399 | 404 | 405 => "; check its `url`, `api` and `model`",
@@ -261,10 +268,6 @@ fn base_path(api: ModelApi, path: &str) -> String {
         ModelApi::Gemini => path.trim_end_matches("/models"),
     };
     base.to_owned()
-}
-
-fn is_secret_header(name: &HeaderName) -> bool {
-    SECRET_HEADER_WORDS.iter().any(|word| name.as_str().contains(word))
 }
 
 fn is_temporary(status: http::StatusCode) -> bool {

@@ -87,7 +87,7 @@ impl Exchange<'_> {
                 return Err(endpoint.error("refusal", &format!("declined to answer: {}", completion.refusal)).into());
             }
             let Some(problem) = self.check_format(&mut completion, &settings.format, endpoint).await? else {
-                return Ok(completion.message(&endpoint.id, &endpoint.secrets));
+                return Ok(completion.message(&endpoint.id, &endpoint.credentials));
             };
             // A reply that reached the cap or a filter would do so again.
             if retries == settings.schema_retries || !completion.is_whole() {
@@ -96,8 +96,8 @@ impl Exchange<'_> {
             retries += 1;
             self.call.task().charge_model_call()?;
             rejected_bytes.add(completion.content.len() + completion.reasoning.len())?;
-            messages.push(completion.message(&endpoint.id, &endpoint.secrets));
-            messages.push(settings.format.correction(&endpoint.secrets.scrub(&format!("the model {problem}"))));
+            messages.push(completion.message(&endpoint.id, &endpoint.credentials));
+            messages.push(settings.format.correction(&endpoint.credentials.scrub(&format!("the model {problem}"))));
         }
     }
 
@@ -111,7 +111,7 @@ impl Exchange<'_> {
         if completion.has_tool_calls() || matches!(format, ReplyFormat::Text) {
             return Ok(None);
         }
-        let content = endpoint.secrets.scrub(&completion.content);
+        let content = endpoint.credentials.scrub(&completion.content);
         // What is left of a cut reply can still be JSON: 12 is the start of 123.
         let Some((text, value)) = find_json(&content).filter(|_| completion.is_whole()) else {
             let reason = completion.finish_reason.as_deref().unwrap_or_default();
@@ -155,7 +155,7 @@ impl Exchange<'_> {
                 break;
             }
             task.charge_model_call()?;
-            messages.push(completion.message(&endpoint.id, &endpoint.secrets));
+            messages.push(completion.message(&endpoint.id, &endpoint.credentials));
             completion.finish_reason = None;
         }
         Ok(completion)

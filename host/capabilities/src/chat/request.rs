@@ -57,6 +57,10 @@ impl ChatRequest {
         if fields.get("n").is_some_and(|n| n.text() != "1") {
             return Err(invalid("`n` must be 1, since the reply is one message"));
         }
+        // Gateways take it as other models to ask, which the node may not have been granted.
+        if fields.contains_key("models") {
+            return Err(invalid("`models` can only be in a model's `options`, in the graph file"));
+        }
         // Journals hold this digest, so what goes into it must stay the same between releases.
         let digest = request_digest("chat", &fields);
         fields.shift_remove("messages");

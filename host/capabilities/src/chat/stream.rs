@@ -89,7 +89,7 @@ pub async fn read_response(
             body,
             |mut body| async move { Ok(body.next_piece().await?.map(|piece| (piece, body))) },
         );
-    read(pieces, endpoint.api, &endpoint.secrets, observer, completion).await
+    read(pieces, endpoint.api, &endpoint.credentials, observer, completion).await
 }
 
 async fn read(

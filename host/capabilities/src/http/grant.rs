@@ -8,10 +8,8 @@ use url::{Host, Url};
 
 use super::placeholders::Placeholders;
 use crate::network::{Reach, is_public};
-use crate::secrets::Secrets;
+use crate::secrets::{Secrets, is_secret_header};
 
-/// A header with one of these in its name is a secret even if the graph file gives its value literally.
-const SECRET_NAMES: [&str; 6] = ["auth", "cookie", "key", "password", "secret", "token"];
 /// How many layers of percent-encoding are looked through.
 const DECODINGS: usize = 3;
 
@@ -153,7 +151,7 @@ fn secrets(grants: &Grants) -> Secrets {
             secrets.add(&variables.get(name).unwrap_or_default());
         }
         for (name, template) in &grant.headers {
-            if SECRET_NAMES.iter().any(|part| name.to_ascii_lowercase().contains(part)) {
+            if is_secret_header(name) {
                 // The last word leaves out a scheme, such as `Bearer`.
                 secrets
                     .add(variables.expand(template).unwrap_or_default().split_whitespace().last().unwrap_or_default());

@@ -17,7 +17,7 @@ impl TaskKey {
 /// `streamed` has each reply's id and text.
 pub(super) fn named(graph: &Graph, delta: &Json, mut streamed: Vec<(String, &str)>) -> Option<Json> {
     let mut entries = delta.entries()?;
-    for is_source in [is_same, is_edited] {
+    for is_source in [is_same, is_edited, is_rewritten] {
         for (_, write) in entries.iter_mut().filter(|(key, _)| graph.holds_messages(key)) {
             name_messages(write, &mut streamed, is_source);
         }
@@ -55,4 +55,9 @@ fn is_same(reply: &str, content: &str) -> bool {
 /// Whether the node only cut the reply or added to it.
 fn is_edited(reply: &str, content: &str) -> bool {
     !content.is_empty() && (reply.contains(content) || content.contains(reply))
+}
+
+/// A message that matches no reply is taken to replace the last one that no message has claimed.
+fn is_rewritten(_reply: &str, _content: &str) -> bool {
+    true
 }
