@@ -95,6 +95,9 @@ SAME_AS_LANGGRAPH = {
     "invoked_to_parent": {},
     "handled": {},
     "stored": {},
+    "unindexed": {},
+    "counter": {},
+    "private_attributes": {},
 }
 
 
@@ -125,6 +128,7 @@ def test_an_input_can_name_only_a_loaded_data_class(project, name):
         ("misspelt", "`n0` writes the undeclared key `totl`, which LangGraph would drop; did you mean `total`?"),
         ("lost", "`n0` goes to 'nowhere', which is not a node"),
         ("leaves", "its graph has no parent"),
+        ("indexed", "has no `[memory.index]`"),
         ("not_retried", "node `work`: ValueError: attempt 1"),
     ],
 )
@@ -139,7 +143,6 @@ def test_a_mistake_is_named(project, name, words):
         ("calls_a_task", "the node `n0` calls `double` of the functional API"),
         ("root_channel", "a root channel"),
         ("odd_channel", "the key `odd` has the channel `Odd`"),
-        ("indexed", "a semantic `index`"),
         ("remembering_subgraph", "`remembering_subgraph/n0` has `checkpointer=True`"),
         ("not_a_graph", "`not_a_graph` gives a `int`"),
         ("absent", "the script has no graph `absent`; it has `"),
@@ -173,6 +176,69 @@ def test_what_is_unsupported_is_refused_at_load(project, name, words):
 def test_state_that_is_handed_back_is_not_doubled(project, name, log, total):
     state = done(load(project, name).run({"log": ["a"], "total": 5}))
     assert (state["log"], state["total"]) == (log, total)
+
+
+TALLIES = {
+    "log": ["one", "two"],
+    "total": 5,
+    "own_log": ["one", "two"],
+    "own_total": 5,
+    "counts": {"a": 1},
+    "product": {"a": 2},
+    "best": 5,
+}
+CHILD_ADDED = {"log": ["one", "two", "cc"], "total": 6}
+# For each node of `tallies`, what it changes.
+RETURNED = {
+    "spread": {"total": 6},
+    "union": {"total": 6},
+    "comprehension": {"total": 6},
+    "assigned": {"total": 6},
+    "guarded": {"total": 6},
+    "may_count": {"total": 6},
+    "other_dict": {"total": 6},
+    "own_amount": {"own_total": 6},
+    "helper": {"total": 6},
+    "decorated": {"total": 6},
+    "to_parent": {"total": 6},
+    "filtered": {"log": ["two"], "own_log": ["two"]},
+    "assigned_list": {"log": ["one", "two", "new"]},
+    "entries": {"counts": {"a": 2}, "product": {"a": 3}},
+    "lowered": {},
+    "subgraph": CHILD_ADDED | {"own_log": ["one", "two", "cc"]},
+    "invoked": CHILD_ADDED | {"own_log": ["one", "two", "cc"]},
+    "awaited": CHILD_ADDED | {"case": "done"},
+    "invoked_afresh": CHILD_ADDED,
+    "retried": CHILD_ADDED,
+}
+
+
+@pytest.mark.parametrize("case", RETURNED)
+def test_a_returned_copy_changes_what_the_node_meant(project, case):
+    given = TALLIES | {"case": case}
+    assert done(load(project, "tallies").run(given)) == given | RETURNED[case]
+
+
+@pytest.mark.parametrize("case", ["spread", "union", "assigned", "guarded"])
+def test_an_amount_that_equals_the_total_is_added(project, case):
+    assert done(load(project, "tallies").run({"case": case, "total": 1}))["total"] == 2
+
+
+def test_a_sum_that_may_be_untouched_or_an_amount_fails(project):
+    message = failure(load(project, "tallies").run({"case": "may_count", "total": 1}))
+    assert "`may_count` cannot write the key `total`" in message and "return only the keys that change" in message
+
+
+def test_an_item_that_is_picked_from_a_list_of_one_is_repeated(project):
+    assert done(load(project, "tallies").run({"case": "first_item", "log": ["one"]}))["log"] == ["one", "one", "zz"]
+
+
+def test_two_commands_to_the_parent_both_take_effect(project):
+    assert done(load(project, "both_to_parent").run())["log"] == ["a", "b"]
+
+
+def test_a_changed_global_is_reset_in_the_next_task(project):
+    assert done(load(project, "changes_a_global").run())["log"] == [1, 1, "end"]
 
 
 def test_only_what_changed_in_place_is_written(project):
@@ -263,6 +329,13 @@ def test_a_cache_policy_reuses_a_result(project, provider):
     for thread, query in enumerate("aab"):
         assert done(project.run({"given": f"{provider.url}/echo?{query}"}, thread=str(thread)))["out"] == 200
     assert [request.path for request in provider.requests] == ["/echo?a", "/echo?b"]
+
+
+def test_a_cache_policy_with_a_key_function_reuses_nothing(project, provider):
+    load(project, "cached_by_key", provider)
+    for thread in "ab":
+        done(project.run({"given": f"{provider.url}/echo", "log": [thread]}, thread=thread))
+    assert len(provider.requests) == 2
 
 
 def test_config_and_context_come_from_the_runs_context(project):

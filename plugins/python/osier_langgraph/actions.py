@@ -5,6 +5,7 @@ A program may have been written for `invoke` or for `ainvoke`, so each runnable 
 
 import contextlib
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from types import FunctionType, MethodType
 from typing import Any
@@ -12,6 +13,7 @@ from typing import Any
 from langchain_core.tools import BaseTool, StructuredTool, Tool
 from langchain_core.utils.function_calling import convert_to_openai_tool
 
+from .edits import edits_of
 from .usage import usage_of
 
 
@@ -21,7 +23,9 @@ class Action:
         self.is_async = needs_event_loop(runnable)
         is_wrapper = type(runnable).__name__ == "RunnableCallable"
         self.function = (runnable.afunc if self.is_async else runnable.func) if is_wrapper else None
-        self.usage = usage_of(self.function)
+        # A `RunnableLambda` keeps its function under the same names.
+        written = self.function or getattr(runnable, "func", None) or getattr(runnable, "afunc", None)
+        self.usage = replace(usage_of(self.function), edits=edits_of(written))
         # Whether the function takes the state alone, so that it needs no config and no callback manager.
         self.is_plain = is_wrapper and not (runnable.func_accepts or runnable.kwargs or runnable.explode_args)
         self.ignores_state = is_tool_node(runnable) and not tools_take_state(runnable)

@@ -1,5 +1,6 @@
-"""The three places where LangGraph itself is changed. Outside a described graph's task, each behaves as before."""
+"""The places where LangGraph itself is changed. Outside a described graph's task, each behaves as before."""
 
+from functools import wraps
 from types import FunctionType
 from typing import Any
 
@@ -20,6 +21,7 @@ from .task import Task
 def install() -> None:
     redirect_interrupt()
     watch_invoked_graphs()
+    watch_invoked_results()
     redirect_own_store()
 
 
@@ -65,6 +67,26 @@ def watch_invoked_graphs() -> None:
         return original(graph, *args, **options)
 
     Pregel._defaults = defaults  # type: ignore[method-assign,assignment]
+
+
+def watch_invoked_results() -> None:
+    """A node that returns the result of a graph hands back the state that it passed in."""
+    invoke, ainvoke = Pregel.invoke, Pregel.ainvoke
+
+    def noted(graph: Any, given: Any, result: Any) -> Any:
+        if Task.current:
+            Task.current.note_result(graph, given, result)
+        return result
+
+    @wraps(invoke)
+    def watched(graph: Any, input: Any, *args: Any, **options: Any) -> Any:
+        return noted(graph, input, invoke(graph, input, *args, **options))
+
+    @wraps(ainvoke)
+    async def awatched(graph: Any, input: Any, *args: Any, **options: Any) -> Any:
+        return noted(graph, input, await ainvoke(graph, input, *args, **options))
+
+    Pregel.invoke, Pregel.ainvoke = watched, awatched  # type: ignore[method-assign,assignment]
 
 
 def redirect_own_store() -> None:

@@ -1,12 +1,15 @@
 """A state key: which of the host's reducers its channel maps to, and how its values and writes cross."""
 
+import contextlib
+import copy
 import operator
 from collections.abc import Callable, Mapping
 from functools import partial
+from types import FunctionType
 from typing import Any, get_args, get_origin
 from uuid import uuid4
 
-from langchain_core.messages import BaseMessage
+from langchain_core.messages import BaseMessage, HumanMessage
 from langgraph.channels.base import BaseChannel
 from langgraph.errors import EmptyChannelError
 from langgraph.graph.message import add_messages
@@ -153,6 +156,32 @@ class Custom(Key):
 
     def fold(self, current: Any, write: Any) -> Any:
         return write if current is UNSET else self.function(current, write)
+
+
+def has_same_reducer(first: Key, second: Key) -> bool:
+    if not isinstance(first, Custom) or not isinstance(second, Custom):
+        return first.reducer == second.reducer and type(first) is type(second)
+    return bool(first.function == second.function or behaviour(first.function) == behaviour(second.function))
+
+
+def behaviour(function: Any) -> Any:
+    """Equal for two functions that have the same code and use nothing but their arguments."""
+    if not isinstance(function, FunctionType) or function.__closure__ or function.__code__.co_names:
+        return function
+    return function.__code__.co_code, function.__code__.co_consts, function.__defaults__, function.__kwdefaults__
+
+
+def repeats(key: Key) -> bool:
+    """Whether the key changes when its own value is written to it, and the host cannot take the old part out."""
+    if not isinstance(key, Custom):
+        return isinstance(key, Sum)
+    message = HumanMessage("a", id="a")
+    for sample in ([message], (message,), 1, 1.0, "a", {"a": 1}, {"a": [message]}):
+        if key.default is UNSET or isinstance(key.default, type(sample)):
+            with contextlib.suppress(Exception):
+                if key.function(copy.deepcopy(sample), copy.deepcopy(sample)) != sample:
+                    return True
+    return False
 
 
 def is_stored_chat_message(item: Any) -> bool:

@@ -8,10 +8,11 @@ from typing import Any
 from langgraph.graph import END, START
 from langgraph.graph.state import CompiledStateGraph
 from langgraph.pregel import Pregel
+from langgraph.types import CachePolicy
 from pydantic import BaseModel
 
 from .actions import Action
-from .keys import Custom, Key, Messages, key_for
+from .keys import Custom, Key, Messages, has_same_reducer, key_for, repeats
 from .problems import Refusal
 from .usage import Usage
 
@@ -51,8 +52,6 @@ class Graph:
                 )
         if self.parent and self.compiled.checkpointer is True:
             raise Refusal(f"the subgraph {name} has `checkpointer=True`, but a subgraph keeps no state between calls")
-        if getattr(self.compiled.store, "index_config", None):
-            raise Refusal(f"the store of {name} has a semantic `index`, which Osier's store lacks")
         if self.compiled.step_timeout:
             raise Refusal(
                 f"{name} has a `step_timeout`, which is not supported; set `limits.timeout` in the graph file"
@@ -63,7 +62,7 @@ class Graph:
         outer = self.parent.keys.get(name) if self.parent else None
         key.inherits_messages = outer is not None and (isinstance(outer, Messages) or outer.inherits_messages)
         if isinstance(key, Custom):
-            if isinstance(outer, Custom) and outer.function == key.function:
+            if isinstance(outer, Custom) and has_same_reducer(outer, key):
                 key.reducer = outer.reducer
             else:
                 key.reducer = f"#{self.path}/:{name}"
@@ -122,6 +121,9 @@ class Node:
         # As in LangGraph, a policy does nothing unless the graph was compiled with a cache.
         has_cache = any(outer.compiled.cache is not None for outer in graph.lineage)
         self.cache_policy = (self.setting("cache_policy") or graph.compiled.cache_policy) if has_cache else None
+        # The host's cache goes by what the node read, and would reuse a result that a `key_func` tells apart.
+        if self.cache_policy and self.cache_policy.key_func is not CachePolicy().key_func:
+            self.cache_policy = None
         self.subgraph = self.as_subgraph()
         if self.spec and not self.subgraph:
             graph.tasks[self.function] = self
@@ -140,7 +142,18 @@ class Node:
         # These policies act on the exception or the result of the whole subgraph, so it runs within one task.
         if self.retry_policies or self.handler_name or self.timeout or self.cache_policy:
             return None
+        if self.would_repeat(runnable.builder):
+            return None
         return Graph(runnable, self.function, self.graph)
+
+    def would_repeat(self, builder: Any) -> bool:
+        """Whether a subgraph adds to a shared key by another reducer. Only a task can work out what it added."""
+        shared = builder.schemas[builder.input_schema].keys() & builder.schemas[builder.output_schema].keys()
+        for name in shared & self.graph.keys.keys():
+            inner, outer = key_for(name, builder.channels[name]), self.graph.keys[name]
+            if type(inner) is not Key and not has_same_reducer(inner, outer) and repeats(outer):
+                return True
+        return False
 
     @cached_property
     def action(self) -> Action:

@@ -1,6 +1,7 @@
 """LangGraph's store, over the host's memory."""
 
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from datetime import UTC, datetime
 from itertools import count, islice
 from typing import Any
@@ -15,6 +16,8 @@ from .plan import Graph
 from .problems import Refusal
 
 PAGE = 200
+# In the host's error for a query or a list of paths, when the graph file sets up no search by meaning.
+NO_INDEX = "has no `[memory.index]`"
 
 
 class HostStore(BaseStore):
@@ -22,6 +25,7 @@ class HostStore(BaseStore):
 
     def __init__(self, graph: Graph) -> None:
         self.replaced = [outer.compiled.store for outer in graph.lineage if outer.compiled.store is not None]
+        self.needs_index = any(getattr(store, "index_config", None) for store in self.replaced)
 
     def batch(self, ops: Iterable[Any]) -> list[Any]:
         methods: Any = {GetOp: self.fetch, PutOp: self.write, SearchOp: self.find, ListNamespacesOp: self.namespaces}
@@ -54,12 +58,26 @@ class HostStore(BaseStore):
         except Refusal as refusal:
             raise Refusal(f"the store cannot hold `{op.key}`: {refusal}") from None
         # LangGraph counts in minutes.
-        Call("memory.put", request | ({"ttl": op.ttl * 60} if op.ttl else {})).result()
+        request |= {"ttl": op.ttl * 60} if op.ttl else {}
+        if op.index is not None:
+            with self.ignoring_missing_index():
+                Call("memory.put", request | {"index": op.index}).result()
+                return
+        Call("memory.put", request).result()
 
-    def items_under(self, prefix: tuple[str, ...], page: int = PAGE) -> Iterator[SearchItem]:
+    @contextmanager
+    def ignoring_missing_index(self) -> Iterator[None]:
+        """As in LangGraph, a store without an index ignores `query` and `index`. One that was given an index fails."""
+        try:
+            yield
+        except Exception as error:
+            if self.needs_index or NO_INDEX not in str(error):
+                raise
+
+    def items_under(self, prefix: tuple[str, ...], page: int = PAGE, **query: Any) -> Iterator[SearchItem]:
         seeds = self.seeds()
-        for row in rows(prefix, page):
-            item = SearchItem(**fields_of(row))
+        for row in rows(prefix, page, **query):
+            item = SearchItem(**fields_of(row), score=row.get("score"))
             seeds.pop((item.namespace, item.key), None)
             yield item
         for seed in seeds.values():
@@ -67,9 +85,14 @@ class HostStore(BaseStore):
                 yield SearchItem(seed.namespace, seed.key, seed.value, seed.created_at, seed.updated_at)
 
     def find(self, op: SearchOp) -> list[SearchItem]:
-        """As in LangGraph, a store without an index ignores `query`."""
+        if op.query:
+            with self.ignoring_missing_index():
+                return self.matches(op, query=op.query)
+        return self.matches(op)
+
+    def matches(self, op: SearchOp, **query: Any) -> list[SearchItem]:
         end, wanted = op.offset + op.limit, (op.filter or {}).items()
-        items = self.items_under(op.namespace_prefix, PAGE if wanted else min(max(end, 1), PAGE))
+        items = self.items_under(op.namespace_prefix, PAGE if wanted else min(max(end, 1), PAGE), **query)
         found = (item for item in items if all(_compare_values(item.value.get(name), test) for name, test in wanted))
         return list(islice(found, op.offset, end))
 

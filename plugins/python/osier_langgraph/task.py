@@ -41,6 +41,8 @@ class Task:
         self.texts: dict[str, str | None] = {}
         # The keys of the graphs that the node has invoked.
         self.invoked_keys: set[str] = set()
+        # Each result of those, with the keys that began as the state's, and whether the graph has a reducer for each.
+        self.invoked_results: list[tuple[dict[str, Any], dict[str, bool]]] = []
         Task.current = self
         var_child_runnable_config.set(LazyConfig(self))  # type: ignore[arg-type]
 
@@ -157,12 +159,32 @@ class Task:
                     self.outcome.refuse_key(name)
                 continue
             if copy is not None:
+                is_total = self.invoked_total(source, name, value)
                 try:
-                    value = copy.meant(key, value, is_whole or name is key.mark)
+                    value = copy.meant(key, value, is_whole or name is key.mark or is_total, is_total)
                 except Refusal as refusal:
                     raise self.outcome.cannot_write(key, refusal) from None
             if value is not UNSET:
                 self.outcome.write(key, value)
+
+    def note_result(self, graph: Any, given: Any, result: Any) -> None:
+        builder = getattr(graph, "builder", None)
+        if self.copy is not None and builder is not None and isinstance(result, dict):
+            passed = self.copy.keys_passed(given) & builder.schemas[builder.input_schema].keys()
+            reduces = {name: type(graph.channels.get(name)).__name__ != "LastValue" for name in passed}
+            self.invoked_results.append((result.copy(), reduces))
+
+    def invoked_total(self, update: Any, name: str, value: Any) -> bool:
+        """Whether the update has the result of an invoked graph, whose value for this key includes the state's."""
+        if not isinstance(update, dict) or self.copy is None:
+            return False
+        return any(
+            name in reduces
+            and result.get(name, UNSET) is value
+            and update.keys() >= result.keys() & self.graph.keys.keys()
+            and (reduces[name] or value is self.copy.given.get(name))
+            for result, reduces in self.invoked_results
+        )
 
     def follow_edges(self, result: Any) -> None:
         for branch in self.node.branches:

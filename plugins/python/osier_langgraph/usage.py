@@ -5,11 +5,12 @@ A node gets a plain dict, since native code looks past a lazy one. Where every u
 """
 
 import dis
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 from types import CodeType, FunctionType, MethodType
 
-CONSTANTS = ("LOAD_CONST", "LOAD_SMALL_INT")
+from .edits import CONSTANTS, Edits
+
 REFLECTIVE = {"locals", "vars", "eval", "exec", "_getframe", "currentframe"}
 
 
@@ -22,6 +23,7 @@ class Usage:
     names: frozenset[str] = frozenset()
     # The attributes that it takes of the state, and the functions that it passes the state to first.
     applied: frozenset[str] = frozenset()
+    edits: Edits = field(default_factory=Edits)
 
 
 def usage_of(function: object) -> Usage:

@@ -4,6 +4,7 @@ Clients can also forge these, so a name gives only a type that is listed here or
 """
 
 import base64
+import contextlib
 import dataclasses
 import ipaddress
 import math
@@ -24,7 +25,7 @@ from langchain_core.messages import BaseMessage
 from langchain_core.runnables import Runnable
 from pydantic import AnyUrl, BaseModel, RootModel
 
-from osier_runtime.wire import loads
+from osier_runtime.wire import dumps, loads
 
 from . import messages
 from .problems import Refusal
@@ -98,7 +99,7 @@ def encode_object(value: Any) -> Any:
     if isinstance(value, defaultdict) and value.default_factory in DEFAULT_FACTORIES.values():
         return typed(f"defaultdict:{getattr(value.default_factory, '__name__', '')}", encode_dict(value))
     if is_data_class(kind):
-        return typed(class_name(kind), encode_instance(value))
+        return typed(instance_name(value), encode_instance(value))
     if isinstance(value, Mapping):
         return encode_dict(value)
     if isinstance(value, str):
@@ -118,6 +119,30 @@ def is_data_class(kind: type) -> bool:
         return False
     is_named_tuple = issubclass(kind, tuple) and hasattr(kind, "_fields")
     return issubclass(kind, BaseModel | Enum | AnyUrl) or dataclasses.is_dataclass(kind) or is_named_tuple
+
+
+def instance_name(value: Any) -> str:
+    """A model's name also has what clients must not see among its fields: which are unset, and private attributes."""
+    name = class_name(type(value))
+    if not isinstance(value, BaseModel) or isinstance(value, RootModel):
+        return name
+    unset, private = sorted(vars(value).keys() - value.model_fields_set), {}
+    for attribute, item in (value.__pydantic_private__ or {}).items():
+        # A live object, such as a lock, is made again from its default.
+        with contextlib.suppress(Refusal, RecursionError):
+            private[attribute] = encode(item)
+    return f"model:{dumps([name, unset, private])}" if unset or private else name
+
+
+def revive_model(detail: str, fields: dict[str, Any]) -> Any:
+    name, unset, private = loads(detail)
+    kind = loaded_class(name)
+    if not issubclass(kind, BaseModel):
+        raise Refusal(f"`{name}` is not a pydantic model")
+    model = kind.model_construct(fields.keys() - set(unset), **revive_fields(fields))
+    for attribute in private.keys() & kind.__private_attributes__.keys():
+        setattr(model, attribute, revive(private[attribute]))
+    return model
 
 
 def encode_instance(value: Any) -> Any:
@@ -295,6 +320,7 @@ NAMES = {kind: name for name, (kind, _, _) in CODECS.items() if kind}
 FAMILIES: dict[str, Callable[[str, Any], Any]] = {
     "float": lambda detail, _: float(detail),
     "datetime": revive_datetime,
+    "model": revive_model,
     "pattern": lambda flags, plain: re.compile(plain, int(flags)),
     "deque": lambda limit, plain: deque(revive_items(plain), int(limit) if limit else None),
     "defaultdict": lambda factory, plain: defaultdict(DEFAULT_FACTORIES[factory], revive(plain)),

@@ -3,5 +3,6 @@
 from agents import *
 from flow import *
 from refused import *
+from returning import *
 from services import *
 from state import *

@@ -202,3 +202,6 @@ def fetches(state):
 
 
 cached = single(fetches, cache_policy=CachePolicy(ttl=60)).compile(cache=InMemoryCache())
+cached_by_key = single(fetches, cache_policy=CachePolicy(key_func=lambda state: repr(state["log"]))).compile(
+    cache=InMemoryCache()
+)

@@ -6,7 +6,6 @@ from typing import Annotated, TypedDict
 from building import chain, logs, sequence
 from langgraph.channels import LastValue
 from langgraph.func import entrypoint, task
-from langgraph.store.memory import InMemoryStore
 
 
 @task
@@ -30,6 +29,5 @@ class OddState(TypedDict):
 calls_a_task = chain(lambda _: {"out": double(1).result()})
 root_channel = chain(lambda _: [1], state=Annotated[list, operator.add])
 odd_channel = chain(lambda _: None, state=OddState)
-indexed = sequence(logs("a")).compile(store=InMemoryStore(index={"dims": 1, "embed": lambda texts: [[1.0]]}))
 remembering_subgraph = chain(sequence(logs("a")).compile(checkpointer=True))
 not_a_graph = 3

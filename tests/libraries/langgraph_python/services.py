@@ -67,6 +67,16 @@ stored = sequence(remembers, recalls).compile(store=own_store)
 recalled = sequence(recalls).compile(store=own_store)
 
 
+def searches(_, *, store: BaseStore):
+    store.put(("notes",), "kept", {"text": "tea"}, index=["text"])
+    store.put(("notes",), "plain", {"text": "milk"}, index=False)
+    return {"out": sorted([found.key, found.score] for found in store.search(("notes",), query="tea"))}
+
+
+unindexed = sequence(searches).compile(store=InMemoryStore())
+indexed = sequence(searches).compile(store=InMemoryStore(index={"dims": 1, "embed": lambda texts: [[1.0]]}))
+
+
 def announces(_, writer: StreamWriter):
     writer({"sizes": (1, 2)})
 
