@@ -129,6 +129,8 @@ def test_an_input_can_name_only_a_loaded_data_class(project, name):
         ("lost", "`n0` goes to 'nowhere', which is not a node"),
         ("leaves", "its graph has no parent"),
         ("indexed", "has no `[memory.index]`"),
+        ("slashed", "a/b"),
+        ("local_class", "define it at the top level of a module"),
         ("not_retried", "node `work`: ValueError: attempt 1"),
     ],
 )
@@ -347,6 +349,11 @@ def test_config_and_context_come_from_the_runs_context(project):
 def test_the_store_is_shared_by_threads(project):
     first = done(load(project, "stored").run())
     assert done(load(project, "recalled").run(thread="u"))["out"] == first["out"]
+
+
+def test_the_store_searches_by_meaning_with_the_graph_files_index(project, provider):
+    index = f'models.embeddings = {{ url = "{provider.url}/v1", model = "small" }}\nmemory.index.model = "embeddings"'
+    assert done(load(project, "indexed", more=index).run())["out"] == [["kept", pytest.approx(1)], ["plain", None]]
 
 
 @pytest.mark.parametrize("name", ["make_plain", "make_async", "make_managed"])

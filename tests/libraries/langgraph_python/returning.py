@@ -160,3 +160,13 @@ def shows_draft(state):
 
 
 private_attributes = chain(drafts, shows_draft)
+
+
+def defines_a_class(_):
+    class Local(BaseModel):
+        title: str
+
+    return {"given": Local(title="tea")}
+
+
+local_class = chain(defines_a_class, shows_draft)

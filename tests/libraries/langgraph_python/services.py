@@ -73,6 +73,7 @@ def searches(_, *, store: BaseStore):
     return {"out": sorted([found.key, found.score] for found in store.search(("notes",), query="tea"))}
 
 
+slashed = chain(lambda _: get_store().put(("users", "a/b"), "key", {}))
 unindexed = sequence(searches).compile(store=InMemoryStore())
 indexed = sequence(searches).compile(store=InMemoryStore(index={"dims": 1, "embed": lambda texts: [[1.0]]}))
 
