@@ -150,7 +150,7 @@ def test_only_reducers_that_are_certain_become_built_in(graph):
         ("returnsCopy", {"value": "new"}),
         ("extendsCopy", {"log": ["a", "b", "c"], "total": 3}),
         ("statesAmount", {"total": 2}),
-        ("assignsAmount", {"log": ["a", "b", "c"], "total": 6}),
+        ("assignsItems", {"log": ["a", "b", "c"]}),
         ("repeatsItems", {"log": ["a", "b", "a", "b", 2], "total": 2}),
         ("removesItem", {"log": ["b"]}),
         ("keepsChange", {"value": None}),
@@ -164,8 +164,45 @@ def test_a_node_that_returns_what_it_read_doubles_nothing(name, changes, graph):
     assert done(run(graph(name))) == {"log": ["a", "b"], "total": 1, "value": {"kept": True}} | changes
 
 
+@pytest.mark.parametrize(
+    ("shape", "changes"),
+    [
+        ("variable", {"total": 4}),
+        ("helper", {"total": 4}),
+        ("reversed", {"total": 3}),
+        ("logged", {"value": "new"}),
+        ("printed", {"log": ["a", "b", "a", "b"], "total": 2, "value": "new"}),
+        ("wrapped", {"value": "new"}),
+        ("wrappedAmount", {"total": 2}),
+        ("rest", {"value": True}),
+        ("json", {"value": "new"}),
+        ("cloned", {"log": ["a", "b", "c"]}),
+        ("partOfClone", {"total": 2}),
+        ("sent", {"value": "new"}),
+        ("filtered", {"log": ["b"]}),
+        ("assigned", {"total": 5}),
+    ],
+)
+def test_a_copy_is_known_however_it_is_made(shape, changes, graph):
+    state = done(run(graph("copies"), context={"shape": shape}))
+    assert state == {"log": ["a", "b"], "total": 1, "value": {"kept": True}} | changes
+
+
+@pytest.mark.parametrize("name", ["copies", "assignsSum"])
+def test_a_sum_that_may_be_an_amount_or_a_total_is_named(name, graph):
+    assert "cannot tell whether to add to `total`" in error_of(run(graph(name), context={"shape": "equalHelper"}))
+
+
+def test_a_merged_entry_can_be_cleared(graph):
+    assert done(run(graph("clearsEntries")))["value"] == '{"c":3}'
+
+
 def test_a_custom_reducer_that_would_double_a_list_gets_the_new_items(graph):
     assert done(run(graph("customList"))) == {"log": ["a", "b"]}
+
+
+def test_a_subgraph_with_its_own_copy_of_a_reducer_doubles_nothing(graph):
+    assert done(run(graph("twinReducers"))) == {"log": ["a", "b"]}
 
 
 def test_only_changed_messages_are_written(graph):
@@ -191,6 +228,18 @@ def test_a_retry_repeats_no_post(graph, model):
 
 def test_the_stores_namespaces_are_listed(graph):
     assert done(run(graph("namespaces")))["log"] == ["a,y,1", "a,x,1 b,x,2", "a b"]
+
+
+def test_the_store_searches_by_meaning_only_with_an_index(graph, model):
+    project = graph("searches")
+    assert done(run(project))["log"] == [["coffee", False], ["tea", False]]
+    index = f"""
+        models.embeddings = {{ url = "{model.url}/v1", model = "small" }}
+        memory.index = {{ model = "embeddings", fields = ["text"] }}
+        """
+    project.write("graph.toml", (project.folder / "graph.toml").read_text() + index)
+    assert done(run(project, thread="indexed"))["log"] == [["tea", True], ["coffee", False]]
+    assert [request.json()["input"] for request in model.requests] == [["green tea"], ["leaves"]]
 
 
 def test_the_programs_own_store_is_the_hosts_and_keeps_what_the_top_level_put(graph):
@@ -306,6 +355,7 @@ def test_a_server_streams_tokens_and_custom_events(name, node, graph, model):
         ("badRoute", ["n0", "returned `sideways`, which is not one of `up`"]),
         ("badGoto", ["n0", "nowhere"]),
         ("badWrite", ["n0", "`size` does not match its schema"]),
+        ("unlikeReducers", ["`log`", "would be doubled", "`unlikeReducers/n1`"]),
         ("noParent", ["n0", "`Command.PARENT`"]),
         ("callsTask", ["n0", "`double` uses the functional API"]),
         ("throws", ["n0", "RangeError: too far", "at explode (graphs.ts:"]),

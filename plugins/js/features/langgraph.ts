@@ -8,6 +8,7 @@
  * entry module that calls `connect`; see `host/plugin/src/javascript/langgraph.rs`.
  */
 
+import { watchCloning } from "./langgraph/copies";
 import { graphs, setScript } from "./langgraph/exports";
 import { bridge, type Library, setLibrary } from "./langgraph/library";
 import { prepareMessages } from "./langgraph/messages";
@@ -16,6 +17,7 @@ import { watchExports } from "./langgraph/trial-runs";
 function connect(library: Library): void {
   setLibrary(library);
   prepareMessages();
+  watchCloning();
 }
 
 sdk.defineGlobals({

@@ -45,7 +45,8 @@ export const returnsState = after((state) => {
 export const returnsCopy = after((state) => ({ ...state, value: "new" }));
 export const extendsCopy = after((state) => ({ ...state, log: [...state.log, "c"], total: state.total + 2 }));
 export const statesAmount = after((state) => ({ ...state, total: 1 }));
-export const assignsAmount = after((state) => Object.assign(state, { total: 5, log: ["c"] }));
+export const assignsItems = after((state) => Object.assign(state, { log: ["c"] }));
+export const assignsSum = after((state) => Object.assign(state, { total: 5 }));
 export const repeatsItems = after((state) => ({ log: ["a", "b", state.log.length], total: state.total }));
 export const removesItem = after((state) => {
   state.log.shift();
@@ -64,8 +65,63 @@ const copying = chain(Log, (state) => new Command({ graph: Command.PARENT, updat
 export const handsUpCopy = after(copying.compile());
 export const nests = after(adding);
 
+const wrap = (action) => async (state) => action(state);
+const amount = (total) => ({ total });
+const COPYING = {
+  variable: (state) => {
+    const total = 3;
+    return { ...state, total };
+  },
+  helper: (state) => ({ ...state, ...amount(3) }),
+  equalHelper: (state) => ({ ...state, ...amount(1) }),
+  reversed: (state) => ({ ...state, total: 2 + state.total }),
+  logged: (state) => {
+    console.log({ total: state.total });
+    return { ...state, value: "new" };
+  },
+  printed: (state) => {
+    console.log(state, JSON.stringify(state));
+    return { log: ["a", "b"], total: 1, value: "new" };
+  },
+  wrapped: wrap((state) => ({ ...state, value: "new" })),
+  wrappedAmount: wrap((state) => ({ ...state, total: 1 })),
+  rest: ({ value, ...rest }) => ({ ...rest, value: value.kept }),
+  json: (state) => Object.assign(JSON.parse(JSON.stringify(state)), { value: "new" }),
+  cloned: (state) => {
+    const clone = structuredClone(state);
+    clone.log.push("c");
+    return clone;
+  },
+  partOfClone: (state) => ({ value: structuredClone(state).value, total: 1 }),
+  sent: (state) => new Command({ goto: new Send("worker", { ...state, job: "new" }) }),
+  filtered: (state) => Object.assign(state, { log: state.log.filter((item) => item !== "a") }),
+  assigned: (state) => Object.assign(state, state.total > 0 && { total: 5 }),
+};
+export const copies = chain(Log, seed, [(state, { context }) => COPYING[context.shape](state), { ends: ["worker"] }])
+  .addNode("worker", ({ job, ...state }) => ({ ...state, value: job }))
+  .compile();
+
+const Merged = Annotation.Root({
+  meta: Annotation({ reducer: (a, b) => ({ ...a, ...b }), default: () => ({ a: 1, b: 2, c: 3 }) }),
+  value: Annotation(),
+});
+export const clearsEntries = chain(
+  Merged,
+  () => ({ meta: { a: undefined, absent: undefined } }),
+  (state) => {
+    delete state.meta.b;
+    return state;
+  },
+  (state) => ({ value: JSON.stringify(state.meta) }),
+).compile();
+
 const Disguised = Annotation.Root({ log: Annotation({ reducer: (a, b) => (a ?? []).concat(b) }) });
 export const customList = chain(Disguised, note("a"), (state) => ({ log: state.log.concat("b") })).compile();
+
+const Twin = Annotation.Root({ log: Annotation({ reducer: (old, added) => (old ?? []).concat(added) }) });
+const Unlike = Annotation.Root({ log: Annotation({ reducer: (a, b) => [...(a ?? []), ...b] }) });
+export const twinReducers = chain(Disguised, note("a"), chain(Twin, note("b")).compile()).compile();
+export const unlikeReducers = chain(Disguised, note("a"), chain(Unlike, note("b")).compile()).compile();
 
 export const editsMessages = chain(MessagesAnnotation, (state) => {
   state.messages[1].content = "edited";
@@ -114,6 +170,13 @@ export const namespaces = chain(Log, async (_, { store }) => {
   for (const path of ["a/x/1", "a/y/1", "b/x/2"]) await store.put(path.split("/"), "key", {});
   const queries = [{ suffix: ["1"], offset: 1 }, { prefix: ["*", "x"] }, { maxDepth: 1, limit: 2 }];
   return { log: await Promise.all(queries.map(async (query) => (await store.listNamespaces(query)).join(" "))) };
+}).compile();
+
+export const searches = chain(Log, async (_, { store }) => {
+  await store.put(["drinks"], "coffee", { text: "coffee" }, false);
+  await store.put(["drinks"], "tea", { name: "green tea" }, ["name"]);
+  const found = await store.search(["drinks"], { query: "leaves" });
+  return { log: found.map(({ key, score }) => [key, score > 0.99]) };
 }).compile();
 
 const ownStore = new InMemoryStore();

@@ -12,6 +12,8 @@ import { dumpMessage, isDumpedMessage, isMessage, reviveMessage } from "./messag
 const MAX_DEPTH = 100;
 
 const { getPrototypeOf, prototype: objectPrototype } = Object;
+/** Taken before `watchCloning` wraps it. */
+const { parse } = JSON;
 
 const classNames = new Map<object, string>();
 const classPrototypes = new Map<string, object>();
@@ -122,7 +124,7 @@ export function toText(encoded: unknown): string {
 
 /** The value that JSON text stands for. With `holdsMessages`, it is a list of messages in any stored form. */
 export function decode(text: string, holdsMessages = false): unknown {
-  const value = JSON.parse(text);
+  const value = parse(text);
   if (!isObject(value)) return value;
   const hasTypes = text.includes('"__type__"');
   if (!holdsMessages || !Array.isArray(value)) {

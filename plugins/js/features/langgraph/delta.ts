@@ -3,7 +3,7 @@
 import { withAppended } from "./appended";
 import { encode, toText } from "./codec";
 import { fold, type Key, replaces } from "./keys";
-import { isObject, type Message } from "./library";
+import { isObject, type Message, type Values } from "./library";
 import { toMessages } from "./messages";
 import { readText, readValue } from "./state";
 
@@ -29,7 +29,9 @@ export class Delta {
       if (key.reducer === "messages") value = value == null ? undefined : toMessages(value);
       else if (key.normalize && !overwrites) value = key.normalize(value);
       if (value === undefined && key.reducer !== "custom" && !replaces(key)) return;
-      const text = toText(encode(value));
+      const encoded = encode(value);
+      if (key.reducer === "merge" && !overwrites) this.#addCleared(key, value as Values, encoded as Values);
+      const text = toText(encoded);
       const write = { value, overwrites, text: overwrites ? `{"__overwrite__":${text}}` : text };
       const earlier = this.#writes.get(key.name);
       if (earlier) earlier.push(write);
@@ -37,6 +39,14 @@ export class Delta {
     } catch (error) {
       throw `the write to \`${key.name}\` is not valid: ${(error as Error).message}`;
     }
+  }
+
+  /** Encoding leaves out undefined entries, but in a merge they clear the entries that are there. */
+  #addCleared(key: Key, write: Values, encoded: Values): void {
+    const cleared = Object.keys(write).filter((name) => write[name] === undefined);
+    if (cleared.length === 0) return;
+    const current = this.valueOf(key) as Values | undefined;
+    for (const name of cleared) if (current?.[name] !== undefined) encoded[name] = encode(undefined);
   }
 
   /** Whether writing `undefined` would change anything. */

@@ -4,6 +4,7 @@ import { encode } from "./codec";
 import type { Key } from "./keys";
 import { END, type RetryPolicy, START, type Values } from "./library";
 import { type GraphPlan, type NodePlan, staticEdges } from "./plan";
+import { isSameReducer } from "./reducers";
 
 const DEFAULT_ATTEMPTS = 3;
 /** The most that a description may ask for. */
@@ -15,6 +16,8 @@ export class Functions {
   readonly nodes = new Map<string, NodePlan>();
   readonly routers = new Map<string, NodePlan>();
   readonly reducers = new Map<string, Key>();
+  /** The reducers that are given a subgraph's final value and not its writes, each with that subgraph's path. */
+  readonly givenFinalValue = new Map<string, string>();
   readonly #reducerNames = new Map<Key, string>();
 
   constructor(plan: GraphPlan) {
@@ -23,10 +26,11 @@ export class Functions {
 
   #add(plan: GraphPlan): void {
     for (const key of plan.keys.values()) {
-      if (key.reducer !== "custom" && key.reducer !== "last") continue;
       // The host knows that a subgraph has its parent's reducer by their having one name.
       const outer = plan.parent?.keys.get(key.name);
-      const isShared = outer?.reducer === key.reducer && outer.operator === key.operator;
+      const isShared = outer?.reducer === key.reducer && isSameReducer(outer.operator, key.operator);
+      if (outer?.reducer === "custom" && !isShared) this.givenFinalValue.set(this.reducerName(outer), plan.path);
+      if (key.reducer !== "custom" && key.reducer !== "last") continue;
       const name = isShared ? this.reducerName(outer) : `${plan.path}/${key.name}:reducer`;
       this.#reducerNames.set(key, name);
       if (!isShared) this.reducers.set(name, key);

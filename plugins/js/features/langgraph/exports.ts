@@ -131,9 +131,23 @@ export const graphs: Graphs = {
   },
 
   reduce(name, current, write) {
-    const key = find(exportOf(name)).functions.reducers.get(name);
+    const { reducers, givenFinalValue } = find(exportOf(name)).functions;
+    const key = reducers.get(name);
     if (!key) throw `the script has no reducer \`${name}\``;
     const before = current === null ? undefined : decode(current, key.holdsMessages);
-    return toText(encode(fold(key, before, decode(write, key.holdsMessages))));
+    const after = toText(encode(fold(key, before, decode(write, key.holdsMessages))));
+    const subgraph = givenFinalValue.get(name);
+    if (subgraph && current !== null && repeatsItems(current, write, after)) {
+      throw `the write to \`${key.name}\` begins with the items that are there, so they would be doubled; give the subgraph \`${subgraph}\` the same reducer function for that key as its parent`;
+    }
+    return after;
   },
 };
+
+/** Whether a reducer was given its list with more items after it, and kept the old ones twice. All three are JSON. */
+function repeatsItems(before: string, write: string, after: string): boolean {
+  if (!before.startsWith("[")) return false;
+  const [items, written, result] = [before, write, after].map((text) => JSON.stringify(JSON.parse(text)));
+  const opening = `${items.slice(0, -1)},`;
+  return written.startsWith(opening) && result === opening + written.slice(1);
+}

@@ -107,6 +107,7 @@ export interface Item {
   createdAt: Date;
   key: string;
   namespace: string[];
+  score?: number;
   updatedAt: Date;
   value: Values;
 }

@@ -2,11 +2,11 @@
 
 import { encode, toText } from "./codec";
 import { Delta } from "./delta";
-import { invokedInputs, invokedKeys } from "./invoked";
+import { invokedKeys } from "./invoked";
 import { type Key, replaces } from "./keys";
-import { type Command, type Destination, isCommand, isObject, isSend, PARENT, type Values } from "./library";
+import { type Command, type Destination, isCommand, isObject, isSend, PARENT } from "./library";
 import type { NodePlan } from "./plan";
-import { copiesState, extendsRead, type Origin, UNCHANGED, withoutResent } from "./resent";
+import { extendsRead, type Origin, originOf, UNCHANGED, withoutResent } from "./resent";
 import type { State } from "./state";
 
 export class Output {
@@ -49,7 +49,7 @@ export class Output {
 
   #addUpdate(update: unknown): void {
     const state = this.#state;
-    const origin = this.#originOf(update);
+    const origin = originOf(update, state, this.#node.call);
     const entries = origin === "state" ? state.touched() : entriesOf(update);
     for (let index = 0; index < entries.length; index++) {
       const name = entries[index][0];
@@ -62,15 +62,6 @@ export class Output {
       write = withoutResent(key, write, origin, state, this.#node.call);
       if (write !== UNCHANGED) this.write(key, write);
     }
-  }
-
-  #originOf(update: unknown): Origin {
-    const { proxy, wasListed, fetched } = this.#state;
-    if (update === proxy) return "state";
-    if (!wasListed) return "delta";
-    if (invokedInputs.get(update) === proxy) return "copy";
-    const hasAllKeys = [...fetched].every(([name, value]) => value === undefined || name in (update as Values));
-    return hasAllKeys && copiesState(this.#node.call) ? "copy" : "delta";
   }
 
   write(key: Key, write: unknown): void {
@@ -102,7 +93,7 @@ export class Output {
     // From the writes to these keys, the host takes away what the parent has already.
     const whole: string[] = [];
     for (const update of commands.map((command) => command.update ?? {})) {
-      const origin = this.#originOf(update);
+      const origin = originOf(update, this.#state, this.#node.call);
       for (const [name, write] of entriesOf(update)) {
         const key = parent.keys.get(name);
         if (key) delta.add(key, write);

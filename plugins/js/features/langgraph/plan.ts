@@ -87,7 +87,7 @@ function checkGraph(graph: Graph, isSubgraph: boolean): void {
   if (graph.builder === undefined) throw "it uses the functional API (`entrypoint`), which is not supported";
   if (graph.builder.channels === undefined) throw "it is a `Graph`; only a `StateGraph` is supported";
   if (graph.store?.indexConfig ?? graph.store?._indexConfig) {
-    throw "its store has an `index` for semantic search, which is not supported";
+    throw "its store has an `index` for semantic search, which is not supported; set `[memory.index]` in the graph file instead";
   }
   if (graph.stepTimeout !== undefined) throw "`stepTimeout` is not supported; set `limits.timeout` in the graph file";
   if (isSubgraph && graph.checkpointer === true) {

@@ -50,6 +50,32 @@ const EXPRESSIONS = new Map<string, KnownReducer>([
 const ONE_EXPRESSION =
   /^(?:function\s*[\w$]*\s*|[\w$]*)\(([\w$]+), ([\w$]+)\)\s*(?:=>\s*)?(?:\{\s*return (.*);\s*\}|(.*))$/;
 
+const SHARED_WORDS = new Set(
+  "Array Object Set const else false function if let new null return true typeof undefined void".split(" "),
+);
+
+/** Whether two reducers must do the same, as they do if they have one source that uses no variable from outside. */
+export function isSameReducer(first: Operator | undefined, second: Operator | undefined): boolean {
+  if (first === second) return true;
+  const form = first && closedForm(first);
+  return form !== undefined && form === (second && closedForm(second));
+}
+
+/** A reducer's source with its parameters renamed, or undefined if it may use any other variable. */
+function closedForm(operator: Operator): string | undefined {
+  const [, parameters, body] = /^[^(]*\(([\w$, ]*)\)(.*)$/s.exec(Function.prototype.toString.call(operator)) ?? [];
+  if (body === undefined || /["'`/]/.test(body)) return undefined;
+  const names = parameters.split(", ");
+  let isClosed = true;
+  // A word after a single dot is a property.
+  const form = body.replace(/(\.*)([A-Za-z_$][\w$]*)/g, (text, dots, word) => {
+    if (dots === "." || SHARED_WORDS.has(word)) return text;
+    isClosed &&= names.includes(word);
+    return `${dots}#${names.indexOf(word)}`;
+  });
+  return isClosed ? form.replace(/\s+/g, " ") : undefined;
+}
+
 export function recognize(operator: Operator): KnownReducer | undefined {
   // The bundler has printed the source, so its layout is known and it has no types.
   const match = ONE_EXPRESSION.exec(Function.prototype.toString.call(operator));

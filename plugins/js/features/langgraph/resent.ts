@@ -6,17 +6,21 @@
  */
 
 import { encode, toText } from "./codec";
-import { invokedKeys } from "./invoked";
+import { clones } from "./copies";
+import { invokedInputs, invokedKeys } from "./invoked";
 import { fold, type Key, replaces } from "./keys";
-import { isObject, type Message } from "./library";
+import { isObject, type Message, type Values } from "./library";
 import { isMessage } from "./messages";
-import { readValue, type State } from "./state";
+import { readValue, State } from "./state";
 
 /** Stands for a write that would change nothing. */
 export const UNCHANGED = Symbol("unchanged");
 
-/** How a node came by what it returned: as the state itself, as a copy with all its keys, or key by key. */
-export type Origin = "state" | "copy" | "delta";
+/**
+ * How a node came by what it returned: as the state itself, as a shallow or a deep copy, from a graph that it invoked
+ * with the state, or key by key.
+ */
+export type Origin = "state" | "copy" | "clone" | "invoked" | "delta";
 
 interface ReadList {
   list: unknown[];
@@ -27,9 +31,28 @@ interface ReadList {
 
 const readLists = new Map<string, ReadList>();
 
-/** Fetches a key for a node. Equal numbers or strings cannot be told apart, so a list of them notes being copied. */
+/** Fetches a key for a node. */
 export function readForNode(key: Key): unknown {
-  const value = readValue(key);
+  return watchList(key, readValue(key));
+}
+
+/**
+ * The state that a sent item stands for, if it has the state's own values, as with `new Send("worker", state)`.
+ * One number that equals the state's is no evidence. The sender may have set the keys that have no reducer.
+ */
+export function sentState(keys: Map<string, Key>, item: unknown): State | undefined {
+  if (!isObject(item) || Object.getPrototypeOf(item) !== Object.prototype) return undefined;
+  const shared = [...keys.values()].filter(({ name }) => item[name] !== undefined);
+  const folded = shared.filter((key) => !replaces(key));
+  if (folded.length === 0 || (shared.length === 1 && !Array.isArray(item[shared[0].name]))) return undefined;
+  const readable = sdk.host.keys();
+  if (!shared.every(({ name }) => readable.includes(name))) return undefined;
+  if (!folded.every((key) => isSame(item[key.name], readValue(key)))) return undefined;
+  return new State(new Map(shared.map((key) => [key.name, key])), (key) => watchList(key, item[key.name]), item);
+}
+
+/** Equal numbers or strings cannot be told apart, so a list of them notes being copied. */
+function watchList(key: Key, value: unknown): unknown {
   if (replaces(key) || !Array.isArray(value)) return value;
   const read = { list: value, items: value.slice(), wasCopied: false };
   readLists.set(key.name, read);
@@ -48,38 +71,98 @@ function isSame(first: unknown, second: unknown): boolean {
   return first === second || toText(encode(first)) === toText(encode(second));
 }
 
+/** `source` is the node's function. */
+export function originOf(update: unknown, state: State, source: unknown): Origin {
+  if (update === state.proxy) return "state";
+  if (!state.listers || !isObject(update)) return "delta";
+  if (invokedInputs.get(update) === state.proxy) return "invoked";
+  const sharesObject = ([name, value]: [string, unknown]) => isObject(value) && update[name] === value;
+  for (const [clone, entries] of clones) {
+    if (clone === update || Object.entries(entries).some(sharesObject)) return "clone";
+  }
+  // The node can have come by these only through a copy.
+  const copied = [...state.fetched].filter(([name, value]) => value !== undefined && !state.used.has(name));
+  if (copied.some(sharesObject)) return "copy";
+  // With no object to go by, a node that only printed the state and wrote every key would look the same.
+  const hasAllKeys = copied.every(([name]) => name in update);
+  return hasAllKeys && [source, ...state.listers].some(spreadsParameter) ? "copy" : "delta";
+}
+
 /** The write that does what the node meant, or `UNCHANGED`. `source` is the node's function. */
 export function withoutResent(key: Key, write: unknown, origin: Origin, state: State, source: unknown): unknown {
-  if (!state.fetched.has(key.name)) return write;
+  if (!state.fetched.has(key.name)) {
+    if (origin === "state" && key.reducer === "sum" && typeof write === "number" && readValue(key) !== 0) {
+      throw unclearSum(key, "assigned to it without reading it, and returned the state");
+    }
+    return write;
+  }
   const read = state.fetched.get(key.name);
   if (replaces(key)) {
+    const isRead = write === read || origin === "clone";
     // A key that lasts for one step is kept by being written again.
-    const isCarried = origin !== "delta" && key.scope !== "step" && write === read && isSame(write, readValue(key));
+    const isCarried = origin !== "delta" && key.scope !== "step" && isRead && isSame(write, readValue(key));
     return isCarried ? UNCHANGED : write;
   }
   const list = readLists.get(key.name);
   if (list && Array.isArray(write)) {
     const isSameList = write === read;
     if (key.reducer === "messages") return newMessages(key, write, list, isSameList);
+    const isChangedInState = origin === "state" && state.used.has(key.name);
+    const isCloned = origin === "clone" && [...clones.values()].some((entries) => entries[key.name] === write);
+    if (isChangedInState || isCloned) return wholeList(key, write);
+    if (origin === "clone" && isSame(write.slice(0, list.items.length), list.items)) return wholeList(key, write);
     return newItems(key, write, list, isSameList, origin);
   }
   if (origin === "delta") return write;
-  // In `{ ...state, count: 1 }` the 1 is an amount to add, even when the count is 1.
-  const isStated = origin === "copy" && !isObject(write) && statesKey(source, key.name);
-  if (isStated) return statesKey(source, key.name, true) ? changeOf(key, read, write) : write;
-  return isSame(write, readValue(key)) ? UNCHANGED : changeOf(key, read, write);
+  const stored = readValue(key);
+  const isFromOldValue = origin === "state" || origin === "invoked" || state.used.has(key.name);
+  if (isSame(write, stored)) {
+    const mayBeAmount = !isFromOldValue && write && !isObject(write);
+    return mayBeAmount && isRestated(key, write, [source, ...(state.listers ?? [])]) ? write : UNCHANGED;
+  }
+  if (key.reducer === "merge" && origin === "state" && write === read) {
+    const hasLostEntry = Object.keys(stored as Values).some((name) => !(name in (write as Values)));
+    if (hasLostEntry) return { __overwrite__: write };
+  }
+  // Text that begins with all of the old text was made from it, even if through the copy.
+  return isFromOldValue || typeof write === "string" ? changeOf(key, read, write) : write;
 }
 
-/** Whether a function copies its first parameter into an object, as in `{ ...state }`. */
-export function copiesState(source: unknown): boolean {
-  return /^[^(]*\(([\w$]+)\b.*?(\{\s*\.\.\.|assign\(\{\}, )\1\s*[,})]/s.test(String(source));
+/** Whether a function copies a parameter into an object, as in `{ ...state }`. */
+function spreadsParameter(source: unknown): boolean {
+  return /^[^(]*\((?:\{[^}]*\.\.\.)?([\w$]+)\b.*?(\{\s*\.\.\.|assign\(\{\}, )\1\s*[,})]/s.test(String(source));
 }
 
-/** Whether a function has `name: value` in it or, with `fromItself`, such as `name: state.name + 1`. */
-function statesKey(source: unknown, name: string, fromItself = false): boolean {
-  const word = name.replace(/[^\w]/g, "\\$&");
-  const value = fromItself ? `\\s*(?:[\\w$]+\\.)?${word} [+-] ` : "";
-  return new RegExp(`[{,]\\s*"?${word}"?:${value}`).test(String(source));
+/**
+ * Whether the node put `value` in a copy that had it already, as `{ ...state, count: 1 }` does when the count is 1.
+ * That leaves no trace at run time, so it is the one case in which the source of the copying functions decides.
+ */
+function isRestated(key: Key, value: unknown, functions: unknown[]): boolean {
+  if (isSame(fold(key, value, value), value)) return false;
+  const source = functions.join("\n");
+  const word = key.name.replace(/[^\w]/g, "\\$&");
+  // An object that begins with a spread, up to any of its own later entries.
+  const entries = String.raw`\{\s*\.\.\.[\w$]+(?:[^{}]|\{(?:[^{}]|\{[^{}]*\})*\})*?,\s*`;
+  if (new RegExp(String.raw`[{,]\s*"?${word}"?:|${entries}${word}\s*[,}]|\.${word} = `).test(source)) return true;
+  if (key.reducer === "sum" && new RegExp(String.raw`${entries}(?:\.\.\.|\[[^\]]*\]:)`).test(source)) {
+    throw unclearSum(
+      key,
+      `returned a copy of the state with other entries spread over it, and its ${value} may be from either`,
+    );
+  }
+  return false;
+}
+
+function unclearSum({ name }: Key, reason: string): string {
+  return `cannot tell whether to add to \`${name}\`, since the node ${reason}; return only the keys that change, with the amount to add`;
+}
+
+/** The write that makes `list` the key's value, if its reducer would put it after the items that are there. */
+function wholeList(key: Key, list: unknown[]): unknown {
+  const stored = readValue(key) as unknown[];
+  if (isSame(list, stored)) return UNCHANGED;
+  if (key.reducer !== "append" && !(key.reducer === "custom" && wouldRepeat(key, list))) return list;
+  return isSame(list.slice(0, stored.length), stored) ? list.slice(stored.length) : { __overwrite__: list };
 }
 
 /** The write that makes `value` the key's new value, if its reducer would add it to the old one. */

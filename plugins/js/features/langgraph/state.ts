@@ -1,6 +1,7 @@
 /** The state that a node or a conditional edge is given: its own copy, fetched key by key. */
 
 import { decode } from "./codec";
+import { noteListing, noteSerializing } from "./copies";
 import type { Key } from "./keys";
 import type { Values } from "./library";
 import { checkValue } from "./schemas";
@@ -22,25 +23,36 @@ export function readValue(key: Key): unknown {
 
 /** It is also the handler of its proxy, which notes how the node uses the state. */
 export class State implements ProxyHandler<Values> {
-  readonly proxy: Values = new Proxy({}, this);
+  readonly proxy: Values;
   /** What each key that was fetched held then. A key that is assigned before it is read is never fetched. */
   readonly fetched = new Map<string, unknown>();
-  /** Whether the node listed the keys, as `{ ...state }` does. */
-  wasListed = false;
+  /** The keys that the node read itself, apart from copying them. */
+  readonly used = new Set<string | symbol>();
+  /** The functions that listed the keys, as `{ ...state }` does, if any did. */
+  listers: Set<unknown> | undefined;
+  /** The keys whose next read is part of a copy, since a copy asks whether a key is enumerable before it reads it. */
+  #beingCopied: Set<string | symbol> | undefined;
+  readonly #values: Values;
+  readonly #isSent: boolean;
   readonly #keys: Map<string, Key>;
   readonly #read: (key: Key) => unknown;
   #assigned: Set<string | symbol> | undefined;
 
-  constructor(keys: Map<string, Key>, read: (key: Key) => unknown) {
+  /** With `sent`, it stands for that item, which has all of `keys`. */
+  constructor(keys: Map<string, Key>, read: (key: Key) => unknown, sent?: Values) {
     this.#keys = keys;
     this.#read = read;
+    this.#values = sent ?? {};
+    this.#isSent = sent !== undefined;
+    this.proxy = new Proxy(this.#values, this);
+    if (sent) for (const name of keys.keys()) this.#fetch(sent, name);
   }
 
   /** The keys that the node has read or assigned, with what they hold now. */
   touched(): [string, unknown][] {
     const names = new Set([...this.fetched.keys(), ...(this.#assigned ?? [])]);
-    const present = [...names].filter((name) => typeof name === "string" && name in this.proxy) as string[];
-    return present.map((name) => [name, this.proxy[name]]);
+    const present = [...names].filter((name) => typeof name === "string" && name in this.#values) as string[];
+    return present.map((name) => [name, this.#values[name]]);
   }
 
   #fetch(values: Values, name: string | symbol): Values {
@@ -65,6 +77,8 @@ export class State implements ProxyHandler<Values> {
   }
 
   get(values: Values, name: string | symbol): unknown {
+    if (name === "toJSON") noteSerializing(values);
+    else if (!this.#beingCopied?.delete(name)) this.used.add(name);
     return this.#fetch(values, name)[name as string];
   }
 
@@ -73,12 +87,16 @@ export class State implements ProxyHandler<Values> {
   }
 
   getOwnPropertyDescriptor(values: Values, name: string | symbol): PropertyDescriptor | undefined {
+    this.#beingCopied?.add(name);
     return Reflect.getOwnPropertyDescriptor(this.#fetch(values, name), name);
   }
 
   /** In the order of the schema, whichever was fetched first. */
   ownKeys(values: Values): (string | symbol)[] {
-    this.wasListed = true;
+    this.listers ??= new Set();
+    this.#beingCopied ??= new Set();
+    noteListing(this.proxy, this.listers);
+    if (this.#isSent) return Reflect.ownKeys(values);
     this.#fetchAll(values);
     const declared = [...this.#keys.keys()].filter((name) => Object.hasOwn(values, name));
     return [...new Set([...declared, ...Reflect.ownKeys(values)])];

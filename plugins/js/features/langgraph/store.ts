@@ -7,6 +7,7 @@ const PAGE = 1000;
 
 interface Operation {
   filter?: Values;
+  index?: false | string[];
   key?: string;
   limit?: number;
   matchConditions?: { matchType: "prefix" | "suffix"; path: string[] }[];
@@ -14,6 +15,7 @@ interface Operation {
   namespace?: string[];
   namespacePrefix?: string[];
   offset?: number;
+  query?: string;
   value?: unknown;
 }
 
@@ -21,6 +23,7 @@ interface Stored {
   created_at: number;
   key: string;
   namespace: string;
+  score?: number | null;
   updated_at: number;
   value: Values;
 }
@@ -75,23 +78,34 @@ function perform(operation: Operation): unknown {
     throw new Error(`the item \`${key}\` cannot be deleted, since the script puts it in the store whenever it loads`);
   }
   if (value === null) return sdk.callSync("memory.delete", { namespace, key });
-  return sdk.callSync("memory.put", { namespace, key, value: encode(value) });
+  return callMemory("memory.put", { namespace, key, value: encode(value), index: operation.index ?? undefined });
+}
+
+/** As in LangGraph, a store that has no index ignores a `query` and an `index`. */
+function callMemory<T>(name: string, request: object): T {
+  try {
+    return sdk.callSync<T>(name, request);
+  } catch (error) {
+    if (!String((error as Error).message ?? error).includes("has no `[memory.index]`")) throw error;
+    return sdk.callSync<T>(name, { ...request, index: undefined, query: undefined });
+  }
 }
 
 function fetchItems(request: object): Item[] {
-  return sdk.callSync<Stored[]>("memory.search", { ...request, dates: true }).map((stored) => ({
+  return callMemory<Stored[]>("memory.search", { ...request, dates: true }).map((stored) => ({
     namespace: stored.namespace.split("/"),
     key: stored.key,
     value: revive(stored.value) as Values,
     createdAt: new Date(stored.created_at),
     updatedAt: new Date(stored.updated_at),
+    ...(stored.score == null ? {} : { score: stored.score }),
   }));
 }
 
-function* allItems(prefix: string[]): Generator<Item> {
+function* allItems(prefix: string[], query?: string): Generator<Item> {
   const unseen = new Map(seeds);
   for (let offset = 0, isLast = false; !isLast; offset += PAGE) {
-    const page = fetchItems({ namespace: prefix, limit: PAGE, offset });
+    const page = fetchItems({ namespace: prefix, query, limit: PAGE, offset });
     for (const item of page) unseen.delete(nameOf(item.namespace, item.key));
     yield* page;
     isLast = page.length < PAGE;
@@ -99,13 +113,14 @@ function* allItems(prefix: string[]): Generator<Item> {
   yield* unseen.values().filter(({ namespace }) => prefix.every((part, index) => part === namespace[index]));
 }
 
-/** As in LangGraph, a store that has no index ignores a `query`. */
-function search(namespace: string[], { filter = {}, limit = 10, offset = 0 }: Operation): Item[] {
+function search(namespace: string[], operation: Operation): Item[] {
+  const { filter = {}, limit = 10, offset = 0 } = operation;
+  const query = operation.query || undefined;
   const conditions = Object.entries(filter ?? {});
   if (seeds.size === 0 && limit <= PAGE && conditions.every(([, wanted]) => !isObject(wanted))) {
-    return fetchItems({ namespace, filter: filter ?? undefined, limit, offset });
+    return fetchItems({ namespace, query, filter: filter ?? undefined, limit, offset });
   }
-  const matches = allItems(namespace).filter(({ value }) =>
+  const matches = allItems(namespace, query).filter(({ value }) =>
     conditions.every(([key, wanted]) => meets(value[key], wanted)),
   );
   return matches.drop(offset).take(limit).toArray();

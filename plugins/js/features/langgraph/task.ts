@@ -8,7 +8,7 @@ import type { Key } from "./keys";
 import { bridge, type Callable, type Destination, END, isSend, PARENT } from "./library";
 import { Output, sentText } from "./output";
 import type { NodePlan } from "./plan";
-import { readForNode } from "./resent";
+import { readForNode, sentState } from "./resent";
 import { readValue, State } from "./state";
 
 const { host } = sdk;
@@ -16,9 +16,11 @@ const { host } = sdk;
 /** Returns the delta. */
 export function runNode(node: NodePlan): string {
   if (!node.call) return runRouter(node);
-  const state = new State(node.reads, readForNode);
   const sent = host.input();
-  const input = sent === "null" ? state.proxy : decode(sent);
+  const item = sent === "null" ? undefined : decode(sent);
+  const handedOn = sentState(node.owner.keys, item);
+  const state = handedOn ?? new State(node.reads, readForNode);
+  const input = sent === "null" || handedOn ? state.proxy : item;
   const output = begin(node, state, input);
   let result: unknown;
   let isHandled = false;
