@@ -134,7 +134,7 @@ fn removing_a_call_does_not_bring_back_an_abandoned_one_with_the_same_id() {
     let model = scripted([calls(&[SUM]), calls(&[SUM]), says("Done")]);
     let project = with_approved_sums(&model);
     project.run(user("Add")).paused();
-    project.exec("run", &["--abandon", "--json", "--input", &user("Again").to_string()]).paused();
+    project.exec("run", &["--abandon", "--input", &user("Again").to_string()]).paused();
     let proposal = items(&project.state()["messages"]).last().unwrap()["id"].clone();
     project.update(json!({"messages": {"type": "remove", "id": proposal}})).exits(0);
     let state = project.answer(true).done();

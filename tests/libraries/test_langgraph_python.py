@@ -197,6 +197,8 @@ RETURNED = {
     "comprehension": {"total": 6},
     "assigned": {"total": 6},
     "guarded": {"total": 6},
+    "guarded_variable": {"total": 7},
+    "through_variable": {"total": 7},
     "may_count": {"total": 6},
     "other_dict": {"total": 6},
     "own_amount": {"own_total": 6},

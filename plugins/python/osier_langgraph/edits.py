@@ -32,11 +32,12 @@ class Edits:
     assigned: defaultdict[str, list[Any]] = field(default_factory=lambda: defaultdict(list))
     # The keys that it assigns on every path.
     always: set[str] = field(default_factory=set)
+    # The keys that it assigns in a statement which uses their old value, directly or through variables.
+    derived: set[str] = field(default_factory=set)
 
     def computes(self, key: str) -> bool:
         """Whether a new value of the key was made from the old one."""
-        assigned = self.assigned.get(key)
-        return key in self.read and (not assigned or any(value is COMPUTED for value in assigned))
+        return key in self.derived or (key in self.read and not self.assigned.get(key))
 
     def may_assign(self, key: str, value: Any) -> bool:
         return any(assigned is COMPUTED or assigned == value for assigned in self.assigned.get(key, ()))
@@ -111,8 +112,11 @@ def statements(steps: list[Step]) -> list[list[Step]]:
 def scan(code: CodeType, states: set[str], edits: Edits) -> set[str]:
     """Adds to `edits`, and returns the names of the functions whose first argument is the state."""
     given_state = set()
+    # The keys whose values went into each variable.
+    sources: defaultdict[str, set[str]] = defaultdict(set)
     for statement in statements(steps_of(code)):
         has_state = False
+        used = {key for name, variable in statement if name == "LOAD_VARIABLE" for key in sources[variable]}
         for index, (name, variable) in enumerate(statement):
             if name != "LOAD_VARIABLE" or variable not in states:
                 continue
@@ -123,14 +127,19 @@ def scan(code: CodeType, states: set[str], edits: Edits) -> set[str]:
                 given_state.add(str(before))
                 continue
             edits.read.add(key)
+            used.add(key)
             is_indexed = [name for name, _ in rest[:2]] == ["CONSTANT", "SUBSCRIPT"] and type(rest[0][1]) is int
             if before != "len" and not is_indexed:
                 edits.whole.add(key)
         names = {value for name, value in statement if name in ("LOAD_GLOBAL", "LOAD_ATTR")}
         if has_state and statement[-1][0] == "STORE_VARIABLE" and names <= COPYING:
             states.add(statement[-1][1])
+        if statement[-1][0] == "STORE_VARIABLE":
+            sources[statement[-1][1]] |= used
         for key, value in assignments(statement):
             edits.assigned[key].append(value)
+            if value is COMPUTED and key in used:
+                edits.derived.add(key)
     for inner in code.co_consts:
         if isinstance(inner, CodeType):
             given_state |= scan(inner, states & set(inner.co_freevars), edits)

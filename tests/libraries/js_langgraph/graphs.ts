@@ -75,6 +75,15 @@ const COPYING = {
   helper: (state) => ({ ...state, ...amount(3) }),
   equalHelper: (state) => ({ ...state, ...amount(1) }),
   reversed: (state) => ({ ...state, total: 2 + state.total }),
+  guarded: (state) => (state.total < 9 ? { ...state, total: 1 } : {}),
+  guardedVariable: (state) => {
+    const cost = state.log.length + 1;
+    return state.total < 9 ? { ...state, total: cost } : {};
+  },
+  throughVariable: (state) => {
+    const next = state.total + 2;
+    return { ...state, total: Math.min(next, 9) };
+  },
   logged: (state) => {
     console.log({ total: state.total });
     return { ...state, value: "new" };

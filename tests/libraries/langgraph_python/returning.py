@@ -59,6 +59,18 @@ def guarded(state):
     return {**state, "total": 1}
 
 
+def guarded_variable(state):
+    cost = len(state["log"])
+    if state["total"] > 100:
+        return {}
+    return {**state, "total": cost}
+
+
+def through_variable(state):
+    total = state["total"] + 2
+    return {**state, "total": min(total, 100)}
+
+
 def may_count(state):
     if state["case"]:
         return {**state, "total": 1}
@@ -101,6 +113,8 @@ TALLY_NODES = {
     "comprehension": lambda state: {key: 1 for key in state if key == "total"},
     "assigned": assigns,
     "guarded": guarded,
+    "guarded_variable": guarded_variable,
+    "through_variable": through_variable,
     "may_count": may_count,
     "other_dict": lambda state: {**state, "total": {"total": 1}["total"]},
     "own_amount": lambda state: {**state, "own_total": 1},

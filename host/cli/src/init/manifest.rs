@@ -132,7 +132,7 @@ impl File {
                 ("store" | "checkpointer", Value::Object(parts)) => {
                     for part in parts.iter().filter(|(_, value)| !is_empty(value)).map(|(part, _)| part) {
                         let effect = match part.as_str() {
-                            "index" => ": the store has no semantic search",
+                            "index" => ": for semantic search, give the graph file a `[memory.index]`",
                             "ttl" => ": nothing expires",
                             _ => "",
                         };

@@ -115,10 +115,12 @@ export function withoutResent(key: Key, write: unknown, origin: Origin, state: S
   }
   if (origin === "delta") return write;
   const stored = readValue(key);
-  const isFromOldValue = origin === "state" || origin === "invoked" || state.used.has(key.name);
+  const functions = [source, ...(state.listers ?? [])];
+  const isFromOldValue =
+    origin === "state" || origin === "invoked" || (state.used.has(key.name) && isDerived(key, functions));
   if (isSame(write, stored)) {
     const mayBeAmount = !isFromOldValue && write && !isObject(write);
-    return mayBeAmount && isRestated(key, write, [source, ...(state.listers ?? [])]) ? write : UNCHANGED;
+    return mayBeAmount && isRestated(key, write, functions) ? write : UNCHANGED;
   }
   if (key.reducer === "merge" && origin === "state" && write === read) {
     const hasLostEntry = Object.keys(stored as Values).some((name) => !(name in (write as Values)));
@@ -133,14 +135,29 @@ function spreadsParameter(source: unknown): boolean {
   return /^[^(]*\((?:\{[^}]*\.\.\.)?([\w$]+)\b.*?(\{\s*\.\.\.|assign\(\{\}, )\1\s*[,})]/s.test(String(source));
 }
 
+function patternOf({ name }: Key): string {
+  return name.replace(/[^\w]/g, "\\$&");
+}
+
+/**
+ * Whether the node makes a key's new value from the old one, as in `count: state.count + 1`, or through a variable.
+ * Having read the key is not enough, since `if (state.count < 9) return { ...state, count: 1 }` adds 1.
+ */
+function isDerived(key: Key, functions: unknown[]): boolean {
+  const [source, word] = [functions.join("\n"), patternOf(key)];
+  const variables = [...source.matchAll(new RegExp(String.raw`(\w+) = [^;\n]*[."]${word}\b`, "g"))].map((it) => it[1]);
+  const usesOld = String.raw`\b${word}(?:"?:|"\] =| =) (?:[^,;{}()\n]|\([^()]*\)|\()*?\b(?:${[word, ...variables].join("|")})\b`;
+  return variables.includes(key.name) || new RegExp(usesOld).test(source);
+}
+
 /**
  * Whether the node put `value` in a copy that had it already, as `{ ...state, count: 1 }` does when the count is 1.
- * That leaves no trace at run time, so it is the one case in which the source of the copying functions decides.
+ * That leaves no trace at run time, so the source of the copying functions decides.
  */
 function isRestated(key: Key, value: unknown, functions: unknown[]): boolean {
   if (isSame(fold(key, value, value), value)) return false;
   const source = functions.join("\n");
-  const word = key.name.replace(/[^\w]/g, "\\$&");
+  const word = patternOf(key);
   // An object that begins with a spread, up to any of its own later entries.
   const entries = String.raw`\{\s*\.\.\.[\w$]+(?:[^{}]|\{(?:[^{}]|\{[^{}]*\})*\})*?,\s*`;
   if (new RegExp(String.raw`[{,]\s*"?${word}"?:|${entries}${word}\s*[,}]|\.${word} = `).test(source)) return true;
