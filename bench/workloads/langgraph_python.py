@@ -21,9 +21,7 @@ def both_sides(bench: Bench, name: str) -> Iterator[tuple[Client, Client]]:
     with model.serving() as url:
         path = bench.folder() / "graph.toml"
         source = json.dumps(f"{SCRIPT}#{name}", ensure_ascii=False)
-        text = (
-            f'from = {source}\nenv.BENCH_MODEL_URL = "{url}"\nallow.http = [{{ url = "{url}", idempotent = true }}]\n'
-        )
+        text = f'from = {source}\nenv.BENCH_MODEL_URL = "{url}"\nallow.http = [{{ url = "{url}", safe = true }}]\n'
         path.write_text(text, encoding="utf-8")
         yield bench.library(path), bench.langgraph("Library", f"langgraph-python#{name}")
 
