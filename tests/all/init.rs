@@ -79,6 +79,21 @@ fn env_may_be_another_file_or_an_object() {
 }
 
 #[test]
+fn a_stores_index_becomes_the_memorys() {
+    let index = json!({ "embed": "openai:text-embedding-3-small", "dims": 1536, "fields": ["text"] });
+    let indexed = || project(json!({ "graphs": one_graph()["graphs"], "store": { "index": index } }));
+    indexed().osier(&["init"]).exits(0).mentions(&["`store.index` in langgraph.json is ignored", "no OPENAI_API_KEY"]);
+
+    let project = indexed().with(".env", "OPENAI_API_KEY=a");
+    assert!(!project.osier(&["init"]).exits(0).stdout.contains("ignored"));
+    let file = written(&project, "graph.toml");
+    assert_eq!(file["memory"]["index"], json!({ "model": "embeddings", "dims": 1536, "fields": ["text"] }));
+    let model =
+        json!({ "url": "https://api.openai.com/v1", "model": "text-embedding-3-small", "key": "${OPENAI_API_KEY}" });
+    assert_eq!(file["models"]["embeddings"], model);
+}
+
+#[test]
 fn each_graph_gets_a_file_and_none_is_overwritten() {
     let manifest = r#"{ "graphs": {
         "Deep Research": "agent.flows.deep:make",

@@ -1,6 +1,7 @@
 //! The text of the graph file that `osier init` writes.
 
-use super::manifest::GraphEntry;
+use super::manifest::{GraphEntry, Manifest};
+use super::store_index::{KEY_VARIABLE, StoreIndex};
 use super::variables::{Choices, Grant, Reason};
 
 const HEADER: &str = "\
@@ -14,9 +15,9 @@ const HTTP_COMMENT: &str = "\
 # Nodes see a placeholder for each of `secrets`, and the host puts the value into requests to that URL.
 # With `safe`, a request is sent again after a crash or a failure. Leave it out for a service that changes things.";
 
-pub fn text(graph: &GraphEntry, choices: &Choices, warnings: &[String]) -> String {
+pub fn text(graph: &GraphEntry, manifest: &Manifest, choices: &Choices) -> String {
     let mut lines = vec![HEADER.to_owned()];
-    lines.extend(warnings.iter().map(|warning| format!("# {warning}.")));
+    lines.extend(manifest.warnings.iter().map(|warning| format!("# {warning}.")));
     lines.extend([String::new(), entry("name", &graph.name), entry("from", &graph.from)]);
     lines.extend(graph.description.iter().map(|description| entry("description", description)));
     lines.extend(choices.env_file.iter().map(|file| entry("env_file", file)));
@@ -36,7 +37,24 @@ pub fn text(graph: &GraphEntry, choices: &Choices, warnings: &[String]) -> Strin
         lines.extend(choices.env.iter().map(|(name, value)| entry(name, value)));
         lines.extend(withheld.iter().map(|(name, _)| format!("# {name} = \"${{{name}}}\"  # Only if it is no secret")));
     }
+    if let Some((index, url)) = manifest.index.as_ref().zip(choices.url_for(KEY_VARIABLE)) {
+        lines.extend(index_lines(index, url));
+    }
     lines.join("\n") + "\n"
+}
+
+fn index_lines(index: &StoreIndex, url: &str) -> Vec<String> {
+    let mut lines = vec![
+        "\n# The host embeds what is put in the store, for searches by meaning.\n[models.embeddings]".to_owned(),
+        entry("url", url),
+        entry("model", index.model()),
+        entry("key", &format!("${{{KEY_VARIABLE}}}")),
+        "\n[memory.index]".to_owned(),
+        entry("model", "embeddings"),
+    ];
+    lines.extend(index.dims.map(|dims| format!("dims = {dims}")));
+    lines.extend(index.fields.clone().map(|fields| format!("fields = {}", toml::Value::from(fields))));
+    lines
 }
 
 fn grant_line(grant: &Grant) -> String {

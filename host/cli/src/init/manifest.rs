@@ -10,6 +10,8 @@ use osier::{Failure, FailureKind};
 use serde::Deserialize;
 use serde_json::Value;
 
+use super::store_index::StoreIndex;
+
 pub const FILE_NAME: &str = "langgraph.json";
 
 const SCRIPT_EXTENSIONS: [&str; 5] = ["py", "js", "mjs", "ts", "mts"];
@@ -29,6 +31,7 @@ const IMAGE_SETTINGS: [&str; 9] = [
 pub struct Manifest {
     pub graphs: Vec<GraphEntry>,
     pub env: Env,
+    pub index: Option<StoreIndex>,
     /// One for each setting that Osier does not honour.
     pub warnings: Vec<String>,
 }
@@ -68,6 +71,7 @@ impl Manifest {
     pub fn read(folder: &Path) -> Result<Self, Failure> {
         let file = File::read(folder)?;
         let warnings = file.warnings();
+        let index = file.index();
         let mut graphs = Vec::new();
         for (name, form) in file.graphs {
             let (path, description) = match form {
@@ -80,7 +84,7 @@ impl Manifest {
         if graphs.is_empty() {
             return Err(invalid("`graphs` names no graph"));
         }
-        Ok(Self { graphs, env: file.env.unwrap_or(Env::File(".env".to_owned())), warnings })
+        Ok(Self { graphs, env: file.env.unwrap_or(Env::File(".env".to_owned())), index, warnings })
     }
 }
 
@@ -109,6 +113,10 @@ impl File {
         serde_json::from_str(text.trim_start_matches('\u{feff}')).map_err(invalid)
     }
 
+    fn index(&self) -> Option<StoreIndex> {
+        StoreIndex::parse(&self.settings.get("store")?["index"])
+    }
+
     fn warnings(&self) -> Vec<String> {
         let mut warnings = Vec::new();
         let mut ignore = |setting: &str, effect: &str| {
@@ -132,6 +140,7 @@ impl File {
                 ("store" | "checkpointer", Value::Object(parts)) => {
                     for part in parts.iter().filter(|(_, value)| !is_empty(value)).map(|(part, _)| part) {
                         let effect = match part.as_str() {
+                            "index" if self.index().is_some() => continue,
                             "index" => ": for semantic search, give the graph file a `[memory.index]`",
                             "ttl" => ": nothing expires",
                             _ => "",

@@ -3,6 +3,7 @@
 mod graph_file;
 mod manifest;
 mod providers;
+mod store_index;
 mod variables;
 
 use std::fs::{self, File};
@@ -40,14 +41,18 @@ struct GraphReport {
 }
 
 pub fn init(folder: &Path) -> Result<Report, Failure> {
-    let manifest = Manifest::read(folder)?;
+    let mut manifest = Manifest::read(folder)?;
     let choices = Choices::make(folder, &manifest.env);
+    if manifest.index.is_some() && choices.url_for(store_index::KEY_VARIABLE).is_none() {
+        let key = store_index::KEY_VARIABLE;
+        manifest.warnings.push(format!("`store.index` in {MANIFEST} is ignored, since there is no {key}"));
+    }
     let mut graphs = Vec::new();
     for graph in &manifest.graphs {
         let existing = graph_files::in_project(folder).into_iter().find(|file| is_file_of(file, &graph.name));
         let path = existing.clone().unwrap_or_else(|| free_path(folder, &graph.name));
         if existing.is_none() {
-            let text = graph_file::text(graph, &choices, &manifest.warnings);
+            let text = graph_file::text(graph, &manifest, &choices);
             let written = File::create_new(&path).and_then(|mut file| file.write_all(text.as_bytes()));
             written.map_err(|error| FailureKind::Input.because(format!("cannot write {}: {error}", path.display())))?;
         }

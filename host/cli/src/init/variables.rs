@@ -119,6 +119,11 @@ impl Choices {
         choices
     }
 
+    /// The URL that the variable `secret` is sent to.
+    pub fn url_for(&self, secret: &str) -> Option<&str> {
+        self.grants.iter().find(|grant| grant.secrets.contains(&secret)).map(|grant| grant.url.as_str())
+    }
+
     /// The values are those that the host would have now.
     fn read(&mut self, folder: &Path, env: &Env) -> Variables {
         let file = match env {
