@@ -52,6 +52,11 @@ install_into() {
   printf '%s' "$list" >"$stamp"
 }
 
+# install_packages FOLDER: what its package-lock.json pins.
+install_packages() {
+  install_into "$1/node_modules" "$(<"$1/package-lock.json")" npm ci --prefix "$1" --ignore-scripts --no-audit --no-fund
+}
+
 install_tools() {
   local tool
   for tool in cargo node npm python3; do
@@ -65,9 +70,8 @@ install_tools() {
   pins=$(sources requirements.txt scripts bench examples tests | grep -Ev '^(bench/graphs|tests/libraries)/' | xargs cat)
   install_into .venv "$pins" .venv/bin/pip install --quiet --disable-pip-version-check -r <(echo "$pins")
 
-  for tool in scripts/linters plugins/js host/server/inspector tests/server; do
-    install_into "$tool/node_modules" "$(<"$tool/package-lock.json")" \
-      npm ci --prefix "$tool" --ignore-scripts --no-audit --no-fund
+  for tool in scripts/linters plugins/js host/server/inspector tests/server bench/graphs/langgraph-js; do
+    install_packages "$tool"
   done
 }
 

@@ -18,21 +18,17 @@ FOLDER = graphs.FOLDER / "langgraph-js"
 
 def plain_js(bench: Bench) -> Iterator[Figure]:
     """A step of a LangGraph.js program of plain functions, against LangGraph.js with its SQLite saver."""
-    install()
+    build_sqlite()
     peer = Library(["node", FOLDER / "peer.js", bench.store()])
     ours, theirs = per_step(bench, bench.library(FOLDER), peer)
     yield Figure("A step of plain functions, against LangGraph.js", ours, peer=theirs, times_better=2)
 
 
-def install() -> None:
-    lock = (FOLDER / "package-lock.json").read_bytes()
-    installed = FOLDER / "node_modules" / ".installed-lock"
-    if installed.exists() and installed.read_bytes() == lock:
+def build_sqlite() -> None:
+    if (FOLDER / "node_modules/better-sqlite3/build/Release/better_sqlite3.node").exists():
         return
-    subprocess.run(["npm", "ci", "--ignore-scripts", "--no-audit", "--no-fund"], cwd=FOLDER, check=True)
     # With the headers that come with Node.js, compiling needs no download.
     prefix = Path(shutil.which("node") or "node").resolve().parents[1]
     headers = {"npm_config_nodedir": str(prefix)} if (prefix / "include/node").is_dir() else {}
     environment = {**os.environ, **headers, "npm_config_build_from_source": "true"}
     subprocess.run(["npm", "rebuild", "better-sqlite3"], cwd=FOLDER, env=environment, check=True)
-    installed.write_bytes(lock)

@@ -1,6 +1,8 @@
 import { Annotation, END, START, StateGraph } from "@langchain/langgraph";
 
-const State = Annotation.Root({ n: Annotation(), limit: Annotation() });
+/** @returns {import("@langchain/langgraph").LastValue<number>} */
+const number = () => Annotation();
+const State = Annotation.Root({ n: number(), limit: number() });
 
 export const graph = new StateGraph(State)
   .addNode("step", (state) => ({ n: state.n + 1 }))

@@ -95,7 +95,7 @@ macro_rules! describe {
             }
 
             #[cfg(target_family = "wasm")]
-            $crate::graph_bindings::export_describer!(OsierGraphs with_types_in $crate::graph_bindings);
+    $crate::graph_bindings::export_describer!(OsierGraphs with_types_in $crate::graph_bindings);
             let _ = <OsierGraphs as $crate::graph_bindings::Guest>::describe;
         };
     };
@@ -157,7 +157,9 @@ pub fn describe<T: Serialize, E: Into<Error>>(
     graph: impl Fn(&str, &Ctx) -> Result<T, E>,
     name: &str,
 ) -> Result<String, String> {
-    call("graph", &[(name, graph)], name, |graph| encode("the description", &graph(name, &Ctx(())).map_err(Into::into)?))
+    call("graph", &[(name, graph)], name, |graph| {
+        encode("the description", &graph(name, &Ctx(())).map_err(Into::into)?)
+    })
 }
 
 /// The message of an error, followed by those of its causes.
