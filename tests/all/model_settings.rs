@@ -134,6 +134,15 @@ fn a_fallback_covers_an_outage_or_a_full_context_and_never_a_mistake() {
 }
 
 #[test]
+fn check_shows_every_model_that_gets_a_nodes_data() {
+    let model = scripted([]);
+    let spare = spare("spare", Api::ALL[0], &model);
+    let project = project(&model, &format!("fallback = 'spare'\n{spare}[memory.index]\nmodel = 'spare'"));
+    project.edit("graph.toml", "allow.models", "allow.memory = ['notes']\nallow.models");
+    project.osier(&["check", "."]).exits(0).mentions(&["model default (then spare)", "model spare (for memory)"]);
+}
+
+#[test]
 fn each_bad_key_is_named() {
     let model = scripted([]);
     let cases = [

@@ -136,7 +136,12 @@ fn reaches(node: &Node) -> Vec<String> {
     let files = grants.files.iter().map(|path| format!("files ./{path}"));
     let env = grants.env.keys().map(|name| format!("env {name}"));
     let capabilities = grants.capabilities.keys().map(|name| format!("capability {name}"));
-    let models = grants.models.keys().map(|name| format!("model {name}"));
+    let models = grants.models.iter().map(|(name, model)| match Vec::from_iter(model.fallback.keys().cloned()) {
+        fallbacks if fallbacks.is_empty() => format!("model {name}"),
+        fallbacks => format!("model {name} (then {})", fallbacks.join(", ")),
+    });
+    let index = grants.memory_index.iter().filter(|_| !grants.memory.is_empty());
+    let models = models.chain(index.map(|index| format!("model {} (for memory)", index.model_name)));
     let memory = grants
         .memory
         .iter()
