@@ -139,6 +139,14 @@ def test_each_hop_of_a_redirect_needs_a_grant(project, provider, client):
     assert [request.path for request in provider.requests] == ["/open/in", "/open/here", "/open/out"]
 
 
+def test_openai_s_sdk_sends_plain_messages_as_they_are_and_converts_others(project, provider):
+    done(graph(project, "models.py#openai_objects", provider.url).run({"url": provider.url}))
+    plain, with_model, iterated = (request.json() for request in provider.requests)
+    assert plain == {"messages": [{"role": "user", "content": "Hi"}], "model": "small", "temperature": 0}
+    assert with_model["messages"] == [*plain["messages"], {"role": "assistant", "content": TEXT}]
+    assert iterated["messages"] == plain["messages"]
+
+
 def test_a_denial_shows_through_an_sdk_s_own_error(project, provider):
     error = graph(project, "models.py#openai_call", f"{provider.url}/other/").run({"url": provider.url})["error"]
     assert error["kind"] == "denied" and "allow.http" in error["message"], error

@@ -45,6 +45,13 @@ def openai_call(state, ctx):
     return finish(state, ctx, completion.choices[0].message.content)
 
 
+def openai_objects(state):
+    create = openai.OpenAI(base_url=state["url"] + "/v1").chat.completions.create
+    reply = create(model="small", messages=MESSAGES, temperature=0).choices[0].message
+    create(model="small", messages=[*MESSAGES, reply])
+    create(model="small", messages=iter(MESSAGES))
+
+
 def embed(state):
     import tiktoken
 
