@@ -357,6 +357,15 @@ fn a_servers_quirks_are_learnt_from_its_refusals() {
     assert_eq!(model.requests()[7].json()["max_completion_tokens"], 9);
 }
 
+/// The events of a served run of `nodes`, whose `log` holds messages.
+fn streamed_messages(model: &Server, nodes: &str) -> Vec<Value> {
+    let project = project(model, nodes);
+    project.edit("graph.toml", r#""append""#, r#""messages""#);
+    let served = project.serve(&["."]);
+    let assistant = served.request("POST", "/assistants/search", &json!({}))[0]["assistant_id"].take();
+    served.stream(&json!({"assistant_id": assistant, "input": {}, "stream_mode": ["messages-tuple", "values"]}))
+}
+
 #[test]
 fn each_completion_streams_as_its_own_message_unless_it_is_hidden() {
     let model = Server::new(|request| says(&format!("about {}", text(&sent(request)[0]["content"]))));
@@ -364,12 +373,7 @@ fn each_completion_streams_as_its_own_message_unless_it_is_hidden() {
         const [tea, cake] = await Promise.all([ask(ctx, "tea"), ask(ctx, "cake")]);
         return { log: [cake, await ask(ctx, "tea leaves", { stream: false }), tea] };
     }"#;
-    let project = project(&model, nodes);
-    project.edit("graph.toml", r#""append""#, r#""messages""#);
-    let served = project.serve(&["."]);
-    let assistant = served.request("POST", "/assistants/search", &json!({}))[0]["assistant_id"].take();
-    let events =
-        served.stream(&json!({"assistant_id": assistant, "input": {}, "stream_mode": ["messages-tuple", "values"]}));
+    let events = streamed_messages(&model, nodes);
     let stored = &events.last().unwrap()["log"];
     assert_eq!(pluck(stored, "content"), json!(["about cake", "about tea leaves", "about tea"]));
     let chunks =
@@ -383,12 +387,7 @@ fn a_rewritten_reply_keeps_the_id_that_it_streamed_under() {
     let model = scripted([says("about tea")]);
     let nodes =
         r#"export const a = async (_, ctx) => ({ log: [{ ...(await ask(ctx, "tea")), content: "Withheld" }] });"#;
-    let project = project(&model, nodes);
-    project.edit("graph.toml", r#""append""#, r#""messages""#);
-    let served = project.serve(&["."]);
-    let assistant = served.request("POST", "/assistants/search", &json!({}))[0]["assistant_id"].take();
-    let events =
-        served.stream(&json!({"assistant_id": assistant, "input": {}, "stream_mode": ["messages-tuple", "values"]}));
+    let events = streamed_messages(&model, nodes);
     let streamed = events.iter().find(|event| event[0]["content"] == "about ").unwrap();
     assert_eq!(events.last().unwrap()["log"][0]["id"], streamed[0]["id"]);
 }

@@ -12,9 +12,9 @@ from langgraph.types import Command
 from programs import random_program
 from python_source import script
 from same_source import DescribedThread, check_agreement, plain
+from with_langgraph import THREAD, earlier_snapshots
 
 SEEDS = range(int(os.environ.get("OSIER_TEST_PROGRAMS", "60")))
-THREAD = {"configurable": {"thread_id": "t"}}
 REQUIREMENTS = Path(__file__).parent.parent / "libraries/langgraph_python/requirements.txt"
 
 
@@ -82,12 +82,7 @@ class LangGraphThread:
         return any(task.result is not None for task in self.app.get_state(THREAD).tasks)
 
     def steps(self):
-        snapshots, config = [], self.app.checkpointer.get_tuple(THREAD).parent_config
-        while config:
-            snapshot = self.app.get_state(config)
-            if snapshot.metadata["source"] not in ("input", "fork"):
-                snapshots.insert(0, snapshot)
-            config = snapshot.parent_config
+        snapshots = earlier_snapshots(self.app)
         self.checkpoints = [snapshot.config for snapshot in snapshots]
         return [(values_of(snapshot), names(snapshot.tasks)) for snapshot in snapshots]
 

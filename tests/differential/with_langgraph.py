@@ -94,6 +94,17 @@ def plain(values):
     return DEFAULTS | values | {"chat": chat}
 
 
+def earlier_snapshots(app):
+    snapshots, config = [], app.checkpointer.get_tuple(THREAD).parent_config
+    while config:
+        snapshot = app.get_state(config)
+        # LangGraph also has a checkpoint from just before each input.
+        if snapshot.metadata["source"] not in ("input", "fork"):
+            snapshots.insert(0, snapshot)
+        config = snapshot.parent_config
+    return snapshots
+
+
 class LangGraphThread:
     def __init__(self, graph):
         self.pending = []
@@ -126,13 +137,7 @@ class LangGraphThread:
         return any(task.result is not None for task in self.app.get_state(THREAD).tasks)
 
     def steps(self):
-        snapshots, config = [], self.app.checkpointer.get_tuple(THREAD).parent_config
-        while config:
-            snapshot = self.app.get_state(config)
-            # LangGraph also has a checkpoint from just before each input.
-            if snapshot.metadata["source"] not in ("input", "fork"):
-                snapshots.insert(0, snapshot)
-            config = snapshot.parent_config
+        snapshots = earlier_snapshots(self.app)
         self.checkpoints = [snapshot.config for snapshot in snapshots]
         return [(plain(snapshot.values), sorted({task.name for task in snapshot.tasks})) for snapshot in snapshots]
 
