@@ -1,5 +1,6 @@
 //! Osier's rules, free of I/O: the graph file, state and its reducers, routing and scheduling.
 
+pub mod approval;
 mod draw;
 mod endpoint;
 mod environment;
