@@ -122,6 +122,8 @@ pub enum Body {
 #[derive(Clone, Debug)]
 pub struct Function {
     pub source: Source,
+    /// Whether the graph's author vouches for it, so that it has the graph's default grants and every key.
+    pub trusted: bool,
     /// What follows `#`, or "".
     pub name: Name,
     /// The plugin's graph that it belongs to, if it comes from a description.
@@ -340,7 +342,7 @@ impl Node {
             Body::Plugin(function) => Some(function),
             Body::Subgraph(child) => child.from.as_ref().filter(|_| child.is_nested),
         };
-        code.is_none_or(|function| function.source.is_trusted())
+        code.is_none_or(|function| function.trusted)
     }
 
     /// Whether it has a breakpoint there.

@@ -13,6 +13,8 @@ pub enum Source {
     /// JavaScript or TypeScript.
     JavaScript(PathBuf),
     Python(PathBuf),
+    /// A script in one of those languages with `trusted = false`, which is built from its own folder alone.
+    UntrustedScript(PathBuf),
     /// A Cargo project's folder.
     Cargo(PathBuf),
     Component(PathBuf),
@@ -23,9 +25,9 @@ pub enum Source {
 }
 
 impl Source {
-    /// Whether the graph's author also vouches for the code, as with source that they build.
-    pub fn is_trusted(&self) -> bool {
-        !matches!(self, Self::Component(_) | Self::Oci(_))
+    /// Whether the graph's author may vouch for the code, which they do unless they write `trusted = false`.
+    pub(crate) fn can_be_trusted(&self) -> bool {
+        matches!(self, Self::JavaScript(_) | Self::Python(_) | Self::Cargo(_) | Self::Std)
     }
 }
 

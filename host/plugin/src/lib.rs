@@ -47,6 +47,7 @@ impl Builder {
             Source::JavaScript(file) => javascript::build(self, file).await,
             Source::Std => javascript::build_std(self).await,
             Source::Python(file) => python::build(self, file, graph_dir).await,
+            Source::UntrustedScript(_) => Err(anyhow::anyhow!("an untrusted script cannot be built yet")),
             Source::Cargo(project) => cargo::build(self, project).await,
             Source::Component(file) => component::build(self, file).await,
             Source::Oci(reference) => oci::build(self, reference, graph_dir).await,

@@ -72,7 +72,11 @@ fn refuse_to_overwrite_other_file(path: &Path) -> Result<(), Failure> {
 
 fn file_stem(source: &Source) -> String {
     match source {
-        Source::JavaScript(path) | Source::Python(path) | Source::Cargo(path) | Source::Component(path) => {
+        Source::JavaScript(path)
+        | Source::Python(path)
+        | Source::UntrustedScript(path)
+        | Source::Cargo(path)
+        | Source::Component(path) => {
             path.file_stem().map_or("plugin".to_owned(), |stem| stem.to_string_lossy().replace('#', "-"))
         }
         Source::Oci(_) => "pulled".to_owned(),

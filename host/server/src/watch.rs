@@ -108,11 +108,11 @@ fn add_roots(graph: &Graph, roots: &mut BTreeSet<PathBuf>) {
     let folder_of = |file: &Path| Path::new(".").join(file).with_file_name("");
     roots.insert(graph.path.clone());
     // A whole program may import from anywhere in its project.
-    if graph.from.as_ref().is_some_and(|from| from.source.is_trusted()) {
+    if graph.from.as_ref().is_some_and(|from| from.trusted) {
         roots.insert(folder_of(&graph.path));
     }
     roots.extend(graph.functions().filter_map(|function| match &function.source {
-        Source::JavaScript(file) | Source::Python(file) => Some(folder_of(file)),
+        Source::JavaScript(file) | Source::Python(file) | Source::UntrustedScript(file) => Some(folder_of(file)),
         Source::Cargo(path) | Source::Component(path) => Some(path.clone()),
         Source::Oci(_) | Source::Std => None,
     }));

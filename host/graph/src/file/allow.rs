@@ -22,7 +22,7 @@ impl Checker<'_, '_> {
         let mut grants =
             if trusted || self.describer.is_some() { self.default_grants.clone() } else { Grants::default() };
         grants.context = match &self.describer {
-            Some(describer) => describer.from.source.is_trusted() || grants.context || allow.context,
+            Some(describer) => describer.from.trusted || grants.context || allow.context,
             None => trusted || allow.context,
         };
         if let Some(http) = allow.http {

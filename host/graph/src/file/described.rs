@@ -105,6 +105,10 @@ impl Checker<'_, '_> {
         for (key, value) in own {
             match &**key.get_ref() {
                 "start" => return Err(self.belongs_to_code(&key)),
+                "trusted" => {
+                    let help = "have its author run `osier build`, and name the `.wasm` file in `from`";
+                    return Err(self.advise(key.span(), "a graph's source in `from` is always trusted", help));
+                }
                 "nodes" => {
                     for (path, settings) in self.entries(value)? {
                         self.add_settings(self.find_node(&mut merged, &path)?, settings, &NODE_SETTINGS)?;

@@ -108,20 +108,21 @@ impl Checker<'_, '_> {
 
     /// Sets what the top level of each function's script sees.
     ///
-    /// That is the node's own environment, with the placeholders of all the nodes that use the script. So a script can
-    /// make its clients at its top level although only some of its nodes may use them.
+    /// That is the node's own environment, with the placeholders of all the nodes that use the script with the same
+    /// trust. So a script can make its clients at its top level although only some of its nodes may use them.
     pub(super) fn set_top_level_environments(&mut self, nodes: &mut ByName<Node>) {
-        let mut shared: HashMap<Source, BTreeMap<String, String>> = HashMap::new();
+        let group = |function: &Function| (function.source.clone(), function.trusted);
+        let mut shared: HashMap<(Source, bool), BTreeMap<String, String>> = HashMap::new();
         if let Some(describer) = &self.describer {
-            shared.insert(describer.from.source.clone(), describer.placeholders.clone());
+            shared.insert(group(&describer.from), describer.placeholders.clone());
         }
         for node in nodes.values() {
             if let Some(function) = node.function() {
-                shared.entry(function.source.clone()).or_default().extend(self.placeholders(&node.grants));
+                shared.entry(group(function)).or_default().extend(self.placeholders(&node.grants));
             }
         }
         let set = |function: &mut Function, own: &Environment| {
-            let mut variables = shared.get(&function.source).cloned().unwrap_or_default();
+            let mut variables = shared.get(&group(function)).cloned().unwrap_or_default();
             variables.extend(own.variables().clone());
             function.top_level = Arc::new(Environment::new(variables, own.files().clone()));
         };
@@ -136,7 +137,7 @@ impl Checker<'_, '_> {
         let of_trusted = self.environment(&self.default_grants);
         let of_untrusted = Environment::new(self.expanded(&self.default_grants.env), Arc::default());
         for reducer in self.keys.values_mut().filter_map(|key| key.custom.as_mut()) {
-            set(reducer, if reducer.source.is_trusted() { &of_trusted } else { &of_untrusted });
+            set(reducer, if reducer.trusted { &of_trusted } else { &of_untrusted });
         }
     }
 

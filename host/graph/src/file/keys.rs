@@ -23,9 +23,14 @@ impl Checker<'_, '_> {
         };
         let (reducer, custom) = match Reducer::BUILT_IN.iter().find(|(known, _)| known == name.get_ref()) {
             Some((_, reducer)) => (*reducer, None),
-            None if name.get_ref().contains(ReducerName::PATH_MARKS) => (Reducer::Custom, Some(self.function(&name)?)),
+            None if name.get_ref().contains(ReducerName::PATH_MARKS) => {
+                (Reducer::Custom, Some(self.function_with_trust(&name, key.trusted.as_ref())?))
+            }
             None => return Err(self.unknown("reducer", &name, Reducer::BUILT_IN.map(|(known, _)| known))),
         };
+        if let Some(trusted) = key.trusted.filter(|_| custom.is_none()) {
+            return Err(self.error(trusted.span(), "`trusted` is only for a key with a custom reducer"));
+        }
         let schema = key.schema.map(|schema| {
             let span = schema.span();
             Schema::new(schema.into_inner().0).map_err(|why| self.error(span, format!("invalid schema: {why}")))

@@ -15,6 +15,7 @@ mod standalone;
 mod subgraphs;
 mod syntax;
 mod tools;
+mod trust;
 mod values;
 mod wiring;
 

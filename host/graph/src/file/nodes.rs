@@ -32,8 +32,8 @@ impl Checker<'_, '_> {
             self.narrow(&mut reads, &child, &child.input);
             (Body::Subgraph(child), grants)
         } else {
-            let function = self.function(&node.run)?;
-            let grants = self.grants(allow, node.env, function.source.is_trusted())?;
+            let function = self.function_with_trust(&node.run, node.trusted.as_ref())?;
+            let grants = self.grants(allow, node.env, function.trusted)?;
             (Body::Plugin(function), grants)
         };
 
@@ -41,9 +41,9 @@ impl Checker<'_, '_> {
             Body::Plugin(function) => Some(function),
             Body::Subgraph(child) => child.from.as_ref(),
         };
-        if code.is_some_and(|code| !code.source.is_trusted()) && self.describer.is_none() && !states_its_keys {
-            let message =
-                format!("node `{}` is a prebuilt component, so it must state `reads` and `writes`", name.get_ref());
+        if code.is_some_and(|code| !code.trusted) && self.describer.is_none() && !states_its_keys {
+            let what = if node.trusted.is_some() { "untrusted" } else { "a prebuilt component" };
+            let message = format!("node `{}` is {what}, so it must state `reads` and `writes`", name.get_ref());
             return Err(self.advise(node.run.span(), message, "list the keys that it needs; either list may be empty"));
         }
         let cache = node.cache.as_ref().and_then(|cache| match cache.get_ref() {
@@ -111,9 +111,16 @@ impl Checker<'_, '_> {
             };
             return Ok(Function { name: name.into(), ..describer.from.clone() });
         }
-        let found = |source, name: &str| {
-            let top_level = Arc::default();
-            Ok(Function { source, name: name.into(), graph: None, span: run.span(), top_level, missing: None })
+        let found = |source: Source, name: &str| {
+            Ok(Function {
+                trusted: source.can_be_trusted(),
+                source,
+                name: name.into(),
+                graph: None,
+                span: run.span(),
+                top_level: Arc::default(),
+                missing: None,
+            })
         };
         if let Some(name) = run.get_ref().strip_prefix("std:") {
             return found(Source::Std, name);

@@ -21,7 +21,7 @@ impl Graph {
         file.remove("env_file");
         if let Some(from) = &self.from {
             file["from"] = run(from);
-            if from.source.is_trusted()
+            if from.trusted
                 && let Value::Table(allow) = file.entry("allow").or_insert(Table::new().into())
             {
                 let keys = self.with_subgraphs().into_iter().flat_map(|graph| graph.keys.keys());
@@ -33,7 +33,10 @@ impl Graph {
 
         for (name, key) in &self.keys {
             match (&key.custom, &mut file["state"][&**name]) {
-                (Some(function), Value::Table(key)) => key["reducer"] = run(function),
+                (Some(function), Value::Table(key)) => {
+                    key["reducer"] = run(function);
+                    key.remove("trusted");
+                }
                 (Some(function), reducer) => *reducer = run(function),
                 (None, _) => {}
             }
@@ -47,7 +50,8 @@ impl Graph {
                 Body::Plugin(function) => run(function),
                 Body::Subgraph(child) => subgraph(child).into(),
             };
-            let is_source = node.function().is_some_and(|function| function.source.is_trusted());
+            table.remove("trusted");
+            let is_source = node.function().is_some_and(|function| function.trusted);
             if is_source || matches!(&node.body, Body::Subgraph(child) if child.from.is_some()) {
                 table.extend([("reads".to_owned(), names(&node.reads)), ("writes".to_owned(), names(&node.writes))]);
             }

@@ -29,6 +29,7 @@ impl Checker<'_, '_> {
             ("env", node.env.keys().next().map(|it| it.span())),
             ("goto", node.goto.as_ref().map(|it| it.span())),
             ("limits", node.limits.as_ref().map(|it| it.span())),
+            ("trusted", node.trusted.as_ref().map(|it| it.span())),
         ];
         if let Some((key, span)) = misplaced.into_iter().find_map(|(key, span)| Some((key, span?))) {
             return Err(self.advise(span, format!("a subgraph takes no `{key}`"), "put it on the nodes inside"));

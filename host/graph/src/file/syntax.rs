@@ -95,6 +95,8 @@ pub struct NodeHead {
 pub struct Key {
     /// How a write is folded into the key's value.
     pub reducer: Option<Spanned<ReducerName>>,
+    /// `false` builds a custom reducer's script as that of an untrusted node.
+    pub trusted: Option<Spanned<bool>>,
     /// The starting value, in place of the reducer's own.
     pub default: Option<Spanned<Data>>,
     /// A JSON Schema for the key's whole value.
@@ -121,9 +123,11 @@ pub struct Node {
     /// In a description, the function that chooses in place of `next` where the node's own has not run.
     #[schemars(skip)]
     pub router: Option<Text>,
-    /// The keys that it may read. By default every key, but a prebuilt component must state them.
+    /// `false` gives a script the defaults of a prebuilt component, and builds it from its own folder alone.
+    pub trusted: Option<Spanned<bool>>,
+    /// The keys that it may read. By default every key, but an untrusted node must state them.
     pub reads: Option<Names>,
-    /// The keys that it may write. By default every key, but a prebuilt component must state them.
+    /// The keys that it may write. By default every key, but an untrusted node must state them.
     pub writes: Option<Names>,
     /// The nodes that follow, in parallel. With no `next` or `route`, the branch ends.
     pub next: Option<Names>,
@@ -216,9 +220,9 @@ pub struct Allow {
     pub memory: Option<Vec<Spanned<Form<String, MemoryGrant>>>>,
     /// The files and folders that it may read, relative to this file. They are read when the graph is loaded.
     pub files: Option<Vec<Text>>,
-    /// Whether a prebuilt component sees the run's context. Source always does.
+    /// Whether an untrusted node sees the run's context. A trusted one always does.
     pub context: bool,
-    /// The keys that a prebuilt component may overwrite, or whose stored messages it may replace or remove.
+    /// The keys that an untrusted node may overwrite, or whose stored messages it may replace or remove.
     pub rewrite: Option<Names>,
     /// The embedding program's own capabilities that it may call: their names, or a table of settings for each.
     pub capabilities: Option<CapabilityGrants>,
