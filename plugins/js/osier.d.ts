@@ -131,6 +131,22 @@ export interface EmbedOptions {
   dimensions?: number;
 }
 
+export interface McpTool {
+  name: string;
+  description?: string;
+  inputSchema: Json;
+  outputSchema?: Json;
+  /** Whether each call pauses for approval. */
+  approve?: boolean;
+}
+
+export interface McpResult {
+  /** Blocks such as `{ type: "text", text }` and `{ type: "image", data, mimeType }`. */
+  content: { type: string; [field: string]: Json }[];
+  structuredContent?: Json;
+  isError?: boolean;
+}
+
 export interface MemoryQuery {
   /** Orders the results by how near they are in meaning to this text. Needs `[memory.index]`. */
   query?: string;
@@ -166,7 +182,7 @@ export interface Memory {
 
 /** All that a node can do besides reading state. */
 export interface Ctx<Input = Json, Config = Record<string, Json>, Context = Record<string, Json>> {
-  /** The fan-out item, or `null`. */
+  /** The fan-out item, a tool's arguments or a call's input, or `null`. */
   readonly input: Input;
   /** The node's `config`. */
   readonly config: Config;
@@ -178,6 +194,8 @@ export interface Ctx<Input = Json, Config = Record<string, Json>, Context = Reco
   readonly run: string;
   /** The name of this node. */
   readonly node: string;
+  /** The node that this one runs for, as its tool or through `call`. Otherwise `null`. */
+  readonly caller: string | null;
   /** The last `n` items of a list, at the cost of those items. */
   tail<T = Message>(key: string, n: number): T[];
   /** How many items a list has, without reading them. */
@@ -198,6 +216,12 @@ export interface Ctx<Input = Json, Config = Record<string, Json>, Context = Reco
   /** A text's embedding, or one for each of a list of texts. Needs `allow.models`. */
   embed(input: string, options?: EmbedOptions): Promise<number[]>;
   embed(input: readonly string[], options?: EmbedOptions): Promise<number[][]>;
+  /** Runs a node from this one's `calls` as a child task, and gives what it returns. Rejects if that fails. */
+  call<T = Json>(node: string, input?: unknown): Promise<T>;
+  /** Calls a tool of an MCP server. Needs `allow.mcp`. The tool's own error is a result with `isError`. */
+  mcp(server: string, tool: string, args?: Record<string, unknown>): Promise<McpResult>;
+  /** The tools of an MCP server that the graph file offers. Needs `allow.mcp`. */
+  mcpTools(server: string): Promise<McpTool[]>;
   /** Calls a capability that the program embedding Osier has registered. The node needs its grant. */
   capability<T = Json>(name: string, request?: unknown): Promise<T>;
   readonly memory: Memory;

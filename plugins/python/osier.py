@@ -136,6 +136,15 @@ class Calls(Protocol[SleepResult_co, HttpResult_co, ChatResult_co]):
     def embed(self, input: str | Sequence[str], *, model: str | None = None, dimensions: int | None = None) -> Any:
         """A text's embedding, or one for each of a list of texts. Needs `allow.models`."""
 
+    def call(self, node: str, input: Any = None) -> Any:
+        """Runs a node from this one's `calls` as a child task, and gives what it returns. Raises if that fails."""
+
+    def mcp(self, server: str, tool: str, arguments: Mapping[str, Any] | None = None) -> Any:
+        """Calls a tool of an MCP server. Needs `allow.mcp`. The tool's own error is a result with `isError`."""
+
+    def mcp_tools(self, server: str) -> Any:
+        """The tools of an MCP server that the graph file offers. Needs `allow.mcp`."""
+
     def capability(self, name: str, request: Any = None) -> Any:
         """Calls a capability that the program embedding Osier has registered. The node needs its grant."""
 
@@ -143,7 +152,7 @@ class Calls(Protocol[SleepResult_co, HttpResult_co, ChatResult_co]):
 class BaseCtx(Protocol):
     @property
     def input(self) -> Any:
-        """The fan-out item, or `None`."""
+        """The fan-out item, a tool's arguments or a call's input, or `None`."""
 
     @property
     def config(self) -> dict[str, Any]:
@@ -164,6 +173,10 @@ class BaseCtx(Protocol):
     @property
     def node(self) -> str:
         """This node's name."""
+
+    @property
+    def caller(self) -> str | None:
+        """The node that this one runs for, as its tool or through `call`."""
 
     @property
     def memory(self) -> Memory: ...

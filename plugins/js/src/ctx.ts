@@ -27,7 +27,7 @@ function checkedName(value: unknown, what: string): string {
 const input = lazy<Json>(() => host.input());
 const config = lazy<Record<string, Json>>(() => host.config());
 const context = lazy<Record<string, Json>>(() => host.context());
-const taskNames = lazy<Pick<Ctx, "thread" | "run" | "node">>(() => host.task());
+const taskNames = lazy<Pick<Ctx, "thread" | "run" | "node"> & { caller?: string }>(() => host.task());
 
 export const ctx: Ctx = {
   get input() {
@@ -47,6 +47,9 @@ export const ctx: Ctx = {
   },
   get node() {
     return taskNames().node;
+  },
+  get caller() {
+    return taskNames().caller ?? null;
   },
   tail(key, n) {
     const list = checkedName(key, "state key");
@@ -72,6 +75,9 @@ export const ctx: Ctx = {
   http,
   chat: (request) => callModel("chat", request),
   embed: (input: unknown, options?: EmbedOptions) => callModel<never>("embed", { ...options, input }),
+  call: (node, input) => callAsync("call", { node: checkedName(node, "node"), input }),
+  mcp: (server, tool, args = {}) => callAsync("mcp", { server, tool, arguments: args }),
+  mcpTools: (server) => callAsync("mcp.tools", { server }),
   capability: (capability, request) => callAsync(checkedName(capability, "capability"), request),
   memory: {
     get: (namespace, key) => callSync("memory.get", { namespace, key }),

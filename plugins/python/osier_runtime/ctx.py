@@ -46,6 +46,15 @@ class Starter:
     def embed(self, input: Any, **options: Any) -> Call:
         return Call("embed", without_none(input=input, **options))
 
+    def call(self, node: str, input: Any = None) -> Call:
+        return Call("call", {"node": checked_name(node, "node"), "input": input})
+
+    def mcp(self, server: str, tool: str, arguments: Mapping[str, Any] | None = None) -> Call:
+        return Call("mcp", {"server": server, "tool": tool, "arguments": arguments or {}})
+
+    def mcp_tools(self, server: str) -> Call:
+        return Call("mcp.tools", {"server": server})
+
     def capability(self, name: str, request: Any = None) -> Call:
         return Call(checked_name(name, "capability"), request)
 
@@ -81,6 +90,10 @@ class Context:
     @property
     def node(self) -> Any:
         return self._names["node"]
+
+    @property
+    def caller(self) -> Any:
+        return self._names.get("caller")
 
     def tail(self, key: str, n: int) -> Any:
         if n < 0:
@@ -118,6 +131,15 @@ class Context:
 
     def embed(self, input: Any, **options: Any) -> Any:
         return result_or_awaitable(self.start.embed(input, **options))
+
+    def call(self, node: str, input: Any = None) -> Any:
+        return result_or_awaitable(self.start.call(node, input))
+
+    def mcp(self, server: str, tool: str, arguments: Mapping[str, Any] | None = None) -> Any:
+        return result_or_awaitable(self.start.mcp(server, tool, arguments))
+
+    def mcp_tools(self, server: str) -> Any:
+        return result_or_awaitable(self.start.mcp_tools(server))
 
     def capability(self, name: str, request: Any = None) -> Any:
         return result_or_awaitable(self.start.capability(name, request))

@@ -14,6 +14,25 @@ struct TaskNames {
     thread: String,
     run: String,
     node: String,
+    caller: Option<String>,
+}
+
+#[derive(Serialize)]
+struct CallRequest<'a, T> {
+    node: &'a str,
+    input: T,
+}
+
+#[derive(Serialize)]
+struct McpServer<'a> {
+    server: &'a str,
+}
+
+#[derive(Serialize)]
+struct McpRequest<'a, T> {
+    server: &'a str,
+    tool: &'a str,
+    arguments: T,
 }
 
 #[derive(Serialize)]
@@ -24,7 +43,7 @@ struct EmbedRequest<'a> {
 }
 
 impl Ctx {
-    /// The fan-out item, or `null`.
+    /// The fan-out item, a tool's arguments or a call's input, or `null`.
     pub fn input<T: DeserializeOwned>(&self) -> Result<T> {
         decode("the input", &host::input())
     }
@@ -62,6 +81,11 @@ impl Ctx {
     /// The name of the task's node.
     pub fn node(&self) -> Result<String> {
         Ok(self.names()?.node)
+    }
+
+    /// The node that this one runs for, as its tool or through [`call`](Self::call).
+    pub fn caller(&self) -> Result<Option<String>> {
+        Ok(self.names()?.caller)
     }
 
     fn names(&self) -> Result<TaskNames> {
@@ -142,6 +166,21 @@ impl Ctx {
     /// Starts asking a model for the embedding of each text. Needs `allow.models`.
     pub fn embed(&self, texts: &[impl AsRef<str>], options: EmbedOptions) -> Pending<Vec<Vec<f32>>> {
         Pending::start("embed", &EmbedRequest { input: texts.iter().map(AsRef::as_ref).collect(), options })
+    }
+
+    /// Starts a node from this one's `calls` as a child task. The reply is what it returns, or why it failed.
+    pub fn call<T: DeserializeOwned>(&self, node: &str, input: impl Serialize) -> Pending<T> {
+        Pending::start("call", &CallRequest { node, input })
+    }
+
+    /// Starts a call to a tool of an MCP server. Needs `allow.mcp`. The tool's own error is a reply with `isError`.
+    pub fn mcp(&self, server: &str, tool: &str, arguments: impl Serialize) -> Pending<Value> {
+        Pending::start("mcp", &McpRequest { server, tool, arguments })
+    }
+
+    /// Starts listing the tools of an MCP server that the graph file offers. Needs `allow.mcp`.
+    pub fn mcp_tools(&self, server: &str) -> Pending<Vec<Value>> {
+        Pending::start("mcp.tools", &McpServer { server })
     }
 
     /// Starts a call to a capability that the program embedding Osier has registered. The node needs its grant.
