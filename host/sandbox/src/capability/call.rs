@@ -8,8 +8,9 @@ use futures::channel::mpsc;
 use osier_graph::{Failure, FailureKind, Json};
 
 use super::context::{CallContext, Reservation, TaskContext};
-use super::definition::{CallInfo, CallOutcome, Capability, Effect, GrantCheck};
+use super::definition::{CallInfo, CallOutcome, Capability, Effect, GrantCheck, Review};
 use super::handle::{CallHandle, ReplyPiece};
+use super::questions::{Questions, Unanswered};
 use crate::journal::{CallPlan, CallReply, Position, Question, Retention};
 use crate::task::{Abort, CallFuture, ReadError, RunningTask, is_fatal};
 use crate::text::clip;
@@ -24,12 +25,12 @@ pub fn start<C: Capability>(
     json: &Json,
 ) -> Result<CallHandle, Abort> {
     let context = TaskContext(task.clone());
-    let request = match capability.parse(json, &context) {
+    let mut request = match capability.parse(json, &context) {
         Ok(request) => request,
         Err(ReadError::Failed(failure)) => return CallHandle::refused(failure),
         Err(ReadError::Blocked) => return Err(Abort::Blocked),
     };
-    let CallInfo { digest, effect, summary } = capability.describe(&request);
+    let CallInfo { digest, mut effect, summary } = capability.describe(&request);
     let summary = clip(&summary, SUMMARY_BYTES).into_owned();
     let is_unsafe = matches!(effect, Effect::Unsafe { .. });
     let depends_on_order = is_unsafe || matches!(effect, Effect::MemoryRead | Effect::MemoryWrite);
@@ -40,6 +41,10 @@ pub fn start<C: Capability>(
     let (id, plan) = task.journal.lock().plan(digest, is_unsafe);
     if let CallPlan::Replay { order, mut reply } = plan {
         task.host().called(summary, true);
+        // The reply may rest on an answer to one of the call's own questions.
+        if task.journal.lock().has_answers() {
+            task.is_cacheable.store(false, Relaxed);
+        }
         let earlier = std::mem::take(&mut reply.pieces).into_iter();
         let earlier = earlier.map(|(position, piece)| ReplyPiece { position, value: Ok(piece), is_last: false });
         return Ok(CallHandle::finished(earlier.chain([deliver(task, order, reply)])));
@@ -49,12 +54,22 @@ pub fn start<C: Capability>(
         let denial = format!("the capability `{name}` is not granted; add it to the node's `allow.capabilities`");
         return CallHandle::refused(FailureKind::Denied.because(denial));
     }
-    let permit = match capability.authorize(&request, &context) {
+    let mut permit = match capability.authorize(&request, &context) {
         Ok(permit) => permit,
         Err(failure) => return CallHandle::refused(failure),
     };
     if depends_on_order && !task.host().is_current() {
         return Err(Abort::Blocked);
+    }
+    match capability.review(&mut request, &mut permit, Questions { task, call: id }) {
+        Ok(Review::Unchanged) => {}
+        Ok(Review::Edited) => effect = capability.describe(&request).effect,
+        Ok(Review::Replied(reply)) => {
+            let (order, entries) = task.journal.lock().reply(id, reply.clone());
+            task.host().record(entries);
+            return Ok(CallHandle::finished([deliver(task, order, reply)]));
+        }
+        Err(Unanswered(question)) => return Err(task.pause(question)),
     }
     let mut request_bytes = Reservation::new(task);
     request_bytes.add_in_flight(json.text().len())?;
@@ -105,6 +120,7 @@ fn record_outcome(
     let id = call.id;
     let (reply, write) = match (outcome, effect) {
         (Ok(CallOutcome::Abandoned), _) => return Ok(None),
+        (Ok(CallOutcome::Paused(Unanswered(question))), _) => return Err(task.pause(question)),
         (Ok(CallOutcome::Replied(reply)), _) => (reply, None),
         (Ok(CallOutcome::WroteMemory(write, usage)), _) => {
             (CallReply { usage, ..CallReply::new(Json::null(), Retention::Always) }, Some(write))

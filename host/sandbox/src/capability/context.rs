@@ -10,6 +10,7 @@ use osier_graph::{Failure, Grants, Json, MemoryItem, MemoryQuery};
 use parking_lot::Mutex;
 
 use super::handle::ReplyPiece;
+use super::questions::Questions;
 use crate::journal::{CallId, Position};
 use crate::limits::{self, check_size};
 use crate::task::{GuestEnd, LiveEvent, ReadError, RunningTask};
@@ -90,6 +91,10 @@ impl CallContext {
 
     pub fn task(&self) -> &TaskContext {
         &self.task
+    }
+
+    pub fn questions(&self) -> Questions<'_> {
+        Questions { task: &self.task.0, call: self.id }
     }
 
     /// A key that is the same each time this call is made, and differs from that of any other call.

@@ -4,6 +4,7 @@ use osier_graph::{Digest, Failure, Json, MemoryWrite, Usage};
 use serde::Serialize;
 
 use super::context::{CallContext, TaskContext};
+use super::questions::{Questions, Unanswered};
 use crate::journal::{CallReply, ReplyForm};
 use crate::task::ReadError;
 
@@ -25,6 +26,17 @@ pub trait Capability: Send + Sync + 'static {
 
     /// Checks the request against the node's grants. It does not run for a replayed call.
     fn authorize(&self, request: &Self::Request, task: &TaskContext) -> Result<Self::Permit, Failure>;
+
+    /// Asks what must be asked before the call is made or goes on, such as for approval. It does not run for a
+    /// replayed call, and must have no effect.
+    fn review(
+        &self,
+        _request: &mut Self::Request,
+        _permit: &mut Self::Permit,
+        _questions: Questions<'_>,
+    ) -> Result<Review, Unanswered> {
+        Ok(Review::Unchanged)
+    }
 
     /// Whether an unsafe call whose outcome is unknown may be made again without asking a person.
     fn is_idempotent(&self, _permit: &Self::Permit) -> bool {
@@ -79,12 +91,23 @@ pub enum Effect {
     },
 }
 
+/// What the answers to a call's questions made of it.
+pub enum Review {
+    Unchanged,
+    /// The request was changed. The journal still knows the call by the digest of the guest's own.
+    Edited,
+    /// The call is not made, and this is its reply.
+    Replied(CallReply),
+}
+
 pub enum CallOutcome {
     Replied(CallReply),
     /// A write to the shared memory, which is committed together with its journal entry, and what embedding it cost.
     WroteMemory(MemoryWrite, Option<Usage>),
     /// An unsafe call was made, and its result was lost. The task pauses.
     Unknown,
+    /// The call needs an answer before it can go on. The task pauses.
+    Paused(Unanswered),
     /// The guest has ended, and the call is safe to repeat. Nothing is recorded.
     Abandoned,
 }

@@ -26,6 +26,12 @@ pub(super) enum JournalRecord {
         call: CallId,
         until: u64,
     },
+    /// How far a call had come when it stopped to ask. If it is settled, no request of its own is left unanswered.
+    Progress {
+        call: CallId,
+        value: Json,
+        is_settled: bool,
+    },
     Reply {
         call: CallId,
         reply: CallReply,
@@ -112,6 +118,7 @@ impl JournalRecord {
                 Self::Reply { reply, .. } => reply.bytes(),
                 Self::Task(value)
                 | Self::Answer { value, .. }
+                | Self::Progress { value, .. }
                 | Self::Decision { decision: PauseDecision::Response(value), .. } => value.text().len(),
                 Self::Seed(_) | Self::Sleep { .. } | Self::Decision { .. } | Self::Failed => 0,
             }

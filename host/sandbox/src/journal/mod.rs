@@ -111,7 +111,29 @@ impl Journal {
 
     /// The recorded answer to the next occurrence of `question`.
     pub fn answer(&mut self, question: Json) -> Result<Json, Question> {
-        let call = self.next_id(Digest::of(format!("interrupt {}", question.canonical())));
+        self.next_answer(Digest::of(format!("interrupt {}", question.canonical())), question)
+    }
+
+    /// As [`Journal::answer`], for a question of `call`. A replayed call asks nothing, so each counts its own.
+    pub fn answer_for(&mut self, call: CallId, question: Json) -> Result<Json, Question> {
+        self.next_answer(call.digest(question.canonical().as_bytes()), question)
+    }
+
+    pub fn has_answers(&self) -> bool {
+        self.replay.has_answers
+    }
+
+    pub fn record_progress(&mut self, call: CallId, value: Json, is_settled: bool) -> Vec<JournalEntry> {
+        self.append(JournalRecord::Progress { call, value, is_settled })
+    }
+
+    /// The progress that an earlier run recorded for `call`.
+    pub fn progress(&self, call: CallId) -> Option<Json> {
+        self.replay.calls.get(&call)?.progress.clone()
+    }
+
+    fn next_answer(&mut self, content: Digest, question: Json) -> Result<Json, Question> {
+        let call = self.next_id(content);
         match self.state(call) {
             Some(CallState::Answered(answer)) => Ok(answer.clone()),
             _ => Err(Question::of_node(call, question)),

@@ -23,12 +23,15 @@ pub struct ReplayState {
     /// How many replies there have been.
     pub order: u64,
     pub bytes: usize,
+    /// Whether a person has answered any question.
+    pub has_answers: bool,
 }
 
 pub struct RecordedCall {
     pub state: CallState,
     /// What the call was, if it is an unsafe request that the task is expected to make again.
     pub expected: Option<String>,
+    pub progress: Option<Json>,
     was_unsafe: bool,
     /// Whether an earlier try had an unknown outcome. An error from a later try does not settle that.
     in_doubt: bool,
@@ -46,6 +49,8 @@ pub enum CallState {
     },
     /// Sent, with no reply.
     Unknown,
+    /// It stopped between two of its requests, and goes on from its progress.
+    Suspended,
     /// A person chose to fail the call, which was `sent` before or else held back.
     GivenUp {
         order: u64,
@@ -82,7 +87,15 @@ impl ReplayState {
                 self.pieces = self.pieces.max(reply.pieces.last().map_or(0, |(position, _)| position.1));
                 (call, CallState::Replied { order: self.next_order(), reply })
             }
-            JournalRecord::Answer { call, value } => (call, CallState::Answered(value)),
+            JournalRecord::Progress { call, value, is_settled } => {
+                let recorded = self.recorded(call);
+                recorded.progress = Some(value);
+                (call, if is_settled { CallState::Suspended } else { recorded.state.clone() })
+            }
+            JournalRecord::Answer { call, value } => {
+                self.has_answers = true;
+                (call, CallState::Answered(value))
+            }
             JournalRecord::Decision { call, decision, instead_of } => (call, self.decide(decision, instead_of)),
         };
         let recorded = self.recorded(call);
@@ -108,6 +121,7 @@ impl ReplayState {
         let new = RecordedCall {
             state: CallState::Open,
             expected: None,
+            progress: None,
             was_unsafe: false,
             in_doubt: false,
             readings,
@@ -161,6 +175,7 @@ impl ReplayState {
                 self.bytes -= std::mem::take(&mut call.bytes);
                 call.state = CallState::Open;
                 call.expected = None;
+                call.progress = None;
                 continue;
             }
             readings = readings.max(call.readings);
@@ -184,7 +199,7 @@ impl CallState {
     /// Whether the call changed something outside the task, or may have.
     fn is_effect(&self) -> bool {
         match self {
-            Self::Unknown | Self::GivenUp { .. } => true,
+            Self::Unknown | Self::Suspended | Self::GivenUp { .. } => true,
             Self::Replied { reply, .. } => reply.retention == Retention::Always,
             Self::Open | Self::Asleep { .. } | Self::Answered(_) => false,
         }
