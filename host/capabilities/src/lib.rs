@@ -32,6 +32,7 @@ pub fn built_in(worker: ChildWorker) -> Capabilities {
     let http = |interface| Http { network: network.clone(), interface };
     let mut capabilities = Capabilities::default();
     capabilities
+        .register_child_calls()
         .register("http", http(HttpInterface::Sdk))
         .register("fetch", http(HttpInterface::Fetch))
         .register(wasi_http::NAME, http(HttpInterface::Wasi))

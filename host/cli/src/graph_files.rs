@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use osier::{Failure, FailureKind};
+use osier::{Failure, FailureKind, WithheldFiles};
 
 use crate::init::MANIFEST;
 
@@ -37,8 +37,27 @@ pub fn check_initialized(path: &Path) -> Result<(), Failure> {
 
 /// The name of the graph in a graph file or folder. `None` if it cannot be read.
 pub fn name_in(path: &Path) -> Option<String> {
-    let file = if path.is_dir() { path.join(MAIN_FILE) } else { path.to_owned() };
-    let table: toml::Table = fs::read_to_string(&file).ok()?.parse().ok()?;
+    let (file, table) = read(path)?;
     let name = table.get("name").map_or(file.file_stem()?.to_str(), toml::Value::as_str);
     name.map(str::to_owned)
+}
+
+/// What these graph files or folders keep from an untrusted script. One that cannot be read adds nothing.
+pub fn withheld_by(graphs: &[PathBuf]) -> WithheldFiles {
+    let (mut env_files, mut granted) = (Vec::new(), Vec::new());
+    for (file, table) in graphs.iter().filter_map(|path| read(path)) {
+        let beside = |path: &str| Path::new(".").join(&file).with_file_name(path);
+        env_files.push(beside(table.get("env_file").and_then(toml::Value::as_str).unwrap_or(".env")));
+        let nodes = table.get("nodes").and_then(toml::Value::as_table).into_iter().flat_map(toml::Table::values);
+        let allows = nodes.filter_map(|node| node.get("allow")).chain(table.get("allow"));
+        let files = allows.filter_map(|allow| allow.get("files")?.as_array()).flatten();
+        granted.extend(files.filter_map(toml::Value::as_str).map(beside));
+    }
+    WithheldFiles::new(&env_files, &granted)
+}
+
+fn read(path: &Path) -> Option<(PathBuf, toml::Table)> {
+    let file = if path.is_dir() { path.join(MAIN_FILE) } else { path.to_owned() };
+    let table = fs::read_to_string(&file).ok()?.parse().ok()?;
+    Some((file, table))
 }

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use clap::{ArgGroup, Args};
 use osier::graph::Digest;
 use osier::graph::json::MAX_JSON_BYTES;
-use osier::{Error, Failure, FailureKind, Json, WHOLE_GRAPH};
+use osier::{Error, Failure, FailureKind, Json, Script, WHOLE_GRAPH};
 use reqwest::{Client, RequestBuilder, Url};
 use serde_json::json;
 
@@ -15,17 +15,17 @@ use crate::terminal::inert;
 use crate::{graph_files, show};
 
 #[derive(Args)]
-#[command(group = ArgGroup::new("action").args(["component", "roll_back", "revoke"]))]
-#[command(after_help = "With no component and no flag, it lists the node's versions. The key is OSIER_API_KEY.")]
+#[command(group = ArgGroup::new("action").args(["file", "roll_back", "revoke"]))]
+#[command(after_help = "With no file and no flag, it lists the node's versions. The key is OSIER_API_KEY.")]
 pub struct Swap {
     /// The name of a graph that is being served, or its file or folder
     graph: String,
     /// The node, or SUBGRAPH/NODE, or . for the whole of a graph that has `from`
     #[arg(required_unless_present = "revoke")]
     node: Option<String>,
-    /// A .wasm component to run the node's tasks from now on
-    component: Option<PathBuf>,
-    /// Change nothing: replay the node's recent tasks on the component, and show which deltas would differ
+    /// A .wasm component, or a .js, .ts or .py script, to run the node's tasks from now on
+    file: Option<PathBuf>,
+    /// Change nothing: replay the node's recent tasks on the file, and show which deltas would differ
     #[arg(long)]
     dry_run: bool,
     /// How many tasks a dry run replays
@@ -46,8 +46,8 @@ pub struct Swap {
 impl Swap {
     /// Reads `swap . new.wasm` as `swap . . new.wasm`.
     fn with_implied_node(mut self) -> Self {
-        if self.graph == "." && self.component.is_none() && self.node.as_ref().is_some_and(|it| it.ends_with(".wasm")) {
-            self.component = self.node.replace(".".to_owned()).map(PathBuf::from);
+        if self.graph == "." && self.file.is_none() && self.node.as_ref().is_some_and(|it| it.ends_with(".wasm")) {
+            self.file = self.node.replace(".".to_owned()).map(PathBuf::from);
         }
         self
     }
@@ -62,13 +62,25 @@ impl Swap {
         graph_files::name_in(path).ok_or_else(unreadable)
     }
 
+    /// A component as it is, or a script with what it imports from its folder.
+    fn read_upload(&self, path: &Path) -> Result<Vec<u8>, Failure> {
+        if !Script::is_script(path) {
+            let unreadable = |error| FailureKind::Input.because(format!("{} cannot be read: {error}", path.display()));
+            return std::fs::read(path).map_err(unreadable);
+        }
+        let mut graphs = graph_files::in_project(&Path::new(".").join(path).with_file_name(""));
+        graphs.push(PathBuf::from(&self.graph));
+        let withheld = graph_files::withheld_by(&graphs);
+        Ok(Json::of(&Script::read(path, &|file| withheld.contains(file))?).text().into())
+    }
+
     pub async fn execute(self, session: &Session) -> Result<(), Error> {
         self.with_implied_node().send_request(session).await
     }
 
     async fn send_request(self, session: &Session) -> Result<(), Error> {
-        if self.dry_run && self.component.is_none() {
-            return Err(FailureKind::Input.because("--dry-run needs a component").into());
+        if self.dry_run && self.file.is_none() {
+            return Err(FailureKind::Input.because("--dry-run needs a component or a script").into());
         }
         let graph = self.graph_name()?;
         let endpoint = |rest: &[&str]| {
@@ -90,14 +102,13 @@ impl Swap {
             session.report(&json!({"revoked": digest}), |_| format!("Revoked {digest}"));
         } else if let Some(digest) = self.roll_back {
             session.report(&send(client.post(of_node("roll-back")).json(&json!({"digest": digest}))).await?, serving);
-        } else if let Some(path) = &self.component {
-            let unreadable = |error| FailureKind::Input.because(format!("{} cannot be read: {error}", path.display()));
-            let component = std::fs::read(path).map_err(unreadable)?;
+        } else if let Some(path) = &self.file {
+            let upload = self.read_upload(path)?;
             if self.dry_run {
                 let request = client.post(of_node("dry-run")).query(&[("limit", self.limit)]);
-                session.report(&send(request.body(component)).await?, replays);
+                session.report(&send(request.body(upload)).await?, replays);
             } else {
-                session.report(&send(client.post(of_node("versions")).body(component)).await?, serving);
+                session.report(&send(client.post(of_node("versions")).body(upload)).await?, serving);
             }
         } else {
             session.report(&send(client.get(of_node("versions"))).await?, versions);
@@ -106,7 +117,7 @@ impl Swap {
     }
 }
 
-/// The key and the component go to the server that was named, and not to a proxy or where a redirect points.
+/// The key and the upload go to the server that was named, and not to a proxy or where a redirect points.
 fn client() -> Result<Client, Failure> {
     let client = Client::builder().no_proxy().redirect(reqwest::redirect::Policy::none()).build();
     client.map_err(|error| FailureKind::Input.because(error))

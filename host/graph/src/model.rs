@@ -102,6 +102,12 @@ pub struct Node {
     pub defer: bool,
     pub on_error: Option<NodeId>,
     pub tool: Option<Tool>,
+    /// The tools that it lists.
+    pub tools: Vec<NodeId>,
+    /// The nodes that it may run as child tasks, its tools included.
+    pub calls: Vec<NodeId>,
+    /// The keys that its tasks may write besides `writes`, since the tools that they call do.
+    pub(crate) writes_through_calls: FixedBitSet,
     pub pause: Option<Pause>,
     pub retry: Retry,
     pub cache: Option<Cache>,
@@ -343,6 +349,22 @@ impl Node {
             Body::Subgraph(child) => child.from.as_ref().filter(|_| child.is_nested),
         };
         code.is_none_or(|function| function.trusted)
+    }
+
+    /// Whether it is a tool that may choose what runs in its caller's place.
+    pub fn hands_off(&self) -> bool {
+        self.tool.as_ref().is_some_and(|tool| tool.hands_off)
+    }
+
+    /// The nodes that it may return to as their tool.
+    pub fn returns_to(&self) -> &[NodeId] {
+        self.tool.as_ref().map_or(&[], |tool| &tool.callers)
+    }
+
+    /// Every node that it may lead to, other than through `goto = "*"`.
+    pub fn successors(&self) -> impl Iterator<Item = NodeId> {
+        let others = self.goto.iter().chain(self.returns_to()).chain(&self.on_error).chain(&self.awaited_by);
+        self.edges.destinations().chain(others.copied())
     }
 
     /// Whether it has a breakpoint there.

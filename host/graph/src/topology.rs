@@ -13,6 +13,7 @@ use crate::{ByName, Node, NodeId};
 pub(crate) struct Topology {
     /// Finding what a join waits for takes a walk of the graph, so it is done only when the join first waits.
     pub joins: BTreeMap<NodeId, OnceLock<JoinReach>>,
+    /// By edges or by calls.
     pub reachable: FixedBitSet,
     /// The edges that do not close a loop.
     forward: Adjacency,
@@ -41,10 +42,7 @@ impl Topology {
     pub fn of(start: &Edges, nodes: &ByName<Node>) -> Self {
         let distinct =
             |ids: &mut dyn Iterator<Item = NodeId>| Vec::from_iter(ids.map(|id| id.0).collect::<IndexSet<_>>());
-        let leads_to = |node: &Node| {
-            let others = node.goto.iter().chain(&node.on_error).chain(&node.awaited_by).copied();
-            distinct(&mut node.edges.destinations().chain(others))
-        };
+        let leads_to = |node: &Node| distinct(&mut node.successors());
         // The start is one more vertex, so that its edges count towards joins like any other.
         let mut edges: Adjacency = nodes.values().map(leads_to).collect();
         edges.push(distinct(&mut start.destinations()));
@@ -52,6 +50,10 @@ impl Topology {
         let forward = without_loop_closers(&edges, nodes.len());
         let arriving = reversed(&edges);
         let arriving_forward = reversed(&forward);
+        let mut with_calls = edges.clone();
+        for (targets, node) in with_calls.iter_mut().zip(nodes.values()) {
+            targets.extend(node.calls.iter().map(|id| id.0));
+        }
 
         let is_join = |id: usize| {
             let count =
@@ -61,7 +63,7 @@ impl Topology {
             !has_own_rule && nodes[id].join.unwrap_or(forward > 1 || count(&arriving) - forward > 1)
         };
         let joins = (0..nodes.len()).filter(|&id| is_join(id)).map(|id| (NodeId(id), OnceLock::new())).collect();
-        Self { joins, reachable, forward, arriving }
+        Self { joins, reachable: reachable_from(&with_calls, nodes.len(), |_| true), forward, arriving }
     }
 
     pub fn set<'a>(&self, nodes: impl IntoIterator<Item = &'a NodeId>) -> FixedBitSet {

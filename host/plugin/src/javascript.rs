@@ -8,6 +8,7 @@ mod langgraph;
 mod packages;
 mod providers;
 mod source_map;
+pub mod untrusted;
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -58,15 +59,19 @@ pub async fn build_std(builder: &Builder) -> Result<Code> {
     build(builder, &root.join("plugins/std/index.ts")).await
 }
 
-/// The script, in the form that the SDK's `load` takes, and the files that went into it.
+/// The script, and the files that went into it.
 async fn build_script(builder: &Builder, tools: &Path, file: &Path) -> Result<(Blob, Vec<PathBuf>)> {
     let bundle = Bundle::build(builder, tools, file).await?;
-    let mut features = features::code_for(&tools.join(SDK_FOLDER), &bundle)?;
-    if intl::is_used(&bundle) {
-        features.extend(intl::code_for(builder, tools, &bundle).await?);
+    Ok((encode(builder, tools, &bundle).await?, bundle.inputs))
+}
+
+/// `bundle` with the features that it names, in the form that the SDK's `load` takes.
+async fn encode(builder: &Builder, tools: &Path, bundle: &Bundle) -> Result<Blob> {
+    let mut features = features::code_for(&tools.join(SDK_FOLDER), bundle)?;
+    if intl::is_used(bundle) {
+        features.extend(intl::code_for(builder, tools, bundle).await?);
     }
-    let script = [&bundle.source_map, &features, bundle.code.as_bytes()].join(&0);
-    Ok((builder.cache.put(&script)?, bundle.inputs))
+    builder.cache.put(&[&bundle.source_map, &features, bundle.code.as_bytes()].join(&0))
 }
 
 /// Installs the tools and builds the interpreter.

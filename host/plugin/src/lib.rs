@@ -16,6 +16,7 @@ mod python;
 mod record;
 mod scaffold;
 mod tool;
+mod untrusted;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -25,6 +26,7 @@ use osier_graph::{Blob, Code, Digest, Failure, FailureKind, Json, Source};
 use crate::cache::Cache;
 pub use crate::cache_dir::{cache_dir, cache_size, clear_cache};
 pub use crate::scaffold::{Language, scaffold};
+pub use crate::untrusted::{Script, Upload};
 
 const DESCRIPTIONS: &str = "descriptions";
 
@@ -47,10 +49,35 @@ impl Builder {
             Source::JavaScript(file) => javascript::build(self, file).await,
             Source::Std => javascript::build_std(self).await,
             Source::Python(file) => python::build(self, file, graph_dir).await,
-            Source::UntrustedScript(_) => Err(anyhow::anyhow!("an untrusted script cannot be built yet")),
+            Source::UntrustedScript(_) => Err(anyhow::anyhow!("an untrusted script is built by `build_untrusted`")),
             Source::Cargo(project) => cargo::build(self, project).await,
             Source::Component(file) => component::build(self, file).await,
             Source::Oci(reference) => oci::build(self, reference, graph_dir).await,
+        }
+        .map_err(failure)
+    }
+
+    /// Builds the untrusted script `file` from its own folder, without the files for which `is_withheld` is true.
+    pub async fn build_untrusted(
+        &self,
+        file: &Path,
+        graph_dir: &Path,
+        is_withheld: impl Fn(&Path) -> bool + Send + 'static,
+    ) -> Result<Code, Failure> {
+        let (file, graph_dir) = (file.to_owned(), graph_dir.join("."));
+        let read = move || {
+            let script = Script::read(&file, &is_withheld)?;
+            Ok((script, python::folder_within(&graph_dir.canonicalize()?, &file)?))
+        };
+        let (script, folder) = cache::blocking(read).await.map_err(failure)?;
+        untrusted::build(self, &script, &folder).await.map_err(failure)
+    }
+
+    /// Builds an untrusted script, or copies a component into the cache.
+    pub async fn build_upload(&self, upload: Upload<'_>) -> Result<Code, Failure> {
+        match upload {
+            Upload::Component(bytes) => component::build(self, &self.adopt(bytes)?.path).await,
+            Upload::Script(script) => untrusted::build(self, script, "").await,
         }
         .map_err(failure)
     }

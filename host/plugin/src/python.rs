@@ -13,6 +13,7 @@ mod roots;
 mod selection;
 mod sources;
 mod statements;
+pub mod untrusted;
 mod upgrades;
 mod uv;
 
@@ -83,7 +84,7 @@ pub fn module_file(folder: &Path, name: &str) -> Result<Option<PathBuf>> {
 }
 
 /// The folder of `script` from the graph's, with a `/` at its end. It is empty for the graph's own, or one outside it.
-fn folder_within(graph_dir: &Path, script: &Path) -> Result<String> {
+pub fn folder_within(graph_dir: &Path, script: &Path) -> Result<String> {
     let script = fs::canonicalize(script).with_context(|| format!("cannot read {}", script.display()))?;
     match script.parent().filter(|folder| *folder != graph_dir && folder.starts_with(graph_dir)) {
         Some(folder) => Ok(format!("{}/", bundle::relative_name(graph_dir, folder)?)),

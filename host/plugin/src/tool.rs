@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 use std::process::Stdio;
 
 use anyhow::{Context, Result, bail, ensure};
-use tokio::io::{AsyncRead, AsyncReadExt as _};
-use tokio::process::Command;
+use tokio::io::{AsyncRead, AsyncReadExt as _, AsyncWriteExt as _};
+use tokio::process::{Child, Command};
 
 /// The most that a tool may write to standard output. Cargo's metadata for a large workspace is a few MiB.
 const MAX_OUTPUT_BYTES: usize = 64 << 20;
@@ -22,9 +22,46 @@ pub fn find(names: &[&str], advice: &str) -> Result<PathBuf> {
 
 /// Runs `command` and returns its standard output. If it fails, the error is what it printed.
 pub async fn run(command: &mut Command) -> Result<Vec<u8>> {
+    let (child, program) = start(command.stdin(Stdio::null()))?;
+    output(child, &program).await
+}
+
+/// As [`run`], for a program that reads `input`, which is not trusted. The limit on its memory holds on Linux only.
+pub async fn run_limited(command: &mut Command, input: &[u8], memory_bytes: u64) -> Result<Vec<u8>> {
+    let (mut child, program) = start(command.stdin(Stdio::piped()))?;
+    limit_memory(&child, memory_bytes).with_context(|| format!("cannot limit the memory of {program}"))?;
+    let mut stdin = child.stdin.take().context("standard input is not piped")?;
+    let write = async move { stdin.write_all(input).await };
+    let (written, output) = tokio::join!(write, output(child, &program));
+    // If the program failed before it had read everything, its own error says more.
+    let output = output?;
+    written?;
+    Ok(output)
+}
+
+#[cfg(target_os = "linux")]
+fn limit_memory(child: &Child, bytes: u64) -> Result<()> {
+    use rustix::process::{Pid, Resource, Rlimit, getrlimit, prlimit};
+
+    let pid = child.id().and_then(|id| Pid::from_raw(id.try_into().ok()?)).context("it has ended")?;
+    let limit = Some(getrlimit(Resource::Data).current.map_or(bytes, |current| current.min(bytes)));
+    prlimit(Some(pid), Resource::Data, Rlimit { current: limit, maximum: limit })?;
+    Ok(())
+}
+
+#[cfg(not(target_os = "linux"))]
+fn limit_memory(_: &Child, _: u64) -> Result<()> {
+    Ok(())
+}
+
+/// Also returns the program's name.
+fn start(command: &mut Command) -> Result<(Child, String)> {
     let program = Path::new(command.as_std().get_program()).display().to_string();
-    command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()).kill_on_drop(true);
-    let mut child = command.spawn().with_context(|| format!("cannot start {program}"))?;
+    command.stdout(Stdio::piped()).stderr(Stdio::piped()).kill_on_drop(true);
+    Ok((command.spawn().with_context(|| format!("cannot start {program}"))?, program))
+}
+
+async fn output(mut child: Child, program: &str) -> Result<Vec<u8>> {
     let stdout = child.stdout.take().context("standard output is not piped")?;
     let stderr = child.stderr.take().context("standard error is not piped")?;
 

@@ -20,7 +20,7 @@ pub struct Event {
     #[serde(rename = "event")]
     pub kind: EventKind,
     pub node: Name,
-    /// The subgraph nodes that lead to `node`, outermost first.
+    /// The subgraph nodes and callers that lead to `node`, outermost first.
     pub path: Vec<Name>,
     pub step: u64,
     pub data: Json,
@@ -54,7 +54,7 @@ pub struct MessageChunk {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum EventKind {
-    /// A task's delta, once it is on disk.
+    /// A task's delta or a child task's result, once it is on disk.
     Update,
     /// A value from `ctx.emit`.
     Custom,

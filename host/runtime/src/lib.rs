@@ -43,16 +43,16 @@ pub use engine::{Engine, Options};
 pub use error::Error;
 pub use events::{Event, EventKind, EventReader, EventSender, MessageChunk, events};
 pub use inspect::{
-    Attempt, AttemptStatus, Explained, HistoryEntry, HistoryPage, HistoryWrite, Interrupt, LatestWrites, StatePage,
-    TaskKey, TaskState, ThreadState, ThreadSummary, Values,
+    Attempt, AttemptStatus, Explained, HistoryCall, HistoryEntry, HistoryPage, HistoryWrite, Interrupt, LatestWrites,
+    StatePage, TaskKey, TaskState, ThreadState, ThreadSummary, Values,
 };
 /// The checked graph and its parts.
 pub use osier_graph as graph;
 pub use osier_graph::{Failure, FailureKind, Json};
-pub use osier_plugin::{Language, cache_dir, cache_size, clear_cache, scaffold};
+pub use osier_plugin::{Language, Script, Upload, cache_dir, cache_size, clear_cache, scaffold};
 pub use osier_sandbox::{capability, compile_worker};
 pub use osier_store::{Cause, Location, PartialReply, Status, is_store_file};
-pub use plugins::{Version, WHOLE_GRAPH};
+pub use plugins::{Version, WHOLE_GRAPH, WithheldFiles};
 pub use request::{Call, Resume, Run, Update};
 pub use run::Replayed;
 pub use run_options::{RunOptions, RunRecorder};

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use futures::FutureExt;
 use osier_graph::{Digest, Failure, Graph, Json};
+use osier_plugin::Upload;
 use osier_store::Store;
 
 use crate::blocking::off_worker;
@@ -133,13 +134,15 @@ impl Runtime {
         Ok(Self { source: Arc::new(source), graph: self.plugins().latest().graph.clone(), ..self.clone() })
     }
 
-    /// Runs `node`'s tasks on `component` from the next one on, after a restart too.
+    /// Runs `node`'s tasks on `upload` from the next one on, after a restart too. That is a component's bytes, or a
+    /// [`Script`](crate::Script).
     ///
     /// A subgraph's node is named as `subgraph/node`. [`WHOLE_GRAPH`](crate::WHOLE_GRAPH) names the plugin of a graph
     /// with `from`, which is swapped together with the graph that it describes.
-    pub async fn swap(&self, node: &str, component: &[u8]) -> Result<Version, Error> {
+    pub async fn swap(&self, node: &str, upload: impl Into<Upload<'_>>) -> Result<Version, Error> {
+        let upload = upload.into();
         self.build().await?;
-        Ok(self.plugins().swap(node, component).boxed().await?)
+        Ok(self.plugins().swap(node, upload).boxed().await?)
     }
 
     /// The graph file's plugin for `node`, and then each upload, oldest first.
@@ -166,10 +169,16 @@ impl Runtime {
         self.plugins().catch_up(&swaps).boxed().await
     }
 
-    /// Replays up to `limit` of `node`'s latest tasks on `component`, from their journals.
-    pub async fn dry_run(&self, node: &str, component: &[u8], limit: usize) -> Result<Vec<Replayed>, Error> {
+    /// Replays up to `limit` of `node`'s latest tasks on `upload`, from their journals.
+    pub async fn dry_run(
+        &self,
+        node: &str,
+        upload: impl Into<Upload<'_>>,
+        limit: usize,
+    ) -> Result<Vec<Replayed>, Error> {
+        let upload = upload.into();
         self.build().await?;
-        Ok(async { run::dry_run(&self.threads_view(), node, component, limit).await }.boxed().await?)
+        Ok(async { run::dry_run(&self.threads_view(), node, upload, limit).await }.boxed().await?)
     }
 
     /// The graph's threads, as the latest version of the graph sees them.

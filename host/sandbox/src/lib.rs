@@ -17,7 +17,7 @@
 //! | `worker`, `engine` | The child process for work on untrusted input; Wasmtime's settings |
 //! | [`limits`], [`text`] | The fixed limits; helpers for messages |
 //!
-//! This crate has no capability of its own. The built-in ones are in `osier-capabilities`.
+//! This crate's only capability is `call`, which its [`Host`] performs. The others are in `osier-capabilities`.
 
 pub mod capability;
 mod compile;
@@ -32,8 +32,8 @@ mod task;
 pub mod text;
 mod worker;
 
-pub use journal::{JournalEntry, Question};
+pub use journal::{CallId, Journal, JournalEntry, Question};
 pub use plugin::Plugin;
 pub use sandbox::{Options, Sandbox};
-pub use task::{Host, LiveEvent, ReadError, Task, TaskOutcome};
+pub use task::{ChildCall, ChildFuture, ChildReturn, Host, LiveEvent, ReadError, Task, TaskOutcome};
 pub use worker::{ChildWorker, compile_worker};

@@ -120,7 +120,7 @@ impl Sandbox {
             pool.spares.discard(linked, instance, pool.ticker.is_alone());
             Ok(parse_json("the delta", &delta.map_err(Abort::Raised)?, FailureKind::Delta)?)
         });
-        let returned = TaskPoller::new(&task, &pool.ticker).run(call).await;
+        let returned = TaskPoller::new(&task, &pool.ticker).yielding_in(&pool.memory.shortage).run(call).await;
         task.outcome(returned)
     }
 
@@ -189,7 +189,7 @@ impl InstancePool {
     /// Finds a slot when this pool is full: in the overflow pool or, if that is unusable, here once one is free.
     async fn wait_for_slot<'a>(&'a self, plugin: &'a Plugin) -> (&'a Self, &'a Arc<LinkedPlugin>, SemaphorePermit<'a>) {
         let (pool, linked) = self.in_overflow(plugin).await.unwrap_or((self, plugin.linked()));
-        (pool, linked, pool.slots.for_task(linked.needs.slots).await)
+        (pool, linked, self.memory.shortage.during(pool.slots.for_task(linked.needs.slots)).await)
     }
 
     async fn in_overflow<'a>(&'a self, plugin: &'a Plugin) -> Option<(&'a Self, &'a Arc<LinkedPlugin>)> {

@@ -82,6 +82,9 @@ impl Op {
             Self::Checkpoint(checkpoint) => checkpoint.weight(),
             Self::Snapshot { state, .. } => state.bytes(),
             Self::TaskEvent(_, TaskEvent::Finished(finished)) => 200 + weight_of(&finished.writes),
+            Self::TaskEvent(_, TaskEvent::Returned(child)) => {
+                300 + child.input.text().len() + child.result.as_ref().map_or(0, |result| result.text().len())
+            }
             Self::TaskEvent(_, TaskEvent::Journal(json))
             | Self::Cache(Cached { result: json, .. })
             | Self::Queue(QueueOp::AddEvent { event: json, .. }) => 100 + json.text().len(),

@@ -96,6 +96,9 @@ pub struct PendingQuestion {
     pub task_id: ScopedTaskId,
     /// In the sandbox's own form.
     pub question: Json,
+    /// The outermost caller, if a child task or a subgraph that was called asks it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub called_from: Option<ScopedTaskId>,
 }
 
 /// What a run has used of its budget.
@@ -169,12 +172,29 @@ pub struct StoppedAttempt {
     pub trace: Json,
 }
 
+/// How a child task ended.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ChildResult {
+    /// A task of the same step.
+    pub caller: TaskHash,
+    pub caller_node: Name,
+    pub node: Name,
+    pub input: Json,
+    pub result: Result<Json, Failure>,
+    pub plugin: Option<Digest>,
+    pub usage: Option<Usage>,
+    pub trace: Option<Json>,
+}
+
 /// The subgraph task that an inner checkpoint belongs to.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct SubgraphOrigin {
     pub task: ScopedTaskId,
     /// The subgraph nodes that lead to it, outermost first.
     pub path: Vec<Name>,
+    /// Whether it was called or is a tool, and so has none of its parent's state.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_called: bool,
 }
 
 /// The whole state at a checkpoint, so that opening it need not go further back.
@@ -194,6 +214,8 @@ pub enum TaskEvent {
     Finished(TaskResult),
     /// It paused, failed or was cancelled. Only people read this.
     Stopped(Box<StoppedAttempt>),
+    /// It is a child task, and returned or failed. Only people read this: the reply is in its caller's journal.
+    Returned(Box<ChildResult>),
     /// The code that it finishes on. `None` once it has failed, and so may take new code.
     Pinned(Option<Box<Pin>>),
     /// It paused on this question, which a fork from its step may answer differently.
@@ -225,6 +247,13 @@ impl Thread {
             created: now,
             updated: now,
         }
+    }
+}
+
+impl PendingQuestion {
+    /// The task of a step's plan that waits for the answer.
+    pub fn planned_task(&self) -> ScopedTaskId {
+        self.called_from.unwrap_or(self.task_id)
     }
 }
 

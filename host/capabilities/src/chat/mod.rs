@@ -106,6 +106,6 @@ impl Capability for Chat {
             value => value,
         };
         let usage = exchange.usage.map(Into::into);
-        Ok(CallOutcome::Replied(CallReply { value, retention: Retention::Never, usage, pieces: Vec::new() }))
+        Ok(CallOutcome::Replied(CallReply { usage, ..CallReply::of(value, Retention::Never) }))
     }
 }

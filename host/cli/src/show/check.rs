@@ -71,7 +71,13 @@ impl CheckReport {
                 trusted: node.is_trusted(),
                 reads: keys(&node.reads),
                 writes: keys(&node.writes),
-                reaches: reaches(node),
+                reaches: node
+                    .calls
+                    .iter()
+                    .filter(|id| !node.goto.contains(id))
+                    .map(|&id| format!("calls {}", graph.node(id).name))
+                    .chain(reaches(node))
+                    .collect(),
                 key_count: graph.keys.len(),
                 is_described: graph.from.is_some(),
                 is_subgraph: node.function().is_none(),

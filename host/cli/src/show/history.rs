@@ -2,7 +2,7 @@
 
 use console::style;
 use osier::graph::state::Replacement;
-use osier::{Cause, Explained, HistoryEntry};
+use osier::{Cause, Explained, HistoryCall, HistoryEntry};
 
 use super::{brief, item, node_path};
 use crate::terminal::inert;
@@ -27,6 +27,7 @@ pub fn history(entries: &[HistoryEntry]) -> String {
             style(format!("step {}", entry.step)).bold(),
             style(details.join(" · ")).dim()
         ));
+        add_calls(&mut lines, &entry.calls, &indent);
         for write in &entry.writes {
             let error = write.error.iter().map(|failure| inert(format!(" failed: {failure}")));
             let usage =
@@ -34,8 +35,27 @@ pub fn history(entries: &[HistoryEntry]) -> String {
             let node = style(node_path(&entry.path, &write.node)).cyan();
             lines.push(format!("{indent}  {node} {}{}", brief(&write.delta), error.chain(usage).collect::<String>()));
         }
+        if !entry.open_calls.is_empty() {
+            lines.push(format!(
+                "{indent}{} {}",
+                style(format!("step {}", entry.step + 1)).bold(),
+                style("not closed").dim()
+            ));
+            add_calls(&mut lines, &entry.open_calls, &indent);
+        }
     }
     lines.join("\n")
+}
+
+fn add_calls(lines: &mut Vec<String>, calls: &[HistoryCall], indent: &str) {
+    for HistoryCall { caller, node, input, result, error, calls, .. } in calls {
+        let result = result.iter().map(|result| format!("returned {}", brief(result)));
+        let error = error.iter().map(|failure| inert(format!("failed: {}", failure.message)));
+        let ended: String = result.chain(error).collect();
+        let (caller, node) = (style(inert(caller)).cyan(), style(inert(node)).cyan());
+        lines.push(format!("{indent}  {caller} called {node} with {}, which {ended}", brief(input)));
+        add_calls(lines, calls, &format!("{indent}  "));
+    }
 }
 
 pub fn explain(key: &str, writes: &[Explained]) -> String {

@@ -1,6 +1,7 @@
 //! From `graph.toml` to a checked [`Graph`].
 
 mod allow;
+mod calls;
 mod described;
 mod edges;
 mod environment;
@@ -224,15 +225,19 @@ impl<'a, 'f> Checker<'a, 'f> {
         self.declare_tools(&mut file.nodes)?;
         let mut nodes = ByName::default();
         let mut callers = Vec::new();
+        let mut call_lists = Vec::new();
         for (name, mut node) in file.nodes {
             if let Some(tools) = node.tools.take() {
                 callers.push((NodeId(nodes.len()), tools));
             }
+            call_lists.extend(node.calls.take().map(|names| (NodeId(nodes.len()), names)));
             let node = self.node(&name, node)?;
             nodes.insert(node.name.clone(), node);
         }
         let start = self.start(file.start)?;
-        self.connect_tools(&mut nodes, callers)?;
+        let callers = self.connect_tools(&mut nodes, callers)?;
+        self.connect_calls(&mut nodes, call_lists)?;
+        self.connect_returns(&mut nodes, callers, &start)?;
         self.connect_waits(&mut nodes, file.schedule)?;
         self.set_top_level_environments(&mut nodes);
 

@@ -4,6 +4,8 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+use fixedbitset::FixedBitSet;
+
 use super::forms::{Form, Spanned};
 use super::syntax::{self, Text, listed};
 use super::{Checker, GraphError};
@@ -77,6 +79,9 @@ impl Checker<'_, '_> {
             defer: node.defer,
             on_error: node.on_error.map(|handler| self.node_id(&handler)).transpose()?,
             tool: None,
+            calls: Vec::new(),
+            writes_through_calls: FixedBitSet::new(),
+            tools: Vec::new(),
             pause: node.pause,
             retry: Retry {
                 attempts: retry.map_or(1, |retry| retry.attempts.get()),

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use toml::{Table, Value};
 
-use crate::{Body, Function, Graph, KeySet};
+use crate::{Body, Function, Graph, KeySet, Node};
 
 impl Graph {
     /// This graph's text, with each plugin and subgraph at the path that `component` or `subgraph` gives it.
@@ -51,6 +51,9 @@ impl Graph {
                 Body::Subgraph(child) => subgraph(child).into(),
             };
             table.remove("trusted");
+            if node.run.starts_with("std:") {
+                state_defaults(node, table);
+            }
             let is_source = node.function().is_some_and(|function| function.trusted);
             if is_source || matches!(&node.body, Body::Subgraph(child) if child.from.is_some()) {
                 table.extend([("reads".to_owned(), names(&node.reads)), ("writes".to_owned(), names(&node.writes))]);
@@ -63,5 +66,20 @@ impl Graph {
             }
         }
         file.to_string()
+    }
+}
+
+/// Writes out what a ready-made node is given because of its `run`, which will no longer name it.
+fn state_defaults(node: &Node, table: &mut Table) {
+    if let Some(tool) = &node.tool {
+        let schema = Value::try_from(&tool.schema.json).expect("the schema has no null, since TOML has none");
+        let entries =
+            [("description", tool.description.as_str().into()), ("schema", schema), ("approve", tool.approve.into())];
+        table.insert("tool".to_owned(), Table::from_iter(entries.map(|(key, value)| (key.to_owned(), value))).into());
+    }
+    if let Some(called) = node.config.get("called").and_then(|called| called.string())
+        && let Value::Table(config) = table.entry("config").or_insert(Table::new().into())
+    {
+        config.insert("called".to_owned(), called.into());
     }
 }

@@ -115,7 +115,7 @@ pub struct Key {
 #[schemars(extend("not" = {"required": ["next", "route"]}))]
 pub struct Node {
     /// `file.js#fn`, `.ts` or `.py`; a Cargo project; a `.wasm`; `oci://...`; `std:name`; or another graph file.
-    #[schemars(extend("examples" = ["std:agent", "std:approve", "std:chat", "std:http", "std:trim-messages"]))]
+    #[schemars(extend("examples" = ["std:agent", "std:approve", "std:chat", "std:handoff", "std:http", "std:trim-messages"]))]
     pub run: Text,
     /// In a description, a subgraph in place of `run`.
     #[schemars(skip)]
@@ -137,7 +137,9 @@ pub struct Node {
     pub goto: Option<Names>,
     /// The tools that it may call, each a node with a `tool` table.
     pub tools: Option<Names>,
-    /// Makes the node a tool. It then has no edges, and returns to the node that lists it in `tools`.
+    /// The nodes that it may run as child tasks with `ctx.call`, besides its `tools`.
+    pub calls: Option<Names>,
+    /// Makes the node a tool. It returns to the node that lists it in `tools`, unless `next`, `route` or `goto` hands off to another.
     pub tool: Option<Spanned<Tool>>,
     /// Whether it waits for every branch that can still reach it, and runs once. By default true where edges meet.
     pub join: Option<bool>,
@@ -179,11 +181,11 @@ pub struct Arm {
     pub each: Option<Text>,
 }
 
-#[derive(Deserialize, JsonSchema)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Tool {
-    /// What the model is told about the tool.
-    pub description: String,
+    /// What the model is told about the tool. Only a subgraph with a `description` and some ready-made nodes have a default.
+    pub description: Option<String>,
     /// A JSON Schema that the arguments must pass. The tool sees them as `ctx.input`.
     pub schema: Option<Spanned<Data>>,
     /// Whether the agent pauses for approval before each call.

@@ -39,6 +39,9 @@ pub struct Target {
     /// Set if the node was not reached, but is only told that this one, which is in its `wait_for`, has run.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub awaited: Option<Name>,
+    /// Set if the node was not reached, but called a tool that hands off. Any target after this one takes its place.
+    #[serde(default, rename = "replaced", skip_serializing_if = "std::ops::Not::not")]
+    pub is_replaced: bool,
 }
 
 /// What a task that leaves its subgraph does in the graph around that.
@@ -56,7 +59,7 @@ pub struct Exit {
 
 impl Target {
     pub fn new(node: Name, input: Option<Json>) -> Self {
-        Self { node, input, awaited: None }
+        Self { node, input, awaited: None, is_replaced: false }
     }
 
     /// What tells the nodes that wait for `node` that it has run.

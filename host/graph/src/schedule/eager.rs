@@ -32,7 +32,7 @@ struct PossibleTargets {
 impl PossibleTargets {
     fn add_node(&mut self, graph: &Graph, id: NodeId) {
         let node = graph.node(id);
-        self.reached.extend(&node.goto);
+        self.reached.extend(node.goto.iter().chain(node.returns_to()));
         self.sent_to.extend(node.goto.iter().chain(&node.on_error));
         self.add_edges(graph, &node.edges);
     }
@@ -108,8 +108,11 @@ impl Scheduler {
             let step = &self.steps[ahead];
             let mut targets = PossibleTargets::default();
             let unfinished = step.unfinished.iter().filter(|(_, count)| **count > 0).map(|(id, _)| id);
+            let mut may_hand_off = step.lookahead.has_handoff;
             for &id in unfinished.chain(&possible) {
+                may_hand_off |= graph.node(id).hands_off();
                 uncertain.union_with(&graph.node(id).writes.members);
+                uncertain.union_with(&graph.node(id).writes_through_calls);
                 targets.add_node(&graph, id);
                 behind.insert(id);
             }
@@ -118,7 +121,10 @@ impl Scheduler {
             }
 
             let split = |nodes: &Nodes| nodes.iter().partition::<Nodes, _>(|&&id| graph.is_join(id));
-            let (joins, mut certain) = split(&step.lookahead.reached);
+            let mut reached = step.lookahead.reached.clone();
+            let after_calls = if may_hand_off { &mut targets.reached } else { &mut reached };
+            after_calls.extend(&step.lookahead.after_calls);
+            let (joins, mut certain) = split(&reached);
             let (possible_joins, others) = split(&targets.reached);
             waiting.certain.extend(joins);
             waiting.possible.extend(possible_joins);

@@ -7,7 +7,7 @@ use indexmap::IndexMap;
 use super::TaskResult;
 use crate::route::{Edges, RouteInputs, Target};
 use crate::state::{Cell, EvalError, Reducers, TaskDelta, View, Write, fold};
-use crate::{Failure, Graph, Json, Node};
+use crate::{Failure, Graph, Json, Node, Tool};
 
 /// Evaluates one task's routes, on the state that it saw and its own writes.
 pub struct RouteEvaluator<'a> {
@@ -27,16 +27,25 @@ impl RouteEvaluator<'_> {
         writes: Vec<Write>,
         choices: Option<Vec<Target>>,
     ) -> Result<TaskResult, EvalError> {
-        // A custom reducer or a whole-value schema fails only when folded. Folding now lets `retry` and `on_error` apply.
-        let mut folded = HashSet::new();
-        for write in &writes {
-            if self.graph.keys.get(&write.key).is_some_and(crate::Key::can_fail_to_fold) && folded.insert(&write.key) {
-                self.value_after(&writes, &write.key)?;
-            }
-        }
+        self.check_folding(&writes)?;
+        let has_chosen = choices.is_some() || !node.edges.0.is_empty();
         let mut targets = choices.map_or_else(|| self.follow(&node.edges, &writes), Ok)?;
+        if let Some(tool) = &node.tool {
+            targets = if tool.hands_off && has_chosen { vec![Tool::handoff(targets)?] } else { Vec::new() };
+        }
         targets.extend(Target::arrivals(self.graph, node));
         Ok(TaskResult { writes, targets, ..TaskResult::default() })
+    }
+
+    /// A custom reducer or a whole-value schema fails only when folded. Folding early lets `retry` and `on_error` apply.
+    pub fn check_folding(&self, writes: &[Write]) -> Result<(), EvalError> {
+        let mut folded = HashSet::new();
+        for write in writes {
+            if self.graph.keys.get(&write.key).is_some_and(crate::Key::can_fail_to_fold) && folded.insert(&write.key) {
+                self.value_after(writes, &write.key)?;
+            }
+        }
+        Ok(())
     }
 
     /// Hands a task's `failure` to its node's `on_error`, if it has one.

@@ -8,6 +8,7 @@
 
 mod eager;
 mod evaluator;
+mod handoffs;
 mod plan;
 mod step;
 mod waits;

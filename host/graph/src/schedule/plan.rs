@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
+use super::handoffs;
 use super::waits::{Arrivals, Waits};
 use crate::route::{MAX_FAN_OUT, PARENT, Target, too_wide};
 use crate::state::Write;
@@ -115,6 +116,8 @@ impl StepPlan {
         before: &Self,
         senders: impl IntoIterator<Item = (TaskHash, &'a [Target])>,
     ) -> Result<Self, Failure> {
+        let mut senders = Vec::from_iter(senders);
+        handoffs::resolve(graph, before, &mut senders);
         let mut waits = Waits::after(graph, before);
         let mut exits = Vec::new();
         let mut waiting = before.waiting.iter().map(|name| resolve(graph, name)).collect::<Result<BTreeSet<_>, _>>()?;

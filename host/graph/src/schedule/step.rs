@@ -6,6 +6,7 @@ use fixedbitset::FixedBitSet;
 use foldhash::fast::FixedState;
 use indexmap::IndexMap;
 
+use super::handoffs::has_served_call;
 use super::{TaskHash, TaskResult};
 use crate::state::{Cell, TaskDelta};
 use crate::{Graph, Json, Name, NodeId, Schedule};
@@ -29,6 +30,9 @@ pub(super) struct Lookahead {
     /// The nodes that its finished tasks have reached, and have sent fan-out tasks to.
     pub reached: BTreeSet<NodeId>,
     pub sent_to: BTreeSet<NodeId>,
+    /// Where its finished tool calls lead. A handoff among the step's calls may yet rule any of these out.
+    pub after_calls: BTreeSet<NodeId>,
+    pub has_handoff: bool,
     /// Finished tasks whose fan-out tasks are not yet in the next step.
     pub senders: Vec<TaskHash>,
     /// The keys that an earlier step may yet write.
@@ -105,7 +109,7 @@ impl ScheduledStep {
         if let TaskProgress::Finished(finished) = &progress {
             self.unfinished.entry(task.node).and_modify(|count| *count -= 1);
             if graph.schedule == Schedule::Eager {
-                self.lookahead.add_result(graph, hash, finished);
+                self.lookahead.add_result(graph, hash, task.node, finished);
             }
         }
         task.progress = progress;
@@ -126,7 +130,12 @@ impl ScheduledStep {
 }
 
 impl Lookahead {
-    fn add_result(&mut self, graph: &Graph, hash: TaskHash, finished: &TaskResult) {
+    fn add_result(&mut self, graph: &Graph, hash: TaskHash, node: NodeId, finished: &TaskResult) {
+        if has_served_call(graph.node(node), &finished.targets) {
+            self.has_handoff |= finished.targets[0].is_replaced;
+            self.after_calls.extend(finished.targets.iter().filter_map(|target| graph.successor_of(&target.node)));
+            return;
+        }
         for target in &finished.targets {
             let nodes = if target.input.is_some() { &mut self.sent_to } else { &mut self.reached };
             nodes.extend(graph.successor_of(&target.node));

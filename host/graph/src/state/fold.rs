@@ -72,6 +72,12 @@ pub fn fold(
     Ok(folded)
 }
 
+/// A key that both write, where `later` sets it outright and so would lose what `earlier` wrote.
+pub fn find_conflict<'a>(earlier: &[Write], later: &'a [Write]) -> Option<&'a Name> {
+    let mut set_outright = later.iter().filter(|write| write.sets_outright()).map(|write| &write.key);
+    set_outright.find(|key| earlier.iter().any(|write| write.key == **key))
+}
+
 /// The writer that overwrites each key that has one. Two that set the same key are a conflict.
 fn winners<'a>(
     writers: &[TaskDelta<'a>],

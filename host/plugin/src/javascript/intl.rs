@@ -36,7 +36,7 @@ pub async fn code_for(builder: &Builder, tools: &Path, bundle: &Bundle) -> Resul
     Ok([read(&folder.join("built/index.js"))?, locales].concat())
 }
 
-async fn set_up(builder: &Builder, tools: &Path) -> Result<PathBuf> {
+pub async fn set_up(builder: &Builder, tools: &Path) -> Result<PathBuf> {
     let fill = |root: PathBuf| async move {
         builder.report("setting up Intl for JavaScript (first use only)");
         SOURCE.unpack(&root)?;

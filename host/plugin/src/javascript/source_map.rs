@@ -20,8 +20,8 @@ struct StandardMap {
     mappings: String,
 }
 
-#[derive(Serialize)]
-struct SectionedMap {
+#[derive(Default, Serialize)]
+pub struct SectionedMap {
     sources: Vec<String>,
     sections: Vec<MapSection>,
 }
@@ -51,6 +51,21 @@ pub fn convert(map: &[u8], map_folder: &Path, script_folder: &Path, outside: &[P
         sources.push(utf8_path(&relative)?.to_owned());
     }
     Ok(serde_json::to_vec(&SectionedMap { sources, sections: sections(&map.mappings) })?)
+}
+
+impl SectionedMap {
+    /// Adds the `map` of the module `name`, which esbuild read from standard input, and whose code begins at `line`.
+    pub fn add_module(&mut self, map: &[u8], line: usize, name: &str) -> Result<()> {
+        let map: StandardMap = serde_json::from_slice(map)?;
+        for mut section in sections(&map.mappings) {
+            section.line += line;
+            section.origin[0] += i64::try_from(self.sources.len())?;
+            self.sections.push(section);
+        }
+        // A module that has a map of its own gives the sources of that.
+        self.sources.extend(map.sources.iter().map(|source| source.replace("<stdin>", name)));
+        Ok(())
+    }
 }
 
 fn sections(mappings: &str) -> Vec<MapSection> {

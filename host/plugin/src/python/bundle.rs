@@ -237,12 +237,12 @@ pub fn list_files(name: &str, stem: &Path, contents: Contents, inputs: &mut Vec<
 }
 
 /// A layer is a line of JSON that has the size of each file, and then their bytes in the same order.
-fn append_layer(encoded: &mut Vec<u8>, mut header: Value, files: &[(&String, &Vec<u8>)]) -> Result<()> {
-    header["files"] = files.iter().map(|(name, bytes)| json!([name, bytes.len()])).collect();
+pub fn append_layer(encoded: &mut Vec<u8>, mut header: Value, files: &[(&String, &impl AsRef<[u8]>)]) -> Result<()> {
+    header["files"] = files.iter().map(|(name, bytes)| json!([name, bytes.as_ref().len()])).collect();
     serde_json::to_writer(&mut *encoded, &header)?;
     encoded.push(b'\n');
     for (_, bytes) in files {
-        encoded.extend_from_slice(bytes);
+        encoded.extend_from_slice(bytes.as_ref());
     }
     Ok(())
 }

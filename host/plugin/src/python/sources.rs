@@ -108,7 +108,7 @@ impl Gatherer<'_> {
 }
 
 /// The words that may name a top-level module.
-fn possible_imports(source: &str) -> Vec<&str> {
+pub fn possible_imports(source: &str) -> Vec<&str> {
     let mut names = Vec::new();
     let mut is_continued = false;
     for line in source.lines() {

@@ -10,6 +10,7 @@ use osier_store::{
 };
 use serde::Serialize;
 
+use super::calls::{CallsByStep, HistoryCall};
 use crate::thread::Tree;
 use crate::{Error, Runtime};
 
@@ -24,6 +25,12 @@ pub struct HistoryEntry {
     pub parent: Option<String>,
     pub step: u64,
     pub writes: Vec<HistoryWrite>,
+    /// The calls that the tasks of those writes made to other nodes. [`Runtime::history_page`] leaves these out.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub calls: Vec<HistoryCall>,
+    /// The calls that have ended in the step after it, if that step never closed.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub open_calls: Vec<HistoryCall>,
     /// The node of each task after it that has no result yet.
     pub next: Vec<Name>,
     pub cause: Cause,
@@ -144,7 +151,18 @@ impl Runtime {
                 tree.with_inner_steps(&tree.lineage(thread.head, usize::MAX))
             };
             let starts = step_starts(tree.checkpoints.values());
-            let entry = |checkpoint| HistoryEntry::new(thread.key, checkpoint, &starts, Vec::new());
+            let calls = CallsByStep::read(reader, thread.key)?;
+            let entry = |checkpoint: &Checkpoint| {
+                let step = (checkpoint.scope, checkpoint.next.step_index);
+                let mut entry = HistoryEntry::new(thread.key, checkpoint, &starts, Vec::new());
+                if checkpoint.cause == Cause::Step {
+                    entry.calls = calls.of_step(step.0, step.1 - 1);
+                }
+                if starts[&step] == checkpoint.id && !starts.contains_key(&(step.0, step.1 + 1)) {
+                    entry.open_calls = calls.of_step(step.0, step.1);
+                }
+                entry
+            };
             Ok(checkpoints.into_iter().map(entry).collect())
         })?)
     }
@@ -204,6 +222,8 @@ impl HistoryEntry {
             parent: checkpoint.parent.or(outer).map(|id| thread.label(id)),
             step: checkpoint.step,
             writes: checkpoint.writes.iter().map(HistoryWrite::from).collect(),
+            calls: Vec::new(),
+            open_calls: Vec::new(),
             next: tasks.iter().filter(|task| !finished.contains(&task.hash())).map(|task| task.node.clone()).collect(),
             cause: checkpoint.cause,
             path: checkpoint.within.as_ref().map_or(Vec::new(), |within| within.path.clone()),

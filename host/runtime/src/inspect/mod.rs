@@ -5,6 +5,7 @@
 //!
 //! These methods wait for the store, so a server calls them on a blocking thread.
 
+mod calls;
 mod explain;
 mod history;
 mod state;
@@ -13,6 +14,7 @@ mod summary;
 mod tasks;
 mod values;
 
+pub use calls::HistoryCall;
 pub use explain::{Explained, LatestWrites};
 pub use history::{Attempt, AttemptStatus, HistoryEntry, HistoryPage, HistoryWrite};
 pub use state::ThreadState;

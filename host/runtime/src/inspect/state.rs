@@ -13,7 +13,7 @@ use serde::Serialize;
 use super::summary::run_end;
 use super::tasks::tasks_of;
 use super::{Interrupt, TaskKey, TaskState, Values};
-use crate::thread::{LoadedCheckpoint, OpenStep, Threads, load_subgraph};
+use crate::thread::{LoadedCheckpoint, OpenStep, Threads, load_subgraph, subgraph_node};
 use crate::{Error, Runtime};
 
 /// A thread at one checkpoint. As JSON it is what `osier run --json` prints.
@@ -149,7 +149,10 @@ impl StateReader<'_> {
             let Some(head) = reader.latest(thread.key, id.inner_scope(), None)? else { continue };
             let mut within = state.within.clone();
             within.push((task.node.clone(), task.key));
-            let origin = SubgraphOrigin { task: id, path: within.iter().map(|(node, _)| node.clone()).collect() };
+            let path = within.iter().map(|(node, _)| node.clone()).collect();
+            let is_called =
+                subgraph_node(&step.checkpoint.graph, &task.node).is_some_and(|(node, _)| node.tool.is_some());
+            let origin = SubgraphOrigin { task: id, path, is_called };
             let checkpoint = load_subgraph(reader, thread.key, &step.checkpoint, origin, head)?;
             let inner_step = OpenStep::load_without_journals(reader, thread.key, checkpoint)?;
             let end = ends.of(id.inner_scope());
@@ -177,7 +180,7 @@ impl SubgraphEnds {
     fn new(end: &RunEnd) -> Self {
         let mut questions: HashMap<_, Vec<_>> = HashMap::new();
         for question in &end.pending {
-            questions.entry(question.task_id.scope).or_default().push(question.clone());
+            questions.entry(question.planned_task().scope).or_default().push(question.clone());
         }
         Self { status: end.status, error: end.error.clone(), questions }
     }

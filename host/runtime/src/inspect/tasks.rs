@@ -30,7 +30,7 @@ pub struct TaskState {
     /// What it wrote, where that is known.
     pub delta: Option<Json>,
     pub error: Option<Failure>,
-    /// Its own questions, and those of the tasks in `subgraph`.
+    /// Its own questions, and those of its children and of the tasks in `subgraph`.
     pub interrupts: Vec<Interrupt>,
     /// Where it stands, if it is a subgraph that has begun and has not finished. Only
     /// [`Runtime::state_with_subgraphs`](crate::Runtime::state_with_subgraphs) and its pages load this.
@@ -42,16 +42,20 @@ pub struct TaskState {
 pub struct Interrupt {
     pub id: String,
     pub node: Name,
-    /// The subgraph nodes that lead to `node`, outermost first.
+    /// The subgraph nodes and callers that lead to `node`, outermost first.
     pub path: Vec<Name>,
     pub value: Json,
+    /// The task that asks it or, if that is a child, the outermost caller.
     #[serde(skip)]
     pub task: TaskKey,
 }
 
 /// The tasks of `step`, each with its share of the run's `interrupts` and of the failure that it `end`ed with.
 pub(super) fn tasks_of(step: &OpenStep, end: &RunEnd, interrupts: &[Interrupt]) -> Vec<TaskState> {
-    let interrupts: HashMap<_, _> = interrupts.iter().map(|interrupt| (interrupt.task, interrupt)).collect();
+    let mut by_task: HashMap<_, Vec<_>> = HashMap::new();
+    for interrupt in interrupts {
+        by_task.entry(interrupt.task).or_default().push(interrupt.clone());
+    }
     let mut tasks = Vec::new();
     for planned in &step.checkpoint.plan.tasks {
         let delta = step.result(planned).map(|result| delta_json(&result.writes));
@@ -66,7 +70,7 @@ pub(super) fn tasks_of(step: &OpenStep, end: &RunEnd, interrupts: &[Interrupt]) 
             subgraph: None,
         };
         if !task.is_finished {
-            task.interrupts.extend(interrupts.get(&task.key).copied().cloned());
+            task.interrupts = by_task.remove(&task.key).unwrap_or_default();
             task.error = end.error.as_ref().filter(|error| error.node.as_deref() == Some(&task.node)).cloned();
         }
         tasks.push(task);
@@ -95,7 +99,7 @@ impl From<&PendingQuestion> for Interrupt {
             node: pending.node.clone(),
             path: pending.path.clone(),
             value,
-            task: pending.task_id.into(),
+            task: pending.planned_task().into(),
         }
     }
 }

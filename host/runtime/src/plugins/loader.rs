@@ -3,11 +3,12 @@
 use std::path::Path;
 use std::sync::{Arc, OnceLock};
 
-use osier_graph::{Blob, Code, Digest, Environment, Failure, Function, Json, Source, suggest};
-use osier_plugin::Builder;
+use osier_graph::{Blob, Code, Digest, Environment, Failure, Function, Graph, Json, Source, suggest};
+use osier_plugin::{Builder, Upload};
 use osier_sandbox::{Plugin, Sandbox};
 use osier_store::{Store, StoredCode};
 
+use super::WithheldFiles;
 use crate::Options;
 use crate::blocking::off_worker;
 
@@ -55,15 +56,20 @@ impl PluginLoader {
         self.sandbox.get_or_init(start).as_ref().map_err(Clone::clone)
     }
 
-    /// `folder` is that of the top graph, which holds its lock file.
+    /// Builds a source that `top` or one of its subgraphs names.
     pub async fn build(
         &self,
         source: &Source,
         top_level: &Arc<Environment>,
-        folder: &Path,
+        top: &Graph,
     ) -> Result<BuiltPlugin, Failure> {
         let builder = self.builder()?;
-        let code = builder.build(source, folder).await?;
+        let code = if let Source::UntrustedScript(file) = source {
+            let withheld = WithheldFiles::of(top);
+            builder.build_untrusted(file, top.folder(), move |path| withheld.contains(path)).await?
+        } else {
+            builder.build(source, top.folder()).await?
+        };
         let plugin = self.sandbox()?.load_in(&code, top_level).await?;
         Ok(BuiltPlugin { plugin, origin: builder.origin(source, &code) })
     }
@@ -82,14 +88,9 @@ impl PluginLoader {
         Ok(description)
     }
 
-    pub async fn load_upload(
-        &self,
-        component: &[u8],
-        top_level: &Arc<Environment>,
-        folder: &Path,
-    ) -> Result<Plugin, Failure> {
-        let file = self.builder()?.adopt(component)?.path;
-        Ok(self.build(&Source::Component(file), top_level, folder).await?.plugin)
+    pub async fn load_upload(&self, upload: Upload<'_>, top_level: &Arc<Environment>) -> Result<Plugin, Failure> {
+        let code = self.builder()?.build_upload(upload).await?;
+        self.sandbox()?.load_in(&code, top_level).await
     }
 
     /// Loads code that the store keeps, from the build cache if that still has it.

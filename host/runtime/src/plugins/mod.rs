@@ -7,6 +7,7 @@
 
 mod loader;
 mod swaps;
+mod withheld;
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -20,6 +21,7 @@ use osier_store::Swaps;
 use parking_lot::RwLock;
 pub use swaps::{Version, WHOLE_GRAPH};
 use tokio::sync::{Mutex, OnceCell};
+pub use withheld::WithheldFiles;
 
 use crate::Error;
 use crate::engine::LazyStore;
@@ -205,7 +207,7 @@ impl PluginRegistry {
                         // These failures are not the source's, so they do not point at its line.
                         self.loader.builder()?;
                         self.loader.sandbox()?;
-                        let built = self.loader.build(&function.source, &function.top_level, top.folder()).await;
+                        let built = self.loader.build(&function.source, &function.top_level, top).await;
                         built.map_err(|failure| error_at_line(failure.message, None))?
                     }
                 };

@@ -1,4 +1,4 @@
-//! Swapping one node's plugin for an uploaded component, and back. A swap never changes the node's grants.
+//! Swapping one node's plugin for an uploaded component or script, and back. A swap never changes the node's grants.
 //!
 //! The store is the truth about swaps. Each change is made there first, and the registry then loads the result.
 
@@ -6,6 +6,7 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use osier_graph::{Body, Digest, Failure, FailureKind, Function, Graph};
+use osier_plugin::Upload;
 use osier_sandbox::Plugin;
 use osier_store::{Swaps, now_ms};
 use serde::Serialize;
@@ -26,8 +27,8 @@ pub struct Version {
 }
 
 impl PluginRegistry {
-    pub async fn swap(&self, node: &str, component: &[u8]) -> Result<Version, Failure> {
-        let plugin = self.load_upload(node, component).await?;
+    pub async fn swap(&self, node: &str, upload: Upload<'_>) -> Result<Version, Failure> {
+        let plugin = self.load_upload(node, upload).await?;
         let origin = self.build_of_node(node)?.origin;
         let digest = plugin.digest();
         let now = now_ms();
@@ -89,11 +90,11 @@ impl PluginRegistry {
         .await
     }
 
-    /// Compiles a component, and checks that it has the function that `node` runs.
-    pub async fn load_upload(&self, node: &str, component: &[u8]) -> Result<Plugin, Failure> {
+    /// Builds and compiles an upload, and checks that it has the function that `node` runs.
+    pub async fn load_upload(&self, node: &str, upload: Upload<'_>) -> Result<Plugin, Failure> {
         let graph = self.latest().graph.clone();
         let function = function_of(&graph, node)?;
-        let plugin = self.loader.load_upload(component, &function.top_level, graph.folder()).await?;
+        let plugin = self.loader.load_upload(upload, &function.top_level).await?;
         if node == WHOLE_GRAPH {
             self.described_by(&graph, &plugin).await?;
         }

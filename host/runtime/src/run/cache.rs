@@ -63,7 +63,7 @@ fn call_digest(host: &TaskHost, code: &TaskCode) -> Digest {
 fn values_digest(host: &TaskHost, reads: &[(Name, ReadExtent)]) -> Result<Digest, EvalError> {
     let mut values = Vec::new();
     for (key, extent) in reads {
-        let cell = host.frame.read(host.id.step_index, host.readable_key(key)?)?;
+        let cell = host.read_state(host.readable_key(key)?)?;
         values.push(cell.map(|cell| {
             let whole = extent.all.then(|| Digest::of(cell.text()));
             (whole, cell.tail(extent.tail as usize), extent.count.then(|| cell.count()))

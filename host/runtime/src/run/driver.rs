@@ -34,7 +34,6 @@ pub(super) struct Driver {
     frame: Arc<Frame>,
     /// The checkpoint that the current step follows.
     head: CheckpointHeader,
-    records: TaskRecords,
     /// How many steps count against `max_steps`: those that this driver closed, and `steps_before` it started.
     steps_taken: u64,
     steps_before: u64,
@@ -78,12 +77,12 @@ impl Driver {
         Self::new(frame, step.header, step.records, 0)
     }
 
-    fn new(frame: Frame, head: CheckpointHeader, records: TaskRecords, steps_before: u64) -> Self {
+    fn new(mut frame: Frame, head: CheckpointHeader, records: TaskRecords, steps_before: u64) -> Self {
+        *frame.records.get_mut() = records;
         Self {
             considered_version: frame.version.number,
             frame: Arc::new(frame),
             head,
-            records,
             steps_taken: steps_before,
             steps_before,
             tasks: JoinSet::new(),
@@ -150,7 +149,7 @@ impl Driver {
         let options = frame.stopping_options();
         if scheduler.is_at_breakpoint() || options.is_some_and(|options| options.pauses_at(scheduler.plan())) {
             let step_index = scheduler.step_index();
-            if !self.records.is_breakpoint_reported(step_index) {
+            if !frame.records.lock().is_breakpoint_reported(step_index) {
                 let breakpoint = frame.scoped(TaskId { step_index, hash: TaskHash::START });
                 return Err(StopReason { breakpoints: vec![breakpoint], ..StopReason::default() });
             }
@@ -213,7 +212,7 @@ impl Driver {
         let early = self.running.values().sum::<usize>() - current;
         let ready = scheduler.start_next(early < MAX_EARLY_TASKS && self.frame.stopping_options().is_none())?;
         *self.running.entry(ready.id.step_index).or_default() += 1;
-        let record = self.records.take(ready.id);
+        let record = self.frame.records.lock().take(ready.id);
         Some((ready, record))
     }
 
@@ -292,6 +291,7 @@ impl Driver {
         self.has_stored_results = true;
         self.steps_taken += 1;
         self.running.remove(&step_index);
+        frame.records.lock().forget_step(step_index);
         self.wake_blocked_tasks();
         Ok(())
     }

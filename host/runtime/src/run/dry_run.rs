@@ -8,6 +8,7 @@ use std::collections::HashSet;
 use osier_graph::schedule::{PlannedTask, TaskHash, TaskId};
 use osier_graph::state::{Reducer, Write, delta_json};
 use osier_graph::{Failure, FailureKind, Json};
+use osier_plugin::Upload;
 use osier_sandbox::Plugin;
 use osier_store::{Cause, Checkpoint, CheckpointId, Reader, TaskEvent, Thread};
 use serde::Serialize;
@@ -64,10 +65,10 @@ struct DryRun<'a> {
 pub(crate) async fn dry_run(
     threads: &Threads,
     node: &str,
-    component: &[u8],
+    upload: Upload<'_>,
     limit: usize,
 ) -> Result<Vec<Replayed>, Failure> {
-    let plugin = threads.plugins.load_upload(node, component).await?;
+    let plugin = threads.plugins.load_upload(node, upload).await?;
     let graph = threads.graph().name.clone();
     let names = read(threads, move |reader| reader.recent_thread_names(&graph, MAX_THREADS)).await?;
     let mut dry_run = DryRun { threads, node, plugin, limit, results: Vec::new(), result_bytes: 0 };

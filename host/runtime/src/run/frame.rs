@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use futures::future::BoxFuture;
 use osier_graph::schedule::{Scheduler, TaskHash, TaskId};
 use osier_graph::state::{Cell, EvalError, Reducer, Write};
 use osier_graph::{Graph, Json, Name, Wiring};
@@ -10,9 +11,10 @@ use parking_lot::Mutex;
 use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio_util::sync::CancellationToken;
 
+use super::host::ParentCall;
 use super::{RunContext, StopReason};
 use crate::graph_version::GraphVersion;
-use crate::thread::{CheckpointHeader, OpenStep};
+use crate::thread::{CheckpointHeader, OpenStep, TaskRecords};
 use crate::{Event, EventKind, RunOptions, TaskKey, ThreadState};
 
 pub(super) struct Frame {
@@ -22,6 +24,8 @@ pub(super) struct Frame {
     pub graph: Arc<Graph>,
     /// The only owner of the state, the step index and the results of the open step.
     pub scheduler: Mutex<Scheduler>,
+    /// What earlier runs stored of the tasks that have yet to start, children included.
+    pub records: Mutex<TaskRecords>,
     pub scope: ScopeId,
     /// The subgraph nodes that lead here, outermost first.
     pub path: Vec<Name>,
@@ -47,6 +51,10 @@ pub(super) struct ParentTask {
     pub frame: Arc<Frame>,
     pub step_index: u64,
     pub input: Json,
+    /// The subgraph tasks and callers that lead here, outermost first.
+    pub origin: Vec<(Name, TaskKey)>,
+    /// Set if another task called the subgraph.
+    pub call: Option<Arc<ParentCall>>,
 }
 
 impl Frame {
@@ -77,6 +85,7 @@ impl Frame {
             step_offset: (header.step + 1).wrapping_sub(scheduler.step_index()),
             concurrency: graph.max_concurrency.map(|limit| Semaphore::new(limit.min(Semaphore::MAX_PERMITS))),
             scheduler: Mutex::new(scheduler),
+            records: Mutex::default(),
             graph,
         }
     }
@@ -148,16 +157,43 @@ impl Frame {
     }
 
     /// Waits for a permit under the `max_concurrency` of this graph and of each around it.
-    pub async fn acquire_permits(&self) -> Vec<SemaphorePermit<'_>> {
+    ///
+    /// A task that runs for a `call` may take its caller's place instead, so a caller never starves its children.
+    pub async fn acquire_permits<'a>(&'a self, call: Option<&'a ParentCall>) -> Vec<SemaphorePermit<'a>> {
         let mut permits = Vec::new();
-        let mut next = Some(self);
-        while let Some(frame) = next {
+        let mut next = Some((self, call));
+        while let Some((frame, call)) = next {
+            if let Some(call) = call {
+                permits.extend(frame.acquire_permits_or_borrow(call).await);
+                break;
+            }
             if let Some(concurrency) = &frame.concurrency {
                 permits.extend(concurrency.acquire().await);
             }
-            next = frame.parent.as_ref().map(|parent| &*parent.frame);
+            next = frame.parent.as_ref().map(|parent| (&*parent.frame, parent.call.as_deref()));
         }
         permits
+    }
+
+    fn acquire_permits_or_borrow<'a>(&'a self, call: &'a ParentCall) -> BoxFuture<'a, Vec<SemaphorePermit<'a>>> {
+        Box::pin(async {
+            tokio::select! {
+                biased;
+                lent = call.lent_permit.acquire() => Vec::from_iter(lent),
+                permits = self.acquire_permits(None) => permits,
+            }
+        })
+    }
+
+    /// The call that this subgraph, or the nearest around it, runs for.
+    pub fn enclosing_call(&self) -> Option<&Arc<ParentCall>> {
+        let parent = self.parent.as_ref()?;
+        parent.call.as_ref().or_else(|| parent.frame.enclosing_call())
+    }
+
+    /// The subgraph tasks and callers that lead here, outermost first.
+    pub fn origin(&self) -> &[(Name, TaskKey)] {
+        self.parent.as_ref().map_or(&[], |parent| &parent.origin)
     }
 
     /// The run's options, if they have breakpoints or a step limit. Those apply to the top graph only.
@@ -167,18 +203,31 @@ impl Frame {
 
     /// The event, if anyone is listening for its kind.
     pub fn event(&self, kind: EventKind, node: &Name, task: TaskId, data: impl FnOnce() -> Json) -> Option<Event> {
+        self.event_from(self.origin(), kind, node, task, data)
+    }
+
+    /// As [`Frame::event`], for a task that `origin` leads to.
+    pub fn event_from(
+        &self,
+        origin: &[(Name, TaskKey)],
+        kind: EventKind,
+        node: &Name,
+        task: TaskId,
+        data: impl FnOnce() -> Json,
+    ) -> Option<Event> {
         if !self.run.has_listener(kind) {
             return None;
         }
+        let (path, within) = origin.iter().cloned().unzip();
         Some(Event {
             kind,
             node: node.clone(),
-            path: self.path.clone(),
+            path,
             step: self.step_number(task.step_index),
             data: data(),
             reply: 0,
             task: self.scoped(task).into(),
-            within: self.enclosing_tasks(),
+            within,
             state: None,
             chunk: None,
         })
@@ -200,7 +249,7 @@ impl Frame {
             return;
         }
         let step = OpenStep::of_scheduler(&self.scheduler.lock(), header.clone());
-        let within = self.path.iter().cloned().zip(self.enclosing_tasks()).collect();
+        let within = self.origin().to_vec();
         let running = RunEnd { status: Status::Running, ..RunEnd::default() };
         let state = ThreadState { within, ..ThreadState::new(&self.run.thread_name, self.run.thread, &step, running) };
         let task = step.checkpoint.task_id(TaskHash::START).task;
@@ -222,13 +271,5 @@ impl Frame {
                 Vec::new()
             }
         }
-    }
-
-    /// The task of each node in `path`.
-    fn enclosing_tasks(&self) -> Vec<TaskKey> {
-        let Some(parent) = &self.parent else { return Vec::new() };
-        let mut tasks = parent.frame.enclosing_tasks();
-        tasks.push(self.scope.into());
-        tasks
     }
 }

@@ -2,11 +2,13 @@
 //!
 //! A [`Frame`] is one graph in motion: the top graph, or one subgraph task. Its [`Driver`] takes tasks from the
 //! scheduler and writes a checkpoint after each step. A `task` runs either a plugin, which sees the run through its
-//! `host`, or a `subgraph`, which gets a frame and a driver of its own. All of them share one [`RunContext`].
+//! `host`, or a `subgraph`, which gets a frame and a driver of its own. A plugin may call another node, which runs as
+//! a `child` task. All of them share one [`RunContext`].
 
 mod budget;
 mod cache;
 mod call;
+mod child;
 mod code;
 mod context;
 mod driver;

@@ -1,4 +1,6 @@
 //! A task that is a graph. It runs in a frame of its own, and hands its deltas to its parent as one.
+//!
+//! One that is called, or is a tool, has none of its parent's state, and gives its output as its result.
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -11,16 +13,17 @@ use osier_graph::schedule::TaskResult;
 use osier_graph::state::{
     Author, EndedSubgraph, EvalError, Occasion, Reducer, State, Write, check_delta, check_writes, compose,
 };
-use osier_graph::{Failure, FailureKind, Graph, Json, Name};
+use osier_graph::{Failure, FailureKind, Graph, Json, Name, suggest};
 use osier_store::{Cause, Checkpoint, CheckpointId, Op, Pin, Reader, SubgraphOrigin, TaskEvent, TaskWrites, ThreadKey};
 
 use super::frame::ParentTask;
-use super::host::{self, TaskHost};
+use super::host::{self, PluginOutput, TaskHost};
+use super::task::{self, TaskOutput};
 use super::{Driver, StopReason, router};
 use crate::blocking::in_place;
 use crate::thread::{
-    LoadedCheckpoint, OpenStep, ThreadDraft, checked_writes, discard_subgraph, inherited_state, new_message_id,
-    starting_values,
+    LoadedCheckpoint, OpenStep, ThreadDraft, check_limits, checked_writes, discard_subgraph, inherited_state,
+    new_message_id, starting_values,
 };
 
 /// The output is not composed early while it is smaller than this.
@@ -32,23 +35,40 @@ pub(super) fn attempt<'a>(
     child: &'a Arc<Graph>,
     has_entered: bool,
     router_pin: Option<Box<Pin>>,
-) -> BoxFuture<'a, Result<TaskResult, StopReason>> {
+) -> BoxFuture<'a, Result<TaskOutput, StopReason>> {
     async move {
         let frame = &host.frame;
         let run = &frame.run;
+        let is_called = host.caller().is_some();
         let read = |key: &str| frame.read(host.id.step_index, key);
-        let inherited = frame.retry_while_blocked(|| inherited_state(&frame.graph, host.node(), read)).await?;
+        let inherited =
+            frame.retry_while_blocked(|| inherited_state(&frame.graph, host.node(), is_called, read)).await?;
         if has_entered {
             run.lease.flush().await?;
         }
         let (step, mut output) = enter(host, child, inherited, has_entered)?;
-        let parent =
-            ParentTask { frame: frame.clone(), step_index: host.id.step_index, input: inner_input(host, child) };
+        let parent = ParentTask {
+            frame: frame.clone(),
+            step_index: host.id.step_index,
+            input: inner_input(host, child)?,
+            origin: host.origin_within(),
+            call: host.parent_call.clone(),
+        };
         let mut driver = Driver::subgraph(parent, step.start(child.max_steps)?);
-        driver.run(&mut |writes| output.add(writes)).await?;
+        driver
+            .run(&mut |writes| {
+                if !is_called {
+                    output.add(writes)
+                }
+            })
+            .await?;
 
         let ended = driver.into_open_step().checkpoint;
-        let accepted = hand_to_parent(host, &ended, output, router_pin).await;
+        let accepted = if is_called {
+            return_to_caller(host, &ended).await
+        } else {
+            hand_to_parent(host, &ended, output, router_pin).await.map(|result| TaskOutput { result, value: None })
+        };
         if accepted.as_ref().is_err_and(|reason| reason.failure.is_some()) {
             // Entering it again would only produce the same refused output, so a retry must start it afresh.
             run.lease.flush().await?;
@@ -126,8 +146,40 @@ fn weight(write: &Write) -> usize {
 }
 
 /// What the subgraph's own tasks see as their input, unless they are sent one.
-fn inner_input(host: &TaskHost, child: &Graph) -> Json {
-    if child.is_nested { Json::null() } else { host.input().clone() }
+fn inner_input(host: &TaskHost, child: &Graph) -> Result<Json, Failure> {
+    if child.is_nested { Ok(Json::null()) } else { host.plugin_input() }
+}
+
+/// The values that a caller gives the subgraph's input keys.
+fn called_with(host: &TaskHost, child: &Graph) -> Result<Json, Failure> {
+    let input = host.plugin_input()?;
+    if let Some(tool) = &host.node().tool {
+        return Ok(tool.subgraph_input(child, input));
+    }
+    let Some(entries) = input.entries().or_else(|| input.is_null().then(IndexMap::new)) else {
+        return Err(FailureKind::Input.because(format!("a subgraph is called with an object, not {}", input.kind())));
+    };
+    if let Some(key) = entries.keys().find(|key| !child.has_key(&child.input, key)) {
+        let advice = suggest(key, child.key_names(&child.input).map(|name| &**name));
+        return Err(FailureKind::Input.because(format!("the subgraph has no input key `{key:.100}`; {advice}")));
+    }
+    Ok(input)
+}
+
+/// Treats the output of a subgraph that was called as a function's return value.
+async fn return_to_caller(host: &TaskHost, ended: &LoadedCheckpoint) -> Result<TaskOutput, StopReason> {
+    let child = &ended.graph;
+    let entry = |key| Some((key, child.shown(ended.state.get(key)?.json())));
+    let mut value =
+        Json::of(&IndexMap::<&str, _>::from_iter(child.key_names(&child.output).map(|key| &**key).filter_map(entry)));
+    if let Some(tool) = &host.node().tool {
+        value = tool.subgraph_result(child, value);
+    }
+    check_limits("subgraph's result", &value)?;
+    let output = PluginOutput { delta: value, choices: None, reads: Vec::new(), child_writes: Vec::new() };
+    let accept = || host.with_evaluator(|evaluator| task::accept(evaluator, host, None, &output));
+    let result = host.frame.retry_while_blocked(accept).await?;
+    Ok(TaskOutput { result, value: Some(output.delta) })
 }
 
 /// The task's result, from the subgraph's last checkpoint and its `output`.
@@ -196,7 +248,7 @@ fn enter<'a>(
     let frame = &host.frame;
     let run = &frame.run;
     let path = [&frame.path[..], std::slice::from_ref(&host.node().name)].concat();
-    let within = SubgraphOrigin { task: frame.scoped(host.id), path };
+    let within = SubgraphOrigin { task: frame.scoped(host.id), path, is_called: host.caller().is_some() };
     let empty = LoadedCheckpoint::empty_subgraph(child.clone(), inherited, within);
     let reducers = run.plugins.reducers();
     let new_draft = || ThreadDraft::new(&reducers, || run.lease.next_id());
@@ -276,8 +328,11 @@ fn begin(host: &TaskHost, mut current: LoadedCheckpoint, draft: &mut ThreadDraft
     }
     draft.ops.push(Op::TaskEvent(id, TaskEvent::Entered));
 
-    let item = host.item.as_ref().filter(|input| !frame.graph.is_error_report(host.node(), input));
-    let mut values = item.and_then(Json::entries).unwrap_or_default();
+    let item = match host.caller() {
+        Some(_) => Some(called_with(host, &current.graph)?),
+        None => host.item.clone().filter(|input| !frame.graph.is_error_report(host.node(), input)),
+    };
+    let mut values = item.as_ref().and_then(Json::entries).unwrap_or_default();
     values.retain(|key, _| current.graph.has_key(&current.graph.input, key));
     let is_item_alone = item.is_some() && current.graph.is_nested;
     let mut setup =
@@ -293,9 +348,10 @@ fn begin(host: &TaskHost, mut current: LoadedCheckpoint, draft: &mut ThreadDraft
     } else {
         starting_values(&current, values)
     };
+    let given = if host.caller().is_some() { "input" } else { "fan-out item" };
     let input =
-        input.map_err(|failure| FailureKind::Delta.because(format!("its fan-out item does not suit it: {failure}")))?;
-    let item = inner_input(host, &current.graph);
+        input.map_err(|failure| FailureKind::Delta.because(format!("its {given} does not suit it: {failure}")))?;
+    let item = inner_input(host, &current.graph)?;
     draft.begin(&mut current, setup, &input, &frame.run.context, &item)?;
     Ok(OpenStep::new(current))
 }

@@ -5,9 +5,9 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use osier_graph::schedule::{ReadyTask, RouteEvaluator, TaskResult, mix};
-use osier_graph::state::{Author, EvalError, check_delta};
-use osier_graph::{Body, Failure, Function, Json, Node, ToolCall};
-use osier_sandbox::{Question, Task, TaskOutcome};
+use osier_graph::state::{Author, EvalError, Write, check_delta, compose, find_conflict};
+use osier_graph::{Body, Failure, FailureKind, Function, Json, Node, StoredGrants, ToolCall};
+use osier_sandbox::{JournalEntry, Question, Task, TaskOutcome};
 use osier_store::{Op, PendingQuestion, Pin, StoppedAttempt, TaskEvent};
 
 use super::code::TaskCode;
@@ -16,57 +16,72 @@ use super::trace::TaskTrace;
 use super::{Frame, StopReason, cache, has_lost_store, subgraph};
 use crate::thread::{TaskRecord, new_message_id};
 
-/// Runs a task until it has a result, pauses, is cancelled, or has failed as often as `retry` allows.
-pub(super) async fn run(
-    frame: &Arc<Frame>,
-    ready: &ReadyTask,
-    mut record: TaskRecord,
-) -> Result<TaskResult, StopReason> {
-    if let Some(question) = frame.run.unanswered.get(&frame.scoped(ready.id)) {
+pub(super) struct TaskOutput {
+    pub result: TaskResult,
+    /// What a child task gives its caller.
+    pub value: Option<Json>,
+}
+
+/// Runs a task of a step's plan until it has a result, pauses, is cancelled, or has failed as often as `retry` allows.
+pub(super) async fn run(frame: &Arc<Frame>, ready: &ReadyTask, record: TaskRecord) -> Result<TaskResult, StopReason> {
+    let host = TaskHost::new(frame.clone(), ready, &record.journal)?;
+    Ok(run_attempts(&host, record).await?.result)
+}
+
+pub(super) async fn run_attempts(host: &Arc<TaskHost>, mut record: TaskRecord) -> Result<TaskOutput, StopReason> {
+    let frame = &host.frame;
+    let node = host.node();
+    // A caller runs even so, since its children may have been answered, and must ask again if they have not.
+    if let Some(question) = frame.run.unanswered.get(&host.scoped_id())
+        && !host.journal_entries().iter().any(JournalEntry::is_child)
+    {
         return Err(StopReason::question(question.clone()));
     }
-    let host = TaskHost::new(frame.clone(), ready, &record.journal)?;
-    let node = host.node();
     loop {
         let attempt = match &node.body {
             Body::Subgraph(child) => {
-                subgraph::attempt(&host, child, record.has_entered || host.failures() > 0, record.pin.take()).await
+                subgraph::attempt(host, child, record.has_entered || host.failures() > 0, record.pin.take()).await
             }
             // A failure unpins the task, so only the first attempt has the pin.
-            Body::Plugin(function) => attempt_plugin(&host, function, record.pin.take()).await,
+            Body::Plugin(function) => attempt_plugin(host, function, record.pin.take()).await,
         };
         let mut reason = match attempt {
-            Ok(result) => return Ok(TaskResult { trace: Some(host.take_trace()), ..result }),
+            Ok(mut output) => {
+                output.result.trace = Some(host.take_trace());
+                return Ok(output);
+            }
             Err(reason) => reason,
         };
         reason.partial_replies.extend(host.partial_replies());
         // A subgraph can fail in one task while another waits for an answer. That failure is not handled yet.
         let is_pause = reason.is_pause();
         let Some(failure) = reason.failure.take_if(|failure| !is_pause && !has_lost_store(failure)) else {
-            store_stopped_attempt(&host, &reason);
+            store_stopped_attempt(host, &reason);
             return Err(reason);
         };
 
         host.mark_failed();
         if let Some(delay) = host.retry_delay() {
-            store_stopped_attempt(&host, &failure.into());
+            store_stopped_attempt(host, &failure.into());
             frame.until_cancelled(Box::pin(tokio::time::sleep(delay))).await?;
             *host.trace.lock() = TaskTrace::default();
             continue;
         }
-        if let Some(result) = recover(&host, &failure) {
-            return Ok(result);
+        if let Some(result) = recover(host, &failure) {
+            return Ok(TaskOutput { result, value: None });
         }
         reason.failure = Some(attribute(failure, node));
-        store_stopped_attempt(&host, &reason);
+        store_stopped_attempt(host, &reason);
         return Err(reason);
     }
 }
 
 /// The result of a failed task, if something takes the failure over: a tool's caller, or the node's `on_error`.
+/// A child's failure is its call's reply instead.
 fn recover(host: &TaskHost, failure: &Failure) -> Option<TaskResult> {
     let result = match &host.tool_call {
         Some(call) => call.answer(host.node(), Err(failure), new_message_id(), TaskResult::default()),
+        None if host.parent_call.is_some() => return None,
         None => host.with_evaluator(|evaluator| evaluator.recover(host.node(), failure))?,
     };
     Some(TaskResult { plugin: host.plugin_digest(), usage: host.usage(), trace: Some(host.take_trace()), ..result })
@@ -96,7 +111,7 @@ async fn attempt_plugin(
     host: &Arc<TaskHost>,
     function: &Function,
     pin: Option<Box<Pin>>,
-) -> Result<TaskResult, StopReason> {
+) -> Result<TaskOutput, StopReason> {
     let cache_setting = host.node().cache;
     let code = Arc::new(TaskCode::choose(host, function, pin).await?);
     host.begin_attempt(code.clone());
@@ -111,28 +126,36 @@ async fn attempt_plugin(
         }
         None => invoke(host, &code).await?,
     };
-    let accept = || host.with_evaluator(|evaluator| accept(evaluator, host, &code, &output));
+    let accept = || host.with_evaluator(|evaluator| accept(evaluator, host, code.pinned_grants.as_ref(), &output));
     let result = host.frame.retry_while_blocked(accept).await?;
     if should_cache && let Some(setting) = cache_setting {
         cache::store(host, &code, &output, setting);
     }
-    Ok(TaskResult { plugin: Some(code.plugin.digest()), usage: host.usage(), ..result })
+    let result = TaskResult { plugin: Some(code.plugin.digest()), usage: host.usage(), ..result };
+    Ok(TaskOutput { result, value: Some(output.delta) })
 }
 
-/// Checks the plugin's delta, and finds what follows the task.
-fn accept(
+/// Checks what the task returned, and finds what follows it. `pinned_grants` are those that it began with.
+pub(super) fn accept(
     evaluator: &RouteEvaluator<'_>,
     host: &TaskHost,
-    code: &TaskCode,
+    pinned_grants: Option<&StoredGrants>,
     output: &PluginOutput,
 ) -> Result<TaskResult, EvalError> {
     let node = host.node();
-    let delta = match host.tool_call {
-        Some(_) => &ToolCall::delta(evaluator.graph, node, &output.delta),
-        None => &output.delta,
+    // What a node returns to a caller is no delta, except for a tool's entries for its `writes`.
+    let delta = match (host.caller(), &node.tool) {
+        (None, _) => &output.delta,
+        (Some(_), Some(_)) => &ToolCall::delta(evaluator.graph, node, &output.delta),
+        (Some(_), None) => &Json::empty_object(),
     };
-    let author = Author::Task { node, seen: &output.seen(), earlier: code.pinned_grants.as_ref() };
+    let author = Author::Task { node, seen: &output.seen(), earlier: pinned_grants };
     let writes = check_delta(evaluator.graph, author, delta, evaluator.view, &mut new_message_id)?;
+    let writes = after_children(&output.child_writes, writes)?;
+    if host.parent_call.is_some() {
+        evaluator.check_folding(&writes)?;
+        return Ok(TaskResult { writes, ..TaskResult::default() });
+    }
     let result = evaluator.accept(node, writes, output.choices.clone())?;
     Ok(match &host.tool_call {
         Some(call) => call.answer(node, Ok(&output.delta), new_message_id(), result),
@@ -140,10 +163,23 @@ fn accept(
     })
 }
 
+/// The writes of a task's children and its `own`, as one delta.
+fn after_children(children: &[Write], own: Vec<Write>) -> Result<Vec<Write>, Failure> {
+    if children.is_empty() {
+        return Ok(own);
+    }
+    if let Some(key) = find_conflict(children, &own) {
+        return Err(FailureKind::Conflict.because(format!(
+            "conflict on `{key}`: the node sets it, and a tool that it called wrote it. Let only one of them write it"
+        )));
+    }
+    compose(children.iter().cloned().chain(own)).map_err(|why| FailureKind::Delta.because(why))
+}
+
 /// Runs the plugin to its end, and says whether its output may be cached.
 ///
-/// A task that must wait for an earlier step gives up its instance, and later starts again from its journal. So it
-/// holds nothing scarce while it waits.
+/// A task that must wait for an earlier step gives up its instance, and later starts again from its journal. So does
+/// one that waits for its children while instances are short. Neither holds anything scarce while it waits.
 pub(super) async fn invoke(host: &Arc<TaskHost>, code: &TaskCode) -> Result<(PluginOutput, bool), StopReason> {
     let frame = &host.frame;
     let sandbox = frame.run.plugins.loader.sandbox()?;
@@ -152,7 +188,7 @@ pub(super) async fn invoke(host: &Arc<TaskHost>, code: &TaskCode) -> Result<(Plu
         let outcome = {
             let invocation = pin!(async {
                 let waiting_since = Instant::now();
-                let permits = frame.acquire_permits().await;
+                let permits = frame.acquire_permits(host.parent_call.as_deref()).await;
                 if !permits.is_empty() {
                     host.trace.lock().waited(waiting_since);
                 }
@@ -168,13 +204,25 @@ pub(super) async fn invoke(host: &Arc<TaskHost>, code: &TaskCode) -> Result<(Plu
                 };
                 sandbox.run(&code.plugin, task).await
             });
-            frame.until_cancelled(invocation).await?
+            frame.until_cancelled(invocation).await
+        };
+        let outcome = match (outcome, host.join_children().await) {
+            (outcome, None) => outcome?,
+            (Ok(TaskOutcome::Paused(question)), Some(children)) => {
+                let mut reason = StopReason::question(store_question(host, &question));
+                reason.merge(children);
+                return Err(reason);
+            }
+            // Its children's questions are asked again if a retry makes the same calls.
+            (Ok(failed @ TaskOutcome::Failed(_)), Some(children)) if children.is_pause() => failed,
+            (_, Some(children)) => return Err(children),
         };
         match outcome {
-            TaskOutcome::Done { delta, cacheable } => {
+            TaskOutcome::Suspended => {}
+            TaskOutcome::Done { delta, cacheable, child_writes } => {
                 // An adapter reads the task's details for every node, whether or not the node's code looks at them.
                 let may_depend_on_task = host.has_read_task_info() && frame.graph.from.is_none();
-                return Ok((host.output(delta), cacheable && !may_depend_on_task));
+                return Ok((host.output(delta, child_writes), cacheable && !may_depend_on_task));
             }
             TaskOutcome::Failed(failure) => return Err(failure.into()),
             TaskOutcome::Paused(question) => return Err(StopReason::question(store_question(host, &question))),
@@ -188,16 +236,17 @@ pub(super) async fn invoke(host: &Arc<TaskHost>, code: &TaskCode) -> Result<(Plu
     }
 }
 
-fn store_question(host: &TaskHost, question: &Question) -> PendingQuestion {
+pub(super) fn store_question(host: &TaskHost, question: &Question) -> PendingQuestion {
     let task = host.scoped_id();
     // The id stays the same for as long as the task asks the same, so a client's answer still fits after a replay.
     let id = mix(mix(task.inner_scope().0 as u64, host.run().thread.0 as u64), question.id());
     let pending = PendingQuestion {
         id: format!("{id:016x}"),
         node: host.node().name.clone(),
-        path: host.frame.path.clone(),
+        path: host.path(),
         task_id: task,
         question: Json::of(question),
+        called_from: None,
     };
     host.store_event(TaskEvent::Asked(pending.clone()));
     pending

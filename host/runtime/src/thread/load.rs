@@ -98,7 +98,8 @@ pub(crate) fn load_subgraph(
 ) -> Result<LoadedCheckpoint, Failure> {
     let subgraph = within.path.last().and_then(|name| subgraph_node(&outer.graph, name));
     let (node, child) = subgraph.ok_or_else(|| unusable(thread, id, "that the graph no longer has"))?;
-    let inherited = inherited_state(&outer.graph, node, |key| Ok::<_, Failure>(outer.state.get(key).cloned()))?;
+    let inherited =
+        inherited_state(&outer.graph, node, within.is_called, |key| Ok::<_, Failure>(outer.state.get(key).cloned()))?;
     let mut inner =
         LoadedCheckpoint::empty_subgraph(child.clone(), inherited, within).replay(reader, thread, id, |_| {})?;
     inner.header.context = outer.header.context.clone();
@@ -119,14 +120,15 @@ pub(crate) fn subgraph_node<'a>(graph: &'a Graph, name: &str) -> Option<(&'a Nod
 }
 
 /// What a subgraph takes from its parent's state. The values are shared and are not stored again, so entering a
-/// subgraph costs the same whatever their size.
+/// subgraph costs the same whatever their size. One that is called takes nothing.
 pub(crate) fn inherited_state<E>(
     parent: &Graph,
     node: &Node,
+    is_called: bool,
     read: impl Fn(&str) -> Result<Option<Cell>, E>,
 ) -> Result<State, E> {
     let mut state = State::default();
-    for key in parent.key_names(&node.reads) {
+    for key in parent.key_names(&node.reads).filter(|_| !is_called) {
         if let Some(cell) = read(key)? {
             state.set(key.clone(), cell);
         }

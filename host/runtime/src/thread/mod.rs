@@ -140,6 +140,6 @@ pub(crate) fn new_message_id() -> String {
     uuid::Uuid::new_v4().to_string()
 }
 
-fn check_limits(what: &str, value: &Json) -> Result<(), Failure> {
+pub(crate) fn check_limits(what: &str, value: &Json) -> Result<(), Failure> {
     value.check_limits().map_err(|error| FailureKind::Input.because(format!("the {what} {error}")))
 }

@@ -135,8 +135,9 @@ impl OpenStep {
                     let is_still_early = task.step_index > self.checkpoint.plan.step_index;
                     self.has_outdated_early_work |= is_still_early && graph != self.checkpoint.graph.digest;
                 }
-                // A run needs neither: a question is in its task's journal too, and a stopped attempt is for people.
-                TaskEvent::Asked(_) | TaskEvent::Stopped(_) => {}
+                // A run needs none of these: a question and a child's reply are in journals too, and a stopped attempt
+                // is for people.
+                TaskEvent::Asked(_) | TaskEvent::Returned(_) | TaskEvent::Stopped(_) => {}
             }
         }
     }
@@ -263,6 +264,17 @@ impl TaskRecords {
             return TaskRecord::default();
         }
         self.by_task.remove(&task).unwrap_or_default()
+    }
+
+    pub fn insert(&mut self, task: TaskId, record: TaskRecord) {
+        self.by_task.insert(task, record);
+    }
+
+    /// Drops what no task of a closed step took, such as the record of a child whose reply was replayed.
+    pub fn forget_step(&mut self, step_index: u64) {
+        if !self.by_task.is_empty() {
+            self.by_task.retain(|task, _| task.step_index != step_index);
+        }
     }
 
     pub fn is_breakpoint_reported(&self, step_index: u64) -> bool {

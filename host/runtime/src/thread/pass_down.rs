@@ -24,17 +24,20 @@ pub(super) fn pass_down(
             unedited.graph.has_key(&node.reads, key) && unedited.graph.keys[key].has_reducer_of(&child.keys[key])
         };
         let mut shared: Vec<Write> = edit.iter().filter(|write| is_shared(&write.key)).cloned().collect();
-        if shared.is_empty() {
+        if shared.is_empty() || node.tool.is_some() {
             continue;
         }
         let id = unedited.task_id(task.hash());
         let Some(head) = reader.latest(thread, id.inner_scope(), None)? else { continue };
 
         let inherited =
-            inherited_state(&unedited.graph, node, |key| Ok::<_, Failure>(unedited.state.get(key).cloned()))?;
+            inherited_state(&unedited.graph, node, false, |key| Ok::<_, Failure>(unedited.state.get(key).cloned()))?;
         // Replaying sets the real path.
-        let empty =
-            LoadedCheckpoint::empty_subgraph(child.clone(), inherited, SubgraphOrigin { task: id, path: Vec::new() });
+        let empty = LoadedCheckpoint::empty_subgraph(
+            child.clone(),
+            inherited,
+            SubgraphOrigin { task: id, path: Vec::new(), is_called: false },
+        );
         let mut keys_from_item = HashSet::new();
         let mut keys_written = HashSet::new();
         let loaded = empty.replay(reader, thread, head, |checkpoint| {

@@ -2,13 +2,16 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
-use osier_graph::schedule::TaskId;
+use indexmap::IndexSet;
+use osier_graph::schedule::{TaskHash, TaskId};
 use osier_graph::{Failure, Json};
 use osier_store::{Checkpoint, CheckpointId, Reader, ScopeId, ScopedTaskId, ThreadKey};
 
 pub(crate) struct Tree {
     pub checkpoints: BTreeMap<CheckpointId, Checkpoint>,
     inner_heads: HashMap<ScopeId, CheckpointId>,
+    /// The subgraph tasks that were called, which a plan may not list, by the scope and index of their step.
+    called: HashMap<(ScopeId, u64), IndexSet<TaskHash>>,
 }
 
 impl Tree {
@@ -62,7 +65,12 @@ impl Tree {
     fn of(checkpoints: Vec<Checkpoint>) -> Self {
         let checkpoints: BTreeMap<_, _> = checkpoints.into_iter().map(|it| (it.id, it)).collect();
         let inner = checkpoints.values().filter(|checkpoint| checkpoint.within.is_some());
-        Self { inner_heads: inner.map(|checkpoint| (checkpoint.scope, checkpoint.id)).collect(), checkpoints }
+        let mut called: HashMap<_, IndexSet<_>> = HashMap::new();
+        for within in inner.clone().flat_map(|checkpoint| &checkpoint.within).filter(|within| within.is_called) {
+            let ScopedTaskId { scope, task } = within.task;
+            called.entry((scope, task.step_index)).or_default().insert(task.hash);
+        }
+        Self { inner_heads: inner.map(|checkpoint| (checkpoint.scope, checkpoint.id)).collect(), called, checkpoints }
     }
 
     /// At most `length` checkpoints that lead to `end`, oldest first.
@@ -86,11 +94,11 @@ impl Tree {
             if is_step_superseded || self.inner_heads.is_empty() {
                 continue;
             }
-            for task in &checkpoint.next.tasks {
-                let task_id = ScopedTaskId {
-                    scope: checkpoint.scope,
-                    task: TaskId { step_index: checkpoint.next.step_index, hash: task.hash() },
-                };
+            let step_index = checkpoint.next.step_index;
+            let mut tasks: IndexSet<_> = checkpoint.next.tasks.iter().map(|task| task.hash()).collect();
+            tasks.extend(self.called.get(&(checkpoint.scope, step_index)).into_iter().flatten());
+            for hash in tasks {
+                let task_id = ScopedTaskId { scope: checkpoint.scope, task: TaskId { step_index, hash } };
                 if let Some(&head) = self.inner_heads.get(&task_id.inner_scope()) {
                     all.extend(self.with_inner_steps(&self.lineage(head, usize::MAX)));
                 }

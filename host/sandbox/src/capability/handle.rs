@@ -15,6 +15,8 @@ pub struct CallHandle {
     arrived: VecDeque<ReplyPiece>,
     /// Set if the call is being made, as opposed to replayed or refused.
     live: Option<(CallId, UnboundedReceiver<ReplyPiece>)>,
+    /// Its place among the task's children, if it runs one.
+    pub child: Option<usize>,
 }
 
 /// A whole reply, or one piece of it.
@@ -26,11 +28,15 @@ pub struct ReplyPiece {
 
 impl CallHandle {
     pub(super) fn live(id: CallId, pieces: UnboundedReceiver<ReplyPiece>) -> Self {
-        Self { arrived: VecDeque::new(), live: Some((id, pieces)) }
+        Self { arrived: VecDeque::new(), live: Some((id, pieces)), child: None }
     }
 
     pub(super) fn finished(pieces: impl IntoIterator<Item = ReplyPiece>) -> Self {
-        Self { arrived: pieces.into_iter().collect(), live: None }
+        Self { arrived: pieces.into_iter().collect(), live: None, child: None }
+    }
+
+    pub(super) fn of_child(self, place: usize) -> Self {
+        Self { child: Some(place), ..self }
     }
 
     /// A call that was not made. The journal has no position for it, so it is always reported first.

@@ -12,6 +12,7 @@
 //! Most programs need only a function: see [`Capabilities::register_fn`].
 
 mod call;
+mod child;
 mod context;
 mod definition;
 mod function;

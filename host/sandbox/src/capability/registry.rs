@@ -6,10 +6,10 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use osier_graph::{Failure, FailureKind, Grants, Json, suggest};
 
-use super::call;
 use super::definition::{Capability, GrantCheck};
 use super::function::{CapabilityCall, CapabilityError, FnCapability, Repeat};
 use super::handle::CallHandle;
+use super::{call, child};
 use crate::limits::{self, passed};
 use crate::task::{Abort, RunningTask};
 use crate::text::clip;
@@ -19,7 +19,7 @@ use crate::text::clip;
 pub struct Capabilities(Arc<[(String, Arc<dyn AnyCapability>)]>);
 
 /// A [`Capability`] without its associated types, so that different ones fit in one list.
-trait AnyCapability: Send + Sync {
+pub(super) trait AnyCapability: Send + Sync {
     fn grant(&self) -> GrantCheck;
     fn start(self: Arc<Self>, name: &str, task: &Arc<RunningTask>, request: &Json) -> Result<CallHandle, Abort>;
 }
@@ -35,11 +35,20 @@ impl<C: Capability> AnyCapability for C {
 }
 
 impl Capabilities {
+    /// Adds `call`, with which a node runs another as a child task.
+    pub fn register_child_calls(&mut self) -> &mut Self {
+        self.insert(child::NAME, Arc::new(child::CallNode))
+    }
+
     /// Adds `capability` under `name`, in place of any that has that name already.
     pub fn register(&mut self, name: &str, capability: impl Capability) -> &mut Self {
+        self.insert(name, Arc::new(capability))
+    }
+
+    fn insert(&mut self, name: &str, capability: Arc<dyn AnyCapability>) -> &mut Self {
         let mut entries = self.0.to_vec();
         entries.retain(|(known, _)| known != name);
-        entries.push((name.to_owned(), Arc::new(capability)));
+        entries.push((name.to_owned(), capability));
         self.0 = entries.into();
         self
     }

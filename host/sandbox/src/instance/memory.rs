@@ -11,6 +11,7 @@ use osier_graph::Failure;
 use tokio::sync::{AcquireError, OwnedSemaphorePermit, Semaphore};
 use wasmtime::ResourceLimiterAsync;
 
+use super::Shortage;
 use crate::limits::{self, passed, passed_node_limit, size};
 use crate::task::RunningTask;
 
@@ -22,6 +23,8 @@ const TOTAL_PAGES: usize = 1 << 16;
 pub struct MemoryPool {
     pages: Arc<Semaphore>,
     overdraft: Arc<Semaphore>,
+    /// Of this memory, or of any engine's instances.
+    pub shortage: Shortage,
 }
 
 enum PoolPermit {
@@ -31,7 +34,11 @@ enum PoolPermit {
 
 impl MemoryPool {
     pub fn new() -> Self {
-        Self { pages: Arc::new(Semaphore::new(TOTAL_PAGES)), overdraft: Arc::new(Semaphore::new(1)) }
+        Self {
+            pages: Arc::new(Semaphore::new(TOTAL_PAGES)),
+            overdraft: Arc::new(Semaphore::new(1)),
+            shortage: Shortage::default(),
+        }
     }
 
     async fn wait_for(&self, pages: u32) -> Result<PoolPermit, AcquireError> {
@@ -85,7 +92,7 @@ impl MemoryLimiter {
             Ok(pages) => PoolPermit::Pages(pages),
             Err(_) => {
                 self.task.is_queued.store(true, Relaxed);
-                let granted = Box::pin(pool.wait_for(count)).await?;
+                let granted = Box::pin(pool.shortage.during(pool.wait_for(count))).await?;
                 self.task.is_queued.store(false, Relaxed);
                 granted
             }

@@ -12,6 +12,7 @@ use futures::future::BoxFuture;
 use futures::stream::{FuturesUnordered, StreamExt as _};
 use tokio::time::Sleep;
 
+use super::shortage::Shortage;
 use super::ticker::Ticker;
 use crate::limits::passed_node_limit;
 use crate::task::{Abort, CallFuture, GuestEnd, RunningTask};
@@ -30,12 +31,33 @@ pub struct TaskPoller<'a> {
     /// When the task began, moved later by the time it has spent queued for memory.
     began: Instant,
     queued_since: Option<Instant>,
+    /// Since when it has had a child running. That time is the child's, and does not count either.
+    calling_since: Option<Instant>,
     timer: Option<Pin<Box<Sleep>>>,
+    shortage: Option<&'a Shortage>,
+    shortage_begins: Option<BoxFuture<'a, ()>>,
 }
 
 impl<'a> TaskPoller<'a> {
     pub fn new(task: &'a RunningTask, ticker: &'a Ticker) -> Self {
-        Self { task, ticker, calls: None, calls_to_finish: 0, began: Instant::now(), queued_since: None, timer: None }
+        Self {
+            task,
+            ticker,
+            calls: None,
+            calls_to_finish: 0,
+            began: Instant::now(),
+            queued_since: None,
+            calling_since: None,
+            timer: None,
+            shortage: None,
+            shortage_begins: None,
+        }
+    }
+
+    /// Has the guest give up its instance if it is waiting for a child during a `shortage`.
+    pub fn yielding_in(mut self, shortage: &'a Shortage) -> Self {
+        self.shortage = Some(shortage);
+        self
     }
 
     /// Runs `guest` to its end, and then those of its calls that must finish.
@@ -49,6 +71,7 @@ impl<'a> TaskPoller<'a> {
                     return Poll::Ready(result);
                 }
                 self.poll_calls(cx)?;
+                self.poll_shortage(cx)?;
                 self.poll_timeout(cx).map(Err)
             })
             .await
@@ -128,7 +151,24 @@ impl<'a> TaskPoller<'a> {
         }
     }
 
+    fn poll_shortage(&mut self, cx: &mut Context<'_>) -> Result<(), Abort> {
+        if let Some(shortage) = self.shortage
+            && self.task.children.lock().running > 0
+            && self.shortage_begins.get_or_insert_with(|| Box::pin(shortage.begins())).as_mut().poll(cx).is_ready()
+        {
+            return Err(Abort::Suspended);
+        }
+        Ok(())
+    }
+
     fn poll_timeout(&mut self, cx: &mut Context<'_>) -> Poll<Abort> {
+        if self.task.children.lock().running > 0 {
+            self.calling_since.get_or_insert_with(Instant::now);
+            return Poll::Pending;
+        }
+        if let Some(since) = self.calling_since.take() {
+            self.began += since.elapsed();
+        }
         if self.queued_since.is_some() {
             return Poll::Pending;
         }

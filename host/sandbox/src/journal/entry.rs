@@ -1,5 +1,6 @@
 //! What a journal holds. This is a stored format: add to it, and change nothing in it.
 
+use osier_graph::state::Write;
 use osier_graph::{Digest, Failure, Json, Usage};
 use serde::{Deserialize, Serialize};
 
@@ -18,6 +19,15 @@ pub(super) enum JournalRecord {
     Clock(Vec<ClockReading>),
     /// An unsafe request is about to be sent.
     Intent {
+        call: CallId,
+        request: String,
+    },
+    /// A child task is about to start.
+    Child {
+        call: CallId,
+    },
+    /// That child, or a task below it, is about to send its first unsafe request.
+    ChildIntent {
         call: CallId,
         request: String,
     },
@@ -73,6 +83,9 @@ pub struct CallReply {
     /// What the guest was given before `value`, if the reply came in pieces.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub pieces: Vec<(Position, Json)>,
+    /// What a child task wrote, which becomes part of its caller's result.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub writes: Vec<Write>,
 }
 
 /// When a reply or a piece came, as the number of replies and then of pieces so far. A replay keeps this order.
@@ -105,6 +118,30 @@ impl JournalEntry {
     pub fn failed() -> Self {
         Self(JournalRecord::Failed)
     }
+
+    /// For a caller's journal: the child of `call` has an entry that [`is_intent`](Self::is_intent).
+    pub fn child_sent_request(call: CallId, description: &str) -> Self {
+        Self(JournalRecord::ChildIntent { call, request: description.to_owned() })
+    }
+
+    /// Whether it notes the start of a child task.
+    pub fn is_child(&self) -> bool {
+        matches!(self.0, JournalRecord::Child { .. })
+    }
+
+    /// Whether it announces an unsafe request, of the task or of one below it.
+    pub fn is_intent(&self) -> bool {
+        matches!(self.0, JournalRecord::Intent { .. } | JournalRecord::ChildIntent { .. })
+    }
+
+    /// Whether it records something that must not happen twice: a change outside the task, or a person's answer.
+    pub fn is_effect(&self) -> bool {
+        match &self.0 {
+            JournalRecord::Reply { reply, .. } => reply.retention == Retention::Always,
+            JournalRecord::Answer { .. } | JournalRecord::Decision { .. } => true,
+            _ => self.is_intent(),
+        }
+    }
 }
 
 impl JournalRecord {
@@ -114,13 +151,13 @@ impl JournalRecord {
         OVERHEAD
             + match self {
                 Self::Clock(readings) => size_of_val(&readings[..]),
-                Self::Intent { request, .. } => request.len(),
+                Self::Intent { request, .. } | Self::ChildIntent { request, .. } => request.len(),
                 Self::Reply { reply, .. } => reply.bytes(),
                 Self::Task(value)
                 | Self::Answer { value, .. }
                 | Self::Progress { value, .. }
                 | Self::Decision { decision: PauseDecision::Response(value), .. } => value.text().len(),
-                Self::Seed(_) | Self::Sleep { .. } | Self::Decision { .. } | Self::Failed => 0,
+                Self::Seed(_) | Self::Child { .. } | Self::Sleep { .. } | Self::Decision { .. } | Self::Failed => 0,
             }
     }
 }
@@ -133,6 +170,11 @@ impl Position {
 }
 
 impl CallId {
+    /// A number that, but for chance, differs from that of any other call.
+    pub fn number(self) -> u64 {
+        u64::from_be_bytes(*self.digest(&[]).0.first_chunk().expect("a digest has 32 bytes"))
+    }
+
     /// A digest of this id and of `salt`.
     pub(super) fn digest(self, salt: &[u8]) -> Digest {
         Digest::of([salt, &self.content.0, &self.serial.to_be_bytes()].concat())
@@ -141,11 +183,15 @@ impl CallId {
 
 impl CallReply {
     pub fn new(value: Json, retention: Retention) -> Self {
-        Self { value: Ok(value), retention, usage: None, pieces: Vec::new() }
+        Self::of(Ok(value), retention)
     }
 
     pub fn failed(failure: Failure, retention: Retention) -> Self {
-        Self { value: Err(failure), retention, usage: None, pieces: Vec::new() }
+        Self::of(Err(failure), retention)
+    }
+
+    pub fn of(value: Result<Json, Failure>, retention: Retention) -> Self {
+        Self { value, retention, usage: None, pieces: Vec::new(), writes: Vec::new() }
     }
 
     fn bytes(&self) -> usize {
@@ -153,6 +199,7 @@ impl CallReply {
             Ok(value) => value.text().len(),
             Err(failure) => failure.message.len(),
         };
-        last + self.pieces.iter().map(|(_, piece)| piece.text().len()).sum::<usize>()
+        let others = self.pieces.iter().map(|(_, piece)| piece).chain(self.writes.iter().map(|write| &write.value));
+        last + others.map(|value| value.text().len()).sum::<usize>()
     }
 }

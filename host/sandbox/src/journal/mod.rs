@@ -163,6 +163,11 @@ impl Journal {
         self.append(JournalRecord::Intent { call, request: request.to_owned() })
     }
 
+    /// Notes that a child task is about to start. Its input may hold the time or a random id, which are stored too.
+    pub fn record_child(&mut self, call: CallId) -> Vec<JournalEntry> {
+        self.append(JournalRecord::Child { call })
+    }
+
     /// Begins a sleep or goes on with it, and returns how much of it is left.
     pub fn sleep(&mut self, call: CallId, duration: Duration) -> (Duration, Vec<JournalEntry>) {
         if let Some(&CallState::Asleep { until }) = self.state(call) {

@@ -78,7 +78,7 @@ impl Question {
 
     /// The same whenever a task comes to the same occurrence of the same question.
     pub fn id(&self) -> u64 {
-        u64::from_be_bytes(*self.call.digest(&[]).0.first_chunk().expect("a digest has 32 bytes"))
+        self.call.number()
     }
 
     /// The entry to append to the task's journal before it runs again.

@@ -82,6 +82,20 @@ impl ReplayState {
                 recorded.readings = readings;
                 (call, CallState::Unknown)
             }
+            JournalRecord::Child { call } => {
+                let readings = self.clock.len();
+                let recorded = self.recorded(call);
+                recorded.was_unsafe = true;
+                recorded.readings = readings;
+                (call, CallState::Open)
+            }
+            JournalRecord::ChildIntent { call, request } => {
+                let recorded = self.recorded(call);
+                // A child that goes on to fail has still had its effect.
+                recorded.in_doubt = true;
+                recorded.expected = Some(request);
+                (call, CallState::Unknown)
+            }
             JournalRecord::Sleep { call, until } => (call, CallState::Asleep { until }),
             JournalRecord::Reply { call, reply } => {
                 self.pieces = self.pieces.max(reply.pieces.last().map_or(0, |(position, _)| position.1));

@@ -14,6 +14,8 @@ pub enum Abort {
     Paused(Question),
     #[error("blocked")]
     Blocked,
+    #[error("suspended")]
+    Suspended,
     #[error(transparent)]
     Failed(#[from] Failure),
     /// The guest returned an error.

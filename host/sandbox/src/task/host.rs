@@ -4,8 +4,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use osier_graph::{Failure, Grants, Json, Limits, MemoryItem, MemoryQuery, MemoryWrite, Usage};
+use osier_graph::state::Write;
+use osier_graph::{Failure, FailureKind, Grants, Json, Limits, MemoryItem, MemoryQuery, MemoryWrite, Usage};
 
+use super::children::{ChildCall, ChildFuture};
 use crate::journal::{JournalEntry, Question};
 
 /// One call of one node.
@@ -66,10 +68,23 @@ pub trait Host: Send + Sync {
     /// Notes an outside call as it starts. `what` has no header, body or query.
     fn called(&self, _what: String, _replayed: bool) {}
 
+    /// Checks that the task may call `node`.
+    fn check_call(&self, _node: &str) -> Result<(), Failure> {
+        Err(no_children())
+    }
+    /// Starts a child task, which goes on whether or not the future is polled.
+    fn start_child(self: Arc<Self>, _call: ChildCall) -> Result<ChildFuture, Failure> {
+        Err(no_children())
+    }
+
     /// Reads the memory that threads share. The capability has already checked the grant.
     async fn recall(&self, query: MemoryQuery) -> Result<Vec<MemoryItem>, Failure>;
     /// Writes to that memory and adds to the task's journal, in one transaction.
     fn remember(&self, write: MemoryWrite, entries: Vec<JournalEntry>);
+}
+
+fn no_children() -> Failure {
+    FailureKind::Denied.because("only a task of a run can call a node")
 }
 
 /// Why a read has no value.
@@ -112,11 +127,15 @@ pub enum LiveEvent {
 pub enum TaskOutcome {
     Done {
         delta: Json,
-        /// False if the task had an answer, used memory or made an unsafe request, live or replayed.
+        /// False if the task had an answer, used memory, called a node or made an unsafe request, live or replayed.
         cacheable: bool,
+        /// What the tools that it called wrote, in the order of the calls.
+        child_writes: Vec<Write>,
     },
     Paused(Question),
     /// It must wait for an earlier step, and will then run again from its journal.
     Blocked,
+    /// It gave up its instance, because a child stopped or instances were short. It runs again from its journal.
+    Suspended,
     Failed(Failure),
 }

@@ -1,6 +1,7 @@
 //! One task: what goes in, its state while it runs, and what comes out.
 
 mod abort;
+mod children;
 mod cpu;
 mod host;
 mod interest;
@@ -10,6 +11,7 @@ mod refusals;
 mod running;
 
 pub use abort::{Abort, bad_json, is_fatal, parse_json};
+pub use children::{ChildCall, ChildFuture, ChildReturn};
 pub use host::{Host, LiveEvent, ReadError, Task, TaskOutcome};
 pub use interest::GuestEnd;
 pub use log::StdStream;

@@ -11,6 +11,7 @@ use osier_graph::{Environment, Failure, Grants, Json};
 use parking_lot::Mutex;
 
 use super::abort::Abort;
+use super::children::Children;
 use super::cpu::CpuMeter;
 use super::host::{Host, LiveEvent, Task, TaskOutcome};
 use super::interest::Interest;
@@ -34,6 +35,7 @@ pub struct RunningTask {
     pub log: Mutex<TaskLog>,
     pub refusals: Refusals,
     pub interest: Interest,
+    pub children: Mutex<Children>,
     /// Calls that have started, and that the poller has not yet taken over.
     pub new_calls: Mutex<Vec<CallFuture>>,
     /// Whether the guest is waiting for the memory pool.
@@ -88,6 +90,7 @@ impl RunningTask {
             log: Mutex::default(),
             refusals: Refusals::default(),
             interest: Interest::default(),
+            children: Mutex::default(),
             new_calls: Mutex::default(),
             is_queued: AtomicBool::new(false),
             is_cacheable: AtomicBool::new(true),
@@ -142,7 +145,13 @@ impl RunningTask {
     pub fn outcome(&self, returned: Result<Json, Abort>) -> TaskOutcome {
         self.log.lock().close(self.host());
         match returned {
-            Ok(delta) => TaskOutcome::Done { delta, cacheable: self.is_cacheable.load(Relaxed) },
+            Ok(delta) => match self.children.lock().take_writes() {
+                Ok(child_writes) => {
+                    TaskOutcome::Done { delta, cacheable: self.is_cacheable.load(Relaxed), child_writes }
+                }
+                Err(conflict) => TaskOutcome::Failed(conflict),
+            },
+            Err(Abort::Suspended) => TaskOutcome::Suspended,
             Err(Abort::Blocked) => TaskOutcome::Blocked,
             Err(Abort::Paused(question)) => {
                 // The question may hold the time or a random id, and must come out the same on resuming.

@@ -19,7 +19,7 @@ async fn the_seed_and_clock_are_stored_only_by_a_task_that_pauses() {
     assert_eq!((question.value(), bench.run.journal.lock().len()), (&Json::of("ok?"), 2));
     bench.run.journal.lock().push(question.answer(Json::of(&false)).unwrap());
     let outcome = bench.run(&body, "", &json!("ok?")).await;
-    assert!(matches!(outcome, TaskOutcome::Done { delta, cacheable: false } if delta.text() == "false"));
+    assert!(matches!(outcome, TaskOutcome::Done { delta, cacheable: false, .. } if delta.text() == "false"));
 }
 
 #[tokio::test]

@@ -5,7 +5,8 @@ use std::sync::Arc;
 use axum::extract::{Path, Request, State};
 use axum::http::StatusCode;
 use osier::graph::Digest;
-use osier::{Error, Replayed, Runtime, Version};
+use osier::graph::json::MAX_JSON_BYTES;
+use osier::{Error, Replayed, Runtime, Script, Upload, Version};
 use serde::Deserialize;
 
 use super::Shared;
@@ -17,6 +18,18 @@ use crate::wire::Reply;
 const MAX_COMPONENT_BYTES: usize = 256 << 20;
 
 type NodePath = Path<(String, String)>;
+
+#[derive(Deserialize)]
+pub struct UploadParams {
+    /// The name of the file that the body is, if it is a script of one file.
+    script: Option<String>,
+}
+
+/// The body of an upload.
+enum Uploaded {
+    Component(Vec<u8>),
+    Script(Script),
+}
 
 #[derive(Deserialize)]
 pub struct DryRunParams {
@@ -38,20 +51,26 @@ pub async fn versions(State(app): Shared, Path((graph, node)): NodePath) -> Resu
     Ok(Reply(app.graph(&graph)?.versions(&node).await?))
 }
 
-pub async fn swap(State(app): Shared, Path((graph, node)): NodePath, request: Request) -> Result<Reply<Version>> {
-    let component = upload(&app, request).await?;
-    change(app, graph, move |runtime| async move { runtime.swap(&node, &component).await }).await
+pub async fn swap(
+    State(app): Shared,
+    Path((graph, node)): NodePath,
+    QueryParams(UploadParams { script }): QueryParams<UploadParams>,
+    request: Request,
+) -> Result<Reply<Version>> {
+    let body = Uploaded::read(&app, script, request).await?;
+    change(app, graph, move |runtime| async move { runtime.swap(&node, body.as_upload()).await }).await
 }
 
 pub async fn dry_run(
     State(app): Shared,
     Path((graph, node)): NodePath,
     QueryParams(params): QueryParams<DryRunParams>,
+    QueryParams(UploadParams { script }): QueryParams<UploadParams>,
     request: Request,
 ) -> Result<Reply<Vec<Replayed>>> {
-    let component = upload(&app, request).await?;
+    let body = Uploaded::read(&app, script, request).await?;
     let Page { limit, .. } = Page::new(params.limit, None, 20)?;
-    Ok(Reply(app.graph(&graph)?.dry_run(&node, &component, limit as usize).await?))
+    Ok(Reply(app.graph(&graph)?.dry_run(&node, body.as_upload(), limit as usize).await?))
 }
 
 pub async fn roll_back(
@@ -85,10 +104,38 @@ async fn change<T: Send + 'static, F: Future<Output = Result<T, Error>> + Send>(
     change.await.map_err(ApiError::internal)?
 }
 
-async fn upload(app: &App, request: Request) -> Result<Vec<u8>> {
-    if app.config.api_key.is_none() {
-        let detail = "the server takes uploads only if it was started with OSIER_API_KEY";
-        return Err(ApiError::new(StatusCode::FORBIDDEN, detail));
+impl Uploaded {
+    /// The body is the one file that `script` names, or else a component, or a script with its modules as JSON.
+    async fn read(app: &App, script: Option<String>, request: Request) -> Result<Self> {
+        if app.config.api_key.is_none() {
+            let detail = "the server takes uploads only if it was started with OSIER_API_KEY";
+            return Err(ApiError::new(StatusCode::FORBIDDEN, detail));
+        }
+        if let Some(name) = script {
+            let content = read_body(request, Script::MAX_BYTES).await?;
+            return Ok(Self::Script(Script::new(&name, [(&name, content)])?));
+        }
+        let body = read_body(request, MAX_COMPONENT_BYTES).await?;
+        if body.starts_with(b"\0asm") {
+            return Ok(Self::Component(body));
+        }
+        let json = body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&body).trim_ascii_start();
+        if !json.starts_with(b"{") {
+            let detail = "the body is not a WebAssembly component; to upload a script, add `?script=NAME` to the URL";
+            return Err(ApiError::invalid(detail));
+        }
+        if json.len() > MAX_JSON_BYTES {
+            let detail = format!("the body is past the limit of {} MiB for a script's JSON", MAX_JSON_BYTES >> 20);
+            return Err(ApiError::new(StatusCode::PAYLOAD_TOO_LARGE, detail));
+        }
+        let script = serde_json::from_slice(json);
+        script.map(Self::Script).map_err(|error| ApiError::invalid(format!("the body is not a script: {error}")))
     }
-    read_body(request, MAX_COMPONENT_BYTES).await
+
+    fn as_upload(&self) -> Upload<'_> {
+        match self {
+            Self::Component(bytes) => Upload::Component(bytes),
+            Self::Script(script) => Upload::Script(script),
+        }
+    }
 }

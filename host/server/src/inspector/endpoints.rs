@@ -170,8 +170,9 @@ impl<'a> From<&'a ThreadSummary> for ThreadRow<'a> {
 
 impl From<HistoryEntry> for Step {
     fn from(entry: HistoryEntry) -> Self {
-        let HistoryEntry { checkpoint, parent, step, writes, next, cause, path, time, outer, waiting, attempts } =
-            entry;
+        let HistoryEntry {
+            checkpoint, parent, step, writes, next, cause, path, time, outer, waiting, attempts, ..
+        } = entry;
         let parent = parent.filter(|parent| Some(parent) != outer.as_ref());
         let writes = writes.into_iter().map(Attempt::from).collect();
         Self { checkpoint, parent, outer, step, cause, path, time, writes, next, waiting, attempts }

@@ -7,7 +7,7 @@ use osier_graph::schedule::{TaskHash, TaskId};
 
 use super::Reader;
 use crate::backend::{Damaged, Row, values};
-use crate::{Checkpoint, CheckpointId, ScopeId, TaskEvent, ThreadKey};
+use crate::{Checkpoint, CheckpointId, ChildResult, ScopeId, ScopedTaskId, TaskEvent, ThreadKey};
 
 /// How much a page of checkpoints may hold, unless it has only one.
 const MAX_PAGE_BYTES: i64 = 8 << 20;
@@ -174,18 +174,31 @@ impl Reader {
     ) -> Result<Vec<(TaskId, TaskEvent)>, Failure> {
         let sql = "SELECT body, crc, turn, slot FROM notes
                    WHERE thread = ? AND leg = ? AND turn BETWEEN ? AND ? ORDER BY seq";
-        let read = |row: &dyn Row| {
-            let task = TaskId { step_index: row.integer(2)? as u64, hash: TaskHash(row.integer(3)? as u64) };
-            Ok((task, row.decode(|| "the journal or result of a task after the last checkpoint".to_owned())?))
-        };
         let mut events = Vec::new();
-        self.for_each_row(sql, values![thread.0, scope.0, *steps.start(), *steps.end()], read, |(task, event)| {
-            if is_wanted(task, &event) {
-                events.push((task, event));
-            }
-            Ok(())
-        })?;
+        self.for_each_row(
+            sql,
+            values![thread.0, scope.0, *steps.start(), *steps.end()],
+            task_event,
+            |(task, event)| {
+                if is_wanted(task, &event) {
+                    events.push((task, event));
+                }
+                Ok(())
+            },
+        )?;
         Ok(events)
+    }
+
+    /// How each child task of a thread ended, in that order. No journal is decoded.
+    pub fn child_results(&self, thread: ThreadKey) -> Result<Vec<(ScopedTaskId, ChildResult)>, Failure> {
+        let sql = r#"SELECT body, crc, turn, slot, leg FROM notes
+                     WHERE thread = ? AND substr(body, 1, 11) = '{"returned"' ORDER BY seq"#;
+        let events = self.rows(sql, values![thread.0], |row| Ok((ScopeId(row.integer(4)?), task_event(row)?)))?;
+        let results = events.into_iter().filter_map(|(scope, (task, event))| match event {
+            TaskEvent::Returned(result) => Some((ScopedTaskId { scope, task }, *result)),
+            _ => None,
+        });
+        Ok(results.collect())
     }
 
     /// The steps of a thread that have task events.
@@ -193,6 +206,11 @@ impl Reader {
         let sql = "SELECT DISTINCT leg, turn FROM notes WHERE thread = ?";
         self.rows(sql, values![thread.0], |row| Ok((ScopeId(row.integer(0)?), row.integer(1)? as u64)))
     }
+}
+
+fn task_event(row: &dyn Row) -> Result<(TaskId, TaskEvent), Damaged> {
+    let task = TaskId { step_index: row.integer(2)? as u64, hash: TaskHash(row.integer(3)? as u64) };
+    Ok((task, row.decode(|| "the journal or result of a task after the last checkpoint".to_owned())?))
 }
 
 pub(super) fn checkpoint(thread: ThreadKey, row: &dyn Row) -> Result<Checkpoint, Damaged> {

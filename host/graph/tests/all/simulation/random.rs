@@ -142,6 +142,7 @@ pub fn random_task(seed: u64, graph: &Graph, task: &ReadyTask, view: &View<'_>) 
         let first = if task.input.is_none() { 1 } else { 10 };
         let choice = |ordinal: u64| Target {
             awaited: None,
+            is_replaced: false,
             node: graph.node(*node.goto.choose(&mut rng).unwrap()).name.clone(),
             input: (may_send && rng.random_bool(0.5)).then(|| Json::of(&(first + ordinal))),
         };

@@ -2,12 +2,13 @@
 
 use std::sync::Arc;
 
-use osier_graph::{Digest, Failure, FailureKind, Json, Name, StoredGrants};
+use osier_graph::{Digest, Failure, FailureKind, Json, Name, Node, StoredGrants};
 use osier_sandbox::JournalEntry;
 use osier_store::{Op, TaskEvent};
 
 use super::TaskHost;
 use crate::run::code::TaskCode;
+use crate::thread::TaskRecord;
 
 #[derive(Default)]
 pub(super) struct TaskJournal {
@@ -49,24 +50,43 @@ impl TaskHost {
         self.node().is_subgraph() || self.journal.lock().pinned_grants().is_none_or(|grants| grants.reads.contains(key))
     }
 
+    /// The same for calling `node`.
+    pub(super) fn could_call_when_pinned(&self, node: &Node) -> bool {
+        let is_named = |name: &Name| *name == node.name || node.renamed_from.as_ref() == Some(name);
+        self.journal.lock().pinned_grants().is_none_or(|grants| grants.calls.iter().any(is_named))
+    }
+
+    pub fn journal_entries(&self) -> Vec<JournalEntry> {
+        self.journal.lock().entries.clone()
+    }
+
+    /// Keeps what a child has stored, for when its caller makes the same call again in this run.
+    pub fn keep_record(&self) {
+        let journal = vec![Json::of(&self.journal.lock().entries)];
+        self.frame
+            .records
+            .lock()
+            .insert(self.id, TaskRecord { journal, pin: None, has_entered: self.node().is_subgraph() });
+    }
+
     pub fn store_event(&self, event: TaskEvent) {
         self.run().lease.write(self.with_pin(event));
     }
 
-    /// Marks the failure in the journal and unpins the task, if it has stored anything.
-    pub(super) fn record_failure(&self) {
+    /// The ops that end the attempt in the journal, as a failure does, and unpin the task. None if it has stored nothing.
+    pub fn close_journal(&self) -> Vec<Op> {
         let mut journal = self.journal.lock();
         if journal.entries.is_empty() && journal.pinned_grants().is_none() {
-            return;
+            return Vec::new();
         }
         journal.needs_pin = false;
         drop(journal);
         let unpin = Op::TaskEvent(self.scoped_id(), TaskEvent::Pinned(None));
-        self.run().lease.write(self.journal_ops(vec![JournalEntry::failed()]).chain([unpin]));
+        self.journal_ops(vec![JournalEntry::failed()]).chain([unpin]).collect()
     }
 
     /// Adds `entries` to the journal in memory, and returns the ops that store them.
-    pub(super) fn journal_ops(&self, entries: Vec<JournalEntry>) -> impl Iterator<Item = Op> {
+    pub fn journal_ops(&self, entries: Vec<JournalEntry>) -> impl Iterator<Item = Op> {
         let event = TaskEvent::Journal(Json::of(&entries));
         self.journal.lock().entries.extend(entries);
         self.with_pin(event)

@@ -1,5 +1,6 @@
 //! The run, as one task sees it from the sandbox.
 
+mod children;
 mod choices;
 mod journal;
 mod reads;
@@ -16,11 +17,13 @@ use osier_graph::state::{Seen, Write};
 use osier_graph::{
     Failure, FailureKind, Json, MemoryItem, MemoryQuery, MemoryWrite, Name, Node, NodeId, ToolCall, Usage,
 };
-use osier_sandbox::{Host, JournalEntry, LiveEvent, ReadError};
+use osier_sandbox::{ChildCall, ChildFuture, Host, JournalEntry, LiveEvent, ReadError};
 use osier_store::{Op, ScopedTaskId};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
+use self::children::Children;
+pub(super) use self::children::ParentCall;
 use self::choices::Choices;
 pub(super) use self::choices::target;
 use self::journal::TaskJournal;
@@ -39,6 +42,8 @@ pub(super) struct TaskHost {
     pub item: Option<Json>,
     /// What the task answers, if its node is a tool.
     pub tool_call: Option<ToolCall>,
+    /// Set if it is a child task.
+    pub parent_call: Option<Arc<ParentCall>>,
     pub trace: Mutex<TaskTrace>,
     node: NodeId,
     /// How many attempts have failed in this run.
@@ -48,6 +53,8 @@ pub(super) struct TaskHost {
     journal: Mutex<TaskJournal>,
     stream: Mutex<LiveEvents>,
     invocation: Mutex<Invocation>,
+    /// Made at its first call.
+    children: Mutex<Option<Box<Children>>>,
 }
 
 /// What the plugin has done in its latest instance. An attempt has several if it is blocked and starts again.
@@ -79,6 +86,8 @@ struct TaskInfo<'a> {
     step: u64,
     steps_left: u64,
     streams_tokens: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    caller: Option<&'a Name>,
 }
 
 /// What a plugin returned, and what it read and chose on the way. The cache stores this.
@@ -87,6 +96,9 @@ pub(super) struct PluginOutput {
     pub delta: Json,
     pub choices: Option<Vec<Target>>,
     pub reads: Vec<(Name, ReadExtent)>,
+    /// What the tools that it called wrote. A task that calls is never cached.
+    #[serde(skip)]
+    pub child_writes: Vec<Write>,
 }
 
 impl PluginOutput {
@@ -102,11 +114,26 @@ impl TaskHost {
             Some(input) if frame.graph.node(ready.node).tool.is_some() => input.to::<ToolCall>().ok(),
             _ => None,
         };
-        Ok(Arc::new(Self {
+        Ok(Arc::new(Self { tool_call, ..Self::of_task(frame, ready, journal)? }))
+    }
+
+    /// As [`TaskHost::new`], for a task that runs for `call`.
+    pub fn of_child(
+        frame: Arc<Frame>,
+        ready: &ReadyTask,
+        journal: &[Json],
+        call: Arc<ParentCall>,
+    ) -> Result<Arc<Self>, Failure> {
+        Ok(Arc::new(Self { parent_call: Some(call), ..Self::of_task(frame, ready, journal)? }))
+    }
+
+    fn of_task(frame: Arc<Frame>, ready: &ReadyTask, journal: &[Json]) -> Result<Self, Failure> {
+        Ok(Self {
             frame,
             id: ready.id,
             item: ready.input.clone(),
-            tool_call,
+            tool_call: None,
+            parent_call: None,
             trace: Mutex::default(),
             node: ready.node,
             failures: AtomicU32::new(0),
@@ -114,7 +141,8 @@ impl TaskHost {
             journal: Mutex::new(TaskJournal::read(journal)?),
             stream: Mutex::default(),
             invocation: Mutex::default(),
-        }))
+            children: Mutex::default(),
+        })
     }
 
     pub fn run(&self) -> &RunContext {
@@ -129,6 +157,26 @@ impl TaskHost {
         self.frame.scoped(self.id)
     }
 
+    /// The node that it runs for, as its tool or as its child.
+    pub fn caller(&self) -> Option<&Name> {
+        self.tool_call.as_ref().map(|call| &call.caller).or(self.parent_call.as_ref().map(|call| &call.caller_name))
+    }
+
+    /// The subgraph tasks and callers that lead to this task, outermost first.
+    fn origin(&self) -> &[(Name, TaskKey)] {
+        self.parent_call.as_ref().map_or(self.frame.origin(), |call| &call.origin)
+    }
+
+    /// The same, without the tasks' keys.
+    pub fn path(&self) -> Vec<Name> {
+        self.origin().iter().map(|(node, _)| node.clone()).collect()
+    }
+
+    /// What leads to the tasks of its subgraph, or to its children.
+    pub fn origin_within(&self) -> Vec<(Name, TaskKey)> {
+        [self.origin(), &[(self.node().name.clone(), self.scoped_id().into())]].concat()
+    }
+
     /// The task's fan-out item, or else that of a subgraph around it.
     pub fn input(&self) -> &Json {
         self.item.as_ref().unwrap_or(&self.frame.input)
@@ -137,7 +185,7 @@ impl TaskHost {
     /// What the plugin sees as `ctx.input`: for a tool, the arguments of its call.
     pub fn plugin_input(&self) -> Result<Json, Failure> {
         match (&self.tool_call, &self.node().tool) {
-            (Some(call), Some(tool)) => call.checked_arguments(tool),
+            (Some(call), Some(tool)) => tool.checked_arguments(&call.arguments),
             _ => Ok(self.input().clone()),
         }
     }
@@ -146,7 +194,7 @@ impl TaskHost {
     pub fn with_evaluator<T>(&self, evaluate: impl FnOnce(&RouteEvaluator<'_>) -> T) -> T {
         evaluate(&RouteEvaluator {
             graph: &self.frame.graph,
-            view: &|key: &str| self.frame.read(self.id.step_index, key),
+            view: &|key: &str| self.read_state(key),
             reducers: &self.run().plugins.reducers(),
             context: &self.run().context,
             input: self.input(),
@@ -157,14 +205,19 @@ impl TaskHost {
     pub fn begin_invocation(&self) -> Vec<JournalEntry> {
         *self.invocation.lock() = Invocation::default();
         self.stream.lock().rewind();
-        self.journal.lock().entries.clone()
+        self.journal_entries()
     }
 
     /// Ends the invocation that returned `delta`.
-    pub fn output(&self, delta: Json) -> PluginOutput {
+    pub fn output(&self, delta: Json, child_writes: Vec<Write>) -> PluginOutput {
         let delta = self.with_reply_ids(delta);
         let mut invocation = self.invocation.lock();
-        PluginOutput { delta, choices: invocation.choices.take(), reads: invocation.reads.extents().collect() }
+        PluginOutput {
+            delta,
+            choices: invocation.choices.take(),
+            reads: invocation.reads.extents().collect(),
+            child_writes,
+        }
     }
 
     /// Ends the attempt's trace.
@@ -181,7 +234,7 @@ impl TaskHost {
     pub fn mark_failed(&self) {
         self.failures.fetch_add(1, Ordering::Relaxed);
         self.stream.lock().forget_sent();
-        self.record_failure();
+        self.run().lease.write(self.close_journal());
     }
 
     pub fn failures(&self) -> u32 {
@@ -199,6 +252,15 @@ impl TaskHost {
             RetryWish::After(wait) => Some(wait.min(self.node().limits.timeout)),
             RetryWish::Never => None,
         }
+    }
+
+    fn check_not_dry_run(&self) -> Result<(), Failure> {
+        if self.run().is_dry_run() {
+            return Err(
+                FailureKind::Denied.because("it makes a call that the recorded task did not, which a dry run cannot")
+            );
+        }
+        Ok(())
     }
 
     /// Whether the latest invocation asked for its thread, run or step, on which its output may then depend.
@@ -225,6 +287,7 @@ impl Host for TaskHost {
             step: self.frame.step_number(self.id.step_index),
             steps_left: self.frame.steps_left(self.id.step_index),
             streams_tokens: run.has_listener(EventKind::Token),
+            caller: self.caller(),
         })
     }
 
@@ -251,6 +314,10 @@ impl Host for TaskHost {
     }
 
     fn choose(&self, node: &str, input: Option<Json>) -> Result<(), Failure> {
+        if self.parent_call.is_some() {
+            return Err(FailureKind::Node
+                .because("a node that was called returns to its caller, and cannot choose what runs next"));
+        }
         let target = target(&self.frame.graph, self.node(), node, input)?;
         self.invocation.lock().choices.add(target)
     }
@@ -264,16 +331,15 @@ impl Host for TaskHost {
     }
 
     fn record(&self, entries: Vec<JournalEntry>) {
+        if entries.iter().any(JournalEntry::is_intent) {
+            self.report_unsafe_request();
+        }
         self.run().lease.write(self.journal_ops(entries));
     }
 
     async fn flush(&self) -> Result<(), Failure> {
         // Every live call flushes first, so this is where a dry run stops them.
-        if self.run().is_dry_run() {
-            return Err(
-                FailureKind::Denied.because("it makes a call that the recorded task did not, which a dry run cannot")
-            );
-        }
+        self.check_not_dry_run()?;
         self.run().lease.confirm().await
     }
 
@@ -288,6 +354,14 @@ impl Host for TaskHost {
 
     fn called(&self, what: String, replayed: bool) {
         self.trace.lock().called(what, replayed);
+    }
+
+    fn check_call(&self, node: &str) -> Result<(), Failure> {
+        self.callee(node).map(drop)
+    }
+
+    fn start_child(self: Arc<Self>, call: ChildCall) -> Result<ChildFuture, Failure> {
+        self.spawn_child(call)
     }
 
     async fn recall(&self, query: MemoryQuery) -> Result<Vec<MemoryItem>, Failure> {

@@ -1,6 +1,6 @@
 //! What a task may read of the state, and what it has read.
 
-use osier_graph::state::{Cell, EvalError, Write};
+use osier_graph::state::{Cell, EvalError, TaskDelta, Write, fold};
 use osier_graph::{ByName, Failure, FailureKind, JsonType, Name, suggest};
 use osier_sandbox::{Host as _, ReadError};
 use serde::{Deserialize, Serialize};
@@ -57,6 +57,19 @@ impl TaskHost {
         }
     }
 
+    /// A key's value as the task's step began or, for a child, as its caller's earlier children left it.
+    pub fn read_state(&self, key: &str) -> Result<Option<Cell>, EvalError> {
+        let value = self.frame.read(self.id.step_index, key)?;
+        let writes = self.parent_call.as_ref().map_or(&[][..], |call| &call.earlier_writes);
+        if !writes.iter().any(|write| *write.key == *key) {
+            return Ok(value);
+        }
+        let reducers = self.run().plugins.reducers();
+        let folded =
+            fold(&self.frame.graph, &[TaskDelta { node: "", writes }], Some(key), |_| value.clone(), &reducers);
+        Ok(folded.map_err(|rejected| rejected.failure)?.cells.swap_remove(key))
+    }
+
     /// Has the plugin read the state as it is with these writes.
     pub fn read_after(&self, writes: &[Write]) {
         *self.own_writes.lock() = writes.to_vec();
@@ -77,7 +90,7 @@ impl TaskHost {
         let name = self.readable_key(key).map_err(ReadError::Failed)?.clone();
         let own_writes = self.own_writes.lock();
         let value = match &own_writes[..] {
-            [] => self.frame.read(self.id.step_index, key),
+            [] => self.read_state(key),
             writes => self.with_evaluator(|evaluator| evaluator.value_after(writes, key)),
         };
         let reads = &mut self.invocation.lock().reads;

@@ -70,25 +70,29 @@ impl LiveEvents {
 }
 
 impl TaskHost {
+    /// The task's event, if anyone is listening for its kind.
+    pub fn event(&self, kind: EventKind, data: impl FnOnce() -> Json) -> Option<Event> {
+        self.frame.event_from(self.origin(), kind, &self.node().name, self.id, data)
+    }
+
     pub(super) fn send(&self, event: LiveEvent) {
         if !self.stream.lock().admit(&event) {
             return;
         }
-        let node = &self.node().name;
         self.frame.send(match event {
-            LiveEvent::Custom(value) => self.frame.event(EventKind::Custom, node, self.id, || value),
+            LiveEvent::Custom(value) => self.event(EventKind::Custom, || value),
             LiveEvent::Log(line) => {
                 self.trace.lock().log(&line);
-                self.frame.event(EventKind::Log, node, self.id, || Json::of(&line))
+                self.event(EventKind::Log, || Json::of(&line))
             }
             LiveEvent::Token { reply, text } => {
                 let reply = self.stream.lock().add_token(reply, &text);
-                let event = self.frame.event(EventKind::Token, node, self.id, || Json::of(&text));
+                let event = self.event(EventKind::Token, || Json::of(&text));
                 event.map(|event| Event { reply, ..event })
             }
             LiveEvent::ReplyEnded(reply) => return self.stream.lock().end_reply(reply),
             LiveEvent::MessageChunk { text, message, metadata } => {
-                let event = self.frame.event(EventKind::Token, node, self.id, || Json::of(&text));
+                let event = self.event(EventKind::Token, || Json::of(&text));
                 event.map(|event| Event { chunk: Some(Box::new(MessageChunk { message, metadata })), ..event })
             }
         });
@@ -98,7 +102,7 @@ impl TaskHost {
     pub fn partial_replies(&self) -> Vec<PartialReply> {
         let LiveEvents { mut replies, open_replies, library_reply, .. } = std::mem::take(&mut *self.stream.lock());
         let texts = open_replies.into_values().map(|index| std::mem::take(&mut replies[index])).chain([library_reply]);
-        let partial = |text| PartialReply { node: self.node().name.clone(), path: self.frame.path.clone(), text };
+        let partial = |text| PartialReply { node: self.node().name.clone(), path: self.path(), text };
         texts.filter(|text| !text.is_empty()).map(partial).collect()
     }
 
@@ -106,8 +110,8 @@ impl TaskHost {
     pub(super) fn with_reply_ids(&self, delta: Json) -> Json {
         let Some(run_id) = self.run().options.run_id() else { return delta };
         let stream = self.stream.lock();
-        // A cached result is used again, and so must not hold an id.
-        if stream.replies.is_empty() || self.node().cache.is_some() {
+        // A cached result is used again, and so must not hold an id. A child's result is not stored as a message.
+        if stream.replies.is_empty() || self.node().cache.is_some() || self.parent_call.is_some() {
             return delta;
         }
         let task = TaskKey::from(self.scoped_id());

@@ -186,8 +186,10 @@ impl host::Host for Guest {
             self.unreported_calls[&call].poll_piece(cx).map(|piece| (call, piece))
         })
         .await;
-        if piece.is_last {
-            self.unreported_calls.swap_remove(&call);
+        if piece.is_last
+            && let Some(place) = self.unreported_calls.swap_remove(&call).and_then(|handle| handle.child)
+        {
+            self.task.children.lock().mark_received(place);
         }
         Ok((call, self.respond(piece.value.map(|value| value.text().to_owned()))?))
     }

@@ -84,8 +84,12 @@ function Plugin({ graph, name, node }: { graph: string; name: string; node: Grap
       </Loaded>
       <h3>Swap</h3>
       <label>
-        Component <span class="hint">a .wasm file, which gets the grants above and no others</span>
-        <input type="file" accept=".wasm" onChange={(event) => pick(event.currentTarget.files?.[0])} />
+        Component or script <span class="hint">one file, which gets the grants above and no others</span>
+        <input
+          type="file"
+          accept=".wasm,.js,.mjs,.ts,.mts,.py"
+          onChange={(event) => pick(event.currentTarget.files?.[0])}
+        />
       </label>
       <fieldset class="row" disabled={!file || action.isBusy}>
         <button type="button" onClick={() => file && action.run(() => dryRun(graph, name, file).then(setReplayed))}>

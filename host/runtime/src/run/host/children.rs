@@ -1,0 +1,148 @@
+//! A task as a caller: the children that it has running, and what ties each of them to it.
+
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::sync::{Arc, Weak};
+
+use osier_graph::state::Write;
+use osier_graph::{Failure, FailureKind, Name, NodeId, suggest};
+use osier_sandbox::{CallId, ChildCall, ChildFuture, Host as _, JournalEntry};
+use osier_store::ScopedTaskId;
+use tokio::sync::{Semaphore, oneshot};
+use tokio::task::JoinSet;
+use tracing::{Instrument, info_span};
+
+use super::TaskHost;
+use crate::TaskKey;
+use crate::run::{StopReason, child};
+
+const MAX_DEPTH: usize = 16;
+/// The most calls that one task and all the tasks below it may make.
+const MAX_DESCENDANTS: usize = 100_000;
+
+/// The call that a child task runs for.
+pub(in crate::run) struct ParentCall {
+    /// Weak, since a caller owns its children.
+    pub caller: Weak<TaskHost>,
+    pub caller_name: Name,
+    pub caller_id: ScopedTaskId,
+    pub id: CallId,
+    /// The subgraph tasks and callers that lead to the child, outermost first.
+    pub origin: Vec<(Name, TaskKey)>,
+    /// What the caller's earlier children wrote, which this one reads as part of the state.
+    pub earlier_writes: Vec<Write>,
+    /// The caller's place under `max_concurrency`, which one of its children at a time may use.
+    pub lent_permit: Arc<Semaphore>,
+    description: String,
+    depth: usize,
+    descendants: Arc<AtomicUsize>,
+    has_sent_unsafe_request: AtomicBool,
+}
+
+pub(super) struct Children {
+    /// Each gives why it stopped, if it did, after its place among the calls.
+    tasks: JoinSet<Option<(usize, StopReason)>>,
+    started: usize,
+    lent_permit: Arc<Semaphore>,
+    descendants: Arc<AtomicUsize>,
+}
+
+impl TaskHost {
+    /// The node `name`, if this task may call it.
+    pub(super) fn callee(&self, name: &str) -> Result<NodeId, Failure> {
+        let graph = &self.frame.graph;
+        let calls = &self.node().calls;
+        let is_granted = |id: &NodeId| calls.contains(id) && self.could_call_when_pinned(graph.node(*id));
+        let Some(id) = graph.successor_of(name).filter(is_granted) else {
+            let advice = suggest(name, calls.iter().map(|&id| &*graph.node(id).name));
+            return Err(FailureKind::Denied.because(format!("`{name:.100}` is not in the node's `calls`; {advice}")));
+        };
+        self.check_not_dry_run()?;
+        if self.enclosing_call().is_some_and(|call| call.depth >= MAX_DEPTH) {
+            return Err(FailureKind::Limit.because(format!("calls are nested past the limit of {MAX_DEPTH}")));
+        }
+        Ok(id)
+    }
+
+    pub(super) fn spawn_child(self: &Arc<Self>, call: ChildCall) -> Result<ChildFuture, Failure> {
+        let ChildCall { id, node, input, description, earlier_writes } = call;
+        let node = self.callee(&node)?;
+        let enclosing = self.enclosing_call();
+        let mut children = self.children.lock();
+        let children = children.get_or_insert_with(|| {
+            let descendants = enclosing.map_or_else(Arc::default, |call| call.descendants.clone());
+            Box::new(Children {
+                tasks: JoinSet::new(),
+                started: 0,
+                lent_permit: Arc::new(Semaphore::new(1)),
+                descendants,
+            })
+        });
+        if children.descendants.fetch_add(1, Ordering::Relaxed) >= MAX_DESCENDANTS {
+            let limit = format!("a task and those that it calls are past the limit of {MAX_DESCENDANTS} calls");
+            return Err(FailureKind::Limit.because(limit));
+        }
+        self.run().tasks.charge(1)?;
+
+        let inherited_writes = self.parent_call.iter().flat_map(|call| call.earlier_writes.iter().cloned());
+        let call = Arc::new(ParentCall {
+            caller: Arc::downgrade(self),
+            caller_name: self.node().name.clone(),
+            caller_id: self.scoped_id(),
+            id,
+            origin: self.origin_within(),
+            earlier_writes: inherited_writes.chain(earlier_writes).collect(),
+            lent_permit: children.lent_permit.clone(),
+            description,
+            depth: enclosing.map_or(1, |call| call.depth + 1),
+            descendants: children.descendants.clone(),
+            has_sent_unsafe_request: AtomicBool::new(false),
+        });
+        let span = info_span!("task", node = &*self.frame.graph.node(node).name);
+        let running = child::run(self.frame.clone(), call, node, input);
+        let (sender, receiver) = oneshot::channel();
+        let place = children.started;
+        children.started += 1;
+        let task = async move {
+            match running.await {
+                Ok(returned) => {
+                    // The receiver is gone if the run was cancelled.
+                    _ = sender.send(returned);
+                    None
+                }
+                Err(reason) => Some((place, reason)),
+            }
+        };
+        children.tasks.spawn(task.instrument(span));
+        Ok(Box::pin(async { receiver.await.ok() }))
+    }
+
+    /// Waits for the children of the latest invocation. Gives why some neither returned nor failed, if any did not.
+    pub async fn join_children(&self) -> Option<StopReason> {
+        let tasks = self.children.lock().as_mut().map(|children| std::mem::take(&mut children.tasks))?;
+        let mut stopped: Vec<_> = Box::pin(tasks.join_all()).await.into_iter().flatten().collect();
+        stopped.sort_by_key(|(place, _)| *place);
+        let mut reasons = stopped.into_iter().map(|(_, reason)| reason);
+        let mut reason = reasons.next()?;
+        reasons.for_each(|later| reason.merge(later));
+        for question in &mut reason.questions {
+            question.called_from = Some(self.scoped_id());
+        }
+        Some(reason)
+    }
+
+    /// Notes in the journal of each caller above this task that its call has had an effect. A caller that is
+    /// resumed and makes a different call then pauses, as it would for a different request of its own.
+    pub(super) fn report_unsafe_request(&self) {
+        if let Some(call) = self.enclosing_call()
+            && !call.has_sent_unsafe_request.swap(true, Ordering::Relaxed)
+            && let Some(caller) = call.caller.upgrade()
+        {
+            caller.record(vec![JournalEntry::child_sent_request(call.id, &call.description)]);
+        }
+    }
+
+    /// The call that this task runs for, directly or as part of a subgraph.
+    fn enclosing_call(&self) -> Option<&Arc<ParentCall>> {
+        self.parent_call.as_ref().or_else(|| self.frame.enclosing_call())
+    }
+}
