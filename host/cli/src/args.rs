@@ -149,8 +149,10 @@ pub enum Command {
         #[arg(long, value_name = "JSON")]
         context: Option<String>,
     },
-    /// Serve graphs over the LangGraph Server API
+    /// Serve graphs over the LangGraph Server API, and as MCP tools at /mcp
     Serve(crate::serve::Serve),
+    /// Offer graphs as MCP tools over standard input and output
+    Mcp(crate::mcp::Mcp),
     /// Carry out the runs that `serve --temporal` accepts
     Worker(crate::cluster::Work),
     /// Change a node's plugin, or a whole graph's, in a running server, or list its versions

@@ -115,6 +115,7 @@ impl Session {
                 self.report(&delta, |delta| inert(delta));
             }
             Command::Serve(serve) => serve.execute(self).await?,
+            Command::Mcp(mcp) => mcp.execute(self).await?,
             Command::Worker(work) => work.execute(self).await?,
             Command::Swap(swap) => swap.execute(self).await?,
             Command::Setup(setup) => setup.execute(self)?,

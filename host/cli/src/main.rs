@@ -7,6 +7,7 @@ mod graph_files;
 mod init;
 mod input;
 mod live;
+mod mcp;
 mod serve;
 mod setup;
 mod show;
@@ -31,13 +32,15 @@ fn main() -> ExitCode {
         return osier::compile_worker();
     }
     let Cli { command, json, store } = Cli::parse();
+    // `osier mcp` prints nothing but the protocol, even when it fails.
+    let json = json && !matches!(command, Command::Mcp(_));
     let session = commands::Session { json, store, terminal: terminal::Terminal::default() };
     run(&session, command).unwrap_or_else(|error| session.refuse(error))
 }
 
 fn run(session: &commands::Session, command: Command) -> Result<ExitCode, Error> {
     tls::prepare();
-    let _traces = telemetry::install(matches!(command, Command::Serve(_) | Command::Worker(_)))?;
+    let _traces = telemetry::install(matches!(command, Command::Serve(_) | Command::Mcp(_) | Command::Worker(_)))?;
     // Each task that waits on a model or a server holds a socket, and the usual soft limit is 1,024.
     if let Err(error) = rlimit::increase_nofile_limit(u64::MAX) {
         tracing::debug!("the limit on open files was not raised: {error}");

@@ -14,6 +14,7 @@ use serde_json::json;
 
 use crate::commands::Session;
 use crate::live::cancel_on_signal;
+use crate::mcp::AnswersArg;
 use crate::terminal::{self, inert};
 use crate::{graph_files, init, show};
 
@@ -34,6 +35,8 @@ pub struct Serve {
     /// Leave the runs to `osier worker` processes, through the Temporal at this address. Needs a Postgres store
     #[arg(long, value_name = "ADDR")]
     temporal: Option<String>,
+    #[command(flatten)]
+    answers: AnswersArg,
 }
 
 /// The arguments that `serve` and `worker` share.
@@ -64,14 +67,14 @@ pub fn api_key() -> Result<Option<String>, Failure> {
 
 impl Serve {
     pub async fn execute(self, session: &Session) -> Result<(), Error> {
-        let Self { hosting, port, allow_origin: allowed_origins, max_runs, temporal } = self;
+        let Self { hosting, port, allow_origin: allowed_origins, max_runs, temporal, answers } = self;
         let (graphs, names) = hosting.open(session)?;
         let dispatcher = match temporal {
             Some(address) => Some(crate::cluster::dispatcher(&address).await?),
             None => None,
         };
         let config = Config { allowed_origins, ..hosting.config(port, max_runs, dispatcher)? };
-        let server = Server::bind(graphs, config).await?;
+        let server = Server::bind(graphs, config).await?.model_answers(answers.into());
         let stop = cancel_on_signal();
         let url = format!("http://{}", server.address());
         session
@@ -83,20 +86,7 @@ impl Serve {
 impl Hosting {
     /// The graphs, and their names.
     pub fn open(&self, session: &Session) -> Result<(Vec<Runtime>, Vec<String>), Error> {
-        // Progress is shown as plain lines, since a reload may build while other things are being said.
-        let engine = session.engine(|phrase| terminal::note(inert(phrase)));
-        let mut graphs = Vec::new();
-        for path in self.graphs.iter().flat_map(|path| graph_files::served_by(path)) {
-            graph_files::check_initialized(&path)?;
-            graphs.push(engine.open(path)?);
-        }
-        for warning in
-            IndexSet::<String>::from_iter(graphs.iter().flat_map(|runtime| init::warnings_for(runtime.graph())))
-        {
-            terminal::note(inert(format!("warning: {warning}")));
-        }
-        let names = graphs.iter().map(|runtime| runtime.graph().name.clone()).collect();
-        Ok((graphs, names))
+        open_graphs(&self.graphs, session)
     }
 
     pub fn config(
@@ -119,7 +109,24 @@ impl Hosting {
     }
 }
 
-fn notify(notice: Notice<'_>) {
+/// The graphs that `paths` stand for, and their names.
+pub fn open_graphs(paths: &[PathBuf], session: &Session) -> Result<(Vec<Runtime>, Vec<String>), Error> {
+    // Progress is shown as plain lines, since a reload may build while other things are being said.
+    let engine = session.engine(|phrase| terminal::note(inert(phrase)));
+    let mut graphs = Vec::new();
+    for path in paths.iter().flat_map(|path| graph_files::served_by(path)) {
+        graph_files::check_initialized(&path)?;
+        graphs.push(engine.open(path)?);
+    }
+    for warning in IndexSet::<String>::from_iter(graphs.iter().flat_map(|runtime| init::warnings_for(runtime.graph())))
+    {
+        terminal::note(inert(format!("warning: {warning}")));
+    }
+    let names = graphs.iter().map(|runtime| runtime.graph().name.clone()).collect();
+    Ok((graphs, names))
+}
+
+pub fn notify(notice: Notice<'_>) {
     terminal::note(match notice {
         Notice::Recovered(count) => format!("Unfinished runs that are going on: {count}"),
         Notice::Reloaded(graph) => inert(format!("Reloaded {graph}")),

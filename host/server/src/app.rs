@@ -43,6 +43,43 @@ impl App {
         Ok(app)
     }
 
+    /// As [`App::open`], but builds in the background, for a client that gives a server little time to start. A run
+    /// waits for the build, and fails with it.
+    pub fn open_unbuilt(runtimes: Vec<Runtime>, config: Config) -> Result<Arc<Self>, Failure> {
+        let app = Arc::new(Self::new(runtimes, config)?);
+        let watcher = app.config.watch.then(|| Watcher::new(&app));
+        let built = app.clone();
+        tokio::spawn(app.closing.clone().run_until_cancelled_owned(async move {
+            for graph in built.graphs() {
+                if let Err(error) = graph.build().await {
+                    tracing::warn!(graph = graph.graph().name, failure = %error.failure(), "a graph does not build");
+                }
+            }
+            if let Some(watcher) = watcher {
+                watcher.run(built).await;
+            }
+        }));
+        Ok(app)
+    }
+
+    /// Takes up the runs that were left unfinished.
+    pub async fn recover(&self) -> Result<(), Failure> {
+        let recovered = self.runs.recover().await?;
+        if recovered > 0 {
+            (self.config.notify)(Notice::Recovered(recovered));
+        }
+        Ok(())
+    }
+
+    /// Leaves the runs that are still going for the next start.
+    pub async fn stop(&self) -> Result<(), Failure> {
+        let left = self.runs.stop().await?;
+        if left > 0 {
+            (self.config.notify)(Notice::Left(left));
+        }
+        Ok(())
+    }
+
     fn new(runtimes: Vec<Runtime>, config: Config) -> Result<Self, Failure> {
         let first = runtimes.first().ok_or_else(|| FailureKind::Input.because("name a graph to serve"))?;
         let catalog = first.catalog(if config.dispatcher.is_some() { Role::Member } else { Role::Sole })?;

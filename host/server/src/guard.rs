@@ -87,11 +87,12 @@ async fn require_known_caller(State(guard): State<Arc<Guard>>, request: Request,
 /// Allows any origin, since a request from one that is not allowed has already been refused.
 fn cors() -> CorsLayer {
     let next_page = HeaderName::from_static("x-pagination-next");
+    let mcp_session = HeaderName::from_static("mcp-session-id");
     CorsLayer::new()
         .allow_origin(AllowOrigin::mirror_request())
         .allow_methods([Method::GET, Method::POST, Method::PUT, Method::PATCH, Method::DELETE])
         .allow_headers(AllowHeaders::mirror_request())
-        .expose_headers([header::CONTENT_LOCATION, header::LOCATION, header::RETRY_AFTER, next_page])
+        .expose_headers([header::CONTENT_LOCATION, header::LOCATION, header::RETRY_AFTER, next_page, mcp_session])
         .max_age(Duration::from_secs(600))
 }
 

@@ -1,4 +1,4 @@
-//! Serves graphs over the LangGraph Server API, so that its clients work unchanged.
+//! Serves graphs over the LangGraph Server API, so that its clients work unchanged, and as MCP tools.
 //!
 //! `api` has a handler for each endpoint, and `wire` the JSON that clients send and expect. No other crate knows that
 //! format. Runs are queued and carried out by [`osier_runs`].
@@ -10,6 +10,7 @@ mod error;
 mod guard;
 mod inspector;
 mod listen;
+mod mcp;
 mod metrics;
 mod reads;
 mod request;
@@ -23,6 +24,7 @@ use std::time::Duration;
 
 use app::App;
 use listen::Listener;
+pub use mcp::{ModelAnswers, StdioConfig, serve_stdio};
 use osier::{CancellationToken, Error, Failure, Runtime};
 pub use osier_runs::Dispatcher;
 use osier_runs::QueuedRun;
@@ -67,12 +69,20 @@ pub struct Config {
 pub struct Server {
     app: Arc<App>,
     listener: Listener,
+    model_answers: ModelAnswers,
 }
 
 impl Server {
     /// Takes the address and the store, and builds the plugins. The graphs must be of one [`Engine`](osier::Engine).
     pub async fn bind(graphs: Vec<Runtime>, config: Config) -> Result<Self, Error> {
-        Ok(Self { listener: Listener::bind(&config).await?, app: App::open(graphs, config).await? })
+        let listener = Listener::bind(&config).await?;
+        Ok(Self { listener, app: App::open(graphs, config).await?, model_answers: ModelAnswers::default() })
+    }
+
+    /// Sets what a model that calls a graph at `/mcp` may answer when the graph pauses.
+    #[must_use]
+    pub fn model_answers(self, model_answers: ModelAnswers) -> Self {
+        Self { model_answers, ..self }
     }
 
     pub fn address(&self) -> SocketAddr {
@@ -81,13 +91,10 @@ impl Server {
 
     /// Takes up the runs that were left unfinished, and serves until `stop` is cancelled and the running ones end.
     pub async fn run(self, stop: CancellationToken) -> Result<(), Failure> {
-        let Self { app, listener } = self;
+        let Self { app, listener, model_answers } = self;
         let closing = app.closing.clone().drop_guard();
-        let recovered = app.runs.recover().await?;
-        if recovered > 0 {
-            (app.config.notify)(Notice::Recovered(recovered));
-        }
-        let serve = tokio::spawn(listener.serve(api::router(app.clone()), app.closing.clone()));
+        app.recover().await?;
+        let serve = tokio::spawn(listener.serve(api::router(app.clone(), model_answers), app.closing.clone()));
         stop.cancelled().await;
         drop(closing);
         let drained = async {
@@ -99,10 +106,6 @@ impl Server {
         if tokio::time::timeout(app.config.drain, drained).await.is_err() {
             tracing::debug!("runs or requests outlasted the time to drain");
         }
-        let left = app.runs.stop().await?;
-        if left > 0 {
-            (app.config.notify)(Notice::Left(left));
-        }
-        Ok(())
+        app.stop().await
     }
 }

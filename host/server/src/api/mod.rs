@@ -4,7 +4,7 @@ mod assistants;
 mod follow;
 mod memory;
 mod plugins;
-mod runs;
+pub mod runs;
 mod state;
 mod threads;
 
@@ -19,6 +19,7 @@ use serde_json::{Value, json};
 
 use crate::app::App;
 use crate::error::{ApiError, Result};
+use crate::mcp::{self, ModelAnswers};
 use crate::reads::Reads;
 use crate::wire::Reply;
 
@@ -43,7 +44,8 @@ impl FromRef<ApiState> for Reads {
     }
 }
 
-pub fn router(app: Arc<App>) -> Router {
+pub fn router(app: Arc<App>, model_answers: ModelAnswers) -> Router {
+    let reads = Reads::new(app.clone());
     let router = status()
         .route("/info", get(info))
         .route("/assistants/search", post(assistants::search))
@@ -80,24 +82,25 @@ pub fn router(app: Arc<App>) -> Router {
         .route("/osier/graphs/{graph}/nodes/{node}/dry-run", post(plugins::dry_run))
         .route("/osier/graphs/{graph}/nodes/{node}/roll-back", post(plugins::roll_back))
         .route("/osier/graphs/{graph}/revoke", post(plugins::revoke))
+        .merge(mcp::router(app.clone(), reads.clone(), model_answers))
         .merge(crate::inspector::router());
-    finish(router, app)
+    finish(router, ApiState { app, reads })
 }
 
 /// All that a worker serves.
 pub fn status_router(app: Arc<App>) -> Router {
-    finish(status(), app)
+    finish(status(), ApiState { reads: Reads::new(app.clone()), app })
 }
 
 fn status() -> Router<ApiState> {
     Router::new().route("/ok", get(async || Reply(json!({"ok": true})))).route("/metrics", get(metrics))
 }
 
-fn finish(router: Router<ApiState>, app: Arc<App>) -> Router {
+fn finish(router: Router<ApiState>, state: ApiState) -> Router {
     router
         .fallback(async |method, uri| unsupported(StatusCode::NOT_FOUND, &method, &uri))
         .method_not_allowed_fallback(async |method, uri| unsupported(StatusCode::METHOD_NOT_ALLOWED, &method, &uri))
-        .with_state(ApiState { reads: Reads::new(app.clone()), app })
+        .with_state(state)
 }
 
 fn unsupported(status: StatusCode, method: &Method, uri: &Uri) -> ApiError {
