@@ -83,7 +83,7 @@ def environment(key, env):
 
 
 def script(name, *arguments, env=None):
-    path = Path(__file__).parents[2] / "scripts" / name
+    path = Path(__file__).resolve().parents[2] / "scripts" / name
     return subprocess.run([path, *arguments], stdout=subprocess.PIPE, text=True, env=env, check=True).stdout
 
 
