@@ -7,7 +7,6 @@
  * @param {[imports: Record<string, number | string>, body: Body][]} modules
  * @param {(name: string) => unknown} requireBuiltIn
  */
-// biome-ignore lint/correctness/noUnusedVariables: the code that is generated ahead of this calls it.
 function __runModules(modules, requireBuiltIn) {
   /** @type {Module[]} */
   const started = [];
