@@ -11,7 +11,8 @@ use rand::{RngExt, SeedableRng};
 
 use crate::support::*;
 
-/// Each round posts from a lone task, a fan-out and a subgraph, and ends at a join.
+/// Each round posts from a lone task, a fan-out and a subgraph, and ends at a join. That posts through nested calls:
+/// to a node, which calls a tool and a subgraph at once.
 fn paying(server: &Server, schedule: &str) -> Project {
     let graph = r#"start = "open"
            state = { rounds = "replace", round = "sum", log = "append" }
@@ -21,7 +22,12 @@ fn paying(server: &Server, schedule: &str) -> Project {
            spread.route = [{ to = "item", each = "['left', 'right']" }]
            item = { writes = ["log"], allow.http = ["${SERVER}"], next = "close" }
            child = { run = "child.toml", next = "close" }
-           close.route = [{ when = "state.round < state.rounds", to = "open" }, { to = "end" }]"#;
+           close.calls = ["middle"]
+           close.route = [{ when = "state.round < state.rounds", to = "open" }, { to = "end" }]
+           middle.calls = ["tool", "called"]
+           tool = { writes = ["log"], allow.http = ["${SERVER}"], tool.description = "Pays" }
+           called.run = "called.toml"
+           "#;
     Project::new(
         &format!("schedule = '{schedule}'\n{graph}"),
         r#"import { post } from "./server.js";
@@ -30,7 +36,17 @@ fn paying(server: &Server, schedule: &str) -> Project {
            export const item = async (state, ctx) => ({ log: [await pay(state, ctx, ctx.input)] });
            export const inner = async (state, ctx) => ({ log: [await pay(state, ctx, "inner")] });
            export function spread() {}
-           export const close = () => ({ round: 1 });"#,
+           export const close = async (state, ctx) => ({ log: await ctx.call("middle", crypto.randomUUID()), round: 1 });
+           export const middle = (state, ctx) =>
+             Promise.all([ctx.call("tool"), ctx.call("called", { round: state.round })]).then(([, output]) => output.log);
+           export const tool = async (state, ctx) => ({ log: [await pay(state, ctx, "tool")] });
+           export const deep = async (state, ctx) => ({ log: [await pay(state, ctx, "deep")] });"#,
+    )
+    .with_graph(
+        "called.toml",
+        r#"start = "deep"
+           state = { round = "sum", log = "append" }
+           nodes.deep.allow.http = ["${SERVER}"]"#,
     )
     .with_graph(
         "child.toml",
@@ -63,7 +79,9 @@ impl<'a> Trial<'a> {
     }
 
     fn paths(&self) -> Vec<String> {
-        (0..self.rounds).flat_map(|n| ["open", "inner", "left", "right"].map(|what| format!("/{what}-{n}/"))).collect()
+        (0..self.rounds)
+            .flat_map(|n| ["open", "inner", "left", "right", "tool", "deep"].map(|what| format!("/{what}-{n}/")))
+            .collect()
     }
 
     fn arrivals(&self, path: &str) -> Vec<Request> {
@@ -201,7 +219,7 @@ fn a_run_survives_two_hundred_kills() {
     let projects = ["barrier", "eager"].map(|schedule| paying(&server, schedule));
     let (mut kills, mut decisions) = (0, 0);
     while kills < 200 {
-        let mut trial = Trial::new(projects[kills / 100].on(kills), &server, 10);
+        let mut trial = Trial::new(projects[kills / 100].on(kills), &server, 7);
         while trial.state.is_none() {
             decisions += usize::from(!trial.pending.is_empty());
             let sent = server.requests().len();

@@ -1,5 +1,8 @@
 //! `schedule = "eager"`. The slow node waits at a gate, so these tests order events and read no clock.
 
+use rand::rngs::StdRng;
+use rand::{RngExt, SeedableRng};
+
 use crate::support::*;
 
 /// `a -> b -> c -> last` beside `slow`, which writes `report`.
@@ -102,4 +105,78 @@ fn check_says_when_missing_writes_defeat_it() {
     assert!(!project.osier(&["check", "."]).exits(0).to_string().contains("`writes`"));
     project.edit("graph.toml", r#"writes = ["report"]"#, "");
     project.osier(&["check", "."]).exits(0).mentions(&["slow", "`writes`"]);
+}
+
+#[test]
+fn a_read_waits_for_what_an_earlier_step_may_write_through_its_calls() {
+    let (server, gate) = Server::gated();
+    let project = racing(&server, EAGER, "state.report");
+    project.edit("graph.toml", r#"writes = ["report"]"#, "writes = ['report']\ntool.description = 'Reports'");
+    project.edit("graph.toml", r#""slow"]"#, "'top']");
+    let graph = std::fs::read_to_string(project.path("graph.toml")).unwrap();
+    let callers = "[nodes.top]\nrun = 'callers.js#top'\nwrites = []\ncalls = 'middle'\n\
+                   [nodes.middle]\nrun = 'callers.js#middle'\nwrites = []\ncalls = 'slow'";
+    project.write("graph.toml", format!("{graph}\n{callers}"));
+    project.write(
+        "callers.js",
+        "export const top = (_, ctx) => ctx.call('middle').then(() => ({})), middle = (_, ctx) => ctx.call('slow');",
+    );
+    let mut run = project.stream(json!({ "report": "stale" }));
+    run.event("custom", "last");
+    gate.open();
+    assert_eq!(run.finish().done()["log"], json!(["a", "b", "c", "ready"]));
+}
+
+/// Each node sleeps, reads one key, and calls some of the helpers, which do the same. A tool appends to one key.
+fn random_callers(random: &mut StdRng) -> String {
+    const KEYS: [&str; 3] = ["x", "y", "z"];
+    let mut graph = "start = ['n0', 'n1', 'n2']\nstate = { x = 'append', y = 'append', z = 'append' }\n".to_owned();
+    for index in 0..12 {
+        let [read, written] = [(); 2].map(|()| KEYS[random.random_range(0..3)]);
+        let calls =
+            Vec::from_iter((8.max(index + 1)..12).filter(|_| random.random_bool(0.3)).map(|it| format!("n{it}")));
+        let (calls, wait) = (json!(calls), random.random_range(0..12));
+        graph += &format!(
+            "[nodes.n{index}]\nrun = 'nodes.js#work'\nwrites = ['{written}']\ncalls = {calls}\n\
+             config = {{ read = '{read}', written = '{written}', wait = {wait}, calls = {calls} }}\n"
+        );
+        match index {
+            0..=6 if random.random_bool(0.8) => {
+                graph += &format!("next = 'n{}'\n", random.random_range(3.max(index + 1)..8))
+            }
+            8.. if random.random_bool(0.7) => graph += "tool.description = 'Works'\n",
+            _ => {}
+        }
+    }
+    graph
+}
+
+#[test]
+fn random_graphs_with_nested_calls_give_the_same_history_under_both_schedules() {
+    let project = Project::empty().with(
+        "nodes.js",
+        "export async function work(state, ctx) {
+           const { read, written, wait, calls } = ctx.config;
+           await ctx.sleep(wait);
+           const seen = state[read].length;
+           const overlapping = await Promise.all(calls.map((node) => ctx.call(node)));
+           const again = calls.length ? await ctx.call(calls[0]) : null;
+           return { [written]: [[ctx.node, seen, overlapping, again]] };
+         }",
+    );
+    let mut random = StdRng::seed_from_u64(5);
+    let mut calls = 0;
+    for case in 0..20 {
+        let graph = random_callers(&mut random);
+        let [barrier, eager] = ["barrier", "eager"].map(|schedule| {
+            project.write("graph.toml", format!("schedule = '{schedule}'\n{graph}"));
+            let thread = project.on(format!("{schedule}-{case}"));
+            let state = thread.run("{}").done();
+            let history = thread.history();
+            calls += items(&history).iter().filter(|entry| entry.get("calls").is_some()).count();
+            (state, pluck(&history, "writes"), pluck(&history, "next"))
+        });
+        assert_eq!(eager, barrier, "{graph}");
+    }
+    assert!(calls > 40, "only {calls} steps made calls");
 }

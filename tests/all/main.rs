@@ -7,6 +7,8 @@ mod approvals;
 mod authoring;
 mod branches;
 mod cache;
+mod call_pauses;
+mod calls;
 mod capabilities;
 mod cli;
 mod conformance;

@@ -14,7 +14,11 @@ use crate::support::*;
 
 const GRAPH: &str = r#"
     start = "a"
-    nodes = { a.next = "b", b.pause = "before" }
+    [nodes]
+    a.next = "b"
+    b = { pause = "before", calls = "relay" }
+    relay.calls = "note"
+    note = { writes = ["log"], tool.description = "Notes the log's length" }
     [state]
     log = "append"
     tags = "union"
@@ -26,7 +30,9 @@ const GRAPH: &str = r#"
 
 const NODES: &str = r#"
     export const a = (state) => ({ log: [state.log.length], rounds: 1 });
-    export { a as b };
+    export const b = async (_, ctx) => (await ctx.call("relay"), { rounds: 1 });
+    export const relay = (_, ctx) => ctx.call("note");
+    export { a as note };
     export const highest = (current = 0, write) => Math.max(current, write);"#;
 
 #[derive(Clone, Debug)]

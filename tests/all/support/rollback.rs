@@ -7,21 +7,24 @@ use osier_store::{Op, QueuedRun, RunOp, RunOutcome, Stage, Store, Thread, Thread
 
 use super::{Database, Project, json, postgres};
 
-/// A first step in which one task finishes, one asks, and a subgraph does both. On the eager schedule a second
-/// subgraph runs ahead meanwhile.
+/// A first step in which one task finishes, a subgraph both finishes and asks, and a task does so through nested calls.
+/// On the eager schedule a second subgraph runs ahead meanwhile.
 pub fn siblings(schedule: &str) -> Project {
     let graph = r#"start = ["fast", "ask", "child"]
            state = { log = "append", answers = "append", inner = "append" }
            [nodes]
            fast = { writes = ["log"], next = "ahead" }
-           ask = { writes = ["answers"], next = "last" }
+           ask = { writes = ["answers"], calls = ["relay"], next = "last" }
+           relay.calls = ["asker"]
+           asker.run = "child.toml"
            child = { run = "child.toml", writes = ["inner"], next = "last" }
            ahead = { run = "ahead.toml", writes = ["log"] }
            last = { writes = ["answers"] }"#;
     Project::new(
         &format!("schedule = '{schedule}'\n{graph}"),
         r#"export const fast = () => ({ log: [crypto.randomUUID()] });
-           export const ask = async (_, ctx) => (await ctx.sleep(15), { answers: [ctx.interrupt("outer?")] });
+           export const ask = async (_, ctx) => (await ctx.sleep(15), { answers: (await ctx.call("relay")).inner });
+           export const relay = (_, ctx) => ctx.call("asker");
            export const quick = () => ({ inner: [crypto.randomUUID()] });
            export const probe = (_, ctx) => ({ inner: [ctx.interrupt("inner?")] });
            export const last = (state) => ({ answers: [state.log.length] });"#,

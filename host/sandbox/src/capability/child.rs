@@ -85,7 +85,8 @@ fn run_child(task: &Arc<RunningTask>, place: usize, call: ChildCall) -> Result<C
         let returned = child.await;
         drop(input_bytes);
         caller.children.lock().running -= 1;
-        let ChildReturn { reply, record } = returned.ok_or(Abort::Suspended)?;
+        // If it stopped, the guest goes on until it has nothing else to wait for.
+        let Some(ChildReturn { reply, record }) = returned else { return Ok(()) };
         let mut journal = caller.journal.lock();
         let (order, entries) = journal.reply(id, reply.clone());
         record(entries);

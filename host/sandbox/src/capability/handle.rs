@@ -5,6 +5,7 @@ use std::task::{Context, Poll};
 
 use futures::StreamExt as _;
 use futures::channel::mpsc::UnboundedReceiver;
+use futures::stream::FusedStream as _;
 use osier_graph::{Failure, Json};
 
 use crate::journal::{CallId, Position};
@@ -61,6 +62,11 @@ impl CallHandle {
     pub fn poll_piece(&mut self, cx: &mut Context<'_>) -> Poll<ReplyPiece> {
         self.poll_position(cx);
         self.arrived.pop_front().map_or(Poll::Pending, Poll::Ready)
+    }
+
+    /// Whether it is a child that was polled and found to have stopped without a reply, as by pausing.
+    pub fn is_stopped_child(&self) -> bool {
+        self.child.is_some() && self.arrived.is_empty() && self.live.as_ref().is_some_and(|(_, it)| it.is_terminated())
     }
 
     pub fn live_id(&self) -> Option<CallId> {

@@ -10,6 +10,7 @@ use wasmtime::Result;
 use wasmtime::component::{HasSelf, Linker};
 
 use self::bindings::osier::node::host;
+use crate::capability::CallHandle;
 use crate::instance::guest::Guest;
 use crate::limits::{self, check_size, passed};
 use crate::task::{Abort, LiveEvent, ReadError, is_fatal, parse_json};
@@ -124,6 +125,7 @@ impl host::Host for Guest {
     }
 
     fn interrupt(&mut self, question: String) -> Result<String> {
+        self.task.host().check_interrupt()?;
         let question = parse_json("the question", &question, FailureKind::Node)?;
         let answer = self.task.interrupt(question)?;
         self.task.refusals.request_succeeded();
@@ -181,11 +183,14 @@ impl host::Host for Guest {
             let calls = self.unreported_calls[candidates.clone()].iter_mut();
             let Some((_, call)) = calls.filter_map(|(call, handle)| Some((handle.poll_position(cx)?, *call))).min()
             else {
-                return Poll::Pending;
+                let children = self.unreported_calls[candidates.clone()].values().filter(|it| it.child.is_some());
+                let mut children = children.peekable();
+                let is_stuck = children.peek().is_some() && children.all(CallHandle::is_stopped_child);
+                return if is_stuck { Poll::Ready(Err(Abort::Suspended)) } else { Poll::Pending };
             };
-            self.unreported_calls[&call].poll_piece(cx).map(|piece| (call, piece))
+            self.unreported_calls[&call].poll_piece(cx).map(|piece| Ok((call, piece)))
         })
-        .await;
+        .await?;
         if piece.is_last
             && let Some(place) = self.unreported_calls.swap_remove(&call).and_then(|handle| handle.child)
         {
