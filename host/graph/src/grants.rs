@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use indexmap::IndexMap;
 
-use crate::{Environment, HostVariables, Json, MemoryIndex, Model};
+use crate::{Environment, HostVariables, Json, McpServers, MemoryIndex, Model};
 
 /// A node's `allow` and `env` tables.
 #[derive(Clone, Default, PartialEq)]
@@ -17,6 +17,10 @@ pub struct Grants {
     pub pinned_http: Option<Vec<HttpGrant>>,
     /// The `[models]` that the node may call, by name.
     pub models: IndexMap<String, Model>,
+    /// The `[mcp]` servers whose tools the node may list and call.
+    pub mcp: McpServers,
+    /// Further servers, whose tools it may only list.
+    pub mcp_listed: McpServers,
     pub memory: Vec<MemoryGrant>,
     /// How the graph embeds what is put in memory, and what is searched for.
     pub memory_index: Option<Arc<MemoryIndex>>,
@@ -46,6 +50,11 @@ impl fmt::Debug for Grants {
         if !capabilities.is_empty() {
             text.field("capabilities", capabilities);
         }
+        for (name, servers) in [("mcp", &self.mcp), ("mcp_listed", &self.mcp_listed)] {
+            if !servers.is_empty() {
+                text.field(name, servers);
+            }
+        }
         if let Some(digest) = environment.digest() {
             text.field("environment", &digest);
         }
@@ -59,7 +68,8 @@ impl Grants {
         let of_http = self.http.iter().flat_map(|grant| grant.headers.values().chain([&grant.url]));
         let index = self.memory_index.iter().filter(|_| !self.memory.is_empty());
         let of_models = self.models.values().chain(index.map(|index| &index.model)).flat_map(Model::templates);
-        let templates = of_http.chain(of_models).chain(self.env.values());
+        let of_mcp = self.mcp.values().flat_map(|server| server.transport.templates());
+        let templates = of_http.chain(of_models).chain(of_mcp).chain(self.env.values());
         let required = templates.flat_map(Template::variables).filter(|(_, fallback)| fallback.is_none());
         let secrets = self.http.iter().flat_map(|grant| grant.secrets.iter().map(String::as_str));
         required.map(|(name, _)| name).chain(secrets).filter(|name| self.host_variables.get(name).is_none()).collect()

@@ -1,6 +1,7 @@
 //! Osier's rules, free of I/O: the graph file, state and its reducers, routing and scheduling.
 
 pub mod approval;
+pub mod code;
 mod draw;
 mod endpoint;
 mod environment;
@@ -9,6 +10,7 @@ mod file;
 mod grants;
 pub mod json;
 mod links;
+mod mcp;
 mod memory;
 pub mod message;
 mod model;
@@ -28,6 +30,7 @@ pub use file::{Files, GraphError, Wiring, json_schema};
 pub use grants::{Grants, HttpGrant, Limits, MemoryGrant, Template, TemplateError, Wildcard};
 pub use json::{Json, JsonError, JsonType};
 pub use links::Link;
+pub use mcp::{McpCommand, McpServer, McpServers, McpTransport, ToolSet};
 pub use memory::{
     Embeddings, FieldPath, IndexedFields, MemoryFilter, MemoryIndex, MemoryItem, MemoryQuery, MemoryWrite,
 };

@@ -9,6 +9,7 @@ use std::time::Duration;
 use fixedbitset::FixedBitSet;
 use indexmap::IndexMap;
 
+use crate::code::CodeSettings;
 use crate::route::Edges;
 use crate::state::{Reducer, Schema};
 use crate::topology::Topology;
@@ -61,6 +62,8 @@ pub struct Graph {
     pub env_file: PathBuf,
     pub host_variables: HostVariables,
     pub memory_index: Option<Arc<MemoryIndex>>,
+    /// Its own `[mcp]`, and those of the graphs around it.
+    pub mcp: crate::McpServers,
     /// By each path in an `allow.files` of this file.
     pub granted_files: HashMap<String, Arc<GrantedFiles>>,
     /// Where the file has such a path that could not be read, and why.
@@ -102,6 +105,8 @@ pub struct Node {
     pub defer: bool,
     pub on_error: Option<NodeId>,
     pub tool: Option<Tool>,
+    /// Set if it runs the programs that it is given.
+    pub code: Option<CodeSettings>,
     /// The tools that it lists.
     pub tools: Vec<NodeId>,
     /// The nodes that it may run as child tasks, its tools included.

@@ -7,6 +7,8 @@ use std::str::FromStr;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use sha2::{Digest as _, Sha256};
 
+use crate::code::Runner;
+
 /// A `run` value without its `#fn`. Paths include the folder of the graph file that names them.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Source {
@@ -22,6 +24,8 @@ pub enum Source {
     Oci(String),
     /// The ready-made nodes. The name after `std:` is the function.
     Std,
+    /// `std:python` or `std:javascript`. It is untrusted, since it runs any program that it is given.
+    Runner(Runner),
 }
 
 impl Source {

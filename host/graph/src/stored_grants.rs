@@ -1,8 +1,10 @@
 //! What a task was allowed when it began, so that its old code gains nothing from a later graph.
 
+use std::sync::Arc;
+
 use serde::{Deserialize, Serialize};
 
-use crate::{Digest, Grants, Graph, HttpGrant, Json, MemoryGrant, Name, Node};
+use crate::{Digest, Grants, Graph, HttpGrant, Json, MemoryGrant, Name, Node, ToolSet};
 
 /// A node's grants without their secrets, so that they can be stored.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -22,6 +24,9 @@ pub struct StoredGrants {
     /// Each capability's name, and a digest of its settings, which may hold a secret.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     capabilities: Vec<(String, Digest)>,
+    /// Each server's name and `tools`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    mcp: Vec<(String, ToolSet)>,
 }
 
 impl StoredGrants {
@@ -37,6 +42,7 @@ impl StoredGrants {
             memory: grants.memory.iter().map(|grant| (grant.namespace.clone(), grant.read_only)).collect(),
             context: grants.context,
             capabilities: grants.capabilities.iter().map(|(name, settings)| fingerprint(name, settings)).collect(),
+            mcp: grants.mcp.iter().map(|(name, server)| (name.clone(), server.tools.clone())).collect(),
         }
     }
 
@@ -46,6 +52,13 @@ impl StoredGrants {
         grants.models.retain(|name, _| self.models.contains(name));
         // Only a capability understands its settings, so there is no telling whether changed ones allow more.
         grants.capabilities.retain(|name, settings| self.capabilities.contains(&fingerprint(name, settings)));
+        grants.mcp.retain(|name, server| {
+            let Some((_, tools)) = self.mcp.iter().find(|(known, _)| known == name) else { return false };
+            if *tools != server.tools {
+                Arc::make_mut(server).tools = tools.intersection(&server.tools);
+            }
+            true
+        });
         let restore = |(url, private, idempotent): &(String, bool, bool)| HttpGrant {
             private: *private,
             idempotent: *idempotent,

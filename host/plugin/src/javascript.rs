@@ -7,6 +7,7 @@ mod intl;
 mod langgraph;
 mod packages;
 mod providers;
+pub mod runner;
 mod source_map;
 pub mod untrusted;
 

@@ -21,7 +21,7 @@ mod untrusted;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use osier_graph::{Blob, Code, Digest, Failure, FailureKind, Json, Source};
+use osier_graph::{Blob, Code, Digest, Failure, FailureKind, Json, Source, code};
 
 use crate::cache::Cache;
 pub use crate::cache_dir::{cache_dir, cache_size, clear_cache};
@@ -48,6 +48,10 @@ impl Builder {
         match source {
             Source::JavaScript(file) => javascript::build(self, file).await,
             Source::Std => javascript::build_std(self).await,
+            Source::Runner(runner) => match runner.language {
+                code::Language::Python => python::runner::build(self, &runner.packages).await,
+                code::Language::JavaScript => javascript::runner::build(self).await,
+            },
             Source::Python(file) => python::build(self, file, graph_dir).await,
             Source::UntrustedScript(_) => Err(anyhow::anyhow!("an untrusted script is built by `build_untrusted`")),
             Source::Cargo(project) => cargo::build(self, project).await,

@@ -10,6 +10,7 @@ mod packages;
 mod project;
 mod reach;
 mod roots;
+pub mod runner;
 mod selection;
 mod sources;
 mod statements;

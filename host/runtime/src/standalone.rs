@@ -81,5 +81,6 @@ fn file_stem(source: &Source) -> String {
         }
         Source::Oci(_) => "pulled".to_owned(),
         Source::Std => "std".to_owned(),
+        Source::Runner(runner) => runner.language.node_name().replace(':', "-"),
     }
 }

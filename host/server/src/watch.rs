@@ -114,7 +114,7 @@ fn add_roots(graph: &Graph, roots: &mut BTreeSet<PathBuf>) {
     roots.extend(graph.functions().filter_map(|function| match &function.source {
         Source::JavaScript(file) | Source::Python(file) | Source::UntrustedScript(file) => Some(folder_of(file)),
         Source::Cargo(path) | Source::Component(path) => Some(path.clone()),
-        Source::Oci(_) | Source::Std => None,
+        Source::Oci(_) | Source::Std | Source::Runner(_) => None,
     }));
     for node in graph.nodes.values() {
         if let Body::Subgraph(child) = &node.body {

@@ -118,6 +118,9 @@ impl Approval {
     /// Takes the answer to [`Self::question`]. It decides all the waiting actions, or the first, or, if it is not
     /// understood, none: the next question then has a `problem` that says why.
     pub fn answer(&mut self, answer: &Json) {
+        if self.waiting().is_empty() {
+            return;
+        }
         match answer::read(answer, self.waiting(), self.tools.as_ref()) {
             Ok(decisions) => {
                 self.decisions.extend(decisions);

@@ -37,6 +37,9 @@ impl Checker<'_, '_> {
                 grants.models.insert(name.into_inner(), model.clone());
             }
         }
+        if let Some(servers) = allow.mcp {
+            grants.mcp = self.mcp_grants(&syntax::listed(servers))?;
+        }
         if let Some(memory) = allow.memory {
             grants.memory = memory.into_iter().map(|grant| self.memory_grant(grant)).collect::<Result<_, _>>()?;
         }

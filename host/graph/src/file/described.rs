@@ -60,6 +60,11 @@ pub(super) struct Describer {
 impl Checker<'_, '_> {
     /// Asks the plugin that `from` names for its graph. `head` decides what the plugin's top level sees.
     pub(super) fn describe(&mut self, from: &Text, head: syntax::Head) -> Result<Describer, GraphError> {
+        // This comes before the plugin is built, which is done with trust.
+        if let Some(trusted) = head.nodes.values().flat_map(|node| &node.trusted).chain(&head.trusted).next() {
+            let help = "source there is always trusted; have its author run `osier build`, and name the `.wasm` file";
+            return Err(self.advise(trusted.span(), "`trusted` cannot be set beside `from`", help));
+        }
         let mut function = self.function(from)?;
         if function.source == Source::Std || function.name.is_empty() {
             let help = "write the file and then the graph in it, as in `app.py#graph`";
@@ -74,6 +79,7 @@ impl Checker<'_, '_> {
         let of_nodes = Vec::from_iter(head.nodes.into_values().filter_map(|node| node.allow));
         self.add_secret_names(of_nodes.iter().chain([&head.allow]), &head.models);
         self.add_models(head.models)?;
+        self.add_mcp_servers(head.mcp)?;
         let defaults = self.grants(without_keys(head.allow), head.env, true)?;
         let mut placeholders = self.placeholders(&defaults);
         for allow in of_nodes {
@@ -105,10 +111,6 @@ impl Checker<'_, '_> {
         for (key, value) in own {
             match &**key.get_ref() {
                 "start" => return Err(self.belongs_to_code(&key)),
-                "trusted" => {
-                    let help = "have its author run `osier build`, and name the `.wasm` file in `from`";
-                    return Err(self.advise(key.span(), "a graph's source in `from` is always trusted", help));
-                }
                 "nodes" => {
                     for (path, settings) in self.entries(value)? {
                         self.add_settings(self.find_node(&mut merged, &path)?, settings, &NODE_SETTINGS)?;

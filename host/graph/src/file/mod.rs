@@ -2,12 +2,14 @@
 
 mod allow;
 mod calls;
+mod code;
 mod described;
 mod edges;
 mod environment;
 mod error;
 mod forms;
 mod keys;
+mod mcp;
 mod memory;
 mod models;
 mod nodes;
@@ -39,7 +41,7 @@ pub use wiring::Wiring;
 use crate::topology::Topology;
 use crate::{
     Body, ByName, Digest, Failure, Function, GrantedFiles, Grants, Graph, HostVariables, Json, Key, KeyScope, Limits,
-    MemoryIndex, Model, Name, NodeId, Template,
+    McpServers, MemoryIndex, Model, Name, NodeId, Template,
 };
 
 const DEFAULT_MAX_STEPS: u64 = 10_000;
@@ -112,6 +114,7 @@ struct Loader<'a> {
 struct Inherited {
     memory_index: Option<Arc<MemoryIndex>>,
     models: IndexMap<String, Model>,
+    mcp: McpServers,
     env: IndexMap<String, Template>,
     secret_names: BTreeSet<String>,
 }
@@ -125,6 +128,7 @@ struct Checker<'a, 'f> {
     keys: ByName<Key>,
     node_names: IndexSet<String>,
     models: IndexMap<String, Model>,
+    mcp: McpServers,
     memory_index: Option<Arc<MemoryIndex>>,
     tools: IndexMap<String, tools::Declared>,
     /// The top-level `allow` and `env`.
@@ -193,6 +197,7 @@ impl<'a, 'f> Checker<'a, 'f> {
             keys: ByName::default(),
             node_names: IndexSet::new(),
             models: inherited.models.clone(),
+            mcp: inherited.mcp.clone(),
             memory_index: inherited.memory_index.clone(),
             tools: IndexMap::new(),
             default_grants: Grants { env: inherited.env.clone(), ..Grants::default() },
@@ -213,6 +218,7 @@ impl<'a, 'f> Checker<'a, 'f> {
             self.keys.insert(name, key);
         }
         self.add_models(file.models)?;
+        self.add_mcp_servers(file.mcp)?;
         self.set_memory_index(file.memory)?;
         self.default_grants = self.grants(file.allow, file.env, true)?;
         self.default_limits = self.limits(file.limits);
@@ -222,16 +228,19 @@ impl<'a, 'f> Checker<'a, 'f> {
         }
         file.nodes.sort_by(|a, _, b, _| a.get_ref().cmp(b.get_ref()));
         self.node_names = file.nodes.keys().map(|name| name.get_ref().clone()).collect();
+        let code_nodes = self.declare_code_nodes(&mut file.nodes)?;
         self.declare_tools(&mut file.nodes)?;
         let mut nodes = ByName::default();
         let mut callers = Vec::new();
         let mut call_lists = Vec::new();
         for (name, mut node) in file.nodes {
+            let servers = self.take_mcp_entries(&mut node)?;
             if let Some(tools) = node.tools.take() {
                 callers.push((NodeId(nodes.len()), tools));
             }
             call_lists.extend(node.calls.take().map(|names| (NodeId(nodes.len()), names)));
-            let node = self.node(&name, node)?;
+            let mut node = self.node(&name, node)?;
+            Arc::make_mut(&mut node.grants).mcp.extend(servers);
             nodes.insert(node.name.clone(), node);
         }
         let start = self.start(file.start)?;
@@ -240,6 +249,7 @@ impl<'a, 'f> Checker<'a, 'f> {
         self.connect_returns(&mut nodes, callers, &start)?;
         self.connect_waits(&mut nodes, file.schedule)?;
         self.set_top_level_environments(&mut nodes);
+        self.connect_code_nodes(&mut nodes, code_nodes)?;
 
         let subgraphs = nodes.values().filter_map(|node| match &node.body {
             Body::Subgraph(graph) => Some(graph.digest.0),
@@ -270,6 +280,7 @@ impl<'a, 'f> Checker<'a, 'f> {
             env_file: self.loader.env_file.clone(),
             host_variables: self.loader.variables.clone(),
             memory_index: self.memory_index,
+            mcp: self.mcp,
             granted_files: self.granted_files,
             unreadable_grant: self.unreadable_grant,
             text: self.text,

@@ -9,6 +9,7 @@ use fixedbitset::FixedBitSet;
 use super::forms::{Form, Spanned};
 use super::syntax::{self, Text, listed};
 use super::{Checker, GraphError};
+use crate::code::{Language, Runner};
 use crate::route::Edges;
 use crate::{Body, Cache, Function, Json, Limits, Node, Retry, Source};
 
@@ -79,6 +80,7 @@ impl Checker<'_, '_> {
             defer: node.defer,
             on_error: node.on_error.map(|handler| self.node_id(&handler)).transpose()?,
             tool: None,
+            code: None,
             calls: Vec::new(),
             writes_through_calls: FixedBitSet::new(),
             tools: Vec::new(),
@@ -128,7 +130,12 @@ impl Checker<'_, '_> {
             })
         };
         if let Some(name) = run.get_ref().strip_prefix("std:") {
-            return found(Source::Std, name);
+            return match Language::of(run.get_ref()) {
+                Some(language) => {
+                    found(Source::Runner(Runner { language, packages: Vec::new() }), language.node_name())
+                }
+                None => found(Source::Std, name),
+            };
         }
         let (place, name) = run.get_ref().rsplit_once('#').unwrap_or((run.get_ref(), ""));
         if let Some(reference) = place.strip_prefix("oci://") {

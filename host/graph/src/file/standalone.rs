@@ -19,6 +19,7 @@ impl Graph {
         let names = |keys: &KeySet| Value::from(Vec::from_iter(self.key_names(keys).map(|key| &**key)));
         file.insert("name".to_owned(), self.name.as_str().into());
         file.remove("env_file");
+        self.keep_mcp_folders(&mut file);
         if let Some(from) = &self.from {
             file["from"] = run(from);
             if from.trusted
@@ -51,7 +52,7 @@ impl Graph {
                 Body::Subgraph(child) => subgraph(child).into(),
             };
             table.remove("trusted");
-            if node.run.starts_with("std:") {
+            if node.run.starts_with("std:") && node.code.is_none() {
                 state_defaults(node, table);
             }
             let is_source = node.function().is_some_and(|function| function.trusted);

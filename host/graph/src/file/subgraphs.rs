@@ -97,6 +97,7 @@ impl Checker<'_, '_> {
         Inherited {
             memory_index: self.memory_index.clone(),
             models: self.models.clone(),
+            mcp: self.mcp.clone(),
             env: self.default_grants.env.clone(),
             secret_names: self.secret_names.clone(),
         }

@@ -39,6 +39,9 @@ pub struct File {
     /// Models, by the names that `allow.models` lists. Subgraphs inherit them.
     #[serde(default)]
     pub models: IndexMap<String, Model>,
+    /// MCP servers, by the names that `allow.mcp` and `"mcp:NAME"` use. Subgraphs inherit them.
+    #[serde(default)]
+    pub mcp: IndexMap<Text, McpServer>,
     /// How the memory that threads share is searched. Subgraphs inherit it.
     #[serde(default)]
     pub memory: Memory,
@@ -77,7 +80,9 @@ pub struct File {
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub struct Head {
+    pub trusted: Option<Spanned<bool>>,
     pub models: IndexMap<String, Model>,
+    pub mcp: IndexMap<Text, McpServer>,
     pub allow: Allow,
     pub env: IndexMap<Text, Text>,
     pub nodes: IndexMap<String, NodeHead>,
@@ -85,6 +90,7 @@ pub struct Head {
 
 #[derive(Deserialize)]
 pub struct NodeHead {
+    pub trusted: Option<Spanned<bool>>,
     pub allow: Option<Allow>,
 }
 
@@ -115,7 +121,7 @@ pub struct Key {
 #[schemars(extend("not" = {"required": ["next", "route"]}))]
 pub struct Node {
     /// `file.js#fn`, `.ts` or `.py`; a Cargo project; a `.wasm`; `oci://...`; `std:name`; or another graph file.
-    #[schemars(extend("examples" = ["std:agent", "std:approve", "std:chat", "std:handoff", "std:http", "std:trim-messages"]))]
+    #[schemars(extend("examples" = ["std:agent", "std:approve", "std:chat", "std:handoff", "std:http", "std:javascript", "std:python", "std:trim-messages"]))]
     pub run: Text,
     /// In a description, a subgraph in place of `run`.
     #[schemars(skip)]
@@ -218,6 +224,8 @@ pub struct Allow {
     pub http: Option<Vec<Spanned<Form<String, HttpGrant>>>>,
     /// The `[models]` that it may call. The host holds their keys.
     pub models: Option<Vec<Text>>,
+    /// The `[mcp]` servers whose tools it may call. `"mcp:NAME"` in its `tools` or `calls` grants one too.
+    pub mcp: Option<Names>,
     /// The memory namespaces that it may use, with those below them. `"*"` is all of them.
     pub memory: Option<Vec<Spanned<Form<String, MemoryGrant>>>>,
     /// The files and folders that it may read, relative to this file. They are read when the graph is loaded.
@@ -311,6 +319,43 @@ pub struct Model {
     /// The models to ask, in order, when this one is unavailable or its context window is too small.
     pub fallback: Option<Names>,
 }
+
+/// An MCP server, with a `command` or a `url`. Those and `args`, `env`, `cwd` and `headers` may use `${VARIABLE}`.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct McpServer {
+    /// A program that speaks MCP over stdio, with its arguments. It runs outside the sandbox, and no shell reads it.
+    pub command: Option<Names>,
+    /// Further arguments of `command`.
+    pub args: Option<Vec<Text>>,
+    /// The command's environment, beyond `PATH`, `HOME` and a few like them. Nodes never see it.
+    #[serde(default)]
+    pub env: IndexMap<Text, Text>,
+    /// The folder that the command runs in. By default this file's.
+    pub cwd: Option<Text>,
+    /// A Streamable HTTP endpoint, such as `"https://example.com/mcp"`.
+    pub url: Option<Text>,
+    /// Sent with each request, such as `Authorization = "Bearer ${KEY}"`. Nodes never see them.
+    #[serde(default)]
+    pub headers: IndexMap<String, Text>,
+    /// Whether the name in `url` may resolve to a private or loopback address.
+    #[serde(default)]
+    pub private: bool,
+    /// The only tools that nodes may see and call. By default all of the server's.
+    pub tools: Option<Names>,
+    /// The tools whose calls wait for a person's approval, or `true` for all.
+    pub approve: Option<McpTools>,
+    /// The tools that change nothing, or `true` for all. A retry of the task calls them again.
+    pub safe: Option<McpTools>,
+    /// The tools that are called again without asking if an outcome is lost, or `true` for all.
+    pub idempotent: Option<McpTools>,
+    /// The longest wait for the server to start, list its tools or answer a call. By default `"60s"`.
+    pub timeout: Option<Time>,
+    /// Whether calls may overlap. By default true.
+    pub parallel: Option<bool>,
+}
+
+pub type McpTools = Spanned<Form<String, Never, Vec<Text>, bool>>;
 
 #[derive(Clone, Copy, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]

@@ -10,6 +10,7 @@ use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
+use crate::code::ProgramResult;
 use crate::route::{END, Target};
 use crate::schedule::TaskResult;
 use crate::state::{Action, Reducer, Schema, Write};
@@ -91,14 +92,17 @@ impl ToolCall {
     /// Adds the message that tells the caller how the call went, and makes the caller run next, unless `finished`
     /// leads to another node.
     pub fn answer(&self, tool: &Node, result: Result<&Json, &Failure>, id: String, finished: TaskResult) -> TaskResult {
-        let content = match result {
-            Ok(result) => result.string().unwrap_or_else(|| result.to_string()),
+        let program = result.ok().zip(tool.code.as_ref()).map(|(result, code)| (ProgramResult::of(result), code));
+        let has_failed = result.is_err() || program.as_ref().is_some_and(|(program, _)| program.error.is_some());
+        let content = match (result, program) {
+            (_, Some((program, code))) => program.text_for_model(code),
+            (Ok(result), _) => result.string().unwrap_or_else(|| result.to_string()),
             // The rest is a stack and the task's log, which are for a person.
-            Err(failure) => format!("The tool failed: {}", failure.message.lines().next().unwrap_or_default()),
+            (Err(failure), _) => format!("The tool failed: {}", failure.message.lines().next().unwrap_or_default()),
         };
         let mut message = IndexMap::from([("role", "tool"), ("tool_call_id", &self.id), ("name", &tool.name)]);
         message.extend([("content", content.as_str()), ("id", &id)]);
-        message.extend(result.is_err().then_some(("status", "error")));
+        message.extend(has_failed.then_some(("status", "error")));
         let TaskResult { mut writes, .. } = finished;
         let value = Json::of(&[message]);
         writes.push(Write { key: MESSAGES.into(), reducer: Reducer::Messages, value, action: Action::Reduce });

@@ -8,6 +8,7 @@ use osier_graph::{Failure, FailureKind, Json, Node, ToolCall};
 use osier_sandbox::Plugin;
 use osier_store::{BudgetUsed, Location, Store, Thread};
 
+use super::host::TaskHost;
 use super::{Frame, RunContext, StopReason, cancelled, task};
 use crate::plugins::PluginRegistry;
 use crate::request::Control;
@@ -32,7 +33,9 @@ pub(crate) async fn call(plugins: &Arc<PluginRegistry>, request: Call) -> Result
     let not_an_object = || FailureKind::Input.because(format!("the state must be an object, not {}", state.kind()));
     let values = state.entries().ok_or_else(not_an_object)?;
     match node.function() {
-        Some(own) if own.graph.is_none() => plugins.build_missing(&|_, function| std::ptr::eq(function, own)).await?,
+        Some(own) if own.graph.is_none() && node.calls.is_empty() => {
+            plugins.build_missing(&|_, function| std::ptr::eq(function, own)).await?
+        }
         _ => plugins.build_all().await?,
     }
 
@@ -50,6 +53,9 @@ pub(crate) async fn call(plugins: &Arc<PluginRegistry>, request: Call) -> Result
     checkpoint.plan = StepPlan { tasks: vec![PlannedTask { node: node.name.clone(), sent }], ..StepPlan::default() };
 
     let task = DetachedTask { checkpoint, record: TaskRecord::default(), dry_run_plugin: None };
+    if node.code.is_some() {
+        return Ok(run_program(plugins, task, control).await?);
+    }
     Ok(graph.shown(delta_json(&run_detached(plugins, task, control).await?)))
 }
 
@@ -77,6 +83,15 @@ pub(super) async fn run_detached(
         },
         Err(reason) => Err(failure_of(reason, node)),
     }
+}
+
+/// As [`run_detached`], for a node that runs code. It returns the program's result.
+async fn run_program(plugins: &Arc<PluginRegistry>, task: DetachedTask, control: Control) -> Result<Json, Failure> {
+    let (frame, ready, record) = detach(plugins, "detached", task, control)?;
+    let host = TaskHost::showing_result(frame, &ready)?;
+    let node = &host.node().name;
+    let output = task::run_attempts(&host, record).await.map_err(|reason| failure_of(reason, node))?;
+    output.value.ok_or_else(|| output.result.error.unwrap_or_else(cancelled).at(node))
 }
 
 /// A frame for the task alone, on a store in memory.

@@ -4,6 +4,7 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Instant;
 
+use osier_graph::code::ProgramResult;
 use osier_graph::schedule::{ReadyTask, RouteEvaluator, TaskResult, mix};
 use osier_graph::state::{Author, EvalError, Write, check_delta, compose, find_conflict};
 use osier_graph::{Body, Failure, FailureKind, Function, Json, Node, StoredGrants, ToolCall};
@@ -132,7 +133,7 @@ async fn attempt_plugin(
         cache::store(host, &code, &output, setting);
     }
     let result = TaskResult { plugin: Some(code.plugin.digest()), usage: host.usage(), ..result };
-    Ok(TaskOutput { result, value: Some(output.delta) })
+    Ok(TaskOutput { result, value: Some(host.result_for_caller(output.delta)) })
 }
 
 /// Checks what the task returned, and finds what follows it. `pinned_grants` are those that it began with.
@@ -144,10 +145,11 @@ pub(super) fn accept(
 ) -> Result<TaskResult, EvalError> {
     let node = host.node();
     // What a node returns to a caller is no delta, except for a tool's entries for its `writes`.
-    let delta = match (host.caller(), &node.tool) {
-        (None, _) => &output.delta,
-        (Some(_), Some(_)) => &ToolCall::delta(evaluator.graph, node, &output.delta),
-        (Some(_), None) => &Json::empty_object(),
+    let delta = match (host.caller(), &node.tool, &node.code) {
+        (Some(_), None, _) => &Json::empty_object(),
+        (_, _, Some(code)) => &ProgramResult::of(&output.delta).delta(evaluator.graph, node, code),
+        (Some(_), Some(_), None) => &ToolCall::delta(evaluator.graph, node, &output.delta),
+        (None, _, None) => &output.delta,
     };
     let author = Author::Task { node, seen: &output.seen(), earlier: pinned_grants };
     let writes = check_delta(evaluator.graph, author, delta, evaluator.view, &mut new_message_id)?;
@@ -217,7 +219,7 @@ pub(super) async fn invoke(host: &Arc<TaskHost>, code: &TaskCode) -> Result<(Plu
             (Ok(failed @ TaskOutcome::Failed(_)), Some(children)) if children.is_pause() => failed,
             (_, Some(children)) => return Err(children),
         };
-        match outcome {
+        match host.program_outcome(outcome) {
             TaskOutcome::Suspended => {}
             TaskOutcome::Done { delta, cacheable, child_writes } => {
                 // An adapter reads the task's details for every node, whether or not the node's code looks at them.

@@ -48,6 +48,10 @@ pub trait Host: Send + Sync {
     fn tail(&self, key: &str, n: u32) -> Result<String, ReadError>;
     fn count(&self, key: &str) -> Result<u32, ReadError>;
 
+    /// Checks that the guest may ask a question of its own.
+    fn check_interrupt(&self) -> Result<(), Failure> {
+        Ok(())
+    }
     /// Notes a `goto` or, with `input`, a `send`.
     fn choose(&self, node: &str, input: Option<Json>) -> Result<(), Failure>;
     /// Passes on a live event. The sandbox has already counted it against the task's limits.

@@ -3,6 +3,7 @@
 mod children;
 mod choices;
 mod journal;
+mod program;
 mod reads;
 mod stream;
 
@@ -46,6 +47,8 @@ pub(super) struct TaskHost {
     pub parent_call: Option<Arc<ParentCall>>,
     pub trace: Mutex<TaskTrace>,
     node: NodeId,
+    /// Whether its program runs alone, for a person who is shown the result.
+    is_result_shown: bool,
     /// How many attempts have failed in this run.
     failures: AtomicU32,
     /// The task's own writes, which its router reads as part of the state.
@@ -65,6 +68,8 @@ struct Invocation {
     usage: Option<Usage>,
     has_read_task_info: bool,
     retry: RetryWish,
+    /// What its program has printed, if the node runs code. The limit on the log bounds it.
+    printed: String,
 }
 
 /// What a failing plugin has said about its next attempt.
@@ -136,6 +141,7 @@ impl TaskHost {
             parent_call: None,
             trace: Mutex::default(),
             node: ready.node,
+            is_result_shown: false,
             failures: AtomicU32::new(0),
             own_writes: Mutex::default(),
             journal: Mutex::new(TaskJournal::read(journal)?),
@@ -313,7 +319,12 @@ impl Host for TaskHost {
         Ok(list.and_then(|list| list.count()).map_or(0, |count| count.try_into().unwrap_or(u32::MAX)))
     }
 
+    fn check_interrupt(&self) -> Result<(), Failure> {
+        self.check_program_may_ask()
+    }
+
     fn choose(&self, node: &str, input: Option<Json>) -> Result<(), Failure> {
+        self.check_program_may_choose()?;
         if self.parent_call.is_some() {
             return Err(FailureKind::Node
                 .because("a node that was called returns to its caller, and cannot choose what runs next"));
@@ -323,7 +334,7 @@ impl Host for TaskHost {
     }
 
     fn emit(&self, event: LiveEvent) {
-        self.send(event);
+        if self.node().code.is_some() { self.capture(&event) } else { self.send(event) }
     }
 
     fn is_current(&self) -> bool {

@@ -1,0 +1,71 @@
+"""The plugin's one function, which returns `{value}`, `{error}` or neither. What the program prints goes to the log."""
+
+import sys
+from typing import Any
+
+from wit_world.imports import host
+
+from osier_runtime.ctx import Context
+from osier_runtime.state import State
+from osier_runtime.wire import dumps, loads, printable
+
+from . import installed, program, snapshot, tools, tracebacks  # noqa: F401 (`installed` imports the node's packages)
+from .output import Output
+
+NO_CODE = 'there is no program: give the node the input {"code": "..."}, or name a state key in `config.from`'
+
+NAMESPACE = vars(sys.modules["__main__"])
+
+
+def run(state: State) -> dict[str, Any]:
+    config = loads(host.config())
+    code = find_code(loads(host.input()), config, state)
+    if code is None:
+        return {"error": NO_CODE}
+    if "functions" in config:
+        NAMESPACE.update(tools.globals_for(config))
+    return outcome(code)
+
+
+def find_code(given: object, config: dict[str, Any], state: State) -> str | None:
+    code = given.get("code") if isinstance(given, dict) else None
+    if code is None and "from" in config:
+        code = state.get(config["from"])
+    return code if isinstance(code, str) else None
+
+
+def outcome(code: str) -> dict[str, Any]:
+    try:
+        value = program.run(code, NAMESPACE)
+        return {} if value is None else {"value": as_json(value)}
+    except SystemExit as ending:
+        return {} if ending.code in (None, 0) else {"error": tracebacks.describe(ending, code)}
+    except BaseException as error:  # noqa: BLE001 (it is the program's result)
+        return {"error": tracebacks.describe(error, code)}
+
+
+def as_json(value: object) -> object:
+    """The value itself if JSON can hold it, and otherwise what Python's prompt would show."""
+    if type(value) is int:
+        return value
+    try:
+        dumps(value)
+    except (TypeError, ValueError, RecursionError):
+        return printable(repr(value))
+    return value
+
+
+def prepare() -> None:
+    snapshot.import_common_modules()
+    snapshot.warm_up(lambda code: dumps(outcome(code)))
+    snapshot.hide_own_files()
+    NAMESPACE.clear()
+    NAMESPACE.update(__name__="__main__", __doc__=None, state=State(), ctx=Context(), ToolError=tools.ToolError)
+    output = Output(host.log)
+    vars(sys).update(stdout=output, stderr=output, __stdout__=output, __stderr__=output, argv=[program.FILE])
+    snapshot.compact()
+
+
+prepare()
+# The host knows such a node by this name, also once `osier build` has made it a component.
+globals()["std:python"] = run
