@@ -10,7 +10,7 @@ import anyio
 import pytest
 from harness import OSIER, environment, unique, until
 from mcp import types
-from served import BOTH, FOLDER, GRAPHS, HELLO, MODES, call, message, over_http, over_stdio, refusal
+from served import BOTH, FOLDER, GRAPHS, HELLO, MODES, User, call, message, over_http, over_stdio, refusal
 
 pytestmark = pytest.mark.anyio
 
@@ -120,11 +120,21 @@ async def test_a_model_answers_what_it_is_allowed_to(serve, world, allowed):
         approval = answering(await call(client, "pay", tag=tag), {"decisions": [{"type": "approve"}]})
         if allowed == "questions":
             assert "leaves it to a person" in await refusal(client, "pay", **approval)
+            paused = await call(client, "work", ask=[{"reason": "unknown-outcome"}])
+            assert "leaves it to a person" in await refusal(client, "work", **answering(paused, "retry"))
         else:
             paused = await call(client, "pay", **approval)
             assert "only answer to a breakpoint" in await refusal(client, "pay", **answering(paused, False))
             assert (await call(client, "pay", **answering(paused, True)))["receipts"] == 1
         assert world.count(f"/pay/{tag}") == (allowed == "all")
+
+
+async def test_an_agents_approval_is_a_form(serve):
+    user = User({"approve": True}, {"approve": False, "reason": "not now"})
+    async with over_http(serve(FOLDER / "agent.toml").url, elicitation_callback=user) as client:
+        assert (await call(client, "agent", messages="use a tool"))["messages"] == "you said 2"
+        assert "not now" in (await call(client, "agent", messages="use a tool"))["messages"]
+    assert user.forms[0].message.startswith('Allow add with {"x":1}?')
 
 
 @pytest.mark.parametrize("mode", MODES)

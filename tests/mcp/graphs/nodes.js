@@ -18,3 +18,5 @@ export async function approve(state, ctx) {
 }
 
 export const receipt = () => ({ receipts: 1 });
+
+export const add = (_, ctx) => ctx.input.x + 1;

@@ -120,8 +120,9 @@ impl ToolCall {
     async fn resume(&mut self, thread: String, answers: Answers) -> Result<CallToolResponse> {
         let state = self.settled_state(&thread).await?;
         let questions = Question::all_of(&state);
+        let pending = Question::by_id(&questions);
         for (id, answer) in &answers {
-            let Some(question) = questions.iter().find(|question| question.id == *id) else {
+            let Some(question) = pending.get(&**id) else {
                 let arguments = result::resume_arguments(self.graph(), &thread);
                 let advice = format!("to see where the thread stands, call with {arguments}");
                 return Err(ApiError::invalid(format!("no pending question has the id `{id:.100}`; {advice}")));
@@ -153,8 +154,9 @@ impl ToolCall {
         let state = self.settled_state(&asked.thread).await?;
         let questions = Question::all_of(&state);
         let mut replies = Replies::default();
+        let pending = Question::by_id(&questions);
         for (key, id) in &asked.questions {
-            if let Some(question) = questions.iter().find(|question| question.id == *id)
+            if let Some(question) = pending.get(&**id)
                 && let Some(reply) = given.swap_remove(key)
             {
                 replies.add(question, Form::new(question).read(reply));

@@ -30,7 +30,7 @@ use crate::reads::Reads;
 pub enum ModelAnswers {
     #[default]
     None,
-    /// Any question but an approval or a breakpoint.
+    /// Any question but an approval, a breakpoint, or whether to repeat an unsafe call.
     Questions,
     All,
 }

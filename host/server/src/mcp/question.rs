@@ -1,5 +1,7 @@
 //! What a paused thread waits for, and who may answer it.
 
+use std::collections::HashMap;
+
 use osier::{Interrupt, Json, Status, ThreadState};
 use serde::{Deserialize, Serialize};
 
@@ -53,6 +55,10 @@ impl Question {
         vec![Self { id, node: next.first().cloned().unwrap_or_default(), kind: QuestionKind::Breakpoint { next } }]
     }
 
+    pub fn by_id(questions: &[Self]) -> HashMap<&str, &Self> {
+        questions.iter().map(|question| (&*question.id, question)).collect()
+    }
+
     pub fn is_breakpoint(&self) -> bool {
         matches!(self.kind, QuestionKind::Breakpoint { .. })
     }
@@ -60,7 +66,14 @@ impl Question {
     pub fn is_for_model(&self, allowed: ModelAnswers) -> bool {
         match allowed {
             ModelAnswers::None => false,
-            ModelAnswers::Questions => matches!(self.kind, QuestionKind::Question { .. }),
+            ModelAnswers::Questions => match &self.kind {
+                // The host asks these before it repeats an unsafe call, so an answer is an approval too.
+                QuestionKind::Question { value } => {
+                    let reason = value.get("reason").and_then(|reason| reason.string());
+                    !matches!(reason.as_deref(), Some("unknown-outcome" | "changed-request"))
+                }
+                QuestionKind::Approval { .. } | QuestionKind::Breakpoint { .. } => false,
+            },
             ModelAnswers::All => true,
         }
     }
