@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Annotated, Any, TypedDict
 
 from langgraph.channels.delta import DeltaChannel
+from langgraph.func import task
 from langgraph.graph import END, START, StateGraph
 from langgraph.graph.message import _messages_delta_reducer
 from langgraph.types import Send, interrupt
@@ -65,10 +66,10 @@ def scan(size: int) -> Builder:
     return repeat(declare({"n": int, "limit": int, "length": int, "documents": Documents}, ["n", "length"]), scan)
 
 
-def sum_of_squares(task: Any, item: Any) -> Builder:
+def sum_of_squares(square: Any, item: Any) -> Builder:
     builder = declare({"tasks": int, "numbers": list[Any], "squares": Squares, "total": int}, ["total"])
     builder.add_node("split", lambda state: {"numbers": [item(n) for n in range(state["tasks"])]})
-    builder.add_node("square", task)
+    builder.add_node("square", square)
     builder.add_node("total", lambda state: {"total": sum(state["squares"])})
     builder.add_conditional_edges("split", lambda state: [Send("square", number) for number in state["numbers"]])
     return builder.add_edge(START, "split").add_edge("square", "total")
@@ -82,6 +83,17 @@ def subgraphs(size: int) -> Builder:
     inner = declare({"n": int, "squares": Squares}, ["squares"])
     inner.add_sequence([("step", step), ("square", lambda state: {"squares": [state["n"] ** 2]})])
     return sum_of_squares(inner.add_edge(START, "step").compile(), lambda n: {"n": n})
+
+
+def calls(size: int) -> Builder:
+    @task
+    def square(number: int) -> int:
+        return number**2
+
+    def total(state: Any) -> Delta:
+        return {"total": sum(square(number).result() for number in range(state["tasks"]))}
+
+    return declare({"tasks": int, "total": int}, ["total"]).add_node(total).add_edge(START, "total")
 
 
 def chat(size: int) -> Builder:
@@ -154,6 +166,6 @@ GRAPHS: dict[str, Callable[[int], Builder]] = {
     **dict.fromkeys(["loop-rust", "loop-js", "loop-python"], loop),
     **{
         build.__name__.replace("_", "-"): build
-        for build in (chain, wide, scan, fan_out, subgraphs, chat, ask, agent, chat_openai, eager)
+        for build in (chain, wide, scan, fan_out, subgraphs, calls, chat, ask, agent, chat_openai, eager)
     },
 }

@@ -40,6 +40,12 @@ def subgraphs(bench: Bench) -> Iterator[Figure]:
     return compare(bench, "subgraphs", sizes, lambda it: add_squares(it.call, range(1, it.size + 1)))
 
 
+def calls(bench: Bench) -> Iterator[Figure]:
+    """A Python node that calls another for each number. In LangGraph that is a `@task`."""
+    sizes = rows("{} calls to another Python node", 10, 500)
+    return compare(bench, "calls", sizes, lambda it: add_squares(it.call, range(it.size)))
+
+
 def add_squares(call: Client, numbers: range) -> float:
     total = sum(number * number for number in numbers)
     return checked(call("run", thread=unique(), input={"tasks": len(numbers)}), {"total": total})
