@@ -160,7 +160,7 @@ pub(crate) async fn build(builder: &Builder, script: &Script, folder: &str) -> R
 
 /// Fails unless `name` is a plain path below a folder, of which no part is hidden.
 fn check_name(name: &str) -> Result<()> {
-    ensure!(name.len() <= MAX_NAME_BYTES, "the name {name:.40?}… is past the limit of {MAX_NAME_BYTES} bytes");
+    ensure!(name.len() <= MAX_NAME_BYTES, "the name `{name:.40}…` is past the limit of {MAX_NAME_BYTES} bytes");
     let is_plain = |part: &str| !part.is_empty() && !part.starts_with('.');
     ensure!(
         name.split('/').all(is_plain) && !name.contains(|character: char| character.is_control() || character == '\\'),

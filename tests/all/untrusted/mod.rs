@@ -1,4 +1,4 @@
-//! Prebuilt components, which are trusted with nothing.
+//! Prebuilt components and untrusted scripts, which are trusted with nothing.
 
 mod cases;
 mod fetch;
@@ -7,6 +7,10 @@ mod grants;
 mod limits;
 mod loading;
 mod misbehaving;
+mod programs;
+mod script_builds;
+mod script_tasks;
+mod scripts;
 mod terminal;
 mod wasi;
 

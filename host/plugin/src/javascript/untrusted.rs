@@ -153,8 +153,9 @@ fn reword(errors: &str, name: &str) -> String {
     if !errors.contains("[ERROR]") && errors.contains("goroutine") {
         return format!("`{name}` passes the compiler's memory limit of {} GiB", MAX_MEMORY_BYTES >> 30);
     }
-    let no_await = "Top-level await is currently not supported with the \"cjs\" output format";
-    errors.replace("<stdin>", name).replace(no_await, "an untrusted script can use `await` only in a function")
+    let no_await = "✘ [ERROR] an untrusted script can use `await` only in a function";
+    let lines = errors.lines().map(|line| if line.contains("[ERROR] Top-level await") { no_await } else { line });
+    Vec::from_iter(lines).join("\n").replace("<stdin>", name)
 }
 
 /// esbuild's output without its last line, and the source map that is on that line. Data has none.

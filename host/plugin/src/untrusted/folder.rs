@@ -55,7 +55,7 @@ impl<'a> Folder<'a> {
         if self.script.files.contains_key(name) {
             return Ok(true);
         }
-        if self.script.check_file(name).is_err() || !self.see(name.to_owned())? {
+        if !self.see(name.to_owned())? || self.script.check_file(name).is_err() {
             return Ok(false);
         }
         let path = self.root.join(name);
@@ -76,8 +76,8 @@ impl<'a> Folder<'a> {
 
     /// The paths of what is in the folder `name`, in order. Empty if that is no folder, or was listed before.
     pub fn list(&mut self, name: &str) -> Result<Vec<String>> {
-        let is_new = check_name(name).is_ok() && self.see(format!("{name}/"))?;
-        if !is_new || !self.metadata(name).is_some_and(|found| found.is_dir()) {
+        let may_list = self.see(format!("{name}/"))? && check_name(name).is_ok();
+        if !may_list || !self.metadata(name).is_some_and(|found| found.is_dir()) {
             return Ok(Vec::new());
         }
         let mut names = Vec::new();
