@@ -6,10 +6,12 @@
 //! Secrets stay in this crate: the graph holds only `${NAME}`, which is expanded when a request is sent,
 //! and removed from whatever comes back.
 
+mod approval;
 mod charset;
 mod chat;
 mod embed;
 mod http;
+mod mcp;
 mod memory;
 mod network;
 mod parse;
@@ -23,10 +25,11 @@ use osier_sandbox::capability::{Capabilities, wasi_http};
 
 pub use crate::embed::MemoryEmbedder;
 use crate::http::{Http, HttpInterface};
+pub use crate::mcp::McpConnections;
 use crate::memory::{Memory, MemoryOperation};
 use crate::network::Network;
 
-/// The built-in capabilities. They share one pool of connections, and check schemas in `worker`.
+/// The built-in capabilities, but for those of [`McpConnections`]. They share one pool of connections, and check schemas in `worker`.
 pub fn built_in(worker: ChildWorker) -> Capabilities {
     let network = Arc::new(Network::default());
     let http = |interface| Http { network: network.clone(), interface };
@@ -36,6 +39,7 @@ pub fn built_in(worker: ChildWorker) -> Capabilities {
         .register("http", http(HttpInterface::Sdk))
         .register("fetch", http(HttpInterface::Fetch))
         .register(wasi_http::NAME, http(HttpInterface::Wasi))
+        .register(approval::NAME, approval::ApprovalRules)
         .register("embed", embed::Embed { network: network.clone() })
         .register("chat", chat::Chat { network: network.clone(), worker });
     for wait in [sleep::Sleep::Durable, sleep::Sleep::Timer] {

@@ -4,6 +4,7 @@ use indexmap::{IndexMap, IndexSet};
 use osier::graph::{Body, Graph, KeySet, Name, Node, Schedule};
 use serde::Serialize;
 
+use super::mcp::{self, ServerReport};
 use super::{node_path, table};
 use crate::init;
 use crate::terminal::inert;
@@ -15,6 +16,8 @@ pub struct CheckReport {
     #[serde(skip_serializing_if = "Option::is_none")]
     from: Option<String>,
     nodes: Vec<NodeAccess>,
+    #[serde(skip_serializing_if = "IndexSet::is_empty")]
+    mcp_servers: IndexSet<ServerReport>,
     warnings: IndexSet<String>,
 }
 
@@ -39,13 +42,15 @@ impl CheckReport {
     pub fn of(graph: &Graph) -> Self {
         let from = graph.from.as_ref().map(|from| graph.text[from.span.clone()].trim_matches(['"', '\'']).to_owned());
         let warnings = IndexSet::from_iter(init::warnings_for(graph));
-        let mut report = Self { graph: graph.name.clone(), from, nodes: Vec::new(), warnings };
+        let mut report =
+            Self { graph: graph.name.clone(), from, nodes: Vec::new(), mcp_servers: IndexSet::new(), warnings };
         report.add(graph, &[]);
         report
     }
 
     fn add(&mut self, graph: &Graph, path: &[Name]) {
         let keys = |set: &KeySet| graph.key_names(set).cloned().collect();
+        self.mcp_servers.extend(graph.mcp.iter().map(|(name, server)| ServerReport::of(name, server)));
         for id in graph.node_ids() {
             let node = graph.node(id);
             let name = node_path(path, &node.name);
@@ -90,9 +95,10 @@ impl CheckReport {
 
     pub fn text(&self) -> String {
         let table = if self.from.is_some() { self.table_by_access() } else { self.table_by_node() };
+        let servers: String = self.mcp_servers.iter().map(ServerReport::line).collect();
         let warnings: String = self.warnings.iter().map(|warning| format!("warning: {warning}\n")).collect();
         let from = self.from.as_ref().map_or(String::new(), |from| format!(", from {from},"));
-        format!("{table}\n\n{}", inert(format!("{warnings}The graph `{}`{from} is valid.", self.graph)))
+        format!("{table}\n\n{}", inert(format!("{servers}{warnings}The graph `{}`{from} is valid.", self.graph)))
     }
 
     fn table_by_node(&self) -> String {
@@ -139,6 +145,7 @@ fn reaches(node: &Node) -> Vec<String> {
             format!("http {} ({})", grant.url.0, notes.join(", "))
         }
     });
+    let http = http.chain(grants.mcp.iter().map(|(name, server)| mcp::reach(name, server)));
     let files = grants.files.iter().map(|path| format!("files ./{path}"));
     let env = grants.env.keys().map(|name| format!("env {name}"));
     let capabilities = grants.capabilities.keys().map(|name| format!("capability {name}"));

@@ -2,6 +2,7 @@
 
 mod check;
 mod history;
+mod mcp;
 mod question;
 mod thread;
 

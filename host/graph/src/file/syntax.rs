@@ -141,7 +141,7 @@ pub struct Node {
     pub route: Option<Spanned<Vec<Spanned<Arm>>>>,
     /// The nodes that it may choose with `ctx.goto` and `ctx.send`, or `"*"` for any. When it chooses, `next` and `route` are skipped.
     pub goto: Option<Names>,
-    /// The tools that it may call, each a node with a `tool` table.
+    /// The tools that it may call, each a node with a `tool` table, or `"mcp:NAME"` for those of an MCP server.
     pub tools: Option<Names>,
     /// The nodes that it may run as child tasks with `ctx.call`, besides its `tools`.
     pub calls: Option<Names>,

@@ -3,6 +3,7 @@
 use std::path::Path;
 use std::sync::{Arc, OnceLock};
 
+use osier_capabilities::McpConnections;
 use osier_graph::{Blob, Code, Digest, Environment, Failure, Function, Graph, Json, Source, suggest};
 use osier_plugin::{Builder, Upload};
 use osier_sandbox::{Plugin, Sandbox};
@@ -17,6 +18,7 @@ pub(crate) struct PluginLoader {
     options: Options,
     builder: OnceLock<Result<Builder, Failure>>,
     sandbox: OnceLock<Result<Sandbox, Failure>>,
+    pub mcp: McpConnections,
 }
 
 /// A plugin that was built from a source that a graph names.
@@ -35,7 +37,7 @@ pub(crate) struct MissingFunction {
 
 impl PluginLoader {
     pub fn new(options: Options) -> Self {
-        Self { options, builder: OnceLock::new(), sandbox: OnceLock::new() }
+        Self { options, builder: OnceLock::new(), sandbox: OnceLock::new(), mcp: McpConnections::default() }
     }
 
     pub fn builder(&self) -> Result<&Builder, Failure> {
@@ -50,8 +52,9 @@ impl PluginLoader {
         let start = || {
             let compiler = self.options.compiler.clone();
             let sandbox = Sandbox::new(osier_sandbox::Options { cache_dir: self.cache_dir()?, compiler })?;
-            let capabilities = osier_capabilities::built_in(sandbox.worker()).merge(&self.options.capabilities)?;
-            Ok(sandbox.with_capabilities(capabilities))
+            let mut capabilities = osier_capabilities::built_in(sandbox.worker());
+            self.mcp.register(&mut capabilities);
+            Ok(sandbox.with_capabilities(capabilities.merge(&self.options.capabilities)?))
         };
         self.sandbox.get_or_init(start).as_ref().map_err(Clone::clone)
     }

@@ -143,7 +143,10 @@ impl PluginRegistry {
         let _building = self.building.lock().await;
         let builds = self.build(&graph, &|_, _| true).await?;
         let _publishing = self.publishing.lock().await;
-        Ok(self.publish(builds, Some(graph), None).await?)
+        let replaced = self.serving.read().from_files.clone();
+        self.publish(builds, Some(graph.clone()), None).await?;
+        self.loader.mcp.close_replaced(&replaced, &graph);
+        Ok(())
     }
 
     /// The plugin that a new task of `node` runs on. `path` is the subgraph nodes around it.
