@@ -103,8 +103,8 @@ test("a plugin is tried, swapped and rolled back", async (t) => {
   const word = async () => (await call("/runs/wait", { assistant_id: "stamps", input: {} })).log[0];
   await run("stamps", "recorded", {});
   const page = await open(t, { graph: "stamps", view: "plugins" });
-  const upload = (buffer) =>
-    page.getByLabel("Component").setInputFiles({ name: "new.wasm", mimeType: "application/wasm", buffer });
+  const upload = (buffer, name = "new.wasm") =>
+    page.getByLabel("Component").setInputFiles({ name, mimeType: "application/octet-stream", buffer });
   const serving = page.getByRole("listitem").filter({ hasText: "serving" });
   await upload(Buffer.from("plain text"));
   await press(page, "Swap");
@@ -120,6 +120,10 @@ test("a plugin is tried, swapped and rolled back", async (t) => {
   await press(page, "Roll back to this");
   await shown(serving, "from the graph file");
   assert.equal(await word(), "base");
+  await upload(Buffer.from("export default () => ({ log: ['script'] });"), "mon nœud.js");
+  await press(page, "Swap");
+  await shown(serving, "uploaded");
+  assert.equal(await word(), "script");
 });
 
 test("a chat streams its tokens, and can be cancelled", async (t) => {

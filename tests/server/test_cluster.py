@@ -99,7 +99,9 @@ def test_a_swap_reaches_both_workers_though_each_built_the_graph_itself(cluster,
     cluster.signal("worker2", "TERM")
     cluster.start("worker2", OSIER_CACHE_DIR=os.environ["OSIER_CACHE_DIR"] + "-of-another-machine")
     (tmp_path / "new.wasm").write_bytes(component("next"))
-    for arguments, word in [([tmp_path / "new.wasm"], "next"), (["--roll-back"], "second")]:
+    (tmp_path / "new.js").write_text("export const second = () => ({ log: ['script'] });")
+    swaps = [([tmp_path / "new.wasm"], "next"), ([tmp_path / "new.js"], "script")]
+    for arguments, word in [*swaps, (["--roll-back"], "next"), (["--roll-back"], "second")]:
         swapped = cluster.osier("swap", "work", "second", *arguments)
         assert swapped.returncode == 0, swapped.stderr
         before = {worker: cluster.metrics(worker) for worker in WORKERS}
