@@ -24,6 +24,7 @@ mod wiring;
 
 use std::collections::{BTreeSet, HashMap};
 use std::io;
+use std::mem::{replace, take};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -32,16 +33,18 @@ use indexmap::{IndexMap, IndexSet};
 
 use described::Describer;
 pub use error::GraphError;
+use forms::{Form, Spanned};
 pub use schema::json_schema;
 use serde::Deserialize;
 use syntax::Text;
 use toml::de::DeTable;
 pub use wiring::Wiring;
 
+use crate::route::Edges;
 use crate::topology::Topology;
 use crate::{
     Body, ByName, Digest, Failure, Function, GrantedFiles, Grants, Graph, HostVariables, Json, Key, KeyScope, Limits,
-    McpServers, MemoryIndex, Model, Name, NodeId, Template,
+    McpServers, MemoryIndex, Model, Name, Node, NodeId, Template,
 };
 
 const DEFAULT_MAX_STEPS: u64 = 10_000;
@@ -209,23 +212,9 @@ impl<'a, 'f> Checker<'a, 'f> {
         }
     }
 
+    /// Each level of subgraphs has a stack frame of this function, so the steps around its nodes are kept out of it.
     fn graph(mut self, mut file: syntax::File) -> Result<Graph, GraphError> {
-        let of_nodes = file.nodes.values().flat_map(|node| &node.allow).map(|allow| allow.get_ref());
-        self.add_secret_names(of_nodes.chain([&file.allow]), &file.models);
-        for (name, key) in file.state {
-            let name = self.name(&name, "key")?;
-            let key = self.key(key)?;
-            self.keys.insert(name, key);
-        }
-        self.add_models(file.models)?;
-        self.add_mcp_servers(file.mcp)?;
-        self.set_memory_index(file.memory)?;
-        self.default_grants = self.grants(file.allow, file.env, true)?;
-        self.default_limits = self.limits(file.limits);
-        let is_nested = self.describer.is_some() && file.from.is_none();
-        if let Some(steps) = file.max_steps.map(u64::from) {
-            self.max_steps = if is_nested { steps.min(self.max_steps) } else { steps };
-        }
+        self.add_top_level_settings(&mut file)?;
         file.nodes.sort_by(|a, _, b, _| a.get_ref().cmp(b.get_ref()));
         self.node_names = file.nodes.keys().map(|name| name.get_ref().clone()).collect();
         let code_nodes = self.declare_code_nodes(&mut file.nodes)?;
@@ -233,7 +222,7 @@ impl<'a, 'f> Checker<'a, 'f> {
         let mut nodes = ByName::default();
         let mut callers = Vec::new();
         let mut call_lists = Vec::new();
-        for (name, mut node) in file.nodes {
+        for (name, mut node) in take(&mut file.nodes) {
             let servers = self.take_mcp_entries(&mut node)?;
             if let Some(tools) = node.tools.take() {
                 callers.push((NodeId(nodes.len()), tools));
@@ -243,14 +232,41 @@ impl<'a, 'f> Checker<'a, 'f> {
             Arc::make_mut(&mut node.grants).mcp.extend(servers);
             nodes.insert(node.name.clone(), node);
         }
-        let start = self.start(file.start)?;
+        let start = self.start(replace(&mut file.start, Spanned::new(0..0, Form::List(Vec::new()))))?;
         let callers = self.connect_tools(&mut nodes, callers)?;
         self.connect_calls(&mut nodes, call_lists)?;
         self.connect_returns(&mut nodes, callers, &start)?;
         self.connect_waits(&mut nodes, file.schedule)?;
         self.set_top_level_environments(&mut nodes);
         self.connect_code_nodes(&mut nodes, code_nodes)?;
+        self.into_graph(file, nodes, start)
+    }
 
+    fn add_top_level_settings(&mut self, file: &mut syntax::File) -> Result<(), GraphError> {
+        let of_nodes = file.nodes.values().flat_map(|node| &node.allow).map(|allow| allow.get_ref());
+        self.add_secret_names(of_nodes.chain([&file.allow]), &file.models);
+        for (name, key) in take(&mut file.state) {
+            let name = self.name(&name, "key")?;
+            let key = self.key(key)?;
+            self.keys.insert(name, key);
+        }
+        self.add_models(take(&mut file.models))?;
+        self.add_mcp_servers(take(&mut file.mcp))?;
+        self.set_memory_index(take(&mut file.memory))?;
+        self.default_grants = self.grants(take(&mut file.allow), take(&mut file.env), true)?;
+        self.default_limits = self.limits(file.limits);
+        if let Some(steps) = file.max_steps.map(u64::from) {
+            self.max_steps = if self.is_nested(file) { steps.min(self.max_steps) } else { steps };
+        }
+        Ok(())
+    }
+
+    fn is_nested(&self, file: &syntax::File) -> bool {
+        self.describer.is_some() && file.from.is_none()
+    }
+
+    fn into_graph(self, file: syntax::File, nodes: ByName<Node>, start: Edges) -> Result<Graph, GraphError> {
+        let is_nested = self.is_nested(&file);
         let subgraphs = nodes.values().filter_map(|node| match &node.body {
             Body::Subgraph(graph) => Some(graph.digest.0),
             Body::Plugin(_) => None,
