@@ -1,72 +1,64 @@
-import type { ChatRequest, Ctx, Json, Message } from "osier";
-import { parse as parseExactly, stringify } from "../js/src/json";
-import { complete, MODEL_SETTINGS, type ModelSettings, request, withHistory } from "./conversation";
+import type { Ctx } from "osier";
+import { MODEL_SETTINGS } from "./conversation";
+import { callMcp, mcpTools, sentMcpCall, withSignatures } from "./mcp";
+import { storedConversation } from "./messages";
 import { type Delta, type State, settings } from "./settings";
-import { carrying } from "./summary";
+import { SUB_AGENT_SETTINGS, type SubAgentSettings, subAgent } from "./sub-agent";
 import { proposalOf, propose, review, type Tool } from "./tool-calls";
+import { takeTurn, valueOfAnswer } from "./turn";
 
-interface Settings extends ModelSettings {
-  /** A JSON Schema for the agent's last word. */
-  schema: Json;
-  /** The key that gets the answer, parsed if it has a schema. */
-  to: string;
-  /** The host fills in `tools` and `node` from the node's `tools` list. */
-  tools: Tool[];
+interface Settings extends SubAgentSettings {
+  /** The key that gets the node's name at each of its turns. */
+  name_to: string;
+  /** The host fills in the rest. `tools`, `mcp` and `node` come from the node's `tools` list. */
+  mcp: string[];
   node: string;
+  /** Whether the node's tasks are those of a tool or a callee. */
+  called: "always" | "sometimes";
 }
 
-interface Turn {
-  /** The message to store. */
-  reply: Message;
-  /** Its content, or the same in the form of the schema. */
-  answer: string;
+const SETTINGS = [...MODEL_SETTINGS, ...SUB_AGENT_SETTINGS, "schema", "to", "name_to"] as const;
+
+/** A tool-calling agent: of the thread's conversation or, when another node calls it, of one of its own. */
+export async function agent(state: State, ctx: Ctx): Promise<unknown> {
+  if ("calls" in ctx.config) throw new Error("`std:agent` has no use for `calls`; list the model's tools in `tools`");
+  const config = settings<Settings>(ctx, [...SETTINGS, "tools", "mcp", "node", "called"]);
+  if (config.called === "always" || (config.called === "sometimes" && ctx.caller !== null)) {
+    return subAgent({ ...config, tools: await allTools(ctx, config) }, state, ctx);
+  }
+  const misplaced = config.called === undefined && SUB_AGENT_SETTINGS.find((name) => name in config);
+  if (misplaced)
+    throw new Error(`\`${misplaced}\` is only for an agent that is a tool, or is in some node's \`calls\``);
+  return step(config, state, ctx);
 }
 
 /**
- * One turn of a tool-calling agent. Each call that the model makes becomes a task of its tool, and the
+ * One step in the thread's conversation. Each call that the model makes becomes a task of its tool, and the
  * tools lead back here. Once the model makes none, the node's own edges are followed.
  */
-export async function agent(state: State, ctx: Ctx): Promise<Delta> {
-  const config = settings<Settings>(ctx, [...MODEL_SETTINGS, "schema", "to", "tools", "node"]);
-  const { tools = [], node, to, schema, options } = config;
+async function step(config: Partial<Settings>, state: State, ctx: Ctx): Promise<Delta> {
+  const { node, to, name_to } = config;
+  const sent = sentMcpCall(ctx);
+  if (sent !== undefined && node !== undefined) {
+    const result = await callMcp(ctx, sent.target, sent.call);
+    ctx.goto(node);
+    return { messages: [result] };
+  }
+  const tools = await allTools(ctx, config);
   const proposal = proposalOf(ctx);
-  if (proposal !== undefined) return { messages: review(ctx, { node, tools }, proposal) };
+  if (proposal !== undefined) return { messages: await review(ctx, { node, tools }, proposal) };
 
-  const { reply, answer } = await withHistory(config, state, ctx, async ({ messages, summary }) => {
-    const turn = await takeTurn(ctx, config, request(config, state, ctx, messages));
-    return { ...turn, reply: carrying(turn.reply, summary) };
-  });
-  if (reply.tool_calls?.length) return { messages: [reply, ...propose(ctx, { node, tools }, reply.tool_calls)] };
-  if (to === undefined) return { messages: [reply] };
-  return { messages: [reply], [to]: (schema ?? options?.schema) === undefined ? answer : parseExactly(answer) };
+  const { reply, answer } = await takeTurn({ ...config, tools }, state, ctx, storedConversation(ctx));
+  const delta: Delta = { messages: [reply] };
+  if (reply.tool_calls?.length) delta.messages = [reply, ...propose(ctx, { node, tools }, reply.tool_calls)];
+  else if (to !== undefined) delta[to] = valueOfAnswer(config, answer);
+  if (name_to !== undefined) delta[name_to] = node ?? ctx.node;
+  return delta;
 }
 
-async function takeTurn(ctx: Ctx, config: Partial<Settings>, asked: ChatRequest): Promise<Turn> {
-  const { schema, to } = config;
-  const offered = (config.tools ?? []).map(({ name, description, schema }) => ({
-    type: "function",
-    function: { name, description, parameters: schema },
-  }));
-  // Those in `options` are the provider's own, such as a web search.
-  const tools = [...offered, ...(asked.tools ?? [])];
-  if (schema === undefined || tools.length === 0) {
-    const reply = await complete(ctx, config, { schema, ...asked, tools });
-    return { reply, answer: reply.content ?? "" };
-  }
-
-  // Some endpoints refuse a schema beside tools, and others then never call one. So it has a request of its own.
-  // Only the reply that will be stored is streamed.
-  const draft = await complete(ctx, config, { ...asked, tools, ...(to === undefined && { stream: false }) });
-  if (draft.tool_calls?.length) return { reply: draft, answer: "" };
-  const { tools: _tools, tool_choice: _choice, parallel_tool_calls: _parallel, ...withoutTools } = asked;
-  const instruction = { role: "user", content: `Give your answer as JSON that fits this schema: ${stringify(schema)}` };
-  const structured = await complete(ctx, config, {
-    ...withoutTools,
-    messages: [...asked.messages, draft, instruction],
-    schema,
-    ...(to !== undefined && { stream: false }),
-  });
-  if (structured.tool_calls?.length)
-    throw new Error("the model called a tool when it was asked for its answer as JSON");
-  return { reply: to === undefined ? structured : draft, answer: structured.content ?? "" };
+async function allTools(ctx: Ctx, { tools: own = [], mcp }: Partial<Settings>): Promise<Tool[]> {
+  const tools = own.some(({ program }) => program) ? await Promise.all(own.map((it) => withSignatures(ctx, it))) : own;
+  if (mcp === undefined) return tools;
+  const taken = tools.map(({ name }) => name);
+  return [...tools, ...(await mcpTools(ctx, mcp, taken))];
 }

@@ -1,7 +1,6 @@
-/** Asking a person for approval, in the form of LangChain's human-in-the-loop middleware. */
+/** Asking a person for approval. The host words the questions and reads the answers, as it does for its own. */
 
-import type { Ctx } from "osier";
-import { type Decision, readAnswer } from "./answers";
+import type { Ctx, Json } from "osier";
 
 export interface Action {
   name: string;
@@ -11,44 +10,27 @@ export interface Action {
   plain: { question: string; [field: string]: unknown };
 }
 
-/**
- * Pauses until each action has a decision. When an answer is not understood, the question is asked again with a
- * `problem` that says why. `tools` are the names that an edit may call; without them, nothing can be edited.
- */
-export function askApproval(ctx: Ctx, actions: Action[], tools?: string[]): Decision[] {
-  const allowed = tools === undefined ? ["approve", "reject"] : ["approve", "edit", "reject"];
-  const decisions: Decision[] = [];
-  let problem: string | undefined;
-  while (decisions.length < actions.length) {
-    const waiting = actions.slice(decisions.length);
-    const read = readAnswer(ctx.interrupt(question(waiting, allowed, problem)), waiting.length, tools);
-    if (typeof read === "string") {
-      const edit = tools === undefined ? "" : ', {"approved": true, "arguments": {...}}';
-      const forms = `true, false${edit}, {"approved": false, "reason": "..."} or {"decisions": [...]}`;
-      problem = `The answer was not understood: ${read}. Answer ${forms}.`;
-    } else {
-      problem = undefined;
-      decisions.push(...read);
-    }
-  }
-  return decisions;
-}
+type Request =
+  | { actions: Action[] }
+  /** `tools` has the schema of each tool that an edit may call. */
+  | { calls: { name: string; description: string; arguments: string }[]; tools: Record<string, Json> };
 
-function question(waiting: Action[], allowed: string[], problem?: string): object {
-  // Chat UIs show an action's description, and no field that LangChain does not have.
-  const requests = waiting.map(({ name, args, description }, index) => ({
-    name,
-    args,
-    description: index === 0 && problem !== undefined ? `${description}\n${problem}` : description,
-  }));
-  const configs = waiting.map(({ name }) => ({ action_name: name, allowed_decisions: allowed }));
-  return {
-    ...waiting[0].plain,
-    problem,
-    action_requests: requests,
-    review_configs: configs,
-    actionRequests: requests,
-    // LangGraph's JS SDK copies this list over `review_configs`, so its items need both spellings.
-    reviewConfigs: configs.map((config) => ({ ...config, actionName: config.action_name, allowedDecisions: allowed })),
-  };
+export type Decision =
+  | { type: "approve" }
+  /** `declined` is what a model is told. */
+  | { type: "reject"; reason: string | null; declined: string }
+  | { type: "edit"; name: string; arguments: string }
+  /** The person answers in the tool's place. */
+  | { type: "respond"; message: string };
+
+type Reply = { question: Json } | { decisions: (Decision | null)[] };
+
+/** Pauses until each action or call has a decision. A call whose arguments are not an object has `null`. */
+export async function askApproval(ctx: Ctx, request: Request): Promise<(Decision | null)[]> {
+  const answers: Json[] = [];
+  for (;;) {
+    const reply = await ctx.capability<Reply>("std.approval", { ...request, answers });
+    if ("decisions" in reply) return reply.decisions;
+    answers.push(ctx.interrupt(reply.question));
+  }
 }

@@ -1,6 +1,7 @@
 import type { ChatRequest, Ctx, Json } from "osier";
 import { parse as parseExactly } from "../js/src/json";
 import { complete, MODEL_SETTINGS, type ModelSettings, request, withHistory } from "./conversation";
+import { storedConversation } from "./messages";
 import { type Delta, fillText, type State, settings } from "./settings";
 import { carrying } from "./summary";
 
@@ -26,7 +27,9 @@ export async function chat(state: State, ctx: Ctx): Promise<Delta> {
     complete(ctx, config, { schema, ...request(config, state, ctx, messages) });
   const reply =
     prompt === undefined
-      ? await withHistory(config, state, ctx, async ({ messages, summary }) => carrying(await ask(messages), summary))
+      ? await withHistory(config, state, ctx, storedConversation(ctx), async ({ messages, summary }) =>
+          carrying(await ask(messages), summary),
+        )
       : await ask([{ role: "user", content: fillText(prompt, state, ctx) }]);
   if (to === undefined) return { messages: [reply] };
   return { [to]: schema === undefined ? reply.content : parseExactly(reply.content ?? "") };

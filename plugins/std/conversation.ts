@@ -2,6 +2,7 @@
 
 import type { ChatRequest, Ctx, Json, Message } from "osier";
 import { type History, latest, summarized } from "./history";
+import type { Conversation } from "./messages";
 import { checkNames, fillText, type State } from "./settings";
 import { SUMMARY_PROMPT, summarize } from "./summary";
 import { isObject } from "./values";
@@ -39,25 +40,27 @@ export function request(config: Config, state: State, ctx: Ctx, messages: ChatRe
 /** How often the budget is halved for an endpoint that finds the request too long. */
 const MAX_HALVINGS = 2;
 
-/** Calls `ask` with as much of the stored conversation as the settings allow. */
+/** Calls `ask` with as much of the conversation as the settings allow. */
 export async function withHistory<T>(
   config: Config,
   state: State,
   ctx: Ctx,
+  conversation: Conversation,
   ask: (history: History) => Promise<T>,
 ): Promise<T> {
   const { history, history_tokens: tokens } = config;
   if (history !== undefined && !isCount(history)) throw new Error("`history` is a whole number of messages, 1 or more");
   if (tokens === undefined) {
     if (config.summarize) throw new Error("`summarize` needs `history_tokens`, which says when to summarize");
-    // The host reads the conversation, so that its length costs the node nothing.
-    return ask({ messages: [{ stored: "messages", last: history }] });
+    // The host keeps a stored result with its call. A conversation of the node's own must keep its task as well.
+    if (history === undefined || conversation.isStored) return ask({ messages: conversation.forRequest(history) });
+    return ask(latest(conversation, { tokens: Number.POSITIVE_INFINITY, messages: history }));
   }
   if (!isCount(tokens)) throw new Error("`history_tokens` is a whole number of tokens, 1 or more");
 
   for (let halvings = 0; ; halvings++) {
     try {
-      return await ask(await withinBudget(config, state, ctx, Math.ceil(tokens / 2 ** halvings)));
+      return await ask(await withinBudget(config, state, ctx, conversation, Math.ceil(tokens / 2 ** halvings)));
     } catch (error) {
       // Tokens are only estimated, so the endpoint has the last word.
       if ((error as { code?: string }).code !== "context_length_exceeded" || halvings === MAX_HALVINGS) throw error;
@@ -68,9 +71,15 @@ export async function withHistory<T>(
 
 const isCount = (value: number) => Number.isInteger(value) && value > 0;
 
-async function withinBudget(config: Config, state: State, ctx: Ctx, tokens: number): Promise<History> {
+async function withinBudget(
+  config: Config,
+  state: State,
+  ctx: Ctx,
+  conversation: Conversation,
+  tokens: number,
+): Promise<History> {
   const budget = { tokens, messages: config.history ?? Number.POSITIVE_INFINITY };
-  if (!config.summarize) return latest(ctx, budget);
+  if (!config.summarize) return latest(conversation, budget);
   const given = config.summarize === true ? {} : config.summarize;
   if (!isObject(given as unknown))
     throw new Error("`summarize` is true, or a table of `model`, `prompt` and `options`");
@@ -79,7 +88,7 @@ async function withinBudget(config: Config, state: State, ctx: Ctx, tokens: numb
   const { model = config.model, prompt = SUMMARY_PROMPT, options } = given;
   const ask = (messages: Message[]) =>
     complete(ctx, { options }, { ...request({ model, options }, state, ctx, messages), stream: false });
-  return summarized(ctx, budget, (dropped, earlier) =>
+  return summarized(conversation, budget, (dropped, earlier) =>
     summarize(dropped, earlier, { prompt: fillText(prompt, state, ctx), budget: tokens, ask }),
   );
 }

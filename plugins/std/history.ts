@@ -1,7 +1,7 @@
-/** Choosing which of the stored messages fit a budget. Only those, and a few before them, are read. */
+/** Choosing which of a conversation's messages fit a budget. Only those, and a few before them, are read. */
 
-import type { ChatRequest, Ctx, Message } from "osier";
-import { callsOf, isFromUser, readBack } from "./messages";
+import type { ChatRequest, Message } from "osier";
+import { type Conversation, callsOf, isFromUser, readBack } from "./messages";
 import { asMessages, type Summary, summaryIn } from "./summary";
 import { tokensOf } from "./tokens";
 
@@ -20,18 +20,18 @@ export interface History {
 const LOOK_BACK = 1024;
 
 /** The latest messages that fit. They begin with a user's message, so that the model knows what it was asked. */
-export function latest(ctx: Ctx, budget: Budget): History {
+export function latest(conversation: Conversation, budget: Budget): History {
   const hasRequest = (read: Message[]) => read.length >= LOOK_BACK || read.some(isFromUser);
-  const read = readBack(ctx, (read) => !fits(read, budget) && hasRequest(read));
-  if (fits(read, budget)) return { messages: [last(read.length)] };
+  const read = readBack(conversation, (read) => !fits(read, budget) && hasRequest(read));
+  if (fits(read, budget)) return { messages: conversation.forRequest(read.length) };
 
   const start = firstKept(read, budget);
   const request = read.findLastIndex(isFromUser);
-  if (request < 0 || request >= start) return { messages: [last(read.length - start)] };
+  if (request < 0 || request >= start) return { messages: conversation.forRequest(read.length - start) };
   // The turn itself is too long, so its middle is left out.
   const steps = read.slice(request + 1);
   const rest = { tokens: budget.tokens - tokensOf(read[request]), messages: budget.messages - 1 };
-  return { messages: [read[request], last(steps.length - firstKept(steps, rest))] };
+  return { messages: [read[request], ...conversation.forRequest(steps.length - firstKept(steps, rest))] };
 }
 
 /**
@@ -40,26 +40,29 @@ export function latest(ctx: Ctx, budget: Budget): History {
  * provider's prompt cache needs.
  */
 export async function summarized(
-  ctx: Ctx,
+  conversation: Conversation,
   budget: Budget,
   summarize: (dropped: Message[], earlier?: Summary) => Promise<Summary>,
 ): Promise<History> {
-  const { summary, messages } = sinceSummary(ctx);
+  const { summary, messages } = sinceSummary(conversation);
   const lead = summary === undefined ? [] : asMessages(summary, messages[0]);
   const half = { tokens: budget.tokens / 2, messages: budget.messages / 2 };
   const start = fits(messages, { ...budget, tokens: budget.tokens - total(lead) }) ? 0 : firstKept(messages, half);
-  if (start === 0) return { messages: [...lead, last(messages.length)] };
+  if (start === 0) return { messages: [...lead, ...conversation.forRequest(messages.length)] };
   const made = await summarize(messages.slice(0, start), summary);
-  return { messages: [...asMessages(made, messages[start]), last(messages.length - start)], summary: made };
+  return {
+    messages: [...asMessages(made, messages[start]), ...conversation.forRequest(messages.length - start)],
+    summary: made,
+  };
 }
 
 /** A summary is stored after all that it covers, so reading back finds it before it passes those. */
-function sinceSummary(ctx: Ctx): { summary?: Summary; messages: Message[] } {
+function sinceSummary(conversation: Conversation): { summary?: Summary; messages: Message[] } {
   const split = (read: Message[]) => {
     const summary = read.map(summaryIn).findLast((found) => found !== undefined);
     return { summary, start: summary === undefined ? 0 : read.findIndex(({ id }) => id === summary.through) + 1 };
   };
-  const read = readBack(ctx, (read) => split(read).start > 0);
+  const read = readBack(conversation, (read) => split(read).start > 0);
   const { summary, start } = split(read);
   return { summary, messages: read.slice(start) };
 }
@@ -93,6 +96,3 @@ const total = (messages: Message[]) => messages.reduce((sum, message) => sum + t
 
 const fits = (messages: Message[], budget: Budget) =>
   messages.length <= budget.messages && total(messages) <= budget.tokens;
-
-/** The host reads these again, so that the node need not write them out. */
-const last = (count: number) => ({ stored: "messages", last: count > 0 ? count : undefined });

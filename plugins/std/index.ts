@@ -5,5 +5,6 @@ import { trimMessages } from "./trim-messages";
 export { agent } from "./agent";
 export { approve } from "./approve";
 export { chat } from "./chat";
+export { handoff } from "./handoff";
 export { http } from "./http";
 export { trimMessages as "trim-messages" };

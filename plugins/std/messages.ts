@@ -1,12 +1,34 @@
-/** Reading stored messages, from the latest back. */
+/** Reading a conversation, from its latest message back. */
 
-import type { Ctx, Message, ToolCall } from "osier";
+import type { ChatRequest, Ctx, Message, ToolCall } from "osier";
 import { stringify } from "../js/src/json";
 
+export interface Conversation {
+  /** Whether it is the thread's `messages`. */
+  isStored: boolean;
+  tail(count: number): Message[];
+  /** The same for a request, and all of them without a `count`. */
+  forRequest(count?: number): ChatRequest["messages"];
+}
+
+/** The thread's conversation. The host puts it in a request, so that its length costs the node nothing. */
+export function storedConversation(ctx: Ctx): Conversation {
+  return {
+    isStored: true,
+    tail: (count) => ctx.tail("messages", count),
+    forRequest: (count) => [{ stored: "messages", last: count || undefined }],
+  };
+}
+
+export function ownConversation(messages: Message[]): Conversation {
+  const tail = (count = 0) => messages.slice(-count);
+  return { isStored: false, tail, forRequest: tail };
+}
+
 /** The last messages of the conversation: enough to satisfy `isEnough`, or all. The cost follows how many. */
-export function readBack(ctx: Ctx, isEnough: (messages: Message[]) => boolean): Message[] {
+export function readBack(conversation: Conversation, isEnough: (messages: Message[]) => boolean): Message[] {
   for (let count = 8; ; count *= 2) {
-    const messages = ctx.tail("messages", count);
+    const messages = conversation.tail(count);
     if (messages.length < count || isEnough(messages)) return messages;
   }
 }

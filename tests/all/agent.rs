@@ -285,21 +285,19 @@ fn a_tool_can_be_called_alone() {
 
 #[test]
 fn mistakes_with_tools_are_errors_in_the_graph_file() {
-    let cases: [(_, _, &[&str]); 14] = [
+    let cases: [(_, _, &[&str]); 12] = [
         (r#"["add","#, r#"["ad","#, &["unknown tool `ad`", "`add`"]),
         (r#"["add","#, r#"["after","#, &["unknown tool `after`"]),
         (r#"["add","#, r#"["add", "add","#, &["listed twice"]),
         (r#"next = "after""#, r#"next = "add""#, &["`add` is a tool", "`tools`"]),
-        (r#"writes = ["spent"]"#, r#"next = "after""#, &["a tool has no edges"]),
+        (r#"writes = ["spent"]"#, r#"on_error = "after""#, &["a tool has no `on_error`"]),
         (r#"messages = "messages""#, r#"messages = "append""#, &["the key `messages`"]),
         (r#"type = "object""#, r#"type = "thing""#, &["invalid schema"]),
         (r#"tool.description = "Adds.""#, "", &["description"]),
         ("[nodes.add]", "[nodes.'add up']", &["cannot name a tool"]),
-        ("nodes.js#add", "std:agent", &["`std:agent` cannot be a tool"]),
         ("nodes.js#add", "std:chat", &["`prompt` and `to`"]),
         ("nodes.js#add", "std:trim-messages", &["cannot be a tool"]),
-        (r#"writes = ["spent"]"#, r#"tools = ["add"]"#, &["a tool cannot have `tools`"]),
-        ("nodes.js#add", "inner.toml", &["`add` is a subgraph"]),
+        (r#"run = "nodes.js#after""#, "run = 'inner.toml'\ntools = 'add'", &["`after` is a subgraph"]),
     ];
     for (old, new, words) in cases {
         let project = Project::new(&format!("{GRAPH}{MODELS}"), NODES);

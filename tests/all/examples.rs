@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::Path;
 
-use crate::support::model::{calls, says, scripted, user};
+use crate::support::model::{calls, says, scripted, sent, user};
 use crate::support::{Process, Project, Reply, Server, Value, assert_mentions, items, json, pluck, repository, text};
 
 /// A copy of the example, with no model configured.
@@ -250,4 +250,36 @@ fn the_agent_converts_keeps_an_approved_note_and_recalls_it_in_another_thread() 
     assert_eq!(recalled["messages"][2]["content"], r#"{"marathon":"42 km"}"#);
     assert_eq!(model.requests()[0].header("authorization"), None);
     project.osier(&["check", "local"]).exits(0);
+}
+
+#[test]
+fn the_supervisor_delegates_waits_for_a_refund_and_hands_over_to_the_technician() {
+    // The sub-agents ask at the same time, so a reply depends on who asks and on the last message.
+    let model = Server::new(|request| {
+        let said = pluck(&sent(request), "content");
+        let (system, last) = (text(&said[0]), text(items(&said).last().unwrap()));
+        match last {
+            "Refund 1001, and where is 1002?" => {
+                calls(&[("refunds", r#"{"task": "Refund 1001"}"#), ("orders", r#"{"task": "Find 1002"}"#)])
+            }
+            "Refund 1001" => calls(&[("refund", r#"{"order": 1001}"#)]),
+            "Find 1002" => calls(&[("find_order", r#"{"order": 1002}"#)]),
+            "My lamp is dark." => calls(&[("to_technician", "")]),
+            _ if system.contains("one sentence") => says(last),
+            _ if system.contains("product working") => says("Is it plugged in?"),
+            _ => says("Anything else?"),
+        }
+    });
+    let project = example("supervisor").with_model(&model);
+    assert_eq!(project.run(user("Refund 1001, and where is 1002?")).paused()[0]["value"]["tool"], "refund");
+    let state = project.answer(true).done();
+    assert_mentions(text(&state["messages"][2]["content"]), &[r#""euros":35"#]);
+    assert_mentions(text(&state["messages"][3]["content"]), &["on its way"]);
+    assert_eq!((&state["refunded"], model.requests().len()), (&json!([1001]), 6));
+
+    project.run(user("My lamp is dark.")).done();
+    project.run(user("Yes.")).done();
+    let steps = "supervisor | refunds orders | supervisor | supervisor | to_technician | technician | technician";
+    assert_eq!(project.steps(), steps);
+    assert!(!project.osier(&["check", "."]).exits(0).stdout.contains("no edge leads"));
 }

@@ -127,11 +127,10 @@ impl Checker<'_, '_> {
         }
         for Caller { id, span } in callers {
             let tools = nodes[id.0].tools.clone();
+            if roles[id.0] != Role::Step {
+                tools.iter().try_for_each(|tool| self.check_called_tool(&nodes[tool.0], &span))?;
+            }
             if roles[id.0] == Role::Called {
-                if let Some(tool) = tools.iter().map(|tool| &nodes[tool.0]).find(|tool| tool.hands_off()) {
-                    let message = format!("`{}` hands off, which the tool of a called node cannot", tool.name);
-                    return Err(self.advise(span, message, "a sub-agent always returns to its caller"));
-                }
                 continue;
             }
             if !tools.is_empty() && !has_conversation(&self.keys) {
@@ -147,6 +146,18 @@ impl Checker<'_, '_> {
             nodes[id.0].goto.extend(tools.into_iter().chain([id]));
         }
         Ok(())
+    }
+
+    /// A called node runs its tools as calls, which have no steps to hand off or to pause between.
+    fn check_called_tool(&self, tool: &Node, span: &Range<usize>) -> Result<(), GraphError> {
+        let (problem, help) = if tool.hands_off() {
+            ("hands off, which the tool of a called node cannot", "a sub-agent always returns to its caller")
+        } else if tool.pause.is_some() {
+            ("has a `pause`, which a called node would not stop at", "use `tool.approve`")
+        } else {
+            return Ok(());
+        };
+        Err(self.advise(span.clone(), format!("`{}` {problem}", tool.name), help))
     }
 
     fn tool(&self, node: &Node, Declared { table, hands_off, .. }: Declared) -> Result<Tool, GraphError> {

@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex};
 use osier_graph::route::Target;
 use osier_graph::schedule::{ReadyTask, RouteEvaluator, Scheduler, StepPlan, TaskHash, TaskId, TaskResult, mix};
 use osier_graph::state::{Author, EvalError, State, View, check_delta};
-use osier_graph::{Failure, Graph, Json, Name, Node};
+use osier_graph::{Failure, Graph, Json, Name, Node, ToolCall};
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 
@@ -96,6 +96,14 @@ pub fn attempt(
             check_delta(graph, Author::Task { node, seen: &[], earlier: None }, &delta, &view, &mut String::new)?;
         evaluator.accept(node, writes, choices)
     });
+    if let Some(call) = node.tool.as_ref().and(input.to::<ToolCall>().ok()) {
+        let id = format!("{:?}", task.id);
+        return match judged {
+            Ok(finished) => Ok(call.answer(node, Ok(&Json::null()), id, finished)),
+            Err(EvalError::Failed(failure)) => Ok(call.answer(node, Err(&failure), id, TaskResult::default())),
+            blocked => blocked,
+        };
+    }
     match judged {
         Err(EvalError::Failed(failure)) => evaluator.recover(node, &failure).ok_or(EvalError::Failed(failure)),
         other => other,
