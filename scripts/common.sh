@@ -70,7 +70,8 @@ install_tools() {
   pins=$(sources requirements.txt scripts bench examples tests | grep -Ev '^(bench/graphs|tests/libraries)/' | xargs cat)
   install_into .venv "$pins" .venv/bin/pip install --quiet --disable-pip-version-check -r <(echo "$pins")
 
-  for tool in scripts/linters plugins/js host/server/inspector tests/mcp tests/server bench/graphs/langgraph-js; do
+  for tool in scripts/linters plugins/js plugins/std-javascript host/server/inspector tests/mcp tests/server \
+    bench/graphs/langgraph-js; do
     install_packages "$tool"
   done
 }

@@ -7,6 +7,7 @@ from suite.figures import Figure
 
 from workloads import (
     cluster,
+    code,
     growth,
     langgraph_js,
     langgraph_python,
@@ -33,6 +34,7 @@ SECTIONS = {
         runs.chain,
         runs.fan_out,
         runs.subgraphs,
+        runs.calls,
         runs.wide_state,
         runs.big_read,
         runs.chat,
@@ -40,6 +42,7 @@ SECTIONS = {
         runs.eager,
     ),
     "Libraries in a node": named(libraries.chat_openai),
+    "Code that a model wrote": named(code.code, code.code_abilities),
     "Unchanged LangGraph programs": named(
         langgraph_python.plain_python,
         langgraph_js.plain_js,

@@ -11,6 +11,7 @@ mod call_pauses;
 mod calls;
 mod capabilities;
 mod cli;
+mod code;
 mod conformance;
 mod crashes;
 mod defaults;

@@ -1,10 +1,11 @@
 """The plugin's one function, which returns `{value}`, `{error}` or neither. What the program prints goes to the log."""
 
 import sys
-from typing import Any
+from typing import Any, NoReturn
 
 from wit_world.imports import host
 
+from osier_runtime import adapters
 from osier_runtime.ctx import Context
 from osier_runtime.state import State
 from osier_runtime.wire import dumps, loads, printable
@@ -39,9 +40,9 @@ def outcome(code: str) -> dict[str, Any]:
         value = program.run(code, NAMESPACE)
         return {} if value is None else {"value": as_json(value)}
     except SystemExit as ending:
-        return {} if ending.code in (None, 0) else {"error": tracebacks.describe(ending, code)}
+        return {} if ending.code in (None, 0) else {"error": tracebacks.describe(ending)}
     except BaseException as error:  # noqa: BLE001 (it is the program's result)
-        return {"error": tracebacks.describe(error, code)}
+        return {"error": tracebacks.describe(error)}
 
 
 def as_json(value: object) -> object:
@@ -55,8 +56,16 @@ def as_json(value: object) -> object:
     return value
 
 
+def no_processes(*_args: object, **_keywords: object) -> NoReturn:
+    raise RuntimeError("a program cannot start processes in WebAssembly; do the work in a plain loop")
+
+
 def prepare() -> None:
+    # These would otherwise fail on some function that `os` lacks.
+    adapters.BY_MODULE["multiprocessing.process"] = lambda module: setattr(module.BaseProcess, "start", no_processes)
+    adapters.BY_MODULE["multiprocessing.connection"] = lambda module: setattr(module, "Pipe", no_processes)
     snapshot.import_common_modules()
+    snapshot.restore_stock_import()
     snapshot.warm_up(lambda code: dumps(outcome(code)))
     snapshot.hide_own_files()
     NAMESPACE.clear()

@@ -2,6 +2,7 @@
 
 import io
 from collections.abc import Callable
+from typing import Any
 
 from osier_runtime.wire import printable
 
@@ -15,6 +16,10 @@ class Output(io.TextIOBase):
     def __init__(self, log: Callable[[str], object]) -> None:
         self._log = log
 
+    @property
+    def buffer(self) -> "BinaryOutput":
+        return BinaryOutput(self)
+
     def writable(self) -> bool:
         return True
 
@@ -25,3 +30,15 @@ class Output(io.TextIOBase):
             whole = text if text[-1] == "\n" else text + UNFINISHED
             self._log(whole if whole.isascii() else printable(whole))
         return len(text)
+
+
+class BinaryOutput(io.RawIOBase):
+    def __init__(self, output: Output) -> None:
+        self._output = output
+
+    def writable(self) -> bool:
+        return True
+
+    def write(self, data: Any, /) -> int:
+        self._output.write(str(data, "utf-8", "backslashreplace"))
+        return len(data)

@@ -1,6 +1,7 @@
 """Runs a program as a notebook runs a cell: it may use `await`, and a last statement that is an expression is its value."""
 
 import ast
+import linecache
 import re
 from inspect import CO_COROUTINE
 from types import CodeType
@@ -16,6 +17,8 @@ _find_last_statement = re.compile(r".*\n(?=[^\s#)\]}])", re.DOTALL).match
 
 
 def run(code: str, namespace: dict[str, Any]) -> Any:
+    # For tracebacks, and for `inspect`.
+    linecache.cache[FILE] = (len(code), None, code.splitlines(keepends=True), FILE)
     statements, last = split_by_text(code) or split_by_syntax(code)
     if (statements.co_flags | last.co_flags) & CO_COROUTINE:
         return loop.run(run_async([statements, last], namespace))

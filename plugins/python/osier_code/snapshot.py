@@ -1,13 +1,13 @@
 """Does once, before the snapshot from which every program starts, what each would otherwise pay for."""
 
+import builtins
 import contextlib
 import gc
 import importlib
 import io
-import sys
 from collections.abc import Callable
 
-from osier_runtime import bundle, snapshot
+from osier_runtime import bundle, snapshot, unavailable
 
 from .output import Output
 
@@ -28,6 +28,7 @@ PROGRAMS = [
     "import csv, io\n[float(row['a']) for row in csv.DictReader(io.StringIO('a\\n1\\n2'))]",
     "from statistics import *\nfor f in mean, median, stdev:\n    f([1.5, 2])",
     "from datetime import datetime\ndatetime.strptime('2000-01-02', '%Y-%m-%d').strftime('%b')",
+    "from collections import *\nfor tally in Counter(), defaultdict(int):\n    tally['a'] += 1\n{'a': [1]}",
     "1 / 0",
 ]
 
@@ -37,11 +38,15 @@ def import_common_modules() -> None:
         importlib.import_module(name)
 
 
+def restore_stock_import() -> None:
+    """The SDK's check is only for a script's own files, and CPython has a fast path for its own `__import__`."""
+    vars(builtins).update(__import__=unavailable._import)
+
+
 def warm_up(run: Callable[[str], object]) -> None:
-    with contextlib.redirect_stdout(Output(io.StringIO().write)):  # type: ignore[type-var]
+    with contextlib.redirect_stdout(Output(io.StringIO().write)):
         for program in PROGRAMS * REPEATS:
             run(program)
-    sys.modules["linecache"].clearcache()
 
 
 def hide_own_files() -> None:

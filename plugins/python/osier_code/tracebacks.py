@@ -1,6 +1,6 @@
 """An error as Python would print it, with the program's own frames and no others."""
 
-import linecache
+import sys
 from traceback import StackSummary, TracebackException
 
 from osier_runtime import unavailable
@@ -11,8 +11,7 @@ from .program import FILE
 NO_MODULE = "only the standard library and the node's `config.packages` can be imported"
 
 
-def describe(error: BaseException, code: str) -> str:
-    linecache.cache[FILE] = (len(code), None, code.splitlines(keepends=True), FILE)
+def describe(error: BaseException) -> str:
     report = TracebackException.from_exception(error, lookup_lines=False, compact=True)
     keep_own_frames(report)
     text = "".join(report.format()).rstrip("\n")
@@ -29,5 +28,7 @@ def keep_own_frames(first: TracebackException) -> None:
 
 
 def advise(missing: str) -> str:
-    is_known = missing.partition(".")[0].lstrip("_") in unavailable.ADVICE
-    return unavailable.advise(missing) if is_known else NO_MODULE
+    top = missing.partition(".")[0]
+    if top.lstrip("_") in unavailable.ADVICE:
+        return unavailable.advise(missing)
+    return f"`{missing}` is not available in WebAssembly" if missing in sys.stdlib_module_names else NO_MODULE
