@@ -51,6 +51,8 @@ class ScriptedServer:
                 reply["result"].setdefault("resultType", "complete")
         except LookupError as error:
             reply = {"error": {"code": -32601, "message": f"no {error}"}}
+        except ValueError:
+            reply = {"error": {"code": -32602, "message": "the state has expired"}}
         send({"jsonrpc": "2.0", "id": message["id"], **reply})
 
     def result(self, method, params, send, secret):
@@ -102,7 +104,7 @@ class ScriptedServer:
             print("noise\n" * (1 << 19), file=sys.stderr, flush=True)
             print("this is not JSON", flush=True)
         if name == "huge":
-            return text("x" * (17 << 20))
+            return text("x" * (arguments.get("mib", 17) << 20))
         if name == "refuse":
             raise LookupError(f"use for {secret}")
         if name == "leak":
@@ -119,11 +121,13 @@ class ScriptedServer:
         return answer.get("result") or answer["error"]["message"]
 
     def return_question(self, prompts, params):
-        answers = json.loads(params.get("requestState", "[]")) + list(params.get("inputResponses", {}).values())
+        seal = str(os.getpid()) if params["arguments"].get("sealed") else ""
+        answers = json.loads(params.get("requestState", "[]").removeprefix(seal))
+        answers += params.get("inputResponses", {}).values()
         if len(answers) == len(prompts):
             return text(answers)
         requests = {"who": form(prompts[len(answers)])}
-        return {"resultType": "input_required", "inputRequests": requests, "requestState": json.dumps(answers)}
+        return {"resultType": "input_required", "inputRequests": requests, "requestState": seal + json.dumps(answers)}
 
     def route(self, handler, request):
         """For `Provider.routes`. A call is answered with a stream of events, and anything else with JSON."""

@@ -1,8 +1,11 @@
 """A server's question becomes a pause. Each `project.resume` is a new process, and `serve` is one that stays."""
 
+import sys
+
 import pytest
-from client_graph import effects, given, question, said, scripted, set_up
+from client_graph import command, effects, given, question, said, scripted, set_up
 from libraries.harness import done
+from programs import HERE
 from scripted_server import FORM, ScriptedServer
 
 ASKED = {"reason": "elicitation", "server": "s", "tool": "ask_twice", "message": "Who is there?", "schema": FORM}
@@ -40,9 +43,27 @@ def test_an_open_call_that_was_cut_off_runs_again_only_if_a_person_says_so(proje
     assert effects(project) == ["ask", "ask"]
 
 
-def test_declining_does_not_run_a_cut_off_call_again(project):
-    set_up(project, scripted())
-    question(project.run(given("ask")))
+def test_a_state_that_the_server_refuses_cuts_the_call_off(project):
+    set_up(project, scripted("modern"))
+    question(project.run(given(["ask_twice", {"sealed": True}])))
+    assert "cut off at its question" in question(project.resume({"name": "Ada"}))["message"]
+    assert question(project.resume("retry"))["message"] == "And who else?"
+    assert question(project.resume({"name": "Bob"}))["reason"] == "unknown-outcome"
+    assert effects(project) == ["ask_twice"] * 2
+    assert said(done(project.resume("retry"))["results"][0]) == [accepted("Ada"), accepted("Bob")]
+
+
+@pytest.mark.parametrize(("tool", "protocol"), [("resolved", "auto"), ("inline", "legacy")])
+def test_a_server_on_the_python_sdk(project, tool, protocol):
+    set_up(project, command(sys.executable, HERE / "python_server.py") + f"safe = true\nprotocol = '{protocol}'")
+    assert question(project.run(given(tool)))["message"] == "Who?"
+    assert done(project.resume({"name": "Ada"}))["results"][0]["structuredContent"] == {"result": "Ada is 3"}
+
+
+@pytest.mark.parametrize("mode", ["legacy", "modern"])
+def test_declining_does_not_run_a_cut_off_call_again(project, mode):
+    set_up(project, scripted(mode))
+    question(project.run(given(["ask", {"sealed": True}])))
     assert done(project.resume(False))["results"][0].startswith("A person declined the tool's question")
     assert effects(project) == ["ask"]
 

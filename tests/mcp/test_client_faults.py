@@ -96,6 +96,13 @@ def test_a_huge_reply_is_an_error_and_the_next_call_works(project, provider, tra
     assert said(after) == {"tool": "echo"}
 
 
+def test_replies_that_come_after_the_journal_is_full_are_not_stored(project):
+    set_up(project, scripted())
+    result = project.run(given(*[["huge", {"mib": 15}]] * 8, together=True))
+    assert result["error"]["kind"] == "limit" and "journal" in result["error"]["message"]
+    assert (project.folder / ".osier/osier.db").stat().st_size < 90 << 20
+
+
 def test_noise_on_both_outputs_blocks_nothing(project):
     set_up(project, scripted())
     assert said(results(project, "flood")[0]) == {"tool": "flood"}

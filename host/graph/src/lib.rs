@@ -30,7 +30,7 @@ pub use file::{Files, GraphError, Wiring, json_schema};
 pub use grants::{Grants, HttpGrant, Limits, MemoryGrant, Template, TemplateError, Wildcard};
 pub use json::{Json, JsonError, JsonType};
 pub use links::Link;
-pub use mcp::{McpCommand, McpServer, McpServers, McpTransport, ToolSet};
+pub use mcp::{McpCommand, McpProtocol, McpServer, McpServers, McpTransport, ToolSet};
 pub use memory::{
     Embeddings, FieldPath, IndexedFields, MemoryFilter, MemoryIndex, MemoryItem, MemoryQuery, MemoryWrite,
 };

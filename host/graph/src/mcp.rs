@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use indexmap::IndexMap;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::Template;
@@ -27,6 +28,17 @@ pub struct McpServer {
     pub timeout: Duration,
     /// Whether calls may overlap.
     pub parallel: bool,
+    pub protocol: McpProtocol,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum McpProtocol {
+    /// The newest version that the server speaks.
+    #[default]
+    Auto,
+    /// 2025-11-25 or older, in which a server can ask questions while a call is open.
+    Legacy,
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -10,7 +10,7 @@ use osier_sandbox::capability::{
     Review, TaskContext, Unanswered, request_digest,
 };
 use osier_sandbox::text::clip;
-use rmcp::model::{ElicitationAction, JsonObject};
+use rmcp::model::JsonObject;
 use serde::Deserialize;
 use serde_json::json;
 
@@ -38,10 +38,17 @@ pub struct CallRequest {
     pub is_safe: bool,
     /// Whether it stopped at a question, and its server no longer waits for the answer.
     #[serde(skip)]
-    was_cut_off: bool,
+    pub was_cut_off: bool,
 }
 
 impl CallRequest {
+    /// Names the call in a question about its outcome.
+    pub fn description(&self) -> String {
+        let description = format!("mcp:{} {} {}", self.server, clip(&self.tool, 200), self.arguments().preview(200));
+        let note = r#" (cut off at its question; "retry" runs it again from its start, with the answer)"#;
+        if self.was_cut_off { description + note } else { description }
+    }
+
     fn arguments(&self) -> Json {
         self.arguments.as_ref().map_or_else(Json::empty_object, Json::of)
     }
@@ -66,11 +73,7 @@ impl Capability for CallTool {
         let effect = if request.is_safe {
             Effect::AwaitedRead
         } else {
-            let mut description = format!("{summary} {}", arguments.preview(200));
-            if request.was_cut_off {
-                description += r#" (cut off at its question; "retry" runs it again from its start, with the answer)"#;
-            }
-            Effect::Unsafe { description, reply_form: ReplyForm::Json }
+            Effect::Unsafe { description: request.description(), reply_form: ReplyForm::Json }
         };
         CallInfo { digest: request_digest(NAME, (server, tool, arguments.canonical())), effect, summary }
     }
@@ -111,10 +114,8 @@ impl Capability for CallTool {
         if permit.is_parked || permit.may_repeat {
             return Ok(review);
         }
-        if permit.answers.last().is_some_and(|answer| answer.action != ElicitationAction::Accept) {
-            let message =
-                "A person declined the tool's question. The call had been cut off there, and was not sent again.";
-            return Ok(Review::Replied(CallReply::failed(FailureKind::Denied.because(message), Retention::Always)));
+        if let Some(reply) = permit.reply_if_declined() {
+            return Ok(Review::Replied(reply));
         }
         request.was_cut_off = true;
         Ok(Review::Edited)
@@ -131,7 +132,8 @@ impl Capability for CallTool {
         permit: CallPermit,
         call: &CallContext,
     ) -> Result<CallOutcome, Failure> {
-        let exchange = Exchange { pool: &self.pool, parked: &self.parked, request, permit, call };
+        let exchange =
+            Exchange { pool: &self.pool, parked: &self.parked, request, permit, call, unused_answers: Vec::new() };
         Ok(Box::pin(exchange.run()).await)
     }
 }

@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use indexmap::IndexMap;
-use osier_graph::{Json, suggest};
+use osier_graph::{Json, McpProtocol, suggest};
 use osier_sandbox::limits::BODY_BYTES;
 use parking_lot::Mutex;
 use rmcp::model::{
@@ -76,6 +76,9 @@ struct Handler {
 
 impl Connection {
     pub async fn open(server: &GrantedServer, network: &Arc<Network>) -> Result<Self, McpError> {
+        if server.settings.protocol == McpProtocol::Legacy {
+            return Self::open_with(ClientLifecycleMode::Initialize, server, network).await;
+        }
         let newest = ClientLifecycleMode::Auto {
             preferred_versions: vec![ProtocolVersion::LATEST],
             legacy_version: Some(ProtocolVersion::LATEST_WITH_INITIALIZE),

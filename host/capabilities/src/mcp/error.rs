@@ -17,6 +17,8 @@ const SESSION_ENDED: [&str; 2] = ["Session expired (HTTP 404)", "streamable HTTP
 pub struct McpError {
     pub kind: McpErrorKind,
     pub cause: String,
+    /// That of the server's JSON-RPC error, if it gave one.
+    pub code: Option<ErrorCode>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -34,7 +36,7 @@ pub enum McpErrorKind {
 
 impl McpErrorKind {
     pub fn because(self, cause: impl ToString) -> McpError {
-        McpError { kind: self, cause: cause.to_string() }
+        McpError { kind: self, cause: cause.to_string(), code: None }
     }
 }
 
@@ -71,7 +73,8 @@ impl From<ServiceError> for McpError {
                 let is_lost = error.code == ErrorCode::INTERNAL_ERROR
                     && SESSION_ENDED.iter().any(|start| error.message.starts_with(start));
                 let kind = if is_lost { McpErrorKind::Lost } else { McpErrorKind::Answered };
-                kind.because(format_args!("{} [code {}]", error.message, error.code.0))
+                let cause = format!("{} [code {}]", error.message, error.code.0);
+                Self { kind, cause, code: Some(error.code) }
             }
             ServiceError::TransportSend(error) => error.into(),
             ServiceError::TransportClosed => Self::closed(),

@@ -2,15 +2,17 @@
 //!
 //! A server asks in one of two ways. From protocol version 2026-07-28, the call *returns* its questions, and the client
 //! sends it again with the answers, from any process. Before that, the call stays *open*, and only the process that
-//! sent it can answer. If that one has gone, the tool must run again from its start, which counts as a lost outcome.
+//! sent it can answer. If that one has gone, or the server refuses the state that it returned, the call is *cut off*:
+//! the tool must run again from its start, which counts as a lost outcome.
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use osier_graph::Json;
+use osier_graph::{FailureKind, Json};
 use osier_sandbox::capability::{CallContext, CallOutcome, CallReply, Retention, Unanswered};
 use rmcp::model::{
-    CallToolRequestParams, CallToolResult, ElicitResult, InputRequest, InputRequiredResult, ServerResult,
+    CallToolRequestParams, CallToolResult, ElicitResult, ElicitationAction, ErrorCode, InputRequest,
+    InputRequiredResult, ServerResult,
 };
 use serde::{Deserialize, Serialize};
 use serde_json::json;
@@ -53,8 +55,9 @@ pub struct Progress {
 pub enum Stop {
     /// The call was open, and waited for the answer to the last question.
     Open,
-    /// The request `id` returned the last questions, under these keys, and `state` to be sent back with their answers.
-    Returned { id: i64, keys: Vec<String>, state: Option<String> },
+    /// The request `id` returned questions, and `state` to be sent back with their answers. `keys` has the server's key
+    /// for each, and its index among those asked.
+    Returned { id: i64, keys: Vec<(String, usize)>, state: Option<String> },
 }
 
 pub struct Exchange<'a> {
@@ -63,17 +66,30 @@ pub struct Exchange<'a> {
     pub request: CallRequest,
     pub permit: CallPermit,
     pub call: &'a CallContext,
+    /// After the tool has started again, the earlier questions that it has not yet repeated, by index.
+    pub unused_answers: Vec<usize>,
 }
 
 /// Why a call has no result.
 enum Interruption {
     Paused(Unanswered),
+    /// The server no longer takes the state that it returned before a pause.
+    CutOff,
     Failed(McpError),
 }
 
 impl From<McpError> for Interruption {
     fn from(error: McpError) -> Self {
         Self::Failed(error)
+    }
+}
+
+impl CallPermit {
+    /// The reply to a call that was cut off at a question which a person then declined, and so has no reason to run again.
+    pub fn reply_if_declined(&self) -> Option<CallReply> {
+        self.answers.last().filter(|answer| answer.action != ElicitationAction::Accept)?;
+        let message = "A person declined the tool's question. The call had been cut off there, and was not run again.";
+        Some(CallReply::failed(FailureKind::Denied.because(message), Retention::Always))
     }
 }
 
@@ -86,8 +102,20 @@ impl Exchange<'_> {
         }
         let after_an_answer = if self.request.is_safe { Retention::Never } else { Retention::Always };
         let error = match outcome {
-            Ok(result) => return CallOutcome::Replied(CallReply::new(result, after_an_answer)),
+            // Replies are read by the shared connection, so the limit on a task's calls in flight does not bound their sum.
+            Ok(result) => {
+                return CallOutcome::Replied(match self.call.check_journal_size() {
+                    Ok(()) => CallReply::new(result, after_an_answer),
+                    Err(limit) => CallReply::failed(limit, after_an_answer),
+                });
+            }
             Err(Interruption::Paused(question)) => return CallOutcome::Paused(question),
+            Err(Interruption::CutOff) => {
+                self.save_progress(false);
+                self.request.was_cut_off = true;
+                let unknown = || CallOutcome::UnknownAs(self.request.description());
+                return self.permit.reply_if_declined().map_or_else(unknown, CallOutcome::Replied);
+            }
             Err(Interruption::Failed(error)) => error,
         };
         let failure = |what: &str| self.permit.server.failure(&format!("{what} `{:.200}`", self.request.tool), &error);
@@ -109,14 +137,24 @@ impl Exchange<'_> {
 
     async fn until_result(&mut self) -> Result<Json, Interruption> {
         for round in 0..MAX_ROUNDS {
-            let sent = self.send_once(round).await.map_err(|interruption| match interruption {
-                // The server has acted on the earlier rounds, so a retry of the task must not start the call again.
-                Interruption::Failed(error) if round > 0 && error.kind == McpErrorKind::Unsent => {
-                    McpErrorKind::Answered.because(error).into()
+            let goes_on_from_state = matches!(self.permit.progress.stop, Some(Stop::Returned { state: Some(_), .. }));
+            let (id, result) = match self.send_once(round).await {
+                // A state may expire, or be sealed with a key that was lost when the server's process ended.
+                Err(Interruption::Failed(McpError { code: Some(ErrorCode::INVALID_PARAMS), .. }))
+                    if round == 0 && goes_on_from_state =>
+                {
+                    self.permit.progress.stop = None;
+                    if self.permit.may_repeat {
+                        continue;
+                    }
+                    return Err(Interruption::CutOff);
                 }
-                other => other,
-            });
-            let (id, result) = sent?;
+                // The server has acted on the earlier rounds, so a retry of the task must not start the call again.
+                Err(Interruption::Failed(error)) if round > 0 && error.kind == McpErrorKind::Unsent => {
+                    return Err(McpErrorKind::Answered.because(error).into());
+                }
+                sent => sent?,
+            };
             let result = match result {
                 ServerResult::InputRequiredResult(required) => {
                     self.answer_returned(id, required).await?;
@@ -159,14 +197,11 @@ impl Exchange<'_> {
             None => self.pool.connection(&self.permit.server).await.map_err(McpError::before_the_call)?,
         };
         let _turn = if settings.parallel { None } else { Some(connection.turn.lock().await) };
-        // If the tool starts again, the answers that it was given before are given again.
-        let mut earlier = Vec::from_iter(self.permit.progress.asked.iter().cloned().zip(self.permit.answers.clone()));
         let mut open = match parked {
             Some((open, question)) => {
-                if let Some((_, answer)) = earlier.pop() {
-                    reply(question, answer);
+                if let Some(answer) = self.permit.answers.last() {
+                    reply(question, answer.clone());
                 }
-                earlier.clear();
                 open
             }
             None => {
@@ -175,13 +210,16 @@ impl Exchange<'_> {
                     // The protocol requires a new id, and each process numbers its requests from the start.
                     connection.avoid_id(*id, settings.timeout).await.map_err(McpError::before_the_call)?;
                 }
+                if self.permit.progress.stop.is_none() {
+                    self.unused_answers = Vec::from_iter(0..self.permit.answers.len());
+                }
                 connection.send(self.params()).await?
             }
         };
         loop {
             match open.next_event(settings.timeout).await? {
                 CallEvent::Result(result) => return Ok((open.id, *result)),
-                CallEvent::Question(question) => open = self.answer_open(open, *question, &mut earlier)?,
+                CallEvent::Question(question) => open = self.answer_open(open, *question)?,
             }
         }
     }
@@ -190,8 +228,8 @@ impl Exchange<'_> {
         let mut params = CallToolRequestParams::new(self.request.tool.clone());
         params.arguments = Some(self.request.arguments.clone().unwrap_or_default());
         if let Some(Stop::Returned { keys, state, .. }) = &self.permit.progress.stop {
-            let answers = keys.iter().rev().zip(self.permit.answers.iter().rev());
-            let answers = answers.map(|(key, answer)| (key.clone(), json!(answer)));
+            let answers =
+                keys.iter().filter_map(|(key, index)| Some((key.clone(), json!(self.permit.answers.get(*index)?))));
             params.input_responses = (!keys.is_empty()).then(|| answers.collect());
             params.request_state = state.clone();
         }
@@ -199,21 +237,16 @@ impl Exchange<'_> {
     }
 
     /// Answers a question of an open call, and gives the call back. With no answer, it parks the call.
-    fn answer_open(
-        &mut self,
-        open: OpenCall,
-        asked: ServerQuestion,
-        earlier: &mut Vec<(Json, ElicitResult)>,
-    ) -> Result<OpenCall, Interruption> {
+    fn answer_open(&mut self, open: OpenCall, asked: ServerQuestion) -> Result<OpenCall, Interruption> {
         // The call is cancelled while the tool is at work, so nobody knows how far that came.
         let cut_off = |error: McpError| McpErrorKind::Lost.because(error);
         let question =
             elicitation::question(&self.permit.server, &self.request.tool, &asked.params).map_err(cut_off)?;
-        if let Some(index) = earlier.iter().position(|(known, _)| *known == question) {
-            reply(asked, earlier.remove(index).1);
+        let index = self.index_of(question.clone()).map_err(cut_off)?;
+        if let Some(answer) = self.permit.answers.get(index) {
+            reply(asked, answer.clone());
             return Ok(open);
         }
-        self.add_question(question.clone()).map_err(cut_off)?;
         match elicitation::ask(self.call.questions(), &question) {
             Ok(answer) => {
                 self.permit.answers.push(answer.clone());
@@ -238,8 +271,8 @@ impl Exchange<'_> {
                     .because("it asked for sampling or roots, which Osier does not offer")
                     .into());
             };
-            self.add_question(elicitation::question(&self.permit.server, &self.request.tool, &request.params)?)?;
-            keys.push(self.permit.server.secrets.scrub(&key));
+            let question = elicitation::question(&self.permit.server, &self.request.tool, &request.params)?;
+            keys.push((self.permit.server.secrets.scrub(&key), self.index_of(question)?));
         }
         if keys.is_empty() {
             tokio::time::sleep(POLL_DELAY).await;
@@ -257,12 +290,17 @@ impl Exchange<'_> {
         Ok(())
     }
 
-    fn add_question(&mut self, question: Json) -> Result<(), McpError> {
+    /// The index of the earlier question that this one repeats, or else that at which it is added.
+    fn index_of(&mut self, question: Json) -> Result<usize, McpError> {
+        let repeated = self.unused_answers.iter().position(|index| self.permit.progress.asked[*index] == question);
+        if let Some(place) = repeated {
+            return Ok(self.unused_answers.remove(place));
+        }
         if self.permit.progress.asked.len() == MAX_ROUNDS {
             return Err(too_many_rounds());
         }
         self.permit.progress.asked.push(question);
-        Ok(())
+        Ok(self.permit.progress.asked.len() - 1)
     }
 
     fn save_progress(&self, is_settled: bool) {

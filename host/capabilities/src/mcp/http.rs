@@ -84,17 +84,18 @@ impl HttpClient {
         let status = response.status();
         let body = read(response, ERROR_BODY_BYTES).await.unwrap_or_default();
         let body = self.secrets.scrub(&escape_invalid_utf8(&body));
-        let error = status_error(status, &body);
+        let stated = match serde_json::from_str(&body) {
+            Ok(ServerJsonRpcMessage::Error(refusal)) => Some(refusal.error),
+            _ => None,
+        };
+        let error = McpError { code: stated.as_ref().map(|error| error.code), ..status_error(status, &body) };
         let ClientJsonRpcMessage::Request(request) = message else { return Err(error) };
         let is_probe = matches!(request.request, ClientRequest::DiscoverRequest(_));
         if !is_probe || !status.is_client_error() || matches!(status.as_u16(), 401 | 403 | 407 | 429) {
             return Err(error);
         }
         // An older server refuses the probe in words of its own. As an error with the probe's id, that leads to `initialize`.
-        let refusal = match serde_json::from_str(&body) {
-            Ok(ServerJsonRpcMessage::Error(refusal)) => refusal.error,
-            _ => ErrorData::invalid_request(error.cause, None),
-        };
+        let refusal = stated.unwrap_or_else(|| ErrorData::invalid_request(error.cause, None));
         Ok(ServerJsonRpcMessage::error(refusal, Some(request.id.clone())))
     }
 }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use osier_graph::Graph;
+use osier_graph::{Graph, McpProtocol};
 use parking_lot::Mutex;
 
 use super::connection::{Connection, within};
@@ -16,8 +16,8 @@ pub struct Pool {
     slots: Mutex<Vec<(ServerId, Arc<Slot>)>>,
 }
 
-/// Graphs that give a server the same name and address share its connection.
-type ServerId = (String, Address);
+/// Graphs that give a server the same name, address and protocol share its connection.
+type ServerId = (String, Address, McpProtocol);
 type Slot = tokio::sync::Mutex<Option<Arc<Connection>>>;
 
 impl Pool {
@@ -41,14 +41,19 @@ impl Pool {
     }
 
     fn slot(&self, server: &GrantedServer) -> Arc<Slot> {
+        let id = id_of(server);
         let mut slots = self.slots.lock();
-        let found = slots.iter().find(|((name, address), _)| *name == server.name && *address == server.address);
+        let found = slots.iter().find(|(known, _)| *known == id);
         found.map(|(_, slot)| slot.clone()).unwrap_or_else(|| {
             let slot = Arc::<Slot>::default();
-            slots.push(((server.name.clone(), server.address.clone()), slot.clone()));
+            slots.push((id, slot.clone()));
             slot
         })
     }
+}
+
+fn id_of(server: &GrantedServer) -> ServerId {
+    (server.name.clone(), server.address.clone(), server.settings.protocol)
 }
 
 /// Leaves out a server whose variables are not set, since that has no connection.
@@ -57,7 +62,7 @@ fn servers_of(top: &Graph) -> Vec<ServerId> {
     for graph in top.with_subgraphs() {
         for (name, settings) in &graph.mcp {
             if let Ok(server) = GrantedServer::new(name, Some(settings), &graph.host_variables) {
-                servers.push((server.name, server.address));
+                servers.push(id_of(&server));
             }
         }
     }

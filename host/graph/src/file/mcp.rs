@@ -97,6 +97,7 @@ impl Checker<'_, '_> {
             tools,
             timeout: server.timeout.map_or(DEFAULT_TIMEOUT, |time| time.0),
             parallel: server.parallel.unwrap_or(true),
+            protocol: server.protocol,
         })
     }
 

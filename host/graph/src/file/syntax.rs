@@ -10,7 +10,7 @@ use serde::Deserialize;
 
 use super::forms::{Form, Never, Spanned};
 use super::values::{Data, ReducerName, Size, Time};
-use crate::{Budget, KeyScope, ModelApi, Pause, Schedule};
+use crate::{Budget, KeyScope, McpProtocol, ModelApi, Pause, Schedule};
 
 pub type Text = Spanned<String>;
 /// One name or a list of them.
@@ -353,6 +353,9 @@ pub struct McpServer {
     pub timeout: Option<Time>,
     /// Whether calls may overlap. By default true.
     pub parallel: Option<bool>,
+    /// Which version of MCP to speak. By default `"auto"`.
+    #[serde(default)]
+    pub protocol: McpProtocol,
 }
 
 pub type McpTools = Spanned<Form<String, Never, Vec<Text>, bool>>;

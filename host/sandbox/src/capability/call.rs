@@ -128,7 +128,10 @@ fn record_outcome(
         (Ok(CallOutcome::Unknown), Effect::Unsafe { description, reply_form }) => {
             return Err(task.pause(Question::unknown(id, description, *reply_form)));
         }
-        (Ok(CallOutcome::Unknown), _) => {
+        (Ok(CallOutcome::UnknownAs(description)), Effect::Unsafe { reply_form, .. }) => {
+            return Err(task.pause(Question::unknown(id, &description, *reply_form)));
+        }
+        (Ok(CallOutcome::Unknown | CallOutcome::UnknownAs(_)), _) => {
             (CallReply::failed(FailureKind::Node.because("the call ended without a result"), Retention::Never), None)
         }
         (Err(failure), _) if is_fatal(&failure) => return Err(failure.into()),

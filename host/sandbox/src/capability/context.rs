@@ -139,6 +139,11 @@ impl CallContext {
         self.task.0.host().flush().await
     }
 
+    /// Fails once the task's journal is past its limit, so that a call can keep a large reply out of it.
+    pub fn check_journal_size(&self) -> Result<(), Failure> {
+        self.task.0.journal.lock().check_size()
+    }
+
     /// Reads the memory that threads share. The caller checks the grant.
     pub async fn read_memory(&self, query: MemoryQuery) -> Result<Vec<MemoryItem>, Failure> {
         // The store bounds each result, and the journal limit bounds their sum if they come one at a time.

@@ -106,6 +106,8 @@ pub enum CallOutcome {
     WroteMemory(MemoryWrite, Option<Usage>),
     /// An unsafe call was made, and its result was lost. The task pauses.
     Unknown,
+    /// As `Unknown`, with a description of the call that says more than the one in its [`Effect`].
+    UnknownAs(String),
     /// The call needs an answer before it can go on. The task pauses.
     Paused(Unanswered),
     /// The guest has ended, and the call is safe to repeat. Nothing is recorded.
