@@ -200,8 +200,12 @@ export interface Ctx<Input = Json, Config = Record<string, Json>, Context = Reco
   tail<T = Message>(key: string, n: number): T[];
   /** How many items a list has, without reading them. */
   count(key: string): number;
-  /** Pauses the thread. Once it is resumed the node runs again, and this call returns the answer. */
-  interrupt<T = Json>(question?: unknown): T;
+  /**
+   * Pauses the thread. Once it is resumed the node runs again, and this call returns the answer.
+   *
+   * With no answer `timeout` milliseconds after it was first asked, it returns `default` or, without one, throws.
+   */
+  interrupt<T = Json>(question?: unknown, options?: { timeout?: number; default?: T }): T;
   /** Sends a live event to whoever streams the run. */
   emit(value: unknown): void;
   /** Chooses what runs next, among the node's `goto` list. */

@@ -194,8 +194,12 @@ class BaseCtx(Protocol):
     def count(self, key: str) -> int:
         """How many items a list has, without reading them."""
 
-    def interrupt(self, question: Any = None) -> Any:
-        """Pauses the thread. Once it is resumed the node runs again, and this call returns the answer."""
+    def interrupt(self, question: Any = None, *, timeout: float | None = None, default: Any = ...) -> Any:
+        """Pauses the thread. Once it is resumed the node runs again, and this call returns the answer.
+
+        With no answer `timeout` milliseconds after it was first asked, it returns `default` or, without one, raises
+        `HostError`.
+        """
 
     def emit(self, value: Any) -> None:
         """Sends a live event to whoever streams the run."""

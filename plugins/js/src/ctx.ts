@@ -60,7 +60,12 @@ export const ctx: Ctx = {
     const list = checkedName(key, "state key");
     return callHost(() => host.count(list));
   },
-  interrupt: (question) => parse(host.interrupt(stringify(question))),
+  interrupt(question, options) {
+    // A question with no deadline takes the short way, and `questions.map(ctx.interrupt)` passes an index here.
+    if (typeof options !== "object" || Object.values(options ?? {}).every((value) => value === undefined))
+      return parse(host.interrupt(stringify(question)));
+    return callSync("interrupt", { ...options, question: question ?? null });
+  },
   emit: (value) => host.emit(stringify(value)),
   goto(nodes) {
     for (const target of [nodes].flat().map((node) => checkedName(node, "node")))

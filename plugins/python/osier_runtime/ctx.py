@@ -103,8 +103,11 @@ class Context:
     def count(self, key: str) -> int:
         return call_host(host.count, checked_name(key, "state key"))
 
-    def interrupt(self, question: Any = None) -> Any:
-        return loads(host.interrupt(dumps(question)))
+    def interrupt(self, question: Any = None, *, timeout: float | None = None, default: Any = ...) -> Any:
+        if timeout is None and default is ...:
+            return loads(host.interrupt(dumps(question)))
+        fallback = {} if default is ... else {"default": default}
+        return Call("interrupt", {"question": question, "timeout": timeout, **fallback}).result()
 
     def emit(self, value: Any) -> None:
         host.emit(dumps(value))

@@ -18,6 +18,14 @@ struct TaskNames {
 }
 
 #[derive(Serialize)]
+struct TimedQuestion<Q, T> {
+    question: Q,
+    timeout: u64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    default: Option<T>,
+}
+
+#[derive(Serialize)]
 struct CallRequest<'a, T> {
     node: &'a str,
     input: T,
@@ -106,6 +114,17 @@ impl Ctx {
     /// did before replayed, and this call returns the answer.
     pub fn interrupt<T: DeserializeOwned>(&self, question: impl Serialize) -> Result<T> {
         decode("the answer", &host::interrupt(&encode("the question", &question)?))
+    }
+
+    /// As [`Ctx::interrupt`], with a deadline `timeout` milliseconds after the question is first asked. After that
+    /// it returns `default` or, without one, an error.
+    pub fn interrupt_within<T: Serialize + DeserializeOwned>(
+        &self,
+        question: impl Serialize,
+        timeout: u64,
+        default: Option<T>,
+    ) -> Result<T> {
+        Pending::start("interrupt", &TimedQuestion { question, timeout, default }).wait()
     }
 
     /// Sends a live event to whoever streams the run.
