@@ -107,6 +107,37 @@ fn a_paused_task_finishes_on_its_pinned_code_and_repeats_no_call() {
 }
 
 #[test]
+fn it_is_copied_to_postgres_where_it_reads_the_same_and_its_paused_thread_resumes() {
+    let Restored { project, saved, world } = restore();
+    let postgres = crate::postgres::Postgres::new();
+    let copy = postgres.holding(project.clone());
+    let from = project.database.url().unwrap_or(".".to_owned());
+    project.osier(&["copy", &from, &copy.database.url().unwrap()]).exits(0);
+    for command in items(&saved["commands"]) {
+        let arguments: Vec<_> = items(&command["arguments"]).iter().map(text).chain(["--json"]).collect();
+        assert_includes(&copy.osier(&arguments).ok(), &command["output"], &arguments.join(" "));
+    }
+    let state = copy.osier(&["resume", "shop.toml", "--thread", "paused", "--answer", "\"yes\"", "--json"]).done();
+    assert_includes(&state, &saved["resumed"], "state");
+    assert_eq!(world.requests().len(), 0);
+    assert_eq!(copy.osier(&["run", "dice.toml", "--json"]).done()["log"][2], "swapped");
+
+    let server = copy.serve(&GRAPHS);
+    let statuses = || pluck(&server.get("/threads/queued/runs"), "status");
+    eventually("the open runs end", || statuses() == json!(vec!["success"; 3]));
+}
+
+#[test]
+fn a_backup_leaves_a_sqlite_store_in_its_format() {
+    let project = Project::empty().in_sqlite();
+    project.database.restore(&repository("tests/fixtures/format-1/sqlite.sql"));
+    project.osier(&["backup", "--out", "backup.db"]).exits(0);
+    for file in [project.store_path(), project.path("backup.db")] {
+        assert_eq!(Database::Sqlite(file).count("pragma_user_version WHERE user_version = 1"), 1);
+    }
+}
+
+#[test]
 fn cached_results_and_swaps_still_apply() {
     let Restored { project, saved, .. } = &restore();
     let state = project.osier(&["run", "dice.toml", "--json"]).done();

@@ -14,10 +14,10 @@ const GATED_PAYMENT: &str = r#"import { get, post } from "./server.js";
     export const pay = async (_, ctx) => (await get(ctx, "/gate"), { log: [await post(ctx, "/pay")] });"#;
 
 /// A server of one test's own.
-struct Postgres(TempDir);
+pub struct Postgres(TempDir);
 
 impl Postgres {
-    fn new() -> Self {
+    pub fn new() -> Self {
         let server = Self(TempDir::new().unwrap());
         server.start(&[]);
         server
@@ -46,7 +46,7 @@ impl Postgres {
         self.start(&["ssl=on"]);
     }
 
-    fn holding(&self, project: Project) -> Project {
+    pub fn holding(&self, project: Project) -> Project {
         project.with_database(Database::postgres(self.0.path()))
     }
 

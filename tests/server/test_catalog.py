@@ -94,7 +94,6 @@ def test_the_store_is_the_memory_that_nodes_use(server):
         (lambda sdk: sdk.runs.create(None, "work", command={"goto": "first"}), "command.goto"),
         (lambda sdk: sdk.runs.create(None, "work", input={}, stream_mode="events"), "stream_mode"),
         (lambda sdk: sdk.threads.search(values={"tag": "x"}), "values"),
-        (lambda sdk: sdk.threads.create(ttl=5), "ttl"),
         (lambda sdk: sdk.store.search_items(["notes"], query="tea"), "query"),
         (lambda sdk: sdk.store.search_items(["notes"], filter={"n": {"$regex": "a"}}), "unknown operator"),
     ],

@@ -115,6 +115,8 @@ pub enum Command {
     },
     /// Remove a thread and give its space back
     Delete(ThreadArgs),
+    #[command(flatten)]
+    Stores(crate::stores::Stores),
     /// Check a graph and its plugins, and show what each node can read, write and reach
     Check {
         #[command(flatten)]

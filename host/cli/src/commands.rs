@@ -83,6 +83,7 @@ impl Session {
                 self.open(&at.graph)?.delete(&at.thread).await?;
                 self.report(&json!({"deleted": at.thread}), |_| inert(format!("Deleted thread {}.", at.thread)));
             }
+            Command::Stores(stores) => stores.execute(self)?,
             Command::Check { graph, no_build } => {
                 let runtime = self.open(&graph)?;
                 runtime.graph().check_files()?;

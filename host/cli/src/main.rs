@@ -11,6 +11,7 @@ mod mcp;
 mod serve;
 mod setup;
 mod show;
+mod stores;
 mod swap;
 mod telemetry;
 mod terminal;

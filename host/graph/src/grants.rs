@@ -28,6 +28,8 @@ pub struct Grants {
     pub context: bool,
     /// The keys whose reducer an untrusted node may bypass, or whose stored messages it may change.
     pub rewrite: Vec<String>,
+    /// The roles besides `assistant` and `tool` whose messages an untrusted node may write.
+    pub roles: Vec<String>,
     /// The embedding program's capabilities that the node may call, each with the settings of its grant.
     pub capabilities: IndexMap<String, Json>,
     /// The files and folders that the node may read, as paths from the graph's folder.
@@ -63,6 +65,9 @@ impl fmt::Debug for Grants {
 }
 
 impl Grants {
+    /// The entry of `roles` that covers every role.
+    pub const ALL_ROLES: &str = "*";
+
     /// The variables that these grants need and the host lacks, in order.
     pub fn unset_variables(&self) -> BTreeSet<&str> {
         let of_http = self.http.iter().flat_map(|grant| grant.headers.values().chain([&grant.url]));

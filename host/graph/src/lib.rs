@@ -15,10 +15,12 @@ mod memory;
 pub mod message;
 mod model;
 mod plugin;
+mod retention;
 pub mod route;
 pub mod schedule;
 pub mod state;
 mod stored_grants;
+mod tenant;
 mod tool;
 mod topology;
 mod usage;
@@ -38,6 +40,8 @@ pub use model::{
     Body, Budget, ByName, Cache, Function, Graph, Key, KeyScope, KeySet, Name, Node, NodeId, Pause, Retry, Schedule,
 };
 pub use plugin::{Blob, Code, Digest, Source};
+pub use retention::{Expiry, Retention, Ttl};
 pub use stored_grants::StoredGrants;
+pub use tenant::Tenant;
 pub use tool::{Tool, ToolCall};
 pub use usage::Usage;

@@ -43,7 +43,7 @@ pub(crate) struct MessageHeader {
     pub id: Option<String>,
     pub role: Option<String>,
     #[serde(rename = "type")]
-    kind: Option<String>,
+    pub kind: Option<String>,
 }
 
 impl Message {

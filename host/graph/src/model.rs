@@ -15,7 +15,7 @@ use crate::state::{Reducer, Schema};
 use crate::topology::Topology;
 use crate::{
     Digest, Environment, Failure, FailureKind, GrantedFiles, Grants, GraphError, HostVariables, Json, Limits,
-    MemoryIndex, Source, Tool, suggest,
+    MemoryIndex, Retention, Source, Tool, suggest,
 };
 
 /// The name of a node or of a state key.
@@ -56,6 +56,7 @@ pub struct Graph {
     pub max_steps: u64,
     pub max_concurrency: Option<usize>,
     pub budget: Budget,
+    pub retention: Retention,
     pub fail_fast: bool,
     pub schedule: Schedule,
     /// Where `host_variables` were read from.

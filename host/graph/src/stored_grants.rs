@@ -13,6 +13,9 @@ pub struct StoredGrants {
     pub writes: Vec<Name>,
     /// `None` for a trusted node, which may rewrite whatever it may write.
     pub rewrite: Option<Vec<String>>,
+    /// `None` for a trusted node, and in store format 1.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub roles: Option<Vec<String>>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub calls: Vec<Name>,
     /// Each grant's URL, `private` and `idempotent`.
@@ -36,6 +39,7 @@ impl StoredGrants {
             reads: graph.key_names(&node.reads).cloned().collect(),
             writes: graph.key_names(&node.writes).cloned().collect(),
             rewrite: (!node.is_trusted()).then(|| grants.rewrite.clone()),
+            roles: (!node.is_trusted()).then(|| grants.roles.clone()),
             calls: node.calls.iter().map(|&id| graph.node(id).name.clone()).collect(),
             http: grants.http.iter().map(|grant| (grant.url.0.clone(), grant.private, grant.idempotent)).collect(),
             models: grants.models.keys().cloned().collect(),

@@ -78,6 +78,7 @@ impl Execution<'_> {
         let thread = &self.attempt.run.thread;
         let cancel = self.attempt.cancellation.token.clone();
         let options = RunOptions {
+            user: None,
             pause_before: instructions.pause_before,
             pause_after: instructions.pause_after,
             max_steps: instructions.max_steps,

@@ -1,10 +1,11 @@
 //! What a server needs of a store beyond any one graph: finding threads, and memory.
 
 use osier_capabilities::MemoryEmbedder;
-use osier_graph::{Embeddings, Failure, HostVariables, Json, MemoryIndex, MemoryItem, MemoryQuery, MemoryWrite};
+use osier_graph::{Embeddings, Failure, HostVariables, Json, MemoryIndex, MemoryItem, MemoryQuery, MemoryWrite, Ttl};
 use osier_store::{CatalogOp, Listing, Op, ServerLock, Store};
 pub use osier_store::{MemoryPage, NamespaceQuery, Order, ReadLimits, Role, Search, ThreadKey, now_ms};
 
+pub use crate::sweep::{Sweeper, Swept};
 pub use crate::thread::check_name;
 use crate::{Runtime, ThreadSummary};
 
@@ -51,24 +52,46 @@ impl Catalog {
     }
 
     /// Makes a thread ahead of its first run. Fails as `input` if the name is taken.
-    pub async fn create(&self, name: &str, graph: Option<String>, metadata: Json) -> Result<(), Failure> {
+    pub async fn create(
+        &self,
+        name: &str,
+        graph: Option<String>,
+        metadata: Json,
+        ttl: Option<Ttl>,
+    ) -> Result<(), Failure> {
         check_name(name)?;
-        self.change(CatalogOp::Create { name: name.to_owned(), graph, metadata }).await
+        self.change_with_ttl(CatalogOp::Create { name: name.to_owned(), graph, metadata }, ttl).await
     }
 
     /// Sets entries of a thread's metadata and, if it has not begun, the graph that it is meant for.
-    pub async fn label(&self, thread: &ThreadSummary, graph: Option<String>, metadata: Json) -> Result<(), Failure> {
-        self.change(CatalogOp::Label { name: thread.thread.clone(), graph, metadata }).await
+    pub async fn label(
+        &self,
+        thread: &ThreadSummary,
+        graph: Option<String>,
+        metadata: Json,
+        ttl: Option<Ttl>,
+    ) -> Result<(), Failure> {
+        self.change_with_ttl(CatalogOp::Label { name: thread.thread.clone(), graph, metadata }, ttl).await
     }
 
     /// Copies a thread with its history and journals, under a name that is new.
     pub async fn copy(&self, thread: &ThreadSummary, to: &str) -> Result<(), Failure> {
-        self.change(CatalogOp::Copy { from: Box::new(thread.row.clone()), to: to.to_owned() }).await
+        self.change_with_ttl(CatalogOp::Copy { from: Box::new(thread.row.clone()), to: to.to_owned() }, None).await
     }
 
     /// Removes a thread with its runs. Unlike [`Runtime::delete`], it keeps the space for later writes.
     pub async fn delete(&self, thread: &ThreadSummary) -> Result<(), Failure> {
-        self.store.lease(&thread.row)?.release(vec![Op::Delete], None).await
+        self.store.lease(&thread.row)?.release(vec![Op::Delete], None).await?;
+        self.store.sweep().await
+    }
+
+    /// The TTL that a thread has in place of its graph's.
+    pub fn own_ttl(&self, name: &str) -> Result<Option<Ttl>, Failure> {
+        self.store.read(|reader| reader.own_ttl(name))
+    }
+
+    pub fn sweeper(&self) -> Sweeper {
+        Sweeper::new(self.store.clone())
     }
 
     /// The results of `query` that come `after` a namespace and key, and that fit in `max_bytes`.
@@ -105,8 +128,9 @@ impl Catalog {
         self.store.read(|reader| reader.namespaces(query))
     }
 
-    async fn change(&self, change: CatalogOp) -> Result<(), Failure> {
-        self.store.commit(vec![change.into()]).await
+    async fn change_with_ttl(&self, change: CatalogOp, ttl: Option<Ttl>) -> Result<(), Failure> {
+        let set_ttl = ttl.map(|ttl| CatalogOp::SetTtl { name: change.thread().to_owned(), ttl });
+        self.store.commit([change].into_iter().chain(set_ttl).map(Op::from).collect()).await
     }
 
     fn summaries(&self, listings: Vec<Listing>) -> Vec<ThreadSummary> {

@@ -70,7 +70,7 @@ impl Engine {
     pub fn open(&self, source: impl Into<GraphSource>) -> Result<Runtime, Error> {
         let source = source.into();
         let graph = source.load(&self.loader)?;
-        self.store.location.get_or_init(|| graph.folder().join(".osier").join("osier.db").into());
+        self.store.location.get_or_init(|| Location::default_in(graph.folder()));
         let registry = self.register(graph)?;
         Ok(Runtime::new(source, self.store.clone(), registry))
     }

@@ -36,6 +36,7 @@ mod run_options;
 mod runtime;
 mod source;
 mod standalone;
+mod sweep;
 mod thread;
 
 pub use builder::{GraphBuilder, NodeBuilder};
@@ -51,7 +52,7 @@ pub use osier_graph as graph;
 pub use osier_graph::{Failure, FailureKind, Json};
 pub use osier_plugin::{Language, Script, Upload, cache_dir, cache_size, clear_cache, scaffold};
 pub use osier_sandbox::{capability, compile_worker};
-pub use osier_store::{Cause, Location, PartialReply, Status, is_store_file};
+pub use osier_store::{Cause, Copied, Location, PartialReply, Status, back_up, copy as copy_store, is_store_file};
 pub use plugins::{Version, WHOLE_GRAPH, WithheldFiles};
 pub use request::{Call, Resume, Run, Update};
 pub use run::Replayed;

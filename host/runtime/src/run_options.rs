@@ -12,6 +12,8 @@ pub struct RunOptions {
     pub pause_before: Vec<Name>,
     pub pause_after: Vec<Name>,
     pub max_steps: Option<u64>,
+    /// Whose run it is. The users of a graph have equal parts of its share of the host.
+    pub user: Option<Name>,
     pub recorder: Option<Arc<dyn RunRecorder>>,
 }
 

@@ -62,12 +62,13 @@ impl App {
         Ok(app)
     }
 
-    /// Takes up the runs that were left unfinished.
-    pub async fn recover(&self) -> Result<(), Failure> {
+    /// Takes up the runs that were left unfinished, and begins to sweep the store.
+    pub async fn recover(self: &Arc<Self>) -> Result<(), Failure> {
         let recovered = self.runs.recover().await?;
         if recovered > 0 {
             (self.config.notify)(Notice::Recovered(recovered));
         }
+        tokio::spawn(self.closing.clone().run_until_cancelled_owned(crate::sweep::sweep_forever(self.clone())));
         Ok(())
     }
 

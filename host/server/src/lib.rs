@@ -14,6 +14,7 @@ mod mcp;
 mod metrics;
 mod reads;
 mod request;
+mod sweep;
 mod watch;
 mod wire;
 mod worker;

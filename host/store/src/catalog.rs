@@ -1,6 +1,6 @@
 //! Changes to threads that need no lease: creating, labelling and copying them.
 
-use osier_graph::Json;
+use osier_graph::{Json, Ttl};
 
 use crate::{Op, Thread};
 
@@ -18,6 +18,17 @@ pub enum CatalogOp {
         graph: Option<String>,
         metadata: Json,
     },
+    /// Gives a thread that has just been created or labelled a TTL of its own.
+    SetTtl {
+        name: String,
+        ttl: Ttl,
+    },
+    /// Has a sweep look at the thread's TTL again at the time `due`, if that is still `ttl`.
+    PutOffTtl {
+        name: String,
+        ttl: Ttl,
+        due: i64,
+    },
     Copy {
         from: Box<Thread>,
         to: String,
@@ -25,9 +36,12 @@ pub enum CatalogOp {
 }
 
 impl CatalogOp {
-    pub(crate) fn thread(&self) -> &str {
+    pub fn thread(&self) -> &str {
         match self {
-            Self::Create { name, .. } | Self::Label { name, .. } => name,
+            Self::Create { name, .. }
+            | Self::Label { name, .. }
+            | Self::SetTtl { name, .. }
+            | Self::PutOffTtl { name, .. } => name,
             Self::Copy { from, .. } => &from.name,
         }
     }

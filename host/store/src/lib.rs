@@ -10,12 +10,14 @@
 //! | `writer` | The queue of writes, and the thread that commits them |
 //! | `log` | The statements that write, and in `fence` the check that a lease may |
 //! | `reader` | The statements that read |
+//! | `copy` | Backups, and copies from one store to another |
 //! | `backend` | Connections, locks and schemas, which differ between SQLite and Postgres |
 
 mod backend;
 mod catalog;
 mod claims;
 mod code;
+mod copy;
 mod dispatch;
 mod lease;
 mod listing;
@@ -38,13 +40,14 @@ pub use backend::{Role, Signals, Topic};
 pub use catalog::*;
 use claims::Claims;
 pub use code::{NodeSwaps, Pin, StoredCode, Swaps};
+pub use copy::{Copied, back_up, copy};
 pub use dispatch::*;
 pub use lease::{Lease, Receipt};
 pub use listing::*;
 pub use location::{Location, is_store_file};
 pub use op::*;
 use osier_graph::{Code, Failure};
-pub use reader::{MAX_RECALL_BYTES, MemoryPage, NamespaceQuery, ReadLimits, Reader, spawn_reads};
+pub use reader::{IdleThreads, MAX_RECALL_BYTES, MemoryPage, NamespaceQuery, ReadLimits, Reader, spawn_reads};
 pub use record::*;
 pub use run::{AttemptCount, QueuedRun, RunOp, RunOutcome, RunProgress, RunRecord, Stage, ThreadBefore};
 use write_connection::WriteConnection;
@@ -126,12 +129,22 @@ impl Store {
         Ok(backend.blocking(|| write_connection.with(|connection| log::edit_swaps(connection, graph, upload, edit)))?)
     }
 
-    /// Gives free space back. `thorough` first deletes unused plugins and expired memory, which takes longer.
-    pub async fn shrink(&self, thorough: bool) -> Result<(), Failure> {
-        if thorough {
+    /// Deletes, a piece at a time, expired memory and cached results, unused plugins, and the rest of deleted threads.
+    pub async fn sweep(&self) -> Result<(), Failure> {
+        while self.read(Reader::has_garbage)? {
             self.commit(vec![Op::Sweep]).await?;
         }
+        Ok(())
+    }
+
+    /// Gives free space back. `thorough` takes longer.
+    pub fn shrink(&self, thorough: bool) -> Result<(), Failure> {
         Ok(self.0.backend.blocking(|| self.0.backend.shrink(thorough))?)
+    }
+
+    /// Makes room to delete, if the disk is nearly full, and says whether it is. Call [`Store::shrink`] afterwards.
+    pub fn make_room(&self) -> bool {
+        self.0.backend.release_reserve()
     }
 
     /// Fails as `busy` if another process has a role that rules this one out.

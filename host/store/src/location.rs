@@ -16,6 +16,11 @@ pub enum Location {
 }
 
 impl Location {
+    /// The store of the graphs in `folder`, unless they are given another.
+    pub fn default_in(folder: &Path) -> Self {
+        Self::File(folder.join(".osier").join("osier.db"))
+    }
+
     /// Whether opening it would certainly make a new store.
     pub fn is_vacant(&self) -> bool {
         match self {
@@ -35,7 +40,7 @@ pub fn is_store_file(path: &Path) -> bool {
         folder.as_os_str().as_encoded_bytes().ends_with(b"-locks") && folder.join("gate").exists()
     });
     let is_part = |path: &str| {
-        ["", "-wal", "-shm", "-journal", ".server"]
+        ["", "-wal", "-shm", "-journal", "-reserve", ".server"]
             .iter()
             .any(|suffix| path.strip_suffix(suffix).is_some_and(has_locks))
     };

@@ -50,8 +50,13 @@ pub enum Op {
     Run(RunOp),
     Queue(QueueOp),
     Prune(Pruning),
+    /// Deletes the thread. What is left of a long one goes with later sweeps.
     Delete,
-    /// Drops the plugins that nothing uses and the memory that has expired, in the whole store.
+    /// The same, unless the thread has changed since `updated` or has a run that has not ended.
+    Expire {
+        updated: i64,
+    },
+    /// Deletes a piece of what has expired or is unused, in the whole store. See [`Store::sweep`](crate::Store::sweep).
     Sweep,
 }
 
@@ -61,6 +66,8 @@ pub struct Pruning {
     pub roots: Vec<Checkpoint>,
     /// The steps whose task events are deleted.
     pub steps: Vec<(ScopeId, u64)>,
+    /// The ids of the runs whose records are deleted.
+    pub runs: Vec<String>,
     /// Whether the thread has nothing left to run, and so needs no stored plugin.
     pub is_done: bool,
 }

@@ -1,6 +1,8 @@
 //! The text of the graph file that `osier init` writes.
 
-use super::manifest::{GraphEntry, Manifest};
+use osier::Json;
+
+use super::manifest::{GraphEntry, Manifest, ThreadTtl};
 use super::store_index::{KEY_VARIABLE, StoreIndex};
 use super::variables::{Choices, Grant, Reason};
 
@@ -22,6 +24,11 @@ pub fn text(graph: &GraphEntry, manifest: &Manifest, choices: &Choices) -> Strin
     lines.extend(graph.description.iter().map(|description| entry("description", description)));
     lines.extend(choices.env_file.iter().map(|file| entry("env_file", file)));
     lines.push(format!("\n{LIMITS}"));
+    if let Some(ThreadTtl { default_ttl, strategy }) = &manifest.thread_ttl {
+        let (seconds, strategy) = ((default_ttl * 60.0).ceil(), Json::of(strategy));
+        lines.push("\n# A server applies this to each thread that has not changed for so long.".to_owned());
+        lines.push(format!("retention = {{ ttl = \"{seconds}s\", strategy = {strategy} }}"));
+    }
     lines.push("\n# The store, with every namespace.\nallow.memory = [\"*\"]".to_owned());
 
     lines.push(format!("\n{HTTP_COMMENT}\nallow.http = ["));

@@ -5,7 +5,7 @@ use std::io::ErrorKind;
 use std::path::Path;
 
 use indexmap::IndexMap;
-use osier::graph::Graph;
+use osier::graph::{Expiry, Graph};
 use osier::{Failure, FailureKind};
 use serde::Deserialize;
 use serde_json::Value;
@@ -32,8 +32,18 @@ pub struct Manifest {
     pub graphs: Vec<GraphEntry>,
     pub env: Env,
     pub index: Option<StoreIndex>,
+    pub thread_ttl: Option<ThreadTtl>,
     /// One for each setting that Osier does not honour.
     pub warnings: Vec<String>,
+}
+
+/// The `checkpointer.ttl` of the file.
+#[derive(Deserialize)]
+pub struct ThreadTtl {
+    /// In minutes.
+    pub default_ttl: f64,
+    #[serde(default)]
+    pub strategy: Expiry,
 }
 
 pub struct GraphEntry {
@@ -72,6 +82,7 @@ impl Manifest {
         let file = File::read(folder)?;
         let warnings = file.warnings();
         let index = file.index();
+        let thread_ttl = file.thread_ttl();
         let mut graphs = Vec::new();
         for (name, form) in file.graphs {
             let (path, description) = match form {
@@ -84,7 +95,7 @@ impl Manifest {
         if graphs.is_empty() {
             return Err(invalid("`graphs` names no graph"));
         }
-        Ok(Self { graphs, env: file.env.unwrap_or(Env::File(".env".to_owned())), index, warnings })
+        Ok(Self { graphs, env: file.env.unwrap_or(Env::File(".env".to_owned())), index, thread_ttl, warnings })
     }
 }
 
@@ -117,6 +128,10 @@ impl File {
         StoreIndex::parse(&self.settings.get("store")?["index"])
     }
 
+    fn thread_ttl(&self) -> Option<ThreadTtl> {
+        ThreadTtl::deserialize(&self.settings.get("checkpointer")?["ttl"]).ok().filter(|ttl| ttl.default_ttl > 0.0)
+    }
+
     fn warnings(&self) -> Vec<String> {
         let mut warnings = Vec::new();
         let mut ignore = |setting: &str, effect: &str| {
@@ -142,6 +157,7 @@ impl File {
                         let effect = match part.as_str() {
                             "index" if self.index().is_some() => continue,
                             "index" => ": for semantic search, give the graph file a `[memory.index]`",
+                            "ttl" if name == "checkpointer" && self.thread_ttl().is_some() => continue,
                             "ttl" => ": nothing expires",
                             _ => "",
                         };

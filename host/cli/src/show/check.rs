@@ -161,5 +161,7 @@ fn reaches(node: &Node) -> Vec<String> {
         .map(|it| format!("memory {}{}", it.namespace, if it.read_only { " (read only)" } else { "" }));
     let context = (grants.context && !node.is_trusted()).then(|| "context".to_owned());
     let rewrite = grants.rewrite.iter().map(|key| format!("rewrite {key}"));
-    http.chain(models).chain(memory).chain(files).chain(env).chain(capabilities).chain(context).chain(rewrite).collect()
+    let roles = grants.roles.iter().map(|role| format!("role {role}"));
+    let of_state = context.into_iter().chain(rewrite).chain(roles);
+    http.chain(models).chain(memory).chain(files).chain(env).chain(capabilities).chain(of_state).collect()
 }

@@ -1,5 +1,6 @@
 //! Checking a node's `allow` table.
 
+use std::collections::BTreeSet;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -9,6 +10,7 @@ use url::Url;
 use super::forms::{Form, Spanned};
 use super::syntax::{self, Text};
 use super::{Checker, GraphError};
+use crate::state::roles::grant_for;
 use crate::{Grants, HttpGrant, Json, MemoryGrant, Template, Wildcard};
 
 impl Checker<'_, '_> {
@@ -60,6 +62,11 @@ impl Checker<'_, '_> {
                     keys.members.ones().filter_map(|index| Some(self.keys.get_index(index)?.0.to_string())).collect();
             }
             None => {}
+        }
+        if let Some(roles) = allow.roles {
+            let roles = syntax::listed(roles);
+            let needed = roles.iter().filter_map(|role| grant_for(role.get_ref()));
+            grants.roles = Vec::from_iter(BTreeSet::from_iter(needed.map(str::to_owned)));
         }
         grants.memory_index = self.memory_index.clone();
         grants.env = self.env(env, &self.default_grants.env)?;

@@ -13,6 +13,7 @@ mod mcp;
 mod memory;
 mod models;
 mod nodes;
+mod retention;
 mod schema;
 mod standalone;
 mod subgraphs;
@@ -267,6 +268,7 @@ impl<'a, 'f> Checker<'a, 'f> {
 
     fn into_graph(self, file: syntax::File, nodes: ByName<Node>, start: Edges) -> Result<Graph, GraphError> {
         let is_nested = self.is_nested(&file);
+        let retention = self.retention(file.retention)?;
         let subgraphs = nodes.values().filter_map(|node| match &node.body {
             Body::Subgraph(graph) => Some(graph.digest.0),
             Body::Plugin(_) => None,
@@ -290,6 +292,7 @@ impl<'a, 'f> Checker<'a, 'f> {
             max_steps: self.max_steps,
             max_concurrency: file.max_concurrency.map(Into::into),
             budget: file.budget,
+            retention,
             fail_fast: file.fail_fast,
             schedule: file.schedule,
             topology: Topology::of(&start, &nodes),

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use toml::{Table, Value};
 
-use crate::{Body, Function, Graph, KeySet, Node};
+use crate::{Body, Function, Grants, Graph, KeySet, Node};
 
 impl Graph {
     /// This graph's text, with each plugin and subgraph at the path that `component` or `subgraph` gives it.
@@ -28,6 +28,7 @@ impl Graph {
                 let keys = self.with_subgraphs().into_iter().flat_map(|graph| graph.keys.keys());
                 let keys = Vec::from_iter(BTreeSet::from_iter(keys.map(|key| &**key)));
                 allow.extend([("context".to_owned(), true.into()), ("rewrite".to_owned(), keys.into())]);
+                allow.insert("roles".to_owned(), vec![Grants::ALL_ROLES].into());
             }
             return file.to_string();
         }
@@ -64,6 +65,9 @@ impl Graph {
                     allow.entry(kind).or_insert(grants.clone());
                 }
                 allow.extend([("context".to_owned(), true.into()), ("rewrite".to_owned(), names(&node.writes))]);
+                if self.key_names(&node.writes).any(|key| self.holds_messages(key)) {
+                    allow.insert("roles".to_owned(), vec![Grants::ALL_ROLES].into());
+                }
             }
         }
         file.to_string()

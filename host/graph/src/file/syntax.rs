@@ -10,7 +10,7 @@ use serde::Deserialize;
 
 use super::forms::{Form, Never, Spanned};
 use super::values::{Data, ReducerName, Size, Time};
-use crate::{Budget, KeyScope, McpProtocol, ModelApi, Pause, Schedule};
+use crate::{Budget, Expiry, KeyScope, McpProtocol, ModelApi, Pause, Schedule};
 
 pub type Text = Spanned<String>;
 /// One name or a list of them.
@@ -68,6 +68,8 @@ pub struct File {
     /// The most that one run may use, subgraphs included. Only the top graph has one.
     #[serde(default)]
     pub budget: Budget,
+    /// How long a server keeps threads and checkpoints. By default for ever. Only the top graph has one.
+    pub retention: Option<Spanned<Retention>>,
     /// Whether a failure cancels the other tasks of its step.
     #[serde(default)]
     pub fail_fast: bool,
@@ -92,6 +94,17 @@ pub struct Head {
 pub struct NodeHead {
     pub trusted: Option<Spanned<bool>>,
     pub allow: Option<Allow>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Retention {
+    /// How long after its last change a thread expires, such as `"30d"`.
+    pub ttl: Option<Time>,
+    /// What happens to a thread that expires.
+    pub strategy: Option<Expiry>,
+    /// How many checkpoints of each branch of each thread stay.
+    pub checkpoints: Option<NonZeroUsize>,
 }
 
 /// A state key, in full.
@@ -234,6 +247,9 @@ pub struct Allow {
     pub context: bool,
     /// The keys that an untrusted node may overwrite, or whose stored messages it may replace or remove.
     pub rewrite: Option<Names>,
+    /// The roles besides `assistant` and `tool` whose messages an untrusted node may write: `"user"`, `"system"`, which
+    /// covers `developer`, or a role of your own. `"*"` is all of them.
+    pub roles: Option<Names>,
     /// The embedding program's own capabilities that it may call: their names, or a table of settings for each.
     pub capabilities: Option<CapabilityGrants>,
 }

@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 
 use super::messages::{self, Edit};
+use super::roles::check_roles;
 use super::write::{OVERWRITE, SEVERAL};
 use super::{Action, Cell, EvalError, Reducer, View, Write, cell, compose};
 use crate::{Failure, FailureKind, Graph, Json, Key, Name, Node, StoredGrants, suggest};
@@ -62,6 +63,9 @@ pub fn check_delta(
             }
             check_schema(key, write).map_err(invalid)?;
             check_rewrite(author, key, write, view)?;
+            if key.reducer == Reducer::Messages {
+                check_roles(author, write, view)?;
+            }
         }
         writes.append(&mut to_key);
     }

@@ -11,6 +11,7 @@ mod handover;
 mod messages;
 mod number;
 mod patch;
+pub(crate) mod roles;
 mod schema;
 mod setup;
 mod write;

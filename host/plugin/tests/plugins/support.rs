@@ -83,6 +83,7 @@ impl Folder {
             context: Json::empty_object(),
             grants: Arc::default(),
             limits: Limits::default(),
+            tenant: osier_graph::Tenant::default(),
             journal: Vec::new(),
             host: Arc::new(FixedState),
         };

@@ -15,7 +15,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 pub(crate) use loader::PluginLoader;
 use loader::{BuiltPlugin, check_function};
-use osier_graph::{ByName, Digest, Failure, FailureKind, Function, Graph, Json, Name, Source};
+use osier_graph::{ByName, Digest, Failure, FailureKind, Function, Graph, Json, Name, Source, Tenant};
 use osier_sandbox::Plugin;
 use osier_store::Swaps;
 use parking_lot::RwLock;
@@ -85,6 +85,10 @@ impl PluginRegistry {
             building: Mutex::new(()),
             publishing: Mutex::new(()),
         }
+    }
+
+    pub fn tenant(&self, user: Option<Name>) -> Tenant {
+        Tenant { graph: self.graph_name.as_str().into(), user }
     }
 
     pub fn latest(&self) -> Arc<GraphVersion> {

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::{Arc, OnceLock};
 
-use osier_graph::{Failure, Json};
+use osier_graph::{Failure, Json, Tenant};
 use osier_sandbox::Plugin;
 use osier_store::{BudgetUsed, Lease, PendingQuestion, Receipt, ScopedTaskId, Store, Thread, ThreadKey};
 use parking_lot::Mutex;
@@ -19,6 +19,7 @@ pub(super) struct RunContext {
     pub lease: Lease,
     pub thread: ThreadKey,
     pub thread_name: String,
+    pub tenant: Tenant,
     pub plugins: Arc<PluginRegistry>,
     /// The caller's context, which nodes and routes can read.
     pub context: Json,
@@ -54,6 +55,7 @@ impl RunContext {
             store: store.clone(),
             thread: thread.key,
             thread_name: thread.name.clone(),
+            tenant: plugins.tenant(None),
             plugins,
             context: first_step.header.context.clone(),
             events: None,

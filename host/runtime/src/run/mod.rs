@@ -79,6 +79,7 @@ pub(crate) async fn execute(prepared: PreparedRun) -> Result<ThreadState, Failur
 
     let mut run = RunContext::new(threads.store.get()?, &thread, threads.plugins.clone(), &started, budget_used)?;
     run.events = control.events;
+    run.tenant.user.clone_from(&control.options.user);
     run.options = control.options;
     run.unanswered = unanswered.into_iter().map(|question| (question.task_id, question)).collect();
     let run = Arc::new(run);

@@ -201,6 +201,7 @@ pub(super) async fn invoke(host: &Arc<TaskHost>, code: &TaskCode) -> Result<(Plu
                     context: frame.run.context.clone(),
                     grants: code.grants.clone(),
                     limits: host.node().limits,
+                    tenant: frame.run.tenant.clone(),
                     journal: host.begin_invocation(),
                     host: host.clone(),
                 };

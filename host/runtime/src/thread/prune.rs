@@ -27,6 +27,7 @@ pub(crate) async fn prune(threads: &Threads, keep: usize) -> Result<Pruned, Fail
     }
     let mut pruned = Pruned::default();
     let Some(store) = threads.store.existing()? else { return Ok(pruned) };
+    store.make_room();
     let mut after = String::new();
     loop {
         let names = store.read(|reader| reader.thread_names_after(&threads.graph().name, &after, PAGE))?;
@@ -44,19 +45,22 @@ pub(crate) async fn prune(threads: &Threads, keep: usize) -> Result<Pruned, Fail
             }
         }
     }
-    store.shrink(true).await?;
+    store.sweep().await?;
+    store.shrink(true)?;
     Ok(pruned)
 }
 
 pub(crate) async fn delete(threads: &Threads, name: &str) -> Result<(), Failure> {
     let thread = threads.read(name, |_, thread| Ok(thread))?;
     let store = threads.store.get()?;
+    store.make_room();
     store.lease(&thread)?.release(vec![Op::Delete, Op::Sweep], None).await?;
-    store.shrink(false).await
+    store.sweep().await?;
+    store.shrink(false)
 }
 
 /// Returns how many checkpoints were deleted.
-async fn prune_thread(threads: &Threads, name: String, keep: usize) -> Result<usize, Failure> {
+pub(crate) async fn prune_thread(threads: &Threads, name: String, keep: usize) -> Result<usize, Failure> {
     let store = threads.store.get()?;
     let threads = threads.clone();
     let planned = off_worker(move || {
@@ -69,7 +73,7 @@ async fn prune_thread(threads: &Threads, name: String, keep: usize) -> Result<us
     });
     let Some((thread, pruning)) = planned.await? else { return Ok(0) };
     let count = pruning.delete.len();
-    if count > 0 {
+    if count > 0 || !pruning.runs.is_empty() {
         store.lease(&thread)?.release(vec![Op::Prune(pruning)], thread.end.clone()).await?;
     }
     Ok(count)
@@ -114,8 +118,24 @@ fn plan_pruning(threads: &Threads, reader: &Reader, thread: &Thread, keep: usize
         delete: all_ids.into_iter().filter(|id| !kept.contains(id)).collect(),
         roots,
         steps,
+        runs: old_runs(reader, thread, &kept)?,
         is_done: head.next.tasks.is_empty(),
     })
+}
+
+/// The runs whose last checkpoint is not kept, with those before them that never began.
+fn old_runs(reader: &Reader, thread: &Thread, kept: &BTreeSet<CheckpointId>) -> Result<Vec<String>, Failure> {
+    let mut old = Vec::new();
+    let mut never_began = Vec::new();
+    for (id, outcome) in reader.ended_runs(&thread.name)? {
+        // A checkpoint of another graph's thread of this name has a label that does not parse.
+        match outcome.checkpoint.map(|label| thread.key.parse_label(&label)) {
+            None => never_began.push(id),
+            Some(Some(checkpoint)) if !kept.contains(&checkpoint) => old.extend(never_began.drain(..).chain([id])),
+            Some(_) => {}
+        }
+    }
+    Ok(old)
 }
 
 /// The checkpoint `id` without its parent, holding instead the state and context that the parent had.

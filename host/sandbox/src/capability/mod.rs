@@ -17,6 +17,7 @@ mod context;
 mod definition;
 mod function;
 mod handle;
+mod interrupt;
 mod questions;
 mod registry;
 pub mod wasi_http;

@@ -9,7 +9,7 @@ use osier_graph::{Failure, FailureKind, Grants, Json, suggest};
 use super::definition::{Capability, GrantCheck};
 use super::function::{CapabilityCall, CapabilityError, FnCapability, Repeat};
 use super::handle::CallHandle;
-use super::{call, child};
+use super::{call, child, interrupt};
 use crate::limits::{self, passed};
 use crate::task::{Abort, RunningTask};
 use crate::text::clip;
@@ -38,6 +38,11 @@ impl Capabilities {
     /// Adds `call`, with which a node runs another as a child task.
     pub fn register_child_calls(&mut self) -> &mut Self {
         self.insert(child::NAME, Arc::new(child::CallNode))
+    }
+
+    /// Adds `interrupt`, with which a node asks a question that has a deadline.
+    pub fn register_timed_questions(&mut self) -> &mut Self {
+        self.insert(interrupt::NAME, Arc::new(interrupt::Interrupt))
     }
 
     /// Adds `capability` under `name`, in place of any that has that name already.

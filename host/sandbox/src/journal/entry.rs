@@ -50,6 +50,16 @@ pub(super) enum JournalRecord {
         call: CallId,
         value: Json,
     },
+    /// A question was first asked, and times out at this many milliseconds since 1970.
+    Deadline {
+        call: CallId,
+        at: i64,
+    },
+    /// Nobody answered it by then.
+    TimedOut {
+        call: CallId,
+        has_default: bool,
+    },
     /// What a person said to do about an unsafe request, which may have come `instead_of` a recorded one.
     Decision {
         call: CallId,
@@ -139,6 +149,7 @@ impl JournalEntry {
         match &self.0 {
             JournalRecord::Reply { reply, .. } => reply.retention == Retention::Always,
             JournalRecord::Answer { .. } | JournalRecord::Decision { .. } => true,
+            JournalRecord::TimedOut { has_default, .. } => *has_default,
             _ => self.is_intent(),
         }
     }
@@ -157,6 +168,7 @@ impl JournalRecord {
                 | Self::Answer { value, .. }
                 | Self::Progress { value, .. }
                 | Self::Decision { decision: PauseDecision::Response(value), .. } => value.text().len(),
+                Self::Deadline { .. } | Self::TimedOut { .. } => 0,
                 Self::Seed(_) | Self::Child { .. } | Self::Sleep { .. } | Self::Decision { .. } | Self::Failed => 0,
             }
     }

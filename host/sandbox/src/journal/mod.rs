@@ -23,7 +23,8 @@ use rand::SeedableRng as _;
 use self::clock::{nanoseconds, real_time};
 pub use self::entry::{CallId, CallReply, JournalEntry, Position, Retention};
 use self::entry::{ClockReading, JournalRecord};
-pub use self::question::{Question, ReplyForm};
+pub(crate) use self::question::TimedAnswer;
+pub use self::question::{Deadline, Question, ReplyForm};
 use self::replay::{CallState, ReplayState};
 use crate::limits::{self, check_size};
 

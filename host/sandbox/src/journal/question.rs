@@ -1,11 +1,16 @@
 //! Why a task paused, and how its answer becomes an entry.
 
+use std::time::Duration;
+
 use indexmap::IndexMap;
 use osier_graph::{Failure, FailureKind, Json};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
+use super::Journal;
+use super::clock::real_time;
 use super::entry::{CallId, JournalEntry, JournalRecord, PauseDecision};
+use super::replay::CallState;
 
 /// What a paused task waits to be told.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -13,6 +18,45 @@ pub struct Question {
     value: Json,
     call: CallId,
     asker: Asker,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    deadline: Option<Deadline>,
+}
+
+/// When a question times out.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Deadline {
+    /// Milliseconds since 1970.
+    pub at: i64,
+    /// Whether the task then gets an answer of its own choosing. Otherwise it gets an error.
+    pub has_default: bool,
+}
+
+/// What has become of a question that has a timeout.
+pub(crate) enum TimedAnswer {
+    Given(Json),
+    TimedOut,
+    /// With the entries that fix its deadline, if it is asked for the first time.
+    Awaited(Question, Vec<JournalEntry>),
+}
+
+impl Journal {
+    /// As [`Journal::answer`], for a question that times out `timeout` after it is first asked.
+    pub(crate) fn answer_within(&mut self, question: Json, timeout: Duration, has_default: bool) -> TimedAnswer {
+        let question = match self.answer(question) {
+            Ok(answer) => return TimedAnswer::Given(answer),
+            Err(question) => question,
+        };
+        let call = question.call;
+        let (at, entries) = match self.state(call) {
+            Some(CallState::TimedOut { .. }) => return TimedAnswer::TimedOut,
+            Some(&CallState::Asked { deadline }) => (deadline, Vec::new()),
+            _ => {
+                let at = (Duration::from_nanos(real_time()) + timeout).as_millis() as i64;
+                (at, self.append(JournalRecord::Deadline { call, at }))
+            }
+        };
+        TimedAnswer::Awaited(Question { deadline: Some(Deadline { at, has_default }), ..question }, entries)
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -49,7 +93,7 @@ impl ReplyForm {
 
 impl Question {
     pub(super) fn of_node(call: CallId, value: Json) -> Self {
-        Self { value, call, asker: Asker::Node }
+        Self { value, call, asker: Asker::Node, deadline: None }
     }
 
     /// Asks about a request that was sent and never answered.
@@ -57,7 +101,7 @@ impl Question {
         let choices = reply_form.choices();
         let message = format!("{request} was sent, and its outcome is unknown. Answer {choices}.");
         let value = json!({"reason": "unknown-outcome", "request": request, "message": message});
-        Self { value: value.into(), call, asker: Asker::Host { instead_of: None, reply_form } }
+        Self { value: value.into(), call, asker: Asker::Host { instead_of: None, reply_form }, deadline: None }
     }
 
     /// Asks about a new request from a task that has not repeated the one it `sent` before.
@@ -68,7 +112,12 @@ impl Question {
              Answer {choices}; \"retry\" sends the new one."
         );
         let value = json!({"reason": "changed-request", "request": request, "sent": sent, "message": message});
-        Self { value: value.into(), call, asker: Asker::Host { instead_of: Some(unmatched), reply_form } }
+        Self {
+            value: value.into(),
+            call,
+            asker: Asker::Host { instead_of: Some(unmatched), reply_form },
+            deadline: None,
+        }
     }
 
     /// What the person sees.
@@ -79,6 +128,16 @@ impl Question {
     /// The same whenever a task comes to the same occurrence of the same question.
     pub fn id(&self) -> u64 {
         self.call.number()
+    }
+
+    pub fn deadline(&self) -> Option<Deadline> {
+        self.deadline
+    }
+
+    /// The entry to append in place of an answer, once the deadline has passed.
+    pub fn time_out(&self) -> JournalEntry {
+        let has_default = self.deadline.is_some_and(|deadline| deadline.has_default);
+        JournalEntry(JournalRecord::TimedOut { call: self.call, has_default })
     }
 
     /// The entry to append to the task's journal before it runs again.

@@ -61,6 +61,13 @@ pub enum CallState {
         reply: CallReply,
     },
     Answered(Json),
+    /// A question that waits until this many milliseconds since 1970.
+    Asked {
+        deadline: i64,
+    },
+    TimedOut {
+        has_default: bool,
+    },
 }
 
 impl ReplayState {
@@ -110,6 +117,8 @@ impl ReplayState {
                 self.has_answers = true;
                 (call, CallState::Answered(value))
             }
+            JournalRecord::Deadline { call, at } => (call, CallState::Asked { deadline: at }),
+            JournalRecord::TimedOut { call, has_default } => (call, CallState::TimedOut { has_default }),
             JournalRecord::Decision { call, decision, instead_of } => (call, self.decide(decision, instead_of)),
         };
         let recorded = self.recorded(call);
@@ -179,7 +188,9 @@ impl ReplayState {
         let mut readings = 0;
         for (index, (id, call)) in self.calls.iter_mut().enumerate() {
             let stays = match &call.state {
-                CallState::Answered(_) => true,
+                CallState::Answered(_) | CallState::Asked { .. } | CallState::TimedOut { has_default: true } => true,
+                // The retry asks again, unless the task has already acted on getting no answer.
+                CallState::TimedOut { has_default: false } => Some(index) < last_effect,
                 CallState::Replied { reply, .. } if reply.retention == Retention::BeforeEffect => {
                     Some(index) < last_effect
                 }
@@ -216,6 +227,7 @@ impl CallState {
             Self::Unknown | Self::Suspended | Self::GivenUp { .. } => true,
             Self::Replied { reply, .. } => reply.retention == Retention::Always,
             Self::Open | Self::Asleep { .. } | Self::Answered(_) => false,
+            Self::Asked { .. } | Self::TimedOut { .. } => false,
         }
     }
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use osier_graph::state::Write;
-use osier_graph::{Failure, FailureKind, Grants, Json, Limits, MemoryItem, MemoryQuery, MemoryWrite, Usage};
+use osier_graph::{Failure, FailureKind, Grants, Json, Limits, MemoryItem, MemoryQuery, MemoryWrite, Tenant, Usage};
 
 use super::children::{ChildCall, ChildFuture};
 use crate::journal::{JournalEntry, Question};
@@ -19,6 +19,8 @@ pub struct Task {
     pub context: Json,
     pub grants: Arc<Grants>,
     pub limits: Limits,
+    /// Whose share of the host it uses.
+    pub tenant: Tenant,
     /// All that earlier runs of this task recorded, in order.
     pub journal: Vec<JournalEntry>,
     pub host: Arc<dyn Host>,
@@ -52,6 +54,8 @@ pub trait Host: Send + Sync {
     fn check_interrupt(&self) -> Result<(), Failure> {
         Ok(())
     }
+    /// Notes that the guest is told that `question` timed out, and gets `default` if there is one.
+    fn question_timed_out(&self, _question: &Json, _default: Option<&Json>) {}
     /// Notes a `goto` or, with `input`, a `send`.
     fn choose(&self, node: &str, input: Option<Json>) -> Result<(), Failure>;
     /// Passes on a live event. The sandbox has already counted it against the task's limits.

@@ -3,7 +3,7 @@
 use std::sync::{Arc, LazyLock};
 
 use async_trait::async_trait;
-use osier_graph::{Failure, FailureKind, Grants, Json, Limits, MemoryItem, MemoryQuery, MemoryWrite, Usage};
+use osier_graph::{Failure, FailureKind, Grants, Json, Limits, MemoryItem, MemoryQuery, MemoryWrite, Tenant, Usage};
 
 use super::host::{Host, LiveEvent, ReadError, Task};
 use crate::journal::JournalEntry;
@@ -20,6 +20,7 @@ pub fn task() -> Task {
         context: Json::empty_object(),
         grants: NO_GRANTS.clone(),
         limits: Limits { timeout: limits.cpu, ..limits },
+        tenant: Tenant::default(),
         journal: Vec::new(),
         host: Arc::new(DenyingHost),
     }

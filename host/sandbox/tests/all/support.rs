@@ -68,6 +68,7 @@ impl Bench {
             context: Json::empty_object(),
             grants: Arc::new(self.grants.clone()),
             limits: self.limits,
+            tenant: osier_graph::Tenant::default(),
             journal: self.run.journal.lock().clone(),
             host: self.run.clone(),
         }

@@ -13,8 +13,9 @@ use crate::app::App;
 use crate::error::{ApiError, Result};
 use crate::reads::{Reads, ReplyWriter};
 use crate::request::field::{one_or_many, optional_list};
-use crate::request::{JsonBody, Page};
+use crate::request::{JsonBody, Page, QueryParams};
 use crate::wire::thread::{Metadata, WireThread, WireThreadStatus};
+use crate::wire::ttl::{TtlRequest, WireTtl};
 use crate::wire::{Reply, SortOrder, is_selected};
 
 const MAX_FILTERS: usize = 32;
@@ -24,6 +25,7 @@ const MAX_FILTERS: usize = 32;
 pub struct CreateThread {
     thread_id: Option<String>,
     if_exists: Option<IfExists>,
+    ttl: Option<TtlRequest>,
     metadata: Metadata,
 }
 
@@ -38,6 +40,14 @@ enum IfExists {
 #[serde(default)]
 pub struct PatchThread {
     metadata: Metadata,
+    ttl: Option<TtlRequest>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct GetThread {
+    /// Names with commas between, of which `ttl` is known.
+    include: String,
 }
 
 #[derive(Default, Deserialize)]
@@ -82,19 +92,40 @@ pub async fn create(
     let name = request.thread_id.unwrap_or_else(|| uuid::Uuid::now_v7().to_string());
     let (graph, metadata) = request.metadata.split_graph()?;
     check_name(&name)?;
-    match app.catalog.create(&name, graph, Json::of(&metadata)).await {
+    let ttl = request.ttl.map(TtlRequest::checked).transpose()?;
+    match app.catalog.create(&name, graph, Json::of(&metadata), ttl).await {
         Ok(()) => {}
         Err(failure) if failure.kind != FailureKind::Input => return Err(failure.into()),
         Err(_) if request.if_exists == Some(IfExists::DoNothing) => {}
         Err(name_is_taken) => return Err(ApiError::conflict(name_is_taken)),
     }
-    get(State(app), reads, Path(name)).await
+    reply_with_thread(&app, &reads, name, false).await
 }
 
-pub async fn get(State(app): Shared, State(reads): State<Reads>, Path(name): Path<String>) -> Result<Response> {
+pub async fn get(
+    State(app): Shared,
+    State(reads): State<Reads>,
+    Path(name): Path<String>,
+    QueryParams(query): QueryParams<GetThread>,
+) -> Result<Response> {
+    reply_with_thread(&app, &reads, name, query.include.split(',').any(|field| field.trim() == "ttl")).await
+}
+
+async fn reply_with_thread(app: &App, reads: &Reads, name: String, with_ttl: bool) -> Result<Response> {
     // Asked before the state is read, so that a thread that shows as idle has the state that its last run left.
     let has_run = app.runs.is_busy(&name).await?;
-    reads.reply(move |app, out| write_thread(app, &app.thread(&name)?, has_run, &[], out)).await
+    let write = move |app: &App, out: &mut ReplyWriter| {
+        let thread = app.thread(&name)?;
+        let ttl = if with_ttl { ttl_of(app, &thread)? } else { None };
+        write_thread(app, &thread, has_run, ttl, &[], out)
+    };
+    reads.reply(write).await
+}
+
+/// The thread's own TTL, or else its graph's.
+fn ttl_of(app: &App, thread: &ThreadSummary) -> Result<Option<WireTtl>> {
+    let of_graph = || app.graph(thread.graph.as_ref()?).ok()?.graph().retention.ttl;
+    Ok(app.catalog.own_ttl(&thread.thread)?.or_else(of_graph).map(|ttl| WireTtl::new(ttl, thread.updated)))
 }
 
 pub async fn patch(
@@ -104,19 +135,28 @@ pub async fn patch(
     JsonBody(request): JsonBody<PatchThread>,
 ) -> Result<Response> {
     let (graph, metadata) = request.metadata.split_graph()?;
-    app.catalog.label(&reads.thread(&name).await?, graph, Json::of(&metadata)).await?;
-    get(State(app), reads, Path(name)).await
+    let ttl = request.ttl.map(TtlRequest::checked).transpose()?;
+    app.catalog.label(&reads.thread(&name).await?, graph, Json::of(&metadata), ttl).await?;
+    reply_with_thread(&app, &reads, name, false).await
 }
 
 pub async fn copy(State(app): Shared, reads: State<Reads>, Path(name): Path<String>) -> Result<Response> {
     let copy = uuid::Uuid::now_v7().to_string();
     app.catalog.copy(&reads.thread(&name).await?, &copy).await?;
-    get(State(app), reads, Path(copy)).await
+    reply_with_thread(&app, &reads, copy, false).await
 }
 
 pub async fn delete(State(app): Shared, State(reads): State<Reads>, Path(name): Path<String>) -> Result<StatusCode> {
-    app.runs.cancel(&app.runs.in_flight(Some(&name)).await?, CancelMode::Stop).await?;
+    // Cancelling writes to the store too.
+    let is_disk_full = app.catalog.store().make_room();
+    let mut runs = app.runs.in_flight(Some(&name)).await?;
+    // One that a full disk has failed is over, and is only waiting to record that.
+    runs.retain(|run| !run.is_over());
+    app.runs.cancel(&runs, CancelMode::Stop).await?;
     app.catalog.delete(&reads.thread(&name).await?).await?;
+    if is_disk_full {
+        reads.load(|app| Ok(app.catalog.store().shrink(false)?)).await?;
+    }
     Ok(StatusCode::NO_CONTENT)
 }
 
@@ -144,7 +184,7 @@ pub async fn search(
     let next_page = page.next_header(keys.len());
     let list = reads.list(0, move |app, first, out| {
         out.write_threads(app, &keys, first, |thread, out| {
-            write_thread(app, thread, app.runs.is_busy_blocking(&thread.thread)?, &select, out)
+            write_thread(app, thread, app.runs.is_busy_blocking(&thread.thread)?, None, &select, out)
         })
     });
     Ok((next_page, list.await?))
@@ -184,6 +224,7 @@ fn write_thread(
     app: &App,
     thread: &ThreadSummary,
     has_run: bool,
+    ttl: Option<WireTtl>,
     select: &[String],
     out: &mut ReplyWriter,
 ) -> Result<()> {
@@ -198,5 +239,7 @@ fn write_thread(
             Err(error) => return Err(error.into()),
         }
     }
-    out.write_selected(&WireThread::new(thread, has_run, values.as_ref()), select)
+    let mut wire = WireThread::new(thread, has_run, values.as_ref());
+    wire.ttl = ttl;
+    out.write_selected(&wire, select)
 }

@@ -74,6 +74,7 @@ fn grants(graph: &Graph, node: &Node) -> Vec<(&'static str, Vec<String>)> {
         ("reads", keys(&node.reads)),
         ("writes", keys(&node.writes)),
         ("overwrites", rewrite),
+        ("roles", allow.roles.clone()),
         ("http", allow.http.iter().map(http).collect()),
         ("models", allow.models.keys().cloned().collect()),
         ("memory", allow.memory.iter().map(memory).collect()),

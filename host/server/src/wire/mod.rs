@@ -9,6 +9,7 @@ pub mod run;
 pub mod sse;
 pub mod state;
 pub mod thread;
+pub mod ttl;
 
 use axum::body::Bytes;
 use axum::http::header;

@@ -7,6 +7,7 @@ use serde::{Deserialize, Deserializer, Serialize};
 
 use super::messages::WireValues;
 use super::state::{WireInterrupt, interrupts};
+use super::ttl::WireTtl;
 use super::{EmptyObject, WireError, time};
 use crate::error::{ApiError, Result};
 use crate::request::field;
@@ -28,6 +29,8 @@ pub struct WireThread<'a> {
     /// By the id of the task that asks.
     interrupts: IndexMap<String, Vec<WireInterrupt<'a>>>,
     error: Option<WireError<'a>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ttl: Option<WireTtl>,
 }
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
@@ -69,6 +72,7 @@ impl<'a> WireThread<'a> {
             values: values.map(|values| WireValues(Some(values))),
             interrupts: thread.interrupts.iter().map(|asked| (asked.task.to_string(), interrupts([asked]))).collect(),
             error: thread.error.as_ref().map(WireError::from),
+            ttl: None,
         }
     }
 }

@@ -11,6 +11,7 @@ use std::sync::Arc;
 pub(crate) use error::{StoreError, StoreErrorKind};
 use osier_graph::Failure;
 pub use signals::{Signals, Topic};
+pub(crate) use sqlite::write_snapshot;
 use tokio::runtime::{Handle, RuntimeFlavor};
 use tokio_util::sync::CancellationToken;
 pub(crate) use value::{Damaged, Row, Value, encode, values};
@@ -32,6 +33,11 @@ pub(crate) trait Backend: Send + Sync {
 
     /// Frees the space of deleted rows. It never waits for a reader, since writers would wait behind it.
     fn shrink(&self, thorough: bool) -> Result<(), StoreError>;
+
+    /// If the disk is nearly full, gives up the space that was set aside for that until the next `shrink`, and says so.
+    fn release_reserve(&self) -> bool {
+        false
+    }
 
     /// Whether the database is across a network, where other machines may use it too.
     fn is_shared(&self) -> bool;
@@ -91,6 +97,12 @@ pub(crate) struct Dialect {
     /// Writes a query for the rows that `count` copies of `select` all have. Each copy has parameters of its own and
     /// reads `since, thread` from an index in `order`, so the backend can merge them and stop early.
     pub intersect: fn(select: &str, count: usize, order: &str) -> String,
+    /// A query for the table, name and type of every column, in the order of the tables.
+    pub columns: &'static str,
+    /// What an `INSERT` says in order to give a value to a column that is otherwise generated.
+    pub as_given: &'static str,
+    /// Makes generated values follow those that a copy has given.
+    pub after_copy: Option<&'static str>,
     /// Whether it has the tables for dispatched runs.
     pub has_dispatches: bool,
 }

@@ -11,7 +11,7 @@ use serde::de::DeserializeOwned;
 use super::StoreError;
 
 /// A statement's parameter. A null has a type too, which Postgres needs.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Hash)]
 pub(crate) enum Value<'a> {
     Integer(Option<i64>),
     Text(Option<Cow<'a, str>>),

@@ -1,6 +1,6 @@
 //! The statements that create, label and copy threads.
 
-use osier_graph::{Digest, FailureKind, Json};
+use osier_graph::{Digest, Expiry, FailureKind, Json};
 
 use super::{Commit, Outcome};
 use crate::backend::{StoreError, values};
@@ -22,6 +22,16 @@ impl Commit<'_> {
                 if !self.label_thread(name, graph.as_deref(), metadata)? {
                     return Ok(Err(refusal("does not exist")));
                 }
+            }
+            CatalogOp::SetTtl { name, ttl } => {
+                let sql = "INSERT INTO thread_ttls VALUES (?1, ?2, ?3, ?4)
+                           ON CONFLICT (thread) DO UPDATE SET ttl = ?2, keeps_latest = ?3, due = ?4";
+                let keeps_latest = ttl.expiry == Expiry::KeepLatest;
+                self.send(sql, values![name, ttl.milliseconds(), keeps_latest, ttl.deadline(self.now)])?;
+            }
+            CatalogOp::PutOffTtl { name, ttl, due } => {
+                let sql = "UPDATE thread_ttls SET due = ? WHERE thread = ? AND ttl = ?";
+                self.send(sql, values![*due, name, ttl.milliseconds()])?;
             }
             CatalogOp::Copy { from, to } => self.copy_thread(from, to)?,
         }

@@ -29,11 +29,6 @@ impl Commit<'_> {
         let crc = crc32fast::hash(&vectors);
         self.send(sql, values![namespace, key, expires, &embeddings.model, dims, crc, &vectors[..]])
     }
-
-    pub(super) fn delete_expired_memory(&self) -> Result<(), StoreError> {
-        self.send("DELETE FROM memory WHERE expires <= ?", values![self.now])?;
-        self.send("DELETE FROM memory_vectors WHERE expires <= ?", values![self.now])
-    }
 }
 
 const DELETE_VECTORS: &str = "DELETE FROM memory_vectors WHERE namespace = ? AND key = ?";

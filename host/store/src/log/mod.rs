@@ -8,6 +8,7 @@ mod memory;
 mod rollback;
 mod rows;
 mod run;
+mod sweep;
 mod thread;
 
 use std::collections::HashSet;
@@ -15,6 +16,8 @@ use std::collections::HashSet;
 pub(crate) use code::edit_swaps;
 pub(crate) use fence::disown;
 use osier_graph::{Digest, Failure, FailureKind};
+pub(crate) use rows::Rows;
+pub(crate) use sweep::garbage_query;
 
 use crate::backend::{Connection, Lock, Owner, StoreError, Topic, Value};
 use crate::writer::Batch;

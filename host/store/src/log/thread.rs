@@ -119,14 +119,9 @@ impl Commit<'_> {
             Op::Remember(write) => self.remember(write)?,
             Op::Cache(cached) => self.cache(thread.key, cached)?,
             Op::Prune(pruning) => self.prune(thread.key, pruning)?,
-            Op::Delete => {
-                self.delete_streams(thread.key)?;
-                self.delete_thread(thread.key)?;
-            }
-            Op::Sweep => {
-                self.delete_expired_memory()?;
-                self.send("DELETE FROM files WHERE NOT EXISTS (SELECT 1 FROM uses WHERE digest = files.digest)", &[])?;
-            }
+            Op::Delete => self.drop_thread(thread.key)?,
+            Op::Expire { updated } => self.expire_thread(thread.key, *updated)?,
+            Op::Sweep => self.sweep()?,
             // `append` writes these in bulk.
             Op::Checkpoint(_) | Op::TaskEvent(..) | Op::DropResults { task: None, .. } => {}
         }
@@ -134,11 +129,16 @@ impl Commit<'_> {
     }
 
     pub(super) fn delete_thread(&self, thread: i64) -> Result<(), StoreError> {
-        for table in ["runs", "labels"] {
+        self.delete_log(thread)?;
+        self.delete_thread_row(thread)
+    }
+
+    /// Deletes a thread's own row, and those that are filed under its name.
+    pub(super) fn delete_thread_row(&self, thread: i64) -> Result<(), StoreError> {
+        for table in ["runs", "labels", "thread_ttls"] {
             let sql = format!("DELETE FROM {table} WHERE thread = (SELECT name FROM threads WHERE key = ?)");
             self.send(&sql, values![thread])?;
         }
-        self.delete_log(thread)?;
         self.send("DELETE FROM threads WHERE key = ?", values![thread])
     }
 
@@ -176,6 +176,10 @@ impl Commit<'_> {
         for (scope, step_index) in &pruning.steps {
             let sql = "DELETE FROM notes WHERE thread = ? AND leg = ? AND turn = ?";
             self.send(sql, values![thread, scope.0, *step_index])?;
+        }
+        for run in &pruning.runs {
+            let sql = "DELETE FROM runs WHERE thread = (SELECT name FROM threads WHERE key = ?) AND id = ?";
+            self.send(sql, values![thread, run])?;
         }
         if pruning.is_done {
             self.send("DELETE FROM uses WHERE thread = ?", values![thread])?;

@@ -8,6 +8,7 @@ mod liveness;
 mod log;
 mod memory;
 mod namespaces;
+mod retention;
 mod run;
 mod search;
 mod similarity;
@@ -22,6 +23,7 @@ use liveness::Liveness;
 pub use memory::{MAX_RECALL_BYTES, MemoryPage};
 pub use namespaces::NamespaceQuery;
 use osier_graph::{Digest, Failure};
+pub use retention::IdleThreads;
 
 use crate::backend::{Backend, Connection, Damaged, MAX_TRIES, Owner, Row, StoreError, Value, values};
 use crate::claims::Claims;

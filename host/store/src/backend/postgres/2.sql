@@ -86,3 +86,15 @@ CREATE TABLE memory_vectors (
 -- Keeps vectors in their rows wherever they fit, since a search reads them all.
 ALTER TABLE memory_vectors ALTER vectors SET STORAGE MAIN;
 CREATE INDEX expiring_memory_vectors ON memory_vectors (expires) WHERE expires IS NOT NULL;
+
+CREATE TABLE thread_ttls (
+    thread       TEXT COLLATE "C" PRIMARY KEY,
+    ttl          BIGINT NOT NULL,
+    keeps_latest BIGINT NOT NULL,
+    due          BIGINT NOT NULL
+);
+CREATE INDEX due_thread_ttls ON thread_ttls (due);
+
+CREATE TABLE dropped_threads (thread BIGINT PRIMARY KEY);
+
+CREATE INDEX expiring_cache ON cache (expires) WHERE expires IS NOT NULL;

@@ -33,6 +33,13 @@ const DIALECT: Dialect = Dialect {
             "SELECT since, thread FROM ({sides}) sides GROUP BY since, thread HAVING count(*) = {count} ORDER BY {order}"
         )
     },
+    columns: "SELECT table_name::text, column_name::text, data_type::text FROM information_schema.columns
+              WHERE table_schema = 'osier' ORDER BY table_name, ordinal_position",
+    as_given: "OVERRIDING SYSTEM VALUE",
+    after_copy: Some(
+        "SELECT setval(pg_get_serial_sequence('notes', 'seq'), greatest(1, max(seq)))
+         FROM (SELECT seq FROM notes UNION ALL SELECT seq FROM deleted_notes) copied",
+    ),
     has_dispatches: true,
 };
 

@@ -85,3 +85,17 @@ CREATE TABLE memory_vectors (
     PRIMARY KEY (namespace, key)
 ) WITHOUT ROWID;
 CREATE INDEX expiring_memory_vectors ON memory_vectors (expires) WHERE expires IS NOT NULL;
+
+-- A thread's own TTL, in milliseconds from its last change. It is not looked at again before the time `due`.
+CREATE TABLE thread_ttls (
+    thread       TEXT PRIMARY KEY,
+    ttl          INTEGER NOT NULL,
+    keeps_latest INTEGER NOT NULL,
+    due          INTEGER NOT NULL
+) WITHOUT ROWID;
+CREATE INDEX due_thread_ttls ON thread_ttls (due);
+
+-- The keys of deleted threads that still have rows in other tables.
+CREATE TABLE dropped_threads (thread INTEGER PRIMARY KEY);
+
+CREATE INDEX expiring_cache ON cache (expires) WHERE expires IS NOT NULL;

@@ -23,6 +23,10 @@ const DIALECT: Dialect = Dialect {
     unindexed: "+",
     // Without a `LIMIT`, SQLite drops a subquery's `ORDER BY`, and builds a table in place of merging.
     intersect: |select, count, order| format!("{} ORDER BY {order} LIMIT -1", vec![select; count].join(" INTERSECT ")),
+    columns: "SELECT tables.name, columns.name, columns.type FROM sqlite_schema tables, pragma_table_info(tables.name) columns
+              WHERE tables.type = 'table' AND tables.name NOT LIKE 'sqlite%' ORDER BY tables.name, cid",
+    as_given: "",
+    after_copy: None,
     has_dispatches: false,
 };
 

@@ -5,16 +5,21 @@
 mod connection;
 mod locks;
 mod memory_vfs;
+mod reserve;
 mod schema;
+mod snapshot;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use connection::SqliteConnection;
 use locks::LockFiles;
 use parking_lot::Mutex;
+use reserve::Reserve;
 use rusqlite::{ErrorCode, OpenFlags, ffi};
+pub(crate) use snapshot::write_snapshot;
 use tokio_util::sync::CancellationToken;
 
 use super::{Backend, Connection, Owner, Signals, StoreError, StoreErrorKind, random};
@@ -39,6 +44,7 @@ struct Database {
     name: String,
     storage: Storage,
     idle: Mutex<Vec<rusqlite::Connection>>,
+    is_reserve_released: AtomicBool,
 }
 
 enum Storage {
@@ -57,17 +63,27 @@ impl Sqlite {
             |error| StoreError::new(StoreErrorKind::Rejected, format!("the store {name} cannot be opened: {error}"));
         std::fs::create_dir_all(path.parent().unwrap_or(path)).map_err(unusable)?;
         // SQLite gives a special meaning to some relative names, such as those that begin with `file:`.
-        let first = connect(&std::path::absolute(path).map_err(unusable)?, &name, false)?;
+        let absolute = std::path::absolute(path).map_err(unusable)?;
+        let first = match connect(&absolute, &name, false) {
+            Err(_) if Reserve::beside(&absolute).release_if_needed() => connect(&absolute, &name, false),
+            connected => connected,
+        }?;
         let path = path.canonicalize().map_err(unusable)?;
         let storage = Storage::File(LockFiles::beside(&path));
-        Ok(Self(Arc::new(Database { path, name, storage, idle: Mutex::new(vec![first]) })))
+        Ok(Self(Arc::new(Database {
+            path,
+            name,
+            storage,
+            idle: Mutex::new(vec![first]),
+            is_reserve_released: false.into(),
+        })))
     }
 
     pub fn in_memory() -> Result<Self, StoreError> {
         let name = ":memory:".to_owned();
         let path = PathBuf::from(format!("{:016x}{:016x}", random(), random()));
         let storage = Storage::Memory { _keep_open: Mutex::new(connect(&path, &name, true)?) };
-        Ok(Self(Arc::new(Database { path, name, storage, idle: Mutex::default() })))
+        Ok(Self(Arc::new(Database { path, name, storage, idle: Mutex::default(), is_reserve_released: false.into() })))
     }
 }
 
@@ -85,6 +101,9 @@ impl Backend for Sqlite {
         let connection = self.0.take_connection()?;
         // A copy that `VACUUM INTO` made is a whole store, but has lost this setting.
         schema::switch_to_wal(&connection, &self.0.name).map_err(|error| classify(&self.0.name, &error))?;
+        if !self.0.is_reserve_released.load(Ordering::Relaxed) {
+            self.0.reserve().inspect(Reserve::fill);
+        }
         Ok(Box::new(SqliteConnection::writer(self.0.clone(), connection, owner_lock)))
     }
 
@@ -93,9 +112,27 @@ impl Backend for Sqlite {
         let connection = self.reader(None)?;
         let sql = "SELECT 1 FROM pragma_freelist_count, pragma_page_count WHERE freelist_count * 2 > page_count";
         let is_mostly_free = connection.any(sql, &[])?;
-        connection.execute(if is_mostly_free { "VACUUM" } else { "PRAGMA incremental_vacuum" }, &[])?;
+        if is_mostly_free && !self.0.is_reserve_released.load(Ordering::Relaxed) {
+            connection.execute("VACUUM", &[])?;
+        }
+        // In pieces, since each page that is moved passes through the write-ahead log.
+        let sql =
+            "SELECT 1 FROM pragma_freelist_count, pragma_auto_vacuum WHERE freelist_count > 0 AND auto_vacuum = 2";
+        while connection.any(sql, &[])? {
+            connection.execute("PRAGMA incremental_vacuum(1000)", &[])?;
+        }
         drop(connection);
-        truncate_log(self.0.take_connection()?).map_err(|error| classify(&self.0.name, &error))
+        truncate_log(self.0.take_connection()?).map_err(|error| classify(&self.0.name, &error))?;
+        if self.0.is_reserve_released.swap(false, Ordering::Relaxed) {
+            self.0.reserve().inspect(Reserve::fill);
+        }
+        Ok(())
+    }
+
+    fn release_reserve(&self) -> bool {
+        let is_released = self.0.reserve().is_some_and(|reserve| reserve.release_if_needed());
+        self.0.is_reserve_released.fetch_or(is_released, Ordering::Relaxed);
+        is_released
     }
 
     fn is_shared(&self) -> bool {
@@ -113,6 +150,10 @@ impl Database {
             Storage::File(files) => Some(files),
             Storage::Memory { .. } => None,
         }
+    }
+
+    fn reserve(&self) -> Option<Reserve> {
+        self.lock_files().map(|_| Reserve::beside(&self.path))
     }
 
     fn take_connection(&self) -> Result<rusqlite::Connection, StoreError> {
@@ -177,7 +218,9 @@ fn classify(store: &str, error: &rusqlite::Error) -> StoreError {
             return StoreError::left_alone(&format!("the store {store}"), format!("is damaged ({error})"));
         }
         Some(ErrorCode::DiskFull) => {
-            format!("the disk that holds the store {store} is full; free some space and resume")
+            format!(
+                "the disk that holds the store {store} is full; free some space, as with `osier delete`, and resume"
+            )
         }
         _ => format!("the store {store} failed: {error}"),
     };

@@ -65,7 +65,7 @@ fn upgrade(connection: &mut Connection, store: &str, is_served: impl Fn() -> boo
 }
 
 /// An empty database is of format 0, and another program's has none.
-fn format_of(connection: &Connection) -> rusqlite::Result<Option<i64>> {
+pub(super) fn format_of(connection: &Connection) -> rusqlite::Result<Option<i64>> {
     let query = "SELECT *, (SELECT count(*) FROM sqlite_schema) FROM pragma_application_id, pragma_user_version";
     Ok(match connection.query_row(query, [], |row| <(i64, i64, i64)>::try_from(row))? {
         (0, 0, 0) => Some(0),
