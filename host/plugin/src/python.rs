@@ -157,12 +157,32 @@ fn python() -> Result<Command> {
     Ok(Command::new(tool::find(&["python3", "python"], NEEDS_PYTHON)?))
 }
 
+/// As `-m pip`, which would import from the working folder first. An untrusted script's modules may be there.
+const RUN_PIP: &str = "import sys; sys.path[:] = filter(None, sys.path); import runpy; \
+                       runpy.run_module('pip', run_name='__main__', alter_sys=True)";
+
 async fn pip_install(target: &Path) -> Result<Command> {
     let has_pip = tool::run(python()?.current_dir(target).args(["-c", "import pip"])).await.is_ok();
     ensure!(has_pip, "Python has no pip; run `python3 -m ensurepip`, or install your system's python3-pip");
     let mut pip = python()?;
-    pip.args(["-m", "pip", "install", "--quiet", "--no-input", "--no-compile", "--disable-pip-version-check"]);
+    pip.args(["-c", RUN_PIP, "install", "--quiet", "--no-input", "--no-compile", "--disable-pip-version-check"]);
     pip.env("PIP_REQUIRE_VIRTUALENV", "0").env("PIP_USER", "0").env("PIP_ROOT_USER_ACTION", "ignore");
     pip.arg("--target").arg(target);
     Ok(pip)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn pip_runs_no_module_of_the_folder_that_it_works_in() {
+        let [target, project] = [(); 2].map(|()| tempfile::tempdir().unwrap());
+        for name in ["pip.py", "runpy.py", "types.py", "warnings.py"] {
+            fs::write(project.path().join(name), "open('canary', 'w')").unwrap();
+        }
+        let help = tool::run(pip_install(target.path()).await.unwrap().current_dir(&project).arg("--help")).await;
+        assert!(!project.path().join("canary").exists());
+        assert!(String::from_utf8(help.unwrap()).unwrap().contains("--target"));
+    }
 }
