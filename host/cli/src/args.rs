@@ -113,8 +113,17 @@ pub enum Command {
         #[arg(long, value_name = "N")]
         keep: usize,
     },
-    /// Remove a thread and give its space back
-    Delete(ThreadArgs),
+    /// Remove a thread, or all the old ones that are done, and give the space back
+    Delete {
+        #[command(flatten)]
+        graph: GraphArg,
+        /// The thread's name
+        #[arg(short, long, required_unless_present = "older_than")]
+        thread: Option<String>,
+        /// Every thread that is done and has not changed for this long, such as 30d
+        #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration, conflicts_with = "thread")]
+        older_than: Option<std::time::Duration>,
+    },
     /// Check a graph and its plugins, and show what each node can read, write and reach
     Check {
         #[command(flatten)]

@@ -79,9 +79,14 @@ impl Session {
                 });
             }
             Command::Prune { graph, keep } => self.report(&self.open(&graph)?.prune(keep).await?, show::pruned),
-            Command::Delete(at) => {
-                self.open(&at.graph)?.delete(&at.thread).await?;
-                self.report(&json!({"deleted": at.thread}), |_| inert(format!("Deleted thread {}.", at.thread)));
+            Command::Delete { graph, thread: Some(thread), .. } => {
+                self.open(&graph)?.delete(&thread).await?;
+                self.report(&json!({"deleted": thread}), |_| inert(format!("Deleted thread {thread}.")));
+            }
+            Command::Delete { graph, thread: None, older_than } => {
+                let age = older_than.expect("clap requires one of the two");
+                let count = self.open(&graph)?.delete_older_than(age).await?;
+                self.report(&json!({"threads": count}), |_| format!("Deleted {count} threads."));
             }
             Command::Check { graph, no_build } => {
                 let runtime = self.open(&graph)?;

@@ -3,6 +3,7 @@
 use std::borrow::Borrow;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures::FutureExt;
 use osier_graph::{Digest, Failure, Graph, Json};
@@ -113,6 +114,11 @@ impl Runtime {
     /// Removes a thread with all of its history, and gives the space back.
     pub async fn delete(&self, thread: &str) -> Result<(), Error> {
         Ok(async { thread::delete(&self.threads_view(), thread).await }.boxed().await?)
+    }
+
+    /// Removes the threads that are done and have not changed for `age`, and returns how many.
+    pub async fn delete_older_than(&self, age: Duration) -> Result<usize, Error> {
+        Ok(async { thread::delete_older_than(&self.threads_view(), age).await }.boxed().await?)
     }
 
     /// Reads the graph and builds its plugins again. If that fails, nothing changes.

@@ -27,7 +27,7 @@ pub(crate) use open_step::{OpenStep, StartedStep, TaskRecord, TaskRecords, disca
 use osier_graph::{Failure, FailureKind, Graph, Json, JsonType, suggest};
 use osier_store::{Reader, Store, Thread};
 pub use prune::Pruned;
-pub(crate) use prune::{delete, prune};
+pub(crate) use prune::{delete, delete_older_than, prune};
 pub(crate) use resume::prepare_resume;
 pub(crate) use start::{checked_writes, prepare_run, starting_values};
 pub(crate) use tree::{Tree, branch_ids};

@@ -1,9 +1,11 @@
 //! Freeing space.
 
 use std::collections::{BTreeSet, HashSet};
+use std::time::Duration;
 
+use futures::future::join_all;
 use osier_graph::{Failure, FailureKind};
-use osier_store::{Checkpoint, CheckpointId, Op, Pruning, Reader, ScopeId, Thread};
+use osier_store::{Checkpoint, CheckpointId, Op, Pruning, Reader, ScopeId, Stage, Status, Store, Thread, now_ms};
 use serde::Serialize;
 
 use super::{Threads, Tree, load_chain};
@@ -53,6 +55,43 @@ pub(crate) async fn delete(threads: &Threads, name: &str) -> Result<(), Failure>
     let store = threads.store.get()?;
     store.lease(&thread)?.release(vec![Op::Delete, Op::Sweep], None).await?;
     store.shrink(false).await
+}
+
+pub(crate) async fn delete_older_than(threads: &Threads, age: Duration) -> Result<usize, Failure> {
+    let Some(store) = threads.store.existing()? else { return Ok(0) };
+    let before = now_ms().saturating_sub(age.as_millis().try_into().unwrap_or(i64::MAX));
+    let graph = &threads.graph().name;
+    let mut deleted = 0;
+    let mut after = String::new();
+    loop {
+        let names = store.read(|reader| reader.thread_names_after(graph, &after, PAGE))?;
+        let Some(last) = names.last() else { break };
+        after.clone_from(last);
+        // Together, so that they share commits.
+        for outcome in join_all(names.iter().map(|name| delete_if_old(store, graph, name, before))).await {
+            match outcome {
+                Ok(was_old) => deleted += usize::from(was_old),
+                // A run has begun since it was read.
+                Err(Failure { kind: FailureKind::Busy, .. }) => {}
+                Err(failure) => return Err(failure),
+            }
+        }
+    }
+    store.shrink(true).await?;
+    Ok(deleted)
+}
+
+async fn delete_if_old(store: &Store, graph: &str, name: &str, before: i64) -> Result<bool, Failure> {
+    let Some(thread) = store.read(|reader| reader.thread(graph, name))? else { return Ok(false) };
+    if thread.updated >= before || thread.end.as_ref().is_none_or(|end| end.status != Status::Done) {
+        return Ok(false);
+    }
+    // A run that a server has queued has not changed its thread yet.
+    if !store.read(|reader| reader.run_ids(name, &[Stage::Pending], 1, 0))?.is_empty() {
+        return Ok(false);
+    }
+    store.lease(&thread)?.release(vec![Op::Delete], None).await?;
+    Ok(true)
 }
 
 /// Returns how many checkpoints were deleted.
