@@ -195,9 +195,6 @@ def test_stdio_prints_only_the_protocol_and_cancels_its_calls_at_the_end(tmp_pat
         print(*map(json.dumps, lines), sep="\n", file=process.stdin, flush=True)
         until(lambda: world.count(f"/gate/{gate}"))
 
-        second = subprocess.run(command, input="", capture_output=True, env=env, text=True, check=False)
-        assert (second.returncode, second.stdout) == (1, "") and "another server is using the store" in second.stderr
-
         process.terminate() if ending == "SIGTERM" else process.stdin.close()
         printed = [json.loads(line) for line in process.stdout]
         watchdog.cancel()
@@ -205,3 +202,22 @@ def test_stdio_prints_only_the_protocol_and_cancels_its_calls_at_the_end(tmp_pat
     assert process.returncode == 0 and printed[0]["result"]["serverInfo"]["name"] == "osier"
     [thread] = json.loads(subprocess.check_output([OSIER, "threads", GRAPHS[0], "--json"], env=env))
     assert thread["error"]["kind"] == "cancelled"
+
+
+def test_integers_of_any_length_stay_exact(serve, project):
+    project.write("node.py", "def add(state):\n    return {'sum': state['n'] + 1}\n")
+    graph = 'name = "add"\nstart = "add"\noutput = ["sum"]\nstate = { n = "replace", sum = "replace" }\n'
+    project.write("graph.toml", graph + 'nodes.add.run = "node.py"\n')
+    server = serve(project.folder)
+    # The first two are the same as floats.
+    numbers = [10**30, 10**30 + 1, 2**64 - 2]
+    calls = [{**message("tools/call", name="add", arguments={"n": n}), "id": str(n)} for n in numbers]
+    results = [(n, result_of(server.http.post("/mcp", json=call, headers=BOTH))) for n, call in zip(numbers, calls)]
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen([OSIER, "mcp", project.folder], **pipes, env=server.env, text=True) as process:
+        print(*map(json.dumps, [message("initialize", **HELLO), *calls]), sep="\n", file=process.stdin, flush=True)
+        _, *replies = (json.loads(process.stdout.readline()) for _ in range(1 + len(calls)))
+    for n, result in results + [(int(reply["id"]), reply["result"]) for reply in replies]:
+        *notes, fields = (block["text"] for block in result["content"])
+        assert json.loads(fields)["sum"] == n + 1
+        assert bool(notes) == (result["structuredContent"]["sum"] != n + 1) == (n > 2**64)

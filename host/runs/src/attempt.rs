@@ -15,6 +15,8 @@ pub(crate) struct RunAttempt {
     pub may_retry: bool,
     /// Whether its clients follow it through the store. If so it is closed only after its stream has been written.
     pub is_remote: bool,
+    /// See [`Lifecycle::is_recoverable`](crate::lifecycle::Lifecycle::is_recoverable).
+    pub is_recoverable: bool,
 }
 
 /// How a run is told to stop.
@@ -39,7 +41,7 @@ impl RunAttempt {
 
     /// The ops that record a failure which came before the run could write its thread, or which kept it from doing so.
     pub fn failure_ops(&self, failure: &Failure) -> Vec<Op> {
-        let mut ops = Vec::from_iter(self.accept_op());
+        let mut ops = Vec::from_iter(self.accept_op().filter(|_| self.is_recoverable));
         ops.extend(self.end_ops(RunOutcome { checkpoint: None, error: Some(failure.clone()) }));
         ops
     }
@@ -54,7 +56,8 @@ impl RunAttempt {
     }
 
     fn end_ops(&self, outcome: RunOutcome) -> Vec<Op> {
-        let mut ops = vec![RunOp::End { run: self.run.clone(), outcome }.into()];
+        let mut ops = Vec::from_iter(self.accept_op().filter(|_| !self.is_recoverable));
+        ops.push(RunOp::End { run: self.run.clone(), outcome }.into());
         if !self.is_remote {
             ops.push(self.close_op(None));
         }
@@ -67,9 +70,12 @@ impl RunRecorder for RunAttempt {
         &self.run.id
     }
 
-    fn begin(&self, thread: &Thread, stage: Stage) -> Op {
+    fn begin(&self, thread: &Thread, stage: Stage) -> Option<Op> {
+        if !self.is_recoverable {
+            return None;
+        }
         let before = Box::new(ThreadBefore::of(thread));
-        RunOp::Begin { run: self.run.clone(), request: self.unstored_request.clone(), stage, before }.into()
+        Some(RunOp::Begin { run: self.run.clone(), request: self.unstored_request.clone(), stage, before }.into())
     }
 
     fn end(&self, outcome: RunOutcome) -> Vec<Op> {

@@ -30,6 +30,9 @@ pub(crate) struct Lifecycle {
     pub closing: CancellationToken,
     /// Cancelled once the process no longer waits for its attempts.
     pub abandoning: CancellationToken,
+    /// False in a process without the store's lock. Its runs are stored only as they end, since the server that has the
+    /// lock would take an open one for its own. So they cannot wait in a queue, be rolled back or outlive the process.
+    pub is_recoverable: bool,
     suspects: Suspects,
     request_budget: Semaphore,
     /// Each attempt holds this shared, so that [`Lifecycle::abandon_attempts`] can wait for them all.
@@ -62,12 +65,14 @@ impl Lifecycle {
         records: RunRecords,
         notify: Box<dyn Fn(RunNotice<'_>) + Send + Sync>,
         closing: CancellationToken,
+        is_recoverable: bool,
     ) -> Self {
         Self {
             records,
             notify,
             closing,
             abandoning: CancellationToken::new(),
+            is_recoverable,
             suspects: Suspects::default(),
             request_budget: Semaphore::new(LOADED_REQUEST_BYTES),
             attempts: RwLock::new(()),

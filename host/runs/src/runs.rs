@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use futures::{StreamExt, TryStreamExt, stream};
 use osier::catalog::{Catalog, check_name};
-use osier::{CancellationToken, Failure, Json, Runtime};
-use osier_store::{CancelMode, QueuedRun, RunOp, Stage, now_ms};
+use osier::{CancellationToken, Failure, FailureKind, Json, Runtime};
+use osier_store::{BusyPolicy, CancelMode, QueuedRun, RunOp, Stage, now_ms};
 
 use crate::cluster::ClusterQueue;
 use crate::lifecycle::Lifecycle;
@@ -75,12 +75,13 @@ enum QueueKind {
 }
 
 impl Runs {
-    /// `catalog` holds the lock that keeps other servers off the store, and must outlive these runs.
+    /// `catalog` holds the lock that keeps other servers off the store, and must outlive these runs. If it has none, a
+    /// run ends with this process, and must be one that refuses a busy thread.
     pub fn new(catalog: &Catalog, config: RunsConfig) -> Result<Self, Failure> {
         let RunsConfig { graphs, protocol, dispatcher, max_runs, closing, notify } = config;
         let graphs: HashMap<_, _> = graphs.into_iter().map(|runtime| (runtime.graph().name.clone(), runtime)).collect();
         let records = RunRecords { store: catalog.store().clone(), graphs: Arc::new(graphs), protocol };
-        let lifecycle = Arc::new(Lifecycle::new(records, notify, closing));
+        let lifecycle = Arc::new(Lifecycle::new(records, notify, closing, catalog.has_lock()));
         let queue_kind = match dispatcher {
             Some(dispatcher) => {
                 QueueKind::Cluster(Arc::new(ClusterQueue::new(lifecycle.clone(), dispatcher, max_runs)?))
@@ -92,7 +93,7 @@ impl Runs {
 
     /// Takes up the runs that were left unfinished, and returns how many. A server calls it once, before any `submit`.
     pub async fn recover(&self) -> Result<usize, Failure> {
-        self.queue().recover().await
+        if self.lifecycle.is_recoverable { self.queue().recover().await } else { Ok(0) }
     }
 
     /// Makes this process a worker. `None` without a dispatcher.
@@ -114,6 +115,9 @@ impl Runs {
         }
         let NewRun { graph, thread, request, decoded, is_streamed } = new;
         self.records().check_served(&graph)?;
+        if !self.lifecycle.is_recoverable && decoded.on_busy() != BusyPolicy::Refuse {
+            return Err(FailureKind::Input.because("only the server that holds a store can queue runs in it").into());
+        }
         let found = match &thread {
             RunThread::Existing(name) => self.check_thread(name, &graph, false).await?,
             RunThread::Named(name) => self.check_thread(name, &graph, true).await?,
@@ -207,8 +211,10 @@ impl Runs {
         self.lifecycle.closing.cancel();
         self.lifecycle.abandon_attempts().await?;
         match self.queue_kind {
-            QueueKind::Local(_) => Ok(self.records().read(|reader| reader.count_open_runs()).await? as usize),
-            QueueKind::Cluster(_) => Ok(0),
+            QueueKind::Local(_) if self.lifecycle.is_recoverable => {
+                Ok(self.records().read(|reader| reader.count_open_runs()).await? as usize)
+            }
+            QueueKind::Local(_) | QueueKind::Cluster(_) => Ok(0),
         }
     }
 

@@ -8,23 +8,31 @@ pub use osier_store::{MemoryPage, NamespaceQuery, Order, ReadLimits, Role, Searc
 pub use crate::thread::check_name;
 use crate::{Runtime, ThreadSummary};
 
-/// Only one server or one cluster holds a store's catalog at a time, so that no accepted run is carried out twice.
+/// Only one server or one cluster holds a store's lock at a time, so that no accepted run is carried out twice.
 ///
 /// The methods that are not `async` wait for the store.
 pub struct Catalog {
     store: Store,
     embedder: MemoryEmbedder,
-    _lock: ServerLock,
+    lock: Option<ServerLock>,
 }
 
 impl Runtime {
     pub fn catalog(&self, role: Role) -> Result<Catalog, Failure> {
-        let store = self.store()?.clone();
-        Ok(Catalog { _lock: store.lock_server(role)?, store, embedder: MemoryEmbedder::default() })
+        Ok(Catalog { lock: Some(self.store()?.lock_server(role)?), ..self.unlocked_catalog()? })
+    }
+
+    /// For a process that shares the store with others, and so may neither take up nor leave unfinished runs.
+    pub fn unlocked_catalog(&self) -> Result<Catalog, Failure> {
+        Ok(Catalog { store: self.store()?.clone(), embedder: MemoryEmbedder::default(), lock: None })
     }
 }
 
 impl Catalog {
+    pub fn has_lock(&self) -> bool {
+        self.lock.is_some()
+    }
+
     /// For the run queue, which keeps its own records there.
     pub fn store(&self) -> &Store {
         &self.store

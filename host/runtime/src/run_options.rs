@@ -20,7 +20,7 @@ pub trait RunRecorder: Send + Sync {
     fn run_id(&self) -> &str;
 
     /// The op to write before any other. `thread` is as it was before.
-    fn begin(&self, thread: &Thread, stage: Stage) -> Op;
+    fn begin(&self, thread: &Thread, stage: Stage) -> Option<Op>;
 
     /// The ops to write after all others.
     fn end(&self, outcome: RunOutcome) -> Vec<Op>;
@@ -53,7 +53,7 @@ impl RunOptions {
     }
 
     pub(crate) fn begin(&self, thread: &Thread) -> Option<Op> {
-        self.recorder.as_ref().map(|recorder| recorder.begin(thread, Stage::Running))
+        self.recorder.as_ref().and_then(|recorder| recorder.begin(thread, Stage::Running))
     }
 
     pub(crate) fn end(&self, thread: &Thread, head: Option<CheckpointId>, end: &RunEnd) -> Vec<Op> {

@@ -23,15 +23,14 @@ pub struct App {
     pub closing: CancellationToken,
     /// Milliseconds since 1970.
     pub started: i64,
-    /// Held while a graph is reloaded or one of its plugins is changed, so that neither undoes the other.
-    pub swapping: tokio::sync::Mutex<()>,
     graphs: IndexMap<String, Runtime>,
 }
 
 impl App {
     /// Takes the store of the graphs, which must be of one [`Engine`](osier::Engine), and builds their plugins.
     pub async fn open(runtimes: Vec<Runtime>, config: Config) -> Result<Arc<Self>, Error> {
-        let app = Arc::new(Self::new(runtimes, config)?);
+        let role = if config.dispatcher.is_some() { Role::Member } else { Role::Sole };
+        let app = Arc::new(Self::new(first(&runtimes)?.catalog(role)?, runtimes, config)?);
         // Made before the first build, so that no edit is missed.
         let watcher = app.config.watch.then(|| Watcher::new(&app));
         for graph in app.graphs() {
@@ -43,10 +42,10 @@ impl App {
         Ok(app)
     }
 
-    /// As [`App::open`], but builds in the background, for a client that gives a server little time to start. A run
-    /// waits for the build, and fails with it.
-    pub fn open_unbuilt(runtimes: Vec<Runtime>, config: Config) -> Result<Arc<Self>, Failure> {
-        let app = Arc::new(Self::new(runtimes, config)?);
+    /// As [`App::open`], for one client, which may be among several on the store and gives a server little time to
+    /// start. It leaves the store's lock alone, and builds in the background. A run waits for the build, and fails with it.
+    pub fn open_for_client(runtimes: Vec<Runtime>, config: Config) -> Result<Arc<Self>, Failure> {
+        let app = Arc::new(Self::new(first(&runtimes)?.unlocked_catalog()?, runtimes, config)?);
         let watcher = app.config.watch.then(|| Watcher::new(&app));
         let built = app.clone();
         tokio::spawn(app.closing.clone().run_until_cancelled_owned(async move {
@@ -80,9 +79,7 @@ impl App {
         Ok(())
     }
 
-    fn new(runtimes: Vec<Runtime>, config: Config) -> Result<Self, Failure> {
-        let first = runtimes.first().ok_or_else(|| FailureKind::Input.because("name a graph to serve"))?;
-        let catalog = first.catalog(if config.dispatcher.is_some() { Role::Member } else { Role::Sole })?;
+    fn new(catalog: Catalog, runtimes: Vec<Runtime>, config: Config) -> Result<Self, Failure> {
         let config = Arc::new(config);
         let metrics = Arc::new(Metrics::new());
         let closing = CancellationToken::new();
@@ -101,7 +98,6 @@ impl App {
             metrics,
             closing,
             started: now_ms(),
-            swapping: tokio::sync::Mutex::default(),
             graphs: runtimes.into_iter().map(|runtime| (runtime.graph().name.clone(), runtime)).collect(),
         })
     }
@@ -132,6 +128,10 @@ impl App {
             _ => Ok(None),
         }
     }
+}
+
+fn first(runtimes: &[Runtime]) -> Result<&Runtime, Failure> {
+    runtimes.first().ok_or_else(|| FailureKind::Input.because("name a graph to serve"))
 }
 
 /// Passes what happens to runs on to the metrics and the operator.

@@ -55,7 +55,6 @@ impl Watcher {
 
 async fn reload(app: &App, runtime: &Runtime) {
     let name = &runtime.graph().name;
-    let _swapping = app.swapping.lock().await;
     let outcome = runtime.reload().await;
     app.metrics.swapped(name, outcome.is_ok());
     match outcome {

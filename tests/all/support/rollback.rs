@@ -114,9 +114,9 @@ impl RunRecorder for Recorder {
         &self.run.id
     }
 
-    fn begin(&self, thread: &Thread, stage: Stage) -> Op {
+    fn begin(&self, thread: &Thread, stage: Stage) -> Option<Op> {
         let before = Box::new(ThreadBefore::of(thread));
-        RunOp::Begin { run: self.run.clone(), request: Some(json!({}).into()), stage, before }.into()
+        Some(RunOp::Begin { run: self.run.clone(), request: Some(json!({}).into()), stage, before }.into())
     }
 
     fn end(&self, outcome: RunOutcome) -> Vec<Op> {

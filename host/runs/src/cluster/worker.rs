@@ -73,6 +73,7 @@ impl ClusterQueue {
             cancellation: cancellation.clone(),
             may_retry: !may_give_up && dispatch.cancel.is_none(),
             is_remote: true,
+            is_recoverable: true,
         });
         let stream = StoredStream { run: run.clone(), lease: self.store().threadless_lease()? };
         let sink = dispatch.is_streamed.then_some(&stream);

@@ -77,7 +77,7 @@ impl LocalRun {
     pub async fn drive(self: Arc<Self>, queue: Arc<LocalQueue>, source: RunSource) {
         let lifecycle = &queue.lifecycle;
         let began = Instant::now();
-        let mut attempt = self.attempt(None);
+        let mut attempt = self.attempt(lifecycle, None);
         let work = self.carry_out(&queue, source, &mut attempt);
         let result = lifecycle.abandoning.run_until_cancelled(work).await.unwrap_or(Err(RunError::Postponed));
 
@@ -113,11 +113,11 @@ impl LocalRun {
         let start = match source {
             RunSource::Recovered(start) => start,
             RunSource::Submitted { request, decoded, on_busy } => {
-                *attempt = self.attempt(Some(request));
+                *attempt = self.attempt(lifecycle, Some(request));
                 // A run that starts at once and is only waited for is stored by its own first commit.
-                if self.events.is_some() || decoded.is_none() {
+                if lifecycle.is_recoverable && (self.events.is_some() || decoded.is_none()) {
                     lifecycle.records.store.commit(Vec::from_iter(attempt.accept_op())).await?;
-                    *attempt = self.attempt(None);
+                    *attempt = self.attempt(lifecycle, None);
                     queue.cancel_ahead(self, on_busy);
                 }
                 decoded.map_or(AttemptStart::Queued, AttemptStart::New)
@@ -141,7 +141,7 @@ impl LocalRun {
         Ok(result.unwrap_or_else(|| lifecycle.records.protocol.result(None, None)))
     }
 
-    fn attempt(&self, unstored_request: Option<Json>) -> Arc<RunAttempt> {
+    fn attempt(&self, lifecycle: &Lifecycle, unstored_request: Option<Json>) -> Arc<RunAttempt> {
         let cancellation = self.cancellation.clone();
         Arc::new(RunAttempt {
             run: self.run.clone(),
@@ -149,6 +149,7 @@ impl LocalRun {
             cancellation,
             may_retry: false,
             is_remote: false,
+            is_recoverable: lifecycle.is_recoverable,
         })
     }
 

@@ -28,7 +28,15 @@ pub struct Version {
 
 impl PluginRegistry {
     pub async fn swap(&self, node: &str, upload: Upload<'_>) -> Result<Version, Failure> {
-        let plugin = self.load_upload(node, upload).await?;
+        // An upload may take minutes to load, so nothing is locked meanwhile. It must fit the graph that it then joins.
+        let (plugin, _building) = loop {
+            let version = self.latest().number;
+            let plugin = self.load_upload(node, upload).await?;
+            let building = self.building.lock().await;
+            if self.latest().number == version {
+                break (plugin, building);
+            }
+        };
         let origin = self.build_of_node(node)?.origin;
         let digest = plugin.digest();
         let now = now_ms();

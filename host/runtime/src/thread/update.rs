@@ -94,7 +94,7 @@ fn plan_edit(
     let reducers = threads.plugins.reducers();
     let mut draft = ThreadDraft::after(&thread, &reducers);
     if let Some(recorder) = &request.recorder {
-        draft.ops.push(recorder.begin(&thread, Stage::Edited));
+        draft.ops.extend(recorder.begin(&thread, Stage::Edited));
     }
     let mut chain = threads.load(reader, &thread, request.checkpoint.as_deref())?;
     let edited_id = chain.innermost().header.id;

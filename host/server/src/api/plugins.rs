@@ -89,14 +89,13 @@ pub async fn revoke(
     change(app, graph, move |runtime| async move { runtime.revoke(digest).await }).await
 }
 
-/// Makes one change at a time, in a task of its own, so that a lost connection never leaves one half made.
+/// Makes a change in a task of its own, so that a lost connection never leaves one half made.
 async fn change<T: Send + 'static, F: Future<Output = Result<T, Error>> + Send>(
     app: Arc<App>,
     graph: String,
     work: impl FnOnce(Runtime) -> F + Send + 'static,
 ) -> Result<Reply<T>> {
     let change = tokio::spawn(async move {
-        let _swapping = app.swapping.lock().await;
         let outcome = work(app.graph(&graph)?).await;
         app.metrics.swapped(&graph, outcome.is_ok());
         Ok(Reply(outcome?))

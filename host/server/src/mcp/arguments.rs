@@ -3,7 +3,6 @@
 use indexmap::IndexMap;
 use osier::Json;
 use osier::graph::Graph;
-use rmcp::model::JsonObject;
 use serde::de::DeserializeOwned;
 
 use super::tools::{ANSWERS, RESUME, THREAD_ID, own_field};
@@ -20,13 +19,14 @@ pub enum Intent {
 }
 
 impl Intent {
-    pub fn parse(graph: &Graph, mut arguments: JsonObject) -> Result<Self> {
+    pub fn parse(graph: &Graph, arguments: &Json) -> Result<Self> {
+        let mut arguments = arguments.entries().unwrap_or_default();
         let [thread_field, resume_field, answers_field] =
             [THREAD_ID, RESUME, ANSWERS].map(|name| own_field(graph, name));
         // Models fill the fields that they have no use for with blanks.
         let thread = take::<String>(&mut arguments, &thread_field, "text")?.filter(|name| !name.is_empty());
         let resumes = take(&mut arguments, &resume_field, "true or false")?.unwrap_or(false);
-        let answers: JsonObject = take(&mut arguments, &answers_field, "an object")?.unwrap_or_default();
+        let answers: Answers = take(&mut arguments, &answers_field, "an object")?.unwrap_or_default();
         if !resumes && answers.is_empty() {
             return Ok(Self::Start { thread, input: Json::of(&arguments) });
         }
@@ -35,11 +35,11 @@ impl Intent {
         if let Some((key, _)) = arguments.iter().find(|(_, value)| !value.is_null()) {
             return Err(ApiError::invalid(format!("a call with `{given}` takes no input, so leave out `{key:.100}`")));
         }
-        Ok(Self::Resume { thread, answers: answers.into_iter().map(|(id, answer)| (id, Json::of(&answer))).collect() })
+        Ok(Self::Resume { thread, answers })
     }
 }
 
-fn take<T: DeserializeOwned>(arguments: &mut JsonObject, name: &str, expected: &str) -> Result<Option<T>> {
-    serde_json::from_value(arguments.shift_remove(name).unwrap_or_default())
-        .map_err(|_| ApiError::invalid(format!("`{name}` must be {expected}")))
+fn take<T: DeserializeOwned>(arguments: &mut IndexMap<String, Json>, name: &str, expected: &str) -> Result<Option<T>> {
+    let value = arguments.shift_remove(name).unwrap_or_else(Json::null);
+    value.to().map_err(|_| ApiError::invalid(format!("`{name}` must be {expected}")))
 }

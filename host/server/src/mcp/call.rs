@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures::StreamExt;
 use indexmap::IndexMap;
@@ -28,6 +29,8 @@ use crate::error::{ApiError, Result};
 
 /// The entry in a run's metadata by which another server finds it, to cancel it.
 const CALL_ID: &str = "mcp_call";
+/// How often to look at a thread that another process is running.
+const POLL_INTERVAL: Duration = Duration::from_millis(100);
 
 pub struct ToolCall {
     pub mcp: Arc<Mcp>,
@@ -87,15 +90,19 @@ struct CancelOnDrop {
 
 impl ToolCall {
     /// Whatever a model could put right is a tool error. Only a broken exchange is an error of the protocol.
-    pub async fn execute(mut self, request: CallToolRequestParams) -> Result<CallToolResponse, ErrorData> {
-        let CallToolRequestParams { arguments, input_responses, request_state, .. } = request;
+    pub async fn execute(
+        mut self,
+        request: CallToolRequestParams,
+        arguments: Json,
+    ) -> Result<CallToolResponse, ErrorData> {
+        let CallToolRequestParams { input_responses, request_state, .. } = request;
         let response = match request_state {
             Some(state) => {
                 let state = serde_json::from_str(&state)
                     .map_err(|_| ErrorData::invalid_params("`requestState` is not one that this server gave", None))?;
                 self.retried(state, parse_replies(input_responses)).await
             }
-            None => match Intent::parse(self.graph(), arguments.unwrap_or_default()) {
+            None => match Intent::parse(self.graph(), &arguments) {
                 Ok(Intent::Start { thread, input }) => self.start(thread, input).await,
                 Ok(Intent::Resume { thread, answers }) => self.resume(thread, answers).await,
                 Err(error) => Err(error),
@@ -139,7 +146,9 @@ impl ToolCall {
             }
         }
         let outcome = match state.status {
-            Status::Failed | Status::Running => self.run(Some(thread), Command::Resume(Answers::new())).await?,
+            Status::Failed => self.run(Some(thread), Command::Resume(Answers::new())).await?,
+            // Resuming a run that has only just begun elsewhere could pass the breakpoint that it stops at.
+            Status::Running => Outcome::from(state),
             Status::Done | Status::Paused => self.answer(state, &questions, answers).await?,
         };
         self.conclude(outcome, None).await
@@ -269,11 +278,14 @@ impl ToolCall {
         Json::of(&request)
     }
 
-    /// A thread's state once the runs that it has in flight have ended. Those are not this call's to cancel.
+    /// A thread's state once its runs have ended, in whichever process. Those are not this call's to cancel.
     async fn settled_state(&self, thread: &str) -> Result<ThreadState> {
         osier::catalog::check_name(thread)?;
         if let Some(last) = self.mcp.app.runs.in_flight(Some(thread)).await?.last() {
             last.closed().await?;
+        }
+        while self.mcp.reads.thread(thread).await?.status == Status::Running && !self.mcp.app.closing.is_cancelled() {
+            tokio::time::sleep(POLL_INTERVAL).await;
         }
         let (runtime, thread) = (self.runtime.latest(), thread.to_owned());
         self.mcp

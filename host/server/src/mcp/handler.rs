@@ -17,6 +17,7 @@ use rmcp::service::{NotificationContext, RequestContext, SubscriptionContext};
 use rmcp::{ErrorData, RoleServer, ServerHandler};
 
 use super::call::{Elicitation, ToolCall};
+use super::numbers::ExactArguments;
 use super::report::{Reporter, ignore, includes_logs};
 use super::{Mcp, result};
 
@@ -31,6 +32,8 @@ pub struct Handler {
     pub can_send_requests: bool,
     /// See [`ToolCall::id`].
     pub call_id: Option<String>,
+    /// Of standard input. An HTTP request brings its own.
+    pub arguments: ExactArguments,
 }
 
 /// What the HTTP layer has learnt of a request. It travels in the request's extensions.
@@ -39,11 +42,19 @@ pub struct HttpDetails {
     pub context: Option<Json>,
     /// False for a client that takes only JSON, and so cannot be sent anything ahead of the result.
     pub takes_events: bool,
+    pub arguments: ExactArguments,
 }
 
 impl Handler {
     pub fn new(mcp: Arc<Mcp>) -> Self {
-        Self { mcp, context: None, wants_logs: AtomicBool::new(false), can_send_requests: false, call_id: None }
+        Self {
+            mcp,
+            context: None,
+            wants_logs: AtomicBool::new(false),
+            can_send_requests: false,
+            call_id: None,
+            arguments: ExactArguments::default(),
+        }
     }
 }
 
@@ -71,7 +82,7 @@ impl ServerHandler for Handler {
 
     async fn call_tool(
         &self,
-        request: CallToolRequestParams,
+        mut request: CallToolRequestParams,
         context: RequestContext<RoleServer>,
     ) -> Result<CallToolResponse, ErrorData> {
         let Some((_, runtime)) = self.mcp.tools.find(&request.name) else {
@@ -101,7 +112,9 @@ impl ServerHandler for Handler {
             context: http.and_then(|http| http.context.clone()).or_else(|| self.context.clone()),
             id: self.call_id.clone(),
         };
-        let response = context.ct.run_until_cancelled(Box::pin(call.execute(request))).await;
+        let exact = http.map_or(&self.arguments, |http| &http.arguments);
+        let arguments = exact.take(&context.id, &request.arguments.take().unwrap_or_default());
+        let response = context.ct.run_until_cancelled(Box::pin(call.execute(request, arguments))).await;
         response.unwrap_or_else(|| Ok(result::error("the call was cancelled").into()))
     }
 

@@ -23,6 +23,7 @@ use serde::Deserialize;
 use tokio::time::timeout;
 
 use super::handler::{Handler, HttpDetails};
+use super::numbers::ExactArguments;
 use super::sessions::{self, Sessions};
 use super::{Mcp, ModelAnswers};
 use crate::app::App;
@@ -79,7 +80,9 @@ async fn serve(State(services): State<Arc<Services>>, request: Request) -> Resul
     let Envelope { method, params } = serde_json::from_slice(&body).unwrap_or_default();
     let takes_events = mentions(&parts.headers, header::ACCEPT, EVENT_STREAM);
     parts.headers.insert(header::ACCEPT, HeaderValue::from_static("application/json, text/event-stream"));
-    parts.extensions.insert(HttpDetails { context: params.context, takes_events });
+    let arguments = ExactArguments::default();
+    arguments.read_message(&body);
+    parts.extensions.insert(HttpDetails { context: params.context, takes_events, arguments });
     let is_handshake = method == "initialize";
     let has_session =
         !is_handshake && parts.headers.contains_key(SESSION_HEADER) && (takes_events || method.is_empty());

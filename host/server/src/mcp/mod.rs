@@ -8,6 +8,7 @@ mod call;
 mod form;
 mod handler;
 mod http;
+mod numbers;
 mod question;
 mod report;
 mod result;

@@ -1,5 +1,6 @@
 //! A thread's state as a tool's result.
 
+use indexmap::IndexMap;
 use osier::graph::Graph;
 use osier::graph::message::{Message, MessageRole};
 use osier::{Failure, FailureKind, Json, ThreadState};
@@ -7,6 +8,7 @@ use rmcp::model::{CallToolResult, ContentBlock, JsonObject};
 use serde_json::{Value, json};
 
 use super::ModelAnswers;
+use super::numbers::is_rounded;
 use super::question::{Question, QuestionKind};
 use super::tools::{ANSWERS, QUESTIONS, RESUME, THREAD_ID, own_field};
 use crate::error::{ApiError, Result};
@@ -82,8 +84,8 @@ fn with_output(
     questions: Option<&[Question]>,
 ) -> Result<CallToolResult> {
     let graph = state.state.graph();
-    let mut fields = JsonObject::new();
-    let mut replies = JsonObject::new();
+    let mut fields = IndexMap::new();
+    let mut structured = JsonObject::new();
     let keys = Vec::from_iter(graph.key_names(&graph.output));
     let is_chat = keys.iter().filter(|key| graph.holds_messages(key)).count() == 1;
     for key in keys {
@@ -91,8 +93,10 @@ fn with_output(
             let Some(reply) = state.state.tail(key, 1).and_then(|last| reply_text(last.first()?)) else { continue };
             if is_chat {
                 content.push(ContentBlock::text(&reply));
+                structured.insert(key.to_string(), reply.into());
+            } else {
+                fields.insert(key.to_string(), Json::of(&reply));
             }
-            if is_chat { &mut replies } else { &mut fields }.insert(key.to_string(), reply.into());
             continue;
         }
         let Some(value) = state.state.get(key) else { continue };
@@ -107,16 +111,23 @@ fn with_output(
             content.extend(blocks);
             continue;
         }
-        fields.insert(key.to_string(), as_value(key, &value)?);
+        fields.insert(key.to_string(), value);
     }
-    fields.insert(own_field(graph, THREAD_ID), state.thread.clone().into());
+    fields.insert(own_field(graph, THREAD_ID), Json::of(&state.thread));
     if let Some(questions) = questions {
-        fields.insert(own_field(graph, QUESTIONS), as_value(QUESTIONS, &Json::of(questions))?);
+        fields.insert(own_field(graph, QUESTIONS), Json::of(questions));
+    }
+    for (key, exact) in &fields {
+        let value = as_value(key, exact)?;
+        if is_rounded(exact, &value) {
+            let note = format!("The structured content rounds an integer in `{key}`. The JSON below is exact.");
+            content.push(ContentBlock::text(note));
+        }
+        structured.insert(key.clone(), value);
     }
     content.push(ContentBlock::text(Json::of(&fields).text()));
-    replies.extend(fields);
     let mut result = CallToolResult::success(content);
-    result.structured_content = Some(replies.into());
+    result.structured_content = Some(structured.into());
     Ok(result)
 }
 

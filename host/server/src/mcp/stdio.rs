@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use osier::{CancellationToken, Error, FailureKind, Json, Runtime};
 use rmcp::service::{ServerInitializeError, serve_server_with_ct};
+use tokio_util::io::InspectReader;
 
 use super::handler::Handler;
 use super::{Mcp, ModelAnswers};
@@ -26,7 +27,8 @@ pub struct StdioConfig {
 
 /// Offers the graphs as MCP tools until standard input ends or `stop` is cancelled. Calls in progress are then cancelled.
 ///
-/// It takes the store as a [`Server`](crate::Server) does. Nothing else in the process may use standard output.
+/// It shares the store with any others of its kind, and with a [`Server`](crate::Server). Nothing else in the process
+/// may use standard output.
 pub async fn serve_stdio(graphs: Vec<Runtime>, config: StdioConfig, stop: CancellationToken) -> Result<(), Error> {
     let StdioConfig { watch, context, model_answers, notify } = config;
     let config = Config {
@@ -40,13 +42,14 @@ pub async fn serve_stdio(graphs: Vec<Runtime>, config: StdioConfig, stop: Cancel
         dispatcher: None,
         notify,
     };
-    let app = App::open_unbuilt(graphs, config)?;
+    let app = App::open_for_client(graphs, config)?;
     let _closing = app.closing.clone().drop_guard();
-    app.recover().await?;
 
     let mcp = Mcp::new(app.clone(), Reads::new(app.clone()), model_answers);
     let handler = Handler { context, can_send_requests: true, ..Handler::new(mcp.clone()) };
-    let served = match serve_server_with_ct(handler, rmcp::transport::io::stdio_pipes(), stop).await {
+    let (input, output) = rmcp::transport::io::stdio_pipes();
+    let input = InspectReader::new(input, handler.arguments.clone().line_reader());
+    let served = match serve_server_with_ct(handler, (input, output), stop).await {
         Ok(service) => service.waiting().await.map(drop).map_err(|error| error.to_string()),
         Err(ServerInitializeError::Cancelled | ServerInitializeError::ConnectionClosed(_)) => Ok(()),
         Err(error) => Err(error.to_string()),
