@@ -1,9 +1,10 @@
 """Uploading scripts to a running server."""
 
 import json
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from harness import Server
+from harness import Server, until
 from test_swaps import GRAPH, component, word
 
 NODE = "/osier/graphs/stamps/nodes/stamp"
@@ -112,3 +113,35 @@ def test_the_command_sends_nothing_from_outside_the_folder_nor_the_graphs_variab
         (stamps.folder / script).write_text(f"import text from '{path}'; export default () => ({{ log: [text] }});")
         refused = stamps.osier("swap", "stamps", "stamp", stamps.folder / script)
         assert refused.returncode == 2 and f"cannot import `{path}`" in refused.stderr
+
+
+def test_the_command_withholds_what_subgraphs_and_graphs_above_grant(stamps):
+    (stamps.folder / "other/inner").mkdir(parents=True)
+    files = {
+        "graph.toml": "allow.files = ['inner/a.txt']\nnodes.child.run = 'inner/child.toml'",
+        "inner/child.toml": "nodes.n.allow.files = ['b.txt']\nnodes.loop.run = '..'",
+        **dict.fromkeys(["inner/a.txt", "inner/b.txt", "inner/c.txt"], "text"),
+    }
+    for name, text in files.items():
+        (stamps.folder / "other" / name).write_text(text)
+    script = stamps.folder / "other/inner/new.js"
+    for path, is_sent in ("./a.txt", False), ("./b.txt", False), ("./c.txt", True):
+        script.write_text(f"import text from '{path}'; export default () => ({{ log: [text] }});")
+        done = stamps.osier("swap", "stamps", "stamp", script)
+        assert (done.returncode == 0, f"cannot import `{path}`" in done.stderr) == (is_sent, not is_sent)
+
+
+def test_an_upload_that_never_loads_delays_no_other_change(stamps):
+    def upload(script):
+        return stamps.http.post(f"{NODE}/versions?script=new.js", content=script, headers=KEY, timeout=60)
+
+    first = upload("export default () => ({ log: ['first'] });").json()["digest"]
+    with ThreadPoolExecutor() as pool:
+        idle = stamps.cpu_ticks()
+        spinning = pool.submit(upload, "for (;;);")
+        until(lambda: stamps.cpu_ticks() > idle + 50)
+        swap(stamps, "--revoke", first)
+        assert word(stamps) == "base"
+        assert upload("export default () => ({ log: ['second'] });").json()["active"]
+        assert word(stamps) == "second" and not spinning.done()
+        stamps.process.kill()

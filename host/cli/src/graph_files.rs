@@ -1,5 +1,6 @@
 //! Finding the graph files in a folder, without opening their graphs.
 
+use std::collections::HashSet;
 use std::fs;
 use std::path::{Path, PathBuf};
 
@@ -42,14 +43,23 @@ pub fn name_in(path: &Path) -> Option<String> {
     name.map(str::to_owned)
 }
 
-/// What these graph files or folders keep from an untrusted script. One that cannot be read adds nothing.
-pub fn withheld_by(graphs: &[PathBuf]) -> WithheldFiles {
+/// What these graph files or folders, and their subgraphs, keep from an untrusted script. One that cannot be read adds
+/// nothing.
+pub fn withheld_by(mut graphs: Vec<PathBuf>) -> WithheldFiles {
     let (mut env_files, mut granted) = (Vec::new(), Vec::new());
-    for (file, table) in graphs.iter().filter_map(|path| read(path)) {
+    let mut seen = HashSet::new();
+    while let Some(path) = graphs.pop() {
+        let Some((file, table)) = read(&path) else { continue };
+        if !file.canonicalize().is_ok_and(|file| seen.insert(file)) {
+            continue;
+        }
         let beside = |path: &str| Path::new(".").join(&file).with_file_name(path);
         env_files.push(beside(table.get("env_file").and_then(toml::Value::as_str).unwrap_or(".env")));
         let nodes = table.get("nodes").and_then(toml::Value::as_table).into_iter().flat_map(toml::Table::values);
-        let allows = nodes.filter_map(|node| node.get("allow")).chain(table.get("allow"));
+        let nodes = Vec::from_iter(nodes);
+        let sources = nodes.iter().filter_map(|node| node.get("run")?.as_str()).map(beside);
+        graphs.extend(sources.filter(|source| source.is_dir() || source.extension().is_some_and(|it| it == "toml")));
+        let allows = nodes.iter().filter_map(|node| node.get("allow")).chain(table.get("allow"));
         let files = allows.filter_map(|allow| allow.get("files")?.as_array()).flatten();
         granted.extend(files.filter_map(toml::Value::as_str).map(beside));
     }

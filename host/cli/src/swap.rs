@@ -68,9 +68,11 @@ impl Swap {
             let unreadable = |error| FailureKind::Input.because(format!("{} cannot be read: {error}", path.display()));
             return std::fs::read(path).map_err(unreadable);
         }
-        let mut graphs = graph_files::in_project(&Path::new(".").join(path).with_file_name(""));
+        // The graph may be given only by its name, and any graph above the script can grant what is beside it.
+        let whole_path = path.canonicalize().unwrap_or_default();
+        let mut graphs = Vec::from_iter(whole_path.ancestors().flat_map(graph_files::in_project));
         graphs.push(PathBuf::from(&self.graph));
-        let withheld = graph_files::withheld_by(&graphs);
+        let withheld = graph_files::withheld_by(graphs);
         Ok(Json::of(&Script::read(path, &|file| withheld.contains(file))?).text().into())
     }
 
