@@ -120,8 +120,10 @@ async def test_a_model_answers_what_it_is_allowed_to(serve, world, allowed):
         approval = answering(await call(client, "pay", tag=tag), {"decisions": [{"type": "approve"}]})
         if allowed == "questions":
             assert "leaves it to a person" in await refusal(client, "pay", **approval)
-            paused = await call(client, "work", ask=[{"reason": "unknown-outcome"}])
-            assert "leaves it to a person" in await refusal(client, "work", **answering(paused, "retry"))
+            action = {"action": "pay"}
+            for question in {"reason": "unknown-outcome"}, {"action_requests": [action]}, [{"action_request": action}]:
+                paused = await call(client, "work", ask=[question])
+                assert "leaves it to a person" in await refusal(client, "work", **answering(paused, "retry"))
         else:
             paused = await call(client, "pay", **approval)
             assert "only answer to a breakpoint" in await refusal(client, "pay", **answering(paused, False))

@@ -67,11 +67,7 @@ impl Question {
         match allowed {
             ModelAnswers::None => false,
             ModelAnswers::Questions => match &self.kind {
-                // The host asks these before it repeats an unsafe call, so an answer is an approval too.
-                QuestionKind::Question { value } => {
-                    let reason = value.get("reason").and_then(|reason| reason.string());
-                    !matches!(reason.as_deref(), Some("unknown-outcome" | "changed-request"))
-                }
+                QuestionKind::Question { value } => !value.listed().iter().any(asks_for_approval),
                 QuestionKind::Approval { .. } | QuestionKind::Breakpoint { .. } => false,
             },
             ModelAnswers::All => true,
@@ -86,4 +82,13 @@ impl Question {
         };
         Self { id: id.clone(), node: node.to_string(), kind }
     }
+}
+
+/// Whether an answer to `value` would approve something, though no form can show it as a list of actions.
+fn asks_for_approval(value: &Json) -> bool {
+    let reason = value.get("reason").and_then(|reason| reason.string());
+    // The host asks these before it repeats an unsafe call.
+    matches!(reason.as_deref(), Some("unknown-outcome" | "changed-request"))
+        // The last is that of LangGraph's `HumanInterrupt`.
+        || ["action_requests", "actionRequests", "action_request"].iter().any(|field| value.get(field).is_some())
 }
