@@ -70,6 +70,8 @@ async fn a_python_program_gives_the_value_of_its_last_expression() {
         ("x = 1 + \\\n2", json!(null)),
         ("x = 1\r\nx", json!(1)),
         ("if True:\n    5", json!(null)),
+        // Nothing else would show that the host has stopped doing this, since it only saves time.
+        ("import json, sys\nsys._is_immortal(json.loads), sys._is_immortal([])", json!([true, false])),
         ("__name__, {1}, b'a'", json!("('__main__', {1}, b'a')")),
         (
             "import dataclasses, pickle\n@dataclasses.dataclass\nclass P:\n  x: 'int'\npickle.loads(pickle.dumps(P(1)))",

@@ -13,6 +13,8 @@ from osier_runtime.wire import dumps, loads, printable
 from . import installed, program, snapshot, tools, tracebacks  # noqa: F401 (`installed` imports the node's packages)
 from .output import Output
 
+# The host knows such a node by this name, also once `osier build` has made it a component.
+FUNCTION = "std:python"
 NO_CODE = 'there is no program: give the node the input {"code": "..."}, or name a state key in `config.from`'
 
 NAMESPACE = vars(sys.modules["__main__"])
@@ -72,9 +74,8 @@ def prepare() -> None:
     NAMESPACE.update(__name__="__main__", __doc__=None, state=State(), ctx=Context(), ToolError=tools.ToolError)
     output = Output(host.log)
     vars(sys).update(stdout=output, stderr=output, __stdout__=output, __stderr__=output, argv=[program.FILE])
-    snapshot.compact()
+    snapshot.compact_once_loaded(FUNCTION)
 
 
 prepare()
-# The host knows such a node by this name, also once `osier build` has made it a component.
-globals()["std:python"] = run
+globals()[FUNCTION] = run

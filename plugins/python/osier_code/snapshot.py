@@ -2,13 +2,14 @@
 
 import builtins
 import contextlib
-import gc
 import importlib
 import io
+import sys
 from collections.abc import Callable
 
 from osier_runtime import bundle, snapshot, unavailable
 
+from . import immortality
 from .output import Output
 
 # Beside those that the interpreter has imported. Any other module is imported from memory, in each program that asks.
@@ -31,6 +32,11 @@ PROGRAMS = [
     "from collections import *\nfor tally in Counter(), defaultdict(int):\n    tally['a'] += 1\n{'a': [1]}",
     "1 / 0",
 ]
+
+HOLE_BYTES = 64 << 10
+FILLING_BYTES = (4096, 512, 64, 0)
+MOST_FILLING = 200_000
+_filling: list[object] = []
 
 
 def import_common_modules() -> None:
@@ -57,7 +63,36 @@ def hide_own_files() -> None:
     bundle.FOLDERS[""].remove(__package__)
 
 
-def compact() -> None:
-    gc.collect()
-    snapshot.fill_holes()
-    snapshot.reserve(4 << 20)
+def compact_once_loaded(function: str) -> None:
+    """The interpreter's last act is `freeze`. All that it frees before then would leave new holes."""
+    stock_freeze = snapshot.freeze
+
+    def freeze() -> None:
+        # With no input it runs no program, but it warms the interpreter's own way in and out.
+        for _ in range(REPEATS):
+            sys.modules["osier_interpreter"].WitWorld().run(function)
+        immortality.request()
+        fill_holes()
+        snapshot.reserve(4 << 20)
+        stock_freeze()
+
+    snapshot.freeze = freeze
+
+
+def fill_holes() -> None:
+    """Takes up the small holes that are scattered over the heap, so that a program's objects lie together.
+
+    `malloc` uses its smallest holes first, so they are gone once it gives a long run of adjacent blocks. The SDK's own
+    `fill_holes` leaves the smallest ones, and those of a few kilobytes.
+    """
+    # Made whole beforehand, since a list that grows leaves holes of its own.
+    _filling.extend([None] * MOST_FILLING)
+    count = 0
+    for size in FILLING_BYTES:
+        run = previous = 0
+        while run < HOLE_BYTES and count < MOST_FILLING:
+            _filling[count] = block = bytes(size) if size else object()
+            count += 1
+            step = id(block) - previous
+            run = run + step if 0 < step <= size + 48 else 0
+            previous = id(block)

@@ -11,6 +11,7 @@
 
 mod image;
 mod split;
+mod words;
 
 use std::collections::HashMap;
 use std::fs::File;
@@ -205,7 +206,7 @@ pub async fn take_image(
     }
     let instance = start.pre.instantiate_async(&mut untouched).await?;
     let before = dump(&mut untouched, instance).await?;
-    Ok(image::between(before.as_le_slice(&untouched), after.as_le_slice(&store)))
+    Ok(image::between(before.as_le_slice(&untouched), &words::set_requested(script, after.as_le_slice(&store))))
 }
 
 async fn dump(store: &mut Store<Guest>, instance: Instance) -> wasmtime::Result<WasmList<u8>> {
