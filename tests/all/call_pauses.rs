@@ -93,7 +93,7 @@ fn a_child_that_failed_goes_on_from_its_journal_on_new_code() {
     let project = acting(&server, "return ctx.call('pay', 1);");
     project.edit("graph.toml", "[nodes.main]", "[nodes.main]\nretry = { attempts = 2, backoff = '1ms' }");
     project.edit("nodes.js", "'/pay', ctx.input)", "'/pay', ctx.input).then((paid) => paid.no.such)");
-    project.run("{}").failed("node", &["`pay` failed"]);
+    project.run("{}").failed("node", &["`pay` failed: TypeError"]);
     project.edit("nodes.js", "paid.no.such", "paid");
     assert_eq!(project.resume().done()["out"], "1");
     assert_eq!(server.count("/pay"), 1);
@@ -136,6 +136,27 @@ fn a_paused_caller_gains_no_callee_from_a_later_graph_and_loses_those_that_it_dr
 }
 
 #[test]
+fn what_a_tool_wrote_before_a_pause_follows_its_key_or_is_refused() {
+    let project = calling(
+        "",
+        "note = { writes = ['log'], tool.description = 'Notes' }\nlook = {}",
+        "await ctx.call('note'); ctx.interrupt('go?'); return ctx.call('look');",
+        "export const note = () => ({ log: ['noted'] }), look = (state) => state.notes;",
+    );
+    for thread in ["renamed", "narrowed", "removed"] {
+        project.on(thread).run("{}").paused();
+    }
+    project.edit("graph.toml", r#"["log"]"#, "['notes']");
+    project.edit("graph.toml", r#"log = "append""#, "notes = { reducer = 'append', renamed_from = 'log' }");
+    assert_eq!(project.on("renamed").answer(true).done(), json!({ "out": ["noted"], "notes": ["noted"] }));
+
+    project.edit("graph.toml", "renamed_from", "schema.items.type = 'integer', renamed_from");
+    project.on("narrowed").answer(true).failed("graph", &["wrote `notes`", "integer"]);
+    project.edit("graph.toml", ", renamed_from = 'log'", "");
+    project.on("removed").answer(true).failed("graph", &["wrote `log`", "no longer declared"]);
+}
+
+#[test]
 fn a_called_subgraph_pauses_fails_and_forks_inside() {
     let server = Server::counting();
     let project = calling(
@@ -153,7 +174,7 @@ fn a_called_subgraph_pauses_fails_and_forks_inside() {
     .with_server(&server);
     assert_eq!(pluck(&project.run(json!({ "log": ["outer"] })).paused(), "path"), json!([["main", "inner"]]));
     project.update(json!({ "log": ["edit"] })).exits(0);
-    project.answer(1).failed("node", &["`inner` failed"]);
+    project.answer(1).failed("node", &["`inner` failed: node `ask`"]);
     project.edit("nodes.js", ".bug.here", "");
     assert_eq!(project.resume().done()["out"], json!({ "log": ["1", 1] }));
 

@@ -78,6 +78,22 @@ pub fn check_writes(graph: &Graph, node: &Node, writes: &[Write]) -> Result<(), 
     Ok(())
 }
 
+/// The writes that a task's children made, perhaps before a pause in which the graph changed, as it is now.
+pub fn check_child_writes(graph: &Graph, writes: &[Write]) -> Result<Vec<Write>, Failure> {
+    let writes = Vec::from_iter(writes.iter().map(|write| write.clone().after_rename(graph)));
+    for write in &writes {
+        let misfit = |problem: &str| {
+            let wrote = format!("a tool that the node called wrote `{}`", write.key);
+            FailureKind::Graph.because(format!("the thread does not fit the graph: {wrote}, {problem}"))
+        };
+        let Some(key) = graph.keys.get(&write.key) else {
+            return Err(misfit("which is no longer declared. Declare it, or give a key `renamed_from`"));
+        };
+        check_schema(key, write).map_err(|problem| misfit(&format!("and {problem}")))?;
+    }
+    Ok(writes)
+}
+
 fn resends_history(name: &str, key: &Key) -> Failure {
     FailureKind::Delta.because(format!(
         "the delta resends history to `{name}` ({}): it begins with all that the node read of the key, so that history \

@@ -19,7 +19,7 @@ use std::sync::Arc;
 
 pub use cell::Cell;
 pub use change::{Change, Replacement};
-pub use check::{Author, Seen, check_delta, check_writes};
+pub use check::{Author, Seen, check_child_writes, check_delta, check_writes};
 pub use fold::{Folded, Reducers, Rejected, TaskDelta, find_conflict, fold};
 pub use handover::EndedSubgraph;
 pub use patch::Patch;

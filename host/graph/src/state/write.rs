@@ -7,7 +7,7 @@ use serde::ser::SerializeSeq;
 use serde::{Deserialize, Serialize, Serializer};
 
 use super::{Cell, Patch};
-use crate::{Json, Name};
+use crate::{Graph, Json, Name};
 
 pub(super) const OVERWRITE: &str = "__overwrite__";
 /// How a delta holds several writes to one key.
@@ -88,6 +88,14 @@ impl Write {
     /// Whether the key's value afterwards does not depend on its value before.
     pub(crate) fn sets_outright(&self) -> bool {
         self.action == Action::Overwrite || self.reducer == Reducer::Replace
+    }
+
+    /// The same write, to the key's new name if `graph` has renamed it.
+    pub fn after_rename(self, graph: &Graph) -> Self {
+        match graph.key_successor_of(&self.key) {
+            Some(key) => Self { key: key.clone(), ..self },
+            None => self,
+        }
     }
 
     pub fn unset(key: Name, reducer: Reducer) -> Self {

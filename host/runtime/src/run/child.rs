@@ -22,7 +22,9 @@ use crate::EventKind;
 /// What becomes of a call once its arguments have been checked and, if need be, approved.
 enum Review {
     Run(Json),
-    /// The node does not run, and this is the reply.
+    /// The arguments are bad.
+    Refuse(Failure),
+    /// A person has declined the call, or answered in the tool's place.
     Reply(Result<Json, Failure>),
 }
 
@@ -48,6 +50,7 @@ pub(super) fn run(
         let mut host = new_host(input)?;
         let outcome = match review(&host) {
             Ok(Review::Reply(reply)) => return Ok(returned(host, reply, TaskResult::default(), None)),
+            Ok(Review::Refuse(failure)) => Err(failure.into()),
             Ok(Review::Run(input)) => {
                 if input != *host.input() {
                     host = new_host(input)?;
@@ -82,7 +85,7 @@ fn review(host: &TaskHost) -> Result<Review, StopReason> {
     let Some(tool) = &host.node().tool else { return Ok(Review::Run(host.input().clone())) };
     let check = |arguments: &str| match tool.checked_arguments(arguments) {
         Ok(arguments) => Review::Run(arguments),
-        Err(failure) => Review::Reply(Err(for_caller(host, &failure))),
+        Err(failure) => Review::Refuse(failure),
     };
     let checked = check(if host.input().is_null() { "{}" } else { host.input().text() });
     let arguments = match &checked {
@@ -91,7 +94,7 @@ fn review(host: &TaskHost) -> Result<Review, StopReason> {
     };
     let Some(action) = Action::tool_call(&host.node().name, &tool.description, arguments.text()) else {
         let failure = FailureKind::Input.because("the call has bad arguments: they are not an object");
-        return Ok(Review::Reply(Err(for_caller(host, &failure))));
+        return Ok(Review::Refuse(failure));
     };
     Ok(match ask_approval(host, tool, action)? {
         Decision::Approve => checked,
@@ -120,7 +123,11 @@ fn ask_approval(host: &TaskHost, tool: &Tool, action: Action) -> Result<Decision
 fn for_caller(host: &TaskHost, failure: &Failure) -> Failure {
     // A caller cannot handle a failure of the kind `limit`, and this limit was not its own.
     let kind = if failure.kind == FailureKind::Limit { FailureKind::Node } else { failure.kind };
-    kind.because(format!("`{}` failed: {}", host.node().name, failure.message.lines().next().unwrap_or_default()))
+    let name = &host.node().name;
+    let line = failure.message.lines().next().unwrap_or_default();
+    let without_name = |what| line.strip_prefix(&format!("{what} `{name}`: "));
+    let reason = without_name("node").or_else(|| without_name("subgraph")).unwrap_or(line);
+    kind.because(format!("`{name}` failed: {reason}"))
 }
 
 /// `failure` is the whole of what `value` tells the caller in short.

@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use osier_graph::code::ProgramResult;
 use osier_graph::schedule::{ReadyTask, RouteEvaluator, TaskResult, mix};
-use osier_graph::state::{Author, EvalError, Write, check_delta, compose, find_conflict};
+use osier_graph::state::{Author, EvalError, Write, check_child_writes, check_delta, compose, find_conflict};
 use osier_graph::{Body, Failure, FailureKind, Function, Json, Node, StoredGrants, ToolCall};
 use osier_sandbox::{JournalEntry, Question, Task, TaskOutcome};
 use osier_store::{Op, PendingQuestion, Pin, StoppedAttempt, TaskEvent};
@@ -153,7 +153,7 @@ pub(super) fn accept(
     };
     let author = Author::Task { node, seen: &output.seen(), earlier: pinned_grants };
     let writes = check_delta(evaluator.graph, author, delta, evaluator.view, &mut new_message_id)?;
-    let writes = after_children(&output.child_writes, writes)?;
+    let writes = after_children(check_child_writes(evaluator.graph, &output.child_writes)?, writes)?;
     if host.parent_call.is_some() {
         evaluator.check_folding(&writes)?;
         return Ok(TaskResult { writes, ..TaskResult::default() });
@@ -166,16 +166,16 @@ pub(super) fn accept(
 }
 
 /// The writes of a task's children and its `own`, as one delta.
-fn after_children(children: &[Write], own: Vec<Write>) -> Result<Vec<Write>, Failure> {
+fn after_children(children: Vec<Write>, own: Vec<Write>) -> Result<Vec<Write>, Failure> {
     if children.is_empty() {
         return Ok(own);
     }
-    if let Some(key) = find_conflict(children, &own) {
+    if let Some(key) = find_conflict(&children, &own) {
         return Err(FailureKind::Conflict.because(format!(
             "conflict on `{key}`: the node sets it, and a tool that it called wrote it. Let only one of them write it"
         )));
     }
-    compose(children.iter().cloned().chain(own)).map_err(|why| FailureKind::Delta.because(why))
+    compose(children.into_iter().chain(own)).map_err(|why| FailureKind::Delta.because(why))
 }
 
 /// Runs the plugin to its end, and says whether its output may be cached.

@@ -84,6 +84,7 @@ impl TaskHost {
         self.run().tasks.charge(1)?;
 
         let inherited_writes = self.parent_call.iter().flat_map(|call| call.earlier_writes.iter().cloned());
+        let earlier_writes = earlier_writes.into_iter().map(|write| write.after_rename(&self.frame.graph));
         let call = Arc::new(ParentCall {
             caller: Arc::downgrade(self),
             caller_name: self.node().name.clone(),
