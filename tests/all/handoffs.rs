@@ -46,7 +46,7 @@ fn every_call_gets_its_result_and_one_agent_goes_on() {
     let cases: [(&[_], _, &[&str]); 8] = [
         (&[ECHO, ("to_billing", ""), ECHO], "echo to_billing echo | billing", &["hi", HANDED_OVER, "hi"]),
         (&[("to_sales", ""), ("to_billing", "")], "to_sales | sales", &["Over to sales.", "to_sales comes first"]),
-        (&[ECHO, sales, billing], "echo pick pick | sales", &["hi", "picked", "picked"]),
+        (&[ECHO, sales, billing], "echo pick pick | sales", &["hi", "picked", "an earlier call of the same reply"]),
         (&[pick("{}"), ("to_billing", "")], "pick to_billing | billing", &["picked", HANDED_OVER]),
         (&[pick("{}"), ECHO], "pick echo | triage | after", &["picked", "hi"]),
         (&[pick(r#"{"to": "after"}"#)], "pick | triage | after", &["not in the node's `goto`"]),

@@ -193,7 +193,7 @@ impl Scheduler {
     }
 
     /// The order in which planning will put two tasks of the step `ahead`.
-    fn fold_order(&self, mut ahead: usize, mut a: TaskHash, mut b: TaskHash) -> Ordering {
+    pub(super) fn fold_order(&self, mut ahead: usize, mut a: TaskHash, mut b: TaskHash) -> Ordering {
         loop {
             let tasks = &self.steps[ahead].tasks;
             match (tasks[&a].origin, tasks[&b].origin) {

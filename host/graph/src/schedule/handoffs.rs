@@ -2,9 +2,35 @@
 
 use std::collections::{HashMap, HashSet};
 
-use super::{StepPlan, TaskHash};
+use super::step::TaskProgress;
+use super::{Scheduler, StepPlan, TaskHash};
 use crate::route::Target;
-use crate::{Graph, Name, Node};
+use crate::{Graph, Name, Node, ToolCall};
+
+impl Scheduler {
+    /// If the task `hash` has finished with a handoff, and so has another call of its agent, has the result of the
+    /// later of the two say that it lost. That happens before any task can read it, whichever finishes first.
+    pub(super) fn note_competing_handoff(&mut self, ahead: usize, hash: TaskHash) {
+        let step = &mut self.steps[ahead];
+        let TaskProgress::Finished(result) = &step.tasks[&hash].progress else { return };
+        let Some(agent) = replaced_agent(&result.targets).cloned() else { return };
+        let rival = *step.first_handoffs.entry(agent.clone()).or_insert(hash);
+        if rival == hash {
+            return;
+        }
+        let (winner, loser) = if self.fold_order(ahead, hash, rival).is_lt() { (hash, rival) } else { (rival, hash) };
+        let step = &mut self.steps[ahead];
+        step.first_handoffs.insert(agent, winner);
+        if let TaskProgress::Finished(result) = &mut step.tasks[&loser].progress {
+            ToolCall::note_lost_handoff(result);
+        }
+    }
+}
+
+/// The agent that a task with these `targets` hands off from, if it does.
+fn replaced_agent(targets: &[Target]) -> Option<&Name> {
+    targets.first().filter(|first| first.is_replaced).map(|first| &first.node)
+}
 
 /// Whether a task of `node` that leads to `targets` served a call of the agent that the first of them names.
 /// An agent may serve a call in a task of its own, which then leads only back to it.
@@ -21,8 +47,8 @@ pub(super) fn has_served_call(node: &Node, targets: &[Target]) -> bool {
 pub(super) fn resolve(graph: &Graph, before: &StepPlan, senders: &mut [(TaskHash, &[Target])]) {
     let mut handoffs: HashMap<Name, TaskHash> = HashMap::new();
     for (hash, targets) in &*senders {
-        if let Some(agent) = targets.first().filter(|first| first.is_replaced) {
-            handoffs.entry(agent.node.clone()).or_insert(*hash);
+        if let Some(agent) = replaced_agent(targets) {
+            handoffs.entry(agent.clone()).or_insert(*hash);
         }
     }
     if handoffs.is_empty() {

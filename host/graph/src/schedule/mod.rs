@@ -147,6 +147,7 @@ impl Scheduler {
     pub fn finish(&mut self, id: TaskId, result: TaskResult) {
         let ahead = self.steps_ahead(id.step_index);
         self.steps[ahead].settle(&self.graph, id.hash, TaskProgress::Finished(result));
+        self.note_competing_handoff(ahead, id.hash);
         self.look_ahead();
     }
 
@@ -264,7 +265,11 @@ impl Scheduler {
         {
             task.progress = TaskProgress::Finished(result);
         }
+        let is_finished = matches!(task.progress, TaskProgress::Finished(_));
         self.steps[ahead].add(&self.graph, hash, task);
+        if is_finished {
+            self.note_competing_handoff(ahead, hash);
+        }
     }
 
     fn steps_ahead(&self, step_index: u64) -> usize {

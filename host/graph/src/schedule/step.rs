@@ -20,6 +20,8 @@ pub(super) struct ScheduledStep {
     /// How many tasks are ready or running.
     pub unsettled: usize,
     ready: VecDeque<TaskHash>,
+    /// For each agent, the first in fold order of its finished calls that hand off.
+    pub first_handoffs: BTreeMap<Name, TaskHash>,
     pub lookahead: Lookahead,
 }
 

@@ -21,6 +21,10 @@ pub(crate) const MESSAGES: &str = "messages";
 /// The argument that becomes the first message of a tool with a conversation of its own.
 pub(crate) const TASK: &str = "task";
 
+/// Ends the result of a call that chose to hand off, if an earlier call did too.
+const LOST_HANDOFF: &str =
+    "\n\nThis call has not handed the conversation over, since an earlier call of the same reply has done so.";
+
 #[derive(Debug)]
 pub struct Tool {
     pub description: String,
@@ -110,5 +114,15 @@ impl ToolCall {
         let mut targets = vec![Target { is_replaced: handoff.is_some(), ..Target::new(self.caller.clone(), None) }];
         targets.extend(handoff.filter(|target| *target.node != *END));
         TaskResult { writes, targets, error: result.err().cloned(), ..finished }
+    }
+
+    /// Says in the message of an [`answer`](Self::answer), unless it already does, that its handoff is not followed.
+    pub(crate) fn note_lost_handoff(answer: &mut TaskResult) {
+        let Some(write) = answer.writes.last_mut().filter(|write| *write.key == *MESSAGES) else { return };
+        let Ok([mut message]) = write.value.to::<[IndexMap<String, String>; 1]>() else { return };
+        if let Some(content) = message.get_mut("content").filter(|content| !content.ends_with(LOST_HANDOFF)) {
+            content.push_str(LOST_HANDOFF);
+            write.value = Json::of(&[message]);
+        }
     }
 }

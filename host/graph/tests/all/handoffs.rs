@@ -1,6 +1,6 @@
 //! After an agent's tools, exactly one node goes on for it, under either schedule.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use osier_graph::route::Target;
 use osier_graph::schedule::{ReadyTask, Scheduler, mix};
@@ -64,6 +64,13 @@ fn every_order_under_either_schedule_gives_one_history_with_handoffs() {
         for step in &expected.steps {
             let targets = step.tasks.iter().flat_map(|(_, result)| &result.targets);
             let count = targets.filter(|target| target.is_replaced).count();
+            let mut agents = HashSet::new();
+            for (_, result) in &step.tasks {
+                let handoff = result.targets.first().filter(|target| target.is_replaced);
+                let has_lost = handoff.is_some_and(|agent| !agents.insert(&agent.node));
+                let says_so = result.writes.iter().any(|write| write.value.text().contains("has not handed"));
+                assert_eq!(says_so, has_lost, "seed {seed}: {result:?}");
+            }
             (handoffs, contests) = (handoffs + count, contests + usize::from(count > 1));
         }
     }
