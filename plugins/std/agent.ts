@@ -21,7 +21,6 @@ const SETTINGS = [...MODEL_SETTINGS, ...SUB_AGENT_SETTINGS, "schema", "to", "nam
 
 /** A tool-calling agent: of the thread's conversation or, when another node calls it, of one of its own. */
 export async function agent(state: State, ctx: Ctx): Promise<unknown> {
-  if ("calls" in ctx.config) throw new Error("`std:agent` has no use for `calls`; list the model's tools in `tools`");
   const config = settings<Settings>(ctx, [...SETTINGS, "tools", "mcp", "node", "called"]);
   if (config.called === "always" || (config.called === "sometimes" && ctx.caller !== null)) {
     return subAgent({ ...config, tools: await allTools(ctx, config) }, state, ctx);

@@ -273,6 +273,16 @@ fn calls_show_in_streams_and_history() {
 }
 
 #[test]
+fn a_subgraph_that_is_a_tool_shares_no_key_with_its_parent() {
+    let project =
+        calling("", "inner = { run = 'inner.toml', tool.description = 'Logs' }", "return ctx.call('inner');", LOGGERS)
+            .with_graph("inner.toml", "start = 'a'\nstate.log = 'replace'\nnodes.a = {}");
+    assert_eq!(project.run(json!({ "log": [1] })).done(), json!({ "out": { "log": ["a"] }, "log": [1] }));
+    project.edit("graph.toml", "[nodes.inner]", "[nodes.inner]\nreads = ['log']");
+    project.run("{}").refused("graph", &["takes no `reads`"]);
+}
+
+#[test]
 fn check_and_draw_show_calls_and_bad_lists_are_refused() {
     let project = calling("", "a = {}", "return 1;", LOGGERS);
     let checked = project.osier(&["check", "."]);
@@ -281,6 +291,7 @@ fn check_and_draw_show_calls_and_bad_lists_are_refused() {
     for (nodes, words) in [
         ("a.calls = ['aa']", &["unknown node `aa`"][..]),
         ("a.calls = ['main', 'main']", &["twice"]),
+        ("a = { run = 'std:agent', calls = ['main'] }", &["`std:agent` has no use for `calls`", "`tools`"]),
         ("a.pause = 'before'", &["`pause`", "`approve`"]),
         ("a = { tool.description = 'Leaves', next = 'main' }", &["hands off"]),
     ] {

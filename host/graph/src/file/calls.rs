@@ -1,34 +1,29 @@
 //! Checking `calls`: the nodes that a node may run as child tasks.
 
 use fixedbitset::FixedBitSet;
-use serde_json::json;
 
 use super::syntax::{self, Text, listed};
-use super::{Checker, GraphError, tools};
-use crate::{ByName, Json, Node, NodeId};
+use super::{Checker, GraphError};
+use crate::code::Language;
+use crate::{ByName, Node, NodeId};
 
 impl Checker<'_, '_> {
-    /// Gives each caller the nodes in its list, and its own tools. A ready-made node's `config` describes the former.
+    /// Gives each caller the nodes in its list, and its own tools.
     pub(super) fn connect_calls(
         &self,
         nodes: &mut ByName<Node>,
         lists: Vec<(NodeId, syntax::Names)>,
     ) -> Result<(), GraphError> {
         for (caller, names) in lists {
-            let span = names.span();
-            let mut offers = Vec::new();
+            let run = &nodes[caller.0].run;
+            if run.starts_with("std:") && Language::of(run).is_none() {
+                let help = "an agent's tools go in `tools`";
+                return Err(self.advise(names.span(), format!("`{run}` has no use for `calls`"), help));
+            }
             for name in listed(names) {
                 let id = self.node_id(&name)?;
-                let callee = &nodes[id.0];
-                self.check_call(&nodes[caller.0], id, callee, &name)?;
-                offers.push(match &callee.tool {
-                    Some(tool) => tools::offer(callee, tool, caller),
-                    None => json!({"name": callee.name}),
-                });
+                self.check_call(&nodes[caller.0], id, &nodes[id.0], &name)?;
                 nodes[caller.0].calls.push(id);
-            }
-            if nodes[caller.0].run.starts_with("std:") {
-                self.add_to_config(&mut nodes[caller.0], &span, [("calls", Json::of(&offers))])?;
             }
         }
         for node in nodes.values_mut() {

@@ -169,9 +169,7 @@ impl Checker<'_, '_> {
         }
         let node = &mut nodes[code.id.0];
         if !taken.is_empty() {
-            // Each task parses its `config`, and has no use for the schemas in `calls`.
-            let settings =
-                [("functions", Json::of(&functions)), ("servers", Json::of(&servers)), ("calls", Json::null())];
+            let settings = [("functions", Json::of(&functions)), ("servers", Json::of(&servers))];
             self.add_to_config(node, &code.span, settings)?;
         }
         Ok(signatures)
@@ -194,18 +192,16 @@ impl Checker<'_, '_> {
             if lists_servers {
                 Arc::make_mut(&mut caller.grants).mcp_listed.extend(grants.clone());
             }
-            for list in ["tools", "calls"] {
-                let Some(Ok(mut offers)) = caller.config.get(list).map(|offers| offers.to::<Vec<Value>>()) else {
-                    continue;
-                };
-                for offer in offers.iter_mut().filter(|it| it["name"] == *name && it["description"].is_string()) {
-                    offer["description"] = description.into();
-                    if lists_servers {
-                        offer["program"] = json!({"language": code.language, "servers": servers});
-                    }
+            let Some(Ok(mut offers)) = caller.config.get("tools").map(|offers| offers.to::<Vec<Value>>()) else {
+                continue;
+            };
+            for offer in offers.iter_mut().filter(|it| it["name"] == *name && it["description"].is_string()) {
+                offer["description"] = description.into();
+                if lists_servers {
+                    offer["program"] = json!({"language": code.language, "servers": servers});
                 }
-                self.add_to_config(caller, &code.span, [(list, Json::of(&offers))])?;
             }
+            self.add_to_config(caller, &code.span, [("tools", Json::of(&offers))])?;
         }
         Ok(())
     }

@@ -20,7 +20,7 @@ impl Checker<'_, '_> {
             return Err(self.advise(name.span(), "only a plugin's description can have `graph` or `router`", help));
         }
         let limits = self.limits(node.limits.as_ref().map(|limits| *limits.get_ref()));
-        let subgraph = self.subgraph_path(&node.run).map(|path| self.subgraph(&path, &node)).transpose()?;
+        let subgraph = self.subgraph_path(&node.run).map(|path| self.subgraph(&path, name, &node)).transpose()?;
         let allow = node.allow.map(Spanned::into_inner).unwrap_or_default();
         let mut reads = self.key_set(node.reads)?;
         let mut writes = self.key_set(node.writes)?;

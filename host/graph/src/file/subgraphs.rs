@@ -21,7 +21,7 @@ impl Checker<'_, '_> {
         (!is_cargo && self.loader.files.exists(&file)).then_some(file)
     }
 
-    pub(super) fn subgraph(&mut self, path: &Path, node: &syntax::Node) -> Result<Arc<Graph>, GraphError> {
+    pub(super) fn subgraph(&mut self, path: &Path, name: &Text, node: &syntax::Node) -> Result<Arc<Graph>, GraphError> {
         let misplaced = [
             ("allow", node.allow.as_ref().map(|it| it.span())),
             ("cache", node.cache.as_ref().map(|it| it.span())),
@@ -43,6 +43,10 @@ impl Checker<'_, '_> {
                 "this subgraph has a `budget`",
                 "a run has one budget; set it in the top graph",
             ));
+        }
+        // A tool shares no state with its parent, so their keys need not agree.
+        if self.tools.contains_key(name.get_ref()) {
+            return Ok(child);
         }
         for (name, inner) in &child.keys {
             let Some(outer) = self.keys.get(name) else { continue };

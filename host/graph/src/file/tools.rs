@@ -20,6 +20,7 @@ const HANDOFF: &str = "std:handoff";
 pub(super) struct Declared {
     table: Spanned<syntax::Tool>,
     states_writes: bool,
+    reads: Option<Range<usize>>,
     hands_off: bool,
 }
 
@@ -56,8 +57,9 @@ impl Checker<'_, '_> {
                 return Err(self.advise(name.span(), format!("{:?} cannot name a tool", name.get_ref()), help));
             }
             let hands_off = node.next.is_some() || node.route.is_some() || node.goto.is_some();
-            self.tools
-                .insert(name.get_ref().clone(), Declared { table, states_writes: node.writes.is_some(), hands_off });
+            let reads = node.reads.as_ref().map(|reads| reads.span());
+            let declared = Declared { table, states_writes: node.writes.is_some(), reads, hands_off };
+            self.tools.insert(name.get_ref().clone(), declared);
         }
         Ok(())
     }
@@ -74,6 +76,13 @@ impl Checker<'_, '_> {
                 node.writes.members.clear();
             }
             node.writes.stated = true;
+            if node.is_subgraph() {
+                if let Some(span) = declared.reads.clone().filter(|_| !node.reads.members.is_clear()) {
+                    let problem = "a subgraph that is a tool has none of its parent's state, so it takes no `reads`";
+                    return Err(self.advise(span, problem, "it gets only the arguments of its call"));
+                }
+                node.reads.members.clear();
+            }
             node.tool = Some(self.tool(node, declared)?);
         }
         let mut callers = Vec::new();
@@ -230,7 +239,7 @@ fn roles(nodes: &ByName<Node>, start: &Edges) -> Vec<Role> {
 }
 
 /// How a tool is described to the `caller` that lists it.
-pub(super) fn offer(node: &Node, tool: &Tool, caller: NodeId) -> Value {
+fn offer(node: &Node, tool: &Tool, caller: NodeId) -> Value {
     let mut offer = json!({"name": node.name, "description": tool.description, "schema": tool.schema.json, "approve": tool.approve});
     let may_return = !node.goto.is_empty() || node.goes_anywhere || node.edges.destinations().any(|id| id == caller);
     if !node.edges.0.is_empty() && !may_return {
