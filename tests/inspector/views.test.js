@@ -14,7 +14,7 @@ const booker = await listen(async (request, response) => {
   response.writeHead(200, { "content-type": "text/event-stream" });
   response.end(`data: ${JSON.stringify({ choices: [{ delta, finish_reason: "stop" }] })}\n\n`);
 });
-const own = ["markup", "booking"].map((name) => `tests/inspector/graphs/${name}`);
+const own = ["markup", "booking", "calling"].map((name) => `tests/inspector/graphs/${name}`);
 const graphs = ["examples/reviews", "examples/dual-track", ...own];
 const { server, open, call, run } = await inspector({ SHOP_URL: shop, BOOKER_URL: booker }, ...graphs);
 const review = "Looks lovely, but the lid cracked after two days.";
@@ -79,6 +79,17 @@ test("the timeline shows track A ending before track B", async (t) => {
   await shown(region(page, "Change").getByRole("region", { name: "rounds" }).locator(".added"), "1");
   await shown(region(page, "Outside calls"), "sleep 400ms");
   await look(page, "timeline");
+});
+
+test("the timeline shows each call to another node, with its input, result and log", async (t) => {
+  await run("calling", "basket", {});
+  const page = await open(t, { graph: "calling", thread: "basket" });
+  await task(page, /^checkout\/price.*done/).click();
+  await shown(region(page, "Call"), "tea");
+  await shown(region(page, "Call"), "314");
+  await task(page, /^checkout\/price.*failed/).click();
+  await shown(region(page, "Task").getByRole("alert"), "not for sale");
+  await shown(region(page, "Log"), "looking up gold");
 });
 
 test("a fork runs on an edited state, and is compared with the first branch", async (t) => {

@@ -43,8 +43,8 @@ pub use engine::{Engine, Options};
 pub use error::Error;
 pub use events::{Event, EventKind, EventReader, EventSender, MessageChunk, events};
 pub use inspect::{
-    Attempt, AttemptStatus, Explained, HistoryCall, HistoryEntry, HistoryPage, HistoryWrite, Interrupt, LatestWrites,
-    StatePage, TaskKey, TaskState, ThreadState, ThreadSummary, Values,
+    Attempt, AttemptCall, AttemptStatus, Explained, HistoryCall, HistoryEntry, HistoryPage, HistoryWrite, Interrupt,
+    LatestWrites, StatePage, TaskKey, TaskState, ThreadState, ThreadSummary, Values,
 };
 /// The checked graph and its parts.
 pub use osier_graph as graph;

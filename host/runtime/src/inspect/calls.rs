@@ -1,11 +1,17 @@
-//! The calls that tasks made to other nodes, as history shows them.
+//! The calls that tasks made to other nodes, as history and the inspector show them.
 
 use std::collections::HashMap;
 
-use osier_graph::schedule::TaskHash;
+use osier_graph::schedule::{TaskHash, TaskId};
 use osier_graph::{Digest, Failure, Json, Name, Usage};
-use osier_store::{ChildResult, Reader, ScopeId, ThreadKey};
+use osier_store::{ChildResult, Reader, ScopeId, TaskEvent, ThreadKey};
 use serde::Serialize;
+
+use super::{Attempt, AttemptStatus};
+
+/// How much a page of history holds of one step's child tasks, and of each input and result.
+const MAX_ATTEMPTS: usize = 100;
+const MAX_VALUE_BYTES: usize = 4 << 10;
 
 /// A child task that returned or failed.
 #[derive(Clone, Debug, Serialize)]
@@ -24,6 +30,47 @@ pub struct HistoryCall {
     /// The calls that it made in turn.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub calls: Vec<HistoryCall>,
+}
+
+/// The call that an [`Attempt`] ran for. A long value is given as the start of its text.
+#[derive(Clone, Debug, Serialize)]
+pub struct AttemptCall {
+    pub caller: Name,
+    pub input: Json,
+    /// `None` if it failed.
+    pub result: Option<Json>,
+}
+
+/// The first child tasks that returned or failed, among the `events` of one step.
+pub(super) fn child_attempts(events: &[(TaskId, TaskEvent)]) -> Vec<Attempt> {
+    let shortened = |value: &Json| {
+        let is_short = value.text().len() <= MAX_VALUE_BYTES;
+        if is_short { value.clone() } else { Json::of(&value.preview(MAX_VALUE_BYTES)) }
+    };
+    // The trace of one that failed is stored with its last try.
+    let mut failed_traces = HashMap::new();
+    let mut attempts = Vec::new();
+    for (task, event) in events {
+        match event {
+            TaskEvent::Stopped(stopped) if stopped.error.is_some() => _ = failed_traces.insert(task, &stopped.trace),
+            TaskEvent::Returned(child) if attempts.len() < MAX_ATTEMPTS => attempts.push(Attempt {
+                node: child.node.clone(),
+                status: if child.result.is_ok() { AttemptStatus::Done } else { AttemptStatus::Failed },
+                plugin: child.plugin,
+                delta: None,
+                usage: child.usage,
+                error: child.result.as_ref().err().cloned(),
+                trace: child.trace.as_ref().or(failed_traces.remove(task)).cloned(),
+                call: Some(AttemptCall {
+                    caller: child.caller_node.clone(),
+                    input: shortened(&child.input),
+                    result: child.result.as_ref().ok().map(shortened),
+                }),
+            }),
+            _ => {}
+        }
+    }
+    attempts
 }
 
 /// A thread's child tasks, by the scope and index of their step, in the order in which they ended.

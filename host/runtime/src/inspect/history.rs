@@ -10,7 +10,7 @@ use osier_store::{
 };
 use serde::Serialize;
 
-use super::calls::{CallsByStep, HistoryCall};
+use super::calls::{AttemptCall, CallsByStep, HistoryCall, child_attempts};
 use crate::thread::Tree;
 use crate::{Error, Runtime};
 
@@ -44,7 +44,8 @@ pub struct HistoryEntry {
     /// The joins that have been reached and are waiting.
     #[serde(skip)]
     pub waiting: Vec<Name>,
-    /// What the tasks after it did that no checkpoint holds: pauses, failures, and the results of an open step.
+    /// What the tasks after it did that no checkpoint holds: pauses, failures, the results of an open step, and
+    /// child tasks.
     /// Only [`Runtime::history_page`] loads these.
     #[serde(skip)]
     pub attempts: Vec<Attempt>,
@@ -76,6 +77,9 @@ pub struct Attempt {
     pub error: Option<Failure>,
     /// Its times, reads, outside calls and log.
     pub trace: Option<Json>,
+    /// Set for a child task.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub call: Option<AttemptCall>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -204,7 +208,7 @@ impl HistoryEntry {
         let tasks = &checkpoint.next.tasks;
         let nodes: HashMap<_, _> = tasks.iter().map(|task| (task.hash(), &task.node)).collect();
         let mut finished: HashSet<_> = checkpoint.carried.iter().map(|(hash, _)| *hash).collect();
-        let mut attempts = Vec::new();
+        let mut attempts = child_attempts(&events);
         for (task, event) in events {
             let Some(&node) = nodes.get(&task.hash) else { continue };
             match event {
@@ -253,7 +257,7 @@ impl From<HistoryWrite> for Attempt {
     fn from(write: HistoryWrite) -> Self {
         let HistoryWrite { node, plugin, delta, usage, error, trace } = write;
         let status = if error.is_some() { AttemptStatus::Failed } else { AttemptStatus::Done };
-        Self { node, status, plugin, delta: Some(delta), usage, error, trace }
+        Self { node, status, plugin, delta: Some(delta), usage, error, trace, call: None }
     }
 }
 
@@ -265,6 +269,6 @@ impl Attempt {
             (None, true) => AttemptStatus::Paused,
             (None, false) => AttemptStatus::Cancelled,
         };
-        Self { node, status, plugin, delta: None, usage, error, trace: Some(trace) }
+        Self { node, status, plugin, delta: None, usage, error, trace: Some(trace), call: None }
     }
 }

@@ -14,7 +14,7 @@ mod summary;
 mod tasks;
 mod values;
 
-pub use calls::HistoryCall;
+pub use calls::{AttemptCall, HistoryCall};
 pub use explain::{Explained, LatestWrites};
 pub use history::{Attempt, AttemptStatus, HistoryEntry, HistoryPage, HistoryWrite};
 pub use state::ThreadState;

@@ -97,6 +97,8 @@ export interface Attempt {
   usage: { input_tokens: number; output_tokens: number } | null;
   error: Failure | null;
   trace: Trace | null;
+  /** Set for a child task. */
+  call?: { caller: string; input: unknown; result: unknown };
 }
 
 export interface Step {

@@ -8,14 +8,14 @@ import { type Target, useStateAt } from "../runs";
 import type { Task } from "./branch";
 
 export function TaskDetail({ target, task }: { target: Target; task: Task }) {
-  const { name, step, status, start, end, plugin, usage, error, delta, trace } = task;
+  const { name, label, step, status, start, end, plugin, usage, error, delta, trace, call } = task;
   const { reads = [], calls = [], log = [], omitted, cached } = trace ?? {};
   const [before, after] = [useStateAt(target, task.from), useStateAt(target, task.to)];
   const written = useMemo(() => Object.keys(delta ?? {}), [delta]);
   return (
     <section class="stack detail" aria-label="Task">
       <div class="row">
-        <h2>{name}</h2>
+        <h2>{label}</h2>
         <Badge status={status} />
         {cached && <Badge status="cached" />}
         <span class="hint grow">
@@ -30,6 +30,12 @@ export function TaskDetail({ target, task }: { target: Target; task: Task }) {
         )}
       </div>
       <Problem text={error?.message} />
+      {call && (
+        <section aria-label="Call">
+          <h3>Called by {call.caller}</h3>
+          <Entries of={error ? { input: call.input } : { input: call.input, result: call.result }} />
+        </section>
+      )}
       {reads.length > 0 && task.from && (
         <section aria-label="Read">
           <h3>Read</h3>

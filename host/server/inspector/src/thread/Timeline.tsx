@@ -51,9 +51,9 @@ export function Timeline({ target, tasks: all, picked }: { target: Target; tasks
               class="task"
               href={here({ task: task.id })}
               aria-current={task === detail}
-              aria-label={`${task.name}, step ${task.step}, ${task.status}`}
+              aria-label={`${task.label}, step ${task.step}, ${task.status}`}
             >
-              <span class="name">{task.name}</span>
+              <span class="name">{task.label}</span>
               <span class="track">
                 <span class={`bar ${task.status}`} style={extent(task.start, endOf(task))} />
                 {task.trace?.waits?.map(([from, to]) => (

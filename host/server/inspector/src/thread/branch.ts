@@ -7,6 +7,8 @@ export interface Task extends Attempt {
   id: string;
   /** With the subgraph nodes that lead to it. */
   name: string;
+  /** The same, with the caller of a child task. */
+  label: string;
   step: number;
   /** The checkpoint that it read, and the one that holds its delta. */
   from: string | null;
@@ -75,6 +77,7 @@ function task(step: Step, attempt: Attempt, suffix: string, place: Pick<Task, "s
     ...place,
     id: `${step.checkpoint}.${suffix}`,
     name: nodePath(step.path, attempt.node),
+    label: nodePath(attempt.call ? [...step.path, attempt.call.caller] : step.path, attempt.node),
     start,
     end,
   };
