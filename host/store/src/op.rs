@@ -44,6 +44,8 @@ pub enum Op {
     Keep(Code),
     /// Stores the granted files that a task of the thread is pinned to.
     KeepFiles(Arc<Environment>),
+    /// Stores a reply that the thread's journals name by its digest.
+    KeepReply(Digest, Json),
     Remember(MemoryWrite),
     Cache(Cached),
     Catalog(CatalogOp),
@@ -86,6 +88,7 @@ impl Op {
                 300 + child.input.text().len() + child.result.as_ref().map_or(0, |result| result.text().len())
             }
             Self::TaskEvent(_, TaskEvent::Journal(json))
+            | Self::KeepReply(_, json)
             | Self::Cache(Cached { result: json, .. })
             | Self::Queue(QueueOp::AddEvent { event: json, .. }) => 100 + json.text().len(),
             Self::Remember(MemoryWrite { value: Some(json), embeddings, .. }) => {

@@ -83,7 +83,7 @@ impl Capability for ListTools {
             listed => listed,
         };
         let listed = listed.map_err(|error| server.failure("did not list its tools", &error))?;
-        Ok(CallOutcome::Replied(CallReply::new(listed, Retention::BeforeEffect)))
+        Ok(CallOutcome::Replied(CallReply::shared(listed, Retention::BeforeEffect)))
     }
 }
 

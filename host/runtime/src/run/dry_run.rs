@@ -14,6 +14,7 @@ use osier_store::{Cause, Checkpoint, CheckpointId, Reader, TaskEvent, Thread};
 use serde::Serialize;
 
 use super::call::{DetachedTask, run_detached};
+use super::stored_journal;
 use crate::blocking::off_worker;
 use crate::plugins::{WHOLE_GRAPH, node_path};
 use crate::request::Control;
@@ -177,7 +178,7 @@ fn load_step(
 
     let mut tasks = Vec::new();
     for (planned, written) in chosen {
-        let journal = step.take_record(planned.hash()).journal;
+        let journal = stored_journal::detach(&step.take_record(planned.hash()).journal, reader)?;
         tasks.push(RecordedTask { planned, journal, writes: written.delta.clone() });
     }
     Ok(Some(RecordedStep { before: step.checkpoint, tasks }))

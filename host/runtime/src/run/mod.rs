@@ -18,6 +18,7 @@ mod host;
 mod reload;
 mod reply;
 mod router;
+mod stored_journal;
 mod subgraph;
 mod task;
 mod trace;

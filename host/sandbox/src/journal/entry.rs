@@ -86,6 +86,9 @@ pub struct CallReply {
     /// What a child task wrote, which becomes part of its caller's result.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub writes: Vec<Write>,
+    /// Set if many tasks get the same `value`. That is then stored once, under this digest, and the entry has null.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub shared_as: Option<Digest>,
 }
 
 /// When a reply or a piece came, as the number of replies and then of pieces so far. A replay keeps this order.
@@ -122,6 +125,12 @@ impl JournalEntry {
     /// For a caller's journal: the child of `call` has an entry that [`is_intent`](Self::is_intent).
     pub fn child_sent_request(call: CallId, description: &str) -> Self {
         Self(JournalRecord::ChildIntent { call, request: description.to_owned() })
+    }
+
+    /// The digest and the value of a [shared reply](CallReply::shared).
+    pub fn shared_reply(&mut self) -> Option<(Digest, &mut Json)> {
+        let JournalRecord::Reply { reply, .. } = &mut self.0 else { return None };
+        Some((reply.shared_as?, reply.value.as_mut().ok()?))
     }
 
     /// Whether it notes the start of a child task.
@@ -191,7 +200,12 @@ impl CallReply {
     }
 
     pub fn of(value: Result<Json, Failure>, retention: Retention) -> Self {
-        Self { value, retention, usage: None, pieces: Vec::new(), writes: Vec::new() }
+        Self { value, retention, usage: None, pieces: Vec::new(), writes: Vec::new(), shared_as: None }
+    }
+
+    /// A large reply that seldom changes, and so is stored once however many tasks get it.
+    pub fn shared(value: Json, retention: Retention) -> Self {
+        Self { shared_as: Some(Digest::of(value.text())), ..Self::new(value, retention) }
     }
 
     fn bytes(&self) -> usize {

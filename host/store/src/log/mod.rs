@@ -93,7 +93,7 @@ fn locks(batch: &Batch) -> Vec<Lock<'_>> {
         Op::Queue(op) => op.thread().map(Lock::Thread),
         Op::Remember(write) => Some(Lock::Value(crc32fast::hash(write.key.as_bytes()))),
         Op::Cache(cached) => Some(Lock::Value(crc32fast::hash(&[cached.call.0, cached.values.0].concat()))),
-        Op::Keep(_) | Op::KeepFiles(_) => Some(Lock::Files { is_shared: true }),
+        Op::Keep(_) | Op::KeepFiles(_) | Op::KeepReply(..) => Some(Lock::Files { is_shared: true }),
         Op::Sweep => Some(Lock::Files { is_shared: false }),
         _ => None,
     });

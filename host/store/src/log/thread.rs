@@ -116,6 +116,9 @@ impl Commit<'_> {
                     self.keep_file(thread.key, thread.version, digest, || Ok(environment.archive()))?;
                 }
             }
+            Op::KeepReply(digest, reply) => {
+                self.keep_file(thread.key, thread.version, *digest, || Ok(reply.text().into()))?;
+            }
             Op::Remember(write) => self.remember(write)?,
             Op::Cache(cached) => self.cache(thread.key, cached)?,
             Op::Prune(pruning) => self.prune(thread.key, pruning)?,

@@ -2,12 +2,13 @@
 
 use std::sync::Arc;
 
-use osier_graph::{Digest, Failure, FailureKind, Json, Name, Node, StoredGrants};
+use osier_graph::{Digest, Failure, Json, Name, Node, StoredGrants};
 use osier_sandbox::JournalEntry;
-use osier_store::{Op, TaskEvent};
+use osier_store::{Op, Store, TaskEvent};
 
 use super::TaskHost;
 use crate::run::code::TaskCode;
+use crate::run::stored_journal;
 use crate::thread::TaskRecord;
 
 #[derive(Default)]
@@ -20,13 +21,8 @@ pub(super) struct TaskJournal {
 }
 
 impl TaskJournal {
-    pub fn read(stored: &[Json]) -> Result<Self, Failure> {
-        let damaged = |error| FailureKind::Store.because(format!("a journal cannot be read: {error}"));
-        let mut journal = Self::default();
-        for entries in stored {
-            journal.entries.extend(entries.to::<Vec<JournalEntry>>().map_err(damaged)?);
-        }
-        Ok(journal)
+    pub fn read(stored: &[Json], store: &Store) -> Result<Self, Failure> {
+        Ok(Self { entries: stored_journal::read(stored, store)?, ..Self::default() })
     }
 
     fn pinned_grants(&self) -> Option<&StoredGrants> {
@@ -86,10 +82,10 @@ impl TaskHost {
     }
 
     /// Adds `entries` to the journal in memory, and returns the ops that store them.
-    pub fn journal_ops(&self, entries: Vec<JournalEntry>) -> impl Iterator<Item = Op> {
-        let event = TaskEvent::Journal(Json::of(&entries));
-        self.journal.lock().entries.extend(entries);
-        self.with_pin(event)
+    pub fn journal_ops(&self, mut entries: Vec<JournalEntry>) -> impl Iterator<Item = Op> {
+        self.journal.lock().entries.extend_from_slice(&entries);
+        let replies = stored_journal::take_shared_replies(&mut entries);
+        replies.into_iter().chain(self.with_pin(TaskEvent::Journal(Json::of(&entries))))
     }
 
     /// The ops that store `event`, after those that pin the task if this is the attempt's first.

@@ -133,6 +133,7 @@ impl TaskHost {
     }
 
     fn of_task(frame: Arc<Frame>, ready: &ReadyTask, journal: &[Json]) -> Result<Self, Failure> {
+        let journal = TaskJournal::read(journal, &frame.run.store)?;
         Ok(Self {
             frame,
             id: ready.id,
@@ -144,7 +145,7 @@ impl TaskHost {
             is_result_shown: false,
             failures: AtomicU32::new(0),
             own_writes: Mutex::default(),
-            journal: Mutex::new(TaskJournal::read(journal)?),
+            journal: Mutex::new(journal),
             stream: Mutex::default(),
             invocation: Mutex::default(),
             children: Mutex::default(),
