@@ -124,4 +124,10 @@ impl ToolSet {
             Self::Only(names) => Self::Only(names.iter().filter(|name| other.contains(name)).cloned().collect()),
         }
     }
+
+    #[must_use]
+    pub fn union(&self, other: &Self) -> Self {
+        let (Self::Only(names), Self::Only(others)) = (self, other) else { return Self::All };
+        Self::Only(names.iter().chain(others.iter().filter(|name| !self.contains(name))).cloned().collect())
+    }
 }

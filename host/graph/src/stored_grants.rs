@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Digest, Grants, Graph, HttpGrant, Json, MemoryGrant, Name, Node, ToolSet};
+use crate::{Digest, Grants, Graph, HttpGrant, Json, McpServers, MemoryGrant, Name, Node, ToolSet};
 
 /// A node's grants without their secrets, so that they can be stored.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -24,9 +24,18 @@ pub struct StoredGrants {
     /// Each capability's name, and a digest of its settings, which may hold a secret.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     capabilities: Vec<(String, Digest)>,
-    /// Each server's name and `tools`.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    mcp: Vec<(String, ToolSet)>,
+    mcp: Vec<StoredServer>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    mcp_listed: Vec<StoredServer>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+struct StoredServer {
+    name: String,
+    tools: ToolSet,
+    /// Kept so that a call which waits for approval still heeds the answer if the graph no longer asks for one.
+    approve: ToolSet,
 }
 
 impl StoredGrants {
@@ -42,7 +51,8 @@ impl StoredGrants {
             memory: grants.memory.iter().map(|grant| (grant.namespace.clone(), grant.read_only)).collect(),
             context: grants.context,
             capabilities: grants.capabilities.iter().map(|(name, settings)| fingerprint(name, settings)).collect(),
-            mcp: grants.mcp.iter().map(|(name, server)| (name.clone(), server.tools.clone())).collect(),
+            mcp: stored_servers(&grants.mcp),
+            mcp_listed: stored_servers(&grants.mcp_listed),
         }
     }
 
@@ -52,13 +62,8 @@ impl StoredGrants {
         grants.models.retain(|name, _| self.models.contains(name));
         // Only a capability understands its settings, so there is no telling whether changed ones allow more.
         grants.capabilities.retain(|name, settings| self.capabilities.contains(&fingerprint(name, settings)));
-        grants.mcp.retain(|name, server| {
-            let Some((_, tools)) = self.mcp.iter().find(|(known, _)| known == name) else { return false };
-            if *tools != server.tools {
-                Arc::make_mut(server).tools = tools.intersection(&server.tools);
-            }
-            true
-        });
+        narrow_servers(&mut grants.mcp, &self.mcp);
+        narrow_servers(&mut grants.mcp_listed, &self.mcp_listed);
         let restore = |(url, private, idempotent): &(String, bool, bool)| HttpGrant {
             private: *private,
             idempotent: *idempotent,
@@ -75,6 +80,26 @@ impl StoredGrants {
         }
         grants
     }
+}
+
+fn stored_servers(servers: &McpServers) -> Vec<StoredServer> {
+    let stored = servers.iter().map(|(name, server)| StoredServer {
+        name: name.clone(),
+        tools: server.tools.clone(),
+        approve: server.approve.clone(),
+    });
+    stored.collect()
+}
+
+fn narrow_servers(current: &mut McpServers, stored: &[StoredServer]) {
+    current.retain(|name, server| {
+        let Some(stored) = stored.iter().find(|stored| stored.name == *name) else { return false };
+        let server = Arc::make_mut(server);
+        server.tools = stored.tools.intersection(&server.tools);
+        // A tool that is no longer granted may be gone from the server, and its name would then count as a typo.
+        server.approve = server.approve.union(&stored.approve.intersection(&server.tools));
+        true
+    });
 }
 
 fn fingerprint(capability: &str, settings: &Json) -> (String, Digest) {

@@ -90,3 +90,20 @@ fn a_paused_task_gains_no_server_or_tool_from_a_later_graph() {
     assert_eq!(Vec::from_iter(grants.mcp.keys()), ["s"]);
     assert_eq!(grants.mcp["s"].tools, ToolSet::Only(vec!["kept".to_owned()]));
 }
+
+#[test]
+fn a_paused_agent_lists_no_more_than_it_could_when_it_began() {
+    let agent = |calls: &str, tools: &str| {
+        load(&format!(
+            "start = 'n'\nstate.messages = 'messages'
+            nodes.n = {{ run = 'std:agent', tools = ['code'] }}
+            nodes.code = {{ run = 'std:python', calls = [{calls}] }}
+            mcp.s = {{ command = 'a', tools = [{tools}] }}\nmcp.t.command = 'b'"
+        ))
+    };
+    let (before, after) = (agent("'mcp:s'", "'kept'"), agent("'mcp:s', 'mcp:t'", "'kept', 'added'"));
+    assert_eq!(after.nodes["n"].grants.mcp_listed.len(), 2);
+    let grants = StoredGrants::of(&before, &before.nodes["n"]).narrow(&after.nodes["n"].grants);
+    assert_eq!(Vec::from_iter(grants.mcp_listed.keys()), ["s"]);
+    assert_eq!(grants.mcp_listed["s"].tools, ToolSet::Only(vec!["kept".to_owned()]));
+}
