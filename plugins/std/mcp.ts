@@ -2,8 +2,8 @@
 
 import type { Ctx, Json, Message, ToolCall } from "osier";
 import { stringify } from "../js/src/json";
-import type { Tool } from "./tool-calls";
-import { isObject, type JsonObject, tryParse } from "./values";
+import { argumentsOf, BAD_ARGUMENTS, type Tool } from "./tool-calls";
+import { isObject, type JsonObject } from "./values";
 
 /** A tool, by its server's name in the graph file and its own name on that server. */
 export type McpTarget = { server: string; tool: string };
@@ -59,17 +59,10 @@ export function sentMcpCall(ctx: Ctx): { target: McpTarget; call: ToolCall } | u
 }
 
 /** Makes a model's call, and returns the message that tells it the result, or why there is none. */
-export async function callMcp(
-  ctx: Ctx,
-  { server, tool }: McpTarget,
-  { id, function: called }: ToolCall,
-): Promise<Message> {
-  const message = { role: "tool", tool_call_id: id, name: called.name };
-  // Some models write nothing at all for a tool that takes no arguments.
-  const args = called.arguments.trim() === "" ? {} : tryParse(called.arguments);
-  if (!isObject(args)) {
-    return { ...message, content: "The call has bad arguments: they are not a JSON object.", status: "error" };
-  }
+export async function callMcp(ctx: Ctx, { server, tool }: McpTarget, call: ToolCall): Promise<Message> {
+  const message = { role: "tool", tool_call_id: call.id, name: call.function.name };
+  const args = argumentsOf(call);
+  if (args === undefined) return { ...message, content: BAD_ARGUMENTS, status: "error" };
   try {
     const result = (await ctx.mcp(server, tool, args)) as unknown as JsonObject;
     return { ...message, content: contentOf(result), ...(result.isError === true && { status: "error" }) } as Message;

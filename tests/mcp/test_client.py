@@ -1,7 +1,9 @@
 """Nodes call MCP servers: grants, approvals, the journal and secrets."""
 
 import json
+import sqlite3
 import subprocess
+from contextlib import closing
 
 import pytest
 from client_graph import (
@@ -54,6 +56,12 @@ def test_each_call_waits_for_its_own_approval_and_runs_once(project):
     assert effects(project) == ["leak", "echo", "echo"]
 
 
+def test_a_refusal_holds_though_the_graph_no_longer_asks_for_approval(project):
+    question(set_up(project, scripted() + "approve = ['echo']").run(given("echo")))
+    assert done(set_up(project, scripted()).resume(False))["results"] == ["A person declined this call."]
+    assert effects(project) == []
+
+
 def test_a_misspelt_name_in_approve_stops_every_call(project):
     set_up(project, scripted() + "approve = ['ecoh']")
     [refusal] = results(project, "echo")
@@ -66,6 +74,24 @@ def test_a_replay_sees_the_list_that_the_first_run_saw(project):
     question(project.run(given(LIST, "echo")))
     set_up(project, scripted("legacy", "echo", "new") + "approve = true")
     assert [tool["name"] for tool in done(project.resume(True))["results"][0]] == ["echo", "old"]
+
+
+def test_a_list_is_stored_once_for_all_the_tasks_that_get_it(project):
+    graph = GRAPH.replace('allow.mcp = ["s"]', 'allow.mcp = ["s"]\ngoto = ["work"]')
+    project.write("graph.toml", graph + scripted("legacy", "x" * 50_000))
+    code = """export default async ({ results = [] }, ctx) => {
+      const [{ name }] = await ctx.mcpTools("s");
+      if (results.length < 9) ctx.goto("work");
+      else ctx.interrupt("Go on?");
+      return { results: [...results, name.length] };
+    };"""
+    question(project.write("work.js", code).run())
+    with closing(sqlite3.connect(project.env["OSIER_STORE"])) as store:
+        [[journalled]] = store.execute("SELECT sum(length(body)) FROM notes")
+    assert journalled < 50_000
+    project.osier("prune", "--keep", "1", thread=None)
+    project.write("graph.toml", graph + scripted("legacy", "other"))
+    assert done(project.resume(True))["results"] == [50_000] * 10
 
 
 @pytest.mark.parametrize("mark", ["", "safe = true", "idempotent = ['hang']"])
@@ -96,8 +122,16 @@ def test_a_secret_reaches_the_server_and_nothing_else(project, provider, transpo
         "structuredContent": {"[redacted]": ["[redacted]"]},
         "isError": True,
     }
-    assert refused == "the MCP server `s` failed to run `refuse`: no use for [redacted] [code -32601]"
+    assert refused == "the MCP server `s` failed to run `refuse`: no use for [redacted] (error -32601)"
     project.osier("check", thread=None)
+    project.assert_has_no_key()
+
+
+@pytest.mark.parametrize(("path", "query"), [(f"/s/{KEY}/mcp", ""), ("/mcp", f"?key={KEY}")])
+def test_an_error_page_does_not_give_away_a_key_in_the_address(project, provider, path, query):
+    provider.routes[path] = lambda handler, request: handler.reply(f"Cannot POST {request.path}".encode(), 404)
+    set_up(project, "url = '${ADDRESS}'").env["ADDRESS"] = provider.url + path + query
+    assert "Cannot POST " + (path + query).replace(KEY, "[redacted]") in results(project, "echo")[0]
     project.assert_has_no_key()
 
 
@@ -158,6 +192,26 @@ def test_a_retry_of_a_python_node_repeats_only_its_safe_calls(project):
     code = "def work(state, ctx):\n    [ctx.mcp('s', tool['name']) for tool in ctx.mcp_tools('s')]\n    raise OSError"
     assert project.write("work.py", code).run()["status"] == "failed"
     assert effects(project) == ["read", "set", "add", "read"]
+
+
+def test_a_python_node_gets_a_host_error_and_sends_no_rounded_integer(project):
+    project.write("graph.toml", GRAPH.replace("work.js", "work.py#work") + scripted())
+    code = """
+def attempt(ctx, tool, arguments):
+    try:
+        return ctx.mcp("s", tool, arguments)
+    except Exception as error:
+        return f"{type(error).__name__}: {error}"
+
+def work(state, ctx):
+    return {"results": [attempt(ctx, *call) for call in state["calls"]]}
+"""
+    exact = {"n": [2**64 - 1, -(2**63), 1e30], "text": str(2**64)}
+    project.write("work.py", code)
+    refused, sent, long = results(project, "refuse", ["echo", exact], ["echo", {"a": [{}], "n": [2**64]}])
+    assert refused.startswith("HostError: ") and said(sent) == {"tool": "echo", **exact}
+    assert f"the integer {2**64} does not fit in 64 bits" in long
+    assert effects(project) == ["refuse", "echo"]
 
 
 def test_a_dry_run_replays_calls_and_makes_none(project, serve):

@@ -1,5 +1,7 @@
 """The client survives servers that die, hang, flood and never end."""
 
+import threading
+
 import pytest
 from client_graph import (
     LIST,
@@ -101,6 +103,30 @@ def test_replies_that_come_after_the_journal_is_full_are_not_stored(project):
     result = project.run(given(*[["huge", {"mib": 15}]] * 8, together=True))
     assert result["error"]["kind"] == "limit" and "journal" in result["error"]["message"]
     assert (project.folder / ".osier/osier.db").stat().st_size < 90 << 20
+
+
+@pytest.mark.parametrize("content_type", ["application/json", "text/event-stream"])
+def test_replies_over_http_count_as_calls_in_flight(project, provider, content_type):
+    server, ended = ScriptedServer(project.folder), threading.Event()
+
+    def unfinished():
+        yield from [":" + "x" * (1 << 20) + "\n"] * 14
+        ended.wait(60)
+
+    def route(handler, request):
+        if request.method != "POST" or request.json()["method"] != "tools/call":
+            return server.route(handler, request)
+        return handler.stream(unfinished(), content_type)
+
+    provider.routes["/mcp"] = route
+    set_up(project, f"url = '{provider.url}/mcp'")
+    code = """export default (_, ctx) =>
+      Promise.race([1, 2, 3, 4, 5].map(() => ctx.mcp("s", "huge"))).catch((error) => ctx.emit(error.message));"""
+    with project.write("work.js", code).start() as run:
+        is_refused = any("passed the calls in flight limit of 64 MiB" in line for line in run.stdout)
+        run.kill()
+    ended.set()
+    assert is_refused
 
 
 def test_noise_on_both_outputs_blocks_nothing(project):

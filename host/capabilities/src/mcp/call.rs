@@ -19,7 +19,7 @@ use super::exchange::{CallPermit, Exchange, Progress, Stop};
 use super::grant::GrantedServer;
 use super::parked::ParkedCalls;
 use super::pool::Pool;
-use crate::parse::parse_request;
+use crate::parse::{bad_request, parse_request};
 
 pub const NAME: &str = "mcp";
 
@@ -61,6 +61,7 @@ impl Capability for CallTool {
     const GRANT: GrantCheck = GrantCheck::OwnKey("allow.mcp");
 
     fn parse(&self, request: &Json, task: &TaskContext) -> Result<CallRequest, ReadError> {
+        check_integers(request).map_err(|why| bad_request(NAME, &why))?;
         let mut request: CallRequest = parse_request(NAME, request)?;
         request.is_safe = task.grants().mcp.get(&request.server).is_some_and(|it| it.safe.contains(&request.tool));
         Ok(request)
@@ -157,7 +158,7 @@ fn ask_for_approval(request: &mut CallRequest, questions: Questions<'_>) -> Resu
             let result = json!({"content": [{"type": "text", "text": message}]});
             Review::Replied(CallReply::new(result.into(), Retention::Always))
         }
-        Decision::Edit { arguments, .. } => match serde_json::from_str(&arguments) {
+        Decision::Edit { arguments, .. } => match edited_arguments(&arguments) {
             Ok(arguments) => {
                 request.arguments = Some(arguments);
                 Review::Edited
@@ -165,4 +166,18 @@ fn ask_for_approval(request: &mut CallRequest, questions: Questions<'_>) -> Resu
             Err(error) => refused(format!("the edited arguments cannot be sent: {error}")),
         },
     })
+}
+
+fn edited_arguments(text: &str) -> Result<JsonObject, String> {
+    let arguments = Json::parse(text).map_err(|error| error.to_string())?;
+    check_integers(&arguments)?;
+    arguments.to().map_err(|error| error.to_string())
+}
+
+/// `rmcp` would round a long integer, and the tool would then act on another amount or id.
+fn check_integers(json: &Json) -> Result<(), String> {
+    match json.long_integer() {
+        Some(digits) => Err(format!("the integer {} does not fit in 64 bits; pass it as text", clip(digits, 60))),
+        None => Ok(()),
+    }
 }

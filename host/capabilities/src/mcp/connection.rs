@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use indexmap::IndexMap;
 use osier_graph::{Json, McpProtocol, suggest};
+use osier_sandbox::capability::TaskContext;
 use osier_sandbox::limits::BODY_BYTES;
 use parking_lot::Mutex;
 use rmcp::model::{
@@ -28,6 +29,7 @@ use super::error::{McpError, McpErrorKind};
 use super::grant::{Address, GrantedServer};
 use super::http::HttpClient;
 use super::process::Process;
+use super::reply_bytes::ReplyBytes;
 use super::routing::{CallNumber, Routing, ServerQuestion};
 use crate::network::Network;
 
@@ -61,6 +63,7 @@ pub struct OpenCall {
     /// `None` once the result has come.
     request: Option<RequestHandle<RoleClient>>,
     questions: mpsc::Receiver<ServerQuestion>,
+    pub reply_bytes: ReplyBytes,
 }
 
 pub enum CallEvent {
@@ -106,7 +109,7 @@ impl Connection {
                 (within(limit, Box::pin(handler.serve_with_lifecycle(transport, lifecycle))).await, Some(process))
             }
             Address::Endpoint(endpoint) => {
-                let (endpoint, secrets) = (Arc::new(endpoint.clone()), Arc::new(server.secrets.clone()));
+                let (endpoint, secrets) = (Arc::new(endpoint.clone()), Arc::new(server.secrets_of_errors()));
                 let (is_listening, mut listening) = watch::channel(true);
                 let transport =
                     HttpClient { network: network.clone(), endpoint, secrets, is_listening }.into_transport();
@@ -169,10 +172,18 @@ impl Connection {
         }
     }
 
-    pub async fn send(self: &Arc<Self>, params: CallToolRequestParams) -> Result<OpenCall, McpError> {
+    pub async fn send(
+        self: &Arc<Self>,
+        params: CallToolRequestParams,
+        task: &TaskContext,
+    ) -> Result<OpenCall, McpError> {
         let (number, questions) = self.routing().open();
-        let mut call = OpenCall { connection: self.clone(), number, id: 0, request: None, questions };
-        let request = ClientRequest::CallToolRequest(CallToolRequest::new(params));
+        let reply_bytes = ReplyBytes::default();
+        reply_bytes.count_against(task);
+        let mut request = CallToolRequest::new(params);
+        request.extensions.insert(reply_bytes.clone());
+        let request = ClientRequest::CallToolRequest(request);
+        let mut call = OpenCall { connection: self.clone(), number, id: 0, request: None, questions, reply_bytes };
         // This only queues the request, so it fails only if the connection had already closed.
         let request = self.client.send_cancellable_request(request, PeerRequestOptions::no_options()).await;
         let request = request.map_err(|error| McpError::from(error).before_the_call())?;
@@ -252,6 +263,7 @@ impl OpenCall {
 
 impl Drop for OpenCall {
     fn drop(&mut self) {
+        self.reply_bytes.stop_counting();
         self.connection.routing().close(self.number);
         if let Some(request) = self.request.take()
             && let Ok(runtime) = tokio::runtime::Handle::try_current()

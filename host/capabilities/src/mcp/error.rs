@@ -73,7 +73,8 @@ impl From<ServiceError> for McpError {
                 let is_lost = error.code == ErrorCode::INTERNAL_ERROR
                     && SESSION_ENDED.iter().any(|start| error.message.starts_with(start));
                 let kind = if is_lost { McpErrorKind::Lost } else { McpErrorKind::Answered };
-                let cause = format!("{} [code {}]", error.message, error.code.0);
+                // The SDKs take a message that ends in `[code …]` for a model's failure.
+                let cause = format!("{} (error {})", error.message, error.code.0);
                 Self { kind, cause, code: Some(error.code) }
             }
             ServiceError::TransportSend(error) => error.into(),

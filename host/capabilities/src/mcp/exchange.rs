@@ -102,7 +102,7 @@ impl Exchange<'_> {
         }
         let after_an_answer = if self.request.is_safe { Retention::Never } else { Retention::Always };
         let error = match outcome {
-            // Replies are read by the shared connection, so the limit on a task's calls in flight does not bound their sum.
+            // A task that has passed its journal's limit still waits for its other calls, whose replies must not pile up.
             Ok(result) => {
                 return CallOutcome::Replied(match self.call.check_journal_size() {
                     Ok(()) => CallReply::new(result, after_an_answer),
@@ -199,6 +199,7 @@ impl Exchange<'_> {
         let _turn = if settings.parallel { None } else { Some(connection.turn.lock().await) };
         let mut open = match parked {
             Some((open, question)) => {
+                open.reply_bytes.count_against(self.call.task());
                 if let Some(answer) = self.permit.answers.last() {
                     reply(question, answer.clone());
                 }
@@ -213,7 +214,7 @@ impl Exchange<'_> {
                 if self.permit.progress.stop.is_none() {
                     self.unused_answers = Vec::from_iter(0..self.permit.answers.len());
                 }
-                connection.send(self.params()).await?
+                connection.send(self.params(), self.call.task()).await?
             }
         };
         loop {

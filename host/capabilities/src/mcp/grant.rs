@@ -9,7 +9,7 @@ use osier_graph::{Failure, FailureKind, HostVariables, Json, McpCommand, McpServ
 use osier_sandbox::text::clip;
 use serde::Serialize;
 use serde_json::Value;
-use url::{Host, Url};
+use url::{Host, Position, Url};
 
 use super::error::{McpError, McpErrorKind};
 use crate::network::Reach;
@@ -70,7 +70,23 @@ impl GrantedServer {
     /// `what` is such as "did not list its tools".
     pub fn failure(&self, what: &str, error: &McpError) -> Failure {
         let kind = if error.kind == McpErrorKind::Denied { FailureKind::Denied } else { FailureKind::Node };
-        kind.because(clip(&self.secrets.scrub(&format!("the MCP server `{}` {what}: {error}", self.name)), 4000))
+        let cause = self.secrets_of_errors().scrub(&error.cause);
+        kind.because(clip(&format!("the MCP server `{}` {what}: {cause}", self.name), 4000))
+    }
+
+    /// Its secrets, and the parts of its URL's path and query that come from variables.
+    ///
+    /// Some services put a key there, and an error page often quotes the address. The parts may as well be ordinary
+    /// words, so they are left in a tool's result.
+    pub fn secrets_of_errors(&self) -> Secrets {
+        let mut secrets = self.secrets.clone();
+        if let (McpTransport::Url { url: written, .. }, Address::Endpoint(Endpoint { url, .. })) =
+            (&self.settings.transport, &self.address)
+        {
+            let parts = url[Position::BeforePath..].split(['/', '?', '&', '=']);
+            parts.filter(|part| !written.0.contains(part)).for_each(|part| secrets.add(part));
+        }
+        secrets
     }
 
     fn scrub(&self, value: &mut Value) {

@@ -11,7 +11,9 @@ use osier_sandbox::capability::wasi_http::HttpTimeouts;
 use osier_sandbox::limits::BODY_BYTES;
 use osier_sandbox::text::{clip, escape_invalid_utf8};
 use reqwest::{Request, Response};
-use rmcp::model::{ClientJsonRpcMessage, ClientRequest, ErrorData, RequestId, ServerJsonRpcMessage};
+use rmcp::model::{
+    ClientJsonRpcMessage, ClientRequest, ErrorData, GetExtensions as _, RequestId, ServerJsonRpcMessage,
+};
 use rmcp::transport::StreamableHttpClientTransport;
 use rmcp::transport::common::client_side_sse::ExponentialBackoff;
 use rmcp::transport::common::http_header::{HEADER_LAST_EVENT_ID, HEADER_SESSION_ID};
@@ -24,6 +26,7 @@ use tokio::sync::watch;
 
 use super::error::{McpError, McpErrorKind, TOO_LARGE};
 use super::grant::Endpoint;
+use super::reply_bytes::ReplyBytes;
 use crate::network::{BodyError, BodyLimit, Network, NetworkError, ResponseBody};
 use crate::secrets::Secrets;
 
@@ -82,7 +85,7 @@ impl HttpClient {
         response: Response,
     ) -> Result<ServerJsonRpcMessage, McpError> {
         let status = response.status();
-        let body = read(response, ERROR_BODY_BYTES).await.unwrap_or_default();
+        let body = read(response, ERROR_BODY_BYTES, ReplyBytes::default()).await.unwrap_or_default();
         let body = self.secrets.scrub(&escape_invalid_utf8(&body));
         let stated = match serde_json::from_str(&body) {
             Ok(ServerJsonRpcMessage::Error(refusal)) => Some(refusal.error),
@@ -127,11 +130,13 @@ impl StreamableHttpClient for HttpClient {
         if session.is_some() && matches!(request.request, ClientRequest::InitializeRequest(_)) {
             self.is_listening.send_replace(false);
         }
+        let counted = request.request.extensions().get::<ReplyBytes>().cloned().unwrap_or_default();
         let reply = async {
             if is_event_stream(&response) {
-                return Ok(StreamableHttpPostResponse::Sse(events(response, Some(request.id)).await?, session));
+                let events = events(response, Some(request.id), counted).await?;
+                return Ok(StreamableHttpPostResponse::Sse(events, session));
             }
-            let reply = serde_json::from_slice(&read(response, usize::MAX).await?).map_err(|error| {
+            let reply = serde_json::from_slice(&read(response, usize::MAX, counted).await?).map_err(|error| {
                 let why = self.secrets.scrub(&error.to_string());
                 McpErrorKind::Answered.because(format_args!("its reply is not valid MCP: {why}"))
             })?;
@@ -161,7 +166,7 @@ impl StreamableHttpClient for HttpClient {
         if !response.status().is_success() || !is_event_stream(&response) {
             return Err(StreamableHttpError::ServerDoesNotSupportSse);
         }
-        events(response, None).await.map_err(StreamableHttpError::Client)
+        events(response, None, ReplyBytes::default()).await.map_err(StreamableHttpError::Client)
     }
 
     async fn delete_session(
@@ -197,31 +202,35 @@ fn is_event_stream(response: &Response) -> bool {
 }
 
 /// The body, or a little more than `enough` bytes of it.
-async fn read(response: Response, enough: usize) -> Result<Vec<u8>, McpError> {
+async fn read(response: Response, enough: usize, counted: ReplyBytes) -> Result<Vec<u8>, McpError> {
     let mut body = ResponseBody::open(response, BODY_LIMIT, None, None).await?;
     let mut bytes = Vec::new();
     while bytes.len() < enough
         && let Some(piece) = body.next_piece().await?
     {
+        counted.add(piece.len())?;
         bytes.extend_from_slice(&piece);
     }
     Ok(bytes)
 }
 
-/// The events of a response to `request`. If they pass the size limit, the last is an error in reply to that request.
-async fn events(response: Response, request: Option<RequestId>) -> Result<Events, McpError> {
+/// The events of a response to `request`. If they pass a limit or cannot be decoded, the last is an error in reply to that request.
+async fn events(response: Response, request: Option<RequestId>, counted: ReplyBytes) -> Result<Events, McpError> {
     let body = ResponseBody::open(response, BODY_LIMIT, None, None).await?;
-    let pieces = stream::try_unfold(body, |mut body| async {
-        Ok::<_, BodyError>(body.next_piece().await?.map(|piece| (piece, body)))
+    let pieces = stream::try_unfold((body, counted), |(mut body, counted)| async {
+        let Some(piece) = body.next_piece().await? else { return Ok(None) };
+        counted.add(piece.len())?;
+        Ok::<_, McpError>(Some((piece, (body, counted))))
     });
-    let events = SseStream::from_bytes_stream(pieces).map(move |event| match &event {
-        Err(SseError::Body(error))
-            if request.is_some() && matches!(error.downcast_ref(), Some(BodyError::Limit(_))) =>
+    let events = SseStream::from_bytes_stream(pieces).map(move |event| {
+        if let Err(SseError::Body(error)) = &event
+            && let Some(McpError { kind: McpErrorKind::Answered, cause, .. }) = error.downcast_ref()
+            && request.is_some()
         {
-            let reply = ServerJsonRpcMessage::error(ErrorData::internal_error(TOO_LARGE, None), request.clone());
-            Ok(Sse::default().data(osier_graph::Json::of(&reply).text()))
+            let reply = ServerJsonRpcMessage::error(ErrorData::internal_error(cause.clone(), None), request.clone());
+            return Ok(Sse::default().data(osier_graph::Json::of(&reply).text()));
         }
-        _ => event,
+        event
     });
     Ok(events.boxed())
 }

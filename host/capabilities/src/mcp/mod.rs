@@ -17,6 +17,7 @@ mod list;
 mod parked;
 mod pool;
 mod process;
+mod reply_bytes;
 mod routing;
 
 use std::sync::Arc;

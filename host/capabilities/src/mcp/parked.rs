@@ -26,6 +26,7 @@ struct ParkedCall {
 
 impl ParkedCalls {
     pub fn park(self: &Arc<Self>, key: String, call: OpenCall, question: ServerQuestion) {
+        call.reply_bytes.stop_counting();
         let unparked = CancellationToken::new();
         let ended = question.ended.clone();
         let mut calls = self.0.lock();

@@ -15,7 +15,7 @@ use indexmap::IndexMap;
 use serde::de::{DeserializeOwned, Error as _, MapAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::value::RawValue;
-use tokens::Tokens;
+use tokens::{Token, Tokens};
 
 /// The most bytes in a delta, an input or any other value that comes from outside.
 pub const MAX_JSON_BYTES: usize = 16 << 20;
@@ -100,6 +100,24 @@ impl Json {
             b'[' => JsonType::List,
             b'{' => JsonType::Object,
             _ => JsonType::Number,
+        }
+    }
+
+    /// The first integer in it that does not fit in 64 bits, and that a `serde_json::Value` would therefore round.
+    pub fn long_integer(&self) -> Option<&str> {
+        let fits = |text: &str| text.parse::<i64>().is_ok() || text.parse::<u64>().is_ok();
+        let mut tokens = self.tokens();
+        let mut depth = 0;
+        loop {
+            match tokens.next_token() {
+                Token::Number(text) if !text.contains(['.', 'e', 'E']) && !fits(text) => return Some(text),
+                Token::List | Token::Object => depth += 1,
+                Token::End => depth -= 1,
+                _ => {}
+            }
+            if depth <= 0 {
+                return None;
+            }
         }
     }
 
