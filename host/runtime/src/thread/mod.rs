@@ -24,10 +24,10 @@ pub(crate) use draft::ThreadDraft;
 pub(crate) use head_cache::HeadCache;
 pub(crate) use load::{CheckpointChain, inherited_state, load_chain, load_subgraph, subgraph_node};
 pub(crate) use open_step::{OpenStep, StartedStep, TaskRecord, TaskRecords, discard_early_work, discard_subgraph};
-use osier_graph::{Failure, FailureKind, Graph, Json, JsonType, suggest};
+use osier_graph::{Failure, FailureKind, Graph, Json, JsonType, Name, suggest};
 use osier_store::{Reader, Store, Thread};
 pub use prune::Pruned;
-pub(crate) use prune::{delete, prune, prune_thread};
+pub(crate) use prune::{delete, delete_older_than, prune, prune_thread};
 pub(crate) use resume::prepare_resume;
 pub(crate) use start::{checked_writes, prepare_run, starting_values};
 pub(crate) use tree::{Tree, branch_ids};
@@ -97,6 +97,27 @@ impl Threads {
             threads.store.get()?.read(|reader| query(&threads, reader, &name, reader.thread(graph, &name)?))
         })
         .await
+    }
+
+    /// As [`Threads::read_state`], for a `query` that also folds writes. If that runs reducers or checks schemas, it
+    /// takes turns in the pool as `user`'s work.
+    async fn read_and_fold<T: Send + 'static>(
+        &self,
+        name: String,
+        is_at_head: bool,
+        user: Option<Name>,
+        query: impl Fn(&Self, &Reader, &str, Option<Thread>) -> Result<T, Failure> + Send + 'static,
+    ) -> Result<T, Failure> {
+        let may_be_long = |graph: &Graph| graph.schemas.is_some() || graph.keys.values().any(|key| key.custom.is_some());
+        if !self.graph().with_subgraphs().into_iter().any(|graph| may_be_long(graph)) {
+            return self.read_state(name, is_at_head, query).await;
+        }
+        let threads = self.clone();
+        let read = async move {
+            let graph = &threads.graph().name;
+            threads.store.get()?.read(|reader| query(&threads, reader, &name, reader.thread(graph, &name)?))
+        };
+        osier_sandbox::cpu::share(&self.plugins.tenant(user), read).in_pool().await
     }
 
     /// The store, for a call on a thread that must exist. Naming a thread must not create a store.
