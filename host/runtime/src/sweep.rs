@@ -7,11 +7,11 @@ use std::collections::HashMap;
 use futures::StreamExt as _;
 
 use osier_graph::{Expiry, Failure, FailureKind, Ttl};
-use osier_store::{CatalogOp, IdleThreads, Op, Reader, Store, Thread, now_ms};
+use osier_store::{CatalogOp, IdleThreads, Reader, Store, Thread, now_ms};
 
 use crate::Runtime;
 use crate::blocking::off_worker;
-use crate::thread::prune_thread;
+use crate::thread::{expire_thread, prune_thread};
 
 /// A thread is pruned only once it has been left alone for this long, since a call that comes meanwhile finds it busy.
 const QUIET_MS: i64 = 5_000;
@@ -166,20 +166,14 @@ impl Sweeper {
 
     /// Pruning needs the thread's graph.
     async fn apply(&self, thread: &Thread, runtime: Option<&Runtime>, rule: Rule) -> Result<Change, Failure> {
-        let name = thread.name.clone();
-        if self.store.is_busy(thread) || self.read(move |reader| reader.has_open_run(&name)).await? {
-            return Ok(Change::None);
-        }
-        match (rule.keep, runtime) {
-            (Some(keep), Some(runtime)) => {
+        let Some(keep) = rule.keep else {
+            return Ok(if expire_thread(&self.store, thread).await? { Change::Deleted } else { Change::None });
+        };
+        match runtime {
+            Some(runtime) if !self.store.read(|reader| reader.has_open_run(&thread.name))? => {
                 prune_thread(&runtime.threads_view(), thread.name.clone(), keep).await.map(Change::Pruned)
             }
-            (Some(_), None) => Ok(Change::None),
-            (None, _) => {
-                let expire = vec![Op::Expire { updated: thread.updated }];
-                self.store.lease(thread)?.release(expire, thread.end.clone()).await?;
-                Ok(Change::Deleted)
-            }
+            _ => Ok(Change::None),
         }
     }
 

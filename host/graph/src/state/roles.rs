@@ -5,7 +5,8 @@
 
 use super::{Author, EvalError, View, Write};
 use crate::message::MessageHeader;
-use crate::{FailureKind, Grants, Json, MessageRole};
+use crate::message::MessageRole;
+use crate::{FailureKind, Grants, Json};
 
 /// Checks the messages of a write, which have their `role` and `id` by now.
 pub(super) fn check_roles(author: Author<'_>, write: &Write, view: &View<'_>) -> Result<(), EvalError> {

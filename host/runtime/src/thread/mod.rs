@@ -27,7 +27,7 @@ pub(crate) use open_step::{OpenStep, StartedStep, TaskRecord, TaskRecords, disca
 use osier_graph::{Failure, FailureKind, Graph, Json, JsonType, Name, suggest};
 use osier_store::{Reader, Store, Thread};
 pub use prune::Pruned;
-pub(crate) use prune::{delete, delete_older_than, prune, prune_thread};
+pub(crate) use prune::{delete, delete_older_than, expire_thread, prune, prune_thread};
 pub(crate) use resume::prepare_resume;
 pub(crate) use start::{checked_writes, prepare_run, starting_values};
 pub(crate) use tree::{Tree, branch_ids};
@@ -109,7 +109,7 @@ impl Threads {
         query: impl Fn(&Self, &Reader, &str, Option<Thread>) -> Result<T, Failure> + Send + 'static,
     ) -> Result<T, Failure> {
         let may_be_long = |graph: &Graph| graph.schemas.is_some() || graph.keys.values().any(|key| key.custom.is_some());
-        if !self.graph().with_subgraphs().into_iter().any(|graph| may_be_long(graph)) {
+        if !self.graph().with_subgraphs().into_iter().any(may_be_long) {
             return self.read_state(name, is_at_head, query).await;
         }
         let threads = self.clone();

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use futures::future::join_all;
 use osier_graph::{Failure, FailureKind};
-use osier_store::{Checkpoint, CheckpointId, Op, Pruning, Reader, ScopeId, Stage, Status, Store, Thread, now_ms};
+use osier_store::{Checkpoint, CheckpointId, IdleThreads, Op, Pruning, Reader, ScopeId, Status, Store, Thread, now_ms};
 use serde::Serialize;
 
 use super::{Threads, Tree, load_chain};
@@ -64,38 +64,39 @@ pub(crate) async fn delete(threads: &Threads, name: &str) -> Result<(), Failure>
 pub(crate) async fn delete_older_than(threads: &Threads, age: Duration) -> Result<usize, Failure> {
     let Some(store) = threads.store.existing()? else { return Ok(0) };
     let before = now_ms().saturating_sub(age.as_millis().try_into().unwrap_or(i64::MAX));
-    let graph = &threads.graph().name;
+    store.make_room();
     let mut deleted = 0;
-    let mut after = String::new();
+    let mut after = None;
     loop {
-        let names = store.read(|reader| reader.thread_names_after(graph, &after, PAGE))?;
-        let Some(last) = names.last() else { break };
-        after.clone_from(last);
+        let graph = &threads.graph().name;
+        let query = IdleThreads { graph, updated: i64::MIN..=before, after: after.as_ref(), with_own_ttl: true, longer_than: None };
+        let mut page = store.read(|reader| reader.idle_threads(&query))?;
+        let done = page.iter().filter(|thread| thread.end.as_ref().is_some_and(|end| end.status == Status::Done));
         // Together, so that they share commits.
-        for outcome in join_all(names.iter().map(|name| delete_if_old(store, graph, name, before))).await {
-            match outcome {
-                Ok(was_old) => deleted += usize::from(was_old),
-                // A run has begun since it was read.
-                Err(Failure { kind: FailureKind::Busy, .. }) => {}
-                Err(failure) => return Err(failure),
-            }
+        for outcome in join_all(done.map(|thread| expire_thread(store, thread))).await {
+            deleted += usize::from(outcome?);
+        }
+        after = page.pop();
+        if after.is_none() {
+            break;
         }
     }
-    store.shrink(true).await?;
+    store.sweep().await?;
+    store.shrink(true)?;
     Ok(deleted)
 }
 
-async fn delete_if_old(store: &Store, graph: &str, name: &str, before: i64) -> Result<bool, Failure> {
-    let Some(thread) = store.read(|reader| reader.thread(graph, name))? else { return Ok(false) };
-    if thread.updated >= before || thread.end.as_ref().is_none_or(|end| end.status != Status::Done) {
+/// Deletes a thread, unless it has a run or has changed since it was read. Returns whether it did.
+pub(crate) async fn expire_thread(store: &Store, thread: &Thread) -> Result<bool, Failure> {
+    if store.is_busy(thread) || store.read(|reader| reader.has_open_run(&thread.name))? {
         return Ok(false);
     }
-    // A run that a server has queued has not changed its thread yet.
-    if !store.read(|reader| reader.run_ids(name, &[Stage::Pending], 1, 0))?.is_empty() {
-        return Ok(false);
+    let expire = async { store.lease(thread)?.release(vec![Op::Expire { updated: thread.updated }], thread.end.clone()).await };
+    match expire.await {
+        Ok(()) => Ok(true),
+        Err(Failure { kind: FailureKind::Busy, .. }) => Ok(false),
+        Err(failure) => Err(failure),
     }
-    store.lease(&thread)?.release(vec![Op::Delete], None).await?;
-    Ok(true)
 }
 
 /// Returns how many checkpoints were deleted.
