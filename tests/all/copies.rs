@@ -64,7 +64,8 @@ fn a_store_is_copied_to_postgres_and_back_and_each_copy_resumes() {
 
 #[test]
 fn a_copy_that_cannot_be_made_changes_nothing_and_says_why() {
-    let project = paused(&Server::counting());
+    let server = Server::counting();
+    let project = paused(&server);
     let store = store_of(&project);
     let copy = |from: &str, to: &str| project.osier(&["copy", from, to]);
     copy("missing.db", "new.db").exits(2).mentions(&["no store at", "missing.db"]);
