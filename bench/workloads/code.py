@@ -25,6 +25,12 @@ for order in orders:
 print(f"{len(totals)} items")
 {"count": 1, "most": max(totals.values())}"""
 RESULT = {"output": "2 items\n", "value": {"count": 1, "most": 5}}
+# Most of a program's cost is compiling it, so the ratio to an empty step depends on its length.
+SHORTER_PROGRAM = """\
+import json
+sizes = json.loads("[3, 1, 2]")
+{"count": 1, "most": max(sizes)}"""
+SHORTER_RESULT = {"output": "", "value": {"count": 1, "most": 3}}
 
 # By what each shows: a program, and its value.
 PROBES: dict[str, tuple[str, Any]] = {
@@ -54,19 +60,22 @@ def code(bench: Bench) -> Iterator[Figure]:
     times = bench.size(500, 5)
     with bench.library("code") as osier, bench.library("loop-python") as loop:
 
-        def ours() -> float:
-            seconds, value = osier("run", thread=unique(), input={"code": PROGRAM, "limit": times})
-            check((value["state"]["count"], value["state"]["result"]), (times, RESULT))
+        def ours(program: str = PROGRAM, result: Result = RESULT) -> float:
+            seconds, value = osier("run", thread=unique(), input={"code": program, "limit": times})
+            check((value["state"]["count"], value["state"]["result"]), (times, result))
             return seconds / times
 
-        program, empty = bench.steadier().medians(ours, lambda: count_to(loop, times) / times)
-        yield Figure("A short program, against an empty Python step", program, baseline=empty, times_at_most=3)
+        three, nine, empty = bench.steadier().medians(
+            partial(ours, SHORTER_PROGRAM, SHORTER_RESULT), ours, lambda: count_to(loop, times) / times
+        )
+        yield Figure("A program of 3 lines, against an empty Python step", three, baseline=empty, times_at_most=3)
+        yield Figure("A program of 9 lines, against an empty Python step", nine, baseline=empty, times_at_most=3)
         # The other sandboxes take long to install and to set up.
         for name, goal in bench.size({"pyeryx": 2, "pydantic-monty": None}, {}).items():
             with sandbox(name) as peer:
                 ways = [partial(repeat, peer, way, times) for way in range(peer("ways").value)]
-                program, *theirs = bench.steadier().medians(ours, *ways)
-            yield Figure(f"A short program, against `{name}`", program, peer=min(theirs), times_better=goal)
+                nine, *theirs = bench.steadier().medians(ours, *ways)
+            yield Figure(f"A program of 9 lines, against `{name}`", nine, peer=min(theirs), times_better=goal)
 
 
 def repeat(peer: Client, way: int, times: int) -> float:

@@ -20,11 +20,11 @@ NO_CODE = 'there is no program: give the node the input {"code": "..."}, or name
 NAMESPACE = vars(sys.modules["__main__"])
 
 
-def run(state: State) -> dict[str, Any]:
+def run(state: State) -> str:
     config = loads(host.config())
     code = find_code(loads(host.input()), config, state)
     if code is None:
-        return {"error": NO_CODE}
+        return dumps({"error": NO_CODE})
     if "functions" in config:
         NAMESPACE.update(tools.globals_for(config))
     return outcome(code)
@@ -37,25 +37,22 @@ def find_code(given: object, config: dict[str, Any], state: State) -> str | None
     return code if isinstance(code, str) else None
 
 
-def outcome(code: str) -> dict[str, Any]:
+def outcome(code: str) -> str:
     try:
         value = program.run(code, NAMESPACE)
-        return {} if value is None else {"value": as_json(value)}
+        return "{}" if value is None else f'{{"value":{as_json(value)}}}'
     except SystemExit as ending:
-        return {} if ending.code in (None, 0) else {"error": tracebacks.describe(ending)}
+        return "{}" if ending.code in (None, 0) else dumps({"error": tracebacks.describe(ending)})
     except BaseException as error:  # noqa: BLE001 (it is the program's result)
-        return {"error": tracebacks.describe(error)}
+        return dumps({"error": tracebacks.describe(error)})
 
 
-def as_json(value: object) -> object:
+def as_json(value: object) -> str:
     """The value itself if JSON can hold it, and otherwise what Python's prompt would show."""
-    if type(value) is int:
-        return value
     try:
-        dumps(value)
+        return dumps(value)
     except (TypeError, ValueError, RecursionError):
-        return printable(repr(value))
-    return value
+        return dumps(printable(repr(value)))
 
 
 def no_processes(*_args: object, **_keywords: object) -> NoReturn:
@@ -63,12 +60,14 @@ def no_processes(*_args: object, **_keywords: object) -> NoReturn:
 
 
 def prepare() -> None:
+    # `run` has to encode the value to learn whether it can, so the interpreter need not do that again.
+    vars(sys.modules["osier_interpreter"]).update(dumps=str)
     # These would otherwise fail on some function that `os` lacks.
     adapters.BY_MODULE["multiprocessing.process"] = lambda module: setattr(module.BaseProcess, "start", no_processes)
     adapters.BY_MODULE["multiprocessing.connection"] = lambda module: setattr(module, "Pipe", no_processes)
     snapshot.import_common_modules()
     snapshot.restore_stock_import()
-    snapshot.warm_up(lambda code: dumps(outcome(code)))
+    snapshot.warm_up(outcome)
     snapshot.hide_own_files()
     NAMESPACE.clear()
     NAMESPACE.update(__name__="__main__", __doc__=None, state=State(), ctx=Context(), ToolError=tools.ToolError)
