@@ -13,8 +13,11 @@ from workloads import (
     langgraph_python,
     libraries,
     memory,
+    model_waits,
+    neighbours,
     runs,
     server,
+    sleepers,
     startup,
     steps,
     threads,
@@ -53,7 +56,8 @@ SECTIONS = {
     "Memory": named(memory.search),
     "Starting": named(startup.cold_start, startup.edit, startup.twenty_scripts),
     "As things grow": named(growth.big_state, growth.long_thread, growth.big_fan_out, growth.waiting),
-    "Serving 64 clients": named(server.throughput, server.paused_threads),
+    "Serving 64 clients": named(server.throughput, server.paused_threads, model_waits.model_waits, sleepers.sleepers),
+    "Beside a bad neighbour": named(neighbours.neighbours),
     "A cluster": named(cluster.cluster),
 }
 WORKLOADS = {name: workload for section in SECTIONS.values() for name, workload in section.items()}

@@ -3,11 +3,11 @@
 //! Each commit of a lease advances the thread's version, and succeeds only if nothing else has advanced it. So a
 //! lease that has lost its thread, in whatever way, writes nothing more.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64, Ordering};
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
-use osier_graph::{Failure, FailureKind};
+use osier_graph::{Failure, FailureKind, Name};
 use parking_lot::Mutex;
 use tokio::sync::watch;
 
@@ -39,6 +39,8 @@ pub struct Lease {
 pub(crate) struct LeaseState {
     /// As it was read. `None` for a lease on no thread.
     pub thread: Option<Arc<Thread>>,
+    /// Whose part of each commit it uses, within its graph's.
+    pub user: OnceLock<Option<Name>>,
     /// A random number, stored with each commit, that tells this lease's commits from any other's.
     pub token: i64,
     /// How many of its batches have been committed.
@@ -67,6 +69,7 @@ impl Lease {
         let last_id = AtomicI64::new(thread.as_ref().map_or(0, |thread| thread.last.0));
         let state = Arc::new(LeaseState {
             thread,
+            user: OnceLock::new(),
             token: random(),
             commits: AtomicI64::new(0),
             queued: AtomicU64::new(0),
@@ -76,6 +79,11 @@ impl Lease {
         });
         let queue = store.writer()?.queue.clone();
         Ok(Self { store: store.clone(), queue, state, last_id, is_released: AtomicBool::new(false) })
+    }
+
+    /// Names the user whose share of the writer it uses. Only the first call counts.
+    pub fn set_user(&self, user: Option<Name>) {
+        self.state.user.get_or_init(|| user);
     }
 
     pub fn next_id(&self) -> CheckpointId {

@@ -7,6 +7,7 @@ mod grants;
 mod limits;
 mod loading;
 mod misbehaving;
+mod neighbours;
 mod programs;
 mod script_builds;
 mod script_tasks;

@@ -1,4 +1,6 @@
 //! The latest events of one run's stream, which any number of clients read, each from where it left off.
+//!
+//! Only the fastest reader holds the run back, so a slow one slows no other.
 
 use std::collections::VecDeque;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -16,7 +18,9 @@ use crate::{EventStream, StreamEvent};
 
 /// Past this, the oldest events are dropped, once every connected reader has had them.
 const MAX_BYTES: usize = 4 << 20;
-/// How long one reader may hold the run back before it is left behind.
+/// Past this they are dropped even so, and a reader that has not had them is left behind.
+const MAX_BYTES_FOR_SLOW_READERS: usize = 16 << 20;
+/// How long the fastest reader may hold the run back before it is left behind.
 const PATIENCE: Duration = Duration::from_secs(20);
 
 pub(super) struct EventBuffer {
@@ -28,10 +32,12 @@ pub(super) struct EventBuffer {
 
 #[derive(Default)]
 struct Contents {
-    events: VecDeque<StreamEvent>,
+    /// Each with the size of all the events before it, dropped ones included.
+    events: VecDeque<(usize, StreamEvent)>,
     /// The number of the first of `events`.
     first: u64,
     bytes: usize,
+    dropped_bytes: usize,
     is_closed: bool,
     /// The number of the event that each reader needs next.
     readers: Vec<Weak<AtomicU64>>,
@@ -78,18 +84,21 @@ impl EventBuffer {
         futures::stream::unfold(reader, |mut reader| async move { Some((reader.next().await?, reader)) }).boxed()
     }
 
-    /// Drops the events that are past the limit. Unless `is_forced`, it stops at one that a reader still needs, and
-    /// returns false.
+    /// Drops the events that are past the limit. Unless `is_forced`, it keeps those that a reader still needs, and
+    /// returns false if even the fastest reader is that far behind.
     fn trim(&self, is_forced: bool) -> bool {
         let mut fits = true;
         self.contents.send_if_modified(|contents| {
             while contents.bytes > MAX_BYTES && contents.events.len() > 1 {
-                let mut readers = contents.readers.iter().filter_map(Weak::upgrade);
-                if !is_forced && readers.any(|next| next.load(Ordering::Relaxed) == contents.first) {
-                    fits = false;
-                    break;
+                if !is_forced && contents.positions().any(|next| next == contents.first) {
+                    fits = contents.fewest_unread_bytes() <= MAX_BYTES;
+                    if !fits || contents.bytes <= MAX_BYTES_FOR_SLOW_READERS {
+                        break;
+                    }
                 }
-                contents.bytes -= contents.events.pop_front().map_or(0, |event| size(&event));
+                let dropped = contents.events.pop_front().map_or(0, |(_, event)| size(&event));
+                contents.bytes -= dropped;
+                contents.dropped_bytes += dropped;
                 contents.first += 1;
             }
             // Readers have nothing new to read.
@@ -99,11 +108,24 @@ impl EventBuffer {
     }
 }
 
+impl Contents {
+    fn positions(&self) -> impl Iterator<Item = u64> {
+        self.readers.iter().filter_map(Weak::upgrade).map(|next| next.load(Ordering::Relaxed))
+    }
+
+    /// What the fastest reader has yet to read.
+    fn fewest_unread_bytes(&self) -> usize {
+        let index = self.positions().max().map_or(0, |next| next.saturating_sub(self.first));
+        self.events.get(index as usize).map_or(0, |(before, _)| self.dropped_bytes + self.bytes - before)
+    }
+}
+
 impl EventSink for EventBuffer {
     async fn push(&self, event: StreamEvent) {
         self.contents.send_modify(|contents| {
+            let before = contents.dropped_bytes + contents.bytes;
             contents.bytes += size(&event);
-            contents.events.push_back(event);
+            contents.events.push_back((before, event));
         });
         let deadline = Instant::now() + PATIENCE;
         while !self.trim(false) {
@@ -122,7 +144,7 @@ impl BufferReader {
             |contents: &Contents| contents.is_closed || number < contents.first + contents.events.len() as u64;
         let contents = self.contents.wait_for(is_ready).await.ok()?;
         let Some(index) = number.checked_sub(contents.first) else { return Some(Err(fell_behind())) };
-        let event = contents.events.get(index as usize)?.clone();
+        let event = contents.events.get(index as usize)?.1.clone();
         next.store(number + 1, Ordering::Relaxed);
         self.next = Some(next);
         self.was_read.notify_one();
@@ -139,4 +161,43 @@ impl Drop for BufferReader {
 
 fn size(event: &StreamEvent) -> usize {
     size_of::<StreamEvent>() + event.name.len() + event.data.text().len()
+}
+
+#[cfg(test)]
+mod tests {
+    use futures::FutureExt;
+    use osier::Json;
+
+    use super::*;
+
+    /// Whether a megabyte is taken without the run having to wait.
+    fn push_at_once(buffer: &EventBuffer) -> bool {
+        let event = StreamEvent { channel: None, name: "x".repeat(1 << 20), data: Json::null() };
+        buffer.push(event).now_or_never().is_some()
+    }
+
+    #[tokio::test]
+    async fn a_slow_reader_holds_back_neither_a_faster_one_nor_their_run() {
+        let buffer = EventBuffer::new();
+        let [mut fast, mut slow, mut stalled] = [(); 3].map(|()| buffer.read_after(None));
+        for round in 0..3 {
+            for _ in 0..10 {
+                assert!(push_at_once(&buffer));
+                fast.next().await.unwrap().unwrap();
+            }
+            for number in 0..10 {
+                let (id, _) = slow.next().await.unwrap().unwrap();
+                assert!(id.ends_with(&format!("-{}", 10 * round + number)));
+            }
+        }
+        assert_eq!(stalled.next().await.unwrap().unwrap_err().message, fell_behind().message);
+        assert!(buffer.bytes() <= MAX_BYTES_FOR_SLOW_READERS);
+    }
+
+    #[tokio::test]
+    async fn the_fastest_reader_holds_its_own_run_back() {
+        let buffer = EventBuffer::new();
+        let _reader = buffer.read_after(None);
+        assert_eq!([(); 4].map(|()| push_at_once(&buffer)), [true, true, true, false]);
+    }
 }

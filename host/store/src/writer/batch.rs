@@ -1,5 +1,6 @@
 //! What one lease has queued for the next commit.
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
@@ -7,6 +8,9 @@ use osier_graph::Failure;
 
 use crate::lease::LeaseState;
 use crate::{Op, RunEnd, TaskEvent};
+
+/// What a command costs the writer whatever its size, in bytes that would take as long.
+const COMMAND_COST: u64 = 512;
 
 /// One thing that a lease asks of the writer.
 #[expect(clippy::large_enum_variant, reason = "nearly every command is an op, and boxing each would cost every step")]
@@ -21,9 +25,17 @@ pub(crate) enum WriterRequest {
 /// One lease's commands, which commit together or not at all.
 pub(crate) struct Batch {
     pub lease_state: Arc<LeaseState>,
-    commands: Vec<WriterRequest>,
+    commands: VecDeque<QueuedCommand>,
+    /// The position before the first of them.
+    start: u64,
     /// The lease's [`written`](LeaseState::written) position once these are on disk.
     end: u64,
+}
+
+struct QueuedCommand {
+    request: WriterRequest,
+    /// Whether it is the first of some that were queued together, and so must commit together.
+    is_first: bool,
 }
 
 impl WriterRequest {
@@ -43,30 +55,65 @@ impl WriterRequest {
 impl Batch {
     pub(super) fn new(lease_state: Arc<LeaseState>) -> Self {
         let end = lease_state.queued.load(Ordering::Acquire);
-        Self { lease_state, commands: Vec::new(), end }
+        Self { lease_state, commands: VecDeque::new(), start: end, end }
     }
 
     /// Returns the position of the batch's new end.
-    pub(super) fn push(&mut self, command: WriterRequest) -> u64 {
-        self.end += command.weight();
-        self.commands.push(command);
+    pub(super) fn push(&mut self, request: WriterRequest, is_first: bool) -> u64 {
+        self.end += request.weight();
+        self.commands.push_back(QueuedCommand { request, is_first });
         self.end
+    }
+
+    /// Its graph and user, unless its lease is on no thread.
+    pub(super) fn tenant(&self) -> Option<(&str, Option<&str>)> {
+        let user = self.lease_state.user.get().and_then(Option::as_deref);
+        Some((&self.lease_state.thread.as_ref()?.graph, user))
+    }
+
+    /// About how much work it is for the writer.
+    pub(super) fn cost(&self) -> u64 {
+        self.end - self.start + COMMAND_COST * self.commands.len() as u64
+    }
+
+    /// Removes the fewest first writes that cost at least `cost`, unless that would be all of them.
+    pub(super) fn split_off_front(&mut self, cost: u64) -> Option<Self> {
+        let mut weight = 0;
+        for (count, command) in self.commands.iter().enumerate() {
+            if command.is_first && count > 0 && weight + COMMAND_COST * count as u64 >= cost {
+                let start = self.start;
+                self.start += weight;
+                let commands = self.commands.drain(..count).collect();
+                return Some(Self { lease_state: self.lease_state.clone(), commands, start, end: self.start });
+            }
+            weight += command.request.weight();
+        }
+        None
+    }
+
+    fn requests(&self) -> impl DoubleEndedIterator<Item = &WriterRequest> + ExactSizeIterator {
+        self.commands.iter().map(|command| &command.request)
     }
 
     /// Removes the results that follow the last other command, so that they can wait for their step to close.
     pub(super) fn split_off_trailing_results(&mut self) -> Option<Self> {
-        let last_other = self.commands.iter().rposition(|command| !command.is_result())?;
+        let last_other = self.requests().rposition(|command| !command.is_result())?;
         let commands = self.commands.split_off(last_other + 1);
         if commands.is_empty() {
             return None;
         }
         let end = self.end;
-        self.end -= commands.iter().map(WriterRequest::weight).sum::<u64>();
-        Some(Self { lease_state: self.lease_state.clone(), commands, end })
+        self.end -= commands.iter().map(|command| command.request.weight()).sum::<u64>();
+        Some(Self { lease_state: self.lease_state.clone(), commands, start: self.end, end })
+    }
+
+    /// About how much it writes.
+    pub(super) fn bytes(&self) -> u64 {
+        self.requests().map(WriterRequest::weight).sum()
     }
 
     pub fn ops(&self) -> impl Iterator<Item = &Op> {
-        self.commands.iter().filter_map(|command| match command {
+        self.requests().filter_map(|command| match command {
             WriterRequest::Op(op) => Some(op),
             WriterRequest::Confirm | WriterRequest::Release(_) => None,
         })
@@ -91,12 +138,12 @@ impl Batch {
 
     /// Whether it releases its lease.
     pub fn is_last(&self) -> bool {
-        self.commands.iter().rev().any(|command| matches!(command, WriterRequest::Release(_)))
+        self.requests().rev().any(|command| matches!(command, WriterRequest::Release(_)))
     }
 
     /// How the run ended, if this is the last batch and the lease said so.
     pub fn run_end(&self) -> Option<&RunEnd> {
-        for command in self.commands.iter().rev() {
+        for command in self.requests().rev() {
             if let WriterRequest::Release(end) = command {
                 return end.as_deref();
             }

@@ -1,13 +1,15 @@
 //! Group commit: one thread writes whatever every lease has queued, in one transaction at a time.
 //!
-//! A lease pushes [`WriterRequest`]s on the [`Queue`], where they gather in a [`Batch`] of its own. The writer takes all
-//! the batches, commits them together, and reports each one's outcome to its lease.
+//! A lease pushes [`WriterRequest`]s on the [`Queue`], where they gather in a [`Batch`] of its own. The writer takes a
+//! fair part of the batches (`rounds.rs`), commits them together, and reports each one's outcome to its lease.
 
 mod batch;
 mod queue;
+mod rounds;
 
 use std::sync::Arc;
 use std::thread::JoinHandle;
+use std::time::Instant;
 
 pub(crate) use batch::{Batch, WriterRequest};
 use osier_graph::{Failure, FailureKind};
@@ -57,9 +59,11 @@ fn write_until_closed(queue: &Queue, write_connection: &WriteConnection) {
         // A transaction updates the rows of all leased threads first. Batches with no thread, such as one that copies
         // a thread, go last, so that they never see a row whose checkpoints are yet to be written.
         batches.sort_by_key(|batch| batch.lease_state.thread.is_none());
+        write_connection.health.set_writing(batches.iter().map(Batch::bytes).sum());
         for group in batches.chunks(MAX_BATCHES) {
             commit(write_connection, group, false);
         }
+        write_connection.health.set_writing(0);
         let is_idle = batches.is_empty();
         for batch in batches {
             if batch.is_last() && batch.failure().is_some() {
@@ -93,6 +97,7 @@ fn free_threads(write_connection: &WriteConnection, leases: &mut Vec<Arc<LeaseSt
 /// Commits `batches` and reports their outcomes. `is_in_doubt` says that an earlier try may have committed them.
 fn commit(write_connection: &WriteConnection, batches: &[Batch], mut is_in_doubt: bool) {
     for tries in 1.. {
+        let began = Instant::now();
         let mut has_sent_commit = false;
         let attempt = write_connection.with(|connection| {
             let mut commit = Commit::new(connection, write_connection.owner, is_in_doubt);
@@ -103,6 +108,7 @@ fn commit(write_connection: &WriteConnection, batches: &[Batch], mut is_in_doubt
         });
         let error = match attempt {
             Ok(outcomes) => {
+                write_connection.health.committed(began.elapsed());
                 for (batch, outcome) in batches.iter().zip(outcomes) {
                     batch.report(outcome);
                 }
@@ -123,6 +129,7 @@ fn commit(write_connection: &WriteConnection, batches: &[Batch], mut is_in_doubt
                 return;
             }
             _ => {
+                write_connection.health.commit_failed(&error.failure);
                 for batch in batches {
                     batch.report(Err(error.failure.clone()));
                 }

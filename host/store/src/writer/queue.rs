@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use parking_lot::{Condvar, Mutex};
 
+use super::rounds::Rounds;
 use super::{Batch, WriterRequest};
 use crate::lease::LeaseState;
 
@@ -27,6 +28,7 @@ struct QueueState {
     batches: Vec<Batch>,
     /// The index of each lease's batch, by [`address_of`] the lease.
     index_by_lease: foldhash::HashMap<usize, usize>,
+    rounds: Rounds,
     has_more_than_results: bool,
     /// Whether someone is waiting for what is queued to be on disk.
     is_awaited: bool,
@@ -38,18 +40,22 @@ impl Queue {
         let state = &mut *self.state.lock();
         let was_empty = state.batches.is_empty();
         let had_more_than_results = state.has_more_than_results;
-        for command in commands {
+        for (number, command) in commands.into_iter().enumerate() {
             let index = *state.index_by_lease.entry(address_of(lease_state)).or_insert_with(|| {
                 state.batches.push(Batch::new(lease_state.clone()));
                 state.batches.len() - 1
             });
             state.has_more_than_results |= !command.is_result();
-            let end = state.batches[index].push(command);
+            let end = state.batches[index].push(command, number == 0);
             lease_state.queued.store(end, Ordering::Release);
         }
         if was_empty != state.batches.is_empty() || had_more_than_results != state.has_more_than_results {
             self.changed.notify_one();
         }
+    }
+
+    pub fn bytes(&self) -> u64 {
+        self.state.lock().batches.iter().map(Batch::bytes).sum()
     }
 
     /// Has what is queued committed at once.
@@ -75,13 +81,16 @@ impl Queue {
         self.changed.wait_while_for(&mut state, has_only_results, RESULTS_LINGER);
         self.changed.wait_while_for(&mut state, |state| state.may_linger(), LINGER);
 
-        let mut taken = std::mem::take(&mut state.batches);
-        if state.may_linger() {
+        let state = &mut *state;
+        let mut taken = state.rounds.take(&mut state.batches);
+        let is_behind = !state.batches.is_empty();
+        if state.may_linger() && !is_behind {
             state.batches.extend(taken.iter_mut().filter_map(Batch::split_off_trailing_results));
         }
         state.index_by_lease = state.batches.iter().map(|batch| address_of(&batch.lease_state)).zip(0..).collect();
-        state.is_awaited = false;
-        state.has_more_than_results = false;
+        // What did not fit has lingered already.
+        state.is_awaited = is_behind;
+        state.has_more_than_results = is_behind;
         Some(taken)
     }
 }
