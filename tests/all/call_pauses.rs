@@ -75,6 +75,49 @@ fn the_host_checks_a_tools_arguments_and_asks_for_its_approval() {
 }
 
 #[test]
+fn a_no_holds_even_if_the_tool_stops_needing_approval_meanwhile() {
+    let server = Server::counting();
+    let project = acting(&server, "return caught(ctx.call('refund', { amount: 5 }));");
+    project.run("{}").paused();
+    project.edit("graph.toml", "approve = true", "approve = false");
+    assert_eq!(project.answer(false).done()["out"], "A person declined this call.");
+    assert_eq!((project.on("later").run("{}").done()["out"].take(), server.count("/refund")), (json!(5), 1));
+}
+
+#[test]
+fn a_node_cannot_send_to_a_tool_past_its_approval() {
+    let project = Project::new(
+        "start = 'main'\nstate = { messages = 'messages', ask = 'replace' }\n[nodes]\nmain.tools = ['pay']\n\
+         pay.tool = { description = 'Pays', approve = true }",
+        r#"export const pay = () => "paid";
+           export function main(state, ctx) {
+             if (state.messages.length) return;
+             if (state.ask) ctx.interrupt(state.ask);
+             ctx.send("pay", { id: "1", arguments: '{"amount": 5}' });
+           }"#,
+    );
+    project.run("{}").failed("denied", &["`pay` needs approval"]);
+    let asking = |amount| json!({ "question": "Allow pay?", "tool": "pay", "arguments": json!({ "amount": amount }).to_string() });
+    let mut two_faced = asking(5);
+    two_faced["action_requests"] = json!([{ "name": "pay", "args": { "amount": 1 } }]);
+    let edit = json!({ "approved": true, "arguments": { "amount": 1 } });
+    let cases = [
+        (json!("Nice day?"), json!(true)),
+        (asking(1), json!(true)),
+        (asking(5), json!(false)),
+        (asking(5), edit),
+        (two_faced, json!(true)),
+    ];
+    for (thread, (question, answer)) in cases.into_iter().enumerate() {
+        project.on(thread).run(json!({ "ask": question })).paused();
+        project.on(thread).answer(answer).failed("denied", &["`pay` needs approval"]);
+    }
+    project.on("yes").run(json!({ "ask": asking(5) })).paused();
+    let state = project.on("yes").answer(json!({ "approved": true, "by": "the owner" })).done();
+    assert_eq!(state["messages"][0]["content"], "paid");
+}
+
+#[test]
 fn a_caller_that_is_retried_repeats_only_the_children_that_had_no_effect() {
     let server = Server::counting();
     let body = "const got = [await ctx.call('pay'), await ctx.call('look')];

@@ -3,6 +3,7 @@
 mod bundle;
 mod bundler;
 mod features;
+mod generators;
 mod intl;
 mod langgraph;
 mod packages;

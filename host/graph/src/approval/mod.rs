@@ -3,8 +3,10 @@
 //! Whoever can pause drives an [`Approval`]: it asks each [`Approval::question`], and hands back the answer.
 
 mod answer;
+mod approved;
 mod edit;
 
+pub use approved::is_approved;
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use serde::Deserialize;
 
-use super::{bare_esbuild, esbuild, features};
+use super::{bare_esbuild, esbuild, features, generators};
 use crate::cache::{read, utf8_path};
 use crate::embedded::write;
 use crate::tool;
@@ -135,7 +135,7 @@ impl<'a> Bundler<'a> {
         }
         let Metafile { inputs } = serde_json::from_slice(&read(&self.out.join("meta.json"))?)?;
         let code = String::from_utf8(read(&self.out.join("code.js"))?).context("its bundle is not UTF-8 text")?;
-        Ok(Output { code, source_map: read(&self.out.join("code.js.map"))?, inputs })
+        Ok(Output { code: generators::mend(&code), source_map: read(&self.out.join("code.js.map"))?, inputs })
     }
 
     /// Returns whether another try could go differently.
@@ -196,7 +196,7 @@ impl<'a> Bundler<'a> {
         let mut command = bare_esbuild(self.tools)?;
         command.args(super::REWRITE_FLAGS).args(["--sourcemap=external", "--sources-content=false"]);
         tool::run(command.current_dir(self.out).arg(awaiting).arg(self.flag("--outfile=", "code.js"))).await?;
-        output.code = String::from_utf8(read(&self.out.join("code.js"))?)?;
+        output.code = generators::mend(&String::from_utf8(read(&self.out.join("code.js"))?)?);
         output.source_map = read(&self.out.join("code.js.map"))?;
         Ok(output)
     }

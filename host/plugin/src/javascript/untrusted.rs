@@ -145,7 +145,8 @@ async fn transform(tools: &Path, name: &str, source: &str) -> Result<String> {
     let mut esbuild = bare_esbuild(tools)?;
     esbuild.env_clear().env("GOMAXPROCS", "2").args(REWRITE_FLAGS).args(FLAGS).arg(loader);
     let output = tool::run_limited(&mut esbuild, source.as_bytes(), MAX_MEMORY_BYTES).await;
-    String::from_utf8(output.map_err(|error| anyhow!(reword(&error.to_string(), name)))?).context("it is not UTF-8")
+    let output = output.map_err(|error| anyhow!(reword(&error.to_string(), name)))?;
+    Ok(super::generators::mend(str::from_utf8(&output).context("it is not UTF-8")?))
 }
 
 fn reword(errors: &str, name: &str) -> String {

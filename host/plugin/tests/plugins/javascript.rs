@@ -177,6 +177,15 @@ async fn promises_and_timers_keep_their_order() {
 }
 
 #[tokio::test]
+async fn a_generator_that_is_left_early_finishes_its_finally_blocks() {
+    let script = "const k = [], v = 0;
+        async function* inner() { try { yield 1; yield 2; } finally { await v; k.push('a'); await v; k.push('b'); } }
+        async function* outer() { try { yield* inner(); k.push('never'); } finally { await v; k.push('c'); } }
+        export default async function () { for await (const n of outer()) { k.push(n); break; } return { k }; }";
+    Folder::new(&[("a.js", script)]).returns("a.js", r#"{"k":[1,"a","b","c"]}"#).await;
+}
+
+#[tokio::test]
 async fn errors_show_prints_and_the_authors_own_files() {
     let folder = Folder::new(&[
         ("a.ts", "\u{feff}import { boom } from 'fuse';\r\ninterface X {}\r\nexport const a = (): X => boom();"),
