@@ -114,7 +114,7 @@ fn a_threads_own_ttl_replaces_its_graphs_and_counts_from_its_last_change() {
     block_on(async {
         for (name, days) in [("short", 1), ("long", 90), ("used", 1), ("empty", 1)] {
             let ttl = Ttl { after: Duration::from_millis(days * DAY_MS), expiry: Expiry::Delete };
-            catalog.create(name, None, json!({}).into(), Some(ttl)).await.unwrap();
+            catalog.create(name, None, None, json!({}).into(), Some(ttl)).await.unwrap();
             if name != "empty" {
                 graphs[0].run(Run::new(json!({})).thread(name)).await.unwrap();
             }

@@ -36,10 +36,15 @@ async function stamps() {
   return folder;
 }
 
+/** Each of `graphs` is a path in the repository, or an option as `--name=value`. */
 export async function inspector(variables, ...graphs) {
   const folder = await stamps();
   const settings = { OSIER_API_KEY: KEY, MODEL_URL: "", MODEL_NAME: "", ...variables };
-  const server = await serveWith(settings, folder, ...graphs.map((graph) => here(`../../${graph}`)));
+  const server = await serveWith(
+    settings,
+    folder,
+    ...graphs.map((graph) => (graph.startsWith("--") ? graph : here(`../../${graph}`))),
+  );
   const browser = await launch();
   after(() => Promise.all([browser.close(), server.stop(), rm(folder, { recursive: true })]));
 

@@ -3,6 +3,7 @@ import tempfile
 import pytest
 from cluster import Cluster
 from harness import GRAPHS, Server, script, unique
+from issuer import KEY, Issuer, Site, flags
 from mock_world import World
 
 
@@ -20,6 +21,18 @@ def server(request, tmp_path_factory, world):
     else:
         server = Cluster(*graphs, env=env)
     yield server
+    server.kill()
+
+
+@pytest.fixture(scope="session", params=["alone", "cluster"])
+def site(request, tmp_path_factory):
+    """A server that has users, or a cluster in its place."""
+    issuer = Issuer()
+    if request.param == "alone":
+        server = Server(tmp_path_factory.mktemp("users"), GRAPHS / "own", *flags(issuer.url), key=KEY)
+    else:
+        server = Cluster(GRAPHS / "own", key=KEY, env={"OSIER_SERVE_FLAGS": " ".join(flags(issuer.url))})
+    yield Site(server, issuer)
     server.kill()
 
 

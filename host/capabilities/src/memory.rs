@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use osier_graph::{
     Failure, FailureKind, IndexedFields, Json, JsonType, MemoryFilter, MemoryGrant, MemoryIndex, MemoryItem,
-    MemoryQuery, MemoryWrite,
+    MemoryQuery, MemoryWrite, UserMemory,
 };
 use osier_sandbox::ReadError;
 use osier_sandbox::capability::{
@@ -50,8 +50,14 @@ pub enum MemoryAccess {
     },
 }
 
+pub struct MemoryPermit {
+    /// Set if the namespace is the own of the user whose run it is.
+    own_memory: Option<UserMemory>,
+    to_embed: Option<TextsToEmbed>,
+}
+
 /// What must be embedded before memory is read or written.
-pub struct TextsToEmbed {
+struct TextsToEmbed {
     endpoint: IndexEndpoint,
     texts: Vec<String>,
     _bytes: Reservation,
@@ -175,9 +181,10 @@ impl MemoryAccess {
 
 impl Capability for Memory {
     type Request = MemoryAccess;
-    type Permit = Option<TextsToEmbed>;
+    type Permit = MemoryPermit;
 
     const GRANT: GrantCheck = GrantCheck::OwnKey("allow.memory");
+    const CONNECTS: bool = true;
 
     fn parse(&self, request: &Json, _: &TaskContext) -> Result<MemoryAccess, ReadError> {
         let name = self.operation.name();
@@ -209,30 +216,44 @@ impl Capability for Memory {
         }
     }
 
-    fn authorize(&self, access: &MemoryAccess, task: &TaskContext) -> Result<Option<TextsToEmbed>, Failure> {
+    fn authorize(&self, access: &MemoryAccess, task: &TaskContext) -> Result<MemoryPermit, Failure> {
         let (namespace, writes) = match access {
             MemoryAccess::Read { query, .. } => (&query.namespace, false),
             MemoryAccess::Write { write, .. } => (&write.namespace, true),
         };
         let grants = task.grants();
         authorize(&grants.memory, task.run_context(), namespace, writes)?;
+        let own_memory = match task.user() {
+            Some(user) if !is_shared(&grants.memory, task.run_context(), namespace, writes)? => {
+                Some(UserMemory::of(user))
+            }
+            _ => None,
+        };
 
         let index = grants.memory_index.as_deref();
         let texts = access.texts(index).map_err(|why| bad_request(self.operation.name(), &why))?;
-        let Some(index) = index.filter(|_| !texts.is_empty()) else { return Ok(None) };
+        let Some(index) = index.filter(|_| !texts.is_empty()) else {
+            return Ok(MemoryPermit { own_memory, to_embed: None });
+        };
         let endpoint = IndexEndpoint::new(index, &grants.host_variables)?;
         let mut bytes = task.reservation();
         bytes.add(texts.iter().map(String::len).sum())?;
         task.charge_model_call()?;
-        Ok(Some(TextsToEmbed { endpoint, texts, _bytes: bytes }))
+        Ok(MemoryPermit { own_memory, to_embed: Some(TextsToEmbed { endpoint, texts, _bytes: bytes }) })
     }
 
     async fn perform(
         &self,
-        access: MemoryAccess,
-        to_embed: Option<TextsToEmbed>,
+        mut access: MemoryAccess,
+        permit: MemoryPermit,
         call: &CallContext,
     ) -> Result<CallOutcome, Failure> {
+        let MemoryPermit { own_memory, to_embed } = permit;
+        if let Some(own_memory) = &own_memory {
+            let (MemoryAccess::Read { query: MemoryQuery { namespace, .. }, .. }
+            | MemoryAccess::Write { write: MemoryWrite { namespace, .. }, .. }) = &mut access;
+            *namespace = own_memory.stored(namespace);
+        }
         let (mut embeddings, mut usage) = (None, None);
         if let Some(TextsToEmbed { endpoint, texts, .. }) = &to_embed {
             call.flush().await?;
@@ -247,6 +268,11 @@ impl Capability for Memory {
         };
         let with_scores = embeddings.is_some();
         let mut items = call.read_memory(MemoryQuery { similar_to: embeddings, ..query }).await?;
+        if let Some(own_memory) = &own_memory {
+            for item in &mut items {
+                item.namespace = own_memory.shown(&item.namespace).to_owned();
+            }
+        }
         let reply = match self.operation {
             MemoryOperation::Search => {
                 Json::of(&Vec::from_iter(items.iter().map(|item| SearchResult::of(item, with_dates, with_scores))))
@@ -306,6 +332,17 @@ fn authorize(grants: &[MemoryGrant], context: &Json, namespace: &str, writes: bo
         .because(format_args!("{access} the namespace `{namespace}` is not granted: `allow.memory` has {granted}")))
 }
 
+/// Whether a user's run reaches the operator's `namespace`. Only a shared grant can then let it write there.
+fn is_shared(grants: &[MemoryGrant], context: &Json, namespace: &str, writes: bool) -> Result<bool, Failure> {
+    let shared =
+        Vec::from_iter(grants.iter().filter(|grant| grant.shared && covers(grant, context, namespace)).cloned());
+    if shared.is_empty() || UserMemory::overlaps(namespace) {
+        return Ok(false);
+    }
+    authorize(&shared, context, namespace, writes)?;
+    Ok(true)
+}
+
 /// A value from the context is compared with one whole segment. So if it is missing, empty or holds a `/`,
 /// it matches nothing.
 fn covers(grant: &MemoryGrant, context: &Json, namespace: &str) -> bool {
@@ -336,8 +373,8 @@ mod tests {
 
     fn allows(context: Value, request: Value, writes: bool) -> bool {
         let grants = [
-            MemoryGrant { namespace: "users/{context.user.id}".into(), read_only: false },
-            MemoryGrant { namespace: "faq".into(), read_only: true },
+            MemoryGrant { namespace: "users/{context.user.id}".into(), read_only: false, shared: false },
+            MemoryGrant { namespace: "faq".into(), read_only: true, shared: false },
         ];
         let context = json!({"user": {"id": context}}).into();
         namespace(&request.into()).is_ok_and(|namespace| authorize(&grants, &context, &namespace, writes).is_ok())

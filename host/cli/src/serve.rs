@@ -9,17 +9,17 @@ use std::time::Duration;
 use clap::Args;
 use indexmap::IndexSet;
 use osier::{Error, Failure, FailureKind, Runtime};
-use osier_server::{Config, Dispatcher, Notice, Server};
+use osier_server::{Config, Dispatcher, Server, UsersConfig};
 use serde_json::json;
 
 use crate::commands::Session;
 use crate::live::cancel_on_signal;
 use crate::mcp::AnswersArg;
-use crate::terminal::{self, inert};
-use crate::{graph_files, init, show};
+use crate::terminal::inert;
+use crate::{graph_files, init};
 
 #[derive(Args)]
-#[command(after_help = "With OSIER_API_KEY set, every request must carry that key.")]
+#[command(after_help = "With OSIER_API_KEY set, every request must carry that key or, with --jwks, a user's token.")]
 pub struct Serve {
     #[command(flatten)]
     hosting: Hosting,
@@ -37,6 +37,27 @@ pub struct Serve {
     temporal: Option<String>,
     #[command(flatten)]
     answers: AnswersArg,
+    #[command(flatten)]
+    users: UsersArgs,
+}
+
+#[derive(Args)]
+struct UsersArgs {
+    /// Take bearer JWTs that are signed with these keys. Each names a user, who sees only what is their own
+    #[arg(long, value_name = "URL|FILE", requires_all = ["issuer", "audience"])]
+    jwks: Option<String>,
+    /// What a token's `iss` must be
+    #[arg(long, value_name = "ISSUER", requires = "jwks")]
+    issuer: Option<String>,
+    /// What a token's `aud` must be or include
+    #[arg(long, value_name = "AUDIENCE", requires = "jwks")]
+    audience: Option<String>,
+}
+
+impl UsersArgs {
+    fn config(self) -> Option<UsersConfig> {
+        Some(UsersConfig { jwks: self.jwks?, issuer: self.issuer?, audience: self.audience? })
+    }
 }
 
 /// The arguments that `serve` and `worker` share.
@@ -46,7 +67,7 @@ pub struct Hosting {
     /// first one's store
     #[arg(default_value = ".")]
     graphs: Vec<PathBuf>,
-    /// The address to listen on. Any but loopback needs OSIER_API_KEY
+    /// The address to listen on. Any but loopback needs OSIER_API_KEY or --jwks
     #[arg(long, default_value = "127.0.0.1")]
     host: String,
     /// Reload a graph when its files change
@@ -67,13 +88,13 @@ pub fn api_key() -> Result<Option<String>, Failure> {
 
 impl Serve {
     pub async fn execute(self, session: &Session) -> Result<(), Error> {
-        let Self { hosting, port, allow_origin: allowed_origins, max_runs, temporal, answers } = self;
+        let Self { hosting, port, allow_origin: allowed_origins, max_runs, temporal, answers, users } = self;
         let (graphs, names) = hosting.open(session)?;
         let dispatcher = match temporal {
             Some(address) => Some(crate::cluster::dispatcher(&address).await?),
             None => None,
         };
-        let config = Config { allowed_origins, ..hosting.config(port, max_runs, dispatcher)? };
+        let config = Config { allowed_origins, users: users.config(), ..hosting.config(port, max_runs, dispatcher)? };
         let server = Server::bind(graphs, config).await?.model_answers(answers.into());
         let stop = cancel_on_signal();
         let url = format!("http://{}", server.address());
@@ -99,44 +120,30 @@ impl Hosting {
             host: self.host,
             port,
             api_key: api_key()?,
+            users: None,
             allowed_origins: Vec::new(),
             max_runs: max_runs.get(),
             drain: self.drain,
             watch: self.watch,
             dispatcher,
-            notify: Box::new(notify),
         })
     }
 }
 
 /// The graphs that `paths` stand for, and their names.
 pub fn open_graphs(paths: &[PathBuf], session: &Session) -> Result<(Vec<Runtime>, Vec<String>), Error> {
-    // Progress is shown as plain lines, since a reload may build while other things are being said.
-    let engine = session.engine(|phrase| terminal::note(inert(phrase)));
+    let engine = session.engine(|phrase| tracing::info!("{phrase}"));
     let mut graphs = Vec::new();
     for path in paths.iter().flat_map(|path| graph_files::served_by(path)) {
         graph_files::check_initialized(&path)?;
         graphs.push(engine.open(path)?);
     }
-    for warning in IndexSet::<String>::from_iter(graphs.iter().flat_map(|runtime| init::warnings_for(runtime.graph())))
-    {
-        terminal::note(inert(format!("warning: {warning}")));
+    let warnings = |runtime: &Runtime| {
+        [init::warnings_for(runtime.graph()), crate::show::crons::warnings(runtime.graph())].concat()
+    };
+    for warning in IndexSet::<String>::from_iter(graphs.iter().flat_map(warnings)) {
+        tracing::warn!("{warning}");
     }
     let names = graphs.iter().map(|runtime| runtime.graph().name.clone()).collect();
     Ok((graphs, names))
-}
-
-pub fn notify(notice: Notice<'_>) {
-    terminal::note(match notice {
-        Notice::Recovered(count) => format!("Unfinished runs that are going on: {count}"),
-        Notice::Reloaded(graph) => inert(format!("Reloaded {graph}")),
-        Notice::NotReloaded(error) => {
-            format!("{}\nNot reloaded; the last good version keeps serving", show::error(error))
-        }
-        Notice::GaveUp { run, failure } => {
-            inert(format!("Run {} of {} on thread {} has failed: {}", run.id, run.graph, run.thread, failure.message))
-        }
-        Notice::Retrying(failure) => inert(format!("Will try again: {}", failure.message)),
-        Notice::Left(count) => format!("Unfinished runs that will go on at the next start: {count}"),
-    });
 }

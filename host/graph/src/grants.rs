@@ -143,6 +143,8 @@ pub struct MemoryGrant {
     /// Leading `/`-separated segments. A segment `{context.user}` stands for that value of the run's context.
     pub namespace: String,
     pub read_only: bool,
+    /// Whether a user's run sees the operator's namespace of this name, and not one of the user's own.
+    pub shared: bool,
 }
 
 impl MemoryGrant {

@@ -2,6 +2,7 @@
 
 pub mod approval;
 pub mod code;
+mod cron;
 mod draw;
 mod endpoint;
 mod environment;
@@ -10,6 +11,7 @@ mod file;
 mod grants;
 pub mod json;
 mod links;
+pub mod log_targets;
 mod mcp;
 mod memory;
 pub mod message;
@@ -18,13 +20,16 @@ mod plugin;
 mod retention;
 pub mod route;
 pub mod schedule;
+mod shares;
 pub mod state;
 mod stored_grants;
 mod tenant;
 mod tool;
 mod topology;
 mod usage;
+mod user_memory;
 
+pub use cron::{CronSchedule, DeclaredCron, Webhooks, parse_time};
 pub use endpoint::{Model, ModelApi, RateLimit};
 pub use environment::{Environment, GrantedFile, GrantedFiles, HostVariables, placeholder, unpack_files};
 pub use failure::{Failure, FailureKind, suggest};
@@ -41,7 +46,9 @@ pub use model::{
 };
 pub use plugin::{Blob, Code, Digest, Source};
 pub use retention::{Expiry, Retention, Ttl};
+pub use shares::{Holding, Shares};
 pub use stored_grants::StoredGrants;
 pub use tenant::Tenant;
 pub use tool::{Tool, ToolCall};
 pub use usage::Usage;
+pub use user_memory::UserMemory;

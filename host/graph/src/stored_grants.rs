@@ -23,6 +23,9 @@ pub struct StoredGrants {
     models: Vec<String>,
     /// Each grant's namespace and `read_only`.
     memory: Vec<(String, bool)>,
+    /// Those of the namespaces that are `shared`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    shared_memory: Vec<String>,
     context: bool,
     /// Each capability's name, and a digest of its settings, which may hold a secret.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -53,6 +56,7 @@ impl StoredGrants {
             http: grants.http.iter().map(|grant| (grant.url.0.clone(), grant.private, grant.idempotent)).collect(),
             models: grants.models.keys().cloned().collect(),
             memory: grants.memory.iter().map(|grant| (grant.namespace.clone(), grant.read_only)).collect(),
+            shared_memory: grants.memory.iter().filter(|it| it.shared).map(|it| it.namespace.clone()).collect(),
             context: grants.context,
             capabilities: grants.capabilities.iter().map(|(name, settings)| fingerprint(name, settings)).collect(),
             mcp: stored_servers(&grants.mcp),
@@ -77,8 +81,9 @@ impl StoredGrants {
         grants.memory.clear();
         for grant in &current.memory {
             for (namespace, read_only) in &self.memory {
+                let shared = grant.shared && self.shared_memory.contains(namespace);
                 if let Some(namespace) = narrower(namespace, &grant.namespace) {
-                    grants.memory.push(MemoryGrant { namespace, read_only: *read_only || grant.read_only });
+                    grants.memory.push(MemoryGrant { namespace, read_only: *read_only || grant.read_only, shared });
                 }
             }
         }

@@ -3,7 +3,7 @@
 use osier_capabilities::MemoryEmbedder;
 use osier_graph::{Embeddings, Failure, HostVariables, Json, MemoryIndex, MemoryItem, MemoryQuery, MemoryWrite, Ttl};
 use osier_store::{CatalogOp, Listing, Op, ServerLock, Store};
-pub use osier_store::{MemoryPage, NamespaceQuery, Order, ReadLimits, Role, Search, ThreadKey, now_ms};
+pub use osier_store::{MemoryPage, NamespaceQuery, Order, ReadLimits, Role, Search, StoreStats, ThreadKey, now_ms};
 
 pub use crate::sweep::{Sweeper, Swept};
 pub use crate::thread::check_name;
@@ -25,6 +25,7 @@ impl Runtime {
 
     /// For a process that shares the store with others, and so may neither take up nor leave unfinished runs.
     pub fn unlocked_catalog(&self) -> Result<Catalog, Failure> {
+        self.threads_view().store.is_served.store(true, std::sync::atomic::Ordering::Relaxed);
         Ok(Catalog { store: self.store()?.clone(), embedder: MemoryEmbedder::default(), lock: None })
     }
 }
@@ -42,6 +43,12 @@ impl Catalog {
     /// The threads of this name: one for each graph that has one.
     pub fn threads_named(&self, name: &str) -> Result<Vec<ThreadSummary>, Failure> {
         Ok(self.summaries(self.store.read(|reader| reader.listings(name))?))
+    }
+
+    /// Whether there is a thread of this name, and it is `user`'s.
+    pub fn is_owner(&self, user: &str, name: &str) -> Result<bool, Failure> {
+        let owner = self.store.read(|reader| reader.owner_of(name))?;
+        Ok(owner.is_some_and(|owner| owner.user.as_deref() == Some(user)))
     }
 
     /// The keys of the threads that match, for [`Catalog::threads`] to load a few at a time.
@@ -63,12 +70,17 @@ impl Catalog {
     pub async fn create(
         &self,
         name: &str,
+        user: Option<&str>,
         graph: Option<String>,
         metadata: Json,
         ttl: Option<Ttl>,
     ) -> Result<(), Failure> {
         check_name(name)?;
-        self.change_with_ttl(CatalogOp::Create { name: name.to_owned(), graph, metadata }, ttl).await
+        self.change_with_ttl(
+            CatalogOp::Create { name: name.to_owned(), user: user.map(str::to_owned), graph, metadata },
+            ttl,
+        )
+        .await
     }
 
     /// Sets entries of a thread's metadata and, if it has not begun, the graph that it is meant for.

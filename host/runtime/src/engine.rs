@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::path::PathBuf;
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, OnceLock, Weak};
 
 use osier_graph::{Failure, FailureKind, Graph};
@@ -26,6 +27,8 @@ pub struct Options {
     /// Components are compiled in a child process, under limits of time and memory. By default that is this very
     /// executable, which needs no set-up. Name an installed `osier` here if Osier is in a shared library instead.
     pub compiler: Option<PathBuf>,
+    /// The bound on the whole process's memory, in bytes. By default its container's limit, or the machine's memory.
+    pub max_memory: Option<u64>,
     /// The program's own capabilities, which nodes can be granted beside the built-in ones.
     pub capabilities: Capabilities,
     pub progress: Option<ProgressCallback>,
@@ -58,7 +61,7 @@ impl Engine {
         let location = options.store.clone().map_or_else(OnceLock::new, OnceLock::from);
         Self {
             loader: Arc::new(PluginLoader::new(options)),
-            store: Arc::new(LazyStore { location, store: OnceLock::new() }),
+            store: Arc::new(LazyStore { location, store: OnceLock::new(), is_served: AtomicBool::new(false) }),
             registries: Arc::default(),
         }
     }
@@ -97,6 +100,8 @@ impl Engine {
 pub(crate) struct LazyStore {
     location: OnceLock<Location>,
     store: OnceLock<Store>,
+    /// Whether a server's clients see the errors, which must then not suggest the names of other threads.
+    pub is_served: AtomicBool,
 }
 
 impl LazyStore {

@@ -6,14 +6,24 @@ use osier_graph::schedule::StepPlan;
 use osier_graph::{Failure, FailureKind, Name};
 use osier_store::{CheckpointId, Op, RunEnd, RunOutcome, Stage, TaskWrites, Thread};
 
+use crate::AnswerQueue;
+
 /// Breakpoints and the step limit apply to the top graph, and to this run alone.
 #[derive(Clone, Default)]
 pub struct RunOptions {
     pub pause_before: Vec<Name>,
     pub pause_after: Vec<Name>,
     pub max_steps: Option<u64>,
-    /// Whose run it is. The users of a graph have equal parts of its share of the host.
+    /// Whose run it is. A new thread becomes theirs, and another's is refused. Without one, it is its thread's owner's.
+    /// The users of a graph have equal parts of its share of the host.
     pub user: Option<Name>,
+    /// When a queue accepted the run, in milliseconds since 1970. Its answers count as given then.
+    pub accepted_at: Option<i64>,
+    /// Where the run looks for answers while some of its tasks ask and others work.
+    pub answers: Option<Arc<dyn AnswerQueue>>,
+    /// Whether the run returns when all its tasks are asleep, with [`wakes_at`](crate::ThreadState::wakes_at) set, for
+    /// its caller to resume it then. Otherwise it waits.
+    pub may_park: bool,
     pub recorder: Option<Arc<dyn RunRecorder>>,
 }
 
@@ -24,8 +34,18 @@ pub trait RunRecorder: Send + Sync {
     /// The op to write before any other. `thread` is as it was before.
     fn begin(&self, thread: &Thread, stage: Stage) -> Option<Op>;
 
+    /// The ops to write in place of those of `end`, if the run parks until this time.
+    fn park(&self, _until: i64) -> Vec<Op> {
+        Vec::new()
+    }
+
     /// The ops to write after all others.
     fn end(&self, outcome: RunOutcome) -> Vec<Op>;
+
+    /// An op that follows those of `end`, for a recorder that needs the run's last state.
+    fn keep_values(&self, _values: &dyn Fn() -> crate::Values) -> Option<Op> {
+        None
+    }
 }
 
 impl RunOptions {
@@ -60,6 +80,9 @@ impl RunOptions {
 
     pub(crate) fn end(&self, thread: &Thread, head: Option<CheckpointId>, end: &RunEnd) -> Vec<Op> {
         let Some(recorder) = &self.recorder else { return Vec::new() };
+        if let Some(sleep) = &end.sleep {
+            return recorder.park(sleep.until);
+        }
         recorder.end(RunOutcome { checkpoint: head.map(|head| thread.key.label(head)), error: end.error.clone() })
     }
 }

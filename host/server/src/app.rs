@@ -4,21 +4,25 @@ use std::sync::Arc;
 
 use indexmap::IndexMap;
 use osier::catalog::{Catalog, Role, now_ms};
+use osier::graph::log_targets::{FAILURE_MESSAGES, OUTCOMES};
 use osier::graph::suggest;
 use osier::{CancellationToken, Error, Failure, FailureKind, Runtime, ThreadSummary};
-use osier_runs::{RunNotice, Runs, RunsConfig};
+use osier_runs::{EndedRun, Runs, RunsConfig};
 
+use crate::Config;
 use crate::error::{ApiError, Result};
 use crate::metrics::Metrics;
+use crate::readiness::Readiness;
+use crate::users::Caller;
 use crate::watch::Watcher;
 use crate::wire::run::{LangGraphProtocol, status};
-use crate::{Config, Notice};
 
 pub struct App {
     pub config: Arc<Config>,
     pub catalog: Catalog,
     pub runs: Runs,
     pub metrics: Arc<Metrics>,
+    pub readiness: Readiness,
     /// Cancelled once the server takes no more runs.
     pub closing: CancellationToken,
     /// Milliseconds since 1970.
@@ -36,6 +40,8 @@ impl App {
         for graph in app.graphs() {
             graph.build().await?;
         }
+        app.runs.on_timer(osier_store::CRON_TIMER, Arc::new(crate::crons::CronHandler(app.clone())));
+        app.runs.on_timer(osier_store::WEBHOOK_TIMER, Arc::new(crate::webhooks::WebhookHandler::new(app.clone())));
         if let Some(watcher) = watcher {
             tokio::spawn(app.closing.clone().run_until_cancelled_owned(watcher.run(app.clone())));
         }
@@ -51,7 +57,7 @@ impl App {
         tokio::spawn(app.closing.clone().run_until_cancelled_owned(async move {
             for graph in built.graphs() {
                 if let Err(error) = graph.build().await {
-                    tracing::warn!(graph = graph.graph().name, failure = %error.failure(), "a graph does not build");
+                    tracing::warn!(graph = graph.graph().name, report = %error.failure(), "a graph does not build");
                 }
             }
             if let Some(watcher) = watcher {
@@ -63,9 +69,13 @@ impl App {
 
     /// Takes up the runs that were left unfinished, and begins to sweep the store.
     pub async fn recover(self: &Arc<Self>) -> Result<(), Failure> {
+        // First, so that a cron that has been taken out of its graph file does not fire.
+        let mut crons = crate::crons::declared::DeclaredCrons::default();
+        crons.update(self).await;
+        tokio::spawn(self.closing.clone().run_until_cancelled_owned(crons.follow_reloads(self.clone())));
         let recovered = self.runs.recover().await?;
         if recovered > 0 {
-            (self.config.notify)(Notice::Recovered(recovered));
+            tracing::info!(runs = recovered, "unfinished runs are going on");
         }
         tokio::spawn(self.closing.clone().run_until_cancelled_owned(crate::sweep::sweep_forever(self.clone())));
         Ok(())
@@ -75,7 +85,7 @@ impl App {
     pub async fn stop(&self) -> Result<(), Failure> {
         let left = self.runs.stop().await?;
         if left > 0 {
-            (self.config.notify)(Notice::Left(left));
+            tracing::info!(runs = left, "unfinished runs will go on at the next start");
         }
         Ok(())
     }
@@ -90,13 +100,14 @@ impl App {
             dispatcher: config.dispatcher.clone(),
             max_runs: config.max_runs,
             closing: closing.clone(),
-            notify: Box::new(observer(config.clone(), metrics.clone())),
+            on_end: Box::new(observer(metrics.clone())),
         };
         Ok(Self {
             runs: Runs::new(&catalog, runs_config)?,
             config,
             catalog,
             metrics,
+            readiness: Readiness::default(),
             closing,
             started: now_ms(),
             graphs: runtimes.into_iter().map(|runtime| (runtime.graph().name.clone(), runtime)).collect(),
@@ -115,11 +126,20 @@ impl App {
         })
     }
 
-    /// The thread of this name, preferring one whose graph is served.
-    pub fn thread(&self, name: &str) -> Result<ThreadSummary> {
+    /// The thread of this name, preferring one whose graph is served. Another user's looks like none.
+    pub fn thread(&self, caller: &Caller, name: &str) -> Result<ThreadSummary> {
         let is_served =
             |thread: &ThreadSummary| thread.graph.as_ref().is_some_and(|graph| self.graphs.contains_key(graph));
-        self.catalog.threads_named(name)?.into_iter().max_by_key(is_served).ok_or_else(|| ApiError::no_thread(name))
+        let threads = self.catalog.threads_named(name)?.into_iter().filter(|thread| caller.may_see(thread.user()));
+        threads.max_by_key(is_served).ok_or_else(|| ApiError::no_thread(name))
+    }
+
+    /// False for a user who has no thread of this name. It waits for the store.
+    pub fn may_use(&self, caller: &Caller, name: &str) -> Result<bool> {
+        match caller.user() {
+            Some(user) => Ok(self.catalog.is_owner(user, name)?),
+            None => Ok(true),
+        }
     }
 
     /// The graph that holds a thread's state, if it has any yet.
@@ -135,11 +155,18 @@ fn first(runtimes: &[Runtime]) -> Result<&Runtime, Failure> {
     runtimes.first().ok_or_else(|| FailureKind::Input.because("name a graph to serve"))
 }
 
-/// Passes what happens to runs on to the metrics and the operator.
-fn observer(config: Arc<Config>, metrics: Arc<Metrics>) -> impl Fn(RunNotice<'_>) + Send + Sync {
-    move |notice| match notice {
-        RunNotice::Ended { run, stage, took } => metrics.count_run(&run.graph, status(stage), took),
-        RunNotice::GaveUp { run, failure } => (config.notify)(Notice::GaveUp { run, failure }),
-        RunNotice::Retrying(failure) => (config.notify)(Notice::Retrying(failure)),
+/// Counts and logs the end of each run.
+fn observer(metrics: Arc<Metrics>) -> impl Fn(EndedRun<'_>) + Send + Sync {
+    move |EndedRun { run, stage, failure, took }| {
+        let (graph, thread, user, run) = (&run.graph, &run.thread, run.user.as_deref(), &run.id);
+        let (status, ms) = (status(stage), took.as_millis() as u64);
+        metrics.count_run(graph, status, took);
+        let Some(failure) = failure.filter(|failure| failure.kind != FailureKind::Cancelled) else {
+            return tracing::info!(target: OUTCOMES, graph, thread, run, user, status, ms, "a run ended");
+        };
+        metrics.count_failure(graph, failure);
+        let (node, kind) = (failure.node.as_deref(), failure.kind.to_string());
+        tracing::warn!(target: OUTCOMES, graph, thread, run, user, status, ms, node, kind, "a run failed");
+        tracing::info!(target: FAILURE_MESSAGES, graph, thread, run, error = failure.message, "a run's error");
     }
 }

@@ -1,6 +1,9 @@
 //! Who may use the server.
 //!
-//! With a key, whoever sends it. Without one, programs on this machine, but not web pages. A page can reach loopback,
+//! Whoever sends the key is the operator, and a token names a user. Each route says which of them may use it.
+//!
+//! With neither a key nor users, programs on this machine may, but not web pages.
+//! A page can reach loopback,
 //! so the `Origin` header is checked. It can also point its own domain name at loopback, so `Host` is checked too.
 
 use std::net::SocketAddr;
@@ -8,10 +11,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use axum::Router;
-use axum::extract::{Request, State};
-use axum::http::{HeaderMap, HeaderName, Method, StatusCode, header};
+use axum::extract::{MatchedPath, Request, State};
+use axum::http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode, header};
 use axum::middleware::{self, Next};
-use axum::response::Response;
+use axum::response::{IntoResponse, Response};
 use osier::graph::Digest;
 use osier::{Failure, FailureKind};
 use subtle::ConstantTimeEq;
@@ -19,48 +22,89 @@ use tower_http::cors::{AllowHeaders, AllowOrigin, CorsLayer};
 use url::{Host, Url};
 
 use crate::error::{ApiError, Result};
+use crate::listen::PendingReply;
+use crate::routes::{Access, RouteTable};
+use crate::users::{Caller, TokenVerifier, discovery, expiry};
 use crate::{inspector, request};
 
 pub struct Guard {
     /// Digests are compared, so that the time taken says nothing of the key's length.
     key: Option<Digest>,
+    users: Option<TokenVerifier>,
     origins: Vec<String>,
+}
+
+/// Why a request has no caller.
+enum Refusal {
+    NoKey,
+    NoToken,
+    BadToken(String),
 }
 
 impl Guard {
     /// `addresses` are those that the server will listen on.
-    pub fn new(key: Option<&str>, allowed_origins: &[String], addresses: &[SocketAddr]) -> Result<Self, Failure> {
+    pub fn new(
+        key: Option<&str>,
+        users: Option<TokenVerifier>,
+        allowed_origins: &[String],
+        addresses: &[SocketAddr],
+    ) -> Result<Self, Failure> {
         if key.is_none()
+            && users.is_none()
             && let Some(open) = addresses.iter().find(|address| !address.ip().is_loopback())
         {
             let problem = format!("other machines could reach {}, so set OSIER_API_KEY first", open.ip());
             return Err(FailureKind::Input.because(problem));
         }
         let origins = allowed_origins.iter().map(|given| parse_origin(given)).collect::<Result<_, _>>()?;
-        Ok(Self { key: key.map(Digest::of), origins })
+        Ok(Self { key: key.map(Digest::of), users, origins })
     }
 
-    /// A request passes the checks of `Host` and `Origin`, then CORS, which answers preflights, then that of the key.
-    pub fn protect(self: &Arc<Self>, router: Router) -> Router {
+    /// A request passes the checks of `Host` and `Origin`, then CORS, which answers preflights, then that of its route.
+    pub fn protect(self: &Arc<Self>, router: Router, table: RouteTable) -> Router {
         router
-            .layer(middleware::map_request_with_state(self.clone(), require_key))
+            .layer(middleware::from_fn_with_state((self.clone(), table), require_access))
             .layer(cors())
             .layer(middleware::from_fn_with_state(self.clone(), require_known_caller))
     }
 
-    /// Whether a request has the server's key, or none is needed.
-    pub fn has_key(&self, headers: &HeaderMap) -> bool {
-        let Some(key) = self.key else { return true };
-        let is_key = |given: &[u8]| bool::from(Digest::of(given).0.ct_eq(&key.0));
-        headers.get("x-api-key").is_some_and(|given| is_key(given.as_bytes()))
-            || bearer_token(headers).is_some_and(is_key)
+    fn is_open(&self) -> bool {
+        self.key.is_none() && self.users.is_none()
+    }
+
+    /// A proxy may add the key to every request, so a request that also has a bearer token is that user's.
+    async fn identify(&self, headers: &HeaderMap) -> Result<Caller, Refusal> {
+        let is_key = |given: &[u8]| self.key.is_some_and(|key| bool::from(Digest::of(given).0.ct_eq(&key.0)));
+        let mut given = bearer_token(headers).into_iter().chain(headers.get("x-api-key").map(HeaderValue::as_bytes));
+        let Some(users) = &self.users else {
+            return if self.is_open() || given.any(is_key) { Ok(Caller::Operator) } else { Err(Refusal::NoKey) };
+        };
+        match given.next() {
+            Some(key) if is_key(key) => Ok(Caller::Operator),
+            Some(token) => users.verify(token).await.map_err(Refusal::BadToken),
+            None => Err(Refusal::NoToken),
+        }
+    }
+
+    fn unauthorized(&self, refusal: Refusal, path: &str, headers: &HeaderMap) -> Response {
+        let had_token = matches!(refusal, Refusal::BadToken(_));
+        let detail = match refusal {
+            Refusal::NoKey => "send the server's key as `x-api-key` or as a bearer token".to_owned(),
+            Refusal::NoToken => "sign in, and send your token as a bearer token".to_owned(),
+            Refusal::BadToken(reason) => format!("the token is refused: {reason}"),
+        };
+        let reason = axum::Extension(crate::refusals::Reason(detail.clone()));
+        let audience = self.users.as_ref().map(TokenVerifier::audience);
+        let challenge = audience.and_then(|audience| discovery::challenge(audience, path, headers, had_token));
+        let challenge = challenge.map(|challenge| [(header::WWW_AUTHENTICATE, challenge)]);
+        (challenge, reason, ApiError::new(StatusCode::UNAUTHORIZED, detail)).into_response()
     }
 
     /// Any site may link to a path that `is_public`.
     fn check_caller(&self, headers: &HeaderMap, is_public: bool) -> Result<()> {
         let forbidden = |detail: String| Err(ApiError::new(StatusCode::FORBIDDEN, detail));
         let host = request::header(headers, "host")?.unwrap_or_default();
-        if self.key.is_none() && !is_loopback(host) {
+        if self.is_open() && !is_loopback(host) {
             return forbidden(format!("without OSIER_API_KEY, the server answers only as localhost, not as `{host}`"));
         }
         let is_own = |origin: &str| origin.split_once("://").is_some_and(|(_, authority)| authority == host);
@@ -92,17 +136,56 @@ fn cors() -> CorsLayer {
         .allow_origin(AllowOrigin::mirror_request())
         .allow_methods([Method::GET, Method::POST, Method::PUT, Method::PATCH, Method::DELETE])
         .allow_headers(AllowHeaders::mirror_request())
-        .expose_headers([header::CONTENT_LOCATION, header::LOCATION, header::RETRY_AFTER, next_page, mcp_session])
+        .expose_headers([
+            header::CONTENT_LOCATION,
+            header::LOCATION,
+            header::RETRY_AFTER,
+            header::WWW_AUTHENTICATE,
+            next_page,
+            mcp_session,
+        ])
         .max_age(Duration::from_secs(600))
 }
 
-async fn require_key(State(guard): State<Arc<Guard>>, request: Request) -> Result<Request> {
-    let path = request.uri().path();
-    // Health checks have no key.
-    if path == "/ok" || inspector::is_file(path) || guard.has_key(request.headers()) {
-        return Ok(request);
+/// Lets a request through with its [`Caller`], if its route is theirs to use.
+async fn require_access(
+    State((guard, table)): State<(Arc<Guard>, RouteTable)>,
+    mut request: Request,
+    next: Next,
+) -> Response {
+    let reply = request.extensions_mut().remove::<PendingReply>();
+    let matched = request.extensions().get::<MatchedPath>().cloned();
+    let route = matched.as_ref().map(MatchedPath::as_str);
+    let access = table.access(request.method(), route);
+    if access == Access::Anyone {
+        return next.run(request).await;
     }
-    Err(ApiError::new(StatusCode::UNAUTHORIZED, "send the server's key as `x-api-key` or as a bearer token"))
+    let (path, headers) = (request.uri().path(), request.headers());
+    let caller = match guard.identify(headers).await {
+        Ok(caller) => caller,
+        Err(refusal) => return guard.unauthorized(refusal, path, headers),
+    };
+    if let Some(reply) = reply {
+        reply.begin();
+    }
+    request.extensions_mut().insert(caller.clone());
+    let mut response = match &caller {
+        Caller::Operator => next.run(request).await,
+        Caller::User { .. } if access == Access::Operator => {
+            let detail = "only the server's operator may do this, with OSIER_API_KEY; a user's token is not enough";
+            ApiError::new(StatusCode::FORBIDDEN, detail).into_response()
+        }
+        Caller::User { expires, .. } => match expiry::reply_before(*expires, next.run(request)).await {
+            Some(response) => response,
+            None => {
+                let challenge = [(header::WWW_AUTHENTICATE, "Bearer error=\"invalid_token\"")];
+                (challenge, ApiError::new(StatusCode::UNAUTHORIZED, "the token expired during the request"))
+                    .into_response()
+            }
+        },
+    };
+    response.extensions_mut().insert(caller);
+    response
 }
 
 fn bearer_token(headers: &HeaderMap) -> Option<&[u8]> {
@@ -118,7 +201,7 @@ fn parse_origin(given: &str) -> Result<String, Failure> {
     }
 }
 
-fn is_loopback(authority: &str) -> bool {
+pub fn is_loopback(authority: &str) -> bool {
     let name = match authority.rsplit_once(':') {
         Some((name, port)) if port.parse::<u16>().is_ok() => name,
         _ => authority,
@@ -138,7 +221,7 @@ mod tests {
     #[test]
     fn other_interfaces_need_a_key() {
         let is_allowed =
-            |address: &str, key| Guard::new(key, &[], &[SocketAddr::new(address.parse().unwrap(), 0)]).is_ok();
+            |address: &str, key| Guard::new(key, None, &[], &[SocketAddr::new(address.parse().unwrap(), 0)]).is_ok();
         assert!(is_allowed("127.0.0.1", None) && is_allowed("::1", None) && is_allowed("0.0.0.0", Some("key")));
         assert!(!is_allowed("0.0.0.0", None) && !is_allowed("::", None) && !is_allowed("192.0.2.1", None));
     }

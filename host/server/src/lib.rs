@@ -6,16 +6,23 @@
 mod api;
 mod app;
 mod budget;
+mod crons;
 mod error;
 mod guard;
 mod inspector;
 mod listen;
 mod mcp;
 mod metrics;
+mod probe;
+mod readiness;
 mod reads;
+mod refusals;
 mod request;
+mod routes;
 mod sweep;
+mod users;
 mod watch;
+mod webhooks;
 mod wire;
 mod worker;
 
@@ -28,32 +35,16 @@ use listen::Listener;
 pub use mcp::{ModelAnswers, StdioConfig, serve_stdio};
 use osier::{CancellationToken, Error, Failure, Runtime};
 pub use osier_runs::Dispatcher;
-use osier_runs::QueuedRun;
+pub use users::UsersConfig;
 pub use worker::WorkerHost;
-
-/// Something that the server's operator should know.
-pub enum Notice<'a> {
-    /// This many accepted runs were found unfinished, and are going on.
-    Recovered(usize),
-    Reloaded(&'a str),
-    /// A changed graph was refused, and the old one keeps serving.
-    NotReloaded(&'a Error),
-    /// A run has been failed, because the process died during too many attempts at it.
-    GaveUp {
-        run: &'a QueuedRun,
-        failure: &'a Failure,
-    },
-    /// Something failed in the background, and will be tried again.
-    Retrying(&'a Failure),
-    /// This many runs were unfinished at the end. They go on at the next start.
-    Left(usize),
-}
 
 pub struct Config {
     pub host: String,
     pub port: u16,
-    /// What every request must carry. Without one, the server listens on loopback only and takes no uploads.
+    /// The operator's key. Without one the server takes no uploads and, unless it has `users`, listens on loopback only.
     pub api_key: Option<String>,
+    /// With these, a bearer JWT names a user, who sees only what is their own.
+    pub users: Option<UsersConfig>,
     /// The origins of the web pages that may use the API.
     pub allowed_origins: Vec<String>,
     /// The most runs that may be queued or running.
@@ -64,7 +55,6 @@ pub struct Config {
     pub watch: bool,
     /// With one, runs are carried out by workers (see [`WorkerHost`]), and any number of servers may share a Postgres store.
     pub dispatcher: Option<Arc<dyn Dispatcher>>,
-    pub notify: Box<dyn Fn(Notice<'_>) + Send + Sync>,
 }
 
 pub struct Server {
@@ -97,6 +87,7 @@ impl Server {
         app.recover().await?;
         let serve = tokio::spawn(listener.serve(api::router(app.clone(), model_answers), app.closing.clone()));
         stop.cancelled().await;
+        tracing::info!(running = app.runs.count_running(), "draining");
         drop(closing);
         let drained = async {
             if let Err(error) = serve.await {

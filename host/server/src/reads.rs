@@ -24,6 +24,7 @@ use tokio::sync::Semaphore;
 use crate::app::App;
 use crate::budget::{ByteBudget, Charge};
 use crate::error::{ApiError, Result};
+use crate::users::Caller;
 use crate::wire::selected;
 
 /// The most that a reply, or one page of a list, may have.
@@ -103,9 +104,18 @@ impl Reads {
     }
 
     /// The thread of this name, without its state.
-    pub async fn thread(&self, name: &str) -> Result<ThreadSummary> {
-        let name = name.to_owned();
-        self.load(move |app| app.thread(&name)).await
+    pub async fn thread(&self, caller: &Caller, name: &str) -> Result<ThreadSummary> {
+        let (caller, name) = (caller.clone(), name.to_owned());
+        self.load(move |app| app.thread(&caller, &name)).await
+    }
+
+    /// See [`App::may_use`].
+    pub async fn may_use(&self, caller: &Caller, name: &str) -> Result<bool> {
+        if caller.user().is_none() {
+            return Ok(true);
+        }
+        let (caller, name) = (caller.clone(), name.to_owned());
+        self.load(move |app| app.may_use(&caller, &name)).await
     }
 
     /// Replies with the one value that `read` writes. `read` may run twice.

@@ -9,6 +9,7 @@ pub enum CatalogOp {
     /// Creates a thread that has no checkpoint yet.
     Create {
         name: String,
+        user: Option<String>,
         graph: Option<String>,
         metadata: Json,
     },

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use osier_graph::{Digest, FailureKind, Json};
+use osier_graph::{Digest, FailureKind, Json, Name};
 use serde::{Deserialize, Serialize};
 
 use crate::{RunEnd, Thread};
@@ -29,8 +29,16 @@ pub struct Listing {
     pub metadata: Json,
 }
 
+/// Whose the threads of one name are.
+pub struct ThreadOwner {
+    /// `None` for the operator.
+    pub user: Option<Name>,
+}
+
 #[derive(Clone, Debug, Default)]
 pub struct Search {
+    /// With one, only that user's threads are found.
+    pub user: Option<String>,
     /// The threads of other graphs are left out.
     pub graphs: Vec<String>,
     /// Whether threads that are not yet meant for any graph are found too.
@@ -39,6 +47,8 @@ pub struct Search {
     pub status: Option<Status>,
     /// The `status` that finds a thread whose last run was cancelled.
     pub cancelled_as: Status,
+    /// Whether `status` also finds a thread whose run has an open question and has not ended.
+    pub or_asking: bool,
     /// Entries that a thread's metadata must all have.
     pub metadata: Vec<(String, Json)>,
     pub order: Order,

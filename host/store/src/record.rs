@@ -13,7 +13,7 @@ use osier_graph::state::Write;
 use osier_graph::{Digest, Failure, Json, Name, Usage, Wiring};
 use serde::{Deserialize, Serialize};
 
-use crate::{Pin, Status};
+use crate::{Pin, Status, TimedOutQuestion};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct ThreadKey(pub i64);
@@ -41,6 +41,8 @@ pub struct Thread {
     pub key: ThreadKey,
     pub graph: String,
     pub name: String,
+    /// The user whose thread it is. It never changes. The operator's threads have none.
+    pub user: Option<Name>,
     /// The end of the current branch.
     pub head: CheckpointId,
     /// The highest id given out, those of subgraphs and pruned checkpoints included.
@@ -53,6 +55,8 @@ pub struct Thread {
     pub(crate) is_held_elsewhere: bool,
     /// How the last run ended; `None` while it runs, or if its process died.
     pub end: Option<RunEnd>,
+    /// The open questions of a run that has no `end`.
+    pub asking: Vec<PendingQuestion>,
     /// Milliseconds since 1970.
     pub created: i64,
     pub updated: i64,
@@ -76,6 +80,30 @@ pub struct RunEnd {
     /// The schemas that the state is known to pass.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub schemas: Option<Digest>,
+    /// Set if the run has not ended but parked. The status is then `Running`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub sleep: Option<RunSleep>,
+}
+
+/// What a parked run needs in order to go on as if it had stayed in memory.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct RunSleep {
+    /// Milliseconds since 1970.
+    pub until: i64,
+    /// How many steps the run has taken, which count against its own `max_steps`.
+    pub steps: u64,
+    pub tasks: Vec<(ScopedTaskId, TaskSleep)>,
+}
+
+/// The same for a task that is asleep, or that leads to one.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct TaskSleep {
+    /// It need not run before this time.
+    pub until: i64,
+    /// How many of its attempts have failed.
+    pub failures: u32,
+    /// How many live events its attempt has sent.
+    pub events: usize,
 }
 
 /// The tokens of a model's reply that had been streamed when its task was cancelled or failed.
@@ -94,6 +122,9 @@ pub struct PendingQuestion {
     pub path: Vec<Name>,
     #[serde(rename = "address")]
     pub task_id: ScopedTaskId,
+    /// The number that events show for the task's step. Format 1 did not store it.
+    #[serde(default)]
+    pub step: u64,
     /// In the sandbox's own form.
     pub question: Json,
     /// The outermost caller, if a child task or a subgraph that was called asks it.
@@ -220,6 +251,10 @@ pub enum TaskEvent {
     Pinned(Option<Box<Pin>>),
     /// It paused on this question, which a fork from its step may answer differently.
     Asked(PendingQuestion),
+    /// Its question timed out. This is for telling a late answer so: the task finds it in its journal.
+    TimedOut(TimedOutQuestion),
+    /// Some task of the step, or one below it, began to sleep until this time. Only people read this.
+    Asleep(i64),
     /// It is a subgraph, and has checkpoints of its own.
     Entered,
     /// It began ahead of its step, which the `writes` and edges of the graph with this digest showed to be safe.
@@ -238,12 +273,14 @@ impl Thread {
             key: ThreadKey::fresh(),
             graph: graph.to_owned(),
             name: name.to_owned(),
+            user: None,
             head: CheckpointId::default(),
             last: CheckpointId::default(),
             version: 0,
             lease: None,
             is_held_elsewhere: false,
             end: None,
+            asking: Vec::new(),
             created: now,
             updated: now,
         }

@@ -11,7 +11,7 @@ use super::forms::{Form, Spanned};
 use super::syntax::{self, Text};
 use super::{Checker, GraphError};
 use crate::state::roles::grant_for;
-use crate::{Grants, HttpGrant, Json, MemoryGrant, Template, Wildcard};
+use crate::{Grants, HttpGrant, Json, MemoryGrant, Template, UserMemory, Wildcard};
 
 impl Checker<'_, '_> {
     /// A trusted or described node has the graph's default for each kind of grant that `allow` leaves out.
@@ -75,7 +75,7 @@ impl Checker<'_, '_> {
         Ok(grants)
     }
 
-    fn http_grant(&self, given: Spanned<Form<String, syntax::HttpGrant>>) -> Result<HttpGrant, GraphError> {
+    pub(super) fn http_grant(&self, given: Spanned<Form<String, syntax::HttpGrant>>) -> Result<HttpGrant, GraphError> {
         let span = given.span();
         let given = match given.into_inner() {
             Form::Text(url) => syntax::HttpGrant { url, ..Default::default() },
@@ -118,8 +118,8 @@ impl Checker<'_, '_> {
 
     fn memory_grant(&self, given: Spanned<Form<String, syntax::MemoryGrant>>) -> Result<MemoryGrant, GraphError> {
         let span = given.span();
-        let syntax::MemoryGrant { namespace, read_only } = match given.into_inner() {
-            Form::Text(namespace) => syntax::MemoryGrant { namespace, read_only: false },
+        let syntax::MemoryGrant { namespace, read_only, shared } = match given.into_inner() {
+            Form::Text(namespace) => syntax::MemoryGrant { namespace, read_only: false, shared: false },
             Form::Table(grant) => grant,
         };
         let scoped = |segment: &str| segment.starts_with("{context.") && segment.ends_with('}');
@@ -128,7 +128,14 @@ impl Checker<'_, '_> {
             let help = "write one such as \"notes\" or \"users/{context.user}\"";
             return Err(self.advise(span, format!("`{namespace}` is not a namespace"), help));
         }
-        Ok(MemoryGrant { namespace, read_only })
+        // A client chooses the rest of the context, and so could choose another team's namespace.
+        let is_chosen = |segment: &str| scoped(segment) && segment != "{context.user}";
+        let is_open = namespace == MemoryGrant::ALL || namespace.split('/').any(is_chosen);
+        if shared && (is_open || UserMemory::overlaps(&namespace)) {
+            let help = "share one such as \"faq\"; of the context, only `{context.user}` may be part of it";
+            return Err(self.advise(span, format!("`{namespace}` cannot be shared between users"), help));
+        }
+        Ok(MemoryGrant { namespace, read_only, shared })
     }
 
     /// Whether each name is registered is checked when the graph is built, since only the program knows.

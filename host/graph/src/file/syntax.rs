@@ -8,6 +8,7 @@ use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+use super::crons::{CronTable, WebhooksTable};
 use super::forms::{Form, Never, Spanned};
 use super::values::{Data, ReducerName, Size, Time};
 use crate::{Budget, Expiry, KeyScope, McpProtocol, ModelApi, Pause, Schedule};
@@ -70,6 +71,11 @@ pub struct File {
     pub budget: Budget,
     /// How long a server keeps threads and checkpoints. By default for ever. Only the top graph has one.
     pub retention: Option<Spanned<Retention>>,
+    /// Runs that a server starts on a schedule, by name. Only the top graph has them.
+    #[serde(default)]
+    pub crons: IndexMap<Text, CronTable>,
+    /// Where a server may report the ends of runs. By default nowhere. Only the top graph has this.
+    pub webhooks: Option<Spanned<WebhooksTable>>,
     /// Whether a failure cancels the other tasks of its step.
     #[serde(default)]
     pub fail_fast: bool,
@@ -88,6 +94,7 @@ pub struct Head {
     pub allow: Allow,
     pub env: IndexMap<Text, Text>,
     pub nodes: IndexMap<String, NodeHead>,
+    pub webhooks: Option<WebhooksTable>,
 }
 
 #[derive(Deserialize)]
@@ -309,6 +316,9 @@ pub struct MemoryGrant {
     /// Whether `put` and `delete` are refused.
     #[serde(default)]
     pub read_only: bool,
+    /// Whether all of a server's users see the same values here. By default each has their own.
+    #[serde(default)]
+    pub shared: bool,
 }
 
 /// A model at an endpoint. `url`, `model`, `key` and `headers` may use `${VARIABLE}` and `${VARIABLE:-fallback}`.

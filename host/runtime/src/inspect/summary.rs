@@ -65,6 +65,11 @@ impl ThreadSummary {
         }
     }
 
+    /// The user whose thread it is. The operator's threads have none.
+    pub fn user(&self) -> Option<&str> {
+        self.row.user.as_deref()
+    }
+
     pub fn key(&self) -> ThreadKey {
         self.row.key
     }
@@ -88,14 +93,16 @@ fn has_begun(thread: &Thread) -> bool {
 pub(super) fn run_end(store: &Store, thread: &Thread) -> RunEnd {
     match &thread.end {
         Some(end) => end.clone(),
-        None if store.is_busy(thread) => RunEnd { status: Status::Running, ..RunEnd::default() },
-        None => cut_short(),
+        None if store.is_busy(thread) => {
+            RunEnd { status: Status::Running, pending: thread.asking.clone(), ..RunEnd::default() }
+        }
+        None => cut_short(thread),
     }
 }
 
 /// The end of a run whose process died before it could write one.
-pub(crate) fn cut_short() -> RunEnd {
+pub(crate) fn cut_short(thread: &Thread) -> RunEnd {
     let error =
         FailureKind::Cancelled.because("the run was cut short before it could finish; resume the thread to go on");
-    RunEnd { status: Status::Failed, error: Some(error), ..RunEnd::default() }
+    RunEnd { status: Status::Failed, error: Some(error), pending: thread.asking.clone(), ..RunEnd::default() }
 }

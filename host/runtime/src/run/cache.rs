@@ -56,7 +56,10 @@ fn call_digest(host: &TaskHost, code: &TaskCode) -> Digest {
     let permissions = (format!("{:?}", code.grants), goto, Vec::from_iter(graph.key_names(&node.reads)));
     let input = host.plugin_input().ok();
     let call = (code.plugin.digest(), &code.function, &node.config, input, &host.run().context, permissions);
-    Digest::of(Json::of(&call).text())
+    match &host.run().tenant.user {
+        Some(user) => Digest::of(Json::of(&(user, call)).text()),
+        None => Digest::of(Json::of(&call).text()),
+    }
 }
 
 /// A digest of what these reads would give now.

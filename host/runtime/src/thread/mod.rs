@@ -3,11 +3,13 @@
 //! Each call first works out all that it will write, as a [`ThreadDraft`], and only then takes the thread's lease.
 //! So a call that is refused leaves the thread as it was.
 
+mod answer;
 mod checkpoint;
 mod draft;
 mod head_cache;
 mod load;
 mod open_step;
+mod owner;
 mod pass_down;
 mod prune;
 mod resume;
@@ -18,7 +20,10 @@ mod tree;
 mod update;
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
+pub use answer::{DEADLINE_TIMER, first_deadline};
+pub(crate) use answer::{answer_op, deadline_of, deadline_timer_op, find_question, no_such_question, timeout_ops};
 pub(crate) use checkpoint::{CheckpointHeader, LoadedCheckpoint, NewCheckpoint};
 pub(crate) use draft::ThreadDraft;
 pub(crate) use head_cache::HeadCache;
@@ -108,7 +113,8 @@ impl Threads {
         user: Option<Name>,
         query: impl Fn(&Self, &Reader, &str, Option<Thread>) -> Result<T, Failure> + Send + 'static,
     ) -> Result<T, Failure> {
-        let may_be_long = |graph: &Graph| graph.schemas.is_some() || graph.keys.values().any(|key| key.custom.is_some());
+        let may_be_long =
+            |graph: &Graph| graph.schemas.is_some() || graph.keys.values().any(|key| key.custom.is_some());
         if !self.graph().with_subgraphs().into_iter().any(may_be_long) {
             return self.read_state(name, is_at_head, query).await;
         }
@@ -126,6 +132,9 @@ impl Threads {
     }
 
     fn unknown_thread(&self, reader: &Reader, name: &str) -> Failure {
+        if self.store.is_served.load(Ordering::Relaxed) {
+            return FailureKind::Input.because(format!("the graph `{}` has no thread `{name}`", self.graph().name));
+        }
         match reader.recent_thread_names(&self.graph().name, SUGGESTION_CANDIDATES) {
             Ok(recent) => self.no_such_thread(name, &recent),
             Err(failure) => failure,

@@ -1,24 +1,30 @@
 //! Going on after a pause, a failure or a crash, or from an old checkpoint.
 
 use indexmap::IndexMap;
-use osier_graph::{Failure, FailureKind, Json};
-use osier_sandbox::Question;
-use osier_store::{BudgetUsed, Cause, Op, PendingQuestion, Reader, RunEnd, Status, TaskEvent, Thread};
+use osier_graph::{Failure, Json};
+use osier_store::{BudgetUsed, Cause, PendingQuestion, Reader, RunEnd, Status, TaskEvent, Thread, now_ms};
 
-use super::{LoadedCheckpoint, NewCheckpoint, OpenStep, ThreadDraft, Threads, check_limits, checked_context};
-use crate::run::{PreparedRun, RunPlan};
+use super::owner::{check_owner, with_owner};
+use super::{
+    LoadedCheckpoint, NewCheckpoint, OpenStep, ThreadDraft, Threads, answer_op, checked_context, deadline_of,
+    find_question, no_such_question,
+};
+use crate::run::{PreparedRun, RunPlan, Unanswered};
 use crate::{Error, Resume, Runtime};
 
 /// The parts of a [`Resume`] that decide what is written.
 struct ResumeInput {
     /// Each with the id of its question, unless there is only one.
     answers: Vec<(Option<String>, Json)>,
+    /// When they were given, in milliseconds since 1970.
+    given_at: i64,
     context: Option<Json>,
     checkpoint: Option<String>,
 }
 
 pub(crate) async fn prepare_resume(runtime: &Runtime, request: Resume) -> Result<PreparedRun, Error> {
     let Resume { thread: name, answers, context, checkpoint, control } = request;
+    let given_at = control.options.accepted_at.unwrap_or_else(now_ms);
     // Checked before the build, so that a mistyped name is reported at once.
     let threads = runtime.threads_view();
     let swaps = threads.read(&name, |reader, _| reader.swaps(&threads.graph().name))?;
@@ -28,12 +34,14 @@ pub(crate) async fn prepare_resume(runtime: &Runtime, request: Resume) -> Result
     let threads = runtime.threads_view();
 
     let is_at_head = checkpoint.is_none();
-    let input = ResumeInput { answers, context, checkpoint };
+    let input = ResumeInput { answers, given_at, context, checkpoint };
+    let user = control.options.user.clone();
     let read = move |threads: &Threads, reader: &Reader, name: &str, thread: Option<Thread>| {
         let thread = thread.ok_or_else(|| threads.unknown_thread(reader, name))?;
+        check_owner(&thread, user.as_ref())?;
         plan_resume(threads, reader, thread, &input)
     };
-    let plan = threads.read_state(name, is_at_head, read).await?;
+    let plan = threads.read_and_fold(name, is_at_head, control.options.user.clone(), read).await?;
     Ok(PreparedRun { threads, plan, control })
 }
 
@@ -55,9 +63,17 @@ fn plan_resume(threads: &Threads, reader: &Reader, thread: Thread, input: &Resum
         }
     } else if let Some(end) = &thread.end {
         last_end = end.clone();
+    } else {
+        last_end = RunEnd { status: Status::Running, pending: thread.asking.clone(), ..last_end };
     }
+    // A fork asks anew, so the deadlines of the old branch do not hold.
+    let given_at = if is_fork { i64::MIN } else { input.given_at };
     for (id, answer) in &input.answers {
-        draft.ops.push(record_answer(&mut last_end.pending, id.as_deref(), answer)?);
+        let pending = Vec::from_iter(&last_end.pending);
+        let Some(index) = find_question(&pending, id.as_deref()) else {
+            return Err(no_such_question(reader, thread.key, &pending, id.as_deref())?);
+        };
+        draft.ops.push(answer_op(&last_end.pending.remove(index), answer, given_at)?);
     }
 
     let mut top = chain.into_top();
@@ -66,7 +82,7 @@ fn plan_resume(threads: &Threads, reader: &Reader, thread: Thread, input: &Resum
     }
     let mut step = OpenStep::reopen(reader, thread.key, top, &mut draft)?;
     if let Some(context) = &input.context {
-        let context = checked_context(Some(context.clone()))?;
+        let context = with_owner(checked_context(Some(context.clone()))?, &thread);
         if context.canonical() != step.checkpoint.header.context.canonical() {
             step.discard_early_work(reader, thread.key, &mut draft)?;
             let new = NewCheckpoint::before_same_step(Cause::Update, &step.checkpoint);
@@ -76,13 +92,26 @@ fn plan_resume(threads: &Threads, reader: &Reader, thread: Thread, input: &Resum
 
     // When only some questions are answered, the other tasks would just ask the same again, so they do not run.
     // After an edit or a fork they may ask something else, so they do.
-    let skips_unanswered = !input.answers.is_empty() && !last_end.edited && !is_fork;
+    let is_overdue = |question| deadline_of(question).is_some_and(|deadline| deadline <= given_at);
+    let goes_on =
+        !input.answers.is_empty() || last_end.status == Status::Running || last_end.pending.iter().any(is_overdue);
+    let stays_same = goes_on && !last_end.edited;
     Ok(RunPlan {
         thread,
         step,
         ops: draft.ops,
-        budget_used: if last_end.status == Status::Paused { last_end.spent } else { BudgetUsed::default() },
-        unanswered: if skips_unanswered { last_end.pending } else { Vec::new() },
+        budget_used: if last_end.status == Status::Paused || last_end.sleep.is_some() {
+            last_end.spent
+        } else {
+            BudgetUsed::default()
+        },
+        // After an edit, a task may no longer sleep.
+        sleep: last_end.sleep.filter(|_| !last_end.edited),
+        unanswered: if is_fork {
+            Unanswered::default()
+        } else {
+            Unanswered { questions: last_end.pending, stays_same }
+        },
     })
 }
 
@@ -99,30 +128,4 @@ fn first_questions(
         }
     }
     Ok(first.into_values().collect())
-}
-
-/// Takes the question that `answer` is for out of `pending`, and returns the op that adds it to that task's journal.
-fn record_answer(pending: &mut Vec<PendingQuestion>, id: Option<&str>, answer: &Json) -> Result<Op, Failure> {
-    check_limits("answer", answer)?;
-    let index = match id {
-        Some(id) => pending.iter().position(|question| question.id == id),
-        None if pending.len() == 1 => Some(0),
-        None => None,
-    };
-    let index = index.ok_or_else(|| no_such_question(pending, id))?;
-    let PendingQuestion { task_id, question, .. } = pending.remove(index);
-    let question: Question = question.to().map_err(|error| FailureKind::Store.because(error))?;
-    Ok(Op::TaskEvent(task_id, TaskEvent::Journal(Json::of(&[question.answer(answer.clone())?]))))
-}
-
-fn no_such_question(pending: &[PendingQuestion], id: Option<&str>) -> Failure {
-    if pending.is_empty() {
-        return FailureKind::Input.because("no question is waiting for an answer; resume without one");
-    }
-    let listed: Vec<_> = pending.iter().map(|question| format!("{} (node `{}`)", question.id, question.node)).collect();
-    let listed = listed.join(", ");
-    FailureKind::Input.because(match id {
-        Some(id) => format!("no pending question has the id `{id}`. Pending: {listed}"),
-        None => format!("several questions are pending, so name one with `--interrupt`: {listed}"),
-    })
 }

@@ -2,14 +2,16 @@
 
 use indexmap::IndexMap;
 use osier_graph::state::{Author, EvalError, Occasion, Write, check_delta};
-use osier_graph::{Failure, FailureKind, Json};
+use osier_graph::{Failure, FailureKind, Json, Name};
+use osier_sandbox::cpu;
 use osier_store::{BudgetUsed, Reader, Status, Thread};
 
+use super::owner::{check_owner, new_thread, with_owner};
 use super::{
     LoadedCheckpoint, OpenStep, ThreadDraft, Threads, check_limits, check_name, checked_context, new_message_id,
 };
 use crate::inspect::is_origin;
-use crate::run::{PreparedRun, RunPlan};
+use crate::run::{LARGE_BYTES, PreparedRun, RunPlan, Unanswered};
 use crate::{Error, Run, Runtime};
 
 pub(crate) async fn prepare_run(runtime: &Runtime, request: Run) -> Result<PreparedRun, Error> {
@@ -22,12 +24,15 @@ pub(crate) async fn prepare_run(runtime: &Runtime, request: Run) -> Result<Prepa
 
     let threads = runtime.threads_view();
     let is_at_head = checkpoint.is_none();
+    let user = control.options.user.clone();
     let read = move |threads: &Threads, reader: &Reader, name: &str, thread: Option<Thread>| {
         let swaps = reader.swaps(&threads.graph().name)?;
-        let (thread, step) = load_starting_point(threads, reader, name, thread, checkpoint.as_deref())?;
+        let (thread, step) = load_starting_point(threads, reader, name, thread, checkpoint.as_deref(), user.as_ref())?;
         Ok((thread, step, swaps))
     };
     let (thread, mut step, swaps) = threads.read_state(name, is_at_head, read).await?;
+    check_owner(&thread, control.options.user.as_ref())?;
+    let context = with_owner(context, &thread);
     threads.plugins.catch_up(&swaps).await?;
     // Another process may have swapped the whole graph.
     let threads = runtime.threads_view();
@@ -39,8 +44,13 @@ pub(crate) async fn prepare_run(runtime: &Runtime, request: Run) -> Result<Prepa
         );
         return Err(FailureKind::Input.because(problem).into());
     }
-    let plan = plan_input(&threads, thread, step, &input, &context)?;
-    Ok(PreparedRun { threads, plan, control })
+    // Reducers, schemas and the routes from the start all see the input.
+    let is_large = input.text().len() + context.text().len() >= LARGE_BYTES;
+    let planning = cpu::share(&threads.plugins.tenant(thread.user.clone()), async move {
+        let plan = plan_input(&threads, thread, step, &input, &context)?;
+        Ok(PreparedRun { threads, plan, control })
+    });
+    if is_large { planning.in_pool().await } else { planning.await }
 }
 
 /// The thread, which is made if it is new, and the step that the new input replaces.
@@ -50,13 +60,14 @@ fn load_starting_point(
     name: &str,
     thread: Option<Thread>,
     label: Option<&str>,
+    user: Option<&Name>,
 ) -> Result<(Thread, OpenStep), Failure> {
     let empty = || OpenStep::new(LoadedCheckpoint::empty(threads.graph().clone()));
     let Some(thread) = thread else {
         if label.is_some() {
             return Err(FailureKind::Input.because(format!("thread `{name}` is new, and so has no checkpoints")));
         }
-        return Ok((Thread::new(&threads.graph().name, name), empty()));
+        return Ok((new_thread(reader, &threads.graph().name, name, user)?, empty()));
     };
     if label.is_some_and(|label| is_origin(&thread, label)) {
         return Ok((thread, empty()));
@@ -89,7 +100,8 @@ fn plan_input(
         step: OpenStep::new(current),
         ops: draft.ops,
         budget_used: BudgetUsed::default(),
-        unanswered: Vec::new(),
+        sleep: None,
+        unanswered: Unanswered::default(),
     })
 }
 

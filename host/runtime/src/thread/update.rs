@@ -10,6 +10,7 @@ use osier_store::{
     Cause, Checkpoint, CheckpointId, Op, PendingQuestion, Reader, RunEnd, ScopedTaskId, Stage, Status, Thread,
 };
 
+use super::owner::{new_thread, with_owner};
 use super::pass_down::pass_down;
 use super::start::checked_writes;
 use super::{
@@ -57,7 +58,7 @@ pub(crate) async fn update(threads: Threads, request: Update) -> Result<ThreadSt
             let thread = thread.ok_or_else(|| threads.unknown_thread(reader, name))?;
             plan_edit(threads, reader, thread, &request, routed.as_ref())
         };
-        match threads.read_state(name.clone(), is_at_head, read).await? {
+        match threads.read_and_fold(name.clone(), is_at_head, None, read).await? {
             EditPlan::Ready(edit) => break edit,
             EditPlan::NeedsRouter { last, edited, node } => {
                 let choices = choose_after_edit(&threads.plugins, &name, *edited, node).await?;
@@ -74,12 +75,16 @@ pub(crate) async fn update(threads: Threads, request: Update) -> Result<ThreadSt
 /// Stores a new thread with its starting values.
 pub(crate) async fn create(threads: &Threads, name: &str) -> Result<(), Failure> {
     check_name(name)?;
-    let thread = Thread::new(&threads.graph().name, name);
+    let thread = threads.store.get()?.read(|reader| new_thread(reader, &threads.graph().name, name, None))?;
     let reducers = threads.plugins.reducers();
     let mut draft = ThreadDraft::after(&thread, &reducers);
     let mut current = LoadedCheckpoint::empty(threads.graph().clone());
     let setup = draft.set_up(&mut current, Occasion::NewInput)?;
-    draft.append(&mut current, NewCheckpoint { setup, ..NewCheckpoint::new(Cause::Input, StepPlan::default()) });
+    let context = thread.user.is_some().then(|| with_owner(Json::empty_object(), &thread));
+    draft.append(
+        &mut current,
+        NewCheckpoint { setup, context, ..NewCheckpoint::new(Cause::Input, StepPlan::default()) },
+    );
     threads.store.get()?.lease(&thread)?.release(draft.ops, Some(RunEnd::default())).await
 }
 
@@ -228,7 +233,11 @@ fn end_after_edit(thread: &Thread, chain: &CheckpointChain, has_closed_step: boo
     }
     let subgraph = chain.innermost().header.within.as_ref();
     let Some(last_end) = &thread.end else {
-        return if has_closed_step { RunEnd { status, ..RunEnd::default() } } else { cut_short() };
+        return if has_closed_step {
+            RunEnd { status, ..RunEnd::default() }
+        } else {
+            RunEnd { edited: true, ..cut_short(thread) }
+        };
     };
     if !has_closed_step {
         let mut end = RunEnd { edited: true, ..last_end.clone() };

@@ -5,7 +5,6 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use futures::channel::mpsc::UnboundedSender;
 use osier_graph::{Failure, Grants, Json, MemoryItem, MemoryQuery};
 use parking_lot::Mutex;
 
@@ -13,7 +12,7 @@ use super::handle::ReplyPiece;
 use super::questions::Questions;
 use crate::journal::{CallId, Position};
 use crate::limits::{self, check_size};
-use crate::task::{GuestEnd, LiveEvent, ReadError, RunningTask};
+use crate::task::{GuestEnd, LONG_SLEEP, LiveEvent, ReadError, ReplySender, RunningTask};
 
 /// The calling task.
 #[derive(Clone)]
@@ -23,7 +22,7 @@ pub struct TaskContext(pub(super) Arc<RunningTask>);
 pub struct CallContext {
     pub(super) task: TaskContext,
     pub(super) id: CallId,
-    to_guest: UnboundedSender<ReplyPiece>,
+    pub(super) to_guest: ReplySender,
     /// The pieces that have been sent.
     pieces: Mutex<Vec<(Position, Json)>>,
     /// The number of the model's reply whose tokens are being sent, once one has been.
@@ -37,8 +36,18 @@ pub struct Reservation {
 }
 
 impl TaskContext {
+    /// The name of the run's top graph.
+    pub fn graph(&self) -> &str {
+        &self.0.spec.tenant.graph
+    }
+
     pub fn grants(&self) -> &Grants {
         &self.0.spec.grants
+    }
+
+    /// The user whose run it is, if it is a user's.
+    pub fn user(&self) -> Option<&str> {
+        self.0.spec.tenant.user.as_deref()
     }
 
     /// The run's context, whether or not the node itself may see it.
@@ -63,7 +72,7 @@ impl TaskContext {
 }
 
 impl CallContext {
-    pub(super) fn new(task: TaskContext, id: CallId, to_guest: UnboundedSender<ReplyPiece>) -> Self {
+    pub(super) fn new(task: TaskContext, id: CallId, to_guest: ReplySender) -> Self {
         Self { task, id, to_guest, pieces: Mutex::default(), streamed_reply: Mutex::default() }
     }
 
@@ -75,8 +84,7 @@ impl CallContext {
     pub fn send_piece(&self, piece: Json) {
         let position = self.task.0.journal.lock().next_piece();
         self.pieces.lock().push((position, piece.clone()));
-        // The receiver is gone if the guest has ended, or has cancelled the call.
-        _ = self.to_guest.unbounded_send(ReplyPiece { position, value: Ok(piece), is_last: false });
+        self.to_guest.send(ReplyPiece { position, value: Ok(piece), is_last: false });
     }
 
     /// Waits until the guest cancels the call. Only a call that the task waits for needs this; any other is dropped.
@@ -114,11 +122,18 @@ impl CallContext {
 
     /// Sleeps until a deadline that is kept in the journal, so a restart waits only for what is left.
     pub async fn durable_sleep(&self, duration: Duration) {
-        let (remaining, entries) = self.task.0.journal.lock().sleep(self.id, duration);
-        if !entries.is_empty() {
+        let (until, entries) = self.task.0.journal.lock().sleep(self.id, duration);
+        let is_new = !entries.is_empty();
+        if is_new {
             self.task.0.host().record(entries);
         }
-        tokio::time::sleep(remaining).await;
+        let task = &self.task.0;
+        if duration >= LONG_SLEEP && task.host().may_sleep_long() {
+            task.sleeps.sleep(until.div_ceil(1_000_000) as i64).await;
+        } else {
+            let remaining = task.journal.lock().time_until(until);
+            tokio::time::sleep(if is_new { duration } else { remaining.min(duration) }).await;
+        }
     }
 
     /// Sends a piece of a model's reply to whoever streams the run.
@@ -174,7 +189,8 @@ impl Reservation {
     pub fn add_in_flight(&mut self, bytes: usize) -> Result<(), Failure> {
         self.bytes += bytes;
         let total = self.task.bytes_in_flight.fetch_add(bytes, Relaxed) + bytes;
-        check_size("calls in flight", total, limits::IN_FLIGHT_BYTES)
+        check_size("calls in flight", total, limits::IN_FLIGHT_BYTES)?;
+        self.task.charge_host_bytes()
     }
 }
 

@@ -26,7 +26,7 @@ async fn the_seed_and_clock_are_stored_only_by_a_task_that_pauses() {
 async fn an_early_task_blocks_before_anything_that_lasts() {
     let mut bench = Bench::new();
     bench.run = Arc::new(Run { is_early: true, ..Run::default() });
-    bench.grants.memory.push(MemoryGrant { namespace: "a".into(), read_only: false });
+    bench.grants.memory.push(MemoryGrant { namespace: "a".into(), read_only: false, shared: false });
     for body in ["(call $read (i32.const 0) (i32.const 0) (i32.const 64))", "(call $ask)", CALL] {
         let outcome = bench.run(body, "memory.delete", &json!({"namespace": "a", "key": "k"})).await;
         assert!(matches!(outcome, TaskOutcome::Blocked), "{body}: {outcome:?}");
@@ -37,7 +37,7 @@ async fn an_early_task_blocks_before_anything_that_lasts() {
 #[tokio::test]
 async fn a_memory_write_happens_once_and_only_where_granted() {
     let mut bench = Bench::new();
-    bench.grants.memory.push(MemoryGrant { namespace: "a".into(), read_only: false });
+    bench.grants.memory.push(MemoryGrant { namespace: "a".into(), read_only: false, shared: false });
     let put = json!({"namespace": ["a", "b"], "key": "k", "value": [1], "ttl": 60});
     for _ in 0..2 {
         assert_eq!(done(bench.run(CALL, "memory.put", &put).await), json!(null));

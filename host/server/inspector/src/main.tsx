@@ -97,14 +97,14 @@ function Unlock() {
   return (
     <main>
       <form class="card unlock" onSubmit={submitted(unlock)}>
-        <h1>This server needs its key</h1>
+        <h1>This server needs its key, or your token</h1>
         {hasKey() && (
           <p class="problem" role="alert">
-            That key was refused.
+            That key was refused, or has expired.
           </p>
         )}
         <label>
-          Key <span class="hint">the server’s OSIER_API_KEY, kept until this tab closes</span>
+          Key <span class="hint">the server’s OSIER_API_KEY or a user’s JWT, kept until this tab closes</span>
           <input name="key" type="password" required pattern="[ -~]+" />
         </label>
         <button type="submit" class="primary">

@@ -15,11 +15,12 @@ use serde::Deserialize;
 use tokio::time::timeout;
 
 use super::Shared;
-use super::runs::{RunPath, Submitted, no_run, run_url, submit};
+use super::runs::{RunPath, Submitted, find, no_run, run_url, submit};
 use crate::app::App;
 use crate::error::Result;
 use crate::reads::Reads;
 use crate::request::{self, QueryParams, RawBody, query};
+use crate::users::Caller;
 use crate::wire::events::{self, StreamMode};
 use crate::wire::{shared_bytes, sse};
 
@@ -42,34 +43,48 @@ struct Follower {
     cancels_on_drop: bool,
     /// A server that is stopping closes connections itself, which must not cancel their runs.
     closing: CancellationToken,
+    /// Nor must the end of their token, since they can come back with a new one.
+    caller: Caller,
 }
 
-pub async fn wait(State(app): Shared, thread: Option<Path<String>>, RawBody(body): RawBody) -> Result<Response> {
-    let Submitted { handle, cancels_on_disconnect } = submit(&app, thread, body, false).await?;
-    Follower::new(&app, handle, cancels_on_disconnect).wait().await
+pub async fn wait(
+    caller: Caller,
+    State(app): Shared,
+    thread: Option<Path<String>>,
+    RawBody(body): RawBody,
+) -> Result<Response> {
+    let Submitted { handle, cancels_on_disconnect } = submit(&app, &caller, thread, body, false).await?;
+    Follower::new(&app, caller, handle, cancels_on_disconnect).wait().await
 }
 
-pub async fn stream(State(app): Shared, thread: Option<Path<String>>, RawBody(body): RawBody) -> Result<Response> {
-    let Submitted { handle, cancels_on_disconnect } = submit(&app, thread, body, true).await?;
+pub async fn stream(
+    caller: Caller,
+    State(app): Shared,
+    thread: Option<Path<String>>,
+    RawBody(body): RawBody,
+) -> Result<Response> {
+    let Submitted { handle, cancels_on_disconnect } = submit(&app, &caller, thread, body, true).await?;
     // The reader is attached first, so that no event is dropped before it.
-    let response = Follower::new(&app, handle.clone(), cancels_on_disconnect).stream(None, Vec::new());
+    let response = Follower::new(&app, caller, handle.clone(), cancels_on_disconnect).stream(None, Vec::new());
     handle.accepted().await?;
     Ok(response)
 }
 
 pub async fn join(
+    caller: Caller,
     State(app): Shared,
     State(reads): State<Reads>,
     Path((thread, id)): RunPath,
     QueryParams(params): QueryParams<JoinParams>,
 ) -> Result<Response> {
-    match app.runs.find(&thread, &id).await? {
-        Some(handle) => Follower::new(&app, handle, params.cancel_on_disconnect).wait().await,
-        None => reads.reply(move |app, out| out.write(&stored_result(app, &thread, &id)?)).await,
+    match find(&app, &caller, &thread, &id).await? {
+        Some(handle) => Follower::new(&app, caller, handle, params.cancel_on_disconnect).wait().await,
+        None => reads.reply(move |app, out| out.write(&stored_result(app, &caller, &thread, &id)?)).await,
     }
 }
 
 pub async fn join_stream(
+    caller: Caller,
     State(app): Shared,
     State(reads): State<Reads>,
     Path((thread, id)): RunPath,
@@ -77,12 +92,12 @@ pub async fn join_stream(
     headers: HeaderMap,
 ) -> Result<Response> {
     let last_id = request::header(&headers, "last-event-id")?;
-    if let Some(handle) = app.runs.find(&thread, &id).await? {
-        return Ok(Follower::new(&app, handle, params.cancel_on_disconnect).stream(last_id, params.stream_mode));
+    if let Some(handle) = find(&app, &caller, &thread, &id).await? {
+        return Ok(Follower::new(&app, caller, handle, params.cancel_on_disconnect).stream(last_id, params.stream_mode));
     }
     let url = run_url(&thread, &id);
     let frame = reads.bytes(move |app, out| {
-        let event = events::result(stored_result(app, &thread, &id)?);
+        let event = events::result(stored_result(app, &caller, &thread, &id)?);
         if is_wanted(&event, &params.stream_mode) {
             out.write_bytes(&sse::frame(None, &event))?;
         }
@@ -91,13 +106,16 @@ pub async fn join_stream(
     Ok(stream_response(url, frame.await?.into()))
 }
 
-fn stored_result(app: &App, thread: &str, id: &str) -> Result<Json> {
+fn stored_result(app: &App, caller: &Caller, thread: &str, id: &str) -> Result<Json> {
+    if !app.may_use(caller, thread)? {
+        return Err(no_run(thread, id));
+    }
     app.runs.records().result(thread, id)?.ok_or_else(|| no_run(thread, id))
 }
 
 impl Follower {
-    fn new(app: &App, handle: Arc<dyn RunHandle>, cancels_on_drop: bool) -> Self {
-        Self { handle, cancels_on_drop, closing: app.closing.clone() }
+    fn new(app: &App, caller: Caller, handle: Arc<dyn RunHandle>, cancels_on_drop: bool) -> Self {
+        Self { handle, cancels_on_drop, closing: app.closing.clone(), caller }
     }
 
     fn url(&self) -> String {
@@ -165,7 +183,7 @@ impl Follower {
 
 impl Drop for Follower {
     fn drop(&mut self) {
-        if !self.cancels_on_drop || self.closing.is_cancelled() {
+        if !self.cancels_on_drop || self.closing.is_cancelled() || self.caller.has_expired() {
             return;
         }
         let handle = self.handle.clone();

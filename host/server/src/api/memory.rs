@@ -9,7 +9,9 @@ use axum::response::Response;
 use osier::Json;
 use osier::catalog::NamespaceQuery;
 use osier::graph::json::present;
-use osier::graph::{Embeddings, HostVariables, IndexedFields, MemoryIndex, MemoryItem, MemoryQuery, MemoryWrite};
+use osier::graph::{
+    Embeddings, HostVariables, IndexedFields, MemoryIndex, MemoryItem, MemoryQuery, MemoryWrite, UserMemory,
+};
 use serde::{Deserialize, Serialize};
 
 use super::Shared;
@@ -18,6 +20,7 @@ use crate::error::{ApiError, Result};
 use crate::reads::Reads;
 use crate::request::field::{object, one_or_many};
 use crate::request::{JsonBody, Page, QueryParams, query};
+use crate::users::Caller;
 use crate::wire::time;
 
 const MAX_NAME_BYTES: usize = 1_024;
@@ -113,9 +116,9 @@ struct ServedIndex {
     variables: HostVariables,
 }
 
-pub async fn put(State(app): Shared, JsonBody(request): JsonBody<PutRequest>) -> Result<StatusCode> {
+pub async fn put(caller: Caller, State(app): Shared, JsonBody(request): JsonBody<PutRequest>) -> Result<StatusCode> {
     let PutRequest { namespace, key, value, ttl, index: fields } = request;
-    let namespace = item_namespace(&namespace, &key)?;
+    let namespace = stored(&caller, item_namespace(&namespace, &key)?);
     let value = value.ok_or_else(|| ApiError::invalid("`value` is missing"))?;
     let ttl = ttl.map(minutes).transpose()?;
     let fields = IndexedFields::parse(fields.as_ref()).map_err(ApiError::invalid)?;
@@ -129,37 +132,48 @@ pub async fn put(State(app): Shared, JsonBody(request): JsonBody<PutRequest>) ->
     Ok(StatusCode::NO_CONTENT)
 }
 
-pub async fn delete(State(app): Shared, JsonBody(request): JsonBody<DeleteRequest>) -> Result<StatusCode> {
-    let namespace = item_namespace(&request.namespace, &request.key)?;
+pub async fn delete(
+    caller: Caller,
+    State(app): Shared,
+    JsonBody(request): JsonBody<DeleteRequest>,
+) -> Result<StatusCode> {
+    let namespace = stored(&caller, item_namespace(&request.namespace, &request.key)?);
     app.catalog.remember(MemoryWrite { namespace, key: request.key, ..MemoryWrite::default() }).await?;
     Ok(StatusCode::NO_CONTENT)
 }
 
-pub async fn get(State(reads): State<Reads>, QueryParams(params): QueryParams<GetParams>) -> Result<Response> {
+pub async fn get(
+    caller: Caller,
+    State(reads): State<Reads>,
+    QueryParams(params): QueryParams<GetParams>,
+) -> Result<Response> {
     if params.refresh_ttl {
         return Err(ApiError::unsupported("`refresh_ttl`"));
     }
-    let namespace = joined(&Vec::from_iter(params.namespace.split('.').map(str::to_owned)))?;
+    let namespace = stored(&caller, joined(&Vec::from_iter(params.namespace.split('.').map(str::to_owned)))?);
     let key = Some(params.key);
     let query = MemoryQuery { namespace, key, limit: 1, ..MemoryQuery::default() };
     reads
         .reply(move |app, out| {
             let page = app.catalog.recall(&query, None, out.page_bytes())?;
-            out.write(&page.items.first().map(WireItem::from))
+            out.write(&page.items.first().map(|item| WireItem::new(item, root_depth(&caller))))
         })
         .await
 }
 
 pub async fn search(
+    caller: Caller,
     State(app): Shared,
     State(reads): State<Reads>,
     JsonBody(request): JsonBody<SearchRequest>,
 ) -> Result<Response> {
     let SearchRequest { namespace_prefix, filter, query: text, limit, offset } = request;
     let Page { limit, offset } = Page::new(limit, offset, 10)?;
-    let namespace = joined(&namespace_prefix)?;
+    let namespace = stored(&caller, joined(&namespace_prefix)?);
     let mut query = MemoryQuery { namespace, filter, limit, offset, ..MemoryQuery::default() };
-    let Some(text) = text.filter(|text| !text.is_empty()) else { return list(&reads, query).await };
+    let Some(text) = text.filter(|text| !text.is_empty()) else {
+        return list(&reads, root_depth(&caller), query).await;
+    };
 
     let index = ServedIndex::of(&app)?.ok_or_else(|| ApiError::invalid(MemoryIndex::needed_by("query")))?;
     query.similar_to = Some(index.embed(&app, &[text]).await?);
@@ -167,19 +181,19 @@ pub async fn search(
     reads
         .reply(move |app, out| {
             let items = app.catalog.recall_all(&query)?;
-            out.write(&Items { items: items.iter().map(WireItem::found).collect() })
+            out.write(&Items { items: items.iter().map(|item| WireItem::found(item, root_depth(&caller))).collect() })
         })
         .await
 }
 
-async fn list(reads: &Reads, query: MemoryQuery) -> Result<Response> {
+async fn list(reads: &Reads, root_depth: usize, query: MemoryQuery) -> Result<Response> {
     reads
-        .list_field(&Json::empty_object(), "items", SearchCursor { query, after: None }, |app, cursor, out| {
+        .list_field(&Json::empty_object(), "items", SearchCursor { query, after: None }, move |app, cursor, out| {
             let SearchCursor { query, after } = cursor;
             let after = after.as_ref().map(|(namespace, key)| (namespace.as_str(), key.as_str()));
             let mut page = app.catalog.recall(&query, after, out.page_bytes())?;
             for item in &page.items {
-                out.write(&WireItem::found(item))?;
+                out.write(&WireItem::found(item, root_depth))?;
             }
             let query = MemoryQuery { limit: query.limit - page.items.len() as u32, offset: 0, ..query };
             let after = page.items.pop().map(|last| (last.namespace, last.key));
@@ -189,16 +203,21 @@ async fn list(reads: &Reads, query: MemoryQuery) -> Result<Response> {
 }
 
 pub async fn namespaces(
+    caller: Caller,
     State(reads): State<Reads>,
     JsonBody(request): JsonBody<NamespacesRequest>,
 ) -> Result<Response> {
     let NamespacesRequest { prefix, suffix, max_depth, limit, offset } = request;
     let Page { limit, offset } = Page::new(limit, offset, 100)?;
-    let query = NamespaceQuery { prefix, suffix, max_depth, limit, offset };
+    let root_depth = root_depth(&caller);
+    let own_memory = caller.memory();
+    let prefix = own_memory.iter().flat_map(UserMemory::root_segments).map(str::to_owned).chain(prefix).collect();
+    let max_depth = max_depth.map(|depth| depth.saturating_add(root_depth));
+    let query = NamespaceQuery { prefix, suffix, hidden_depth: root_depth, max_depth, limit, offset };
     reads
         .reply(move |app, out| {
             let found = app.catalog.namespaces(&query)?;
-            out.write(&Namespaces { namespaces: found.iter().map(|name| segments(name)).collect() })
+            out.write(&Namespaces { namespaces: found.iter().map(|name| segments(name, root_depth)).collect() })
         })
         .await
 }
@@ -221,8 +240,21 @@ fn joined(segments: &[String]) -> Result<String> {
     Ok(segments.join("/"))
 }
 
-fn segments(namespace: &str) -> Vec<&str> {
-    namespace.split_terminator('/').collect()
+/// The name under which the caller's `namespace` is stored.
+fn stored(caller: &Caller, namespace: String) -> String {
+    match caller.memory() {
+        Some(own_memory) => own_memory.stored(&namespace),
+        None => namespace,
+    }
+}
+
+/// How many segments of a stored namespace only say that it is the caller's.
+fn root_depth(caller: &Caller) -> usize {
+    caller.memory().map_or(0, |own_memory| own_memory.root_segments().count())
+}
+
+fn segments(stored: &str, root_depth: usize) -> Vec<&str> {
+    stored.split_terminator('/').skip(root_depth).collect()
 }
 
 fn minutes(count: f64) -> Result<Duration> {
@@ -270,15 +302,13 @@ impl ServedIndex {
 }
 
 impl<'a> WireItem<'a> {
-    fn found(item: &'a MemoryItem) -> Self {
-        Self { score: Some(Json::of(&item.score)), ..item.into() }
+    fn found(item: &'a MemoryItem, root_depth: usize) -> Self {
+        Self { score: Some(Json::of(&item.score)), ..Self::new(item, root_depth) }
     }
-}
 
-impl<'a> From<&'a MemoryItem> for WireItem<'a> {
-    fn from(item: &'a MemoryItem) -> Self {
+    fn new(item: &'a MemoryItem, root_depth: usize) -> Self {
         Self {
-            namespace: segments(&item.namespace),
+            namespace: segments(&item.namespace, root_depth),
             key: &item.key,
             value: &item.value,
             created_at: time(item.created),

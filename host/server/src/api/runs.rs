@@ -2,12 +2,13 @@
 
 use std::collections::HashSet;
 use std::sync::Arc;
+use std::time::Duration;
 
 use axum::extract::{Path, State};
 use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
-use osier::Json;
-use osier_runs::{CancelMode, NewRun, RunError, RunHandle, RunOutcome, RunRecord, Stage};
+use osier::{FailureKind, Json};
+use osier_runs::{CancelMode, DecodedRequest, NewRun, RunError, RunHandle, RunOutcome, RunRecord, RunThread, Stage};
 use serde::Deserialize;
 
 use super::Shared;
@@ -16,6 +17,7 @@ use crate::error::{ApiError, Result};
 use crate::reads::Reads;
 use crate::request::field::optional_list;
 use crate::request::{JsonBody, Page, QueryParams, RawBody, query};
+use crate::users::Caller;
 use crate::wire::run::{RunRequest, WireRun, stages};
 use crate::wire::{EmptyObject, Reply};
 
@@ -68,26 +70,66 @@ pub struct Submitted {
     pub cancels_on_disconnect: bool,
 }
 
-pub async fn submit(app: &App, thread: Option<Path<String>>, body: Json, is_streamed: bool) -> Result<Submitted> {
+pub async fn submit(
+    app: &App,
+    caller: &Caller,
+    thread: Option<Path<String>>,
+    body: Json,
+    is_streamed: bool,
+) -> Result<Submitted> {
     let request = RunRequest::parse(&body)?;
     request.check(app.graph(&request.graph)?.graph())?;
     let cancels_on_disconnect = request.cancels_on_disconnect();
-    let new = NewRun {
-        graph: request.graph.clone(),
-        thread: request.thread(thread.map(|Path(name)| name)),
-        request: body,
-        decoded: Box::new(request),
-        is_streamed,
-    };
+    let thread = request.thread(thread.map(|Path(name)| name));
+    if let RunThread::Named(name) = &thread
+        && app.config.users.is_some()
+        && request.has_input()
+    {
+        claim_name(app, caller, name, &request.graph).await?;
+    }
+    let user = caller.user().map(str::to_owned);
+    let not_before = request.not_before();
+    let new =
+        NewRun { user, is_streamed, not_before, ..NewRun::new(request.graph.clone(), thread, body, Box::new(request)) };
+    let graph = new.graph.clone();
     let submitted = app.runs.submit(new).await;
-    if let Err(RunError::Full { .. }) = submitted {
-        app.metrics.overloads.inc();
+    match &submitted {
+        Err(RunError::Full { .. }) => _ = app.metrics.overloads.inc(),
+        // The store would not take the run, so it has no end to be counted at.
+        Err(RunError::Failed(failure)) if failure.kind == FailureKind::Store => {
+            app.metrics.count_run(&graph, "error", Duration::ZERO);
+            app.metrics.count_failure(&graph, failure);
+        }
+        _ => {}
     }
     Ok(Submitted { handle: submitted?, cancels_on_disconnect })
 }
 
-pub async fn create(State(app): Shared, thread: Option<Path<String>>, RawBody(body): RawBody) -> Result<Response> {
-    let Submitted { handle, .. } = submit(&app, thread, body.clone(), true).await?;
+/// Creates a thread ahead of its first run, so that of two callers who want one name at once, only one gets it.
+pub async fn claim_name(app: &App, caller: &Caller, name: &str, graph: &str) -> Result<()> {
+    // One index lookup costs less than moving to another thread would.
+    if app.catalog.store().read(|reader| reader.owner_of(name))?.is_some() {
+        return Ok(());
+    }
+    match app.catalog.create(name, caller.user(), Some(graph.to_owned()), Json::empty_object(), None).await {
+        Err(failure) if failure.kind != FailureKind::Input => Err(failure.into()),
+        // The queue refuses a name that is bad, or that has just become another's.
+        _ => Ok(()),
+    }
+}
+
+/// A run that is in flight or has just ended. Another user's looks like none.
+pub async fn find(app: &App, caller: &Caller, thread: &str, id: &str) -> Result<Option<Arc<dyn RunHandle>>> {
+    Ok(app.runs.find(thread, id).await?.filter(|handle| caller.may_see(handle.run().user.as_deref())))
+}
+
+pub async fn create(
+    caller: Caller,
+    State(app): Shared,
+    thread: Option<Path<String>>,
+    RawBody(body): RawBody,
+) -> Result<Response> {
+    let Submitted { handle, .. } = submit(&app, &caller, thread, body.clone(), true).await?;
     handle.accepted().await?;
     let run = handle.run().clone();
     let location = [(header::CONTENT_LOCATION, run_url(&run.thread, &run.id))];
@@ -96,10 +138,12 @@ pub async fn create(State(app): Shared, thread: Option<Path<String>>, RawBody(bo
     Ok((location, Reply(WireRun::from(&record))).into_response())
 }
 
-pub async fn get(State(reads): State<Reads>, Path((thread, id)): RunPath) -> Result<Response> {
+pub async fn get(caller: Caller, State(reads): State<Reads>, Path((thread, id)): RunPath) -> Result<Response> {
     reads
         .reply(move |app, out| {
-            let record = app.runs.records().get(&thread, &id)?.ok_or_else(|| no_run(&thread, &id))?;
+            let record =
+                app.runs.records().get(&thread, &id)?.filter(|record| caller.may_see(record.run.user.as_deref()));
+            let record = record.ok_or_else(|| no_run(&thread, &id))?;
             out.write(&WireRun::from(&record))
         })
         .await
@@ -107,6 +151,7 @@ pub async fn get(State(reads): State<Reads>, Path((thread, id)): RunPath) -> Res
 
 /// The page's ids are fixed first. Each request may be large, so the runs are then loaded as the client takes them.
 pub async fn list(
+    caller: Caller,
     State(reads): State<Reads>,
     Path(thread): Path<String>,
     QueryParams(params): QueryParams<ListParams>,
@@ -116,7 +161,7 @@ pub async fn list(
     let name = thread.clone();
     let ids = reads
         .load(move |app| {
-            app.thread(&name)?;
+            app.thread(&caller, &name)?;
             Ok(app.runs.records().ids(&name, &stages, page.limit, page.offset)?)
         })
         .await?;
@@ -137,22 +182,28 @@ pub async fn list(
         .await
 }
 
-pub async fn delete(State(app): Shared, Path((thread, id)): RunPath) -> Result<StatusCode> {
-    if app.runs.find(&thread, &id).await?.is_some_and(|handle| !handle.is_over()) {
+pub async fn delete(
+    caller: Caller,
+    State(app): Shared,
+    State(reads): State<Reads>,
+    Path((thread, id)): RunPath,
+) -> Result<StatusCode> {
+    if find(&app, &caller, &thread, &id).await?.is_some_and(|handle| !handle.is_over()) {
         return Err(ApiError::conflict(format!("run `{id}` has not ended; cancel it first")));
     }
-    if !app.runs.forget(&thread, &id).await? {
+    if !reads.may_use(&caller, &thread).await? || !app.runs.forget(&thread, &id).await? {
         return Err(no_run(&thread, &id));
     }
     Ok(StatusCode::NO_CONTENT)
 }
 
 pub async fn cancel(
+    caller: Caller,
     State(app): Shared,
     Path((thread, id)): RunPath,
     QueryParams(params): QueryParams<CancelParams>,
 ) -> Result<Reply<EmptyObject>> {
-    let handle = app.runs.find(&thread, &id).await?.filter(|handle| !handle.is_over());
+    let handle = find(&app, &caller, &thread, &id).await?.filter(|handle| !handle.is_over());
     if app.runs.cancel(handle.as_slice(), params.action.into()).await? == 0 {
         let problem = format!("thread `{thread:.300}` has no run `{id:.100}` that is queued or running");
         return Err(ApiError::not_found(problem));
@@ -161,6 +212,7 @@ pub async fn cancel(
 }
 
 pub async fn cancel_many(
+    caller: Caller,
     State(app): Shared,
     QueryParams(params): QueryParams<CancelParams>,
     JsonBody(request): JsonBody<CancelManyRequest>,
@@ -169,6 +221,7 @@ pub async fn cancel_many(
         return Err(ApiError::invalid("give a `thread_id`, or a `status` of `pending`, `running` or `all`"));
     }
     let mut handles = app.runs.in_flight(request.thread_id.as_deref()).await?;
+    handles.retain(|handle| caller.may_see(handle.run().user.as_deref()));
     match request.status {
         Some(CancelFilter::Pending) => handles.retain(|handle| !handle.has_started()),
         Some(CancelFilter::Running) => handles.retain(|handle| handle.has_started()),
@@ -203,6 +256,9 @@ impl From<CancelAction> for CancelMode {
 impl From<RunError> for ApiError {
     fn from(error: RunError) -> Self {
         match error {
+            RunError::Full { lack: osier_runs::Lack::Memory, .. } => {
+                Self::new(StatusCode::TOO_MANY_REQUESTS, format!("{error} (see --max-memory); try again soon"))
+            }
             RunError::Full { .. } => {
                 Self::new(StatusCode::TOO_MANY_REQUESTS, format!("{error} (see --max-runs); try again soon"))
             }
@@ -212,7 +268,10 @@ impl From<RunError> for ApiError {
             RunError::ThreadBusy(_) => {
                 Self::conflict(format!("{error}; wait for it, or choose another `multitask_strategy`"))
             }
-            RunError::OtherGraph { .. } | RunError::NotInFlight => Self::conflict(error),
+            RunError::OtherGraph { .. }
+            | RunError::NotInFlight
+            | RunError::Exists(_)
+            | RunError::TooManyScheduled(_) => Self::conflict(error),
             RunError::NoGraph(_) => Self::not_found(error),
             RunError::Failed(failure) => failure.into(),
         }

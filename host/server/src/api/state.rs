@@ -11,6 +11,7 @@ use crate::error::{ApiError, Result};
 use crate::reads::Reads;
 use crate::request::field::{nested, one_or_many, or_default};
 use crate::request::{JsonBody, Page, QueryParams, query};
+use crate::users::Caller;
 use crate::wire::checkpoint::{CheckpointRef, WireCheckpoint, checkpoint_label};
 use crate::wire::messages::delta_in;
 use crate::wire::state::{CheckpointMetadata, StateParts, WireState};
@@ -78,22 +79,25 @@ struct HistoryCursor {
 }
 
 pub async fn latest(
+    caller: Caller,
     reads: State<Reads>,
     Path(thread): Path<String>,
     QueryParams(params): QueryParams<StateParams>,
 ) -> Result<Response> {
-    at_checkpoint(reads, Path(thread), JsonBody(params.into_request(None))).await
+    at_checkpoint(caller, reads, Path(thread), JsonBody(params.into_request(None))).await
 }
 
 pub async fn at_id(
+    caller: Caller,
     reads: State<Reads>,
     Path((thread, id)): Path<(String, String)>,
     QueryParams(params): QueryParams<StateParams>,
 ) -> Result<Response> {
-    at_checkpoint(reads, Path(thread), JsonBody(params.into_request(Some(id)))).await
+    at_checkpoint(caller, reads, Path(thread), JsonBody(params.into_request(Some(id)))).await
 }
 
 pub async fn at_checkpoint(
+    caller: Caller,
     State(reads): State<Reads>,
     Path(thread): Path<String>,
     JsonBody(request): JsonBody<StateRequest>,
@@ -103,7 +107,7 @@ pub async fn at_checkpoint(
     let parts = StateParts { values: is_selected("values", &select), subgraphs };
     reads
         .reply(move |app, out| {
-            let Some(runtime) = app.graph_of(&app.thread(&thread)?)? else {
+            let Some(runtime) = app.graph_of(&app.thread(&caller, &thread)?)? else {
                 return out.write_selected(&WireState::default(), &select);
             };
             let label = checkpoint.resolve(&runtime, &thread)?;
@@ -114,6 +118,7 @@ pub async fn at_checkpoint(
 }
 
 pub async fn history(
+    caller: Caller,
     State(reads): State<Reads>,
     Path(thread): Path<String>,
     JsonBody(request): JsonBody<HistoryRequest>,
@@ -126,7 +131,7 @@ pub async fn history(
     let first = HistoryCursor { before, remaining: Page::new(limit, None, 10)?.limit };
     reads
         .list(first, move |app, mut cursor, out| {
-            let Some(runtime) = app.graph_of(&app.thread(&thread)?)? else { return Ok(None) };
+            let Some(runtime) = app.graph_of(&app.thread(&caller, &thread)?)? else { return Ok(None) };
             let graph = &runtime.graph().name;
             let is_wanted = |cause, step| metadata.matches(&CheckpointMetadata::new(&thread, graph, cause, step));
             let limit = if metadata.is_empty() { cursor.remaining } else { u32::MAX };
@@ -147,6 +152,7 @@ pub async fn history(
 }
 
 pub async fn update(
+    caller: Caller,
     State(app): Shared,
     State(reads): State<Reads>,
     Path(name): Path<String>,
@@ -154,7 +160,7 @@ pub async fn update(
 ) -> Result<Response> {
     let UpdateRequest { values, as_node, checkpoint, checkpoint_id } = request;
     let checkpoint = checkpoint.or(checkpoint_id, None);
-    let thread = reads.thread(&name).await?;
+    let thread = reads.thread(&caller, &name).await?;
     if app.runs.is_busy(&name).await? {
         return Err(ApiError::conflict(format!("thread `{name}` has a run; wait for it or cancel it, and then edit")));
     }

@@ -14,6 +14,7 @@ use crate::error::{ApiError, Result};
 use crate::reads::{Reads, ReplyWriter};
 use crate::request::field::{one_or_many, optional_list};
 use crate::request::{JsonBody, Page, QueryParams};
+use crate::users::Caller;
 use crate::wire::thread::{Metadata, WireThread, WireThreadStatus};
 use crate::wire::ttl::{TtlRequest, WireTtl};
 use crate::wire::{Reply, SortOrder, is_selected};
@@ -85,6 +86,7 @@ pub struct ThreadFilter {
 }
 
 pub async fn create(
+    caller: Caller,
     State(app): Shared,
     reads: State<Reads>,
     JsonBody(request): JsonBody<CreateThread>,
@@ -93,29 +95,30 @@ pub async fn create(
     let (graph, metadata) = request.metadata.split_graph()?;
     check_name(&name)?;
     let ttl = request.ttl.map(TtlRequest::checked).transpose()?;
-    match app.catalog.create(&name, graph, Json::of(&metadata), ttl).await {
+    match app.catalog.create(&name, caller.user(), graph, Json::of(&metadata), ttl).await {
         Ok(()) => {}
         Err(failure) if failure.kind != FailureKind::Input => return Err(failure.into()),
-        Err(_) if request.if_exists == Some(IfExists::DoNothing) => {}
+        Err(_) if request.if_exists == Some(IfExists::DoNothing) && reads.may_use(&caller, &name).await? => {}
         Err(name_is_taken) => return Err(ApiError::conflict(name_is_taken)),
     }
-    reply_with_thread(&app, &reads, name, false).await
+    reply_with_thread(&app, &reads, caller, name, false).await
 }
 
 pub async fn get(
+    caller: Caller,
     State(app): Shared,
     State(reads): State<Reads>,
     Path(name): Path<String>,
     QueryParams(query): QueryParams<GetThread>,
 ) -> Result<Response> {
-    reply_with_thread(&app, &reads, name, query.include.split(',').any(|field| field.trim() == "ttl")).await
+    reply_with_thread(&app, &reads, caller, name, query.include.split(',').any(|field| field.trim() == "ttl")).await
 }
 
-async fn reply_with_thread(app: &App, reads: &Reads, name: String, with_ttl: bool) -> Result<Response> {
+async fn reply_with_thread(app: &App, reads: &Reads, caller: Caller, name: String, with_ttl: bool) -> Result<Response> {
     // Asked before the state is read, so that a thread that shows as idle has the state that its last run left.
     let has_run = app.runs.is_busy(&name).await?;
     let write = move |app: &App, out: &mut ReplyWriter| {
-        let thread = app.thread(&name)?;
+        let thread = app.thread(&caller, &name)?;
         let ttl = if with_ttl { ttl_of(app, &thread)? } else { None };
         write_thread(app, &thread, has_run, ttl, &[], out)
     };
@@ -129,6 +132,7 @@ fn ttl_of(app: &App, thread: &ThreadSummary) -> Result<Option<WireTtl>> {
 }
 
 pub async fn patch(
+    caller: Caller,
     State(app): Shared,
     reads: State<Reads>,
     Path(name): Path<String>,
@@ -136,24 +140,37 @@ pub async fn patch(
 ) -> Result<Response> {
     let (graph, metadata) = request.metadata.split_graph()?;
     let ttl = request.ttl.map(TtlRequest::checked).transpose()?;
-    app.catalog.label(&reads.thread(&name).await?, graph, Json::of(&metadata), ttl).await?;
-    reply_with_thread(&app, &reads, name, false).await
+    app.catalog.label(&reads.thread(&caller, &name).await?, graph, Json::of(&metadata), ttl).await?;
+    reply_with_thread(&app, &reads, caller, name, false).await
 }
 
-pub async fn copy(State(app): Shared, reads: State<Reads>, Path(name): Path<String>) -> Result<Response> {
+pub async fn copy(
+    caller: Caller,
+    State(app): Shared,
+    reads: State<Reads>,
+    Path(name): Path<String>,
+) -> Result<Response> {
     let copy = uuid::Uuid::now_v7().to_string();
-    app.catalog.copy(&reads.thread(&name).await?, &copy).await?;
-    reply_with_thread(&app, &reads, copy, false).await
+    app.catalog.copy(&reads.thread(&caller, &name).await?, &copy).await?;
+    reply_with_thread(&app, &reads, caller, copy, false).await
 }
 
-pub async fn delete(State(app): Shared, State(reads): State<Reads>, Path(name): Path<String>) -> Result<StatusCode> {
+pub async fn delete(
+    caller: Caller,
+    State(app): Shared,
+    State(reads): State<Reads>,
+    Path(name): Path<String>,
+) -> Result<StatusCode> {
+    if !reads.may_use(&caller, &name).await? {
+        return Err(ApiError::no_thread(&name));
+    }
     // Cancelling writes to the store too.
     let is_disk_full = app.catalog.store().make_room();
     let mut runs = app.runs.in_flight(Some(&name)).await?;
     // One that a full disk has failed is over, and is only waiting to record that.
     runs.retain(|run| !run.is_over());
     app.runs.cancel(&runs, CancelMode::Stop).await?;
-    app.catalog.delete(&reads.thread(&name).await?).await?;
+    app.catalog.delete(&reads.thread(&caller, &name).await?).await?;
     if is_disk_full {
         reads.load(|app| Ok(app.catalog.store().shrink(false)?)).await?;
     }
@@ -161,6 +178,7 @@ pub async fn delete(State(app): Shared, State(reads): State<Reads>, Path(name): 
 }
 
 pub async fn search(
+    caller: Caller,
     State(app): Shared,
     State(reads): State<Reads>,
     JsonBody(request): JsonBody<ThreadSearch>,
@@ -178,7 +196,7 @@ pub async fn search(
         ascending: sort_order == Some(SortOrder::Asc),
         limit: page.limit,
         offset: page.offset,
-        ..to_search(&app, ThreadFilter { metadata, status, ids })?
+        ..to_search(&app, &caller, ThreadFilter { metadata, status, ids })?
     };
     let keys = reads.load(move |app| Ok(app.catalog.search(&search)?)).await?;
     let next_page = page.next_header(keys.len());
@@ -191,15 +209,16 @@ pub async fn search(
 }
 
 pub async fn count(
+    caller: Caller,
     State(app): Shared,
     State(reads): State<Reads>,
     JsonBody(filter): JsonBody<ThreadFilter>,
 ) -> Result<Reply<i64>> {
-    let search = to_search(&app, filter)?;
+    let search = to_search(&app, &caller, filter)?;
     reads.load(move |app| Ok(Reply(app.catalog.count(&search)?))).await
 }
 
-fn to_search(app: &App, filter: ThreadFilter) -> Result<Search> {
+fn to_search(app: &App, caller: &Caller, filter: ThreadFilter) -> Result<Search> {
     let (graph, metadata) = filter.metadata.split_graph()?;
     if metadata.len() > MAX_FILTERS {
         return Err(ApiError::invalid(format!("a search has at most {MAX_FILTERS} entries of `metadata`")));
@@ -217,7 +236,8 @@ fn to_search(app: &App, filter: ThreadFilter) -> Result<Search> {
     };
     let metadata = metadata.into_iter().collect();
     let cancelled_as = Status::Paused;
-    Ok(Search { graphs, unassigned, names: filter.ids, status, cancelled_as, metadata, ..Search::default() })
+    let user = caller.user().map(str::to_owned);
+    Ok(Search { user, graphs, unassigned, names: filter.ids, status, cancelled_as, metadata, ..Search::default() })
 }
 
 fn write_thread(

@@ -4,14 +4,18 @@ use axum::extract::State;
 use axum::response::{IntoResponse, Response};
 use osier::catalog::{Order, Search};
 use osier::graph::Name;
-use osier::{Attempt, Cause, Explained, Failure, HistoryEntry, HistoryPage, Interrupt, Json, Status, ThreadSummary};
+use osier::{
+    Attempt, Cause, Explained, Failure, HistoryEntry, HistoryPage, Interrupt, Json, Runtime, Status, ThreadSummary,
+};
 use serde::{Deserialize, Serialize};
 
 use super::outline::Outline;
 use crate::api::Shared;
-use crate::error::Result;
+use crate::app::App;
+use crate::error::{ApiError, Result};
 use crate::reads::Reads;
 use crate::request::QueryParams;
+use crate::users::Caller;
 use crate::wire::Reply;
 
 const MAX_THREADS: u32 = 200;
@@ -92,11 +96,13 @@ struct Writes<'a> {
     writes: Vec<&'a Explained>,
 }
 
-pub async fn graphs(State(app): Shared) -> Response {
-    Reply(Vec::from_iter(app.graphs().iter().map(|runtime| Outline::new(runtime.graph())))).into_response()
+pub async fn graphs(caller: Caller, State(app): Shared) -> Response {
+    Reply(Vec::from_iter(app.graphs().iter().map(|runtime| Outline::new(runtime.graph(), caller.user().is_none()))))
+        .into_response()
 }
 
 pub async fn threads(
+    caller: Caller,
     State(app): Shared,
     State(reads): State<Reads>,
     QueryParams(params): QueryParams<ThreadsParams>,
@@ -106,9 +112,11 @@ pub async fn threads(
         None => app.graphs(),
     };
     let search = Search {
+        user: caller.user().map(str::to_owned),
         graphs: graphs.iter().map(|runtime| runtime.graph().name.clone()).collect(),
         status: params.status,
         cancelled_as: Status::Failed,
+        or_asking: params.status == Some(Status::Paused),
         order: Order::Updated,
         limit: params.limit.unwrap_or(MAX_THREADS).min(MAX_THREADS),
         offset: params.offset.unwrap_or(0),
@@ -122,10 +130,14 @@ pub async fn threads(
         .await
 }
 
-pub async fn state(State(reads): State<Reads>, QueryParams(params): QueryParams<StateAtParams>) -> Result<Response> {
+pub async fn state(
+    caller: Caller,
+    State(reads): State<Reads>,
+    QueryParams(params): QueryParams<StateAtParams>,
+) -> Result<Response> {
     reads
         .reply(move |app, out| {
-            let runtime = app.graph(&params.graph)?;
+            let runtime = graph_with(app, &caller, &params.graph, &params.thread)?;
             match &params.checkpoint {
                 Some(checkpoint) => out.write(&runtime.state_at(&params.thread, checkpoint)?),
                 None => out.write(&runtime.state(&params.thread)?),
@@ -134,24 +146,38 @@ pub async fn state(State(reads): State<Reads>, QueryParams(params): QueryParams<
         .await
 }
 
-pub async fn steps(State(reads): State<Reads>, QueryParams(params): QueryParams<StepsParams>) -> Result<Response> {
+pub async fn steps(
+    caller: Caller,
+    State(reads): State<Reads>,
+    QueryParams(params): QueryParams<StepsParams>,
+) -> Result<Response> {
     reads
         .reply(move |app, out| {
-            let HistoryPage { head, entries, older } =
-                app.graph(&params.graph)?.history_page(&params.thread, params.around.as_deref())?;
+            let HistoryPage { head, entries, older } = graph_with(app, &caller, &params.graph, &params.thread)?
+                .history_page(&params.thread, params.around.as_deref())?;
             out.write(&Steps { head, steps: entries.into_iter().map(Step::from).collect(), older })
         })
         .await
 }
 
-pub async fn explain(State(reads): State<Reads>, QueryParams(params): QueryParams<ExplainParams>) -> Result<Response> {
+pub async fn explain(
+    caller: Caller,
+    State(reads): State<Reads>,
+    QueryParams(params): QueryParams<ExplainParams>,
+) -> Result<Response> {
     reads
         .reply(move |app, out| {
-            let runtime = app.graph(&params.graph)?;
+            let runtime = graph_with(app, &caller, &params.graph, &params.thread)?;
             let latest = runtime.explain_latest(&params.thread, &params.key, MAX_WRITES, MAX_WRITE_BYTES)?;
             out.write(&Writes { total: latest.total, writes: latest.writes.iter().rev().collect() })
         })
         .await
+}
+
+/// The graph in which to read `thread`, if that is the caller's to see.
+fn graph_with(app: &App, caller: &Caller, graph: &str, thread: &str) -> Result<Runtime> {
+    let runtime = app.graph(graph)?;
+    if app.may_use(caller, thread)? { Ok(runtime) } else { Err(ApiError::no_thread(thread)) }
 }
 
 impl<'a> From<&'a ThreadSummary> for ThreadRow<'a> {

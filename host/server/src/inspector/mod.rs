@@ -5,11 +5,10 @@
 mod endpoints;
 mod outline;
 
-use axum::Router;
 use axum::http::header;
-use axum::routing::get;
 
-use crate::api::ApiState;
+use crate::routes::Access::{Anyone, Users};
+use crate::routes::Routes;
 
 /// Plugins choose much of what the page shows, so nothing may run, load or become markup but the page's own files.
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; \
@@ -22,13 +21,13 @@ const FILES: [(&str, &str, &str); 4] = [
     ("/inspector/icon.svg", "image/svg+xml", include_str!("../../inspector/src/icon.svg")),
 ];
 
-pub fn router() -> Router<ApiState> {
-    let mut router = Router::new()
-        .route("/inspector/api/graphs", get(endpoints::graphs))
-        .route("/inspector/api/threads", get(endpoints::threads))
-        .route("/inspector/api/state", get(endpoints::state))
-        .route("/inspector/api/steps", get(endpoints::steps))
-        .route("/inspector/api/explain", get(endpoints::explain));
+pub fn add_routes(routes: Routes) -> Routes {
+    let mut routes = routes
+        .get("/inspector/api/graphs", Users, endpoints::graphs)
+        .get("/inspector/api/threads", Users, endpoints::threads)
+        .get("/inspector/api/state", Users, endpoints::state)
+        .get("/inspector/api/steps", Users, endpoints::steps)
+        .get("/inspector/api/explain", Users, endpoints::explain);
     for (path, content_type, text) in FILES {
         let headers = [
             (header::CONTENT_TYPE, content_type),
@@ -36,9 +35,9 @@ pub fn router() -> Router<ApiState> {
             (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
             (header::CACHE_CONTROL, "no-cache"),
         ];
-        router = router.route(path, get(async move || (headers, text)));
+        routes = routes.get(path, Anyone, async move || (headers, text));
     }
-    router
+    routes
 }
 
 /// Whether `path` is one of the page's own files. They are the same on every server, and a browser must load

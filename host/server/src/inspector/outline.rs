@@ -39,7 +39,8 @@ struct EdgeOutline<'a> {
 }
 
 impl<'a> Outline<'a> {
-    pub fn new(graph: &'a Graph) -> Self {
+    /// Grants name the operator's addresses and variables, so users are not shown them.
+    pub fn new(graph: &'a Graph, with_grants: bool) -> Self {
         let keys = graph.keys.iter().map(|(name, key)| KeyOutline {
             name,
             reducer: key.reducer,
@@ -48,8 +49,8 @@ impl<'a> Outline<'a> {
         });
         let nodes = graph.node_ids().map(|id| {
             let node = graph.node(id);
-            let inner = if let Body::Subgraph(child) = &node.body { Some(Self::new(child)) } else { None };
-            let grants = grants(graph, node);
+            let inner = if let Body::Subgraph(child) = &node.body { Some(Self::new(child, with_grants)) } else { None };
+            let grants = if with_grants { grants(graph, node) } else { Vec::new() };
             NodeOutline { name: &node.name, run: &node.run, is_join: graph.is_join(id), grants, inner }
         });
         let name = |id: Option<NodeId>| id.map(|id| &*graph.node(id).name);
@@ -66,7 +67,10 @@ fn grants(graph: &Graph, node: &Node) -> Vec<(&'static str, Vec<String>)> {
         headers if headers.is_empty() => grant.url.0.clone(),
         headers => format!("{} (with {headers})", grant.url.0),
     };
-    let memory = |grant: &MemoryGrant| grant.namespace.clone() + if grant.read_only { " (read only)" } else { "" };
+    let memory = |grant: &MemoryGrant| {
+        let shared = if grant.shared { " (shared)" } else { "" };
+        grant.namespace.clone() + shared + if grant.read_only { " (read only)" } else { "" }
+    };
     let allow = &node.grants;
     let limits = node.limits;
     let rewrite = if node.is_trusted() { keys(&node.writes) } else { allow.rewrite.clone() };

@@ -16,13 +16,14 @@ use hyper::service::{Service, service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
 use osier::CancellationToken;
+use osier::graph::Tenant;
+use osier::resources::{Permit, descriptors};
 use parking_lot::Mutex;
 use tokio::net::TcpStream;
 use tokio::sync::Notify;
 
 use super::Timeouts;
 use super::socket::{TimedSocket, close_gently};
-use crate::guard::Guard;
 
 const MAX_HEADER_BYTES: usize = 32 << 10;
 /// The most that one connection buffers of a request, and copies of a reply.
@@ -34,7 +35,6 @@ const EVICTION_RETRY_DELAY: Duration = Duration::from_millis(50);
 /// What all the connections of one listener share.
 pub(super) struct ConnectionSettings {
     pub router: Router,
-    pub guard: Arc<Guard>,
     pub timeouts: Timeouts,
     pub closing: CancellationToken,
 }
@@ -51,6 +51,7 @@ pub(super) struct ConnectionSlot {
     connections: Arc<Connections>,
     id: u64,
     activity: Arc<Activity>,
+    _descriptor: Permit,
 }
 
 /// What a connection is doing, which decides whether it may be evicted.
@@ -71,9 +72,22 @@ enum Phase {
 struct ReplyInProgress(Arc<Activity>);
 
 /// A reply's body. hyper drops it when it has taken the last part.
-struct TrackedBody {
-    body: Body,
-    _in_progress: Option<ReplyInProgress>,
+pub(super) struct TrackedBody<T> {
+    pub body: Body,
+    pub _in_progress: T,
+}
+
+/// Keeps a connection from eviction once the guard has let its request in. A stranger's stays idle meanwhile.
+#[derive(Clone)]
+pub struct PendingReply {
+    activity: Arc<Activity>,
+    begun: Arc<std::sync::OnceLock<ReplyInProgress>>,
+}
+
+impl PendingReply {
+    pub fn begin(&self) {
+        self.begun.get_or_init(|| self.activity.begin_reply());
+    }
 }
 
 impl Connections {
@@ -94,11 +108,24 @@ impl Connections {
                 () = tokio::time::sleep(EVICTION_RETRY_DELAY) => {}
             }
         }
+        let descriptor = self.take_descriptor().await;
         let id = self.next_id.fetch_add(1, Ordering::Relaxed);
         let phase = Mutex::new(Phase::IdleSince(Instant::now()));
         let activity = Arc::new(Activity { phase, evicted: CancellationToken::new() });
         self.open.lock().insert(id, activity.clone());
-        ConnectionSlot { connections: self.clone(), id, activity }
+        ConnectionSlot { connections: self.clone(), id, activity, _descriptor: descriptor }
+    }
+
+    /// All clients together have a share of the process's descriptors, as each graph's outside calls do.
+    async fn take_descriptor(&self) -> Permit {
+        let clients = Tenant::default();
+        let mut descriptor = pin!(descriptors().take(&clients, 1));
+        loop {
+            match tokio::time::timeout(EVICTION_RETRY_DELAY, &mut descriptor).await {
+                Ok(descriptor) => return descriptor,
+                Err(_) => self.evict_longest_idle(),
+            }
+        }
     }
 
     pub fn evict_longest_idle(&self) {
@@ -140,9 +167,10 @@ impl ConnectionSlot {
         stream.set_nodelay(true)?;
         let has_request = AtomicBool::new(false);
         let router = TowerToHyperService::new(endpoint.router.clone());
-        let service = service_fn(|request: hyper::Request<Incoming>| {
+        let service = service_fn(|mut request: hyper::Request<Incoming>| {
             has_request.store(true, Ordering::Relaxed);
-            let in_progress = endpoint.guard.has_key(request.headers()).then(|| self.activity.begin_reply());
+            let in_progress = PendingReply { activity: self.activity.clone(), begun: Arc::default() };
+            request.extensions_mut().insert(in_progress.clone());
             let response = router.call(request);
             async move { Ok::<_, Infallible>(response.await?.map(|body| TrackedBody { body, _in_progress: in_progress })) }
         });
@@ -205,7 +233,7 @@ impl Drop for ReplyInProgress {
     }
 }
 
-impl HttpBody for TrackedBody {
+impl<T: Unpin> HttpBody for TrackedBody<T> {
     type Data = Bytes;
     type Error = axum::Error;
 

@@ -4,6 +4,7 @@
 //! of connections is bounded. At the bound, a new connection replaces the one that has been idle longest.
 
 mod connection;
+mod shares;
 mod socket;
 #[cfg(test)]
 mod tests;
@@ -13,12 +14,14 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use axum::Router;
+pub use connection::PendingReply;
 use connection::{ConnectionSettings, Connections};
 use osier::{CancellationToken, Failure, FailureKind};
 use tokio::net::TcpListener;
 
 use crate::guard::Guard;
+use crate::routes::Endpoints;
+use crate::users::TokenVerifier;
 use crate::{Config, request};
 
 /// Connections beyond those that runs account for: other requests, and idle ones.
@@ -58,7 +61,11 @@ impl Listener {
         let Config { host, port, .. } = config;
         let unusable = |error| FailureKind::Input.because(format!("cannot listen on {host}, port {port}: {error}"));
         let addresses: Vec<_> = tokio::net::lookup_host((&**host, *port)).await.map_err(unusable)?.collect();
-        let guard = Guard::new(config.api_key.as_deref(), &config.allowed_origins, &addresses)?;
+        let users = match &config.users {
+            Some(users) => Some(TokenVerifier::open(users).await?),
+            None => None,
+        };
+        let guard = Guard::new(config.api_key.as_deref(), users, &config.allowed_origins, &addresses)?;
         let socket = TcpListener::bind(&addresses[..]).await.map_err(unusable)?;
         let address = socket.local_addr().map_err(unusable)?;
         Ok(Self { socket, address, guard, max_connections: max_connections(config.max_runs), timeouts: TIMEOUTS })
@@ -68,12 +75,15 @@ impl Listener {
         self.address
     }
 
-    /// Serves `router` behind the guard until `closing` is cancelled, and then until the replies in progress end.
-    pub async fn serve(self, router: Router, closing: CancellationToken) {
+    /// Serves `endpoints` behind the guard until `closing` is cancelled, and then until the replies in progress end.
+    pub async fn serve(self, endpoints: Endpoints, closing: CancellationToken) {
+        let Endpoints { router, table } = endpoints;
         let Self { socket, guard, max_connections, timeouts, .. } = self;
         let guard = Arc::new(guard);
-        let router = guard.protect(request::with_checks(router, timeouts.body));
-        let endpoint = Arc::new(ConnectionSettings { router, guard, timeouts, closing: closing.clone() });
+        let router = shares::share_between_users(request::with_checks(router, timeouts.body), max_connections);
+        let router = guard.protect(router, table);
+        let router = router.layer(axum::middleware::from_fn(crate::refusals::record));
+        let endpoint = Arc::new(ConnectionSettings { router, timeouts, closing: closing.clone() });
         let connections = Arc::new(Connections::new(max_connections));
         closing.run_until_cancelled(accept(socket, &connections, &endpoint)).await;
         connections.all_closed().await;

@@ -2,6 +2,7 @@
 
 use std::convert::Infallible;
 
+use axum::Router;
 use axum::body::{Body, Bytes};
 use axum::routing::{get, post};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -35,9 +36,9 @@ async fn listen(max_connections: usize, timeouts: Timeouts) -> (SocketAddr, mpsc
         .route("/ok", get(async || "fine"))
         .route("/length", post(async |RawBody(body)| body.text().len().to_string()))
         .route("/endless", get(endless));
-    let guard = Guard::new(None, &[], &[address]).unwrap();
+    let guard = Guard::new(None, None, &[], &[address]).unwrap();
     let listener = Listener { socket, address, guard, max_connections, timeouts };
-    tokio::spawn(listener.serve(router, CancellationToken::new()));
+    tokio::spawn(listener.serve(Endpoints { router, table: Default::default() }, CancellationToken::new()));
     (address, receiver)
 }
 

@@ -26,6 +26,7 @@ use super::{Mcp, result};
 use crate::api::runs::submit;
 use crate::app::App;
 use crate::error::{ApiError, Result};
+use crate::users::Caller;
 
 /// The entry in a run's metadata by which another server finds it, to cancel it.
 const CALL_ID: &str = "mcp_call";
@@ -34,6 +35,7 @@ const POLL_INTERVAL: Duration = Duration::from_millis(100);
 
 pub struct ToolCall {
     pub mcp: Arc<Mcp>,
+    pub caller: Caller,
     pub runtime: Runtime,
     pub reporter: Reporter,
     pub elicitation: Elicitation,
@@ -85,6 +87,7 @@ struct Replies {
 /// Cancels a run if the call that waits for it is dropped.
 struct CancelOnDrop {
     app: Arc<App>,
+    caller: Caller,
     run: Option<(Arc<dyn RunHandle>, OwnedRwLockReadGuard<()>)>,
 }
 
@@ -114,7 +117,7 @@ impl ToolCall {
     async fn start(&mut self, thread: Option<String>, input: Json) -> Result<CallToolResponse> {
         // New input would abandon the questions, which someone may be about to answer.
         if let Some(thread) = &thread
-            && self.mcp.reads.thread(thread).await?.status == Status::Paused
+            && self.mcp.reads.thread(&self.caller, thread).await?.status == Status::Paused
         {
             let arguments = result::resume_arguments(self.graph(), thread);
             let problem = format!("the thread is paused, so it takes no new input; to go on, call with {arguments}");
@@ -226,12 +229,16 @@ impl ToolCall {
     async fn run(&mut self, thread: Option<String>, command: Command) -> Result<Outcome> {
         let modes = self.reporter.modes();
         let request = self.run_request(command, &modes);
-        let app = self.mcp.app.clone();
+        let (app, caller) = (self.mcp.app.clone(), self.caller.clone());
         let in_progress = self.mcp.calls.clone().read_owned().await;
         // A task of its own, so that a call that is dropped while its run is being accepted still cancels it.
         let submitted = tokio::spawn(async move {
-            let run = submit(&app, thread.map(axum::extract::Path), request, !modes.is_empty()).await?.handle;
-            Ok::<_, ApiError>((run.events(None), run.clone(), CancelOnDrop { app, run: Some((run, in_progress)) }))
+            let run = submit(&app, &caller, thread.map(axum::extract::Path), request, !modes.is_empty()).await?.handle;
+            Ok::<_, ApiError>((
+                run.events(None),
+                run.clone(),
+                CancelOnDrop { app, caller, run: Some((run, in_progress)) },
+            ))
         });
         let (events, handle, mut guard) = submitted.await.map_err(ApiError::internal)??;
         if let Some(mut events) = events {
@@ -281,18 +288,22 @@ impl ToolCall {
     /// A thread's state once its runs have ended, in whichever process. Those are not this call's to cancel.
     async fn settled_state(&self, thread: &str) -> Result<ThreadState> {
         osier::catalog::check_name(thread)?;
+        if !self.mcp.reads.may_use(&self.caller, thread).await? {
+            return Err(ApiError::no_thread(thread));
+        }
         if let Some(last) = self.mcp.app.runs.in_flight(Some(thread)).await?.last() {
             last.closed().await?;
         }
-        while self.mcp.reads.thread(thread).await?.status == Status::Running && !self.mcp.app.closing.is_cancelled() {
+        while self.mcp.reads.thread(&self.caller, thread).await?.status == Status::Running
+            && !self.mcp.app.closing.is_cancelled()
+        {
             tokio::time::sleep(POLL_INTERVAL).await;
         }
-        let (runtime, thread) = (self.runtime.latest(), thread.to_owned());
+        let (runtime, caller, thread) = (self.runtime.latest(), self.caller.clone(), thread.to_owned());
         self.mcp
             .reads
             .load(move |app| {
-                // The runtime's own error for an unknown thread lists the names of others.
-                if app.thread(&thread)?.graph.as_ref() != Some(&runtime.graph().name) {
+                if app.thread(&caller, &thread)?.graph.as_ref() != Some(&runtime.graph().name) {
                     return Err(ApiError::conflict(format!("thread `{thread}` is not one of this tool's")));
                 }
                 Ok(runtime.state(&thread)?)
@@ -373,8 +384,10 @@ impl Replies {
 
 impl Drop for CancelOnDrop {
     fn drop(&mut self) {
-        // A server that is stopping closes connections itself, which must not cancel their runs.
-        let Some((run, in_progress)) = self.run.take().filter(|_| !self.app.closing.is_cancelled()) else { return };
+        // A server that is stopping closes connections itself, which must not cancel their runs. Nor must the end of
+        // a token.
+        let is_cut_off = self.app.closing.is_cancelled() || self.caller.has_expired();
+        let Some((run, in_progress)) = self.run.take().filter(|_| !is_cut_off) else { return };
         let runs = self.app.runs.clone();
         tokio::spawn(async move {
             if let Err(error) = runs.cancel(std::slice::from_ref(&run), CancelMode::Stop).await {

@@ -20,10 +20,13 @@ use super::call::{Elicitation, ToolCall};
 use super::numbers::ExactArguments;
 use super::report::{Reporter, ignore, includes_logs};
 use super::{Mcp, result};
+use crate::users::Caller;
 
 /// Serves one connection over standard input and output, or one HTTP request.
 pub struct Handler {
     pub mcp: Arc<Mcp>,
+    /// Of standard input. An HTTP request brings its own.
+    pub caller: Option<Caller>,
     /// The context of runs, unless a request brings its own.
     pub context: Option<Json>,
     /// For clients that set a level once. Newer ones send it with each request.
@@ -39,6 +42,7 @@ pub struct Handler {
 /// What the HTTP layer has learnt of a request. It travels in the request's extensions.
 #[derive(Clone)]
 pub struct HttpDetails {
+    pub caller: Caller,
     pub context: Option<Json>,
     /// False for a client that takes only JSON, and so cannot be sent anything ahead of the result.
     pub takes_events: bool,
@@ -49,6 +53,7 @@ impl Handler {
     pub fn new(mcp: Arc<Mcp>) -> Self {
         Self {
             mcp,
+            caller: None,
             context: None,
             wants_logs: AtomicBool::new(false),
             can_send_requests: false,
@@ -91,6 +96,8 @@ impl ServerHandler for Handler {
             return Err(ErrorData::invalid_params(format!("there is no tool `{:.128}`; {advice}", request.name), None));
         };
         let http = context.extensions.get::<Parts>().and_then(|parts| parts.extensions.get::<HttpDetails>());
+        let caller = http.map(|http| &http.caller).or(self.caller.as_ref()).cloned();
+        let caller = caller.ok_or_else(|| ErrorData::internal_error("the call has no caller", None))?;
         let takes_events = http.is_none_or(|http| http.takes_events);
         let has_handshake = context.protocol_version().is_none_or(|version| version.has_initialize());
         let wants_logs = match context.meta.log_level() {
@@ -102,6 +109,7 @@ impl ServerHandler for Handler {
             context.client_capabilities().and_then(|it| it.elicitation).is_some_and(|it| it.supports_form());
         let call = ToolCall {
             mcp: self.mcp.clone(),
+            caller,
             runtime,
             reporter: Reporter::new(context.peer.clone(), progress_token, wants_logs && takes_events),
             elicitation: match shows_forms {

@@ -6,12 +6,10 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use axum::Router;
 use axum::body::{Body, Bytes};
-use axum::extract::{Request, State};
+use axum::extract::Request;
 use axum::http::{HeaderMap, HeaderValue, header};
 use axum::response::{IntoResponse, Response};
-use axum::routing::any;
 use futures::future::BoxFuture;
 use futures::{FutureExt, StreamExt, stream};
 use osier::Json;
@@ -30,6 +28,9 @@ use crate::app::App;
 use crate::error::Result;
 use crate::reads::Reads;
 use crate::request::read_body;
+use crate::routes::Access::Users;
+use crate::routes::Routes;
+use crate::users::Caller;
 
 const SESSION_HEADER: &str = "mcp-session-id";
 const JSON: &str = "application/json";
@@ -57,7 +58,7 @@ struct EnvelopeParams {
     context: Option<Json>,
 }
 
-pub fn router<S>(app: Arc<App>, reads: Reads, model_answers: ModelAnswers) -> Router<S> {
+pub fn add_routes(mut routes: Routes, app: Arc<App>, reads: Reads, model_answers: ModelAnswers) -> Routes {
     let mcp = Mcp::new(app, reads, model_answers);
     let sessions = Arc::new(Sessions::new(mcp.clone()));
     let handler = move || Ok(Handler::new(mcp.clone()));
@@ -71,10 +72,19 @@ pub fn router<S>(app: Arc<App>, reads: Reads, model_answers: ModelAnswers) -> Ro
         with_session: StreamableHttpService::new(handler.clone(), sessions, config.clone()),
         without_session: StreamableHttpService::new(handler, Arc::default(), config.with_legacy_session_mode(false)),
     };
-    Router::new().route("/mcp", any(serve)).route("/mcp/", any(serve)).with_state(Arc::new(services))
+    let services = Arc::new(services);
+    let handler = move |caller: Caller, request: Request| serve(services, caller, request);
+    for path in ["/mcp", "/mcp/"] {
+        routes = routes.post(path, Users, handler.clone()).get(path, Users, handler.clone()).delete(
+            path,
+            Users,
+            handler.clone(),
+        );
+    }
+    routes
 }
 
-async fn serve(State(services): State<Arc<Services>>, request: Request) -> Result<Response> {
+async fn serve(services: Arc<Services>, caller: Caller, request: Request) -> Result<Response> {
     let (mut parts, body) = request.into_parts();
     let body = read_body(Request::from_parts(parts.clone(), body), MAX_JSON_BYTES).await?;
     let Envelope { method, params } = serde_json::from_slice(&body).unwrap_or_default();
@@ -82,7 +92,10 @@ async fn serve(State(services): State<Arc<Services>>, request: Request) -> Resul
     parts.headers.insert(header::ACCEPT, HeaderValue::from_static("application/json, text/event-stream"));
     let arguments = ExactArguments::default();
     arguments.read_message(&body);
-    parts.extensions.insert(HttpDetails { context: params.context, takes_events, arguments });
+    if let (Some(user), Some(session)) = (caller.user(), parts.headers.get_mut(SESSION_HEADER)) {
+        *session = sessions::id_for_user(session, user);
+    }
+    parts.extensions.insert(HttpDetails { caller, context: params.context, takes_events, arguments });
     let is_handshake = method == "initialize";
     let has_session =
         !is_handshake && parts.headers.contains_key(SESSION_HEADER) && (takes_events || method.is_empty());

@@ -18,7 +18,7 @@ mod tools;
 
 use std::sync::Arc;
 
-pub use http::router;
+pub use http::add_routes;
 pub use stdio::{StdioConfig, serve_stdio};
 use tokio::sync::RwLock;
 use tools::Tools;

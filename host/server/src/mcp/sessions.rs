@@ -9,6 +9,7 @@ use std::future::ready;
 use std::io;
 use std::sync::Arc;
 
+use axum::http::HeaderValue;
 use axum::http::request::Parts;
 use futures::channel::mpsc;
 use futures::{Stream, StreamExt, stream};
@@ -65,6 +66,16 @@ struct EndOnDrop {
 
 pub fn new_id(shows_forms: bool) -> String {
     format!("{}{}", if shows_forms { WITH_FORMS } else { WITHOUT_FORMS }, Uuid::new_v4())
+}
+
+/// What a user's session is called inside the server. Another user who sends the same id is in a session of their own.
+pub fn id_for_user(given: &HeaderValue, user: &str) -> HeaderValue {
+    let own_id = || {
+        let (kind, unique) = given.to_str().ok()?.split_at_checked(WITH_FORMS.len())?;
+        let digest = osier::graph::Digest::of(format!("{} {user}", Uuid::try_parse(unique).ok()?));
+        HeaderValue::try_from(format!("{kind}{}", Uuid::from_slice(&digest.0[..16]).ok()?)).ok()
+    };
+    own_id().unwrap_or(HeaderValue::from_static("malformed"))
 }
 
 impl Sessions {

@@ -8,9 +8,10 @@ use tokio_util::io::InspectReader;
 
 use super::handler::Handler;
 use super::{Mcp, ModelAnswers};
+use crate::Config;
 use crate::app::App;
 use crate::reads::Reads;
-use crate::{Config, Notice};
+use crate::users::Caller;
 
 const MAX_RUNS: usize = 1_024;
 /// How long the runs of a client that has left get to record that they were cancelled.
@@ -22,7 +23,6 @@ pub struct StdioConfig {
     /// The context of every run.
     pub context: Option<Json>,
     pub model_answers: ModelAnswers,
-    pub notify: Box<dyn Fn(Notice<'_>) + Send + Sync>,
 }
 
 /// Offers the graphs as MCP tools until standard input ends or `stop` is cancelled. Calls in progress are then cancelled.
@@ -30,23 +30,24 @@ pub struct StdioConfig {
 /// It shares the store with any others of its kind, and with a [`Server`](crate::Server). Nothing else in the process
 /// may use standard output.
 pub async fn serve_stdio(graphs: Vec<Runtime>, config: StdioConfig, stop: CancellationToken) -> Result<(), Error> {
-    let StdioConfig { watch, context, model_answers, notify } = config;
+    let StdioConfig { watch, context, model_answers } = config;
     let config = Config {
         host: String::new(),
         port: 0,
         api_key: None,
+        users: None,
         allowed_origins: Vec::new(),
         max_runs: MAX_RUNS,
         drain: CANCEL_TIMEOUT,
         watch,
         dispatcher: None,
-        notify,
     };
     let app = App::open_for_client(graphs, config)?;
     let _closing = app.closing.clone().drop_guard();
 
     let mcp = Mcp::new(app.clone(), Reads::new(app.clone()), model_answers);
-    let handler = Handler { context, can_send_requests: true, ..Handler::new(mcp.clone()) };
+    let handler =
+        Handler { caller: Some(Caller::Operator), context, can_send_requests: true, ..Handler::new(mcp.clone()) };
     let (input, output) = rmcp::transport::io::stdio_pipes();
     let input = InspectReader::new(input, handler.arguments.clone().line_reader());
     let served = match serve_server_with_ct(handler, (input, output), stop).await {

@@ -11,8 +11,8 @@ impl Commit<'_> {
     pub(super) fn write_catalog_op(&self, op: &CatalogOp) -> Result<Outcome, StoreError> {
         let refusal = |why: &str| FailureKind::Input.because(format!("thread `{}` {why}", op.thread()));
         match op {
-            CatalogOp::Create { name, graph, metadata } => {
-                self.create_thread(name, graph.as_deref())?;
+            CatalogOp::Create { name, user, graph, metadata } => {
+                self.create_thread(name, graph.as_deref(), user.as_deref())?;
                 if self.connection.settle()?.pop() == Some(0) {
                     return Ok(Err(refusal("exists already")));
                 }
@@ -39,10 +39,10 @@ impl Commit<'_> {
     }
 
     /// Does nothing if any graph has a thread of this name.
-    pub(super) fn create_thread(&self, name: &str, graph: Option<&str>) -> Result<(), StoreError> {
-        let sql = "INSERT INTO threads (key, graph, name, head, last, version, status, created, updated, intended)
-                   SELECT ?1, '', ?2, 0, 0, 1, 'done', ?3, ?3, ?4 WHERE NOT EXISTS (SELECT 1 FROM threads WHERE name = ?2)";
-        self.send(sql, values![ThreadKey::fresh().0, name, self.now, graph])
+    pub(super) fn create_thread(&self, name: &str, graph: Option<&str>, user: Option<&str>) -> Result<(), StoreError> {
+        let sql = "INSERT INTO threads (key, graph, name, head, last, version, status, created, updated, intended, user_name)
+                   SELECT ?1, '', ?2, 0, 0, 1, 'done', ?3, ?3, ?4, ?5 WHERE NOT EXISTS (SELECT 1 FROM threads WHERE name = ?2)";
+        self.send(sql, values![ThreadKey::fresh().0, name, self.now, graph, user])
     }
 
     /// Returns whether the thread exists.
@@ -73,8 +73,11 @@ impl Commit<'_> {
         let Some(original) = original else { return Ok(()) };
         let copy = ThreadKey::fresh().0;
         let sql =
-            "INSERT INTO threads SELECT ?1, graph, ?3, head, last, 1, NULL, replace(status, 'running', 'cancelled'),
-                   ?4, ?4, stop, crc, intended, metadata, NULL FROM threads WHERE key = ?2";
+            "INSERT INTO threads (key, graph, name, head, last, version, owner, status, created, updated, stop, crc, intended,
+                   metadata, user_name)
+             SELECT ?1, graph, ?3, head, last, 1, NULL, replace(status, 'running', 'cancelled'),
+                   ?4, ?4, CASE status WHEN 'running' THEN NULL ELSE stop END,
+                   CASE status WHEN 'running' THEN NULL ELSE crc END, intended, metadata, user_name FROM threads WHERE key = ?2";
         self.send(sql, values![copy, original, to, self.now])?;
         let sql = "INSERT INTO labels SELECT ?, label, entry, ? FROM labels WHERE thread = ?";
         self.send(sql, values![to, self.now, &from.name])?;

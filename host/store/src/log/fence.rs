@@ -86,8 +86,22 @@ impl<'a> Commit<'a> {
         let status = status_column(end);
         let (stop, crc) = end.map(encode).transpose()?.unzip();
         let token = batch.lease_state.token;
-        let Thread { key, graph, name, .. } = &**thread;
-        let row = values![key.0, version, owner, status, stop, crc, head, last, self.now, token, graph, name];
+        let Thread { key, graph, name, user, .. } = &**thread;
+        let row = values![
+            key.0,
+            version,
+            owner,
+            status,
+            stop,
+            crc,
+            head,
+            last,
+            self.now,
+            token,
+            graph,
+            name,
+            user.as_deref()
+        ];
         if version == 0 {
             return self.store_new_thread(row);
         }
@@ -105,9 +119,10 @@ impl<'a> Commit<'a> {
                        head = coalesce(?7, 0), last = coalesce(?8, 0), updated = ?9, lease = ?10, graph = ?11
                    WHERE name = ?12 AND graph = '' AND NOT EXISTS (SELECT 1 FROM threads WHERE key = ?1)
                        AND NOT EXISTS (SELECT 1 FROM threads WHERE name = ?12 AND graph = ?11)";
-        self.send(sql, row)?;
-        let sql = "INSERT INTO threads (key, version, owner, status, stop, crc, head, last, created, updated, lease, graph, name)
-                   VALUES (?1, ?2 + 1, ?3, ?4, ?5, ?6, coalesce(?7, 0), coalesce(?8, 0), ?9, ?9, ?10, ?11, ?12)
+        self.send(sql, &row[..12])?;
+        let sql = "INSERT INTO threads (key, version, owner, status, stop, crc, head, last, created, updated, lease, graph, name,
+                       user_name)
+                   VALUES (?1, ?2 + 1, ?3, ?4, ?5, ?6, coalesce(?7, 0), coalesce(?8, 0), ?9, ?9, ?10, ?11, ?12, ?13)
                    ON CONFLICT DO NOTHING";
         self.send(sql, row)?;
         Ok(2)

@@ -1,6 +1,7 @@
 //! The statements that read. Every stored value is checked as it is read.
 
 mod cache;
+mod cron;
 mod dispatch;
 mod limits;
 mod lineage;
@@ -8,10 +9,14 @@ mod liveness;
 mod log;
 mod memory;
 mod namespaces;
+mod question;
 mod retention;
 mod run;
 mod search;
 mod similarity;
+mod size;
+mod timer;
+mod webhook;
 
 use std::cell::{Cell, RefCell};
 use std::sync::Arc;
@@ -29,7 +34,8 @@ use crate::backend::{Backend, Connection, Damaged, MAX_TRIES, Owner, Row, StoreE
 use crate::claims::Claims;
 use crate::{CheckpointId, Swaps, Thread, ThreadKey};
 
-const THREAD_COLUMNS: &str = "stop, crc, key, graph, name, head, last, version, owner, created, updated, threads.lease";
+const THREAD_COLUMNS: &str =
+    "stop, crc, key, graph, name, head, last, version, owner, created, updated, threads.lease, threads.user_name";
 
 thread_local!(static IS_READING: Cell<bool> = const { Cell::new(false) });
 
@@ -144,6 +150,7 @@ impl Reader {
             if let Some(owner) = owner {
                 thread.is_held_elsewhere = liveness.is_running(&*self.connection, &thread, Owner(owner))?;
             }
+            thread.asking = self.open_questions(&thread)?;
             threads.push((thread, rest));
         }
         Ok(threads)
@@ -220,11 +227,13 @@ fn read_thread(row: &dyn Row) -> Result<Thread, Damaged> {
         key,
         graph: row.text(3)?,
         name,
+        user: row.maybe_text(12).map(Into::into),
         head,
         last: CheckpointId(row.integer(6)?),
         version: row.integer(7)?,
         lease: row.maybe_integer(11),
         is_held_elsewhere: false,
+        asking: Vec::new(),
         created: row.integer(9)?,
         updated: row.integer(10)?,
     })

@@ -14,6 +14,8 @@ use crate::now_ms;
 pub struct NamespaceQuery {
     pub prefix: Vec<String>,
     pub suffix: Vec<String>,
+    /// How many of the first segments the caller is not shown, and `suffix` so does not match.
+    pub hidden_depth: usize,
     /// A deeper namespace is listed as its first so many segments.
     pub max_depth: Option<usize>,
     pub limit: u32,
@@ -61,7 +63,7 @@ impl Reader {
 impl NamespaceQuery {
     fn matches(&self, namespace: &str) -> bool {
         let fits = |(wanted, segment): (&String, &str)| wanted == "*" || wanted == segment;
-        namespace.split('/').count() >= self.prefix.len().max(self.suffix.len())
+        namespace.split('/').count() >= self.prefix.len().max(self.hidden_depth + self.suffix.len())
             && self.prefix.iter().zip(namespace.split('/')).all(fits)
             && self.suffix.iter().rev().zip(namespace.rsplit('/')).all(fits)
     }

@@ -11,10 +11,13 @@ use osier_graph::{Digest, Failure};
 use super::{Reader, THREAD_COLUMNS};
 use crate::backend::{Damaged, Row, Value, values};
 use crate::listing::{CANCELLED, entry_digest};
-use crate::{Listing, Order, Search, ThreadKey};
+use crate::{Listing, Order, Search, ThreadKey, ThreadOwner};
 
 /// The graph that a thread belongs to or is meant for.
 const GRAPH: &str = "coalesce(nullif(graph, ''), intended)";
+/// With a `LIMIT` after it, no planner merges this into the query around it, so a search reads only the user's threads.
+const THREADS_OF_USER: &str =
+    "SELECT key, name, graph, intended, status, created, updated, lease FROM threads WHERE user_name = ?";
 /// With fewer matches than this, sorting them all is quicker than walking the threads in order until a page is full.
 const FEW: i64 = 5_000;
 const MAX_KEYS_AT_ONCE: usize = 256;
@@ -41,6 +44,12 @@ impl Reader {
     /// The threads of this name: one for each graph that has one.
     pub fn listings(&self, name: &str) -> Result<Vec<Listing>, Failure> {
         self.list("threads WHERE name = ?", values![name])
+    }
+
+    /// `None` if no thread has this name.
+    pub fn owner_of(&self, name: &str) -> Result<Option<ThreadOwner>, Failure> {
+        let sql = "SELECT user_name FROM threads WHERE name = ? LIMIT 1";
+        self.row(sql, values![name], |row| Ok(ThreadOwner { user: row.maybe_text(0).map(Into::into) }))
     }
 
     /// The keys of the threads that match, for [`Reader::listings_by_key`] to load a few at a time.
@@ -91,8 +100,8 @@ impl Reader {
     fn list(&self, rows: &str, values: &[Value<'_>]) -> Result<Vec<Listing>, Failure> {
         let sql = format!("SELECT {THREAD_COLUMNS}, {GRAPH}, metadata FROM {rows}");
         let found = self.with_threads(&sql, values, |row| {
-            let graph = row.maybe_text(12).map(str::to_owned);
-            let metadata = row.json(13, "a thread's metadata")?;
+            let graph = row.maybe_text(13).map(str::to_owned);
+            let metadata = row.json(14, "a thread's metadata")?;
             Ok((graph, metadata.ok_or_else(|| Damaged("a thread lacks its metadata".into()))?))
         })?;
         Ok(found.into_iter().map(|(thread, (graph, metadata))| Listing { thread, graph, metadata }).collect())
@@ -118,7 +127,13 @@ impl Reader {
         let dialect = self.connection.dialect();
         let mut conditions = vec![format!("coalesce({GRAPH} IN {}, {})", dialect.list, search.unassigned)];
         let mut values = vec![Value::List(search.graphs.clone())];
+        let mut tables = "threads".to_owned();
         let mut has_narrow_filter = false;
+        if let Some(user) = &search.user {
+            tables = format!("({THREADS_OF_USER} LIMIT {}) threads", i64::MAX);
+            values.insert(0, user.clone().into());
+            has_narrow_filter = true;
+        }
         if let Some(names) = &search.names {
             conditions.push(format!("name IN {}", dialect.list));
             values.push(Value::List(names.clone()));
@@ -130,7 +145,15 @@ impl Reader {
                 names += &format!(", '{CANCELLED}'");
             }
             let condition = format!("status IN ({names})");
-            if self.has_few(&format!("threads WHERE {condition}"), &[])? {
+            if search.or_asking && search.user.is_some() {
+                let asked = "SELECT count(*) FROM questions WHERE thread = key AND questions.lease = threads.lease";
+                conditions.push(format!("({condition} OR status = 'running' AND ({asked}) > 0)"));
+            } else if search.or_asking {
+                let asking = "SELECT key FROM questions JOIN threads ON key = thread
+                              WHERE threads.lease = questions.lease AND status = 'running'";
+                conditions.push(format!("key IN (SELECT key FROM threads WHERE {condition} UNION {asking})"));
+                has_narrow_filter = true;
+            } else if search.user.is_some() || self.has_few(&format!("threads WHERE {condition}"), &[])? {
                 conditions.push(condition);
                 has_narrow_filter = true;
             } else {
@@ -140,7 +163,6 @@ impl Reader {
 
         let to_label = |(name, value): &(String, _)| Label { name: Digest::of(name), entry: entry_digest(name, value) };
         let mut labels: Vec<_> = search.metadata.iter().map(to_label).collect();
-        let mut tables = "threads".to_owned();
         let mut is_in_label_order = false;
         if !has_narrow_filter && !labels.is_empty() {
             if let Some(index) = self.find_rare(&labels)? {

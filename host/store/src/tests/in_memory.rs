@@ -58,7 +58,7 @@ fn readers_see_whole_commits_while_the_store_grows_and_shrinks() {
                 block_on(test.store.commit(ops)).unwrap();
                 if round % 50 == 49 {
                     test.execute("DELETE FROM memory", &[]);
-                    block_on(test.store.shrink(true)).unwrap();
+                    test.store.shrink(true).unwrap();
                 }
             }
         });

@@ -92,6 +92,7 @@ fn namespaces_are_listed_as_a_model_lists_them() {
         let model = fill(test, random);
         for _ in 0..150 {
             let mut query = NamespaceQuery {
+                hidden_depth: 0,
                 prefix: segments(random, 0..2),
                 suffix: segments(random, 0..2),
                 max_depth: *[None, Some(1), Some(2)].choose(random).unwrap(),

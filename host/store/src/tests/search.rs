@@ -6,7 +6,7 @@ use rusqlite::{StatementStatus, params_from_iter};
 use super::support::*;
 use crate::backend::values;
 use crate::listing::entry_digest;
-use crate::{Location, Order, Search};
+use crate::{Location, Order, Search, Status};
 
 /// Enough that half of them count as many.
 const THREADS: i64 = 12_000;
@@ -102,6 +102,33 @@ fn a_search_by_common_labels_costs_about_what_counting_does() {
         // The planner must not do worse once it has statistics.
         test.execute(if test.store.is_shared() { "VACUUM ANALYZE" } else { "ANALYZE" }, &[]);
         check_searches(test);
+    });
+}
+
+#[test]
+fn a_search_of_one_users_threads_reads_only_those() {
+    on_durable_stores(|test| {
+        fill(test);
+        test.execute("UPDATE threads SET user_name = CASE WHEN key <= 10 THEN 'ada' ELSE 'bob' END", &[]);
+        for has_statistics in [false, true] {
+            if has_statistics {
+                test.execute(if test.store.is_shared() { "VACUUM ANALYZE" } else { "ANALYZE" }, &[]);
+            }
+            test.spy.statements.lock().clear();
+            test.store.read(|reader| reader.count(&search_for(&[], Order::Created))).unwrap();
+            let counting = take_work(test);
+            for (labels, order, status, or_asking, expected) in [
+                (&[][..], Order::Created, None, false, &[10, 9, 8][..]),
+                (&["even"], Order::Updated, Some(Status::Done), false, &[2, 4, 6]),
+                (&["late"], Order::Name, None, false, &[]),
+                (&["odd"], Order::Status, Some(Status::Done), true, &[9, 7, 5]),
+            ] {
+                let search = Search { user: Some("ada".to_owned()), status, or_asking, ..search_for(labels, order) };
+                let found = test.store.read(|reader| reader.search(&search)).unwrap();
+                assert_eq!(found.iter().map(|key| key.0).collect::<Vec<_>>(), expected, "{search:?}");
+                assert!(take_work(test) < counting / 50, "{search:?}");
+            }
+        }
     });
 }
 

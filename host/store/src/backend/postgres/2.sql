@@ -98,3 +98,76 @@ CREATE INDEX due_thread_ttls ON thread_ttls (due);
 CREATE TABLE dropped_threads (thread BIGINT PRIMARY KEY);
 
 CREATE INDEX expiring_cache ON cache (expires) WHERE expires IS NOT NULL;
+
+-- The questions of runs that are still going on. A row counts only while its `lease` is its thread's latest.
+CREATE TABLE questions (
+    thread BIGINT NOT NULL,
+    id     TEXT NOT NULL,
+    lease  BIGINT NOT NULL,
+    body   TEXT NOT NULL,
+    crc    BIGINT NOT NULL,
+    PRIMARY KEY (thread, id)
+);
+-- 1 once the run ahead of this one has taken its answers.
+ALTER TABLE runs ADD COLUMN answered BIGINT NOT NULL DEFAULT 0;
+
+CREATE TABLE timers (
+    kind   TEXT COLLATE "C" NOT NULL,
+    id     TEXT COLLATE "C" NOT NULL,
+    graph  TEXT NOT NULL,
+    thread TEXT COLLATE "C",
+    due    BIGINT NOT NULL,
+    data   TEXT NOT NULL,
+    PRIMARY KEY (kind, id)
+);
+CREATE INDEX timers_by_due ON timers (graph, kind, due, id);
+CREATE INDEX timers_by_thread ON timers (thread, due) WHERE thread IS NOT NULL;
+ALTER TABLE runs ADD COLUMN wakes_early BIGINT NOT NULL DEFAULT 0;
+
+ALTER TABLE dispatches
+    -- 1 while the run has a timer.
+    ADD COLUMN is_dormant BIGINT NOT NULL DEFAULT 0,
+    -- The attempt that last parked it, or 0.
+    ADD COLUMN parked_by  BIGINT NOT NULL DEFAULT 0,
+    ADD COLUMN user_name  TEXT;
+CREATE INDEX awake_dispatches ON dispatches (graph, user_name) WHERE closed IS NULL AND is_dormant = 0;
+
+-- `body` is the whole cron, and the other columns are for finding it. `user_name` is empty for the operator's, and
+-- `labels` has a digest of each entry of its metadata.
+CREATE TABLE crons (
+    id          TEXT COLLATE "C" PRIMARY KEY,
+    graph       TEXT COLLATE "C" NOT NULL,
+    thread      TEXT COLLATE "C",
+    user_name   TEXT NOT NULL,
+    is_declared BIGINT NOT NULL,
+    version     BIGINT NOT NULL,
+    created     BIGINT NOT NULL,
+    updated     BIGINT NOT NULL,
+    next_due    BIGINT,
+    end_time    BIGINT,
+    is_enabled  BIGINT NOT NULL,
+    labels      TEXT NOT NULL,
+    crc         BIGINT NOT NULL,
+    body        TEXT NOT NULL
+);
+CREATE INDEX crons_by_user ON crons (user_name);
+CREATE INDEX crons_by_thread ON crons (thread) WHERE thread IS NOT NULL;
+
+-- A webhook that has yet to be delivered. `ending`, `crc` and `body` are copies of its run's.
+CREATE TABLE webhooks (
+    run       TEXT COLLATE "C" PRIMARY KEY,
+    graph     TEXT NOT NULL,
+    user_name TEXT,
+    url       TEXT NOT NULL,
+    started   BIGINT NOT NULL,
+    ended     BIGINT NOT NULL,
+    attempts  BIGINT NOT NULL,
+    ending    TEXT NOT NULL,
+    crc       BIGINT NOT NULL,
+    body      TEXT NOT NULL,
+    output    TEXT
+);
+ALTER TABLE dispatches ADD COLUMN webhook TEXT;
+
+ALTER TABLE threads ADD COLUMN user_name TEXT COLLATE "C";
+CREATE INDEX threads_by_user ON threads (user_name) WHERE user_name IS NOT NULL;

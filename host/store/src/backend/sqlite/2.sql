@@ -99,3 +99,70 @@ CREATE INDEX due_thread_ttls ON thread_ttls (due);
 CREATE TABLE dropped_threads (thread INTEGER PRIMARY KEY);
 
 CREATE INDEX expiring_cache ON cache (expires) WHERE expires IS NOT NULL;
+
+-- The questions of runs that are still going on. A row counts only while its `lease` is its thread's latest.
+CREATE TABLE questions (
+    thread INTEGER NOT NULL,
+    id     TEXT NOT NULL,
+    lease  INTEGER NOT NULL,
+    body   TEXT NOT NULL,
+    crc    INTEGER NOT NULL,
+    PRIMARY KEY (thread, id)
+);
+-- 1 once the run ahead of this one has taken its answers.
+ALTER TABLE runs ADD COLUMN answered INTEGER NOT NULL DEFAULT 0;
+
+-- Something to do at the time `due`. A run that has one, of the kind `run`, is scheduled or has parked.
+CREATE TABLE timers (
+    kind   TEXT NOT NULL,
+    id     TEXT NOT NULL,
+    graph  TEXT NOT NULL,
+    thread TEXT,
+    due    INTEGER NOT NULL,
+    data   TEXT NOT NULL,
+    PRIMARY KEY (kind, id)
+);
+CREATE INDEX timers_by_due ON timers (graph, kind, due, id);
+CREATE INDEX timers_by_thread ON timers (thread, due) WHERE thread IS NOT NULL;
+-- 1 if the run was asked to wake, so that it is due at once if it parks.
+ALTER TABLE runs ADD COLUMN wakes_early INTEGER NOT NULL DEFAULT 0;
+
+-- `body` is the whole cron, and the other columns are for finding it. `user_name` is empty for the operator's, and
+-- `labels` has a digest of each entry of its metadata.
+CREATE TABLE crons (
+    id          TEXT PRIMARY KEY,
+    graph       TEXT NOT NULL,
+    thread      TEXT,
+    user_name   TEXT NOT NULL,
+    is_declared INTEGER NOT NULL,
+    version     INTEGER NOT NULL,
+    created     INTEGER NOT NULL,
+    updated     INTEGER NOT NULL,
+    next_due    INTEGER,
+    end_time    INTEGER,
+    is_enabled  INTEGER NOT NULL,
+    labels      TEXT NOT NULL,
+    crc         INTEGER NOT NULL,
+    body        TEXT NOT NULL
+);
+CREATE INDEX crons_by_user ON crons (user_name);
+CREATE INDEX crons_by_thread ON crons (thread) WHERE thread IS NOT NULL;
+
+-- A webhook that has yet to be delivered. `ending`, `crc` and `body` are copies of its run's.
+CREATE TABLE webhooks (
+    run       TEXT PRIMARY KEY,
+    graph     TEXT NOT NULL,
+    user_name TEXT,
+    url       TEXT NOT NULL,
+    started   INTEGER NOT NULL,
+    ended     INTEGER NOT NULL,
+    attempts  INTEGER NOT NULL,
+    ending    TEXT NOT NULL,
+    crc       INTEGER NOT NULL,
+    body      TEXT NOT NULL,
+    output    TEXT
+);
+
+-- The user whose thread it is. The operator's have none. All the threads of one name have the same.
+ALTER TABLE threads ADD COLUMN user_name TEXT;
+CREATE INDEX threads_by_user ON threads (user_name) WHERE user_name IS NOT NULL;
