@@ -60,6 +60,8 @@ fn a_description_grants_nothing_and_is_checked_as_a_file_is() {
     let cases = [
         (with(two_steps(), "allow", json!({ "http": ["*"] })), "cannot have `allow`"),
         (with(two_steps(), "env_file", json!("/etc/passwd")), "cannot have `env_file`"),
+        (with(two_steps(), "crons", json!({ "a": { "schedule": "* * * * *" } })), "cannot have `crons`"),
+        (with(two_steps(), "webhooks", json!({ "allow": ["*"] })), "cannot have `webhooks`"),
         (node("allow", json!({ "memory": ["*"] })), "`inner` cannot have `allow`"),
         (node("route", json!([{ "to": "inner" }])), "cannot have `route`"),
         (with(two_steps(), "start", json!([{ "to": "a" }])), "a route in `start`"),

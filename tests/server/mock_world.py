@@ -4,7 +4,9 @@ import json
 import sys
 import threading
 import time
+import uuid
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from types import SimpleNamespace
 
 
 class World(ThreadingHTTPServer):
@@ -16,10 +18,16 @@ class World(ThreadingHTTPServer):
         self.requests = []
         self.bodies = {}
         self.gates = {}
+        self.hooks = {}
         threading.Thread(target=self.serve_forever, daemon=True).start()
 
     def gate(self, name):
         return self.gates.setdefault(name, threading.Event())
+
+    def hook(self, script="200"):
+        """A webhook's URL, and a list of what it receives. `script` has the answer to each request; the last repeats."""
+        name = uuid.uuid4().hex
+        return f"{self.url}/hook/{name}/{script}", self.hooks.setdefault(name, [])
 
     def count(self, path):
         return self.requests.count(path)
@@ -42,8 +50,19 @@ class Handler(BaseHTTPRequestHandler):
         self.server.bodies[self.path] = body
         if self.path.startswith("/gate/"):
             self.server.gate(self.path.removeprefix("/gate/")).wait()
+        if self.path.startswith("/hook/"):
+            return self.receive_hook(body)
         if self.path.startswith("/slow/"):
             time.sleep(0.1)
+        if self.path == "/refusing/chat/completions":
+            return self.refuse(body)
+        if self.path == "/metered/embeddings":
+            self.begin("application/json")
+            return self.wfile.write(b'{"data": [{"embedding": [1]}], "usage": {"prompt_tokens": 5}}')
+        if self.path == "/metered/chat/completions":
+            self.begin("text/event-stream")
+            self.chunk({"content": "counted"}, "stop")
+            return self.wfile.write(b'data: {"choices": [], "usage": {"prompt_tokens": 7, "completion_tokens": 3}}\n\n')
         if self.path != "/v1/chat/completions":
             return self.begin("text/plain")
         said = json.loads(body)["messages"][-1]["content"]
@@ -55,6 +74,25 @@ class Handler(BaseHTTPRequestHandler):
         if said == "use a tool":
             self.chunk({"tool_calls": [{"index": 0, "id": "c1", "function": {"name": "add", "arguments": '{"x": 1}'}}]})
         self.chunk({}, "stop")
+
+    def receive_hook(self, body):
+        """An answer is a status, or the name of a gate to wait at."""
+        _, _, name, script = self.path.split("/")
+        received, answers = self.server.hooks[name], script.split(",")
+        answer = answers[min(len(received), len(answers) - 1)]
+        received.append(SimpleNamespace(headers=self.headers, body=body, json=json.loads(body), at=time.monotonic()))
+        if len(answer) > 3:
+            self.server.gate(answer).wait()
+        self.send_response(200 if len(answer) > 3 else int(answer))
+        self.send_header("location", f"/hook/{name}/200")
+        self.end_headers()
+
+    def refuse(self, request):
+        """Quotes the request, as some providers' errors do, and asks for too long a wait."""
+        self.send_response(503)
+        self.send_header("retry-after", "60")
+        self.end_headers()
+        self.wfile.write(request)
 
     def flood(self, status):
         """Answers with one line of 1 GiB."""

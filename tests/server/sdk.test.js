@@ -8,7 +8,7 @@ import { serve } from "./support.js";
 
 const server = await serve();
 after(server.stop);
-const { assistants, runs, store, threads } = new Client({ apiUrl: server.url, apiKey: null });
+const { assistants, crons, runs, store, threads } = new Client({ apiUrl: server.url, apiKey: null });
 
 const say = (content) => ({ input: { messages: [{ type: "human", content }] } });
 const texts = (values) => values.messages.map((message) => message.content);
@@ -75,4 +75,20 @@ test("the store keeps items", async () => {
   assert.deepEqual((await store.getItem(["users", "ada"], "tea")).value, { kind: "green" });
   assert.equal((await store.searchItems(["users"])).items.length, 1);
   assert.deepEqual((await store.listNamespaces()).namespaces, [["users", "ada"]]);
+});
+
+test("a cron is made, fires, and is changed and deleted", async () => {
+  const thread = await newThread();
+  const ticking = await crons.createForThread(thread, "chat", { ...say("tick"), schedule: "* * * * * *" });
+  const options = { schedule: "0 9 1 1 *", timezone: "Asia/Tokyo", onRunCompleted: "keep", metadata: { a: 1 } };
+  const yearly = await crons.create("chat", { ...say("hello"), ...options, endTime: "2999-01-01T00:00:00Z" });
+  assert.match(yearly.next_run_date, /-01-01T00:00:00/);
+  assert.deepEqual(await crons.search({ metadata: { a: 1 } }), [yearly]);
+
+  while (!(await runs.list(thread, { status: "success" })).length) await new Promise((wake) => setTimeout(wake, 50));
+  assert.deepEqual(texts((await threads.getState(thread)).values).slice(0, 2), ["tick", "you said tick"]);
+  assert.equal((await crons.update(ticking.cron_id, { enabled: false })).next_run_date, null);
+  assert.equal(await crons.count({ assistantId: "chat" }), 2);
+  for (const cron of [ticking, yearly]) await crons.delete(cron.cron_id);
+  assert.equal(await crons.count(), 0);
 });

@@ -13,10 +13,12 @@ mod embed;
 mod http;
 mod mcp;
 mod memory;
+mod model_span;
 mod network;
 mod parse;
 mod secrets;
 mod sleep;
+mod webhook;
 
 use std::sync::Arc;
 
@@ -28,6 +30,7 @@ use crate::http::{Http, HttpInterface};
 pub use crate::mcp::McpConnections;
 use crate::memory::{Memory, MemoryOperation};
 use crate::network::Network;
+pub use crate::webhook::{WebhookError, WebhookSender, WebhookTarget};
 
 /// The built-in capabilities, but for those of [`McpConnections`]. They share one pool of connections, and check schemas in `worker`.
 pub fn built_in(worker: ChildWorker) -> Capabilities {
@@ -36,6 +39,7 @@ pub fn built_in(worker: ChildWorker) -> Capabilities {
     let mut capabilities = Capabilities::default();
     capabilities
         .register_child_calls()
+        .register_timed_questions()
         .register("http", http(HttpInterface::Sdk))
         .register("fetch", http(HttpInterface::Fetch))
         .register(wasi_http::NAME, http(HttpInterface::Wasi))

@@ -4,7 +4,7 @@
 //! libraries, or as exact bytes and error codes for WASI.
 
 mod exchange;
-mod grant;
+pub mod grant;
 mod model;
 mod placeholders;
 mod request;
@@ -42,6 +42,7 @@ impl Capability for Http {
     type Permit = HttpPermit;
 
     const GRANT: GrantCheck = GrantCheck::OwnKey("allow.http");
+    const CONNECTS: bool = true;
 
     fn parse(&self, request: &Json, task: &TaskContext) -> Result<HttpRequest, ReadError> {
         let mut request = match self.interface {
@@ -100,6 +101,8 @@ impl Capability for Http {
             let key = HeaderValue::try_from(call.idempotency_key()).expect("the key is hex");
             request.headers.entry("idempotency-key").or_insert(key);
         }
-        Exchange { network: &self.network, interface: self.interface, request, permit, description, call }.run().await
+        let span = model::span(&request, call.task())?;
+        let (network, interface) = (&self.network, self.interface);
+        Exchange { network, interface, request, permit, description, call, span }.run().await
     }
 }
