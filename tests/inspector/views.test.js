@@ -14,7 +14,7 @@ const booker = await listen(async (request, response) => {
   response.writeHead(200, { "content-type": "text/event-stream" });
   response.end(`data: ${JSON.stringify({ choices: [{ delta, finish_reason: "stop" }] })}\n\n`);
 });
-const own = ["markup", "booking", "calling"].map((name) => `tests/inspector/graphs/${name}`);
+const own = ["markup", "booking", "calling", "busy"].map((name) => `tests/inspector/graphs/${name}`);
 const graphs = ["examples/reviews", "examples/dual-track", ...own];
 const { server, open, call, run } = await inspector({ SHOP_URL: shop, BOOKER_URL: booker }, ...graphs);
 const review = "Looks lovely, but the lid cracked after two days.";
@@ -61,6 +61,16 @@ test("the inbox edits and answers, and a key says which node replaced it", async
   await shown(latest, "approve replaced it");
   assert.equal(await latest.locator(".added").textContent(), "A new lid is on its way.");
   await look(page, "why");
+});
+
+test("the inbox shows a deadline, and answers a run that is still going", async (t) => {
+  await call("/threads/busy/runs", { assistant_id: "busy", input: {}, if_not_exists: "create" });
+  const page = await open(t, { graph: "busy", view: "inbox" });
+  const card = page.getByRole("article", { name: "busy" });
+  await shown(card, "Times out on");
+  await press(card, "Yes");
+  await shown(page, "Nothing is waiting");
+  assert.equal((await call("/threads/busy")).status, "busy");
 });
 
 test("the timeline shows track A ending before track B", async (t) => {

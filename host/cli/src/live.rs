@@ -1,15 +1,17 @@
 //! Following a run: its events, Ctrl-C, and its questions at a terminal.
 
-use std::io::{self, IsTerminal};
 use std::process::ExitCode;
+use std::time::{Duration, SystemTime};
 
 use console::style;
+use futures::future::OptionFuture;
 use osier::{
-    Call, CancellationToken, Error, Event, EventKind, EventSender, FailureKind, Json, Resume, Run, Runtime, Status,
-    ThreadState,
+    Answerer, Call, CancellationToken, Error, Event, EventKind, EventSender, FailureKind, Json, Resume, Run, Runtime,
+    Status, ThreadState,
 };
 use serde::Serialize;
 
+use crate::prompt::Prompt;
 use crate::show;
 use crate::terminal::{self, inert};
 
@@ -18,6 +20,10 @@ pub struct LiveRun {
     json: bool,
     stream: bool,
     cancel: CancellationToken,
+    prompt: Option<Prompt>,
+    answerer: Answerer,
+    /// An answer that was typed just as the run paused, with the id of its question.
+    unsent: Option<(String, Json)>,
 }
 
 #[derive(Serialize)]
@@ -29,36 +35,38 @@ struct LastEvent<'a> {
 
 impl LiveRun {
     pub fn new(runtime: Runtime, json: bool, stream: bool) -> Self {
-        Self { runtime, json, stream, cancel: cancel_on_signal() }
+        let prompt = Prompt::at_terminal().filter(|_| !json);
+        Self { runtime, json, stream, cancel: cancel_on_signal(), prompt, answerer: Answerer::default(), unsent: None }
     }
 
-    pub async fn run(&self, run: Run) -> Result<ExitCode, Error> {
+    pub async fn run(mut self, run: Run) -> Result<ExitCode, Error> {
         let runtime = self.runtime.clone();
-        let run = run.cancel_on(self.cancel.clone());
+        let run = run.cancel_on(self.cancel.clone()).answered_by(&self.answerer);
         let state = self.follow(|events| async move { runtime.run(run.events(events)).await }).await?;
         self.finish(state).await
     }
 
-    pub async fn resume(&self, resume: Resume) -> Result<ExitCode, Error> {
-        self.finish(self.resume_once(resume).await?).await
+    pub async fn resume(mut self, resume: Resume) -> Result<ExitCode, Error> {
+        let state = self.resume_once(resume).await?;
+        self.finish(state).await
     }
 
-    pub async fn call(&self, call: Call) -> Result<Json, Error> {
+    pub async fn call(mut self, call: Call) -> Result<Json, Error> {
         let runtime = self.runtime.clone();
         let call = call.cancel_on(self.cancel.clone());
+        self.prompt = None;
         self.follow(|events| async move { runtime.call(call.events(events)).await }).await
     }
 
-    async fn resume_once(&self, resume: Resume) -> Result<ThreadState, Error> {
+    async fn resume_once(&mut self, resume: Resume) -> Result<ThreadState, Error> {
         let runtime = self.runtime.clone();
-        let resume = resume.cancel_on(self.cancel.clone());
+        let resume = resume.cancel_on(self.cancel.clone()).answered_by(&self.answerer);
         self.follow(|events| async move { runtime.resume(resume.events(events)).await }).await
     }
 
     /// Asks a person at a terminal for answers until the run ends, and prints where the thread stands.
-    async fn finish(&self, mut state: ThreadState) -> Result<ExitCode, Error> {
-        let is_interactive = !self.json && io::stdin().is_terminal() && io::stderr().is_terminal();
-        while is_interactive && state.status == Status::Paused {
+    async fn finish(&mut self, mut state: ThreadState) -> Result<ExitCode, Error> {
+        while state.status == Status::Paused {
             let Some(resume) = self.ask(&state).await else { break };
             match self.resume_once(resume).await {
                 Ok(next) => state = next,
@@ -77,39 +85,61 @@ impl LiveRun {
         Ok(ExitCode::from(u8::from(state.status == Status::Failed)))
     }
 
-    /// Asks the first pending question. `None` leaves the thread paused.
-    async fn ask(&self, state: &ThreadState) -> Option<Resume> {
-        let interrupt = state.interrupts.first()?;
-        terminal::note(show::question(interrupt));
-        terminal::prompt(style("Answer (JSON or text; nothing to leave it paused):").for_stderr().bold());
-        let read = tokio::task::spawn_blocking(|| io::stdin().lines().next());
-        let line = match self.cancel.run_until_cancelled(read).await? {
-            Ok(Some(Ok(line))) => line,
-            Ok(Some(Err(error))) => {
-                terminal::note(format!("The answer could not be read: {error}"));
-                return None;
-            }
-            Ok(None) | Err(_) => return None,
-        };
-        let typed = line.trim();
-        if typed.is_empty() {
-            return None;
+    /// Asks the first pending question, until one times out. `None` leaves the thread paused.
+    async fn ask(&mut self, state: &ThreadState) -> Option<Resume> {
+        let prompt = self.prompt.as_mut()?;
+        let resume = Resume::new(&state.thread);
+        if let Some((id, answer)) = self.unsent.take() {
+            return Some(resume.answer_to(id, answer));
         }
-        let answer = Json::parse(typed).unwrap_or_else(|_| Json::of(typed));
-        Some(Resume::new(&state.thread).answer_to(&interrupt.id, answer))
+        prompt.replace(&state.interrupts);
+        let deadline = state.interrupts.iter().filter_map(|interrupt| interrupt.deadline).min();
+        let deadline = deadline.map(|at| SystemTime::UNIX_EPOCH + Duration::from_millis(at.max(0) as u64));
+        let left = deadline.map(|at| at.duration_since(SystemTime::now()).unwrap_or_default());
+        let resume = tokio::select! {
+            biased;
+            () = self.cancel.cancelled() => None,
+            () = tokio::time::sleep(left.unwrap_or_default()), if left.is_some() => {
+                terminal::note("\nA question has timed out.");
+                Some(resume)
+            }
+            answer = prompt.next_answer() => answer.map(|(id, answer)| resume.answer_to(id, answer)),
+        };
+        prompt.replace(&[]);
+        resume
+    }
+
+    /// Gives an answer to the run that is under way or, if that has just ended, keeps it for a resume.
+    async fn send(&mut self, id: String, answer: Json) {
+        match self.answerer.answer(&id, answer.clone()).await {
+            Ok(true) => {}
+            Ok(false) => self.unsent = Some((id, answer)),
+            Err(error) => terminal::note(show::error(&error)),
+        }
     }
 
     /// Runs `work` on another thread, so that a blocked write to a pipe never stops a task, and prints its events.
-    async fn follow<T: Send + 'static, F>(&self, work: impl FnOnce(EventSender) -> F) -> Result<T, Error>
+    async fn follow<T: Send + 'static, F>(&mut self, work: impl FnOnce(EventSender) -> F) -> Result<T, Error>
     where
         F: Future<Output = Result<T, Error>> + Send + 'static,
     {
         let (sender, mut events) = osier::events();
-        let work = tokio::spawn(work(if self.stream { sender } else { sender.only(EventKind::Log) }));
+        let sender = if self.stream { sender } else { sender.only_these(vec![EventKind::Log, EventKind::Interrupt]) };
+        let work = tokio::spawn(work(sender));
         let mut is_mid_line = false;
-        while let Some(event) = events.next().await {
-            if !self.show(&event, &mut is_mid_line) {
-                break;
+        loop {
+            let prompt = self.prompt.as_mut().filter(|prompt| prompt.has_questions() && self.unsent.is_none());
+            tokio::select! {
+                event = events.next() => {
+                    if !event.is_some_and(|event| self.show(&event, &mut is_mid_line)) {
+                        break;
+                    }
+                }
+                Some(answer) = OptionFuture::from(prompt.map(Prompt::next_answer)) => {
+                    if let Some((id, answer)) = answer {
+                        self.send(id, answer).await;
+                    }
+                }
             }
         }
         drop(events);
@@ -120,7 +150,7 @@ impl LiveRun {
     }
 
     /// False if nobody is reading any more.
-    fn show(&self, event: &Event, is_mid_line: &mut bool) -> bool {
+    fn show(&mut self, event: &Event, is_mid_line: &mut bool) -> bool {
         if self.json && self.stream {
             return terminal::print(Json::of(event));
         }
@@ -136,6 +166,14 @@ impl LiveRun {
             EventKind::Update => terminal::print(format!("{} {}", style(who).cyan(), show::brief(&event.data))),
             EventKind::Custom => terminal::print(format!("{} emits {}", style(who).cyan(), show::brief(&event.data))),
             EventKind::Checkpoint => true,
+            EventKind::Interrupt => {
+                match (event.data.to(), &mut self.prompt) {
+                    (Ok(interrupt), Some(prompt)) => prompt.add(interrupt),
+                    (Ok(interrupt), None) if self.stream => return terminal::print(show::question(&interrupt)),
+                    _ => {}
+                }
+                true
+            }
             EventKind::Log => {
                 terminal::note(format!("{} {}", style(format!("[{who}]")).for_stderr().dim(), text()));
                 true

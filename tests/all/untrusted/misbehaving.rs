@@ -28,7 +28,7 @@ fn write_graph(cases: &[Case], project: &Project, top: &str, config: &str) {
                [nodes.{name}]
                run = "{run}"
                reads = []
-               writes = ["found"]
+               writes = ["found", "messages"]
                {config}
                {settings}
                "#

@@ -2,7 +2,7 @@
 
 use console::style;
 use osier::graph::state::Replacement;
-use osier::{Cause, Explained, HistoryCall, HistoryEntry};
+use osier::{Cause, Explained, HistoryCall, HistoryEntry, Timeout};
 
 use super::{brief, item, node_path};
 use crate::terminal::inert;
@@ -34,6 +34,7 @@ pub fn history(entries: &[HistoryEntry]) -> String {
                 write.usage.iter().map(|it| format!(" ({} tokens in, {} out)", it.input_tokens, it.output_tokens));
             let node = style(node_path(&entry.path, &write.node)).cyan();
             lines.push(format!("{indent}  {node} {}{}", brief(&write.delta), error.chain(usage).collect::<String>()));
+            add_timeouts(&mut lines, &write.timeouts, &indent);
         }
         if !entry.open_calls.is_empty() {
             lines.push(format!(
@@ -48,13 +49,22 @@ pub fn history(entries: &[HistoryEntry]) -> String {
 }
 
 fn add_calls(lines: &mut Vec<String>, calls: &[HistoryCall], indent: &str) {
-    for HistoryCall { caller, node, input, result, error, calls, .. } in calls {
+    for HistoryCall { caller, node, input, result, error, timeouts, calls, .. } in calls {
         let result = result.iter().map(|result| format!("returned {}", brief(result)));
         let error = error.iter().map(|failure| inert(format!("failed: {}", failure.message)));
         let ended: String = result.chain(error).collect();
         let (caller, node) = (style(inert(caller)).cyan(), style(inert(node)).cyan());
         lines.push(format!("{indent}  {caller} called {node} with {}, which {ended}", brief(input)));
+        add_timeouts(lines, timeouts, indent);
         add_calls(lines, calls, &format!("{indent}  "));
+    }
+}
+
+fn add_timeouts(lines: &mut Vec<String>, timeouts: &[Timeout], indent: &str) {
+    for Timeout { question, default } in timeouts {
+        let outcome =
+            default.as_ref().map_or("it had no default".to_owned(), |it| format!("its default {it} was used"));
+        lines.push(format!("{indent}    {}", inert(format!("the question {question} timed out, and {outcome}"))));
     }
 }
 

@@ -11,9 +11,9 @@ use osier_graph::{Failure, FailureKind, Json};
 use serde::Deserialize;
 
 use super::definition::GrantCheck;
-use super::handle::{CallHandle, ReplyPiece};
+use super::handle::CallHandle;
 use super::registry::AnyCapability;
-use crate::journal::{Position, TimedAnswer};
+use crate::journal::TimedAnswer;
 use crate::task::{Abort, RunningTask};
 
 pub const NAME: &str = "interrupt";
@@ -65,7 +65,7 @@ impl AnyCapability for Interrupt {
                 return Err(abort);
             }
         };
-        Ok(CallHandle::finished([ReplyPiece { position: Position::default(), value, is_last: true }]))
+        Ok(CallHandle::at_once(value))
     }
 }
 

@@ -57,6 +57,15 @@ export async function startRun(target: { graph: string; thread?: string }, input
 export const answer = (target: Target, interrupt: string, value: unknown) =>
   carryOut(target, { command: { resume: { [interrupt]: value } } });
 
+/** The run that is under way takes the answer from the thread's queue. */
+export const answerRunning = ({ graph, thread }: Target, interrupt: string, value: unknown) =>
+  post(`${threadUrl(thread)}/runs`, {
+    assistant_id: graph,
+    command: { resume: { [interrupt]: value } },
+    stream_mode: ["messages-tuple"],
+    stream_subgraphs: true,
+  });
+
 export const resume = (target: Target, checkpoint?: string) => carryOut(target, { checkpoint_id: checkpoint });
 
 export const edit = ({ thread }: Target, values: unknown, checkpoint?: string) =>

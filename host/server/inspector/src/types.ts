@@ -50,6 +50,8 @@ export interface Interrupt {
   node: string;
   path: string[];
   value: unknown;
+  /** Milliseconds since 1970. */
+  deadline?: number;
 }
 
 export interface Summary {

@@ -1,22 +1,28 @@
 import { useAction } from "../api";
-import { nodePath } from "../format";
+import { moment, nodePath } from "../format";
 import { isObject, jsonOrText, parseField } from "../json";
-import { answer, edit, resume, type Target } from "../runs";
+import { answer, answerRunning, edit, resume, type Target } from "../runs";
 import type { Interrupt } from "../types";
 import { Actions, approvalIn, decisionsFrom, forAll } from "./Approval";
 import { Entries, Problem, Some, submitted, Value } from "./basics";
 
-/** What a paused thread waits for: each of its questions or, at a breakpoint, leave to go on. */
-export function Questions({ target, interrupts }: { target: Target; interrupts: Interrupt[] }) {
+interface Asker {
+  target: Target;
+  /** Whether other branches of its run are still working. */
+  isRunning?: boolean;
+}
+
+/** What a thread waits for: each of its questions or, at a breakpoint, leave to go on. */
+export function Questions({ target, isRunning, interrupts }: Asker & { interrupts: Interrupt[] }) {
   if (interrupts.length === 0) return <Question target={target} />;
   return (
     <Some of={interrupts} step={5}>
-      {(interrupt) => <Question key={interrupt.id} target={target} interrupt={interrupt} />}
+      {(interrupt) => <Question key={interrupt.id} target={target} isRunning={isRunning} interrupt={interrupt} />}
     </Some>
   );
 }
 
-function Question({ target, interrupt }: { target: Target; interrupt?: Interrupt }) {
+function Question({ target, isRunning, interrupt }: Asker & { interrupt?: Interrupt }) {
   const action = useAction();
   const value = interrupt?.value;
   const approval = approvalIn(value);
@@ -29,7 +35,7 @@ function Question({ target, interrupt }: { target: Target; interrupt?: Interrupt
         // Were the answer now refused, trying again must not make the edit twice.
         (form.elements.namedItem("edit") as HTMLTextAreaElement).value = "";
       }
-      await (interrupt ? answer(target, interrupt.id, reply) : resume(target));
+      await (interrupt ? (isRunning ? answerRunning : answer)(target, interrupt.id, reply) : resume(target));
     });
   const isHosts = isObject(value) && (value.reason === "unknown-outcome" || value.reason === "changed-request");
   const plainly = isHosts ? { Retry: "retry", Fail: "fail" } : { Yes: "true", No: "false" };
@@ -40,7 +46,8 @@ function Question({ target, interrupt }: { target: Target; interrupt?: Interrupt
       <h3>{interrupt ? `${nodePath(interrupt.path, interrupt.node)} asks` : "Paused before its next step"}</h3>
       {isObject(shown) ? <Entries of={shown} /> : interrupt && <Value value={shown} />}
       {approval && <Actions of={approval.actions} />}
-      <details>
+      {interrupt?.deadline && <p class="hint">Times out on {moment(interrupt.deadline)}</p>}
+      <details hidden={isRunning}>
         <summary>Edit the state first</summary>
         <textarea name="edit" class="code" rows={3} aria-label="Edit" placeholder='A delta, such as {"key": "value"}' />
       </details>

@@ -65,7 +65,9 @@ function Thread({ graph, target, route, now, page }: Props) {
               <a href={here({ at: undefined, task: undefined, versus: undefined })}>Back to the latest</a>
             </p>
           )}
-          {!past && now.status === "paused" && <Questions target={target} interrupts={now.interrupts} />}
+          {!past && (now.status === "paused" || (now.status === "running" && now.interrupts.length > 0)) && (
+            <Questions target={target} interrupts={now.interrupts} isRunning={now.status === "running"} />
+          )}
           {!past && <Problem text={now.error?.message} />}
           <section class="card stack">
             <nav class="tabs" aria-label="Thread">

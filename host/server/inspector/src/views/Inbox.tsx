@@ -14,8 +14,10 @@ export function Inbox({ route }: { route: Route }) {
       <Loaded from={threads}>
         {({ total, threads }) => (
           <>
-            {total === 0 && <p class="card empty">Nothing is waiting. Paused threads of every graph show here.</p>}
-            {threads.map(({ graph, thread, updated, interrupts }) => (
+            {total === 0 && (
+              <p class="card empty">Nothing is waiting. The questions and pauses of every graph show here.</p>
+            )}
+            {threads.map(({ graph, thread, status, updated, interrupts }) => (
               <article key={`${graph} ${thread}`} class="card stack" aria-label={thread}>
                 <div class="row spread">
                   <h2>
@@ -25,7 +27,7 @@ export function Inbox({ route }: { route: Route }) {
                     {graph} · since {moment(updated)}
                   </span>
                 </div>
-                <Questions target={{ graph, thread }} interrupts={interrupts} />
+                <Questions target={{ graph, thread }} interrupts={interrupts} isRunning={status === "running"} />
               </article>
             ))}
             <Pager page={page} size={PAGE} total={total} />
