@@ -196,7 +196,7 @@ fn callers_give_up_their_memory_when_that_is_short() {
         ),
         "",
     );
-    assert_eq!(project.run(json!({ "items": vec![0; 20] })).done()["n"], 40);
+    assert_eq!(project.with_env("OSIER_MAX_MEMORY", "4GiB").run(json!({ "items": vec![0; 20] })).done()["n"], 40);
 }
 
 #[test]

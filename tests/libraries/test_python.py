@@ -246,3 +246,20 @@ def test_ids_differ_between_runs_and_repeat_on_a_replay(project, provider):
 
 def test_a_task_finds_its_lazy_imports_in_the_snapshot(project, provider):
     assert out(project, provider, "models.py#late_imports") == [[], [1]]
+
+
+@pytest.mark.parametrize("client", ["langchain_stream", "langchain_astream"])
+def test_a_stream_goes_on_while_its_task_has_no_instance(project, provider, client):
+    """The bound leaves room for one task at a time, and the provider finishes no reply until all have begun."""
+    graph(project, f"models.py#{client}", provider.url).env["OSIER_MAX_MEMORY"] = "64MiB"
+    text = (project.folder / "graph.toml").read_text()
+    project.write("graph.toml", text.replace('start = "node"', 'start = [{ to = "node", each = "[1, 2, 3]" }]'))
+    provider.may_go_on.clear()
+    with project.start({"url": provider.url, "then": "pause"}) as process:
+        for _ in range(3):
+            read_until(process, WORDS[0])
+        provider.may_go_on.set()
+        *events, result = map(json.loads, process.stdout)
+    assert result["status"] == "paused" and len(provider.requests) == 3
+    emitted = [event["data"] for event in events if event["event"] == "custom"]
+    assert sorted(emitted) == sorted([*WORDS[1:], "finished"] * 3)

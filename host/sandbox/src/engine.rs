@@ -33,10 +33,12 @@ pub fn precompile(wasm: &[u8]) -> wasmtime::Result<Vec<u8>> {
     if is_core_module(wasm) { engine.precompile_module(wasm) } else { engine.precompile_component(wasm) }
 }
 
-pub fn for_running(task_slots: u32) -> wasmtime::Result<Engine> {
+/// Slots that are not in use keep about `idle_bytes` resident at most, so that the next instance there starts sooner.
+pub fn for_running(task_slots: u32, idle_bytes: usize) -> wasmtime::Result<Engine> {
     let slots = task_slots + LOADING_SLOTS + REDUCER_SLOTS + SPARE_SLOTS;
     // Without a scan for written pages, all that is kept resident must be overwritten after each task.
     let resident = if PoolingAllocationConfig::is_pagemap_scan_available() { 16 * MIB } else { MIB / 8 };
+    let resident = resident.min(idle_bytes / slots as usize);
     let mut pool = PoolingAllocationConfig::new();
     pool.total_component_instances(slots)
         .total_stacks(slots)
@@ -55,7 +57,8 @@ pub fn for_running(task_slots: u32) -> wasmtime::Result<Engine> {
         .linear_memory_keep_resident(resident)
         .table_keep_resident(resident)
         .pagemap_scan(Enabled::Auto);
-    Engine::new(config().allocation_strategy(pool))
+    // Zeroing is the only way to have a stack's pages given back.
+    Engine::new(config().async_stack_zeroing(idle_bytes == 0).allocation_strategy(pool))
 }
 
 fn config() -> Config {

@@ -4,27 +4,31 @@
 //! run takes. So the first engine is small, and a large one is started when tasks overflow it.
 
 use std::path::PathBuf;
+use std::pin::pin;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
 
 use osier_graph::json::{MAX_JSON_BYTES, MAX_JSON_DEPTH};
-use osier_graph::{Blob, Code, Environment, Failure, FailureKind, Json, JsonError};
-use tokio::sync::{OnceCell, SemaphorePermit};
+use osier_graph::{Blob, Code, Environment, Failure, FailureKind, Json, JsonError, Tenant};
+use tokio::sync::OnceCell;
 use wasmtime::component::{ComponentExportIndex, Linker};
 use wasmtime::{Engine, Module};
 
 use crate::capability::Capabilities;
 use crate::compile::{CodeCache, run_blocking};
 use crate::instance::{
-    self, Guest, GuestResult, Instance, InstanceSlots, LinkedPlugin, MemoryPool, Spares, TaskPoller, Ticker,
+    self, Guest, GuestResult, Instance, InstanceEnd, InstanceSlots, LinkedPlugin, Shortage, Spares, TaskPoller, Ticker,
 };
 use crate::plugin::Plugin;
+use crate::resources::{MemoryBound, Permit, Pool};
 use crate::script::{self, ImageKind, Interpreter, Interpreters};
 use crate::task::{Abort, RunningTask, Task, TaskOutcome, bad_json, parse_json};
 use crate::worker::ChildWorker;
 use crate::{engine, limits};
 
-const FIRST_SLOTS: u32 = 128;
-const OVERFLOW_SLOTS: u32 = 2048;
+const FIRST_SLOTS: usize = 128;
+const OVERFLOW_SLOTS: usize = 896;
 
 #[derive(Clone, Debug)]
 pub struct Options {
@@ -32,6 +36,25 @@ pub struct Options {
     pub cache_dir: PathBuf,
     /// The program to start as a [`ChildWorker`], such as an installed `osier`. By default it is this executable.
     pub compiler: Option<PathBuf>,
+    /// The bound on the process's memory, in bytes. By default its container's limit, or the machine's memory.
+    pub max_memory: Option<u64>,
+}
+
+/// How a sandbox's instances are used.
+#[derive(Clone, Copy, Debug)]
+pub struct InstanceLoad {
+    pub in_use: usize,
+    /// The tasks that wait for an instance or for memory.
+    pub queued: usize,
+    /// How often a waiting task has given up its instance.
+    pub given_up: u64,
+}
+
+/// Room for one instance of a task's plugin.
+struct Slot<'a> {
+    pool: &'a InstancePool,
+    linked: &'a Arc<LinkedPlugin>,
+    _permit: Permit,
 }
 
 /// Loads plugins and runs their tasks. Clones share the instance pool and the cache.
@@ -47,8 +70,8 @@ struct InstancePool {
     linker: OnceLock<Linker<Guest>>,
     cache: Arc<CodeCache>,
     interpreters: Interpreters,
-    memory: Arc<MemoryPool>,
-    ticker: Ticker,
+    shortage: Arc<Shortage>,
+    ticker: Arc<Ticker>,
     slots: InstanceSlots,
     spares: Arc<Spares>,
     options: Options,
@@ -59,7 +82,14 @@ struct InstancePool {
 impl Sandbox {
     /// A sandbox with no capabilities.
     pub fn new(options: Options) -> Result<Self, Failure> {
-        let pool = InstancePool::start(options, FIRST_SLOTS, Arc::new(MemoryPool::new()))?;
+        let shortage = Arc::new(Shortage {
+            memory: MemoryBound::new(options.max_memory)?,
+            first_slots: Pool::new(FIRST_SLOTS),
+            overflow_slots: Pool::new(OVERFLOW_SLOTS),
+            given_up: AtomicU64::new(0),
+        });
+        let idle_bytes = shortage.memory.bytes() / 4;
+        let pool = InstancePool::start(options, shortage.first_slots.clone(), idle_bytes, shortage, None)?;
         Ok(Self { pool: Arc::new(pool), capabilities: Capabilities::default() })
     }
 
@@ -71,6 +101,19 @@ impl Sandbox {
 
     pub fn capabilities(&self) -> &Capabilities {
         &self.capabilities
+    }
+
+    pub fn memory(&self) -> &Arc<MemoryBound> {
+        &self.pool.shortage.memory
+    }
+
+    pub fn instance_load(&self) -> InstanceLoad {
+        let Shortage { memory, first_slots, overflow_slots, given_up } = &*self.pool.shortage;
+        InstanceLoad {
+            in_use: first_slots.held() + overflow_slots.held(),
+            queued: first_slots.queued() + overflow_slots.queued() + memory.guests.queued(),
+            given_up: given_up.load(Relaxed),
+        }
     }
 
     pub fn worker(&self) -> ChildWorker {
@@ -104,43 +147,64 @@ impl Sandbox {
 
     /// Runs one task. Dropping the future cancels the task and its calls.
     pub async fn run(&self, plugin: &Plugin, task: Task) -> TaskOutcome {
-        let (pool, linked, slot) = match self.pool.slots.try_for_task(plugin.linked().needs.slots) {
-            Some(slot) => (&*self.pool, plugin.linked(), slot),
-            None => Box::pin(self.pool.wait_for_slot(plugin)).await,
-        };
-        let task = RunningTask::new(task);
-        let call = Box::pin(async {
-            let _slot = slot;
-            let guest = Guest::new(&task, self.capabilities.clone(), pool.memory.clone(), linked.needs.shared_bytes);
-            let mut instance = match pool.spares.take(linked) {
-                Some(spare) => spare.adopt(guest).await?,
-                None => Instance::new(linked, guest).await?,
-            };
-            let (delta,): GuestResult = instance.call(&linked.run, (&*task.spec.function,)).await?;
-            pool.spares.discard(linked, instance, pool.ticker.is_alone());
-            Ok(parse_json("the delta", &delta.map_err(Abort::Raised)?, FailureKind::Delta)?)
-        });
-        let returned = TaskPoller::new(&task, &pool.ticker).yielding_in(&pool.memory.shortage).run(call).await;
+        let slot = self.pool.slot(plugin, &task.tenant).await;
+        let task = RunningTask::new(task, self.memory().clone());
+        let returned =
+            TaskPoller::new(&task, &self.pool.ticker).run(Box::pin(self.run_guest(plugin, &task, slot))).await;
         task.outcome(returned)
+    }
+
+    /// Runs the guest in `slot`, and in another each time that it has given up its instance.
+    async fn run_guest<'a>(
+        &'a self,
+        plugin: &'a Plugin,
+        task: &Arc<RunningTask>,
+        mut slot: Slot<'a>,
+    ) -> Result<Json, Abort> {
+        loop {
+            let ended = self.pool.shortage.run_until_needed(task, pin!(self.call_run(task, &slot))).await?;
+            drop(slot);
+            match ended {
+                InstanceEnd::Returned(delta) => return Ok(delta),
+                InstanceEnd::GivenUp(wait) => wait.ended().await,
+            }
+            task.calls.lock().is_blocked = false;
+            task.is_queued.store(true, Relaxed);
+            slot = self.pool.slot(plugin, &task.spec.tenant).await;
+            task.is_queued.store(false, Relaxed);
+            task.rewind();
+        }
+    }
+
+    async fn call_run(&self, task: &Arc<RunningTask>, &Slot { pool, linked, .. }: &Slot<'_>) -> Result<Json, Abort> {
+        let guest = Guest::new(task, self.capabilities.clone(), linked.needs.shared_bytes);
+        let mut instance = match pool.spares.take(linked) {
+            Some(spare) => spare.adopt(guest).await?,
+            None => Instance::new(linked, guest).await?,
+        };
+        let (delta,): GuestResult = instance.call(&linked.run, (&*task.spec.function,)).await?;
+        pool.spares.discard(linked, instance, pool.ticker.is_alone());
+        Ok(parse_json("the delta", &delta.map_err(Abort::Raised)?, FailureKind::Delta)?)
     }
 
     /// The plugin's description of its graph `name`. It sees what a script's top level does, under the same limits.
     pub async fn describe(&self, plugin: &Plugin, name: &str) -> Result<Json, Failure> {
         let linked = plugin.linked();
         let missing = || FailureKind::Graph.because("the plugin holds no graph: it does not export `describe`");
-        let export = linked.describe.as_ref().ok_or_else(missing)?;
+        let export = linked.describe.ok_or_else(missing)?;
         let _slot = self.pool.slots.for_loading(linked.needs.slots).await;
         let task = RunningTask::top_level(plugin.top_level());
-        let describe = Box::pin(async {
-            let mut instance = Instance::new(linked, Guest::uncharged(&task)).await?;
-            let (description,): GuestResult = instance.call(export, (name,)).await?;
+        let (linked, guest, name) = (linked.clone(), Guest::uncharged(&task), name.to_owned());
+        let describe = async move {
+            let mut instance = Instance::new(&linked, guest).await?;
+            let (description,): GuestResult = instance.call(&export, (name,)).await?;
             Ok(parse_json("the description", &description.map_err(Abort::Raised)?, FailureKind::Graph)?)
-        });
-        let described = TaskPoller::new(&task, &self.pool.ticker).run(describe).await;
+        };
+        let described = self.pool.run_for_loading(&task, describe).await;
         described.map_err(|abort| Failure { kind: FailureKind::Graph, ..task.failure(abort) })
     }
 
-    /// Folds `write` into `current` with a plugin's reducer, on this thread and without waiting for anything.
+    /// Folds `write` into `current` with a plugin's reducer, on this thread. A long one takes turns with other work.
     pub fn reduce(
         &self,
         plugin: &Plugin,
@@ -165,12 +229,25 @@ impl Sandbox {
 }
 
 impl InstancePool {
-    fn start(options: Options, slots: u32, memory: Arc<MemoryPool>) -> Result<Self, Failure> {
+    fn start(
+        options: Options,
+        slots: Arc<Pool>,
+        idle_bytes: usize,
+        shortage: Arc<Shortage>,
+        ticker: Option<Arc<Ticker>>,
+    ) -> Result<Self, Failure> {
         let cannot_start = |error: wasmtime::Error| {
             let advice = "it reserves much address space, so check `ulimit -v`";
             FailureKind::Limit.because(format_args!("the sandbox cannot start: {error:#}; {advice}"))
         };
-        let engine = engine::for_running(slots).map_err(cannot_start)?;
+        let engine = engine::for_running(slots.capacity() as u32, idle_bytes).map_err(cannot_start)?;
+        let ticker = match ticker {
+            Some(ticker) => {
+                ticker.add_engine(&engine);
+                ticker
+            }
+            None => Arc::new(Ticker::start(engine.clone()).map_err(|error| cannot_start(error.into()))?),
+        };
         let worker = ChildWorker::new(options.compiler.clone());
         Ok(Self {
             linker: OnceLock::new(),
@@ -178,18 +255,26 @@ impl InstancePool {
             interpreters: Interpreters::default(),
             slots: InstanceSlots::new(slots),
             spares: Spares::new(),
-            ticker: Ticker::start(engine.clone()).map_err(|error| cannot_start(error.into()))?,
+            ticker,
             overflow: OnceCell::new(),
-            memory,
+            shortage,
             options,
             engine,
         })
     }
 
-    /// Finds a slot when this pool is full: in the overflow pool or, if that is unusable, here once one is free.
-    async fn wait_for_slot<'a>(&'a self, plugin: &'a Plugin) -> (&'a Self, &'a Arc<LinkedPlugin>, SemaphorePermit<'a>) {
+    async fn slot<'a>(&'a self, plugin: &'a Plugin, tenant: &Tenant) -> Slot<'a> {
+        let linked = plugin.linked();
+        match self.slots.tasks.try_take(tenant, linked.needs.slots as usize) {
+            Some(permit) => Slot { pool: self, linked, _permit: permit },
+            None => Box::pin(self.wait_for_slot(plugin, tenant)).await,
+        }
+    }
+
+    /// Finds a slot when this pool has none for `tenant`: in the overflow pool or, if that is unusable, here later.
+    async fn wait_for_slot<'a>(&'a self, plugin: &'a Plugin, tenant: &Tenant) -> Slot<'a> {
         let (pool, linked) = self.in_overflow(plugin).await.unwrap_or((self, plugin.linked()));
-        (pool, linked, self.memory.shortage.during(pool.slots.for_task(linked.needs.slots)).await)
+        Slot { pool, linked, _permit: pool.slots.tasks.take(tenant, linked.needs.slots as usize).await }
     }
 
     async fn in_overflow<'a>(&'a self, plugin: &'a Plugin) -> Option<(&'a Self, &'a Arc<LinkedPlugin>)> {
@@ -205,8 +290,9 @@ impl InstancePool {
 
     async fn start_overflow(&self) -> Option<Box<Self>> {
         let options = self.options.clone();
-        let memory = self.memory.clone();
-        match run_blocking(|| Self::start(options, OVERFLOW_SLOTS, memory)).await {
+        let shortage = self.shortage.clone();
+        let ticker = Some(self.ticker.clone());
+        match run_blocking(|| Self::start(options, shortage.overflow_slots.clone(), 0, shortage, ticker)).await {
             Ok(pool) => Some(Box::new(pool)),
             Err(error) => {
                 tracing::warn!(%error, "the overflow pool cannot start; at most {FIRST_SLOTS} tasks will run at once");
@@ -256,29 +342,42 @@ impl InstancePool {
         let _slots = self.slots.for_loading(2 * start.needs.slots).await;
         let task = RunningTask::top_level(environment);
         let new_store = || instance::new_store(&start, Guest::uncharged(&task));
-        let loading = Box::pin(script::take_image(new_store(), new_store(), &start, script, kind));
-        TaskPoller::new(&task, &self.ticker).run(loading).await.map_err(|abort| {
+        let (store, untouched, script) = (new_store(), new_store(), script.to_vec());
+        let loading = async move { script::take_image(store, untouched, &start, &script, kind).await };
+        self.run_for_loading(&task, loading).await.map_err(|abort| {
             FailureKind::Graph.because(format_args!("the script's top level failed: {}", task.failure(abort)))
         })
     }
 
     async fn list_functions(
         &self,
-        linked: &LinkedPlugin,
+        linked: &Arc<LinkedPlugin>,
         export: &ComponentExportIndex,
     ) -> Result<Vec<String>, Failure> {
         let _slot = self.slots.for_loading(linked.needs.slots).await;
         let task = RunningTask::isolated();
-        let list = Box::pin(async {
-            let instance = Instance::new(linked, Guest::uncharged(&task)).await?;
-            instance.with_transfer_limit(limits::MIB).call(export, ()).await
-        });
-        match TaskPoller::new(&task, &self.ticker).run(list).await {
+        let (linked, guest, export) = (linked.clone(), Guest::uncharged(&task), *export);
+        let list = async move {
+            let instance = Instance::new(&linked, guest).await?;
+            instance.with_transfer_limit(limits::MIB).call(&export, ()).await
+        };
+        match self.run_for_loading(&task, list).await {
             Ok((names,)) => Ok(names),
             Err(abort) => {
                 Err(instance::invalid_plugin(format_args!("failed to list its functions: {}", task.failure(abort))))
             }
         }
+    }
+
+    /// Runs code that belongs to no run, on the host's own share of the processors.
+    async fn run_for_loading<T: Send + 'static>(
+        &self,
+        task: &Arc<RunningTask>,
+        guest: impl Future<Output = Result<T, Abort>> + Send + 'static,
+    ) -> Result<T, Abort> {
+        let (task, ticker, guest) = (task.clone(), self.ticker.clone(), Box::pin(guest));
+        let polled = async move { TaskPoller::new(&task, &ticker).run(guest).await };
+        crate::cpu::share(&Tenant::default(), polled).in_pool().await
     }
 
     fn linker(&self) -> &Linker<Guest> {

@@ -13,7 +13,7 @@ use tempfile::TempDir;
 pub const STATE: &str = r#"{"name":"Ada","greeting":"a b c","docs":[{"ranks":[3,1,2]}],"big":[9007199254740993,-1267650600228229401496703205376,0.1234567890123456,"\u0000😀中"]}"#;
 
 pub static SANDBOX: LazyLock<Sandbox> = LazyLock::new(|| {
-    let sandbox = Sandbox::new(Options { cache_dir: shared_cache(), compiler: None }).unwrap();
+    let sandbox = Sandbox::new(Options { cache_dir: shared_cache(), compiler: None, max_memory: None }).unwrap();
     sandbox.with_capabilities(osier_capabilities::built_in(sandbox.worker()))
 });
 

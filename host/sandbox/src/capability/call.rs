@@ -4,7 +4,6 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use futures::channel::mpsc;
 use osier_graph::{Failure, FailureKind, Json};
 
 use super::context::{CallContext, Reservation, TaskContext};
@@ -12,6 +11,7 @@ use super::definition::{CallInfo, CallOutcome, Capability, Effect, GrantCheck, R
 use super::handle::{CallHandle, ReplyPiece};
 use super::questions::{Questions, Unanswered};
 use crate::journal::{CallPlan, CallReply, Position, Question, Retention};
+use crate::resources::descriptors;
 use crate::task::{Abort, CallFuture, ReadError, RunningTask, is_fatal};
 use crate::text::clip;
 
@@ -39,6 +39,9 @@ pub fn start<C: Capability>(
     }
 
     let (id, plan) = task.journal.lock().plan(digest, is_unsafe);
+    if let Some(handle) = CallHandle::repeated(task, id) {
+        return Ok(handle);
+    }
     if let CallPlan::Replay { order, mut reply } = plan {
         task.host().called(summary, true);
         // The reply may rest on an answer to one of the call's own questions.
@@ -47,7 +50,7 @@ pub fn start<C: Capability>(
         }
         let earlier = std::mem::take(&mut reply.pieces).into_iter();
         let earlier = earlier.map(|(position, piece)| ReplyPiece { position, value: Ok(piece), is_last: false });
-        return Ok(CallHandle::finished(earlier.chain([deliver(task, order, reply)])));
+        return Ok(CallHandle::finished(task, id, earlier.chain([deliver(task, order, reply)])));
     }
 
     if C::GRANT == GrantCheck::ByName && !task.spec.grants.capabilities.contains_key(name) {
@@ -58,6 +61,7 @@ pub fn start<C: Capability>(
         Ok(permit) => permit,
         Err(failure) => return CallHandle::refused(failure),
     };
+    task.calls.lock().check_caught_up()?;
     if depends_on_order && !task.host().is_current() {
         return Err(Abort::Blocked);
     }
@@ -67,7 +71,7 @@ pub fn start<C: Capability>(
         Ok(Review::Replied(reply)) => {
             let (order, entries) = task.journal.lock().reply(id, reply.clone());
             task.host().record(entries);
-            return Ok(CallHandle::finished([deliver(task, order, reply)]));
+            return Ok(CallHandle::finished(task, id, [deliver(task, order, reply)]));
         }
         Err(Unanswered(question)) => return Err(task.pause(question)),
     }
@@ -87,28 +91,31 @@ pub fn start<C: Capability>(
     }
 
     task.host().called(summary, false);
-    let (sender, receiver) = mpsc::unbounded();
+    let (sender, handle) = CallHandle::live(task, id);
     let must_finish = is_unsafe || matches!(effect, Effect::AwaitedRead | Effect::MemoryWrite);
     let future = Box::pin(async move {
         let _request_bytes = request_bytes;
-        let call = CallContext::new(context, id, sender.clone());
+        let call = CallContext::new(context, id, sender);
         let task = &call.task.0;
         if !matches!(effect, Effect::Wait | Effect::MemoryWrite) {
             task.host().flush().await?;
         }
+        let perform = async {
+            let _descriptor = if C::CONNECTS { Some(descriptors().take(&task.spec.tenant, 1).await) } else { None };
+            capability.perform(request, permit, &call).await
+        };
         let outcome = tokio::select! {
             biased;
             () = call.cancelled(), if !must_finish => return Ok(()),
-            outcome = capability.perform(request, permit, &call) => outcome,
+            outcome = perform => outcome,
         };
         if let Some(piece) = record_outcome(&call, &effect, outcome)? {
-            // The receiver is gone if the guest has already returned.
-            _ = sender.unbounded_send(piece);
+            call.to_guest.send(piece);
         }
         Ok(())
     });
     task.new_calls.lock().push(CallFuture { must_finish, future });
-    Ok(CallHandle::live(id, receiver))
+    Ok(handle)
 }
 
 fn record_outcome(
@@ -148,6 +155,8 @@ fn record_outcome(
     }
     // The size is checked last: an effect that happened must be recorded even if that passes the limit.
     journal.check_size()?;
+    drop(journal);
+    task.charge_host_bytes()?;
     Ok(Some(deliver(task, order, reply)))
 }
 

@@ -18,6 +18,8 @@ pub trait Capability: Send + Sync + 'static {
     type Permit: Send + 'static;
 
     const GRANT: GrantCheck = GrantCheck::ByName;
+    /// Whether a call may hold a connection. It then waits for its turn at the process's descriptors.
+    const CONNECTS: bool = false;
 
     /// Runs on replays too, so it must have no effect.
     fn parse(&self, request: &Json, task: &TaskContext) -> Result<Self::Request, ReadError>;

@@ -1,39 +1,41 @@
 //! The guest's end of a call, from which it takes the reply.
 
-use std::collections::VecDeque;
 use std::task::{Context, Poll};
 
-use futures::StreamExt as _;
-use futures::channel::mpsc::UnboundedReceiver;
-use futures::stream::FusedStream as _;
 use osier_graph::{Failure, Json};
 
 use crate::journal::{CallId, Position};
-use crate::task::{Abort, is_fatal};
+pub(super) use crate::task::ReplyPiece;
+use crate::task::{Abort, Replies, ReplySender, RunningTask, is_fatal};
 
 /// A call that the guest has started.
 pub struct CallHandle {
-    arrived: VecDeque<ReplyPiece>,
-    /// Set if the call is being made, as opposed to replayed or refused.
-    live: Option<(CallId, UnboundedReceiver<ReplyPiece>)>,
+    pub replies: Replies,
+    /// `None` if the journal has no call for it.
+    id: Option<CallId>,
     /// Its place among the task's children, if it runs one.
     pub child: Option<usize>,
 }
 
-/// A whole reply, or one piece of it.
-pub struct ReplyPiece {
-    pub position: Position,
-    pub value: Result<Json, Failure>,
-    pub is_last: bool,
-}
-
 impl CallHandle {
-    pub(super) fn live(id: CallId, pieces: UnboundedReceiver<ReplyPiece>) -> Self {
-        Self { arrived: VecDeque::new(), live: Some((id, pieces)), child: None }
+    /// A call that is about to be made, and where to send its reply.
+    pub(super) fn live(task: &RunningTask, id: CallId) -> (ReplySender, Self) {
+        let (sender, replies) = Replies::open();
+        (sender, Self::added(task, id, replies))
     }
 
-    pub(super) fn finished(pieces: impl IntoIterator<Item = ReplyPiece>) -> Self {
-        Self { arrived: pieces.into_iter().collect(), live: None, child: None }
+    pub(super) fn finished(task: &RunningTask, id: CallId, pieces: impl IntoIterator<Item = ReplyPiece>) -> Self {
+        Self::added(task, id, Replies::finished(pieces))
+    }
+
+    /// The call `id`, if the guest started it before it gave up its last instance.
+    pub(super) fn repeated(task: &RunningTask, id: CallId) -> Option<Self> {
+        Some(Self { replies: task.calls.lock().repeat(id)?, id: Some(id), child: None })
+    }
+
+    fn added(task: &RunningTask, id: CallId, replies: Replies) -> Self {
+        task.calls.lock().add(id, replies.clone());
+        Self { replies, id: Some(id), child: None }
     }
 
     pub(super) fn of_child(self, place: usize) -> Self {
@@ -45,31 +47,31 @@ impl CallHandle {
         if is_fatal(&failure) {
             return Err(failure.into());
         }
-        Ok(Self::finished([ReplyPiece { position: Position::default(), value: Err(failure), is_last: true }]))
+        Ok(Self::at_once(Err(failure)))
+    }
+
+    /// A reply that needed no call, and that the guest would get again whenever it asked.
+    pub(super) fn at_once(value: Result<Json, Failure>) -> Self {
+        let reply = ReplyPiece { position: Position::default(), value, is_last: true };
+        Self { replies: Replies::finished([reply]), id: None, child: None }
     }
 
     /// The position of the next piece, once that has come. For a call that aborted the task, it never does.
     pub fn poll_position(&mut self, cx: &mut Context<'_>) -> Option<Position> {
-        if self.arrived.is_empty()
-            && let Some((_, pieces)) = &mut self.live
-            && let Poll::Ready(Some(piece)) = pieces.poll_next_unpin(cx)
-        {
-            self.arrived.push_back(piece);
-        }
-        self.arrived.front().map(|piece| piece.position)
+        self.replies.poll_position(cx)
     }
 
     pub fn poll_piece(&mut self, cx: &mut Context<'_>) -> Poll<ReplyPiece> {
-        self.poll_position(cx);
-        self.arrived.pop_front().map_or(Poll::Pending, Poll::Ready)
+        self.replies.poll_piece(cx)
     }
 
-    /// Whether it is a child that was polled and found to have stopped without a reply, as by pausing.
+    /// Whether it is a child that has stopped without a reply, as by pausing.
     pub fn is_stopped_child(&self) -> bool {
-        self.child.is_some() && self.arrived.is_empty() && self.live.as_ref().is_some_and(|(_, it)| it.is_terminated())
+        self.child.is_some() && self.replies.is_exhausted()
     }
 
+    /// Its id, if it is still under way.
     pub fn live_id(&self) -> Option<CallId> {
-        self.live.as_ref().map(|(id, _)| *id)
+        self.id.filter(|_| !self.replies.is_closed())
     }
 }

@@ -5,14 +5,14 @@
 use std::collections::BTreeMap;
 use std::ops::Bound;
 use std::sync::Arc;
-use std::sync::atomic::AtomicUsize;
-use std::sync::atomic::Ordering::Relaxed;
 
 use osier_graph::GrantedFiles;
 use parking_lot::Mutex;
 use wasmtime_wasi::p2::bindings::filesystem::types::ErrorCode;
 
 use crate::limits::{SCRATCH_BYTES, SCRATCH_ENTRIES};
+use crate::resources::HostBytes;
+use crate::task::RunningTask;
 
 const SCRATCH: &str = "tmp";
 const MAX_PATH_BYTES: usize = 1024;
@@ -21,7 +21,14 @@ pub struct FileTree {
     granted: Arc<GrantedFiles>,
     /// The scratch folder and all that is in it.
     scratch: BTreeMap<String, FileEntry>,
-    scratch_bytes: Arc<AtomicUsize>,
+    space: Arc<Mutex<ScratchSpace>>,
+}
+
+/// What all of a task's scratch files take.
+struct ScratchSpace {
+    task: Arc<RunningTask>,
+    bytes: usize,
+    charge: HostBytes,
 }
 
 #[derive(Clone)]
@@ -34,7 +41,7 @@ pub enum FileEntry {
 /// Its bytes count against the task's limit for as long as it is open, even once it has been removed.
 pub struct ScratchFile {
     content: Mutex<Vec<u8>>,
-    total_bytes: Arc<AtomicUsize>,
+    space: Arc<Mutex<ScratchSpace>>,
 }
 
 /// Follows `path` from the folder `base`.
@@ -61,8 +68,9 @@ fn below<'a, T>(map: &'a BTreeMap<String, T>, folder: &str) -> impl Iterator<Ite
 }
 
 impl FileTree {
-    pub fn new(granted: Arc<GrantedFiles>) -> Self {
-        Self { granted, scratch: [(SCRATCH.to_owned(), FileEntry::Folder)].into(), scratch_bytes: Arc::default() }
+    pub fn new(granted: Arc<GrantedFiles>, task: Arc<RunningTask>) -> Self {
+        let space = Arc::new(Mutex::new(ScratchSpace { task, bytes: 0, charge: HostBytes::default() }));
+        Self { granted, scratch: [(SCRATCH.to_owned(), FileEntry::Folder)].into(), space }
     }
 
     pub fn get(&self, path: &str) -> Result<FileEntry, ErrorCode> {
@@ -83,7 +91,7 @@ impl FileTree {
     }
 
     pub fn create_file(&mut self, path: &str) -> Result<FileEntry, ErrorCode> {
-        let file = ScratchFile { content: Mutex::default(), total_bytes: self.scratch_bytes.clone() };
+        let file = ScratchFile { content: Mutex::default(), space: self.space.clone() };
         self.create(path, FileEntry::Scratch(Arc::new(file)))?;
         self.get(path)
     }
@@ -185,22 +193,24 @@ impl FileEntry {
 impl ScratchFile {
     pub fn resize(&self, size: u64) -> Result<(), ErrorCode> {
         let mut content = self.content.lock();
-        let others = self.total_bytes.load(Relaxed) - content.len();
+        let ScratchSpace { task, bytes, charge } = &mut *self.space.lock();
+        let others = *bytes - content.len();
         if size > (SCRATCH_BYTES - others) as u64 {
             return Err(ErrorCode::InsufficientSpace);
         }
+        task.charge(charge, others + size as usize).map_err(|_| ErrorCode::InsufficientMemory)?;
         let is_shrinking = (size as usize) < content.len();
         content.resize(size as usize, 0);
         if is_shrinking {
             content.shrink_to_fit();
         }
-        self.total_bytes.store(others + content.len(), Relaxed);
+        *bytes = others + content.len();
         Ok(())
     }
 }
 
 impl Drop for ScratchFile {
     fn drop(&mut self) {
-        self.total_bytes.fetch_sub(self.content.get_mut().len(), Relaxed);
+        self.space.lock().bytes -= self.content.get_mut().len();
     }
 }

@@ -10,11 +10,13 @@ use wasmtime_wasi::WasiCtx;
 use wasmtime_wasi_http::WasiHttpCtx;
 
 use super::files::FileTree;
-use super::memory::{MemoryLimiter, MemoryPool};
+use super::memory::MemoryLimiter;
 use super::outgoing::RequestSender;
+use super::ticker::ticks;
 use crate::capability::{CallHandle, Capabilities};
-use crate::limits;
+use crate::resources::HostBytes;
 use crate::task::RunningTask;
+use crate::{cpu, limits};
 
 pub struct Guest {
     pub(super) task: TrackedTask,
@@ -26,6 +28,7 @@ pub struct Guest {
     /// How many `goto` and `send` choices the guest has made, and their size.
     pub(super) choices: usize,
     pub(super) choice_bytes: usize,
+    pub(super) choice_charge: HostBytes,
     /// Made when the guest first needs it. Most guests never do.
     wasi: Option<Box<WasiState>>,
 }
@@ -38,36 +41,35 @@ pub(super) struct WasiState {
 }
 
 /// The guest's reference to its task. Every host function dereferences it, so it knows whether any was called.
+///
+/// That is also where a guest gives way if it makes one host call after another, and so never reaches a point to yield.
 pub(super) struct TrackedTask {
     task: Arc<RunningTask>,
     was_used: Cell<bool>,
+    last_tick: Cell<u32>,
 }
 
 impl Guest {
-    /// A node's guest. Its memory, apart from the first `shared_bytes`, is charged to `pool`.
-    pub fn new(
-        task: &Arc<RunningTask>,
-        capabilities: Capabilities,
-        pool: Arc<MemoryPool>,
-        shared_bytes: usize,
-    ) -> Self {
-        Self::with_memory(task, capabilities, MemoryLimiter::new(task.clone(), Some(pool), shared_bytes))
+    /// A node's guest. Its memory, apart from the first `shared_bytes`, is charged to its tenant.
+    pub fn new(task: &Arc<RunningTask>, capabilities: Capabilities, shared_bytes: usize) -> Self {
+        Self::with_memory(task, capabilities, MemoryLimiter::new(task.clone(), shared_bytes))
     }
 
-    /// A guest for code that runs outside any task. It has no capabilities, and is not charged to the pool.
+    /// A guest for code that runs outside any task. It has no capabilities, and its memory is not charged.
     pub fn uncharged(task: &Arc<RunningTask>) -> Self {
-        Self::with_memory(task, Capabilities::default(), MemoryLimiter::new(task.clone(), None, 0))
+        Self::with_memory(task, Capabilities::default(), MemoryLimiter::new(task.clone(), 0))
     }
 
     fn with_memory(task: &Arc<RunningTask>, capabilities: Capabilities, memory: MemoryLimiter) -> Self {
         Self {
-            task: TrackedTask { task: task.clone(), was_used: Cell::new(false) },
+            task: TrackedTask { task: task.clone(), was_used: Cell::new(false), last_tick: Cell::new(ticks()) },
             capabilities,
             memory,
             unreported_calls: IndexMap::new(),
             next_call: 0,
             choices: 0,
             choice_bytes: 0,
+            choice_charge: HostBytes::default(),
             wasi: None,
         }
     }
@@ -95,6 +97,10 @@ impl Deref for TrackedTask {
 
     fn deref(&self) -> &Arc<RunningTask> {
         self.was_used.set(true);
+        let tick = ticks();
+        if self.last_tick.replace(tick) != tick {
+            cpu::pace();
+        }
         &self.task
     }
 }

@@ -1,71 +1,35 @@
-//! Holds each instance to its node's memory limit, and all instances together to the pool's.
-//!
-//! Memory is charged as it grows, so tasks that each hold some could deadlock waiting for more. To
-//! prevent that, one task at a time may overdraw the pool, up to its own limit, and so always finishes.
+//! Holds each instance to its node's memory limit, and charges its tenant for what it takes.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use async_trait::async_trait;
 use osier_graph::Failure;
-use tokio::sync::{AcquireError, OwnedSemaphorePermit, Semaphore};
 use wasmtime::ResourceLimiterAsync;
 
-use super::Shortage;
-use crate::limits::{self, passed, passed_node_limit, size};
+use crate::limits::{self, MIB, passed, passed_node_limit, size};
+use crate::resources::{MemoryBound, Overdraft, Permit};
 use crate::task::RunningTask;
 
-const PAGE_BYTES: usize = 64 << 10;
-/// 4 GiB, over all tasks.
-const TOTAL_PAGES: usize = 1 << 16;
+/// About what an instance takes beside its memories: its stack, and what it writes of a shared image.
+const INSTANCE_BYTES: usize = MIB / 2;
+/// Charging in steps spares most tasks a second visit to the pool.
+const STEP_BYTES: usize = MIB;
 
-/// The memory that all tasks share.
-pub struct MemoryPool {
-    pages: Arc<Semaphore>,
-    overdraft: Arc<Semaphore>,
-    /// Of this memory, or of any engine's instances.
-    pub shortage: Shortage,
-}
-
-enum PoolPermit {
-    Pages(OwnedSemaphorePermit),
-    Overdraft(OwnedSemaphorePermit),
-}
-
-impl MemoryPool {
-    pub fn new() -> Self {
-        Self {
-            pages: Arc::new(Semaphore::new(TOTAL_PAGES)),
-            overdraft: Arc::new(Semaphore::new(1)),
-            shortage: Shortage::default(),
-        }
-    }
-
-    async fn wait_for(&self, pages: u32) -> Result<PoolPermit, AcquireError> {
-        tokio::select! {
-            biased;
-            pages = self.pages.clone().acquire_many_owned(pages) => pages.map(PoolPermit::Pages),
-            overdraft = self.overdraft.clone().acquire_owned() => overdraft.map(PoolPermit::Overdraft),
-        }
-    }
-}
-
-/// One instance's memories and tables, held to the node's limit and charged to the pool.
+/// One instance's memories and tables.
 pub struct MemoryLimiter {
     task: Arc<RunningTask>,
-    /// `None` if the instance is not charged to the pool, or holds the overdraft.
-    pool: Option<Arc<MemoryPool>>,
     bytes: usize,
-    /// How far `bytes` can go before the pool is charged again.
-    covered: usize,
-    pages: Option<OwnedSemaphorePermit>,
-    overdraft: Option<OwnedSemaphorePermit>,
+    shared: usize,
+    charged: usize,
+    permit: Option<Permit>,
+    overdraft: Option<Overdraft>,
 }
 
 impl MemoryLimiter {
     /// The first `shared` bytes are not charged, because all instances of the plugin map them from one image.
-    pub fn new(task: Arc<RunningTask>, pool: Option<Arc<MemoryPool>>, shared: usize) -> Self {
-        Self { task, pool, bytes: 0, covered: shared, pages: None, overdraft: None }
+    pub fn new(task: Arc<RunningTask>, shared: usize) -> Self {
+        Self { task, bytes: 0, shared, charged: 0, permit: None, overdraft: None }
     }
 
     /// Fails once the instance has asked for more than its limit.
@@ -81,31 +45,41 @@ impl MemoryLimiter {
     pub async fn grow(&mut self, bytes: usize) -> wasmtime::Result<()> {
         self.bytes = self.bytes.saturating_add(bytes);
         self.check()?;
-        let count = self.bytes.saturating_sub(self.covered).div_ceil(PAGE_BYTES);
-        let Some(pool) = &self.pool else { return Ok(()) };
-        if count == 0 {
+        let Some(memory) = &self.task.memory else { return Ok(()) };
+        let needed = (self.bytes.saturating_sub(self.shared) + INSTANCE_BYTES).next_multiple_of(STEP_BYTES);
+        let more = needed - std::mem::replace(&mut self.charged, needed);
+        if more == 0 {
             return Ok(());
         }
-        self.covered = self.covered.saturating_add(count.saturating_mul(PAGE_BYTES));
-        let count = u32::try_from(count)?;
-        let granted = match pool.pages.clone().try_acquire_many_owned(count) {
-            Ok(pages) => PoolPermit::Pages(pages),
-            Err(_) => {
-                self.task.is_queued.store(true, Relaxed);
-                let granted = Box::pin(pool.shortage.during(pool.wait_for(count))).await?;
-                self.task.is_queued.store(false, Relaxed);
-                granted
-            }
-        };
-        match (granted, &mut self.pages) {
-            (PoolPermit::Pages(pages), Some(held)) => held.merge(pages),
-            (PoolPermit::Pages(pages), None) => self.pages = Some(pages),
-            (PoolPermit::Overdraft(overdraft), _) => {
-                self.overdraft = Some(overdraft);
-                self.pool = None;
+        if self.overdraft.is_none() {
+            match memory.try_take(&self.task.spec.tenant, more) {
+                Some(permit) => self.keep(permit),
+                None => Box::pin(self.wait_for(memory.clone(), more)).await,
             }
         }
+        if let Some(overdraft) = &mut self.overdraft {
+            overdraft.add(more);
+        }
         Ok(())
+    }
+
+    /// Takes `bytes` or the overdraft, whichever is free first.
+    async fn wait_for(&mut self, memory: Arc<MemoryBound>, bytes: usize) {
+        let task = self.task.clone();
+        task.is_queued.store(true, Relaxed);
+        tokio::select! {
+            biased;
+            permit = memory.guests.take(&task.spec.tenant, bytes) => self.keep(permit),
+            overdraft = memory.overdraw(&task.spec.tenant) => self.overdraft = Some(overdraft),
+        }
+        task.is_queued.store(false, Relaxed);
+    }
+
+    fn keep(&mut self, permit: Permit) {
+        match &mut self.permit {
+            Some(held) => held.merge(permit),
+            None => self.permit = Some(permit),
+        }
     }
 }
 

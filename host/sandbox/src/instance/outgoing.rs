@@ -4,6 +4,7 @@
 
 use std::future::poll_fn;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use futures::channel::oneshot;
 use http_body_util::{BodyExt as _, Full};
@@ -31,6 +32,7 @@ impl WasiHttpHooks for RequestSender {
         options: Option<RequestOptions>,
         _: ConnectionFuture,
     ) -> Box<dyn Future<Output = Result<(http::Response<WasiBody>, ConnectionFuture), Error>> + Send> {
+        self.task.has_waited_in_wasi.store(true, Relaxed);
         let (sender, receiver) = oneshot::channel();
         if self.task.require_node().is_ok() {
             let timeouts = options.map_or_else(HttpTimeouts::default, |options| HttpTimeouts {
@@ -102,6 +104,7 @@ impl RequestSender {
                 if failure.kind != FailureKind::Denied {
                     return Ok(Err(Error::InternalError(Some(failure.message))));
                 }
+                task.host().denied(&failure);
                 task.log.lock().write_lines(task.host(), &failure.message)?;
                 return Ok(Err(Error::HttpRequestDenied));
             }

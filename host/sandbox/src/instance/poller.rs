@@ -12,7 +12,6 @@ use futures::future::BoxFuture;
 use futures::stream::{FuturesUnordered, StreamExt as _};
 use tokio::time::Sleep;
 
-use super::shortage::Shortage;
 use super::ticker::Ticker;
 use crate::limits::passed_node_limit;
 use crate::task::{Abort, CallFuture, GuestEnd, RunningTask};
@@ -28,14 +27,12 @@ pub struct TaskPoller<'a> {
     calls: Option<FuturesUnordered<BoxFuture<'static, PolledCall>>>,
     /// How many of `calls` must finish before the task ends.
     calls_to_finish: usize,
-    /// When the task began, moved later by the time it has spent queued for memory.
+    /// When the task began, moved later by the time it has spent queued for memory or an instance.
     began: Instant,
     queued_since: Option<Instant>,
     /// Since when it has had a child running. That time is the child's, and does not count either.
     calling_since: Option<Instant>,
     timer: Option<Pin<Box<Sleep>>>,
-    shortage: Option<&'a Shortage>,
-    shortage_begins: Option<BoxFuture<'a, ()>>,
 }
 
 impl<'a> TaskPoller<'a> {
@@ -49,15 +46,7 @@ impl<'a> TaskPoller<'a> {
             queued_since: None,
             calling_since: None,
             timer: None,
-            shortage: None,
-            shortage_begins: None,
         }
-    }
-
-    /// Has the guest give up its instance if it is waiting for a child during a `shortage`.
-    pub fn yielding_in(mut self, shortage: &'a Shortage) -> Self {
-        self.shortage = Some(shortage);
-        self
     }
 
     /// Runs `guest` to its end, and then those of its calls that must finish.
@@ -70,8 +59,8 @@ impl<'a> TaskPoller<'a> {
                 if let Poll::Ready(result) = self.poll_guest(guest.as_mut(), cx) {
                     return Poll::Ready(result);
                 }
-                self.poll_calls(cx)?;
-                self.poll_shortage(cx)?;
+                let has_news = self.poll_calls(cx)?;
+                self.poll_asleep(has_news, cx)?;
                 self.poll_timeout(cx).map(Err)
             })
             .await
@@ -85,8 +74,8 @@ impl<'a> TaskPoller<'a> {
             while self.calls_to_finish > 0 {
                 let (abort, timed_out) = match self.poll_calls(cx) {
                     Err(abort) => (abort, false),
-                    Ok(()) if self.calls_to_finish == 0 => break,
-                    Ok(()) => (std::task::ready!(self.poll_timeout(cx)), true),
+                    Ok(_) if self.calls_to_finish == 0 => break,
+                    Ok(_) => (std::task::ready!(self.poll_timeout(cx)), true),
                 };
                 // Only the first reason to abort is reported.
                 if result.is_ok() {
@@ -103,9 +92,12 @@ impl<'a> TaskPoller<'a> {
     }
 
     /// Runs a guest that has nothing to wait for, and so is pending only when it yields.
+    ///
+    /// The thread blocks between the turns of a long one.
     pub fn run_blocking<T>(mut self, guest: impl Future<Output = Result<T, Abort>>) -> Result<T, Abort> {
         let mut guest = pin!(guest);
         loop {
+            crate::cpu::pace();
             if let Poll::Ready(result) = self.poll_guest(guest.as_mut(), &mut Context::from_waker(Waker::noop())) {
                 return result;
             }
@@ -140,29 +132,35 @@ impl<'a> TaskPoller<'a> {
         }
     }
 
-    /// Advances the calls in flight. A call that finishes wakes the guest through its own channel.
-    fn poll_calls(&mut self, cx: &mut Context<'_>) -> Result<(), Abort> {
+    /// Advances the calls in flight, and returns whether any finished. Those wake the guest through their own channels.
+    fn poll_calls(&mut self, cx: &mut Context<'_>) -> Result<bool, Abort> {
+        let mut has_news = false;
         loop {
             self.take_new_calls();
-            let Some(calls) = &mut self.calls else { return Ok(()) };
-            let Poll::Ready(Some(call)) = calls.poll_next_unpin(cx) else { return Ok(()) };
+            let Some(calls) = &mut self.calls else { return Ok(has_news) };
+            let Poll::Ready(Some(call)) = calls.poll_next_unpin(cx) else { return Ok(has_news) };
+            has_news = true;
             self.calls_to_finish -= usize::from(call.must_finish);
             call.result?;
         }
     }
 
-    fn poll_shortage(&mut self, cx: &mut Context<'_>) -> Result<(), Abort> {
-        if let Some(shortage) = self.shortage
-            && self.task.children.lock().running > 0
-            && self.shortage_begins.get_or_insert_with(|| Box::pin(shortage.begins())).as_mut().poll(cx).is_ready()
+    /// Ends a guest that waits only for long sleeps. If a call has just finished, the guest must see that first.
+    fn poll_asleep(&self, has_news: bool, cx: &Context<'_>) -> Result<(), Abort> {
+        let Some(calls) = self.calls.as_ref().filter(|_| !self.task.sleeps.is_empty()) else { return Ok(()) };
+        if has_news {
+            cx.waker().wake_by_ref();
+        } else if self.task.calls.lock().is_blocked
+            && let Some(until) = self.task.sleeps.all_until(calls.len())
         {
+            self.task.host().sleeps_until(until);
             return Err(Abort::Suspended);
         }
         Ok(())
     }
 
     fn poll_timeout(&mut self, cx: &mut Context<'_>) -> Poll<Abort> {
-        if self.task.children.lock().running > 0 {
+        if self.task.children.lock().running > 0 || self.task.sleeps.has_child() {
             self.calling_since.get_or_insert_with(Instant::now);
             return Poll::Pending;
         }

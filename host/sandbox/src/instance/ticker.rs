@@ -1,14 +1,22 @@
 //! Advances the engine's epoch, which makes every running guest yield.
 
-use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize};
+use std::sync::{Arc, OnceLock};
 use std::thread::{self, Thread};
 use std::time::Duration;
 
 use wasmtime::Engine;
 
 const TICK: Duration = Duration::from_millis(2);
+
+/// The ticks of all engines.
+static TICKS: AtomicU32 = AtomicU32::new(0);
+
+/// A number that changes at each tick, and is cheaper to read than a clock.
+pub fn ticks() -> u32 {
+    TICKS.load(Relaxed)
+}
 
 /// A thread that ticks while guests run, and sleeps once a whole tick passes without one.
 pub struct Ticker {
@@ -22,6 +30,7 @@ struct TickerState {
     ran_lately: AtomicBool,
     asleep: AtomicBool,
     closed: AtomicBool,
+    second_engine: OnceLock<Engine>,
 }
 
 /// Keeps the ticks coming until it is dropped.
@@ -33,6 +42,11 @@ impl Ticker {
         let shared = state.clone();
         let handle = thread::Builder::new().name("osier-ticker".into()).spawn(move || shared.tick(&engine))?;
         Ok(Self { state, thread: handle.thread().clone() })
+    }
+
+    /// Ticks for the overflow pool's engine too. One ticker serves both, since a task may move between them.
+    pub fn add_engine(&self, engine: &Engine) {
+        self.state.second_engine.get_or_init(|| engine.clone());
     }
 
     pub fn keep_ticking(&self) -> TickGuard<'_> {
@@ -64,6 +78,8 @@ impl TickerState {
             }
             thread::sleep(TICK);
             engine.increment_epoch();
+            self.second_engine.get().map(Engine::increment_epoch);
+            TICKS.fetch_add(1, Relaxed);
         }
     }
 }

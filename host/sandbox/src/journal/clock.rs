@@ -32,6 +32,11 @@ impl Clock {
         self.recorded = self.readings.len();
     }
 
+    pub fn rewind(&mut self) {
+        self.next = 0;
+        self.repeats = 0;
+    }
+
     pub fn truncate(&mut self, len: usize) {
         self.readings.truncate(len);
         self.recorded = self.readings.len();

@@ -11,6 +11,8 @@ use rustix::time::{ClockId, clock_gettime};
 use crate::limits::passed_node_limit;
 
 const HOST_CALLS_PER_READING: u32 = 8;
+/// What a first poll, which is not counted, may have taken.
+const FIRST_POLL: Duration = Duration::from_millis(2);
 
 pub struct CpuMeter {
     limit: Duration,
@@ -19,11 +21,13 @@ pub struct CpuMeter {
     since: Option<Duration>,
     has_yielded: bool,
     host_calls: u32,
+    /// What the guest spent in instances that it gave up.
+    discarded: Duration,
 }
 
 impl CpuMeter {
     pub fn new(limit: Duration) -> Self {
-        Self { limit, spent: Duration::ZERO, since: None, has_yielded: false, host_calls: 0 }
+        Self { limit, spent: Duration::ZERO, since: None, has_yielded: false, host_calls: 0, discarded: Duration::ZERO }
     }
 
     pub fn resume(&mut self) {
@@ -49,6 +53,21 @@ impl CpuMeter {
 
     pub fn check(&self) -> Result<(), Failure> {
         if self.spent > self.limit { Err(passed_node_limit("cpu", format_args!("{:?}", self.limit))) } else { Ok(()) }
+    }
+
+    /// What the guest has spent in its current instance.
+    pub fn spent(&self) -> Duration {
+        self.spent
+    }
+
+    /// Running again was not the guest's choice, so it gets its whole limit anew. But no more than that limit is ever
+    /// discarded, and so a task spends at most twice as much.
+    pub fn can_restart(&self) -> bool {
+        self.discarded + self.spent + FIRST_POLL <= self.limit
+    }
+
+    pub fn restart(&mut self) {
+        self.discarded += std::mem::take(&mut self.spent) + FIRST_POLL;
     }
 
     fn read(&mut self) {

@@ -20,6 +20,8 @@ pub enum StdStream {
 #[derive(Default)]
 pub struct TaskLog {
     bytes: usize,
+    /// How many of `bytes` the guest has written in its current instance.
+    rewritten: usize,
     /// What each stream has written since its last line ending.
     unfinished: [Vec<u8>; 2],
     tail: VecDeque<String>,
@@ -27,7 +29,9 @@ pub struct TaskLog {
 
 impl TaskLog {
     pub fn write(&mut self, host: &dyn Host, stream: StdStream, bytes: &[u8]) -> Result<(), Failure> {
-        self.charge(bytes.len())?;
+        if !self.charge(bytes.len())? {
+            return Ok(());
+        }
         for piece in bytes.split_inclusive(|&byte| byte == b'\n') {
             self.unfinished[stream as usize].extend(piece);
             if piece.ends_with(b"\n") {
@@ -39,7 +43,9 @@ impl TaskLog {
 
     /// Logs `text` as one or more whole lines.
     pub fn write_lines(&mut self, host: &dyn Host, text: &str) -> Result<(), Failure> {
-        self.charge(text.len() + 1)?;
+        if !self.charge(text.len() + 1)? {
+            return Ok(());
+        }
         for line in text.strip_suffix('\n').unwrap_or(text).split('\n') {
             self.publish(host, line);
         }
@@ -65,9 +71,17 @@ impl TaskLog {
         text
     }
 
-    fn charge(&mut self, bytes: usize) -> Result<(), Failure> {
-        self.bytes += bytes;
-        check_size("log", self.bytes, limits::LOG_BYTES)
+    /// For a guest that runs again. What it has already written is dropped when it comes again.
+    pub fn rewind(&mut self) {
+        self.rewritten = 0;
+    }
+
+    /// Counts a write, and says whether it is new.
+    fn charge(&mut self, bytes: usize) -> Result<bool, Failure> {
+        self.rewritten += bytes;
+        let is_new = self.rewritten > self.bytes;
+        self.bytes = self.bytes.max(self.rewritten);
+        check_size("log", self.bytes, limits::LOG_BYTES).map(|()| is_new)
     }
 
     fn end_line(&mut self, host: &dyn Host, stream: StdStream) {

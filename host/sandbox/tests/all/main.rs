@@ -6,4 +6,5 @@ mod chat;
 mod http;
 mod limits;
 mod loading;
+mod shortage;
 mod support;

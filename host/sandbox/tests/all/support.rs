@@ -39,7 +39,9 @@ pub struct Run {
 impl Bench {
     pub fn new() -> Self {
         let folder = tempfile::tempdir().unwrap();
-        let sandbox = Sandbox::new(Options { cache_dir: folder.path().into(), compiler: None }).unwrap();
+        let sandbox =
+            Sandbox::new(Options { cache_dir: folder.path().into(), compiler: None, max_memory: Some(8 << 30) })
+                .unwrap();
         let sandbox = sandbox.with_capabilities(osier_capabilities::built_in(sandbox.worker()));
         Self { sandbox, folder, run: Arc::default(), grants: Grants::default(), limits: Limits::default() }
     }

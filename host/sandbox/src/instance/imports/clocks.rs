@@ -1,5 +1,6 @@
 //! WASI's clocks, which both read the journal's clock. On a replay, a wait whose deadline has passed ends at once.
 
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -30,6 +31,7 @@ impl Pollable for Deadline {
 
 impl Guest {
     fn subscribe_after(&mut self, after: Duration) -> Result<Resource<DynPollable>> {
+        self.task.has_waited_in_wasi.store(true, Relaxed);
         let table = &mut self.wasi().table;
         let deadline =
             table.push(if after.is_zero() { Deadline::Passed } else { Deadline::At(Instant::now() + after) })?;

@@ -49,7 +49,8 @@ pub fn link(linker: &mut Linker<Guest>) -> wasmtime::Result<()> {
 impl Guest {
     fn tree(&mut self) -> &mut FileTree {
         let granted = self.task.spec.grants.environment.files().clone();
-        self.wasi().files.get_or_insert_with(|| FileTree::new(granted))
+        let task = self.task.clone();
+        self.wasi().files.get_or_insert_with(|| FileTree::new(granted, task))
     }
 
     fn file(&mut self, handle: &Handle) -> FsResult<OpenFile> {

@@ -16,7 +16,7 @@ const RUNS_ONCE: (&str, &str) = (
 );
 
 fn plugins<const N: usize>(sources: [(&str, &str); N]) -> [Arc<LinkedPlugin>; N] {
-    let engine = engine::for_running(1).unwrap();
+    let engine = engine::for_running(1, usize::MAX).unwrap();
     let linker = instance::linker(&engine).unwrap();
     sources.map(|(fields, body)| {
         let text = include_str!("../../../tests/all/node.wat").replace(";; FIELDS", fields).replace(";; BODY", body);
@@ -67,7 +67,7 @@ async fn a_spare_is_held_to_the_limit_of_the_task_that_takes_it() {
     let [linked] = plugins([("", "")]);
     let spares = Spares::new();
     let task = Task { limits: Limits { memory: 1000, ..Limits::default() }, ..isolated::task() };
-    let guest = Guest::uncharged(&RunningTask::new(task));
+    let guest = Guest::uncharged(&RunningTask::new(task, crate::resources::MemoryBound::new(None).unwrap()));
     let refusal = spare_of(&linked, &spares).await.adopt(guest).await.err().unwrap();
     assert!(refusal.to_string().contains("memory limit of 1000 bytes"), "{refusal}");
 }

@@ -1,0 +1,1 @@
+export default () => ({ pile: ["x".repeat(4_000_000)] });
