@@ -8,7 +8,7 @@ use osier::graph::Graph;
 use osier::{CancellationToken, Event, EventKind, Failure, FailureKind, Json, ThreadState};
 use osier_runs::{
     BusyPolicy, CancelMode, DecodedRequest, EventEncoder, NewRun, Protocol, QueuedRun, RunError, RunHandle,
-    RunInstructions, RunThread, Runs, RunsConfig, Stage, StreamEvent,
+    RunInstructions, RunPurpose, RunThread, Runs, RunsConfig, Stage, StreamEvent,
 };
 
 use crate::support::*;
@@ -26,6 +26,10 @@ impl Protocol for PlainProtocol {
             Some(_) => Err(FailureKind::Input.because("the request is unreadable")),
             None => Ok(Box::new(PlainRequest(request.clone()))),
         }
+    }
+
+    fn timeout_request(&self, _: &str) -> Json {
+        json!({ "time_out": true }).into()
     }
 
     fn result(&self, state: Option<&ThreadState>, failure: Option<&Failure>) -> Json {
@@ -59,6 +63,14 @@ impl DecodedRequest for PlainRequest {
 
     fn has_input(&self) -> bool {
         self.0.get("input").is_some()
+    }
+
+    fn purpose(&self) -> RunPurpose {
+        match (self.0.get("answer"), self.0.get("time_out")) {
+            (Some(_), _) => RunPurpose::Answer,
+            (None, Some(_)) => RunPurpose::TimeOut,
+            (None, None) => RunPurpose::Other,
+        }
     }
 
     fn plan(&self, _: &Graph) -> Result<RunInstructions, Failure> {
@@ -104,7 +116,7 @@ fn project() -> Project {
            export async function hold(state, ctx) {
              if (!state.holds) return;
              ctx.emit("holding");
-             await ctx.sleep(500_000);
+             await new Promise((done) => setTimeout(done, 500_000));
            }"#,
     )
 }
@@ -125,7 +137,7 @@ impl Queue {
             dispatcher: None,
             max_runs,
             closing: CancellationToken::new(),
-            notify: Box::new(|_| {}),
+            on_end: Box::new(|_| {}),
         };
         let runs = Runs::new(&catalog, config).unwrap();
         runs.recover().await.unwrap();
@@ -135,7 +147,7 @@ impl Queue {
     async fn submit_to(&self, thread: RunThread, request: Value, is_streamed: bool) -> Result<Handle, RunError> {
         let request = Json::from(request);
         let decoded = Box::new(PlainRequest(request.clone()));
-        self.runs.submit(NewRun { graph: "queued".to_owned(), thread, request, decoded, is_streamed }).await
+        self.runs.submit(NewRun { is_streamed, ..NewRun::new("queued".to_owned(), thread, request, decoded) }).await
     }
 
     async fn submit(&self, request: Value) -> Handle {
@@ -188,7 +200,7 @@ async fn a_refusal_says_why() {
     let impatient = json!({ "on_busy": "refuse" });
     assert!(matches!(queue.submit_to(existing(), impatient, false).await, Err(RunError::ThreadBusy(_))));
     let queued = queue.submit(logging(1)).await;
-    assert!(matches!(queue.submit_to(existing(), holding(), false).await, Err(RunError::Full { in_flight: 2 })));
+    assert!(matches!(queue.submit_to(existing(), holding(), false).await, Err(RunError::Full { in_flight: 2, .. })));
     assert_eq!(queue.runs.stop().await.unwrap(), 2);
     assert!(matches!(queued.result().await, Err(RunError::Postponed)));
     assert!(matches!(queue.submit_to(existing(), holding(), false).await, Err(RunError::Stopping)));

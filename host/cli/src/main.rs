@@ -8,6 +8,7 @@ mod init;
 mod input;
 mod live;
 mod mcp;
+mod prompt;
 mod serve;
 mod setup;
 mod show;
@@ -32,16 +33,18 @@ fn main() -> ExitCode {
     if std::env::args_os().nth(1).is_some_and(|first| first == "compile-worker") {
         return osier::compile_worker();
     }
-    let Cli { command, json, store } = Cli::parse();
+    let Cli { command, json, store, max_memory, log } = Cli::parse();
     // `osier mcp` prints nothing but the protocol, even when it fails.
     let json = json && !matches!(command, Command::Mcp(_));
-    let session = commands::Session { json, store, terminal: terminal::Terminal::default() };
-    run(&session, command).unwrap_or_else(|error| session.refuse(error))
+    let session = commands::Session { json, store, max_memory, terminal: terminal::Terminal::default() };
+    let code = run(&session, command, log).unwrap_or_else(|error| session.refuse(error));
+    telemetry::flush();
+    code
 }
 
-fn run(session: &commands::Session, command: Command) -> Result<ExitCode, Error> {
+fn run(session: &commands::Session, command: Command, log: telemetry::LogArgs) -> Result<ExitCode, Error> {
     tls::prepare();
-    let _traces = telemetry::install(matches!(command, Command::Serve(_) | Command::Mcp(_) | Command::Worker(_)))?;
+    let _traces = telemetry::install(log, matches!(command, Command::Serve(_) | Command::Mcp(_) | Command::Worker(_)))?;
     // Each task that waits on a model or a server holds a socket, and the usual soft limit is 1,024.
     if let Err(error) = rlimit::increase_nofile_limit(u64::MAX) {
         tracing::debug!("the limit on open files was not raised: {error}");

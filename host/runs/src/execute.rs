@@ -6,6 +6,7 @@ use std::time::Duration;
 use osier::{EventSender, Failure, FailureKind, Resume, Run, RunOptions, Runtime, ThreadState, Update};
 use osier_store::{BusyPolicy, Stage};
 
+use crate::answers::AnswersBehind;
 use crate::attempt::{RunAttempt, cancelled_before_start};
 use crate::{DecodedRequest, RunRecords, StreamEvent};
 
@@ -32,6 +33,9 @@ impl Execution<'_> {
         let cancel = &self.attempt.cancellation.token;
         let mut has_waited = false;
         while !cancel.is_cancelled() {
+            if let Some(state) = self.end_if_needless(sink).await? {
+                return Ok(state);
+            }
             let runtime = self.records.runtime(&self.attempt.run.graph)?;
             // Boxed, since these futures are large and would be copied with each one around them.
             let outcome = match sink {
@@ -67,8 +71,10 @@ impl Execution<'_> {
         };
         let (outcome, ()) = tokio::join!(self.run(runtime, Some(sender)), relay);
         let state = outcome?;
-        for encoded in encoder.finish(&state) {
-            sink.push(encoded).await;
+        if state.wakes_at.is_none() {
+            for encoded in encoder.finish(&state) {
+                sink.push(encoded).await;
+            }
         }
         Ok(state)
     }
@@ -78,10 +84,13 @@ impl Execution<'_> {
         let thread = &self.attempt.run.thread;
         let cancel = self.attempt.cancellation.token.clone();
         let options = RunOptions {
-            user: None,
+            user: self.attempt.run.user.as_deref().map(Into::into),
+            may_park: self.attempt.is_recoverable,
             pause_before: instructions.pause_before,
             pause_after: instructions.pause_after,
             max_steps: instructions.max_steps,
+            accepted_at: Some(self.attempt.run.created),
+            answers: Some(Arc::new(AnswersBehind { records: self.records.clone(), run: self.attempt.run.clone() })),
             recorder: Some(self.attempt.clone()),
         };
         // Leave out what an earlier attempt has already written.

@@ -10,14 +10,20 @@
 //! 4. If the process dies first, another attempt goes on from the record. `crashes.rs` counts those attempts, so that a
 //!    run that kills its process is failed in the end.
 //!
+//! A run that is scheduled for later, or whose attempt *parked* it because all its tasks were asleep, is *dormant*. It
+//! is open, but is only a timer in the store (`timers.rs`) until that fires, and is then attempted as any other.
+//!
 //! Only the queue and the streams differ. A lone server keeps them in memory (`local/`). A cluster keeps them in the
 //! store, and a [`Dispatcher`] decides which [`Worker`] makes each attempt (`cluster/`).
 //!
 //! Requests, results and events are opaque here. A [`Protocol`] decodes and encodes them.
 
+mod answers;
+mod admission;
 mod attempt;
 mod cluster;
 mod crashes;
+mod deadlines;
 mod error;
 mod execute;
 mod lifecycle;
@@ -26,11 +32,13 @@ mod protocol;
 mod queue;
 mod records;
 mod runs;
+mod timers;
 
 pub use cluster::{Dispatcher, Worker};
-pub use error::RunError;
-pub use osier_store::{BusyPolicy, CancelMode, QueuedRun, RunOutcome, RunRecord, Stage};
-pub use protocol::{DecodedRequest, EventEncoder, Protocol, RunInstructions, StreamEvent};
+pub use error::{Lack, RunError};
+pub use osier_store::{BusyPolicy, CancelMode, QueuedRun, RunOutcome, RunRecord, Stage, Timer, TimerOp, now_ms};
+pub use protocol::{DecodedRequest, EventEncoder, Protocol, RunInstructions, RunPurpose, StreamEvent};
 pub use queue::{EventStream, RunHandle};
 pub use records::RunRecords;
-pub use runs::{NewRun, RunNotice, RunThread, Runs, RunsConfig};
+pub use runs::{EndObserver, EndedRun, NewRun, RunThread, Runs, RunsConfig};
+pub use timers::TimerHandler;

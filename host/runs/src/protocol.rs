@@ -11,8 +11,16 @@ use serde::{Deserialize, Serialize};
 pub trait Protocol: Send + Sync {
     fn decode(&self, request: &Json) -> Result<Box<dyn DecodedRequest>, Failure>;
 
+    /// A request whose purpose is [`RunPurpose::TimeOut`].
+    fn timeout_request(&self, graph: &str) -> Json;
+
     /// What a client that waits for a run is given. `state` is `None` if the run never began.
     fn result(&self, state: Option<&ThreadState>, failure: Option<&Failure>) -> Json;
+
+    /// A run's last state, as its webhook reports it.
+    fn webhook_values(&self, values: &osier::Values) -> Json {
+        Json::of(values)
+    }
 
     /// The first event of a run's stream.
     fn start_event(&self, run: &QueuedRun) -> StreamEvent;
@@ -30,10 +38,26 @@ pub trait DecodedRequest: Send + Sync {
     /// Whether it can run on a thread that has no state.
     fn has_input(&self) -> bool;
 
+    fn purpose(&self) -> RunPurpose;
+
+    /// The URL that is told of the run's end.
+    fn webhook(&self) -> Option<&str> {
+        None
+    }
+
     /// What to do, on the graph as it is when the run starts.
     fn plan(&self, graph: &Graph) -> Result<RunInstructions, Failure>;
 
     fn encoder<'a>(&'a self, run: &'a QueuedRun, graph: &'a Graph) -> Box<dyn EventEncoder + 'a>;
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum RunPurpose {
+    /// It only answers questions, so a run that is under way may do that for it.
+    Answer,
+    /// It resumes its thread only if that is paused on a question that has timed out.
+    TimeOut,
+    Other,
 }
 
 /// Turns the events of one attempt into those of its stream.

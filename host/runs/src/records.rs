@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use osier::{Failure, FailureKind, Json, Runtime, ThreadState};
 use osier_store::{QueuedRun, Reader, RunOutcome, RunRecord, Stage, Store};
+use tokio::sync::broadcast;
 
 use crate::error::panicked;
 use crate::{Protocol, RunError};
@@ -15,6 +16,8 @@ pub struct RunRecords {
     pub(crate) store: Store,
     pub(crate) graphs: Arc<HashMap<String, Runtime>>,
     pub(crate) protocol: Arc<dyn Protocol>,
+    /// Names each busy thread for which an answer has been queued, where the store has no signals.
+    pub(crate) answered_threads: broadcast::Sender<Arc<str>>,
 }
 
 impl RunRecords {
@@ -55,7 +58,7 @@ impl RunRecords {
     }
 
     /// Reads the store without blocking an async worker.
-    pub(crate) async fn read<T: Send + 'static>(
+    pub async fn read<T: Send + 'static>(
         &self,
         query: impl Fn(&Reader) -> Result<T, Failure> + Send + 'static,
     ) -> Result<T, Failure> {

@@ -62,6 +62,8 @@ pub enum EventKind {
     Token,
     /// A line that a node printed.
     Log,
+    /// An [`Interrupt`](crate::Interrupt) that waits while other tasks work, once it is on disk.
+    Interrupt,
     /// Where a graph stands as it starts and after each step, once that is on disk. Sent only if asked for by name.
     Checkpoint,
 }

@@ -21,6 +21,7 @@
 //! A run that starts and then fails is not an [`Error`]: it is a [`ThreadState`] whose status is
 //! [`Status::Failed`], and can be resumed. An `Error` means that the thread is as it was, or that the store failed.
 
+mod answers;
 mod blocking;
 mod builder;
 pub mod catalog;
@@ -39,19 +40,26 @@ mod standalone;
 mod sweep;
 mod thread;
 
+pub use answers::{AnswerQueue, Answerer, QueuedAnswers};
+/// Checking and sending the webhooks that a graph allows.
+pub mod webhook {
+    pub use osier_capabilities::{WebhookError, WebhookSender, WebhookTarget};
+}
+
 pub use builder::{GraphBuilder, NodeBuilder};
 pub use engine::{Engine, Options};
 pub use error::Error;
 pub use events::{Event, EventKind, EventReader, EventSender, MessageChunk, events};
 pub use inspect::{
     Attempt, AttemptCall, AttemptStatus, Explained, HistoryCall, HistoryEntry, HistoryPage, HistoryWrite, Interrupt,
-    LatestWrites, StatePage, TaskKey, TaskState, ThreadState, ThreadSummary, Values,
+    LatestWrites, StatePage, TaskKey, TaskState, ThreadState, ThreadSummary, Timeout, Values,
 };
 /// The checked graph and its parts.
 pub use osier_graph as graph;
 pub use osier_graph::{Failure, FailureKind, Json};
 pub use osier_plugin::{Language, Script, Upload, cache_dir, cache_size, clear_cache, scaffold};
-pub use osier_sandbox::{capability, compile_worker};
+pub use osier_sandbox::cpu::load as cpu_load;
+pub use osier_sandbox::{InstanceLoad, capability, compile_worker, counters, resources};
 pub use osier_store::{Cause, Copied, Location, PartialReply, Status, back_up, copy as copy_store, is_store_file};
 pub use plugins::{Version, WHOLE_GRAPH, WithheldFiles};
 pub use request::{Call, Resume, Run, Update};
@@ -59,7 +67,7 @@ pub use run::Replayed;
 pub use run_options::{RunOptions, RunRecorder};
 pub use runtime::Runtime;
 pub use source::{GraphSource, read_env_file};
-pub use thread::Pruned;
+pub use thread::{DEADLINE_TIMER, Pruned, first_deadline};
 pub use tokio_util::sync::CancellationToken;
 
 /// Compiles and runs the examples in the manual.

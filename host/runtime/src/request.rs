@@ -5,7 +5,7 @@ use std::sync::Arc;
 use osier_graph::Json;
 use tokio_util::sync::CancellationToken;
 
-use crate::{EventSender, RunOptions, RunRecorder};
+use crate::{Answerer, EventSender, RunOptions, RunRecorder};
 
 /// How a caller watches and stops a run.
 #[derive(Default)]
@@ -13,6 +13,7 @@ pub(crate) struct Control {
     pub events: Option<EventSender>,
     pub cancel: CancellationToken,
     pub options: RunOptions,
+    pub answerer: Option<Answerer>,
 }
 
 /// A new run, for [`Runtime::run`](crate::Runtime::run).
@@ -83,6 +84,12 @@ impl Run {
         Self { abandon, ..self }
     }
 
+    /// Lets `answerer` answer the run's questions while its other tasks work.
+    pub fn answered_by(mut self, answerer: &Answerer) -> Self {
+        self.control.answerer = Some(answerer.clone());
+        self
+    }
+
     /// Goes on from the state at this checkpoint, which forks the thread unless it is the latest.
     pub fn checkpoint(self, checkpoint: impl Into<String>) -> Self {
         Self { checkpoint: Some(checkpoint.into()), ..self }
@@ -112,6 +119,12 @@ impl Resume {
 
     pub fn options(mut self, options: RunOptions) -> Self {
         self.control.options = options;
+        self
+    }
+
+    /// As [`Run::answered_by`].
+    pub fn answered_by(mut self, answerer: &Answerer) -> Self {
+        self.control.answerer = Some(answerer.clone());
         self
     }
 

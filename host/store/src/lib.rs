@@ -10,6 +10,7 @@
 //! | `writer` | The queue of writes, and the thread that commits them |
 //! | `log` | The statements that write, and in `fence` the check that a lease may |
 //! | `reader` | The statements that read |
+//! | `health` | Counts of commits and errors, and the checks of a readiness probe |
 //! | `copy` | Backups, and copies from one store to another |
 //! | `backend` | Connections, locks and schemas, which differ between SQLite and Postgres |
 
@@ -18,18 +19,23 @@ mod catalog;
 mod claims;
 mod code;
 mod copy;
+mod cron;
 mod dispatch;
+mod health;
 mod lease;
 mod listing;
 mod location;
 mod log;
 mod op;
+mod question;
 mod reader;
 mod record;
 mod run;
 #[cfg(test)]
 mod tests;
+mod timer;
 mod vectors;
+mod webhook;
 mod write_connection;
 mod writer;
 
@@ -41,15 +47,20 @@ pub use catalog::*;
 use claims::Claims;
 pub use code::{NodeSwaps, Pin, StoredCode, Swaps};
 pub use copy::{Copied, back_up, copy};
+pub use cron::{CRON_TIMER, Cron, CronFilter, CronOp, CronOrder, Firing};
 pub use dispatch::*;
+pub use health::StoreStats;
 pub use lease::{Lease, Receipt};
 pub use listing::*;
 pub use location::{Location, is_store_file};
 pub use op::*;
 use osier_graph::{Code, Failure};
+pub use question::{QuestionOp, TimedOutQuestion};
 pub use reader::{IdleThreads, MAX_RECALL_BYTES, MemoryPage, NamespaceQuery, ReadLimits, Reader, spawn_reads};
 pub use record::*;
 pub use run::{AttemptCount, QueuedRun, RunOp, RunOutcome, RunProgress, RunRecord, Stage, ThreadBefore};
+pub use timer::{DormantRun, RUN_TIMER, Timer, TimerOp};
+pub use webhook::{WEBHOOK_TIMER, Webhook, WebhookOp, WebhookReport};
 use write_connection::WriteConnection;
 use writer::Writer;
 
@@ -85,7 +96,8 @@ impl Store {
     /// for the pool while it holds the last connection.
     pub fn read<T>(&self, query: impl Fn(&Reader) -> Result<T, Failure>) -> Result<T, Failure> {
         let StoreParts { backend, write_connection, claims, .. } = &*self.0;
-        backend.blocking(|| reader::read(&**backend, write_connection.owner, claims, query))
+        let outcome = backend.blocking(|| reader::read(&**backend, write_connection.owner, claims, query));
+        outcome.inspect_err(|failure| write_connection.health.read_failed(failure))
     }
 
     /// Whether a run was writing `thread` in the snapshot that it was read from, or one of this process is now.

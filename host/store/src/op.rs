@@ -8,7 +8,9 @@ use osier_graph::state::State;
 use osier_graph::{Code, Digest, Environment, Json, MemoryWrite};
 
 use crate::record::weight_of;
-use crate::{CatalogOp, Checkpoint, CheckpointId, QueueOp, RunOp, ScopeId, ScopedTaskId, TaskEvent};
+use crate::{
+    CatalogOp, Checkpoint, CheckpointId, QuestionOp, QueueOp, RunOp, ScopeId, ScopedTaskId, TaskEvent, TimerOp,
+};
 
 /// A result that may be used again, for as long as the same reads give the same values.
 #[derive(Clone, Debug)]
@@ -50,16 +52,22 @@ pub enum Op {
     Cache(Cached),
     Catalog(CatalogOp),
     Run(RunOp),
+    Question(QuestionOp),
     Queue(QueueOp),
+    Timer(TimerOp),
+    Cron(crate::CronOp),
+    Webhook(crate::WebhookOp),
     Prune(Pruning),
     /// Deletes the thread. What is left of a long one goes with later sweeps.
     Delete,
-    /// The same, unless the thread has changed since `updated` or has a run that has not ended.
+    /// The same, unless the thread has changed since `updated`, or has a cron or a run that has not ended.
     Expire {
         updated: i64,
     },
     /// Deletes a piece of what has expired or is unused, in the whole store. See [`Store::sweep`](crate::Store::sweep).
     Sweep,
+    /// Writes a row and deletes it, to show that the store takes writes.
+    Probe,
 }
 
 pub struct Pruning {
@@ -96,12 +104,14 @@ impl Op {
             }
             Self::TaskEvent(_, TaskEvent::Journal(json))
             | Self::KeepReply(_, json)
+            | Self::Webhook(crate::WebhookOp::KeepValues { values: json, .. })
             | Self::Cache(Cached { result: json, .. })
             | Self::Queue(QueueOp::AddEvent { event: json, .. }) => 100 + json.text().len(),
             Self::Remember(MemoryWrite { value: Some(json), embeddings, .. }) => {
                 let vectors = embeddings.iter().flat_map(|embeddings| &embeddings.vectors);
                 100 + json.text().len() + vectors.map(|vector| size_of_val(&vector[..])).sum::<usize>()
             }
+            Self::Question(QuestionOp::Open(asked)) => 300 + asked.question.text().len(),
             _ => 100,
         }
     }

@@ -4,6 +4,7 @@ use indexmap::{IndexMap, IndexSet};
 use osier::graph::{Body, Graph, KeySet, Name, Node, Schedule};
 use serde::Serialize;
 
+use super::crons::CronsReport;
 use super::mcp::{self, ServerReport};
 use super::{node_path, table};
 use crate::init;
@@ -18,6 +19,8 @@ pub struct CheckReport {
     nodes: Vec<NodeAccess>,
     #[serde(skip_serializing_if = "IndexSet::is_empty")]
     mcp_servers: IndexSet<ServerReport>,
+    #[serde(flatten)]
+    crons: CronsReport,
     warnings: IndexSet<String>,
 }
 
@@ -41,9 +44,15 @@ struct NodeAccess {
 impl CheckReport {
     pub fn of(graph: &Graph) -> Self {
         let from = graph.from.as_ref().map(|from| graph.text[from.span.clone()].trim_matches(['"', '\'']).to_owned());
-        let warnings = IndexSet::from_iter(init::warnings_for(graph));
-        let mut report =
-            Self { graph: graph.name.clone(), from, nodes: Vec::new(), mcp_servers: IndexSet::new(), warnings };
+        let warnings = IndexSet::from_iter(init::warnings_for(graph).into_iter().chain(super::crons::warnings(graph)));
+        let mut report = Self {
+            graph: graph.name.clone(),
+            from,
+            nodes: Vec::new(),
+            mcp_servers: IndexSet::new(),
+            crons: CronsReport::of(graph),
+            warnings,
+        };
         report.add(graph, &[]);
         report
     }
@@ -95,7 +104,7 @@ impl CheckReport {
 
     pub fn text(&self) -> String {
         let table = if self.from.is_some() { self.table_by_access() } else { self.table_by_node() };
-        let servers: String = self.mcp_servers.iter().map(ServerReport::line).collect();
+        let servers: String = self.mcp_servers.iter().map(ServerReport::line).chain(self.crons.lines()).collect();
         let warnings: String = self.warnings.iter().map(|warning| format!("warning: {warning}\n")).collect();
         let from = self.from.as_ref().map_or(String::new(), |from| format!(", from {from},"));
         format!("{table}\n\n{}", inert(format!("{servers}{warnings}The graph `{}`{from} is valid.", self.graph)))

@@ -1,5 +1,7 @@
 //! What a paused task asks.
 
+use std::time::{Duration, SystemTime};
+
 use osier::{Interrupt, Json};
 use serde::Deserialize;
 
@@ -37,7 +39,7 @@ struct ReviewConfig {
 }
 
 /// A question is shown whole, since someone decides on it.
-pub fn question(Interrupt { id, node, path, value, .. }: &Interrupt) -> String {
+pub fn question(Interrupt { id, node, path, value, deadline, .. }: &Interrupt) -> String {
     let approval = value.to::<Approval>().ok().filter(|approval| !approval.actions.is_empty());
     let lines = match value.entries() {
         Some(mut entries) => {
@@ -51,7 +53,11 @@ pub fn question(Interrupt { id, node, path, value, .. }: &Interrupt) -> String {
         }
         None => vec![whole(value)],
     };
-    format!("{} asks ({id}):\n  {}", node_path(path, node), lines.join("\n").replace('\n', "\n  "))
+    let until = deadline.map_or_else(String::new, |deadline| {
+        let time = SystemTime::UNIX_EPOCH + Duration::from_millis(deadline.max(0) as u64);
+        format!(", until {}", humantime::format_rfc3339_seconds(time))
+    });
+    format!("{} asks ({id}){until}:\n  {}", node_path(path, node), lines.join("\n").replace('\n', "\n  "))
 }
 
 impl Approval {

@@ -151,10 +151,16 @@ impl Scheduler {
         self.look_ahead();
     }
 
-    /// Records that a task paused or failed. Its step cannot close until the run is resumed.
+    /// Records that a task paused or failed. Its step cannot close until it is restarted, or the run is resumed.
     pub fn stall(&mut self, id: TaskId) {
         let ahead = self.steps_ahead(id.step_index);
         self.steps[ahead].settle(&self.graph, id.hash, TaskProgress::Stalled);
+    }
+
+    /// Lets a task that has stalled start again, as when its question has been answered.
+    pub fn restart(&mut self, id: TaskId) {
+        let ahead = self.steps_ahead(id.step_index);
+        self.steps[ahead].restart(id.hash);
     }
 
     /// A key's value as step `step_index` begins.

@@ -117,6 +117,12 @@ impl ScheduledStep {
         task.progress = progress;
     }
 
+    pub fn restart(&mut self, hash: TaskHash) {
+        self.tasks[&hash].progress = TaskProgress::Ready;
+        self.unsettled += 1;
+        self.ready.push_front(hash);
+    }
+
     pub fn discard_result(&mut self, hash: TaskHash) {
         let task = &mut self.tasks[&hash];
         task.progress = TaskProgress::Stalled;

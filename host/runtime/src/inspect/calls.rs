@@ -7,6 +7,8 @@ use osier_graph::{Digest, Failure, Json, Name, Usage};
 use osier_store::{ChildResult, Reader, ScopeId, TaskEvent, ThreadKey};
 use serde::Serialize;
 
+use super::Timeout;
+
 use super::{Attempt, AttemptStatus};
 
 /// How much a page of history holds of one step's child tasks, and of each input and result.
@@ -27,6 +29,8 @@ pub struct HistoryCall {
     /// Its caller's usage includes this.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub usage: Option<Usage>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub timeouts: Vec<Timeout>,
     /// The calls that it made in turn.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub calls: Vec<HistoryCall>,
@@ -95,10 +99,21 @@ fn nest(children: Vec<(TaskHash, ChildResult)>) -> Vec<HistoryCall> {
     // A caller ends after its children, so theirs are complete by the time that it is reached.
     let mut by_caller: HashMap<TaskHash, Vec<(usize, HistoryCall)>> = HashMap::new();
     for (order, (hash, child)) in children.into_iter().enumerate() {
-        let ChildResult { caller, caller_node, node, input, result, plugin, usage, .. } = child;
+        let ChildResult { caller, caller_node, node, input, result, plugin, usage, trace, .. } = child;
+        let timeouts = Timeout::all_in(trace.as_ref());
         let calls = by_caller.remove(&hash).into_iter().flatten().map(|(_, call)| call).collect();
         let error = result.as_ref().err().cloned();
-        let call = HistoryCall { caller: caller_node, node, input, result: result.ok(), error, plugin, usage, calls };
+        let call = HistoryCall {
+            caller: caller_node,
+            node,
+            input,
+            result: result.ok(),
+            error,
+            plugin,
+            usage,
+            timeouts,
+            calls,
+        };
         by_caller.entry(caller).or_default().push((order, call));
     }
     let mut outermost: Vec<_> = by_caller.into_values().flatten().collect();

@@ -12,7 +12,7 @@ use serde::Serialize;
 
 use super::calls::{AttemptCall, CallsByStep, HistoryCall, child_attempts};
 use crate::thread::Tree;
-use crate::{Error, Runtime};
+use crate::{Error, Runtime, Timeout};
 
 /// How many checkpoint ids a page spans, unless its checkpoints are large.
 const PAGE_IDS: u32 = 200;
@@ -62,6 +62,8 @@ pub struct HistoryWrite {
     /// The failure that the node's `on_error` took over.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub error: Option<Failure>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub timeouts: Vec<Timeout>,
     #[serde(skip)]
     trace: Option<Json>,
 }
@@ -248,6 +250,7 @@ impl From<&TaskWrites> for HistoryWrite {
             delta: delta_json(delta),
             usage: *usage,
             error: error.clone(),
+            timeouts: Timeout::all_in(trace.as_ref()),
             trace: trace.clone(),
         }
     }
@@ -255,7 +258,7 @@ impl From<&TaskWrites> for HistoryWrite {
 
 impl From<HistoryWrite> for Attempt {
     fn from(write: HistoryWrite) -> Self {
-        let HistoryWrite { node, plugin, delta, usage, error, trace } = write;
+        let HistoryWrite { node, plugin, delta, usage, error, trace, .. } = write;
         let status = if error.is_some() { AttemptStatus::Failed } else { AttemptStatus::Done };
         Self { node, status, plugin, delta: Some(delta), usage, error, trace, call: None }
     }

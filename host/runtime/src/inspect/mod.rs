@@ -22,5 +22,5 @@ pub(crate) use state::{is_origin, thread_state};
 pub use state_pages::StatePage;
 pub use summary::ThreadSummary;
 pub(crate) use summary::cut_short;
-pub use tasks::{Interrupt, TaskKey, TaskState};
+pub use tasks::{Interrupt, TaskKey, TaskState, Timeout};
 pub use values::Values;

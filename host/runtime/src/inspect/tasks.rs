@@ -9,7 +9,7 @@ use osier_graph::state::delta_json;
 use osier_graph::{Failure, Json, Name};
 use osier_sandbox::Question;
 use osier_store::{PendingQuestion, RunEnd, ScopeId, ScopedTaskId};
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::ThreadState;
 use crate::thread::OpenStep;
@@ -38,16 +38,34 @@ pub struct TaskState {
 }
 
 /// A question that a paused task is waiting to have answered.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Interrupt {
     pub id: String,
     pub node: Name,
     /// The subgraph nodes and callers that lead to `node`, outermost first.
     pub path: Vec<Name>,
     pub value: Json,
+    /// When it times out, in milliseconds since 1970.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub deadline: Option<i64>,
     /// The task that asks it or, if that is a child, the outermost caller.
     #[serde(skip)]
     pub task: TaskKey,
+}
+
+/// A question that nobody answered in time, as history shows it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Timeout {
+    /// The start of its JSON text.
+    pub question: String,
+    /// The same for the default that its task got. Without one, the task got an error.
+    pub default: Option<String>,
+}
+
+impl Timeout {
+    pub(super) fn all_in(trace: Option<&Json>) -> Vec<Self> {
+        trace.and_then(|trace| trace.get("timeouts")?.to().ok()).unwrap_or_default()
+    }
 }
 
 /// The tasks of `step`, each with its share of the run's `interrupts` and of the failure that it `end`ed with.
@@ -90,15 +108,16 @@ impl TaskState {
 
 impl From<&PendingQuestion> for Interrupt {
     fn from(pending: &PendingQuestion) -> Self {
-        let value = match pending.question.to::<Question>() {
-            Ok(question) => question.value().clone(),
-            Err(_) => pending.question.clone(),
+        let (value, deadline) = match pending.question.to::<Question>() {
+            Ok(question) => (question.value().clone(), question.deadline().map(|deadline| deadline.at)),
+            Err(_) => (pending.question.clone(), None),
         };
         Self {
             id: pending.id.clone(),
             node: pending.node.clone(),
             path: pending.path.clone(),
             value,
+            deadline,
             task: pending.planned_task().into(),
         }
     }

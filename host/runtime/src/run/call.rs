@@ -75,8 +75,8 @@ pub(super) async fn run_detached(
     control: Control,
 ) -> Result<Vec<Write>, Failure> {
     let (frame, ready, record) = detach(plugins, "detached", task, control)?;
-    let node = &frame.graph.node(ready.node).name;
-    match task::run(&frame, &ready, record).await {
+    let (node, tenant) = (&frame.graph.node(ready.node).name.clone(), frame.run.tenant.clone());
+    match osier_sandbox::cpu::share(&tenant, async move { task::run(&frame, &ready, record).await }).await {
         Ok(result) => match result.error {
             Some(failure) => Err(failure.at(node)),
             None => Ok(result.writes),

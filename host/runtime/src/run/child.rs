@@ -39,6 +39,7 @@ pub(super) fn run(
         let caller = call.caller_id.task;
         let id = TaskId { hash: TaskHash(mix(caller.hash.0, call.id.number())), ..caller };
         let record = frame.records.lock().take(id);
+        let record = frame.run.current_record(frame.scoped(id), record).await?;
         let new_host = |input| {
             TaskHost::of_child(
                 frame.clone(),
@@ -71,6 +72,9 @@ pub(super) fn run(
             // A resume charges for the child again.
             frame.run.tasks.refund(1);
             host.keep_record();
+            if !reason.questions.is_empty() || reason.wakes_at.is_some() {
+                frame.run.questions.mark_paused(host.scoped_id());
+            }
             return Err(reason);
         };
         let result = TaskResult { plugin: host.plugin_digest(), usage: host.usage(), ..TaskResult::default() };
@@ -89,10 +93,14 @@ fn review(host: &TaskHost) -> Result<Review, StopReason> {
     };
     let checked = check(if host.input().is_null() { "{}" } else { host.input().text() });
     let arguments = match &checked {
-        Review::Run(arguments) if tool.approve => arguments,
+        // A call that has been asked about keeps its answer, even if the tool no longer needs approval.
+        Review::Run(arguments) if tool.approve || !host.journal_entries().is_empty() => arguments,
         _ => return Ok(checked),
     };
     let Some(action) = Action::tool_call(&host.node().name, &tool.description, arguments.text()) else {
+        if !tool.approve {
+            return Ok(checked);
+        }
         let failure = FailureKind::Input.because("the call has bad arguments: they are not an object");
         return Ok(Review::Refuse(failure));
     };
@@ -110,9 +118,14 @@ fn ask_approval(host: &TaskHost, tool: &Tool, action: Action) -> Result<Decision
     let editable = EditableTools::from([(action.name.clone(), tool.schema.json.clone())]);
     let mut approval = Approval::new(vec![action], Some(editable));
     let mut journal = Journal::open(host.journal_entries());
+    let mut was_asked = false;
     while let Some(question) = approval.question() {
         match journal.answer(question) {
-            Ok(answer) => approval.answer(&answer),
+            Ok(answer) => {
+                approval.answer(&answer);
+                was_asked = true;
+            }
+            Err(_) if !tool.approve && !was_asked => return Ok(Decision::Approve),
             Err(question) => return Err(StopReason::question(task::store_question(host, &question))),
         }
     }

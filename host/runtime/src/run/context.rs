@@ -1,15 +1,17 @@
 //! What every frame and task of one run shares.
 
-use std::collections::HashMap;
 use std::sync::{Arc, OnceLock};
 
 use osier_graph::{Failure, Json, Tenant};
 use osier_sandbox::Plugin;
-use osier_store::{BudgetUsed, Lease, PendingQuestion, Receipt, ScopedTaskId, Store, Thread, ThreadKey};
+use osier_store::{BudgetUsed, Lease, Receipt, Store, Thread, ThreadKey};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
+use super::activity::Activity;
 use super::budget::BudgetCounter;
+use super::questions::OpenQuestions;
+use super::sleep::Sleepers;
 use crate::plugins::PluginRegistry;
 use crate::thread::StartedStep;
 use crate::{EventKind, EventSender, RunOptions};
@@ -27,8 +29,10 @@ pub(super) struct RunContext {
     pub options: RunOptions,
     /// Of the top graph, from which the `max_steps` of `options` counts.
     pub first_step_index: u64,
-    /// The tasks that do not run, since their questions are still unanswered.
-    pub unanswered: HashMap<ScopedTaskId, PendingQuestion>,
+    pub questions: OpenQuestions,
+    /// Of all its tasks but the children, each of which has its own.
+    pub activity: Activity,
+    pub sleepers: Sleepers,
     /// In a dry run, the plugin to try. A dry run makes no call that the journal lacks, and retries nothing.
     pub dry_run_plugin: Option<Plugin>,
     pub tasks: BudgetCounter,
@@ -61,7 +65,9 @@ impl RunContext {
             events: None,
             options: RunOptions::default(),
             first_step_index: first_step.scheduler.step_index(),
-            unanswered: HashMap::new(),
+            questions: OpenQuestions::default(),
+            activity: Activity::default(),
+            sleepers: Sleepers::default(),
             dry_run_plugin: None,
             tasks: BudgetCounter::new("tasks", budget.tasks, used.tasks),
             model_calls: BudgetCounter::new("model_calls", budget.model_calls, used.model_calls),

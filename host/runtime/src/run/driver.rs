@@ -7,7 +7,8 @@ use std::sync::Arc;
 use osier_graph::schedule::{ReadyTask, StepRefused, TaskHash, TaskId, TaskResult};
 use osier_graph::state::delta_json;
 use osier_graph::{Failure, FailureKind, Json, NodeId, Schedule};
-use osier_sandbox::JournalEntry;
+use osier_sandbox::resources::HostBytes;
+use osier_sandbox::{JournalEntry, cpu};
 use osier_store::{Cause, Op, TaskEvent, TaskWrites};
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
@@ -43,12 +44,15 @@ pub(super) struct Driver {
     /// How many tasks are running, by step index.
     running: BTreeMap<u64, usize>,
     stopped: HashMap<TaskId, StopReason>,
+    /// Those of `stopped` whose questions have yet to be offered.
+    unoffered: Vec<TaskId>,
     /// The tasks whose results could not be folded.
     refused: HashSet<TaskId>,
     /// Whether any result of the current step may be in the store as a task event.
     has_stored_results: bool,
     /// The update event of a step's only task. It waits for the checkpoint, which is what stores its result.
     deferred_update: Option<Event>,
+    state_charge: HostBytes,
 }
 
 struct EndedTask {
@@ -88,9 +92,11 @@ impl Driver {
             tasks: JoinSet::new(),
             running: BTreeMap::new(),
             stopped: HashMap::new(),
+            unoffered: Vec::new(),
             refused: HashSet::new(),
             has_stored_results: true,
             deferred_update: None,
+            state_charge: HostBytes::default(),
         }
     }
 
@@ -118,10 +124,14 @@ impl Driver {
     async fn run_steps(&mut self, observe: &mut WriteObserver<'_>) -> Result<(), StopReason> {
         self.frame.send_checkpoint_event(&self.head);
         while let Some(width) = self.begin_step()? {
+            self.charge_state()?;
             self.frame.run.tasks.charge(width)?;
             let span = info_span!("step", step = self.head.step + 1, tasks = width);
             let outcome = match self.run_tasks().instrument(span).await {
-                Ok(()) => self.close_step(observe),
+                Ok(()) => {
+                    self.frame.before_folding().await;
+                    self.close_step(observe)
+                }
                 Err(reason) => Err(reason),
             };
             if let Err(reason) = outcome {
@@ -173,28 +183,84 @@ impl Driver {
         if frame.graph.fail_fast && self.has_failed_early_task() {
             frame.cancel.cancel();
         }
-        while !frame.scheduler.lock().is_settled() {
+        while self.has_work() {
+            cpu::yield_if_due().await;
             frame.until_cancelled(pin!(frame.run.wait_for_backlog())).await??;
             let first = self.next_ready();
             let second = if first.is_some() { self.next_ready() } else { None };
             let ended = match (first, second) {
                 // A lone task runs right here, which saves two switches between threads on each step of a chain.
-                (Some((ready, record)), None) if self.tasks.is_empty() => run_task(&frame, ready, record).await,
+                (Some((ready, record)), None) if self.tasks.is_empty() && self.stopped.is_empty() => {
+                    run_task(&frame, ready, record).await
+                }
                 (first, second) => {
                     let mut offered = first.into_iter().chain(second);
                     while let Some((ready, record)) = offered.next().or_else(|| self.next_ready()) {
                         let frame = frame.clone();
                         // Boxed when it starts, so that a task that is still queued takes up little memory.
                         let task = async move { Box::pin(run_task(&frame, ready, record)).await };
-                        self.tasks.spawn(task.in_current_span());
+                        self.frame.activity().spawned();
+                        self.tasks.spawn(cpu::share(&self.frame.run.tenant, task.in_current_span()));
                     }
-                    self.next_ended().await.ok_or_else(StopReason::default)?
+                    let Some(ended) = self.next_ended_unless_answered().await? else { continue };
+                    ended
                 }
             };
             self.record_ended(ended);
         }
         // `wind_down` collects the reasons of the tasks that stopped.
         if frame.scheduler.lock().unfinished() == 0 { Ok(()) } else { Err(StopReason::default()) }
+    }
+
+    /// Whether the current step has tasks to run or to wait for, those that have been answered included.
+    fn has_work(&mut self) -> bool {
+        self.restart_answered();
+        let frame = self.frame.clone();
+        let is_settled = || frame.scheduler.lock().is_settled();
+        if !is_settled() {
+            return true;
+        }
+        if frame.parent.is_some() || self.stopped.is_empty() || frame.scheduler.lock().unfinished() == 0 {
+            return false;
+        }
+        // The run is about to stop. An answer that comes after this last look is left for a resume.
+        frame.run.questions.set_closed(true);
+        self.restart_answered();
+        frame.run.questions.set_closed(is_settled());
+        !is_settled()
+    }
+
+    /// Has the scheduler offer again each stopped task whose question has been answered or has timed out.
+    fn restart_answered(&mut self) {
+        let frame = &self.frame;
+        let questions = &frame.run.questions;
+        if !questions.has_settled() || frame.cancel.is_cancelled() {
+            return;
+        }
+        let is_answered = |reason: &StopReason| reason.questions.iter().any(|question| questions.is_settled(question));
+        for (id, _) in self.stopped.extract_if(|_, reason| is_answered(reason)) {
+            frame.scheduler.lock().restart(id);
+        }
+    }
+
+    /// The next task to end, or `None` if a question is settled first.
+    async fn next_ended_unless_answered(&mut self) -> Result<Option<EndedTask>, StopReason> {
+        if self.stopped.is_empty() {
+            return self.next_ended().await.ok_or_else(StopReason::default).map(Some);
+        }
+        let run = self.frame.run.clone();
+        let reasons = self.unoffered.drain(..).filter_map(|id| self.stopped.get(&id));
+        run.questions.offer(&run.lease, reasons.flat_map(|reason| &reason.questions));
+        let settled = run.questions.settled.notified();
+        let waiting = self.stopped.len();
+        self.restart_answered();
+        if self.stopped.len() < waiting {
+            return Ok(None);
+        }
+        tokio::select! {
+            ended = self.next_ended() => ended.ok_or_else(StopReason::default).map(Some),
+            () = settled => Ok(None),
+        }
     }
 
     /// Whether a task of the step that has just become current had already begun, and failed.
@@ -217,7 +283,14 @@ impl Driver {
     }
 
     async fn next_ended(&mut self) -> Option<EndedTask> {
-        match self.tasks.join_next().await? {
+        if self.tasks.is_empty() {
+            return None;
+        }
+        let joining = self.frame.activity().joining();
+        let joined = self.tasks.join_next().await?;
+        drop(joining);
+        self.frame.activity().joined();
+        match joined {
             Ok(ended) => Some(ended),
             Err(error) if error.is_panic() => std::panic::resume_unwind(error.into_panic()),
             Err(_) => None,
@@ -239,6 +312,10 @@ impl Driver {
                     frame.cancel.cancel();
                 }
                 frame.scheduler.lock().stall(id);
+                if !reason.questions.is_empty() {
+                    frame.run.questions.mark_paused(frame.scoped(id));
+                    self.unoffered.push(id);
+                }
                 self.stopped.insert(id, reason);
                 return;
             }
@@ -292,12 +369,24 @@ impl Driver {
         self.steps_taken += 1;
         self.running.remove(&step_index);
         frame.records.lock().forget_step(step_index);
+        frame.run.questions.forget_step(&frame.run.lease, frame.scope, step_index);
         self.wake_blocked_tasks();
         Ok(())
     }
 
+    /// Charges the run's tenant for the frame's state. A subgraph's mostly refers to its parent's, and is left out.
+    fn charge_state(&mut self) -> Result<(), Failure> {
+        let bytes = self.frame.scheduler.lock().state().bytes();
+        if !self.state_charge.differs_from(bytes) || self.frame.parent.is_some() {
+            return Ok(());
+        }
+        let run = &self.frame.run;
+        self.state_charge.set(run.plugins.loader.sandbox()?.memory(), &run.tenant, bytes)
+    }
+
     fn wake_blocked_tasks(&self) {
         if self.frame.graph.schedule == Schedule::Eager {
+            self.frame.activity().unblock();
             self.frame.run.progress.notify_waiters();
         }
     }
@@ -384,7 +473,7 @@ impl Driver {
 }
 
 async fn run_task(frame: &Arc<Frame>, ready: ReadyTask, record: TaskRecord) -> EndedTask {
-    let span = info_span!("task", node = &*frame.graph.node(ready.node).name);
+    let span = super::telemetry::task_span(&frame.graph.node(ready.node).name);
     let outcome = task::run(frame, &ready, record).instrument(span).await;
     EndedTask { id: ready.id, node: ready.node, outcome }
 }

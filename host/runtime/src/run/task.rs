@@ -1,5 +1,6 @@
 //! One task, through all of its attempts.
 
+use std::collections::HashSet;
 use std::pin::pin;
 use std::sync::Arc;
 use std::time::Instant;
@@ -13,8 +14,9 @@ use osier_store::{Op, PendingQuestion, Pin, StoppedAttempt, TaskEvent};
 
 use super::code::TaskCode;
 use super::host::{PluginOutput, TaskHost};
+use super::telemetry::{self, Handling};
 use super::trace::TaskTrace;
-use super::{Frame, StopReason, cache, has_lost_store, subgraph};
+use super::{Frame, StopReason, cache, earliest, has_lost_store, sleep, subgraph};
 use crate::thread::{TaskRecord, new_message_id};
 
 pub(super) struct TaskOutput {
@@ -25,6 +27,7 @@ pub(super) struct TaskOutput {
 
 /// Runs a task of a step's plan until it has a result, pauses, is cancelled, or has failed as often as `retry` allows.
 pub(super) async fn run(frame: &Arc<Frame>, ready: &ReadyTask, record: TaskRecord) -> Result<TaskResult, StopReason> {
+    let record = frame.run.current_record(frame.scoped(ready.id), record).await?;
     let host = TaskHost::new(frame.clone(), ready, &record.journal)?;
     Ok(run_attempts(&host, record).await?.result)
 }
@@ -33,12 +36,16 @@ pub(super) async fn run_attempts(host: &Arc<TaskHost>, mut record: TaskRecord) -
     let frame = &host.frame;
     let node = host.node();
     // A caller runs even so, since its children may have been answered, and must ask again if they have not.
-    if let Some(question) = frame.run.unanswered.get(&host.scoped_id())
+    if let Some(question) = frame.run.questions.unchanged(host.scoped_id())
         && !host.journal_entries().iter().any(JournalEntry::is_child)
     {
-        return Err(StopReason::question(question.clone()));
+        return Err(StopReason::question(question));
+    }
+    if let Some(sleep) = frame.run.sleepers.take(host.scoped_id()) {
+        Box::pin(sleep::go_on(host, sleep)).await?;
     }
     loop {
+        let began = Instant::now();
         let attempt = match &node.body {
             Body::Subgraph(child) => {
                 subgraph::attempt(host, child, record.has_entered || host.failures() > 0, record.pin.take()).await
@@ -46,6 +53,7 @@ pub(super) async fn run_attempts(host: &Arc<TaskHost>, mut record: TaskRecord) -
             // A failure unpins the task, so only the first attempt has the pin.
             Body::Plugin(function) => attempt_plugin(host, function, record.pin.take()).await,
         };
+        telemetry::attempt_ended(host, began);
         let mut reason = match attempt {
             Ok(mut output) => {
                 output.result.trace = Some(host.take_trace());
@@ -53,6 +61,9 @@ pub(super) async fn run_attempts(host: &Arc<TaskHost>, mut record: TaskRecord) -
             }
             Err(reason) => reason,
         };
+        if reason.failure.is_none() {
+            sleep::keep(host, &reason);
+        }
         reason.partial_replies.extend(host.partial_replies());
         // A subgraph can fail in one task while another waits for an answer. That failure is not handled yet.
         let is_pause = reason.is_pause();
@@ -63,14 +74,17 @@ pub(super) async fn run_attempts(host: &Arc<TaskHost>, mut record: TaskRecord) -
 
         host.mark_failed();
         if let Some(delay) = host.retry_delay() {
+            telemetry::attempt_failed(host, &failure, Handling::Retried);
             store_stopped_attempt(host, &failure.into());
-            frame.until_cancelled(Box::pin(tokio::time::sleep(delay))).await?;
+            Box::pin(sleep::back_off(host, delay)).await?;
             *host.trace.lock() = TaskTrace::default();
             continue;
         }
         if let Some(result) = recover(host, &failure) {
+            telemetry::attempt_failed(host, &failure, Handling::Handled);
             return Ok(TaskOutput { result, value: None });
         }
+        telemetry::attempt_failed(host, &failure, Handling::Raised);
         reason.failure = Some(attribute(failure, node));
         store_stopped_attempt(host, &reason);
         return Err(reason);
@@ -91,7 +105,7 @@ fn recover(host: &TaskHost, failure: &Failure) -> Option<TaskResult> {
 /// Stores the trace of an attempt that left no result, for people to look at.
 fn store_stopped_attempt(host: &TaskHost, reason: &StopReason) {
     let attempt = StoppedAttempt {
-        is_paused: reason.is_pause(),
+        is_paused: reason.is_pause() || (reason.wakes_at.is_some() && reason.failure.is_none()),
         plugin: host.plugin_digest(),
         usage: host.usage(),
         error: reason.failure.clone(),
@@ -127,6 +141,7 @@ async fn attempt_plugin(
         }
         None => invoke(host, &code).await?,
     };
+    host.frame.before_accepting(host.node(), host.input(), &output.delta).await;
     let accept = || host.with_evaluator(|evaluator| accept(evaluator, host, code.pinned_grants.as_ref(), &output));
     let result = host.frame.retry_while_blocked(accept).await?;
     if should_cache && let Some(setting) = cache_setting {
@@ -181,7 +196,7 @@ fn after_children(children: Vec<Write>, own: Vec<Write>) -> Result<Vec<Write>, F
 /// Runs the plugin to its end, and says whether its output may be cached.
 ///
 /// A task that must wait for an earlier step gives up its instance, and later starts again from its journal. So does
-/// one that waits for its children while instances are short. Neither holds anything scarce while it waits.
+/// one that is in a long sleep, or waits for its children while instances are short. None holds anything scarce.
 pub(super) async fn invoke(host: &Arc<TaskHost>, code: &TaskCode) -> Result<(PluginOutput, bool), StopReason> {
     let frame = &host.frame;
     let sandbox = frame.run.plugins.loader.sandbox()?;
@@ -209,7 +224,19 @@ pub(super) async fn invoke(host: &Arc<TaskHost>, code: &TaskCode) -> Result<(Plu
             });
             frame.until_cancelled(invocation).await
         };
-        let outcome = match (outcome, host.join_children().await) {
+        let children = host.join_children().await;
+        let wakes_at = earliest(host.take_wake_time(), children.as_ref().and_then(|children| children.wakes_at));
+        if let Some(until) = wakes_at
+            && matches!(outcome, Ok(TaskOutcome::Suspended | TaskOutcome::Done { .. }))
+            && children.as_ref().is_none_or(|children| children.failure.is_none())
+        {
+            let waiting_since = Instant::now();
+            let slept = Box::pin(sleep::begin(host, until, children.unwrap_or_default())).await;
+            host.trace.lock().waited(waiting_since);
+            slept?;
+            continue;
+        }
+        let outcome = match (outcome, children) {
             (outcome, None) => outcome?,
             (Ok(TaskOutcome::Paused(question)), Some(children)) => {
                 let mut reason = StopReason::question(store_question(host, &question));
@@ -217,7 +244,13 @@ pub(super) async fn invoke(host: &Arc<TaskHost>, code: &TaskCode) -> Result<(Plu
                 return Err(reason);
             }
             // Its children's questions are asked again if a retry makes the same calls.
-            (Ok(failed @ TaskOutcome::Failed(_)), Some(children)) if children.is_pause() => failed,
+            (Ok(failed @ TaskOutcome::Failed(_)), Some(children))
+                if children.is_pause() || children.wakes_at.is_some() =>
+            {
+                let ids = HashSet::<_>::from_iter(children.questions.iter().map(|question| &question.id));
+                frame.run.questions.withdraw(&frame.run.lease, |question| ids.contains(&question.id));
+                failed
+            }
             (_, Some(children)) => return Err(children),
         };
         match host.program_outcome(outcome) {
@@ -248,8 +281,9 @@ pub(super) fn store_question(host: &TaskHost, question: &Question) -> PendingQue
         node: host.node().name.clone(),
         path: host.path(),
         task_id: task,
+        step: host.frame.step_number(host.id.step_index),
         question: Json::of(question),
-        called_from: None,
+        called_from: host.outermost_caller(),
     };
     host.store_event(TaskEvent::Asked(pending.clone()));
     pending

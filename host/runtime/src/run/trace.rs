@@ -9,11 +9,13 @@ use osier_graph::{Json, Name};
 use serde::Serialize;
 
 use super::host::ReadExtent;
+use crate::Timeout;
 
 /// The end of a log is kept, since that is where a failure shows.
 const MAX_LOG_BYTES: usize = 8 << 10;
 const MAX_LINE_BYTES: usize = 1 << 10;
 const MAX_CALLS: usize = 100;
+const MAX_PREVIEW_CHARS: usize = 200;
 const MAX_WAITS: usize = 100;
 const SHORTEST_WAIT: Duration = Duration::from_millis(1);
 
@@ -28,6 +30,8 @@ pub(super) struct TaskTrace {
     waits: Vec<(u64, u64)>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     calls: Vec<TracedCall>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    timeouts: Vec<Timeout>,
     #[serde(skip_serializing_if = "VecDeque::is_empty")]
     log: VecDeque<String>,
     /// How many log lines and calls were left out.
@@ -56,6 +60,7 @@ impl Default for TaskTrace {
             reads: Vec::new(),
             waits: Vec::new(),
             calls: Vec::new(),
+            timeouts: Vec::new(),
             log: VecDeque::new(),
             omitted: None,
             cached: false,
@@ -82,6 +87,15 @@ impl TaskTrace {
             self.calls.push(TracedCall { what, at: micros(self.began.elapsed()), replayed });
         } else {
             *self.omitted.get_or_insert(0) += 1;
+        }
+    }
+
+    pub fn timed_out(&mut self, question: &Json, default: Option<&Json>) {
+        let preview = |value: &Json| value.preview(MAX_PREVIEW_CHARS);
+        let timeout = Timeout { question: preview(question), default: default.map(preview) };
+        // An attempt replays it in each of its instances.
+        if self.timeouts.len() < MAX_CALLS && !self.timeouts.contains(&timeout) {
+            self.timeouts.push(timeout);
         }
     }
 

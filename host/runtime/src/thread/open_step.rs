@@ -22,6 +22,8 @@ pub(crate) struct OpenStep {
     records: TaskRecords,
     /// Whether a task began early under a graph that has changed since, so that it may have read the wrong state.
     has_outdated_early_work: bool,
+    /// The ends of the long sleeps that its tasks have begun.
+    pub wake_times: Vec<i64>,
 }
 
 /// What a run needs to know about the unfinished work of earlier runs.
@@ -58,6 +60,7 @@ impl OpenStep {
             results: HashMap::new(),
             records: TaskRecords::default(),
             has_outdated_early_work: false,
+            wake_times: Vec::new(),
         };
         step.add_carried_results();
         step
@@ -122,12 +125,11 @@ impl OpenStep {
     pub fn add_events(&mut self, events: Vec<(TaskId, TaskEvent)>) {
         for (task, event) in events {
             match event {
-                TaskEvent::Journal(entries) => self.records.of(task).journal.push(entries),
-                TaskEvent::Pinned(pin) => self.records.of(task).pin = pin,
-                TaskEvent::Entered => self.records.of(task).has_entered = true,
+                TaskEvent::Journal(_) | TaskEvent::Pinned(_) | TaskEvent::Entered => self.records.of(task).add(event),
                 TaskEvent::Finished(result) => {
                     self.results.insert(task, result);
                 }
+                TaskEvent::Asleep(until) => self.wake_times.push(until),
                 TaskEvent::BreakpointReported => {
                     self.records.reported_breakpoints.insert(task.step_index);
                 }
@@ -137,7 +139,7 @@ impl OpenStep {
                 }
                 // A run needs none of these: a question and a child's reply are in journals too, and a stopped attempt
                 // is for people.
-                TaskEvent::Asked(_) | TaskEvent::Returned(_) | TaskEvent::Stopped(_) => {}
+                TaskEvent::Asked(_) | TaskEvent::TimedOut(_) | TaskEvent::Returned(_) | TaskEvent::Stopped(_) => {}
             }
         }
     }
@@ -253,6 +255,25 @@ impl OpenStep {
     fn add_carried_results(&mut self) {
         for (hash, result) in &self.checkpoint.header.carried {
             self.results.insert(self.checkpoint.task_id(*hash).task, result.clone());
+        }
+    }
+}
+
+impl TaskRecord {
+    pub fn load(reader: &Reader, thread: ThreadKey, task: ScopedTaskId) -> Result<Self, Failure> {
+        let mut record = Self::default();
+        for (_, event) in reader.events_of_task(thread, task)? {
+            record.add(event);
+        }
+        Ok(record)
+    }
+
+    fn add(&mut self, event: TaskEvent) {
+        match event {
+            TaskEvent::Journal(entries) => self.journal.push(entries),
+            TaskEvent::Pinned(pin) => self.pin = pin,
+            TaskEvent::Entered => self.has_entered = true,
+            _ => {}
         }
     }
 }

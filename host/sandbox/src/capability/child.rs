@@ -3,10 +3,11 @@
 //! The host runs the child, which has a journal of its own. So a call that was cut short is simply started again, and
 //! the caller's journal holds only that it began, whether the child sent an unsafe request, and its reply.
 
+use std::future::poll_fn;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use futures::channel::mpsc;
+use futures::FutureExt as _;
 use osier_graph::{FailureKind, Json};
 use serde::Deserialize;
 
@@ -15,7 +16,7 @@ use super::definition::{GrantCheck, request_digest};
 use super::handle::{CallHandle, ReplyPiece};
 use super::registry::AnyCapability;
 use crate::journal::{CallPlan, CallReply, Position, Question, ReplyForm};
-use crate::task::{Abort, CallFuture, ChildCall, ChildReturn, RunningTask};
+use crate::task::{Abort, CallFuture, ChildCall, ChildEnd, ChildFuture, ChildReturn, RunningTask, Sleep};
 use crate::text::clip;
 
 pub const NAME: &str = "call";
@@ -45,14 +46,18 @@ impl AnyCapability for CallNode {
         let summary = format!("{NAME} {}", clip(&node, 100));
         let (id, plan) = task.journal.lock().plan(request_digest(NAME, (&node, input.canonical())), true);
         let place = task.children.lock().add(&node);
+        if let Some(handle) = CallHandle::repeated(task, id) {
+            return Ok(handle.of_child(place));
+        }
         if let CallPlan::Replay { order, reply } = plan {
             task.host().called(summary, true);
-            return Ok(CallHandle::finished([deliver(task, place, order, reply)]).of_child(place));
+            return Ok(CallHandle::finished(task, id, [deliver(task, place, order, reply)]).of_child(place));
         }
 
         if let Err(denial) = task.host().check_call(&node) {
             return CallHandle::refused(denial);
         }
+        task.calls.lock().check_caught_up()?;
         if !task.host().is_current() {
             return Err(Abort::Blocked);
         }
@@ -79,24 +84,46 @@ fn run_child(task: &Arc<RunningTask>, place: usize, call: ChildCall) -> Result<C
     let child = task.spec.host.clone().start_child(call)?;
     task.children.lock().running += 1;
 
-    let (sender, receiver) = mpsc::unbounded();
+    let (sender, handle) = CallHandle::live(task, id);
     let caller = task.clone();
     let future = Box::pin(async move {
-        let returned = child.await;
+        let returned = follow(&caller, place, child).await?;
         drop(input_bytes);
-        caller.children.lock().running -= 1;
         // If it stopped, the guest goes on until it has nothing else to wait for.
         let Some(ChildReturn { reply, record }) = returned else { return Ok(()) };
         let mut journal = caller.journal.lock();
         let (order, entries) = journal.reply(id, reply.clone());
         record(entries);
         journal.check_size()?;
-        // The receiver is gone if the guest has ended.
-        _ = sender.unbounded_send(deliver(&caller, place, order, reply));
+        drop(journal);
+        caller.charge_host_bytes()?;
+        sender.send(deliver(&caller, place, order, reply));
         Ok(())
     });
     task.new_calls.lock().push(CallFuture { must_finish: true, future });
-    Ok(CallHandle::live(id, receiver).of_child(place))
+    Ok(handle.of_child(place))
+}
+
+/// Waits for a child's reply. One that pauses or sleeps may go on for as long as its caller has other work.
+async fn follow(caller: &RunningTask, place: usize, mut child: ChildFuture) -> Result<Option<ChildReturn>, Abort> {
+    loop {
+        let end = child.await;
+        caller.children.lock().end(place, matches!(end, ChildEnd::Returned(_)));
+        let (restarted, asleep) = match end {
+            ChildEnd::Returned(returned) => return Ok(Some(returned)),
+            ChildEnd::Stopped => return Ok(None),
+            ChildEnd::Paused(restarted) => (restarted, None),
+            ChildEnd::Asleep(until, restarted) => (restarted, Some(caller.sleeps.add(Sleep { until, is_child: true }))),
+        };
+        let stuck = |has_ended| poll_fn(move |cx| caller.children.lock().poll_stuck(has_ended, cx));
+        tokio::select! {
+            biased;
+            () = stuck(false), if asleep.is_none() => return Ok(None),
+            () = caller.interest.ended().then(|_| stuck(true)) => return Ok(None),
+            restarted = restarted => child = restarted?,
+        }
+        caller.children.lock().running += 1;
+    }
 }
 
 fn deliver(task: &RunningTask, place: usize, order: u64, reply: CallReply) -> ReplyPiece {

@@ -35,6 +35,8 @@ const FROZEN_TIME: u64 = 1;
 pub struct Journal {
     replay: ReplayState,
     occurrences: HashMap<Digest, usize>,
+    /// The contents in `occurrences` that are questions of calls.
+    asked_by_calls: HashSet<Digest>,
     matched: HashSet<CallId>,
     seed_is_new: bool,
     task_info_is_new: bool,
@@ -71,6 +73,13 @@ impl Journal {
     /// and yet makes new ids for each write.
     pub fn frozen(arguments: Vec<Json>) -> Self {
         Self { frozen: true, arguments, ..Self::default() }
+    }
+
+    /// For a guest that runs again while its calls go on. It gets the same ids, clock readings and random numbers.
+    pub fn rewind(&mut self) {
+        self.occurrences.retain(|content, _| self.asked_by_calls.contains(content));
+        self.random = None;
+        self.replay.clock.rewind();
     }
 
     /// Nanoseconds since 1970.
@@ -117,7 +126,9 @@ impl Journal {
 
     /// As [`Journal::answer`], for a question of `call`. A replayed call asks nothing, so each counts its own.
     pub fn answer_for(&mut self, call: CallId, question: Json) -> Result<Json, Question> {
-        self.next_answer(call.digest(question.canonical().as_bytes()), question)
+        let content = call.digest(question.canonical().as_bytes());
+        self.asked_by_calls.insert(content);
+        self.next_answer(content, question)
     }
 
     pub fn has_answers(&self) -> bool {
@@ -169,13 +180,13 @@ impl Journal {
         self.append(JournalRecord::Child { call })
     }
 
-    /// Begins a sleep or goes on with it, and returns how much of it is left.
-    pub fn sleep(&mut self, call: CallId, duration: Duration) -> (Duration, Vec<JournalEntry>) {
+    /// Begins a sleep or goes on with it, and returns when it ends, in nanoseconds since 1970.
+    pub fn sleep(&mut self, call: CallId, duration: Duration) -> (u64, Vec<JournalEntry>) {
         if let Some(&CallState::Asleep { until }) = self.state(call) {
-            return (self.time_until(until).min(duration), Vec::new());
+            return (until, Vec::new());
         }
         let until = real_time().saturating_add(nanoseconds(duration));
-        (duration, self.append(JournalRecord::Sleep { call, until }))
+        (until, self.append(JournalRecord::Sleep { call, until }))
     }
 
     /// The position of a piece that has just come. The piece is stored later, with the rest of its reply.
@@ -213,6 +224,10 @@ impl Journal {
     /// Counts something that is stored along with the journal.
     pub fn count_bytes(&mut self, bytes: usize) {
         self.replay.bytes += bytes;
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.replay.bytes
     }
 
     pub fn check_size(&self) -> Result<(), Failure> {

@@ -3,6 +3,8 @@
 //! A child sees the writes of those whose replies its caller had received when it called. That follows from the
 //! guest's code and the journal, and so is the same on a replay.
 
+use std::task::{Context, Poll, Waker};
+
 use futures::future::BoxFuture;
 use osier_graph::state::{Write, find_conflict};
 use osier_graph::{Failure, FailureKind, Json};
@@ -22,8 +24,26 @@ pub struct ChildCall {
     pub earlier_writes: Vec<Write>,
 }
 
-/// Ends when the child does, with `None` if it paused or was cancelled.
-pub type ChildFuture = BoxFuture<'static, Option<ChildReturn>>;
+pub type ChildFuture = BoxFuture<'static, ChildEnd>;
+
+pub enum ChildEnd {
+    Returned(ChildReturn),
+    /// It waits for an answer. The future starts it again once it has one, and dropping that leaves it paused.
+    Paused(BoxFuture<'static, Result<ChildFuture, Failure>>),
+    /// All that is left of it is asleep until this time. The future starts it again, as for one that is paused.
+    Asleep(i64, BoxFuture<'static, Result<ChildFuture, Failure>>),
+    /// It cannot go on in this run.
+    Stopped,
+}
+
+/// Which of its children the guest is blocked on.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub enum Awaited {
+    #[default]
+    None,
+    Any,
+    Place(usize),
+}
 
 /// How a child task returned or failed.
 pub struct ChildReturn {
@@ -36,7 +56,13 @@ pub struct ChildReturn {
 pub struct Children {
     /// In the order in which they were called.
     called: Vec<Child>,
+    /// How many of them the guest has called in its current instance.
+    count: usize,
+    /// Those that are paused do not count.
     pub running: usize,
+    awaited: Awaited,
+    /// Of the calls whose children are paused.
+    paused: Vec<Waker>,
 }
 
 struct Child {
@@ -49,8 +75,47 @@ struct Child {
 impl Children {
     /// Returns the child's place.
     pub fn add(&mut self, node: &str) -> usize {
-        self.called.push(Child { node: clip(node, 100).into(), writes: Vec::new(), received_at: None });
-        self.called.len() - 1
+        if self.count == self.called.len() {
+            self.called.push(Child { node: clip(node, 100).into(), writes: Vec::new(), received_at: None });
+        }
+        self.count += 1;
+        self.count - 1
+    }
+
+    /// For a guest that runs again, and so calls the same children and receives the same replies.
+    pub fn rewind(&mut self) {
+        self.count = 0;
+        self.awaited = Awaited::None;
+    }
+
+    pub fn set_awaited(&mut self, awaited: Awaited) {
+        if std::mem::replace(&mut self.awaited, awaited) != awaited {
+            self.wake_paused();
+        }
+    }
+
+    /// Notes that the child at `place` is no longer running.
+    pub fn end(&mut self, place: usize, has_reply: bool) {
+        self.running -= 1;
+        if has_reply && [Awaited::Any, Awaited::Place(place)].contains(&self.awaited) {
+            self.awaited = Awaited::None;
+        }
+        self.wake_paused();
+    }
+
+    /// Ready once no child is running, and the guest has ended or is blocked on one.
+    pub fn poll_stuck(&mut self, has_guest_ended: bool, cx: &Context<'_>) -> Poll<()> {
+        if self.running == 0 && (has_guest_ended || self.awaited != Awaited::None) {
+            return Poll::Ready(());
+        }
+        self.paused.push(cx.waker().clone());
+        Poll::Pending
+    }
+
+    fn wake_paused(&mut self) {
+        if self.running == 0 {
+            self.paused.drain(..).for_each(Waker::wake);
+        }
     }
 
     pub fn set_writes(&mut self, place: usize, writes: Vec<Write>) {
@@ -58,7 +123,7 @@ impl Children {
     }
 
     pub fn mark_received(&mut self, place: usize) {
-        self.called[place].received_at = Some(self.called.len());
+        self.called[place].received_at = Some(self.count);
     }
 
     pub fn received_writes(&self) -> Vec<Write> {

@@ -58,6 +58,10 @@ pub trait Host: Send + Sync {
     fn question_timed_out(&self, _question: &Json, _default: Option<&Json>) {}
     /// Notes a `goto` or, with `input`, a `send`.
     fn choose(&self, node: &str, input: Option<Json>) -> Result<(), Failure>;
+    /// Forgets those choices, because the guest runs again and will repeat them.
+    fn forget_choices(&self) {}
+    /// Notes the answer that the guest's `interrupt` has returned.
+    fn answered(&self, _question: &Json, _answer: &Json) {}
     /// Passes on a live event. The sandbox has already counted it against the task's limits.
     fn emit(&self, event: LiveEvent);
 
@@ -68,10 +72,20 @@ pub trait Host: Send + Sync {
     /// Waits until all that was recorded, and all that led to this task, is on disk.
     async fn flush(&self) -> Result<(), Failure>;
 
+    /// Whether a long sleep may end the guest. If not, it is a call like any other, and counts against `timeout`.
+    fn may_sleep_long(&self) -> bool {
+        false
+    }
+    /// Notes that the guest ends as [`TaskOutcome::Suspended`], and need not run again before this time.
+    fn sleeps_until(&self, _time: i64) {}
+
     /// Counts a live model call against the run's budget.
     fn charge_model_call(&self) -> Result<(), Failure>;
     /// Notes what a model call cost, live or replayed.
     fn used(&self, usage: Usage);
+
+    /// Notes a request that no grant covers. The guest may handle the refusal.
+    fn denied(&self, _failure: &Failure) {}
 
     /// Notes an outside call as it starts. `what` has no header, body or query.
     fn called(&self, _what: String, _replayed: bool) {}
@@ -143,7 +157,8 @@ pub enum TaskOutcome {
     Paused(Question),
     /// It must wait for an earlier step, and will then run again from its journal.
     Blocked,
-    /// It gave up its instance, because a child stopped or instances were short. It runs again from its journal.
+    /// It gave up its instance, because a child stopped, it is asleep or instances were short.
+    /// It runs again from its journal.
     Suspended,
     Failed(Failure),
 }

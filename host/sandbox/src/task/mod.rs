@@ -1,6 +1,7 @@
 //! One task: what goes in, its state while it runs, and what comes out.
 
 mod abort;
+mod calls;
 mod children;
 mod cpu;
 mod host;
@@ -9,10 +10,13 @@ pub mod isolated;
 mod log;
 mod refusals;
 mod running;
+mod sleeps;
 
 pub use abort::{Abort, bad_json, is_fatal, parse_json};
-pub use children::{ChildCall, ChildFuture, ChildReturn};
+pub use calls::{Replies, ReplyPiece, ReplySender, Wait};
+pub use children::{Awaited, ChildCall, ChildEnd, ChildFuture, ChildReturn};
 pub use host::{Host, LiveEvent, ReadError, Task, TaskOutcome};
 pub use interest::GuestEnd;
 pub use log::StdStream;
 pub use running::{CallFuture, RunningTask};
+pub use sleeps::{LONG_SLEEP, Sleep, sleep_until};

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use indexmap::IndexMap;
 use osier::graph::{Body, Graph, Name};
-use osier::{Event, EventKind, Failure, FailureKind, Json, Status, TaskKey, ThreadState};
+use osier::{Event, EventKind, Failure, FailureKind, Interrupt, Json, Status, TaskKey, ThreadState};
 use osier_runs::{EventEncoder, QueuedRun, StreamEvent};
 use serde::{Deserialize, Serialize};
 
@@ -40,6 +40,8 @@ pub struct StreamEncoder<'a> {
     partial_messages: HashSet<String>,
     /// The ids of the messages that have been sent whole.
     sent_messages: HashSet<String>,
+    /// The top graph's latest `values` event.
+    values: Option<Json>,
     output: Vec<StreamEvent>,
 }
 
@@ -144,8 +146,9 @@ impl StreamMode {
     /// The runtime's events that it is made from.
     fn kinds(self) -> &'static [EventKind] {
         match self {
-            Self::Values | Self::Checkpoints => &[EventKind::Checkpoint],
-            Self::Updates => &[EventKind::Update],
+            Self::Values => &[EventKind::Checkpoint, EventKind::Interrupt],
+            Self::Checkpoints => &[EventKind::Checkpoint],
+            Self::Updates => &[EventKind::Update, EventKind::Interrupt],
             Self::Messages => &[EventKind::Token, EventKind::Update],
             Self::Custom => &[EventKind::Custom],
             Self::Tasks => &[EventKind::Checkpoint, EventKind::Update],
@@ -170,7 +173,7 @@ impl EventEncoder for StreamEncoder<'_> {
     }
 
     fn encode(&mut self, event: &Event) -> Vec<StreamEvent> {
-        if !event.path.is_empty() && !self.request.stream_subgraphs {
+        if !event.path.is_empty() && !self.request.stream_subgraphs && event.kind != EventKind::Interrupt {
             return Vec::new();
         }
         let namespace = namespace(event.path.iter().zip(&event.within));
@@ -186,6 +189,7 @@ impl EventEncoder for StreamEncoder<'_> {
                 Json::of(&LogLine { task_id: event.task.to_string(), name: &event.node, line: &event.data })
             }),
             EventKind::Token => self.add_token(&namespace, event),
+            EventKind::Interrupt => self.add_interrupt(event),
         }
         std::mem::take(&mut self.output)
     }
@@ -223,12 +227,16 @@ impl<'a> StreamEncoder<'a> {
             open_tasks: IndexMap::new(),
             partial_messages: HashSet::new(),
             sent_messages: HashSet::new(),
+            values: None,
             output: Vec::new(),
         }
     }
 
     fn add_checkpoint(&mut self, namespace: &str, event: &Event, snapshot: &ThreadState) {
         self.add(StreamMode::Values, namespace, || values_out(&snapshot.state.output()));
+        if namespace.is_empty() && self.wants(StreamMode::Values) {
+            self.values = self.output.last().map(|event| event.data.clone());
+        }
         self.add(StreamMode::Checkpoints, namespace, || {
             let state = WireState::new(snapshot, StateParts { values: true, subgraphs: false });
             let config = state.checkpoint.as_ref().map(|configurable| CheckpointConfig { configurable });
@@ -252,6 +260,16 @@ impl<'a> StreamEncoder<'a> {
                 triggers: [format!("branch:to:{}", task.node)],
             };
             self.add(StreamMode::Tasks, namespace, || Json::of(&started));
+        }
+    }
+
+    /// A question that waits while other tasks work is sent as those of a paused run are.
+    fn add_interrupt(&mut self, event: &Event) {
+        let Ok(interrupt) = event.data.to::<Interrupt>() else { return };
+        let asked = Json::of(&Interrupted { interrupts: interrupts([&interrupt]) });
+        self.add(StreamMode::Updates, "", || asked.clone());
+        if let Some(values) = self.values.clone() {
+            self.add(StreamMode::Values, "", || merged(&values, &asked));
         }
     }
 

@@ -5,8 +5,8 @@ use osier::graph::json::present;
 use osier::graph::{Graph, Name, suggest};
 use osier::{Failure, FailureKind, Json, ThreadState};
 use osier_runs::{
-    BusyPolicy, CancelMode, DecodedRequest, EventEncoder, Protocol, QueuedRun, RunInstructions, RunRecord, RunThread,
-    Stage, StreamEvent,
+    BusyPolicy, CancelMode, DecodedRequest, EventEncoder, Protocol, QueuedRun, RunInstructions, RunPurpose, RunRecord,
+    RunThread, Stage, StreamEvent,
 };
 use serde::{Deserialize, Serialize};
 
@@ -17,6 +17,8 @@ use super::state::{WireInterrupt, interrupts};
 use super::{WireError, merged, time};
 use crate::error::{ApiError, Result};
 use crate::request::field::{Ignored, nested, object, one_or_many, or_default};
+
+const MAX_AFTER_SECONDS: f64 = 100.0 * 366.0 * 86_400.0;
 
 /// LangGraph's wire format, as the run queue needs it.
 pub struct LangGraphProtocol;
@@ -54,6 +56,11 @@ pub struct RunRequest {
     on_completion: OnCompletion,
     #[serde(default, deserialize_with = "or_default")]
     on_disconnect: OnDisconnect,
+    after_seconds: Option<f64>,
+    webhook: Option<String>,
+    /// Osier's own, which marks the run that the server starts at a question's deadline.
+    #[serde(default, deserialize_with = "or_default")]
+    only_if_timed_out: bool,
     // These have no effect, since every run is durable, resumable and strict.
     #[serde(default, rename = "durability")]
     _durability: Ignored,
@@ -152,7 +159,7 @@ struct FailedResult<'a> {
 #[derive(Serialize)]
 pub struct Interrupted<'a> {
     #[serde(rename = "__interrupt__")]
-    interrupts: Vec<WireInterrupt<'a>>,
+    pub interrupts: Vec<WireInterrupt<'a>>,
 }
 
 impl RunRequest {
@@ -180,6 +187,12 @@ impl RunRequest {
         }
     }
 
+    /// When the run may start, if it is submitted now and is not to start at once.
+    pub fn not_before(&self) -> Option<i64> {
+        let seconds = self.after_seconds.filter(|seconds| *seconds > 0.0)?;
+        Some(osier_runs::now_ms().saturating_add((seconds * 1000.0).ceil() as i64))
+    }
+
     pub fn cancels_on_disconnect(&self) -> bool {
         self.on_disconnect == OnDisconnect::Cancel
     }
@@ -192,6 +205,12 @@ impl RunRequest {
         let names_subgraph = self.checkpoint.iter().chain(&self.config.configurable).any(has_namespace);
         if names_subgraph && self.checkpoint_id.is_none() && self.command.update.is_some() {
             return Err(FailureKind::Input.because("to edit a subgraph as a run starts, give its `checkpoint_id` too"));
+        }
+        if self.after_seconds.is_some_and(|seconds| !(0.0..=MAX_AFTER_SECONDS).contains(&seconds)) {
+            return Err(FailureKind::Input.because("`after_seconds` must be from 0 up to a hundred years"));
+        }
+        if let Some(url) = self.webhook() {
+            osier::webhook::WebhookTarget::new(graph, url)?;
         }
         breakpoints(graph, &self.interrupt_before)?;
         breakpoints(graph, &self.interrupt_after)?;
@@ -224,6 +243,23 @@ impl DecodedRequest for RunRequest {
         self.input.is_some()
     }
 
+    fn purpose(&self) -> RunPurpose {
+        let has_breakpoints = !self.interrupt_before.is_empty() || !self.interrupt_after.is_empty();
+        if self.input.is_some() || self.command.update.is_some() || self.checkpoint_id.is_some() || has_breakpoints {
+            RunPurpose::Other
+        } else if self.command.resume.is_some() {
+            RunPurpose::Answer
+        } else if self.only_if_timed_out {
+            RunPurpose::TimeOut
+        } else {
+            RunPurpose::Other
+        }
+    }
+
+    fn webhook(&self) -> Option<&str> {
+        self.webhook.as_deref().filter(|url| !url.is_empty())
+    }
+
     fn plan(&self, graph: &Graph) -> Result<RunInstructions, Failure> {
         Ok(RunInstructions {
             input: self.input.as_ref().map(|input| delta_in(graph, input)),
@@ -250,6 +286,10 @@ impl Protocol for LangGraphProtocol {
         }
     }
 
+    fn timeout_request(&self, graph: &str) -> Json {
+        serde_json::json!({"assistant_id": graph, "only_if_timed_out": true}).into()
+    }
+
     fn result(&self, state: Option<&ThreadState>, failure: Option<&Failure>) -> Json {
         match (failure, state) {
             (Some(failure), _) if failure.kind != FailureKind::Cancelled => {
@@ -258,6 +298,10 @@ impl Protocol for LangGraphProtocol {
             (_, Some(state)) => final_values(state),
             (_, None) => Json::empty_object(),
         }
+    }
+
+    fn webhook_values(&self, values: &osier::Values) -> Json {
+        values_out(values)
     }
 
     fn start_event(&self, run: &QueuedRun) -> StreamEvent {
@@ -288,7 +332,8 @@ impl<'a> From<&'a RunRecord> for WireRun<'a> {
             thread_id: &record.run.thread,
             assistant_id: &record.run.graph,
             status: status(record.stage),
-            created_at: time(record.run.created),
+            // As in LangGraph, a scheduled run counts as created when it is due.
+            created_at: time(record.run.not_before.unwrap_or(record.run.created)),
             updated_at: time(record.updated),
             metadata: given("metadata").unwrap_or_else(Json::empty_object),
             multitask_strategy: given("multitask_strategy").unwrap_or_else(|| Json::of(&MultitaskStrategy::default())),

@@ -20,6 +20,8 @@ pub struct WireState<'a> {
     pub parent_checkpoint: Option<WireCheckpoint<'a>>,
     checkpoint_id: Option<String>,
     parent_checkpoint_id: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    wakes_at: Option<String>,
 }
 
 /// Which parts of a [`WireState`] to fill.
@@ -45,6 +47,9 @@ struct WireTask<'a> {
 pub struct WireInterrupt<'a> {
     id: &'a str,
     value: &'a Json,
+    /// Osier's own.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    deadline: Option<String>,
 }
 
 #[derive(Serialize)]
@@ -74,6 +79,7 @@ impl<'a> WireState<'a> {
             parent_checkpoint: state.parent.as_ref().map(|parent| WireCheckpoint::new(thread, &state.within, parent)),
             checkpoint_id: Some(checkpoint_id(&state.checkpoint)),
             parent_checkpoint_id: state.parent.as_deref().map(checkpoint_id),
+            wakes_at: state.wakes_at.map(time),
         }
     }
 }
@@ -109,5 +115,8 @@ impl<'a> CheckpointMetadata<'a> {
 }
 
 pub fn interrupts<'a>(interrupts: impl IntoIterator<Item = &'a Interrupt>) -> Vec<WireInterrupt<'a>> {
-    interrupts.into_iter().map(|interrupt| WireInterrupt { id: &interrupt.id, value: &interrupt.value }).collect()
+    interrupts
+        .into_iter()
+        .map(|Interrupt { id, value, deadline, .. }| WireInterrupt { id, value, deadline: deadline.map(time) })
+        .collect()
 }

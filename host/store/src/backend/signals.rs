@@ -20,6 +20,8 @@ pub enum Topic {
     Progress(String),
     /// A dispatched run has been told to stop.
     Stop(String),
+    /// An answer has been queued for the thread of this name.
+    Answers(String),
     Swaps,
 }
 
@@ -58,7 +60,7 @@ impl Topic {
     pub(super) fn channel(&self) -> Channel {
         match self {
             Self::Progress(_) => Channel::Progress,
-            Self::Stop(_) | Self::Swaps => Channel::Orders,
+            Self::Stop(_) | Self::Answers(_) | Self::Swaps => Channel::Orders,
         }
     }
 
@@ -67,6 +69,7 @@ impl Topic {
         match self {
             Self::Progress(run) => format!("progress {run}"),
             Self::Stop(run) => format!("stop {run}"),
+            Self::Answers(thread) => format!("answers {thread}"),
             Self::Swaps => "swaps".to_owned(),
         }
     }

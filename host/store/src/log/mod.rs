@@ -2,14 +2,18 @@
 
 mod catalog;
 mod code;
+mod cron;
 mod dispatch;
 mod fence;
 mod memory;
+mod question;
 mod rollback;
 mod rows;
 mod run;
 mod sweep;
 mod thread;
+mod timer;
+mod webhook;
 
 use std::collections::HashSet;
 
@@ -97,8 +101,10 @@ fn locks(batch: &Batch) -> Vec<Lock<'_>> {
         Op::Remember(write) => Some(Lock::Value(crc32fast::hash(write.key.as_bytes()))),
         Op::Cache(cached) => Some(Lock::Value(crc32fast::hash(&[cached.call.0, cached.values.0].concat()))),
         Op::Keep(_) | Op::KeepFiles(_) | Op::KeepReply(..) => Some(Lock::Files { is_shared: true }),
+        Op::Webhook(op) => Some(Lock::Value(crc32fast::hash(op.run().as_bytes()))),
         Op::Sweep => Some(Lock::Files { is_shared: false }),
         _ => None,
     });
-    leased.into_iter().chain(of_ops).collect()
+    let of_crons = batch.ops().flat_map(|op| if let Op::Cron(op) = op { cron::locks(op) } else { Vec::new() });
+    leased.into_iter().chain(of_ops).chain(of_crons).collect()
 }

@@ -24,8 +24,11 @@ struct WrittenThread {
 }
 
 impl Commit<'_> {
-    /// Only a batch's first op can be refused, so a refused batch writes nothing.
+    /// Only a batch's crons and its first op can be refused, so a refused batch writes nothing.
     pub(super) fn append(&mut self, batch: &Batch) -> Result<Outcome, StoreError> {
+        if let Err(refusal) = self.check_crons(batch)? {
+            return Ok(Err(refusal));
+        }
         let lease = &*batch.lease_state;
         let thread = match &lease.thread {
             Some(thread) => WrittenThread { key: thread.key.0, version: thread.version },
@@ -101,6 +104,10 @@ impl Commit<'_> {
             Op::Catalog(op) => return self.write_catalog_op(op),
             Op::Queue(op) => return self.write_queue_op(op),
             Op::Run(op) => self.write_run_op(lease, op)?,
+            Op::Webhook(op) => return self.write_webhook_op(op),
+            Op::Cron(op) => self.write_cron_op(op)?,
+            Op::Timer(op) => self.write_timer_op(op)?,
+            Op::Question(op) => self.write_question_op(lease, op)?,
             Op::Snapshot { at, state, context } => {
                 let (body, crc) = encode(&Snapshot { state: state.snapshot(), context: context.clone() })?;
                 self.send("INSERT INTO snapshots VALUES (?, ?, ?, ?)", values![thread.key, at.0, body, crc])?;
@@ -125,6 +132,11 @@ impl Commit<'_> {
             Op::Delete => self.drop_thread(thread.key)?,
             Op::Expire { updated } => self.expire_thread(thread.key, *updated)?,
             Op::Sweep => self.sweep()?,
+            Op::Probe => {
+                let unused_key = crate::backend::random();
+                self.send("INSERT INTO dropped_threads (thread) VALUES (?)", values![unused_key])?;
+                self.send("DELETE FROM dropped_threads WHERE thread = ?", values![unused_key])?;
+            }
             // `append` writes these in bulk.
             Op::Checkpoint(_) | Op::TaskEvent(..) | Op::DropResults { task: None, .. } => {}
         }
@@ -138,7 +150,8 @@ impl Commit<'_> {
 
     /// Deletes a thread's own row, and those that are filed under its name.
     pub(super) fn delete_thread_row(&self, thread: i64) -> Result<(), StoreError> {
-        for table in ["runs", "labels", "thread_ttls"] {
+        self.delete_crons_of(thread)?;
+        for table in ["runs", "timers", "labels", "thread_ttls"] {
             let sql = format!("DELETE FROM {table} WHERE thread = (SELECT name FROM threads WHERE key = ?)");
             self.send(&sql, values![thread])?;
         }
@@ -147,7 +160,9 @@ impl Commit<'_> {
 
     /// Deletes every row that is filed under a thread's key.
     pub(super) fn delete_log(&self, thread: i64) -> Result<(), StoreError> {
-        for table in ["checkpoints", "snapshots", "notes", "cache", "uses", "deleted_notes", "deleted_checkpoints"] {
+        for table in
+            ["checkpoints", "snapshots", "notes", "cache", "uses", "questions", "deleted_notes", "deleted_checkpoints"]
+        {
             self.send(&format!("DELETE FROM {table} WHERE thread = ?"), values![thread])?;
         }
         Ok(())

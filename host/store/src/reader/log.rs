@@ -155,6 +155,13 @@ impl Reader {
         self.task_events_where(thread, scope, step_index..=step_index, is_wanted)
     }
 
+    /// What one task has done, in the order stored.
+    pub fn events_of_task(&self, thread: ThreadKey, id: ScopedTaskId) -> Result<Vec<(TaskId, TaskEvent)>, Failure> {
+        let sql = "SELECT body, crc, turn, slot FROM notes
+                   WHERE thread = ? AND leg = ? AND turn = ? AND slot = ? ORDER BY seq";
+        self.rows(sql, values![thread.0, id.scope.0, id.task.step_index, id.task.hash.0], task_event)
+    }
+
     /// The events of one step, without its journals, which may be large.
     pub fn task_outcomes(
         &self,

@@ -1,19 +1,21 @@
 //! A task as a caller: the children that it has running, and what ties each of them to it.
 
+use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, Weak};
 
 use osier_graph::state::Write;
-use osier_graph::{Failure, FailureKind, Name, NodeId, suggest};
-use osier_sandbox::{CallId, ChildCall, ChildFuture, Host as _, JournalEntry};
-use osier_store::ScopedTaskId;
+use osier_graph::{Failure, FailureKind, Json, Name, NodeId, suggest};
+use osier_sandbox::{CallId, ChildCall, ChildEnd, ChildFuture, Host as _, JournalEntry, sleep_until};
+use osier_store::{PendingQuestion, ScopedTaskId};
+use parking_lot::Mutex;
 use tokio::sync::{Semaphore, oneshot};
 use tokio::task::JoinSet;
-use tracing::{Instrument, info_span};
+use tracing::Instrument;
 
 use super::TaskHost;
 use crate::TaskKey;
-use crate::run::{StopReason, child};
+use crate::run::{Activity, StopReason, child, earliest};
 
 const MAX_DEPTH: usize = 16;
 /// The most calls that one task and all the tasks below it may make.
@@ -32,6 +34,7 @@ pub(in crate::run) struct ParentCall {
     pub earlier_writes: Vec<Write>,
     /// The caller's place under `max_concurrency`, which one of its children at a time may use.
     pub lent_permit: Arc<Semaphore>,
+    pub activity: Activity,
     description: String,
     depth: usize,
     descendants: Arc<AtomicUsize>,
@@ -39,11 +42,20 @@ pub(in crate::run) struct ParentCall {
 }
 
 pub(super) struct Children {
-    /// Each gives why it stopped, if it did, after its place among the calls.
-    tasks: JoinSet<Option<(usize, StopReason)>>,
+    tasks: JoinSet<()>,
+    /// Why some have stopped, by their place among the calls.
+    stopped: Arc<Mutex<BTreeMap<usize, StopReason>>>,
     started: usize,
     lent_permit: Arc<Semaphore>,
     descendants: Arc<AtomicUsize>,
+}
+
+/// What it takes to start a child, and to start it again.
+struct Child {
+    place: usize,
+    call: Arc<ParentCall>,
+    node: NodeId,
+    input: Json,
 }
 
 impl TaskHost {
@@ -72,6 +84,7 @@ impl TaskHost {
             let descendants = enclosing.map_or_else(Arc::default, |call| call.descendants.clone());
             Box::new(Children {
                 tasks: JoinSet::new(),
+                stopped: Arc::default(),
                 started: 0,
                 lent_permit: Arc::new(Semaphore::new(1)),
                 descendants,
@@ -93,36 +106,80 @@ impl TaskHost {
             origin: self.origin_within(),
             earlier_writes: inherited_writes.chain(earlier_writes).collect(),
             lent_permit: children.lent_permit.clone(),
+            activity: Activity::releasing(true),
             description,
             depth: enclosing.map_or(1, |call| call.depth + 1),
             descendants: children.descendants.clone(),
             has_sent_unsafe_request: AtomicBool::new(false),
         });
-        let span = info_span!("task", node = &*self.frame.graph.node(node).name);
-        let running = child::run(self.frame.clone(), call, node, input);
-        let (sender, receiver) = oneshot::channel();
         let place = children.started;
         children.started += 1;
+        Ok(self.run_child(children, Child { place, call, node, input }))
+    }
+
+    fn run_child(self: &Arc<Self>, children: &mut Children, child: Child) -> ChildFuture {
+        let span = crate::run::telemetry::task_span(&self.frame.graph.node(child.node).name);
+        let running = child::run(self.frame.clone(), child.call.clone(), child.node, child.input.clone());
+        let (sender, receiver) = oneshot::channel();
+        let stopped = children.stopped.clone();
+        let (place, call) = (child.place, child.call.clone());
         let task = async move {
-            match running.await {
-                Ok(returned) => {
-                    // The receiver is gone if the run was cancelled.
-                    _ = sender.send(returned);
-                    None
-                }
-                Err(reason) => Some((place, reason)),
-            }
+            let outcome = running.await.map_err(|mut reason| {
+                let first_due = call.activity.take_first_due();
+                reason.wakes_at = reason.wakes_at.and_then(|due| earliest(Some(due), first_due));
+                let waits_for = (reason.questions.clone(), reason.wakes_at.filter(|_| reason.failure.is_none()));
+                stopped.lock().insert(place, reason);
+                waits_for
+            });
+            // The receiver is gone if the run was cancelled.
+            _ = sender.send(outcome);
         };
-        children.tasks.spawn(task.instrument(span));
-        Ok(Box::pin(async { receiver.await.ok() }))
+        children.tasks.spawn(osier_sandbox::cpu::share(&self.run().tenant, task.instrument(span)));
+        let caller = self.clone();
+        Box::pin(async {
+            match receiver.await {
+                Ok(Ok(returned)) => ChildEnd::Returned(returned),
+                Ok(Err((questions, Some(until)))) => {
+                    ChildEnd::Asleep(until, Box::pin(caller.restart_when_ready(child, questions, Some(until))))
+                }
+                Ok(Err((questions, None))) if !questions.is_empty() => {
+                    ChildEnd::Paused(Box::pin(caller.restart_when_ready(child, questions, None)))
+                }
+                _ => ChildEnd::Stopped,
+            }
+        })
+    }
+
+    /// Starts a child again once one of its questions is settled, or its sleep is over.
+    async fn restart_when_ready(
+        self: Arc<Self>,
+        child: Child,
+        questions: Vec<PendingQuestion>,
+        wakes_at: Option<i64>,
+    ) -> Result<ChildFuture, Failure> {
+        let run = self.run();
+        run.questions.offer(&run.lease, &questions);
+        tokio::select! {
+            () = run.questions.until_any_settled(&questions) => {}
+            () = sleep_until(wakes_at.unwrap_or_default()), if wakes_at.is_some() => {}
+        }
+        run.tasks.charge(1)?;
+        let mut children = self.children.lock();
+        let children = children.as_mut().expect("it has called a child");
+        children.stopped.lock().remove(&child.place);
+        Ok(self.run_child(children, child))
     }
 
     /// Waits for the children of the latest invocation. Gives why some neither returned nor failed, if any did not.
     pub async fn join_children(&self) -> Option<StopReason> {
-        let tasks = self.children.lock().as_mut().map(|children| std::mem::take(&mut children.tasks))?;
-        let mut stopped: Vec<_> = Box::pin(tasks.join_all()).await.into_iter().flatten().collect();
-        stopped.sort_by_key(|(place, _)| *place);
-        let mut reasons = stopped.into_iter().map(|(_, reason)| reason);
+        let (tasks, stopped) =
+            self.children.lock().as_mut().map(|it| (std::mem::take(&mut it.tasks), it.stopped.clone()))?;
+        Box::pin(tasks.join_all()).await;
+        let stopped = std::mem::take(&mut *stopped.lock());
+        // Those that sleep are called again each time that their caller wakes, and are counted once.
+        let asleep = stopped.values().filter(|reason| reason.wakes_at.is_some()).count();
+        self.children.lock().as_ref()?.descendants.fetch_sub(asleep, Ordering::Relaxed);
+        let mut reasons = stopped.into_values();
         let mut reason = reasons.next()?;
         reasons.for_each(|later| reason.merge(later));
         for question in &mut reason.questions {
@@ -140,6 +197,12 @@ impl TaskHost {
         {
             caller.record(vec![JournalEntry::child_sent_request(call.id, &call.description)]);
         }
+    }
+
+    /// The task of a step's plan that this one runs for, if it runs for a call.
+    pub fn outermost_caller(&self) -> Option<ScopedTaskId> {
+        let call = self.enclosing_call()?;
+        Some(call.caller.upgrade().and_then(|caller| caller.outermost_caller()).unwrap_or(call.caller_id))
     }
 
     /// The call that this task runs for, directly or as part of a subgraph.

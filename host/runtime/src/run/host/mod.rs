@@ -1,5 +1,6 @@
 //! The run, as one task sees it from the sandbox.
 
+mod approvals;
 mod children;
 mod choices;
 mod journal;
@@ -19,7 +20,7 @@ use osier_graph::{
     Failure, FailureKind, Json, MemoryItem, MemoryQuery, MemoryWrite, Name, Node, NodeId, ToolCall, Usage,
 };
 use osier_sandbox::{ChildCall, ChildFuture, Host, JournalEntry, LiveEvent, ReadError};
-use osier_store::{Op, ScopedTaskId};
+use osier_store::{Op, ScopedTaskId, TaskSleep};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
@@ -31,6 +32,7 @@ use self::journal::TaskJournal;
 use self::reads::KeyReads;
 pub(super) use self::reads::ReadExtent;
 use self::stream::LiveEvents;
+use super::activity::Activity;
 use super::trace::TaskTrace;
 use super::{Frame, RunContext};
 use crate::blocking::off_worker;
@@ -68,6 +70,10 @@ struct Invocation {
     usage: Option<Usage>,
     has_read_task_info: bool,
     retry: RetryWish,
+    /// Set if it ended because it was only asleep.
+    wakes_at: Option<i64>,
+    /// Each question that it has asked, with its answer, if its node has tools.
+    answers: Vec<(Json, Json)>,
     /// What its program has printed, if the node runs code. The limit on the log bounds it.
     printed: String,
 }
@@ -248,6 +254,25 @@ impl TaskHost {
         self.failures.load(Ordering::Relaxed)
     }
 
+    pub fn activity(&self) -> &Activity {
+        self.parent_call.as_ref().map_or_else(|| self.frame.activity(), |call| &call.activity)
+    }
+
+    /// When the latest invocation wakes, if it ended because it was asleep.
+    pub fn take_wake_time(&self) -> Option<i64> {
+        self.invocation.lock().wakes_at.take()
+    }
+
+    /// What a task that is asleep would lose by stopping.
+    pub fn to_sleep(&self) -> TaskSleep {
+        TaskSleep { until: 0, failures: self.failures(), events: self.stream.lock().sent }
+    }
+
+    pub fn restore(&self, sleep: TaskSleep) {
+        self.failures.store(sleep.failures, Ordering::Relaxed);
+        self.stream.lock().sent = sleep.events;
+    }
+
     /// How long to wait before the next attempt. `None` if there is to be none.
     pub fn retry_delay(&self) -> Option<Duration> {
         let retry = self.node().retry;
@@ -324,6 +349,10 @@ impl Host for TaskHost {
         self.check_program_may_ask()
     }
 
+    fn question_timed_out(&self, question: &Json, default: Option<&Json>) {
+        self.trace.lock().timed_out(question, default);
+    }
+
     fn choose(&self, node: &str, input: Option<Json>) -> Result<(), Failure> {
         self.check_program_may_choose()?;
         if self.parent_call.is_some() {
@@ -331,7 +360,18 @@ impl Host for TaskHost {
                 .because("a node that was called returns to its caller, and cannot choose what runs next"));
         }
         let target = target(&self.frame.graph, self.node(), node, input)?;
+        target.iter().try_for_each(|target| self.check_approved(target))?;
         self.invocation.lock().choices.add(target)
+    }
+
+    fn answered(&self, question: &Json, answer: &Json) {
+        if !self.node().tools.is_empty() {
+            self.invocation.lock().answers.push((question.clone(), answer.clone()));
+        }
+    }
+
+    fn forget_choices(&self) {
+        self.invocation.lock().choices = Choices::default();
     }
 
     fn emit(&self, event: LiveEvent) {
@@ -355,8 +395,21 @@ impl Host for TaskHost {
         self.run().lease.confirm().await
     }
 
+    /// A program's sleeps stay within its `timeout`, since a model may have written it.
+    fn may_sleep_long(&self) -> bool {
+        self.node().code.is_none() && !self.run().is_dry_run()
+    }
+
+    fn sleeps_until(&self, time: i64) {
+        self.invocation.lock().wakes_at = Some(time);
+    }
+
     fn charge_model_call(&self) -> Result<(), Failure> {
         self.run().model_calls.charge(1)
+    }
+
+    fn denied(&self, failure: &Failure) {
+        super::telemetry::request_denied(self, failure);
     }
 
     fn used(&self, usage: Usage) {

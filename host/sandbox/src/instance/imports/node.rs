@@ -2,7 +2,7 @@
 
 use std::future::poll_fn;
 use std::task::Poll;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use osier_graph::{Failure, FailureKind};
 use rand::Rng as _;
@@ -13,7 +13,7 @@ use self::bindings::osier::node::host;
 use crate::capability::CallHandle;
 use crate::instance::guest::Guest;
 use crate::limits::{self, check_size, passed};
-use crate::task::{Abort, LiveEvent, ReadError, is_fatal, parse_json};
+use crate::task::{Abort, Awaited, LiveEvent, ReadError, RunningTask, Wait, is_fatal, parse_json};
 
 mod bindings {
     wasmtime::component::bindgen!({
@@ -37,6 +37,9 @@ impl Guest {
             }
             Err(failure) if is_fatal(&failure) => Err(Abort::Failed(failure).into()),
             Err(failure) => {
+                if failure.kind == FailureKind::Denied {
+                    self.task.host().denied(&failure);
+                }
                 self.task.refusals.refused(&failure);
                 Ok(Err(failure.message))
             }
@@ -60,6 +63,7 @@ impl Guest {
         }
         // The host keeps the inputs on the node's behalf, so the node's memory limit applies to them.
         check_size("fan-out memory", self.choice_bytes, self.task.spec.limits.memory as usize)?;
+        self.task.charge(&mut self.choice_charge, self.choice_bytes)?;
         self.task.host().choose(node, parsed)
     }
 }
@@ -179,18 +183,31 @@ impl host::Host for Guest {
         if candidates.is_empty() {
             return Err(FailureKind::Node.because("waited for a call that is not under way").into());
         }
+        let task: &RunningTask = &self.task;
         let (call, piece) = poll_fn(|cx| {
             let calls = self.unreported_calls[candidates.clone()].iter_mut();
             let Some((_, call)) = calls.filter_map(|(call, handle)| Some((handle.poll_position(cx)?, *call))).min()
             else {
+                task.calls.lock().is_blocked = true;
+                task.calls.lock().wait.get_or_insert_with(|| {
+                    let awaited = self.unreported_calls[candidates.clone()].values().map(|it| it.replies.clone());
+                    Wait { since: Instant::now(), awaited: awaited.collect() }
+                });
                 let children = self.unreported_calls[candidates.clone()].values().filter(|it| it.child.is_some());
                 let mut children = children.peekable();
+                if let Some(place) = children.peek().and_then(|handle| handle.child) {
+                    let awaited = if call.is_some() { Awaited::Place(place) } else { Awaited::Any };
+                    task.children.lock().set_awaited(awaited);
+                }
                 let is_stuck = children.peek().is_some() && children.all(CallHandle::is_stopped_child);
                 return if is_stuck { Poll::Ready(Err(Abort::Suspended)) } else { Poll::Pending };
             };
             self.unreported_calls[&call].poll_piece(cx).map(|piece| Ok((call, piece)))
         })
         .await?;
+        self.task.children.lock().set_awaited(Awaited::None);
+        self.task.calls.lock().wait = None;
+        self.task.calls.lock().is_blocked = false;
         if piece.is_last
             && let Some(place) = self.unreported_calls.swap_remove(&call).and_then(|handle| handle.child)
         {
