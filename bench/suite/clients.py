@@ -8,6 +8,7 @@ import json
 import os
 import subprocess
 import sys
+import tempfile
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -81,16 +82,23 @@ class Resident(Client):
     def __enter__(self) -> Self:
         environment = {**os.environ, "OSIER_API_KEY": ""}
         pipe = subprocess.PIPE
-        self.process = subprocess.Popen(self.program, stdin=pipe, stdout=pipe, encoding="utf-8", env=environment)
+        # A server logs each run. That is part of what is measured, and a terminal's speed is not.
+        self.log = tempfile.TemporaryFile("w+")
+        self.process = subprocess.Popen(
+            self.program, stdin=pipe, stdout=pipe, stderr=self.log, encoding="utf-8", env=environment
+        )
         return self
 
     def __exit__(self, *_: object) -> None:
         self.process.communicate()
+        self.log.close()
 
     def read(self) -> Any:
         assert self.process.stdout
         if not (line := self.process.stdout.readline()):
-            raise SystemExit(f"{self.program[0]} stopped with status {self.process.wait()}")
+            status = self.process.wait()
+            self.log.seek(0)
+            raise SystemExit(f"{self.program[0]} stopped with status {status}:\n{self.log.read()[-4000:]}")
         return json.loads(line)
 
     def peak_memory(self) -> int | None:

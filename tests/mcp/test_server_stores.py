@@ -54,7 +54,7 @@ async def test_clients_and_a_server_share_a_store(serve, world, env):
             world.gate(gate).set()
         assert [result["log"] for result in results] == [["prepared"]] * 2
         assert (await call(second, "work", thread_id=thread))["log"] == ["prepared"] * 2
-    assert world.count(f"/post/{tag}") == 1 and "Unfinished" not in server.log()
+    assert world.count(f"/post/{tag}") == 1 and "unfinished" not in server.log()
     assert sorted(run["status"] for run in server.runs.list(thread)) == ["error", "success", "success"]
 
 

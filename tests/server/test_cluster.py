@@ -4,14 +4,17 @@ import base64
 import json
 import os
 import re
+import signal
 import subprocess
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime
 
+import httpx
 import pytest
 from cluster import Cluster
-from harness import GRAPHS, OSIER, held_run, unique, until
+from harness import GRAPHS, OSIER, PATIENCE, held_run, unique, until
+from naps import NAP, WHOLE, Nap, check_cancelling, in_flight
 from test_recovery import roll_back_a_closed_step
 from test_swaps import component
 
@@ -20,7 +23,9 @@ WORKERS = ("worker1", "worker2")
 
 @pytest.fixture(scope="module")
 def cluster(world):
-    cluster = Cluster(GRAPHS / "work", GRAPHS / "pay", GRAPHS / "siblings", key="sesame", env={"MOCK_URL": world.url})
+    cluster = Cluster(
+        GRAPHS / "work", GRAPHS / "pay", GRAPHS / "siblings", NAP, key="sesame", env={"MOCK_URL": world.url}
+    )
     yield cluster
     cluster.kill()
 
@@ -182,7 +187,7 @@ def test_a_run_that_keeps_killing_workers_fails(cluster, world):
             cluster.start(worker)
     assert "last 5 attempts" in list(cluster.runs.join_stream(thread, run))[-1].data["message"]
     assert cluster.statuses(thread) == ["error"]
-    assert f"Run {run}" in cluster.read("worker1.log") + cluster.read("worker2.log")
+    until(lambda: re.search(f"given up.* run={run}", cluster.read("worker1.log") + cluster.read("worker2.log")))
     world.gate(gate).set()
 
 
@@ -230,6 +235,34 @@ def test_runs_survive_a_temporal_that_is_away_and_forgets_them(cluster, world):
     assert cluster.runs.join(threads[0], running)["log"] == ["first", "second"]
 
 
+def test_a_cluster_sleeps_on_temporals_timers_and_holds_no_activity(cluster, world):
+    naps = [Nap(cluster, world, ms=5_000, how=how) for how in ("nap", "inner", "caller")]
+    naps.append(Nap(cluster, world, ms=0, after_seconds=3))
+    far = Nap(cluster, world)
+    until(far.wakes_at)
+    cluster.temporal("workflow", "result", "--workflow-id", far.run)
+    assert [(nap.log(), nap.posts()) for nap in naps] == [(WHOLE, [1, 1])] * 4
+
+    running = json.loads(cluster.temporal("workflow", "list", "--query", "ExecutionStatus = 'Running'"))
+    [timer] = [name for workflow in running if far.run in (name := workflow["execution"]["workflowId"])]
+    history = cluster.temporal("workflow", "show", "--workflow-id", timer)
+    assert "TIMER_STARTED" in history and "ACTIVITY" not in history
+    check_cancelling(cluster, world)
+
+
+def test_a_clusters_timers_survive_kills_and_a_temporal_that_forgets_them(cluster, world):
+    naps = [Nap(cluster, world, ms=7_000) for _ in range(8)]
+    for nap in naps:
+        until(lambda nap=nap: nap.wakes_at() or nap.status() == "success")
+    until(lambda: in_flight(cluster) == 0)
+    members = ("temporal", "worker1", "worker2", "server1")
+    for member in members:
+        cluster.signal(member, "KILL")
+    for member in members:
+        cluster.start(member)
+    assert [(nap.log(), nap.posts()) for nap in naps] == [(WHOLE, [1, 1])] * len(naps)
+
+
 def test_a_cluster_needs_postgres_and_keeps_a_lone_server_out(cluster, tmp_path):
     work, temporal = GRAPHS / "work", f"127.0.0.1:{cluster.read('temporal.port')}"
     lone = cluster.osier("serve", work, "--port", "0", "--store", cluster.store)
@@ -265,3 +298,52 @@ def test_heartbeats_are_throttled_as_temporals_sdk_does_by_default(cluster, worl
     gate.set()
     # The SDK sends one in each 80% of the timeout of 4 seconds. A slow machine can only widen the gap.
     assert (max(beats) - min(beats)).total_seconds() > 2
+
+
+def test_a_cron_and_its_webhooks_fire_once_through_the_loss_of_a_worker(cluster, world):
+    thread, (url, received) = cluster.thread(), world.hook()
+    cron = cluster.sdk.crons.create_for_thread(thread, "work", schedule="* * * * * *", webhook=url)
+    until(lambda: len(received) >= 2)
+    assert len({hook.headers["webhook-id"] for hook in received[:2]}) == 2
+    cluster.signal("worker1", "KILL")
+    cluster.start("worker1")
+    before = len(received)
+    until(lambda: len(received) >= before + 2)
+    cluster.sdk.crons.delete(cron["cron_id"])
+    until(lambda: set(cluster.statuses(thread)) == {"success"})
+    runs = cluster.runs.list(thread, limit=1000)
+    assert len({run["created_at"][:19] for run in runs}) == len(runs) == cluster.log_of(thread).count("second")
+    until(lambda: {hook.headers["webhook-id"] for hook in received} == {run["run_id"] for run in runs})
+
+
+def test_readiness_follows_temporal_the_store_and_draining(cluster, world):
+    def get(member, path):
+        return httpx.get(cluster.read(f"{member}.url") + path, timeout=PATIENCE, trust_env=False)
+
+    def wait_for(failing, members=("server1", "worker1")):
+        until(lambda: all(get(member, "/ready").json()["failing"] == failing for member in members))
+
+    wait_for([])
+    cluster.signal("temporal", "STOP")
+    try:
+        wait_for(["temporal"])
+    finally:
+        cluster.signal("temporal", "CONT")
+    wait_for([])
+
+    cluster.signal("postgres", "KILL")
+    try:
+        wait_for(["store"], ["server1"])
+        assert [get("server1", path).status_code for path in ("/ok", "/ok?check_db=1")] == [200, 500]
+        assert "osier_store_errors_total" in cluster.metrics("server1")
+    finally:
+        cluster.start("postgres")
+    wait_for([])
+
+    _, gate = held_run(cluster, world, cluster.thread())
+    [busy] = until(lambda: [worker for worker in WORKERS if "osier_runs_running 1" in cluster.metrics(worker)])
+    os.kill(int(cluster.read(f"{busy}.pid")), signal.SIGTERM)
+    wait_for(["draining"], [busy])
+    gate.set()
+    cluster.signal(busy, "TERM")
+    cluster.start(busy)

@@ -109,7 +109,7 @@ def test_sigterm_finishes_what_runs_and_keeps_what_is_queued(serve, world):
         reply.read()
     assert server.process.poll() is None
     gate.set()
-    assert server.process.wait() == 0 and "next start: 1" in server.log()
+    assert server.process.wait() == 0 and "next start runs=1" in server.log()
     server.start()
     assert server.runs.join(thread, queued)["log"] == ["firstA", "secondA", "firstB", "secondB"]
 

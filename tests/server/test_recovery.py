@@ -80,7 +80,8 @@ def test_a_run_that_keeps_killing_the_server_fails_alone(serve, world):
 
     assert "died during each of the last 5 attempts" in server.runs.get("b", runs[1])["error"]["message"]
     assert server.runs.join("b", behind)["log"] == ["first", "first!", "second!"]
-    assert [run in server.log() for run in runs] == [False, True, False]
+    given_up = until(lambda: [line for line in server.log().splitlines() if "given up" in line])
+    assert [run in "".join(given_up) for run in runs] == [False, True, False]
     world.gate(innocent).set()
     assert [server.runs.join(threads[n], runs[n])["log"] for n in (0, 2)] == [["first", "second"]] * 2
 

@@ -125,7 +125,8 @@ def test_watch_reloads_sources_and_the_graph_file_and_survives_bad_edits(serve, 
     server.runs.wait(paused, "stamps", input={}, context={"ask": True})
 
     nodes.write_text("export const = ;")
-    until(lambda: "Not reloaded" in server.log())
+    until(lambda: "was not reloaded" in server.log())
+    assert "nodes.js:1" in server.log().partition("\n  | ")[2]
     assert word(server) == "old a"
     nodes.write_text(source.replace("old", "new"))
     until(lambda: word(server) == "new a")
@@ -164,9 +165,9 @@ class LoopingSubgraph:
         until(lambda: world.count(f"/gate/{self.gate}"))
 
     def edit(self, name, old, new):
-        reloads = self.server.log().count("Reloaded")
+        reloads = self.server.log().count("was reloaded")
         (self.folder / name).write_text((self.folder / name).read_text().replace(old, new))
-        until(lambda: self.server.log().count("Reloaded") > reloads)
+        until(lambda: self.server.log().count("was reloaded") > reloads)
 
     def swap(self, *arguments):
         return self.server.osier("swap", self.folder, "sub/spin", *arguments)

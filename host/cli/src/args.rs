@@ -19,6 +19,11 @@ pub struct Cli {
     #[arg(long, global = true, value_name = "PATH|URL", env = "OSIER_STORE", hide_env_values = true)]
     #[arg(value_parser = PathBufValueParser::new().map(Location::from))]
     pub store: Option<Location>,
+    /// The bound on this process's memory, such as 2GiB [default: its container's limit, or the machine's memory]
+    #[arg(long, global = true, value_name = "SIZE", env = "OSIER_MAX_MEMORY")]
+    pub max_memory: Option<bytesize::ByteSize>,
+    #[command(flatten)]
+    pub log: crate::telemetry::LogArgs,
 }
 
 const AFTER_HELP: &str = "A JSON argument may also be @FILE, or - for standard input.

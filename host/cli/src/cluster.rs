@@ -19,7 +19,7 @@ pub struct Work {
     /// Temporal's address [default: that of temporal.toml, or 127.0.0.1:7233]
     #[arg(long, value_name = "ADDR", env = "TEMPORAL_ADDRESS")]
     temporal: Option<String>,
-    /// Serve /ok and /metrics on this port
+    /// Serve /ok, /ready and /metrics on this port
     #[arg(short, long)]
     port: Option<u16>,
     /// The most runs of each graph that this worker carries out at once
@@ -61,8 +61,9 @@ mod enabled {
             let config = hosting.config(port.unwrap_or(0), max_runs, Some(Arc::new(temporal.clone())))?;
             let settings = Settings { max_runs: config.max_runs, heartbeat, drain: config.drain };
             let host = WorkerHost::open(graphs, config).await?;
-            let url = if port.is_some() { Some(format!("http://{}", host.serve_status().await?)) } else { None };
             let stop = cancel_on_signal();
+            let url =
+                if port.is_some() { Some(format!("http://{}", host.serve_status(stop.clone()).await?)) } else { None };
             session
                 .report(&json!({"url": url, "graphs": names}), |_| inert(format!("Working on {}", names.join(", "))));
             let worked = temporal.work(host.worker(), settings, stop).await;

@@ -16,6 +16,7 @@ use crate::{graph_files, input, show};
 pub struct Session {
     pub json: bool,
     pub store: Option<Location>,
+    pub max_memory: Option<bytesize::ByteSize>,
     pub terminal: Terminal,
 }
 
@@ -133,7 +134,7 @@ impl Session {
     pub fn refuse(&self, error: Error) -> ExitCode {
         self.terminal.end_progress();
         let failure = error.failure();
-        terminal::note(show::error(&error));
+        crate::telemetry::print_error(&error);
         if self.json {
             terminal::print(json!({
                 "thread": null, "status": "failed", "checkpoint": null, "state": {}, "next": [], "interrupts": [],
@@ -152,6 +153,7 @@ impl Session {
     pub fn engine(&self, progress: impl Fn(&str) + Send + Sync + 'static) -> Engine {
         Engine::new(Options {
             store: self.store.clone(),
+            max_memory: self.max_memory.map(|size| size.as_u64()),
             compiler: std::env::current_exe().ok(),
             progress: Some(Arc::new(progress)),
             ..Options::default()

@@ -54,8 +54,7 @@ impl Mcp {
             return Err(FailureKind::Input.because("--context must be a JSON object").into());
         }
         let (graphs, _) = serve::open_graphs(&self.graphs, session)?;
-        let notify = Box::new(serve::notify);
-        let config = StdioConfig { watch: self.watch, context, model_answers: self.answers.into(), notify };
+        let config = StdioConfig { watch: self.watch, context, model_answers: self.answers.into() };
         osier_server::serve_stdio(graphs, config, cancel_on_signal()).await
     }
 }

@@ -35,14 +35,17 @@ impl Terminal {
 pub fn inert(text: impl Display) -> String {
     let mut escaped = String::new();
     for character in text.to_string().chars() {
-        let reorders = matches!(character, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
-        if reorders || (character.is_control() && !matches!(character, '\n' | '\t')) {
+        if reorders(character) || (character.is_control() && !matches!(character, '\n' | '\t')) {
             escaped.extend(character.escape_default());
         } else {
             escaped.push(character);
         }
     }
     escaped
+}
+
+pub fn reorders(character: char) -> bool {
+    matches!(character, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 
 /// Writes a line to standard output. False if nobody is reading any more.

@@ -7,16 +7,19 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::FutureExt;
-use osier::{CancellationToken, Failure, FailureKind, Json, Status, ThreadState};
-use osier_store::{AttemptCount, Lease, QueuedRun, RunEnd, RunOp, RunOutcome, RunProgress, Stage, Store, now_ms};
+use osier::{CancellationToken, Failure, FailureKind, Json, RunRecorder, Status, ThreadState};
+use osier_store::{
+    AttemptCount, Lease, QueuedRun, Reader, RunEnd, RunOp, RunOutcome, RunProgress, Stage, Store, now_ms,
+};
 use tokio::sync::{RwLock, Semaphore, SemaphorePermit};
 
-use crate::attempt::{RunAttempt, cancelled_before_start};
+use crate::attempt::{RunAttempt, cancelled_before_start, cancelled_in_sleep};
 use crate::crashes::{CrashRetry, Suspects, Turn};
 use crate::error::panicked;
 use crate::execute::{EventSink, Execution};
 use crate::records::blocking;
-use crate::{DecodedRequest, RunNotice, RunRecords};
+use crate::timers::TimerHandlers;
+use crate::{DecodedRequest, EndObserver, EndedRun, RunRecords};
 
 /// How much of the requests that were loaded from the store may be in use at once. A run holds a few copies of its own.
 const LOADED_REQUEST_BYTES: usize = 32 << 20;
@@ -25,7 +28,9 @@ const FREE_REQUEST_BYTES: usize = 64 << 10;
 
 pub(crate) struct Lifecycle {
     pub records: RunRecords,
-    pub notify: Box<dyn Fn(RunNotice<'_>) + Send + Sync>,
+    on_end: EndObserver,
+    /// Has one more owner for each attempt in progress.
+    pub running: Arc<()>,
     /// Cancelled once the process takes no more runs.
     pub closing: CancellationToken,
     /// Cancelled once the process no longer waits for its attempts.
@@ -33,6 +38,7 @@ pub(crate) struct Lifecycle {
     /// False in a process without the store's lock. Its runs are stored only as they end, since the server that has the
     /// lock would take an open one for its own. So they cannot wait in a queue, be rolled back or outlive the process.
     pub is_recoverable: bool,
+    pub timer_handlers: TimerHandlers,
     suspects: Suspects,
     request_budget: Semaphore,
     /// Each attempt holds this shared, so that [`Lifecycle::abandon_attempts`] can wait for them all.
@@ -46,6 +52,13 @@ pub(crate) enum AttemptStart {
     /// A stored run, and the first attempt at it.
     Queued,
     CrashRetry(CrashRetry),
+}
+
+pub(crate) enum AttemptEnd {
+    /// With the run's result, unless it is remote and its clients can read that from the thread.
+    Closed(Option<Json>),
+    /// The run's timer is on disk.
+    Dormant,
 }
 
 /// How an attempt left its run.
@@ -63,16 +76,18 @@ enum Conclusion {
 impl Lifecycle {
     pub fn new(
         records: RunRecords,
-        notify: Box<dyn Fn(RunNotice<'_>) + Send + Sync>,
+        on_end: EndObserver,
         closing: CancellationToken,
         is_recoverable: bool,
     ) -> Self {
         Self {
             records,
-            notify,
+            on_end,
+            running: Arc::default(),
             closing,
             abandoning: CancellationToken::new(),
             is_recoverable,
+            timer_handlers: TimerHandlers::default(),
             suspects: Suspects::default(),
             request_budget: Semaphore::new(LOADED_REQUEST_BYTES),
             attempts: RwLock::new(()),
@@ -90,16 +105,15 @@ impl Lifecycle {
 
     /// Takes a run to its end and closes it. `lease` is the lease that a remote run's events are written through.
     ///
-    /// Returns the run's result, unless it is remote and its clients can read that from the thread. If this fails or is
-    /// dropped, the run may still be open.
+    /// The run may park instead. If this fails or is dropped, the run may still be open.
     pub async fn attempt(
         &self,
         attempt: &Arc<RunAttempt>,
         start: AttemptStart,
         sink: Option<&impl EventSink>,
         lease: Option<&Lease>,
-    ) -> Result<Option<Json>, Failure> {
-        let _in_progress = self.attempts.read().await;
+    ) -> Result<AttemptEnd, Failure> {
+        let _in_progress = (self.attempts.read().await, self.running.clone());
         let mut clean_stop = ClearCountOnDrop { store: &self.records.store, run: Some(&attempt.run) };
         let outcome = tokio::select! {
             biased;
@@ -108,15 +122,24 @@ impl Lifecycle {
         };
         let conclusion = match outcome {
             Ok(Ok(conclusion)) => conclusion,
-            Ok(Err(failure)) => Conclusion::Failed(failure),
+            Ok(Err(failure)) => Box::pin(self.fail_sleeping_thread(attempt, failure)).await?,
             Err(_) => Conclusion::Failed(panicked()),
         };
+        if let Conclusion::Ran(state) = &conclusion
+            && let Some(due) = state.wakes_at
+        {
+            clean_stop.run = None;
+            if let Some(lease) = lease {
+                lease.release(vec![attempt.park_op(due)], None).await?;
+            }
+            return Ok(AttemptEnd::Dormant);
+        }
         let result = self.end(attempt, conclusion, sink).await?;
         clean_stop.run = None;
         if let Some(lease) = lease {
             lease.release(vec![attempt.close_op(result.clone())], None).await?;
         }
-        Ok(result)
+        Ok(AttemptEnd::Closed(result))
     }
 
     /// Stops this process's attempts, and records that it was not a crash that stopped them.
@@ -134,8 +157,17 @@ impl Lifecycle {
     /// Tells the operator of a failure that no client sees.
     pub fn report(&self, outcome: Result<(), Failure>) {
         if let Err(failure) = outcome {
-            (self.notify)(RunNotice::Retrying(&failure));
+            // Only the store's and the dispatcher's messages are sure to quote no state.
+            let error = (failure.kind == FailureKind::Store).then_some(&failure.message);
+            tracing::warn!(kind = %failure.kind, error, "work in the background failed, and will be tried again");
         }
+    }
+
+    /// Tells the observer of a run's end, whether or not the store has taken it.
+    pub fn ended(&self, run: &QueuedRun, failure: Option<&Failure>) {
+        let stage = RunOutcome { checkpoint: None, error: failure.cloned() }.stage();
+        let took = Duration::from_millis((now_ms() - run.not_before.unwrap_or(run.created)).max(0) as u64);
+        (self.on_end)(EndedRun { run, stage, failure, took });
     }
 
     async fn carry_out(
@@ -158,7 +190,8 @@ impl Lifecycle {
             None => (None, None),
             Some(CrashRetry::Again { count, turn }) => (Some(count), turn),
             Some(CrashRetry::GiveUp(failure)) => {
-                (self.notify)(RunNotice::GaveUp { run, failure: &failure });
+                let (graph, thread) = (&run.graph, &run.thread);
+                tracing::error!(graph, thread, run = run.id, "a run is given up, since the process died in each attempt");
                 self.fail_thread(run, &failure).await?;
                 return Err(failure);
             }
@@ -231,9 +264,7 @@ impl Lifecycle {
                 sink.push(protocol.error_event(failure)).await;
             }
         }
-        let stage = RunOutcome { checkpoint: None, error: failure.cloned() }.stage();
-        let took = Duration::from_millis((now_ms() - run.created).max(0) as u64);
-        (self.notify)(RunNotice::Ended { run, stage, took });
+        self.ended(run, failure);
 
         let is_in_thread = !run.is_temporary && state.is_some_and(|state| state.status == Status::Done);
         if attempt.is_remote && is_in_thread {
@@ -268,6 +299,42 @@ impl Lifecycle {
         };
         let end = RunEnd { status: Status::Failed, error: Some(failure.clone()), ..RunEnd::default() };
         store.lease(&thread)?.release(Vec::new(), Some(end)).await
+    }
+
+    /// Ends a run that had parked, and was cancelled or failed before it could go on. Its thread must stop reading as
+    /// asleep, through a lease of the run's own so that the run can still be rolled back.
+    async fn fail_sleeping_thread(&self, attempt: &RunAttempt, failure: Failure) -> Result<Conclusion, Failure> {
+        if attempt.unstored_request.is_some() || attempt.retries_after(&failure) {
+            return Ok(Conclusion::Failed(failure));
+        }
+        let run = attempt.run.clone();
+        let read = move |reader: &Reader| {
+            let has_begun = reader.run_progress(&run.thread, &run.id)?.is_some_and(|it| it.stage == Stage::Running);
+            if has_begun { reader.thread(&run.graph, &run.thread) } else { Ok(None) }
+        };
+        let thread = self.records.read(read).await?;
+        let Some((end, thread)) = thread.and_then(|it| Some((it.end.clone().filter(|end| end.sleep.is_some())?, it)))
+        else {
+            return Ok(Conclusion::Failed(failure));
+        };
+        let error = if failure.kind == FailureKind::Cancelled { cancelled_in_sleep() } else { failure };
+        let outcome = RunOutcome { checkpoint: Some(thread.key.label(thread.head)), error: Some(error.clone()) };
+        // Read first, since closing the run may roll it back or delete its thread.
+        let (records, run, left) = (self.records.clone(), attempt.run.clone(), outcome.clone());
+        let state = blocking(move || records.final_state(&run, &left)).await;
+
+        let ops = attempt.begin(&thread, Stage::Running).into_iter().chain(attempt.end(outcome)).collect();
+        let end = RunEnd { status: Status::Failed, error: Some(error.clone()), sleep: None, wiring: None, ..end };
+        self.records.store.lease(&thread)?.release(ops, Some(end)).await?;
+        Ok(match state {
+            Ok(Some(state)) => Conclusion::Ran(Box::new(ThreadState {
+                status: Status::Failed,
+                error: Some(error),
+                wakes_at: None,
+                ..state
+            })),
+            _ => Conclusion::Failed(error),
+        })
     }
 
     async fn store_count(&self, run: &Arc<QueuedRun>, attempts: AttemptCount) -> Result<(), Failure> {

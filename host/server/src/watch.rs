@@ -11,7 +11,6 @@ use osier::Runtime;
 use osier::graph::{Body, Graph, Source};
 use walkdir::{DirEntry, WalkDir};
 
-use crate::Notice;
 use crate::app::App;
 
 const POLL_INTERVAL: Duration = Duration::from_millis(200);
@@ -58,8 +57,11 @@ async fn reload(app: &App, runtime: &Runtime) {
     let outcome = runtime.reload().await;
     app.metrics.swapped(name, outcome.is_ok());
     match outcome {
-        Ok(_) => (app.config.notify)(Notice::Reloaded(name)),
-        Err(error) => (app.config.notify)(Notice::NotReloaded(&error)),
+        Ok(_) => tracing::info!(graph = name, "a graph was reloaded"),
+        Err(error) => {
+            let report = error.failure().message;
+            tracing::error!(graph = name, report, "a graph was not reloaded; its last good version keeps serving");
+        }
     }
 }
 

@@ -3,7 +3,7 @@
 use std::net::SocketAddr;
 use std::sync::Arc;
 
-use osier::{Error, Failure, FailureKind, Runtime};
+use osier::{CancellationToken, Error, Failure, FailureKind, Runtime};
 use osier_runs::Worker;
 
 use crate::app::App;
@@ -29,8 +29,10 @@ impl WorkerHost {
         self.worker.clone()
     }
 
-    /// Serves `/ok` and `/metrics` at the configured address, for as long as the worker lasts.
-    pub async fn serve_status(&self) -> Result<SocketAddr, Failure> {
+    /// Serves `/ok`, `/ready` and `/metrics` at the configured address, for as long as the worker lasts. It is not
+    /// ready once `stop` is cancelled.
+    pub async fn serve_status(&self, stop: CancellationToken) -> Result<SocketAddr, Failure> {
+        self.app.readiness.stop.get_or_init(|| stop);
         let listener = Listener::bind(&self.app.config).await?;
         let address = listener.address();
         tokio::spawn(listener.serve(api::status_router(self.app.clone()), self.app.closing.clone()));

@@ -9,9 +9,11 @@ use osier_graph::{Failure, FailureKind};
 use parking_lot::Mutex;
 
 use crate::backend::{Backend, Connection, Owner, Role, StoreError, StoreErrorKind, random};
+use crate::health::Health;
 
 pub(crate) struct WriteConnection {
     pub owner: Owner,
+    pub health: Health,
     backend: Arc<dyn Backend>,
     state: Mutex<ConnectionState>,
 }
@@ -25,7 +27,7 @@ struct ConnectionState {
 
 impl WriteConnection {
     pub fn new(backend: Arc<dyn Backend>) -> Self {
-        Self { owner: Owner(random()), backend, state: Mutex::default() }
+        Self { owner: Owner(random()), health: Health::new(), backend, state: Mutex::default() }
     }
 
     /// Runs `work` with the connection to itself. If it fails, the transaction that it left open is rolled back.

@@ -2,6 +2,7 @@
 
 use base64::Engine as _;
 use base64::prelude::BASE64_STANDARD;
+use osier_graph::log_targets::{FAILURE_MESSAGES, TROUBLE};
 use osier_graph::{Json, JsonType};
 
 use super::json::{Fields as _, JsonObject};
@@ -133,7 +134,11 @@ impl Part {
             PartBody::Text(text) => text.clone(),
             PartBody::Other(part) => part.to_string(),
             PartBody::Media(Media { source, mime_type, filename, .. }) => {
-                tracing::warn!("a model's API cannot take a file of type {mime_type:?} there, so it is sent a note");
+                tracing::warn!(target: TROUBLE, "a model's API cannot take a file, so it is sent a note");
+                tracing::warn!(
+                    target: FAILURE_MESSAGES,
+                    "a model's API cannot take a file of type {mime_type:?} there, so it is sent a note"
+                );
                 let name = match source {
                     MediaSource::Url(url) => url,
                     _ => filename.as_deref().unwrap_or("A file"),

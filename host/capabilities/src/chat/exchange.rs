@@ -2,6 +2,7 @@
 //! misses its schema, or to go on with one that the provider paused.
 
 use bytes::Bytes;
+use osier_graph::log_targets::{FAILURE_MESSAGES, TROUBLE};
 use osier_graph::{Failure, Json};
 use osier_sandbox::ChildWorker;
 use osier_sandbox::capability::{CallContext, Reservation};
@@ -17,6 +18,7 @@ use super::reply::{Completion, TokenCounts};
 use super::request::{ChatRequest, Settings};
 use super::stream::{self, StreamError, StreamObserver};
 use super::structured::{ReplyFormat, find_json};
+use crate::model_span::ModelSpan;
 use crate::network::Network;
 
 /// How many times a paused reply is sent back before the node gets it as it is.
@@ -61,7 +63,9 @@ impl Exchange<'_> {
                     return Ok(Json::of(&message));
                 }
                 Err(ExchangeError::Model(error)) if error.allows_fallback() && endpoints.peek().is_some() => {
-                    tracing::warn!("{}; its fallback is asked instead", error.message);
+                    let (graph, model, status) = (self.call.task().graph(), &endpoint.name, error.status);
+                    tracing::warn!(target: TROUBLE, graph, model, status, "a model failed, so its fallback is asked");
+                    tracing::warn!(target: FAILURE_MESSAGES, "{}; its fallback is asked instead", error.message);
                     earlier_failures += &format!("{}; then ", error.message);
                     self.call.end_reply()?;
                 }
@@ -144,13 +148,16 @@ impl Exchange<'_> {
         let given = messages.len();
         let mut completion = Completion::default();
         for continuations in 0.. {
-            let response = self.post(messages, continuations > 0, settings, endpoint).await?;
+            let span = ModelSpan::begin("chat", endpoint, Some(task));
+            let response = self.post(messages, continuations > 0, settings, endpoint).await;
+            let response = response.inspect_err(|error| span.failed(error.status))?;
             messages.truncate(given);
             let read = stream::read_response(response, task, endpoint, &observer, &mut completion).await;
             if let Some(usage) = completion.usage.take() {
+                span.used(usage.into());
                 *self.usage.get_or_insert_default() += usage;
             }
-            read.map_err(|error| ExchangeError::of_stream(error, endpoint))?;
+            read.inspect_err(|_| span.failed(None)).map_err(|error| ExchangeError::of_stream(error, endpoint))?;
             if completion.finish_reason.as_deref() != Some(PAUSE_TURN) || continuations == MAX_CONTINUATIONS {
                 break;
             }

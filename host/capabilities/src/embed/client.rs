@@ -8,6 +8,7 @@ use serde_json::json;
 use url::Url;
 
 use crate::chat::Endpoint;
+use crate::model_span::ModelSpan;
 use crate::network::{BodyError, BodyLimit, Network, ResponseBody};
 
 /// The most texts in one request. Text Embeddings Inference takes no more by default, and Gemini takes 100.
@@ -56,7 +57,8 @@ impl EmbeddingClient<'_> {
         let mut kept = self.task.map(TaskContext::reservation);
         for batch in texts.chunks(BATCH_TEXTS) {
             let (url, body) = self.request(batch, dimensions)?;
-            let Reply { data, usage } = self.post(url, body).await?;
+            let span = ModelSpan::begin("embeddings", self.endpoint, self.task);
+            let Reply { data, usage } = self.post(url, body).await.inspect_err(|_| span.failed(None))?;
             let vectors = in_order(data, batch.len()).map_err(|why| self.endpoint.failure(&why))?;
             let dims = dimensions.or(embedded.vectors.first().or(vectors.first()).map(Vec::len)).unwrap_or_default();
             check_vectors(&vectors, dims).map_err(|why| self.endpoint.failure(&why))?;
@@ -65,7 +67,9 @@ impl EmbeddingClient<'_> {
             }
             embedded.vectors.extend(vectors);
             if let Some(input_tokens) = usage.and_then(|usage| usage.prompt_tokens.or(usage.total_tokens)) {
-                *embedded.usage.get_or_insert_default() += Usage { input_tokens, ..Usage::default() };
+                let usage = Usage { input_tokens, ..Usage::default() };
+                span.used(usage);
+                *embedded.usage.get_or_insert_default() += usage;
             }
         }
         Ok(embedded)

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use http::StatusCode;
 use http::header::CONTENT_LENGTH;
-use osier_graph::{Failure, FailureKind, Json};
+use osier_graph::{Failure, FailureKind, Json, Usage};
 use osier_sandbox::capability::wasi_http::{HttpErrorCode, WasiReply};
 use osier_sandbox::capability::{CallContext, CallOutcome, CallReply, Retention};
 use osier_sandbox::limits::BODY_BYTES;
@@ -15,6 +15,7 @@ use super::request::HttpRequest;
 use super::response::HttpResponse;
 use super::stream::{ResponseStream, StreamError, error_piece};
 use super::{HttpInterface, model};
+use crate::model_span::ModelSpan;
 use crate::network::{BodyError, BodyLimit, Network, NetworkError, ResponseBody};
 
 /// The wait before each resend of an idempotent request whose response was lost.
@@ -33,6 +34,8 @@ pub struct Exchange<'a> {
     pub permit: HttpPermit,
     pub description: String,
     pub call: &'a CallContext,
+    /// For a request to a model.
+    pub span: Option<ModelSpan>,
 }
 
 enum Received {
@@ -161,7 +164,7 @@ impl Exchange<'_> {
 
     fn whole_reply(&self, response: HttpResponse) -> CallOutcome {
         let retention = self.retention(response.status);
-        let usage = self.request.model.as_ref().and_then(|_| model::usage_in(&response.body));
+        let usage = self.model_usage(response.status, &response.body);
         let value =
             if self.interface == HttpInterface::Wasi { response.into_wasi_reply() } else { response.into_sdk_reply() };
         CallOutcome::Replied(CallReply { usage, ..CallReply::new(value, retention) })
@@ -169,7 +172,8 @@ impl Exchange<'_> {
 
     /// An error in the body is the reply's last piece. A retry of the task then treats the response as lost.
     async fn streamed_reply(&self, head: HttpResponse, body: ResponseBody) -> Result<CallOutcome, Failure> {
-        let mut retention = self.retention(head.status);
+        let status = head.status;
+        let mut retention = self.retention(status);
         let stream = ResponseStream { call: self.call, secrets: &self.permit.secrets, request: &self.request };
         let mut received = Vec::new();
         let cut =
@@ -186,7 +190,7 @@ impl Exchange<'_> {
             Err(StreamError::Body(error)) => cut(HttpErrorCode::ResponseContentCoding, &error.to_string()),
             Err(StreamError::Unwanted) => cut(HttpErrorCode::ConnectionTerminated, "the task had stopped reading it"),
         };
-        let usage = self.request.model.as_ref().and_then(|_| model::usage_in(&received));
+        let usage = self.model_usage(status, &received);
         Ok(CallOutcome::Replied(CallReply { usage, ..CallReply::new(last, retention) }))
     }
 
@@ -198,12 +202,24 @@ impl Exchange<'_> {
         what: &str,
         retention: Retention,
     ) -> CallOutcome {
+        if let Some(span) = &self.span {
+            span.failed(None);
+        }
         let failure = self.failure(FailureKind::Node, what);
         CallOutcome::Replied(match self.interface {
             HttpInterface::Sdk => CallReply::failed(failure, retention),
             HttpInterface::Fetch => CallReply::new(error_piece(code, may_have_arrived, &failure), retention),
             HttpInterface::Wasi => CallReply::new(Json::of(&WasiReply::from_error(code, failure.message)), retention),
         })
+    }
+
+    /// Reads and counts the tokens of a model's response.
+    fn model_usage(&self, status: StatusCode, body: &[u8]) -> Option<Usage> {
+        let span = self.span.as_ref()?;
+        if !status.is_success() {
+            span.failed(Some(status.as_u16()));
+        }
+        model::usage_in(body).inspect(|usage| span.used(*usage))
     }
 
     fn retention(&self, status: StatusCode) -> Retention {

@@ -6,12 +6,14 @@ use http::header::AUTHORIZATION;
 use http::{HeaderValue, Method};
 use indexmap::IndexMap;
 use osier_graph::{Failure, Grants, ModelApi, Usage};
+use osier_sandbox::capability::TaskContext;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
 use super::grant::{self, HttpPermit};
 use super::request::HttpRequest;
 use crate::chat::Endpoint;
+use crate::model_span::ModelSpan;
 use crate::network::Reach;
 
 /// The paths below a model's `url` that the grant covers. Anthropic's SDKs add the `v1` themselves.
@@ -103,6 +105,14 @@ pub async fn wait_for_rate_limit(name: &str, grants: &Grants) -> Result<(), Fail
         Endpoint::new(name, model, &grants.host_variables)?.wait_for_rate_limit().await;
     }
     Ok(())
+}
+
+/// The span for `request`, if it is one to a model.
+pub fn span(request: &HttpRequest, task: &TaskContext) -> Result<Option<ModelSpan>, Failure> {
+    let Some(name) = &request.model else { return Ok(None) };
+    let endpoint = Endpoint::new(name, &task.grants().models[name], &task.grants().host_variables)?;
+    let operation = if request.url.path().ends_with("/embeddings") { "embeddings" } else { "chat" };
+    Ok(Some(ModelSpan::begin(operation, &endpoint, Some(task))))
 }
 
 /// The tokens that a reply says it took, whether it is one JSON value or a stream of events.

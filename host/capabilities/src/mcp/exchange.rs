@@ -8,6 +8,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use osier_graph::log_targets::{FAILURE_MESSAGES, TROUBLE};
 use osier_graph::{FailureKind, Json};
 use osier_sandbox::capability::{CallContext, CallOutcome, CallReply, Retention, Unanswered};
 use rmcp::model::{
@@ -127,7 +128,9 @@ impl Exchange<'_> {
             McpErrorKind::Lost | McpErrorKind::TimedOut => {
                 let failure = failure("gave no result for");
                 if !self.permit.may_repeat {
-                    tracing::warn!("{}", failure.message);
+                    let graph = self.call.task().graph();
+                    tracing::warn!(target: TROUBLE, graph, "an MCP server gave no result, so a task pauses");
+                    tracing::warn!(target: FAILURE_MESSAGES, "{}", failure.message);
                     return CallOutcome::Unknown;
                 }
                 CallReply::failed(failure, Retention::Never)

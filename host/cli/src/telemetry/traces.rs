@@ -38,10 +38,7 @@ impl Traces {
         let protocol = variable("OTEL_EXPORTER_OTLP_TRACES_PROTOCOL").or(variable("OTEL_EXPORTER_OTLP_PROTOCOL"));
         if let Some(protocol) = protocol.filter(|protocol| !protocol.eq_ignore_ascii_case(PROTOCOL)) {
             let advice = "which collectors usually take on port 4318";
-            log::print(
-                Level::WARN,
-                format!("the OTLP protocol `{protocol}` is not supported; using {PROTOCOL}, {advice}"),
-            );
+            log::warn(&format!("the OTLP protocol `{protocol}` is not supported; using {PROTOCOL}, {advice}"));
         }
         let inner = opentelemetry_otlp::SpanExporter::builder().with_http().build().map_err(|error| {
             FailureKind::Input.because(format!("traces cannot be exported: {error}; check the OTEL_* variables"))
@@ -76,11 +73,11 @@ fn is_export_wanted() -> bool {
         match exporter {
             "none" => return false,
             "otlp" => has_otlp = true,
-            other => log::print(Level::WARN, format!("OTEL_TRACES_EXPORTER has `{other}`; only `otlp` is supported")),
+            other => log::warn(&format!("OTEL_TRACES_EXPORTER has `{other}`; only `otlp` is supported")),
         }
     }
     if has_otlp && !has_endpoint {
-        log::print(Level::WARN, "traces are not exported, since OTEL_EXPORTER_OTLP_ENDPOINT is not set");
+        log::warn("traces are not exported, since OTEL_EXPORTER_OTLP_ENDPOINT is not set");
     }
     has_otlp && has_endpoint
 }

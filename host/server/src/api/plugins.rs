@@ -31,6 +31,14 @@ enum Uploaded {
     Script(Script),
 }
 
+/// What the log says of a change.
+struct Action<D> {
+    name: &'static str,
+    node: Option<String>,
+    /// Gives the plugin's digest, from the change's result.
+    digest: D,
+}
+
 #[derive(Deserialize)]
 pub struct DryRunParams {
     limit: Option<u32>,
@@ -58,7 +66,8 @@ pub async fn swap(
     request: Request,
 ) -> Result<Reply<Version>> {
     let body = Uploaded::read(&app, script, request).await?;
-    change(app, graph, move |runtime| async move { runtime.swap(&node, body.as_upload()).await }).await
+    let action = Action { name: "swap", node: Some(node.clone()), digest: |version: &Version| version.digest };
+    change(app, graph, action, move |runtime| async move { runtime.swap(&node, body.as_upload()).await }).await
 }
 
 pub async fn dry_run(
@@ -78,7 +87,8 @@ pub async fn roll_back(
     Path((graph, node)): NodePath,
     JsonBody(RollBackRequest { digest }): JsonBody<RollBackRequest>,
 ) -> Result<Reply<Version>> {
-    change(app, graph, move |runtime| async move { runtime.roll_back(&node, digest).await }).await
+    let action = Action { name: "roll-back", node: Some(node.clone()), digest: |version: &Version| version.digest };
+    change(app, graph, action, move |runtime| async move { runtime.roll_back(&node, digest).await }).await
 }
 
 pub async fn revoke(
@@ -86,18 +96,25 @@ pub async fn revoke(
     Path(graph): Path<String>,
     JsonBody(RevokeRequest { digest }): JsonBody<RevokeRequest>,
 ) -> Result<Reply<()>> {
-    change(app, graph, move |runtime| async move { runtime.revoke(digest).await }).await
+    let action = Action { name: "revoke", node: None, digest: move |(): &()| digest };
+    change(app, graph, action, move |runtime| async move { runtime.revoke(digest).await }).await
 }
 
 /// Makes a change in a task of its own, so that a lost connection never leaves one half made.
 async fn change<T: Send + 'static, F: Future<Output = Result<T, Error>> + Send>(
     app: Arc<App>,
     graph: String,
+    action: Action<impl FnOnce(&T) -> Digest + Send + 'static>,
     work: impl FnOnce(Runtime) -> F + Send + 'static,
 ) -> Result<Reply<T>> {
     let change = tokio::spawn(async move {
         let outcome = work(app.graph(&graph)?).await;
         app.metrics.swapped(&graph, outcome.is_ok());
+        let Action { name: action, node, digest } = action;
+        match &outcome {
+            Ok(changed) => tracing::info!(graph, node, action, digest = %digest(changed), "a plugin was changed"),
+            Err(error) => tracing::warn!(graph, node, action, kind = %error.failure().kind, "a plugin was not changed"),
+        }
         Ok(Reply(outcome?))
     });
     change.await.map_err(ApiError::internal)?

@@ -39,6 +39,11 @@ pub(crate) trait Backend: Send + Sync {
         false
     }
 
+    /// False if that cannot be told from here.
+    fn is_disk_full(&self) -> bool {
+        false
+    }
+
     /// Whether the database is across a network, where other machines may use it too.
     fn is_shared(&self) -> bool;
 
@@ -99,6 +104,8 @@ pub(crate) struct Dialect {
     pub intersect: fn(select: &str, count: usize, order: &str) -> String,
     /// A query for the table, name and type of every column, in the order of the tables.
     pub columns: &'static str,
+    /// A query for the bytes that the tables and indexes take.
+    pub size: &'static str,
     /// What an `INSERT` says in order to give a value to a column that is otherwise generated.
     pub as_given: &'static str,
     /// Makes generated values follow those that a copy has given.

@@ -35,6 +35,8 @@ const DIALECT: Dialect = Dialect {
     },
     columns: "SELECT table_name::text, column_name::text, data_type::text FROM information_schema.columns
               WHERE table_schema = 'osier' ORDER BY table_name, ordinal_position",
+    size: "SELECT sum(pg_total_relation_size(oid))::bigint FROM pg_class
+           WHERE relnamespace = 'osier'::regnamespace AND relkind = 'r'",
     as_given: "OVERRIDING SYSTEM VALUE",
     after_copy: Some(
         "SELECT setval(pg_get_serial_sequence('notes', 'seq'), greatest(1, max(seq)))

@@ -25,6 +25,7 @@ const DIALECT: Dialect = Dialect {
     intersect: |select, count, order| format!("{} ORDER BY {order} LIMIT -1", vec![select; count].join(" INTERSECT ")),
     columns: "SELECT tables.name, columns.name, columns.type FROM sqlite_schema tables, pragma_table_info(tables.name) columns
               WHERE tables.type = 'table' AND tables.name NOT LIKE 'sqlite%' ORDER BY tables.name, cid",
+    size: "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size",
     as_given: "",
     after_copy: None,
     has_dispatches: false,

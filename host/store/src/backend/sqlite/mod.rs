@@ -135,6 +135,10 @@ impl Backend for Sqlite {
         is_released
     }
 
+    fn is_disk_full(&self) -> bool {
+        self.0.reserve().is_some_and(|reserve| reserve.is_disk_full())
+    }
+
     fn is_shared(&self) -> bool {
         false
     }

@@ -37,6 +37,10 @@ impl Reserve {
         is_full
     }
 
+    pub fn is_disk_full(&self) -> bool {
+        self.free_bytes().is_ok_and(|free| free < LEFT_FREE_BYTES / 4)
+    }
+
     /// The file has blocks and no length, so copying its folder copies nothing of it.
     fn try_fill(&self) -> io::Result<()> {
         let file = File::options().append(true).create(true).open(&self.0)?;
