@@ -3,6 +3,7 @@
 mod allow;
 mod calls;
 mod code;
+mod crons;
 mod described;
 mod edges;
 mod environment;
@@ -174,17 +175,8 @@ impl Loader<'_> {
         if let Some(env_file) = env_file {
             checker.check_env_file(&env_file)?;
         }
-        let file = match from {
-            Some(from) => {
-                let head = syntax::Head::deserialize(toml::de::Deserializer::from(table.clone())).map_err(malformed)?;
-                let describer = checker.describe(&from, head)?;
-                let file = checker.merge(&describer, table.into_inner())?;
-                checker.describer = Some(describer);
-                file
-            }
-            None => syntax::File::deserialize(toml::de::Deserializer::from(table)).map_err(malformed)?,
-        };
-        let graph = Arc::new(checker.graph(file)?);
+        let file = checker.parse(from, table)?;
+        let graph = checker.graph(file)?;
         self.depth -= 1;
         self.loaded.entry(path.to_owned()).or_default().push((inherited, graph.clone()));
         Ok(graph)
@@ -213,8 +205,25 @@ impl<'a, 'f> Checker<'a, 'f> {
         }
     }
 
+    /// The file is boxed, since it is large and is held at each level of subgraphs.
+    fn parse(
+        &mut self,
+        from: Option<Text>,
+        table: toml::Spanned<DeTable<'_>>,
+    ) -> Result<Box<syntax::File>, GraphError> {
+        let malformed = |error| GraphError::from_toml(self.path, &self.text, &error);
+        let Some(from) = from else {
+            return Box::deserialize(toml::de::Deserializer::from(table)).map_err(malformed);
+        };
+        let head = syntax::Head::deserialize(toml::de::Deserializer::from(table.clone())).map_err(malformed)?;
+        let describer = self.describe(&from, head)?;
+        let file = self.merge(&describer, table.into_inner())?;
+        self.describer = Some(describer);
+        Ok(Box::new(file))
+    }
+
     /// Each level of subgraphs has a stack frame of this function, so the steps around its nodes are kept out of it.
-    fn graph(mut self, mut file: syntax::File) -> Result<Graph, GraphError> {
+    fn graph(mut self, mut file: Box<syntax::File>) -> Result<Arc<Graph>, GraphError> {
         self.add_top_level_settings(&mut file)?;
         file.nodes.sort_by(|a, _, b, _| a.get_ref().cmp(b.get_ref()));
         self.node_names = file.nodes.keys().map(|name| name.get_ref().clone()).collect();
@@ -246,6 +255,7 @@ impl<'a, 'f> Checker<'a, 'f> {
     fn add_top_level_settings(&mut self, file: &mut syntax::File) -> Result<(), GraphError> {
         let of_nodes = file.nodes.values().flat_map(|node| &node.allow).map(|allow| allow.get_ref());
         self.add_secret_names(of_nodes.chain([&file.allow]), &file.models);
+        self.secret_names.extend(file.webhooks.iter().flat_map(|table| table.get_ref().secret_names()));
         for (name, key) in take(&mut file.state) {
             let name = self.name(&name, "key")?;
             let key = self.key(key)?;
@@ -266,9 +276,12 @@ impl<'a, 'f> Checker<'a, 'f> {
         self.describer.is_some() && file.from.is_none()
     }
 
-    fn into_graph(self, file: syntax::File, nodes: ByName<Node>, start: Edges) -> Result<Graph, GraphError> {
+    fn into_graph(self, file: Box<syntax::File>, nodes: ByName<Node>, start: Edges) -> Result<Arc<Graph>, GraphError> {
         let is_nested = self.is_nested(&file);
         let retention = self.retention(file.retention)?;
+        let input = self.key_set(file.input)?;
+        let crons = self.crons(file.crons, &input)?;
+        let webhooks = self.webhooks(file.webhooks)?;
         let subgraphs = nodes.values().filter_map(|node| match &node.body {
             Body::Subgraph(graph) => Some(graph.digest.0),
             Body::Plugin(_) => None,
@@ -277,7 +290,7 @@ impl<'a, 'f> Checker<'a, 'f> {
         let digest = Digest::of(Vec::from_iter(subgraphs.chain([own.0]).flatten()));
         let step_keys = self.keys.iter().filter(|(_, key)| key.scope == KeyScope::Step);
         let stem = || self.path.file_stem().unwrap_or_default().to_string_lossy().into_owned();
-        Ok(Graph {
+        Ok(Arc::new(Graph {
             name: file.name.unwrap_or_else(stem),
             description: file.description,
             path: self.path.to_owned(),
@@ -287,12 +300,14 @@ impl<'a, 'f> Checker<'a, 'f> {
             digest,
             step_keys: step_keys.map(|(name, _)| name.clone()).collect(),
             schemas: keys::schemas_digest(&self.keys),
-            input: self.key_set(file.input)?,
+            input,
             output: self.key_set(file.output)?,
             max_steps: self.max_steps,
             max_concurrency: file.max_concurrency.map(Into::into),
             budget: file.budget,
             retention,
+            crons,
+            webhooks,
             fail_fast: file.fail_fast,
             schedule: file.schedule,
             topology: Topology::of(&start, &nodes),
@@ -306,7 +321,7 @@ impl<'a, 'f> Checker<'a, 'f> {
             keys: self.keys,
             nodes,
             start,
-        })
+        }))
     }
 
     fn name(&self, name: &Text, what: &str) -> Result<Name, GraphError> {

@@ -84,9 +84,9 @@ impl Checker<'_, '_> {
             granted_files: self.granted_files.clone(),
             ..Checker::new(self.loader, self.path, self.text.clone(), &inherited)
         };
-        let child = checker.graph(syntax::File { name: Some(name.get_ref().clone()), ..file })?;
+        let child = checker.graph(Box::new(syntax::File { name: Some(name.get_ref().clone()), ..file }))?;
         self.loader.depth -= 1;
-        Ok(Arc::new(child))
+        Ok(child)
     }
 
     fn check_nesting(&self, at: &Text) -> Result<(), GraphError> {
