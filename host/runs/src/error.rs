@@ -2,10 +2,12 @@
 
 use osier::{Failure, FailureKind};
 
+use crate::runs::MAX_SCHEDULED;
+
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum RunError {
-    #[error("the server is full, with {in_flight} runs in flight")]
-    Full { in_flight: usize },
+    #[error("{lack}, with {in_flight} runs in flight")]
+    Full { in_flight: usize, lack: Lack },
     #[error("the server is stopping and takes no more runs")]
     Stopping,
     /// The run was accepted, and this process will not finish it.
@@ -23,11 +25,27 @@ pub enum RunError {
     ThreadBusy(String),
     #[error("thread `{thread}` belongs to the graph `{graph}`; use a new thread for another")]
     OtherGraph { thread: String, graph: String },
+    /// A run with the id that was asked for has been accepted before.
+    #[error("run `{0}` exists already")]
+    Exists(String),
+    #[error("thread `{0}` already has {MAX_SCHEDULED} scheduled runs, which is the limit")]
+    TooManyScheduled(String),
     /// The run is unfinished, and this process does not serve its graph.
     #[error("the run is not in flight; it will go on when the server next starts")]
     NotInFlight,
     #[error(transparent)]
     Failed(#[from] Failure),
+}
+
+/// Why there is no room for a run.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Lack {
+    #[error("the server is full")]
+    Room,
+    #[error("the server is nearly full and keeps the rest for other graphs and users")]
+    Share,
+    #[error("the server is near its memory bound")]
+    Memory,
 }
 
 /// The failure of work that panicked.

@@ -8,6 +8,8 @@ use std::time::Duration;
 use futures::FutureExt;
 use osier_graph::{Digest, Failure, Graph, Json};
 use osier_plugin::Upload;
+use osier_sandbox::InstanceLoad;
+use osier_sandbox::resources::MemoryBound;
 use osier_store::Store;
 
 use crate::blocking::off_worker;
@@ -64,6 +66,16 @@ impl Runtime {
     #[must_use]
     pub fn latest(&self) -> Self {
         Self { graph: self.plugins().latest().graph.clone(), ..self.clone() }
+    }
+
+    /// The bound on the process's memory, and how near it is. All the graphs of an engine share it.
+    pub fn memory_bound(&self) -> Result<&MemoryBound, Failure> {
+        Ok(self.plugins().loader.sandbox()?.memory())
+    }
+
+    /// How the instances of this graph's engine are used.
+    pub fn instance_load(&self) -> Result<InstanceLoad, Failure> {
+        Ok(self.plugins().loader.sandbox()?.instance_load())
     }
 
     /// Builds, compiles and checks every plugin. The first run does this if nothing has before.

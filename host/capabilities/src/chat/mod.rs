@@ -54,6 +54,7 @@ impl Capability for Chat {
     type Permit = ChatPermit;
 
     const GRANT: GrantCheck = GrantCheck::OwnKey("allow.models");
+    const CONNECTS: bool = true;
 
     /// Stored messages are read here, so that the digest covers all that the model is sent.
     fn parse(&self, request: &Json, task: &TaskContext) -> Result<ChatRequest, ReadError> {

@@ -59,6 +59,7 @@ impl Capability for Embed {
     type Permit = (Endpoint, Vec<String>);
 
     const GRANT: GrantCheck = GrantCheck::OwnKey("allow.models");
+    const CONNECTS: bool = true;
 
     fn parse(&self, request: &Json, _: &TaskContext) -> Result<EmbedRequest, ReadError> {
         Ok(parse_request("embed", request)?)

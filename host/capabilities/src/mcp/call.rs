@@ -59,6 +59,7 @@ impl Capability for CallTool {
     type Permit = CallPermit;
 
     const GRANT: GrantCheck = GrantCheck::OwnKey("allow.mcp");
+    const CONNECTS: bool = true;
 
     fn parse(&self, request: &Json, task: &TaskContext) -> Result<CallRequest, ReadError> {
         check_integers(request).map_err(|why| bad_request(NAME, &why))?;

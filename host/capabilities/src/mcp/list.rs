@@ -52,6 +52,7 @@ impl Capability for ListTools {
     type Permit = GrantedServer;
 
     const GRANT: GrantCheck = GrantCheck::OwnKey("allow.mcp");
+    const CONNECTS: bool = true;
 
     fn parse(&self, request: &Json, _: &TaskContext) -> Result<ListRequest, ReadError> {
         Ok(parse_request(NAME, request)?)

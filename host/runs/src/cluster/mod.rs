@@ -4,6 +4,7 @@
 //! [`Dispatcher`], and whoever closes that run hands on the next.
 
 mod remote;
+mod timers;
 mod worker;
 
 use std::sync::Arc;
@@ -12,10 +13,11 @@ use std::time::Duration;
 use async_trait::async_trait;
 use futures::StreamExt;
 use osier::{Failure, FailureKind};
-use osier_store::{BusyPolicy, Dispatch, QueueOp, QueuedRun, Reader, Signals, Store, Topic, now_ms};
+use osier_store::{BusyPolicy, Dispatch, QueueOp, QueuedRun, Reader, RunOp, Signals, Store, Timer, Topic, now_ms};
 use remote::RemoteRun;
 pub use worker::Worker;
 
+use crate::admission::{Admission, MemoryRoom, WorkerRuns};
 use crate::error::panicked;
 use crate::lifecycle::Lifecycle;
 use crate::queue::{RunQueue, Submission};
@@ -27,13 +29,20 @@ const SWEEP_INTERVAL: Duration = Duration::from_secs(15);
 const DISPATCH_TIME: Duration = Duration::from_secs(5);
 /// How long a stream's events, and a closed run's result, are kept for a client that comes back.
 const RETENTION: Duration = Duration::from_secs(600);
+const JOB_SEPARATOR: char = '~';
 
 /// Gets runs to workers.
 #[async_trait]
 pub trait Dispatcher: Send + Sync {
-    /// Has the workers of `queue` [attempt](Worker::attempt) a run, one at a time, until one succeeds.
+    /// Has the workers of `queue` [attempt](Worker::attempt) the run that `job` names, one at a time, until one succeeds.
     /// Does nothing if that is under way already.
-    async fn dispatch(&self, queue: &str, run: &str) -> Result<(), Failure>;
+    async fn dispatch(&self, queue: &str, job: &str) -> Result<(), Failure>;
+
+    /// Has a worker of `queue` [fire](Worker::fire) `job` after `delay`. Does nothing if that is under way already.
+    async fn dispatch_timer(&self, queue: &str, job: &str, delay: Duration) -> Result<(), Failure>;
+
+    /// Fails if it cannot be reached.
+    async fn check(&self) -> Result<(), Failure>;
 }
 
 pub(crate) struct ClusterQueue {
@@ -42,6 +51,7 @@ pub(crate) struct ClusterQueue {
     signals: Signals,
     store_id: String,
     max_runs: usize,
+    worker_runs: WorkerRuns,
 }
 
 impl ClusterQueue {
@@ -50,7 +60,7 @@ impl ClusterQueue {
         let problem = "servers and workers must share a Postgres store; give one with --store or OSIER_STORE";
         let signals = store.signals().ok_or_else(|| FailureKind::Input.because(problem))?;
         let store_id = store.read(Reader::id)?;
-        Ok(Self { lifecycle, dispatcher, signals, store_id, max_runs })
+        Ok(Self { lifecycle, dispatcher, signals, store_id, max_runs, worker_runs: WorkerRuns::default() })
     }
 
     fn store(&self) -> &Store {
@@ -76,15 +86,15 @@ impl ClusterQueue {
         format!("osier-{}-{graph}", self.store_id)
     }
 
-    async fn dispatch(&self, run: &QueuedRun) -> Result<(), Failure> {
-        self.dispatcher.dispatch(&self.task_queue(&run.graph), &run.id).await
+    async fn dispatch(&self, dispatch: &Dispatch) -> Result<(), Failure> {
+        self.dispatcher.dispatch(&self.task_queue(&dispatch.run.graph), &job(dispatch)).await
     }
 
     /// Called after every commit that adds a run to a queue or closes one. If two of those race, the read that follows
     /// the later commit sees both, so the first run of a queue is always dispatched by someone.
     async fn dispatch_first(&self, thread: &str) -> Result<(), Failure> {
         match self.read_first(thread).await? {
-            Some(first) if !first.is_taken => self.dispatch(&first.run).await,
+            Some(first) if !first.is_taken && !first.is_dormant => self.dispatch(&first).await,
             _ => Ok(()),
         }
     }
@@ -104,7 +114,7 @@ impl ClusterQueue {
         for first in self.lifecycle.records.read(Reader::first_in_each_queue).await? {
             // A run from the future was accepted by a clock that is ahead, and may be of any age.
             if Duration::from_millis(now_ms().abs_diff(first.run.created)) >= min_age {
-                self.dispatch(&first.run).await?;
+                self.dispatch(&first).await?;
             }
         }
         Ok(())
@@ -145,10 +155,7 @@ impl RunQueue for ClusterQueue {
     async fn recover(self: Arc<Self>) -> Result<usize, Failure> {
         let records = &self.lifecycle.records;
         let mut recovered = 0;
-        for (thread, id) in records.read(Reader::open_runs).await? {
-            if self.read_dispatch(&id).await?.is_some() {
-                continue;
-            }
+        for (thread, id) in records.read(Reader::undispatched_runs).await? {
             let Some(record) = records.read(move |reader| reader.run(&thread, &id)).await? else { continue };
             let run = Arc::new(record.run);
             self.commit(QueueOp::Push { run, request: record.request, is_streamed: true, on_busy: BusyPolicy::Wait })
@@ -156,33 +163,59 @@ impl RunQueue for ClusterQueue {
             recovered += 1;
         }
         self.lifecycle.spawn_until_closing(self.clone().sweep_forever());
+        self.lifecycle.spawn_until_closing(self.clone().sweep_timers_forever());
         self.lifecycle.spawn_until_closing(self.clone().follow_swaps());
         Ok(recovered)
     }
 
     async fn push(self: Arc<Self>, submission: Submission) -> Result<Arc<dyn RunHandle>, RunError> {
-        let Submission { run, request, decoded, is_streamed, .. } = submission;
+        let Submission { run, request, decoded, is_streamed, ops, .. } = submission;
         // Runs that arrive at the same instant may all fit.
-        let in_flight = self.lifecycle.records.read(Reader::count_queued).await? as usize;
-        if in_flight >= self.max_runs {
-            return Err(RunError::Full { in_flight });
+        let mut admission = Admission::new(self.max_runs, &self.lifecycle.records);
+        for (tenant, runs) in self.lifecycle.records.read(Reader::count_queued_by_tenant).await? {
+            admission.add_stored(&tenant, runs as usize);
         }
+        admission.check(&run, 0, MemoryRoom::ELSEWHERE)?;
         let run = Arc::new(run);
         let push = QueueOp::Push { run: run.clone(), request, is_streamed, on_busy: decoded.on_busy() };
+        let is_dormant = run.not_before.is_some();
+        let may_set_timers = is_dormant || !ops.is_empty();
+        let ops = [push.into()].into_iter().chain(ops).collect();
         let (sender, stored) = tokio::sync::oneshot::channel();
         let queue = self.clone();
         let thread = run.thread.clone();
         // The run is accepted once it is stored, so the client does not wait for the dispatcher.
         tokio::spawn(async move {
-            if sender.send(queue.commit(push).await).is_err() {
+            if sender.send(queue.store().commit(ops).await).is_err() {
                 tracing::debug!("a client left while its run was being stored");
             }
             queue.lifecycle.report(queue.dispatch_first(&thread).await);
+            if may_set_timers {
+                queue.lifecycle.report(queue.dispatch_timers_of(&thread).await);
+            }
         });
         if let Err(refusal) = stored.await.map_err(|_| panicked())? {
             return Err(self.explain_refusal(&run, refusal).await);
         }
-        Ok(self.handle(Dispatch { run, is_streamed, is_taken: false, cancel: None, is_closed: false }))
+        Ok(self.handle(Dispatch {
+            run,
+            is_streamed,
+            is_taken: false,
+            parked_by: 0,
+            is_dormant,
+            cancel: None,
+            is_closed: false,
+        }))
+    }
+
+    async fn wake(self: Arc<Self>, timer: &Timer) -> Result<(), Failure> {
+        let thread = timer.thread.clone().unwrap_or_default();
+        self.store().commit(vec![RunOp::Wake { thread: thread.clone(), id: timer.id.clone() }.into()]).await?;
+        self.dispatch_first(&thread).await
+    }
+
+    fn announce_timers(self: Arc<Self>, timers: Vec<Timer>) {
+        tokio::spawn(async move { self.lifecycle.report(self.dispatch_timers(&timers).await) });
     }
 
     fn find(self: Arc<Self>, thread: &str, id: &str) -> Result<Option<Arc<dyn RunHandle>>, Failure> {
@@ -195,11 +228,19 @@ impl RunQueue for ClusterQueue {
         Ok(queued.into_iter().map(|dispatch| self.handle(dispatch)).collect())
     }
 
-    fn is_busy(&self, thread: &str) -> Result<bool, Failure> {
+    fn is_busy(self: Arc<Self>, thread: &str) -> Result<bool, Failure> {
         Ok(self.store().read(|reader| reader.first_in_queue(thread))?.is_some())
     }
 
     fn count(&self) -> Result<usize, Failure> {
         Ok(self.store().read(Reader::count_queued)? as usize)
+    }
+}
+
+/// What the dispatcher knows a run by. A run that has woken is a new job, since the one that parked it may not be over.
+fn job(dispatch: &Dispatch) -> String {
+    match dispatch.parked_by {
+        0 => dispatch.run.id.clone(),
+        attempt => format!("{}{JOB_SEPARATOR}{attempt}", dispatch.run.id),
     }
 }

@@ -6,16 +6,17 @@ use futures::StreamExt;
 use osier::{Failure, FailureKind, Json};
 use osier_store::{Dispatch, Lease, QueueOp, QueuedRun, Topic};
 
-use super::ClusterQueue;
-use crate::StreamEvent;
+use super::{ClusterQueue, JOB_SEPARATOR};
 use crate::attempt::{Cancellation, RunAttempt};
 use crate::execute::EventSink;
 use crate::lifecycle::AttemptStart;
+use crate::{Runs, StreamEvent};
 
 /// What a [`Dispatcher`](crate::Dispatcher) calls in a process that carries out runs. Clones share it.
 #[derive(Clone)]
 pub struct Worker {
-    queue: Arc<ClusterQueue>,
+    pub(super) runs: Runs,
+    pub(super) queue: Arc<ClusterQueue>,
 }
 
 /// Writes one attempt's events to the store. Its writes fail once a later attempt has taken the run.
@@ -25,9 +26,9 @@ struct StoredStream {
 }
 
 impl Worker {
-    pub(crate) fn start(queue: Arc<ClusterQueue>) -> Self {
+    pub(crate) fn start(runs: Runs, queue: Arc<ClusterQueue>) -> Self {
         queue.lifecycle.spawn_until_closing(queue.clone().follow_swaps());
-        Self { queue }
+        Self { runs, queue }
     }
 
     /// The dispatcher's queues that this worker can take runs from: one for each graph.
@@ -35,13 +36,14 @@ impl Worker {
         self.queue.lifecycle.records.graphs.keys().map(|graph| self.queue.task_queue(graph)).collect()
     }
 
-    /// Takes a run from any earlier attempt and carries it on to its end. If this fails or is dropped, make another.
+    /// Takes a run from any earlier attempt and carries it on until it ends or parks. If this fails or is dropped, make
+    /// another.
     ///
     /// `number` is above 1, and higher than that of any earlier attempt. With `may_give_up`, a failure of the store
     /// ends the run as any other failure does.
-    pub async fn attempt(&self, run: &str, number: i64, may_give_up: bool) -> Result<(), Failure> {
+    pub async fn attempt(&self, job: &str, number: i64, may_give_up: bool) -> Result<(), Failure> {
         let lifecycle = &self.queue.lifecycle;
-        let outcome = lifecycle.abandoning.run_until_cancelled(self.queue.attempt(run, number, may_give_up)).await;
+        let outcome = lifecycle.abandoning.run_until_cancelled(self.queue.attempt(job, number, may_give_up)).await;
         let outcome = outcome.unwrap_or_else(|| Err(FailureKind::Cancelled.because("the worker is stopping")));
         lifecycle.report(outcome.clone());
         outcome
@@ -49,12 +51,20 @@ impl Worker {
 }
 
 impl ClusterQueue {
-    pub(super) async fn attempt(&self, id: &str, number: i64, may_give_up: bool) -> Result<(), Failure> {
+    pub(super) async fn attempt(&self, job: &str, number: i64, may_give_up: bool) -> Result<(), Failure> {
+        let id = job.rsplit_once(JOB_SEPARATOR).map_or(job, |(id, _)| id);
         let Some(dispatch) = self.read_dispatch(id).await? else { return Ok(()) };
-        if !dispatch.is_closed {
+        if !dispatch.is_closed && !dispatch.is_dormant && super::job(&dispatch) == job {
+            let _running = self.worker_runs.begin(&self.lifecycle.records, &dispatch.run).await?;
             self.take_and_close(&dispatch, number, may_give_up).await?;
         }
-        self.dispatch_first(&dispatch.run.thread).await
+        self.dispatch_first(&dispatch.run.thread).await?;
+        if dispatch.run.webhook.is_some() {
+            let id = dispatch.run.id.clone();
+            let timer = self.lifecycle.records.read(move |reader| reader.timer(osier_store::WEBHOOK_TIMER, &id)).await?;
+            self.dispatch_timers(timer.as_slice()).await?;
+        }
+        self.dispatch_timers_of(&dispatch.run.thread).await
     }
 
     async fn take_and_close(&self, dispatch: &Dispatch, number: i64, may_give_up: bool) -> Result<(), Failure> {
@@ -74,10 +84,12 @@ impl ClusterQueue {
             may_retry: !may_give_up && dispatch.cancel.is_none(),
             is_remote: true,
             is_recoverable: true,
+            protocol: lifecycle.records.protocol.clone(),
         });
         let stream = StoredStream { run: run.clone(), lease: self.store().threadless_lease()? };
         let sink = dispatch.is_streamed.then_some(&stream);
         if !dispatch.is_taken
+            && dispatch.parked_by == 0
             && let Some(sink) = sink
         {
             sink.push(lifecycle.records.protocol.start_event(&run)).await;

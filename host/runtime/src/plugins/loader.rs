@@ -51,7 +51,8 @@ impl PluginLoader {
     pub fn sandbox(&self) -> Result<&Sandbox, Failure> {
         let start = || {
             let compiler = self.options.compiler.clone();
-            let sandbox = Sandbox::new(osier_sandbox::Options { cache_dir: self.cache_dir()?, compiler })?;
+            let max_memory = self.options.max_memory;
+            let sandbox = Sandbox::new(osier_sandbox::Options { cache_dir: self.cache_dir()?, compiler, max_memory })?;
             let mut capabilities = osier_capabilities::built_in(sandbox.worker());
             self.mcp.register(&mut capabilities);
             Ok(sandbox.with_capabilities(capabilities.merge(&self.options.capabilities)?))
