@@ -75,6 +75,7 @@ def test_only_a_token_that_is_sound_in_every_way_is_taken(start, tmp_path):
         assert refused not in server.log()
     # This server has no key, and so no operator.
     assert server.http.get("/metrics").status_code == 401
+    assert server.http.post("/threads", json={}).headers["connection"] == "close"
 
 
 def test_keys_rotate_and_the_issuer_is_asked_at_a_bounded_rate(start):

@@ -11,6 +11,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use axum::Router;
+use axum::body::HttpBody;
 use axum::extract::{MatchedPath, Request, State};
 use axum::http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode, header};
 use axum::middleware::{self, Next};
@@ -160,10 +161,12 @@ async fn require_access(
     if access == Access::Anyone {
         return next.run(request).await;
     }
+    // A connection whose body is left unread may be closed. A client that is not told so would send its retry there.
+    let closing = (!request.body().is_end_stream()).then_some([(header::CONNECTION, "close")]);
     let (path, headers) = (request.uri().path(), request.headers());
     let caller = match guard.identify(headers).await {
         Ok(caller) => caller,
-        Err(refusal) => return guard.unauthorized(refusal, path, headers),
+        Err(refusal) => return (closing, guard.unauthorized(refusal, path, headers)).into_response(),
     };
     if let Some(reply) = reply {
         reply.begin();
@@ -173,7 +176,7 @@ async fn require_access(
         Caller::Operator => next.run(request).await,
         Caller::User { .. } if access == Access::Operator => {
             let detail = "only the server's operator may do this, with OSIER_API_KEY; a user's token is not enough";
-            ApiError::new(StatusCode::FORBIDDEN, detail).into_response()
+            (closing, ApiError::new(StatusCode::FORBIDDEN, detail)).into_response()
         }
         Caller::User { expires, .. } => match expiry::reply_before(*expires, next.run(request)).await {
             Some(response) => response,
