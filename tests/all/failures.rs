@@ -131,7 +131,7 @@ fn max_concurrency_is_reached_and_never_passed() {
 fn a_nodes_limits_are_named_when_hit() {
     for (limit, value, body) in [
         ("cpu", "200ms", "for (;;);"),
-        ("timeout", "200ms", "await ctx.sleep(3_600_000);"),
+        ("timeout", "200ms", "await new Promise((done) => setTimeout(done, 3_600_000));"),
         ("memory", "32MiB", "for (const kept = []; ; ) kept.push(new Uint8Array(1 << 20));"),
     ] {
         let graph = format!("start = 'a'\nnodes.a.limits.{limit} = '{value}'");

@@ -90,7 +90,7 @@ def test_the_store_is_the_memory_that_nodes_use(server):
 @pytest.mark.parametrize(
     ("ask", "named"),
     [
-        (lambda sdk: sdk.runs.create(None, "work", input={}, after_seconds=5), "after_seconds"),
+        (lambda sdk: sdk.runs.create(None, "work", input={}, after_seconds=-5), "after_seconds"),
         (lambda sdk: sdk.runs.create(None, "work", command={"goto": "first"}), "command.goto"),
         (lambda sdk: sdk.runs.create(None, "work", input={}, stream_mode="events"), "stream_mode"),
         (lambda sdk: sdk.threads.search(values={"tag": "x"}), "values"),
@@ -104,7 +104,7 @@ def test_what_is_unsupported_is_refused_by_name(server, ask, named):
 
 
 def test_bad_requests_get_clear_answers(server):
-    assert "does not support POST /runs/crons" in server.http.post("/runs/crons").json()["detail"]
+    assert "does not support POST /runs/batch" in server.http.post("/runs/batch").json()["detail"]
     for body, status in [(b"{", 422), (b"[]", 422), (b"\xff", 422), (b"[" * 999, 422), (b" " * (16 << 20) + b"1", 413)]:
         reply = server.http.post("/runs/wait", content=body)
         assert reply.status_code == status and reply.json()["detail"]

@@ -8,6 +8,7 @@ use temporalio_sdk::runtime::worker_tuner::{FixedSizeSlotSupplier, TunerHolder};
 use temporalio_sdk::{Runtime, WorkerOptions};
 
 use crate::Temporal;
+use crate::timer::{TimerActivities, TimerWorkflow};
 use crate::workflow::{RunActivities, RunWorkflow};
 
 const WORKFLOW_SLOTS: usize = 32;
@@ -41,6 +42,8 @@ impl Temporal {
             let options = WorkerOptions::new(queue)
                 .register_workflow_with_factory(move || RunWorkflow { heartbeat })?
                 .register_activities(RunActivities(worker.clone()))
+                .register_workflow_with_factory(move || TimerWorkflow { heartbeat })?
+                .register_activities(TimerActivities(worker.clone()))
                 .tuner(slots.build())
                 // A cached workflow's next task is sent to the same worker, and would wait for it if it died.
                 .max_cached_workflows(0)

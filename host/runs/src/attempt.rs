@@ -13,10 +13,11 @@ pub(crate) struct RunAttempt {
     pub cancellation: Arc<Cancellation>,
     /// Whether a failure of the store leaves the run open for another attempt.
     pub may_retry: bool,
-    /// Whether its clients follow it through the store. If so it is closed only after its stream has been written.
+    /// Whether its clients follow it through the store. If so it is closed or parked only after its stream has been written.
     pub is_remote: bool,
     /// See [`Lifecycle::is_recoverable`](crate::lifecycle::Lifecycle::is_recoverable).
     pub is_recoverable: bool,
+    pub protocol: Arc<dyn crate::Protocol>,
 }
 
 /// How a run is told to stop.
@@ -51,6 +52,10 @@ impl RunAttempt {
         RunOp::Close { run: self.run.clone(), roll_back, result }.into()
     }
 
+    pub fn park_op(&self, due: i64) -> Op {
+        RunOp::Park { run: self.run.clone(), due }.into()
+    }
+
     pub fn retries_after(&self, failure: &Failure) -> bool {
         self.may_retry && failure.kind == FailureKind::Store
     }
@@ -76,6 +81,16 @@ impl RunRecorder for RunAttempt {
         }
         let before = Box::new(ThreadBefore::of(thread));
         Some(RunOp::Begin { run: self.run.clone(), request: self.unstored_request.clone(), stage, before }.into())
+    }
+
+    fn park(&self, until: i64) -> Vec<Op> {
+        if self.is_remote { Vec::new() } else { vec![self.park_op(until)] }
+    }
+
+    fn keep_values(&self, values: &dyn Fn() -> osier::Values) -> Option<Op> {
+        self.run.webhook.as_ref()?;
+        let values = self.protocol.webhook_values(&values());
+        Some(osier_store::WebhookOp::KeepValues { run: self.run.id.clone(), values }.into())
     }
 
     fn end(&self, outcome: RunOutcome) -> Vec<Op> {
@@ -110,4 +125,8 @@ impl Cancellation {
 
 pub(crate) fn cancelled_before_start() -> Failure {
     FailureKind::Cancelled.because("the run was cancelled before it began")
+}
+
+pub(crate) fn cancelled_in_sleep() -> Failure {
+    FailureKind::Cancelled.because("the run was cancelled while it slept; resume the thread to go on")
 }

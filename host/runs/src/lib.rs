@@ -18,8 +18,8 @@
 //!
 //! Requests, results and events are opaque here. A [`Protocol`] decodes and encodes them.
 
-mod answers;
 mod admission;
+mod answers;
 mod attempt;
 mod cluster;
 mod crashes;

@@ -74,12 +74,7 @@ enum Conclusion {
 }
 
 impl Lifecycle {
-    pub fn new(
-        records: RunRecords,
-        on_end: EndObserver,
-        closing: CancellationToken,
-        is_recoverable: bool,
-    ) -> Self {
+    pub fn new(records: RunRecords, on_end: EndObserver, closing: CancellationToken, is_recoverable: bool) -> Self {
         Self {
             records,
             on_end,
@@ -191,7 +186,12 @@ impl Lifecycle {
             Some(CrashRetry::Again { count, turn }) => (Some(count), turn),
             Some(CrashRetry::GiveUp(failure)) => {
                 let (graph, thread) = (&run.graph, &run.thread);
-                tracing::error!(graph, thread, run = run.id, "a run is given up, since the process died in each attempt");
+                tracing::error!(
+                    graph,
+                    thread,
+                    run = run.id,
+                    "a run is given up, since the process died in each attempt"
+                );
                 self.fail_thread(run, &failure).await?;
                 return Err(failure);
             }

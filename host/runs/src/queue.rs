@@ -5,7 +5,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use futures::stream::BoxStream;
 use osier::{Failure, Json};
-use osier_store::{CancelMode, QueuedRun};
+use osier_store::{CancelMode, Op, QueuedRun, Timer};
 
 use crate::{DecodedRequest, RunError, StreamEvent};
 
@@ -44,6 +44,8 @@ pub(crate) struct Submission {
     pub is_streamed: bool,
     /// The position of the last run of its thread that the store had when it was checked.
     pub last_stored_position: i64,
+    /// What commits with its acceptance.
+    pub ops: Vec<Op>,
 }
 
 /// The runs in flight, in a queue for each thread. The methods that are not `async` may block on the store.
@@ -55,12 +57,19 @@ pub(crate) trait RunQueue: Send + Sync {
     /// Accepts a run. It goes on even if this future is dropped.
     async fn push(self: Arc<Self>, submission: Submission) -> Result<Arc<dyn RunHandle>, RunError>;
 
+    /// Fires the timer of a dormant run.
+    async fn wake(self: Arc<Self>, timer: &Timer) -> Result<(), Failure>;
+
+    /// Sees to it, in the background, that timers which have just been stored fire on time.
+    fn announce_timers(self: Arc<Self>, timers: Vec<Timer>);
+
     fn find(self: Arc<Self>, thread: &str, id: &str) -> Result<Option<Arc<dyn RunHandle>>, Failure>;
 
     /// The runs of one thread or of all, each thread's in order.
     fn list(self: Arc<Self>, thread: Option<&str>) -> Result<Vec<Arc<dyn RunHandle>>, Failure>;
 
-    fn is_busy(&self, thread: &str) -> Result<bool, Failure>;
+    fn is_busy(self: Arc<Self>, thread: &str) -> Result<bool, Failure>;
 
+    /// Dormant runs are not counted.
     fn count(&self) -> Result<usize, Failure>;
 }

@@ -14,8 +14,12 @@ use crate::{Op, QueuedRun};
 pub struct Dispatch {
     pub run: Arc<QueuedRun>,
     pub is_streamed: bool,
-    /// Whether any attempt at it has begun.
+    /// Whether any attempt at it has begun since it last parked.
     pub is_taken: bool,
+    /// The attempt that last parked it, or 0.
+    pub parked_by: i64,
+    /// Whether it waits for its timer.
+    pub is_dormant: bool,
     pub cancel: Option<CancelMode>,
     pub is_closed: bool,
 }
@@ -57,9 +61,9 @@ pub enum QueueOp {
         on_busy: BusyPolicy,
     },
     /// Makes the run's `attempt` the only one that may write for it, and frees the thread from any earlier one.
-    /// Fails as `busy` if the run is closed, or a later attempt has taken it.
+    /// Fails as `busy` if the run is closed or dormant, or a later attempt has taken it.
     Take(Arc<QueuedRun>),
-    /// Fails as `input` if the run is closed.
+    /// Also wakes a dormant run, so that it can be closed. Fails as `input` if the run is closed.
     Cancel(Arc<QueuedRun>, CancelMode),
     AddEvent {
         run: Arc<QueuedRun>,

@@ -25,6 +25,12 @@ pub struct QueuedRun {
     pub position: Option<i64>,
     /// Set by a worker. Its writes are accepted only while this is the latest attempt at the run.
     pub attempt: Option<i64>,
+    /// Whom it runs for.
+    pub user: Option<String>,
+    /// When it was scheduled to join its thread's queue, in milliseconds since 1970.
+    pub not_before: Option<i64>,
+    /// The URL that is told of its end.
+    pub webhook: Option<String>,
 }
 
 /// The `body` of a run's row.
@@ -36,6 +42,12 @@ pub(crate) struct StoredRun {
     pub request: Json,
     pub temporary: bool,
     pub created: i64,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub user: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub not_before: Option<i64>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub webhook: Option<String>,
 }
 
 /// How far a run has got.
@@ -120,6 +132,20 @@ pub enum RunOp {
         run: Arc<QueuedRun>,
         attempts: AttemptCount,
     },
+    /// Makes a run that has begun dormant until `due`.
+    Park {
+        run: Arc<QueuedRun>,
+        due: i64,
+    },
+    /// Clears a dormant run's timer. A scheduled run goes behind its thread's other runs.
+    Wake {
+        thread: String,
+        id: String,
+    },
+    /// Makes the thread's parked run due now. If that run is still working, it is due as soon as it parks.
+    WakeEarly {
+        thread: String,
+    },
     /// Has no effect on a run that has already ended.
     End {
         run: Arc<QueuedRun>,
@@ -148,7 +174,19 @@ impl QueuedRun {
             request: request.clone(),
             temporary: self.is_temporary,
             created: self.created,
+            user: self.user.clone(),
+            not_before: self.not_before,
+            webhook: self.webhook.clone(),
         }
+    }
+}
+
+impl StoredRun {
+    /// The run and its request.
+    pub fn into_run(self, position: i64) -> (QueuedRun, Json) {
+        let Self { id, thread, graph, request, temporary: is_temporary, created, user, not_before, webhook } = self;
+        let position = Some(position);
+        (QueuedRun { id, thread, graph, is_temporary, created, position, attempt: None, user, not_before, webhook }, request)
     }
 }
 
@@ -186,15 +224,16 @@ impl RunOp {
             Self::Accept { run, .. }
             | Self::Begin { run, .. }
             | Self::CountAttempts { run, .. }
+            | Self::Park { run, .. }
             | Self::End { run, .. }
             | Self::Close { run, .. } => Some(run),
-            Self::Forget { .. } => None,
+            Self::Wake { .. } | Self::WakeEarly { .. } | Self::Forget { .. } => None,
         }
     }
 
     pub(crate) fn thread(&self) -> Option<&str> {
         match self {
-            Self::Forget { thread, .. } => Some(thread),
+            Self::Wake { thread, .. } | Self::WakeEarly { thread } | Self::Forget { thread, .. } => Some(thread),
             _ => self.run().map(|run| run.thread.as_str()),
         }
     }

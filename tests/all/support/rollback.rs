@@ -90,6 +90,9 @@ impl Recorder {
             created: 0,
             position: None,
             attempt: None,
+            user: None,
+            not_before: None,
+            webhook: None,
         };
         Arc::new(Self { run: Arc::new(run), rolls_back_with_end })
     }

@@ -43,6 +43,7 @@ pub fn outcome(state: &ThreadState, graph: &Graph) -> String {
             .iter()
             .map(|it| format!("{} had said (partial): {}", node_path(&it.path, &it.node), inert(&it.text))),
     );
+    lines.extend(state.wakes_at.map(|wakes_at| format!("wakes at {}", super::time(wakes_at))));
     lines.extend(state.interrupts.iter().map(question));
     if !state.next.is_empty() && state.status != Status::Running {
         let answer = match state.interrupts.len() {

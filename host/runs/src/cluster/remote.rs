@@ -15,8 +15,6 @@ use crate::{EventStream, RunError, RunHandle, RunRecords, StreamEvent};
 
 /// How many reads in a row may fail, as when the database restarts, before a client is told.
 const MAX_FAILED_READS: usize = 3;
-/// The number of a server's attempt. It is lower than any worker's, so it takes only a run that no worker has.
-const SERVER_ATTEMPT: i64 = 1;
 
 pub(super) struct RemoteRun {
     pub queue: Arc<ClusterQueue>,
@@ -52,7 +50,7 @@ impl RunHandle for RemoteRun {
     }
 
     fn has_started(&self) -> bool {
-        self.dispatch.is_taken
+        self.dispatch.is_taken || self.dispatch.parked_by > 0
     }
 
     fn is_over(&self) -> bool {
@@ -75,7 +73,8 @@ impl RunHandle for RemoteRun {
 
     async fn cancel(&self, mode: CancelMode) -> Result<bool, Failure> {
         let queue = self.queue.clone();
-        let Dispatch { run, is_taken, .. } = self.dispatch.clone();
+        let job = super::job(&self.dispatch);
+        let Dispatch { run, is_taken, parked_by, .. } = self.dispatch.clone();
         // A task of its own, so that a client that leaves cannot stop it between taking the run and closing it.
         let cancel = tokio::spawn(async move {
             match queue.commit(QueueOp::Cancel(run.clone(), mode)).await {
@@ -83,10 +82,13 @@ impl RunHandle for RemoteRun {
                 Err(Failure { kind: FailureKind::Input, .. }) => return Ok(false),
                 Err(failure) => return Err(failure),
             }
-            // A queued run need not wait for its turn, or for a worker, only to end.
-            if !is_taken && let Err(failure) = queue.attempt(&run.id, SERVER_ATTEMPT, false).await {
+            // A queued or dormant run need not wait for its turn, or for a worker, only to end. This attempt's number is
+            // lower than any that a worker may yet have, so it takes only a run that no worker has.
+            if !is_taken && let Err(failure) = queue.attempt(&job, parked_by + 1, false).await {
                 tracing::debug!(run = run.id, %failure, "a cancelled run is left for a worker to close");
             }
+            // It may have parked since it was found, and then no worker has it.
+            queue.lifecycle.report(queue.dispatch_first(&run.thread).await);
             Ok(true)
         });
         cancel.await.map_err(|_| panicked())?

@@ -61,7 +61,8 @@ impl ClusterQueue {
         self.dispatch_first(&dispatch.run.thread).await?;
         if dispatch.run.webhook.is_some() {
             let id = dispatch.run.id.clone();
-            let timer = self.lifecycle.records.read(move |reader| reader.timer(osier_store::WEBHOOK_TIMER, &id)).await?;
+            let timer =
+                self.lifecycle.records.read(move |reader| reader.timer(osier_store::WEBHOOK_TIMER, &id)).await?;
             self.dispatch_timers(timer.as_slice()).await?;
         }
         self.dispatch_timers_of(&dispatch.run.thread).await

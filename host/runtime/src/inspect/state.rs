@@ -6,7 +6,7 @@ use osier_graph::state::{Folded, Reducer, TaskDelta, Write, fold};
 use osier_graph::{Failure, Name};
 use osier_store::{
     Cause, CheckpointId, PartialReply, PendingQuestion, Reader, RunEnd, ScopeId, Status, SubgraphOrigin, Thread,
-    ThreadKey,
+    ThreadKey, now_ms,
 };
 use serde::Serialize;
 
@@ -31,6 +31,9 @@ pub struct ThreadState {
     /// Replies that a model had begun when the run was cancelled or failed. They are in no state.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub partial: Vec<PartialReply>,
+    /// When the earliest long sleep of its run ends, in milliseconds since 1970.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub wakes_at: Option<i64>,
     /// The checkpoint before this one.
     #[serde(skip)]
     pub parent: Option<String>,
@@ -207,6 +210,7 @@ impl ThreadState {
         }
         let interrupts: Vec<_> = end.pending.iter().map(Interrupt::from).collect();
         let tasks = tasks_of(step, &end, &interrupts);
+        let sleeps = step.wake_times.iter().copied().filter(|&time| end.status == Status::Running && time > now_ms());
         let follows_origin = header.id.is_some() && header.step == 0 && header.within.is_none();
         let parent = if follows_origin { Some(header.parent.unwrap_or_default()) } else { header.parent };
         Self {
@@ -218,6 +222,7 @@ impl ThreadState {
             interrupts,
             error: end.error,
             partial: end.partial,
+            wakes_at: end.sleep.map(|sleep| sleep.until).or(sleeps.min()),
             parent: parent.map(|id| thread.label(id)),
             step: header.id.map(|_| header.step),
             cause: header.cause,

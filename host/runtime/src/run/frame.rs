@@ -11,7 +11,9 @@ use parking_lot::Mutex;
 use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio_util::sync::CancellationToken;
 
+use super::activity::Activity;
 use super::host::ParentCall;
+use super::sharing::SchedulerLock;
 use super::{RunContext, StopReason};
 use crate::graph_version::GraphVersion;
 use crate::thread::{CheckpointHeader, OpenStep, TaskRecords};
@@ -23,7 +25,7 @@ pub(super) struct Frame {
     pub version: Arc<GraphVersion>,
     pub graph: Arc<Graph>,
     /// The only owner of the state, the step index and the results of the open step.
-    pub scheduler: Mutex<Scheduler>,
+    pub scheduler: SchedulerLock,
     /// What earlier runs stored of the tasks that have yet to start, children included.
     pub records: Mutex<TaskRecords>,
     pub scope: ScopeId,
@@ -84,7 +86,7 @@ impl Frame {
             parent,
             step_offset: (header.step + 1).wrapping_sub(scheduler.step_index()),
             concurrency: graph.max_concurrency.map(|limit| Semaphore::new(limit.min(Semaphore::MAX_PERMITS))),
-            scheduler: Mutex::new(scheduler),
+            scheduler: SchedulerLock::new(scheduler),
             records: Mutex::default(),
             graph,
         }
@@ -130,16 +132,22 @@ impl Frame {
         &self,
         mut attempt: impl FnMut() -> Result<T, EvalError>,
     ) -> Result<T, StopReason> {
+        // The activity is looked at only once the task is blocked, which then tries again before it waits.
+        let mut seen = u64::MAX;
         loop {
             let progress = self.run.progress.notified();
             match attempt() {
                 Ok(value) => return Ok(value),
                 Err(EvalError::Failed(failure)) => return Err(failure.into()),
-                Err(EvalError::Blocked) => tokio::select! {
-                    () = progress => {}
-                    () = self.stopping.cancelled() => return Err(StopReason::default()),
-                    () = self.cancel.cancelled() => return Err(StopReason::default()),
-                },
+                Err(EvalError::Blocked) if seen != self.activity().progress() => seen = self.activity().progress(),
+                Err(EvalError::Blocked) => {
+                    let _waiting = self.activity().blocked(seen);
+                    tokio::select! {
+                        () = progress => {}
+                        () = self.stopping.cancelled() => return Err(StopReason::default()),
+                        () = self.cancel.cancelled() => return Err(StopReason::default()),
+                    }
+                }
             }
         }
     }
@@ -189,6 +197,11 @@ impl Frame {
     pub fn enclosing_call(&self) -> Option<&Arc<ParentCall>> {
         let parent = self.parent.as_ref()?;
         parent.call.as_ref().or_else(|| parent.frame.enclosing_call())
+    }
+
+    /// That of the child task that the frame runs in, or else the run's.
+    pub fn activity(&self) -> &Activity {
+        self.enclosing_call().map_or(&self.run.activity, |call| &call.activity)
     }
 
     /// The subgraph tasks and callers that lead here, outermost first.

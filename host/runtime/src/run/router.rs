@@ -6,6 +6,7 @@ use osier_graph::route::Target;
 use osier_graph::schedule::{PlannedTask, StepPlan};
 use osier_graph::state::Write;
 use osier_graph::{Failure, Function, NodeId};
+use osier_sandbox::cpu;
 use osier_store::Pin;
 
 use super::call::{DetachedTask, detach, failure_of};
@@ -46,5 +47,7 @@ pub(crate) async fn choose_after_edit(
     let task = DetachedTask { checkpoint: edited, record: TaskRecord::default(), dry_run_plugin: None };
     let (frame, ready, _) = detach(plugins, thread, task, Control::default())?;
     let host = TaskHost::new(frame, &ready, &[])?;
-    choose(&host, router, &[], None).await.map_err(|reason| failure_of(reason, &node.name).at(&node.name))
+    let router = router.clone();
+    let chosen = cpu::share(&plugins.tenant(None), async move { choose(&host, &router, &[], None).await }).await;
+    chosen.map_err(|reason| failure_of(reason, &node.name).at(&node.name))
 }

@@ -69,7 +69,13 @@ pub(crate) async fn delete_older_than(threads: &Threads, age: Duration) -> Resul
     let mut after = None;
     loop {
         let graph = &threads.graph().name;
-        let query = IdleThreads { graph, updated: i64::MIN..=before, after: after.as_ref(), with_own_ttl: true, longer_than: None };
+        let query = IdleThreads {
+            graph,
+            updated: i64::MIN..=before,
+            after: after.as_ref(),
+            with_own_ttl: true,
+            longer_than: None,
+        };
         let mut page = store.read(|reader| reader.idle_threads(&query))?;
         let done = page.iter().filter(|thread| thread.end.as_ref().is_some_and(|end| end.status == Status::Done));
         // Together, so that they share commits.
@@ -88,10 +94,11 @@ pub(crate) async fn delete_older_than(threads: &Threads, age: Duration) -> Resul
 
 /// Deletes a thread, unless it has a run or has changed since it was read. Returns whether it did.
 pub(crate) async fn expire_thread(store: &Store, thread: &Thread) -> Result<bool, Failure> {
-    if store.is_busy(thread) || store.read(|reader| reader.has_open_run(&thread.name))? {
+    if store.is_busy(thread) || store.read(|reader| Ok(reader.has_open_run(&thread.name)? || reader.has_cron(&thread.name)?))? {
         return Ok(false);
     }
-    let expire = async { store.lease(thread)?.release(vec![Op::Expire { updated: thread.updated }], thread.end.clone()).await };
+    let expire =
+        async { store.lease(thread)?.release(vec![Op::Expire { updated: thread.updated }], thread.end.clone()).await };
     match expire.await {
         Ok(()) => Ok(true),
         Err(Failure { kind: FailureKind::Busy, .. }) => Ok(false),

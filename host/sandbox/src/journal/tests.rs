@@ -179,7 +179,8 @@ fn a_sleep_goes_on_from_where_it_was() {
     task.stored.extend(task.run.sleep(call, hour).1);
     std::thread::sleep(Duration::from_millis(5));
     task.resume();
-    let (remaining, entries) = task.run.sleep(call, hour);
+    let (until, entries) = task.run.sleep(call, hour);
+    let remaining = task.run.time_until(until);
     assert!(entries.is_empty() && (hour / 2..hour - Duration::from_millis(4)).contains(&remaining));
 }
 

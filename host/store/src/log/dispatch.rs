@@ -2,10 +2,11 @@
 
 use osier_graph::{FailureKind, Json};
 
+use super::timer::SCHEDULED_PLACE;
 use super::{Commit, Outcome};
 use crate::backend::{StoreError, Topic, values};
 use crate::reader::{dispatch, first_in_queue};
-use crate::{BusyPolicy, CancelMode, Dispatch, QueueOp, QueuedRun};
+use crate::{BusyPolicy, CancelMode, Dispatch, QueueOp, QueuedRun, RUN_TIMER};
 
 impl Commit<'_> {
     pub(super) fn write_queue_op(&mut self, op: &QueueOp) -> Result<Outcome, StoreError> {
@@ -74,20 +75,34 @@ impl Commit<'_> {
                     self.topics.insert(Topic::Stop(first.run.id.clone()));
                     let sql = "UPDATE dispatches SET halt = ?2 WHERE thread = ?1 AND closed IS NULL AND halt < ?2";
                     self.send(sql, values![thread, mode as i64])?;
+                    let sql = "SELECT run FROM dispatches WHERE thread = ? AND closed IS NULL AND is_dormant = 1";
+                    for dormant in self.connection.rows(sql, values![thread], |row| row.text(0))? {
+                        self.wake_run(thread, &dormant)?;
+                    }
                 }
             }
         }
         self.accept_run(run, request)?;
-        let sql = "INSERT INTO dispatches SELECT ?1, ?2, ?3, coalesce(max(place), 0) + 1, ?4, 0, 0, ?5, ?6
-                   FROM dispatches WHERE thread = ?2 AND closed IS NULL";
-        self.send(sql, values![id, thread, graph, is_streamed, run.created, run.is_temporary])?;
+        // The timer is looked up, since a run that a lone server left may have parked, or may have been woken.
+        let sql = "WITH timer AS (SELECT stage FROM timers JOIN runs USING (thread, id) WHERE kind = ?8 AND id = ?1)
+                   INSERT INTO dispatches
+                       (run, thread, graph, streams, attempt, halt, created, is_temporary, user_name, webhook, is_dormant, place)
+                   SELECT ?1, ?2, ?3, ?4, 0, 0, ?5, ?6, ?7, ?10, (SELECT count(*) FROM timer),
+                       CASE WHEN (SELECT stage FROM timer) = 'pending' THEN ?9 ELSE coalesce(max(place), 0) + 1 END
+                   FROM dispatches WHERE thread = ?2 AND closed IS NULL AND place < ?9";
+        let user = run.user.as_deref();
+        self.send(
+            sql,
+            values![id, thread, graph, is_streamed, run.created, run.is_temporary, user, RUN_TIMER, SCHEDULED_PLACE, run.webhook.as_deref()],
+        )?;
         Ok(Ok(()))
     }
 
     fn take(&self, run: &QueuedRun) -> Result<Outcome, StoreError> {
-        let sql = "UPDATE dispatches SET attempt = ?2 WHERE run = ?1 AND attempt < ?2 AND closed IS NULL";
+        let sql =
+            "UPDATE dispatches SET attempt = ?2 WHERE run = ?1 AND attempt < ?2 AND closed IS NULL AND is_dormant = 0";
         if !self.connection.any(sql, values![&run.id, run.attempt])? {
-            return Ok(Err(FailureKind::Busy.because("the run is over, or a later attempt has taken it")));
+            return Ok(Err(FailureKind::Busy.because("the run is over or dormant, or a later attempt has taken it")));
         }
         // The version goes up by two, so that the old lease cannot mistake this for its own commit whose answer was lost.
         let sql = "UPDATE threads SET version = version + 2, owner = NULL WHERE name = ?1 AND graph = ?2
@@ -102,6 +117,7 @@ impl Commit<'_> {
         if !self.connection.any(sql, values![&run.id, mode as i64])? {
             return Ok(Err(FailureKind::Input.because("the run is over")));
         }
+        self.wake_run(&run.thread, &run.id)?;
         self.topics.insert(Topic::Stop(run.id.clone()));
         Ok(Ok(()))
     }

@@ -24,10 +24,14 @@ impl Commit<'_> {
                     "UPDATE runs SET attempts = ?, solo_attempts = ?, attempted_at = ? WHERE thread = ? AND id = ?";
                 self.send(sql, values![attempts.total, attempts.solo, attempts.mark, &run.thread, &run.id])
             }
+            RunOp::Park { run, due } => self.park_run(run, *due),
+            RunOp::Wake { thread, id } => self.wake_run(thread, id),
+            RunOp::WakeEarly { thread } => self.wake_early(thread),
             RunOp::End { run, outcome } => {
                 let sql =
                     "UPDATE runs SET stage = ?, updated = ?, ending = ? WHERE thread = ? AND id = ? AND ending IS NULL";
                 let (ending, _) = encode(outcome)?;
+                self.add_webhook(run, &ending)?;
                 self.send(sql, values![outcome.stage().to_string(), self.now, ending, &run.thread, &run.id])
             }
             RunOp::Close { run, roll_back, result } => self.close_run(lease, run, *roll_back, result.as_ref()),
@@ -36,7 +40,10 @@ impl Commit<'_> {
     }
 
     pub(super) fn accept_run(&self, run: &QueuedRun, request: &Json) -> Result<(), StoreError> {
-        self.create_thread(&run.thread, Some(&run.graph))?;
+        if let Some(due) = run.not_before {
+            self.schedule_run(run, due)?;
+        }
+        self.create_thread(&run.thread, Some(&run.graph), run.user.as_deref())?;
         self.send("UPDATE threads SET intended = ? WHERE name = ? AND graph = ''", values![&run.graph, &run.thread])?;
         let sql = format!(
             "INSERT INTO runs (thread, id, stage, updated, body, crc, position)

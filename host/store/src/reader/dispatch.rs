@@ -2,14 +2,14 @@
 
 use std::sync::Arc;
 
-use osier_graph::{Failure, Json};
+use osier_graph::{Failure, Json, Tenant};
 
 use super::Reader;
 use crate::backend::{Connection, Damaged, Row, StoreError, values};
 use crate::{CancelMode, Dispatch, EventId, QueuedRun};
 
-const DISPATCHES: &str =
-    "SELECT run, thread, graph, is_temporary, created, streams, attempt, halt, closed FROM dispatches";
+const DISPATCHES: &str = "SELECT run, thread, graph, is_temporary, created, streams, attempt, halt, closed,
+                              parked_by, is_dormant, user_name, webhook FROM dispatches";
 /// A page of events has at most this many, and ends with the one that takes it past the size.
 const PAGE_EVENTS: u32 = 128;
 const PAGE_BYTES: u32 = 1 << 20;
@@ -43,17 +43,31 @@ impl Reader {
         }
     }
 
-    /// The first run in each thread's queue.
+    /// The first run in each thread's queue, unless it is dormant.
     pub fn first_in_each_queue(&self) -> Result<Vec<Dispatch>, Failure> {
         let sql = format!(
-            "{DISPATCHES} WHERE closed IS NULL
-             AND (thread, place) IN (SELECT thread, min(place) FROM dispatches WHERE closed IS NULL GROUP BY thread)"
+            "{DISPATCHES} WHERE closed IS NULL AND is_dormant = 0
+             AND place = (SELECT min(place) FROM dispatches same WHERE same.thread = dispatches.thread AND closed IS NULL)"
         );
         self.rows(&sql, &[], read)
     }
 
+    /// Dormant runs are not counted.
     pub fn count_queued(&self) -> Result<i64, Failure> {
-        self.number("SELECT count(*) FROM dispatches WHERE closed IS NULL", &[])
+        self.number("SELECT count(*) FROM dispatches WHERE closed IS NULL AND is_dormant = 0", &[])
+    }
+
+    /// Those of them that no worker has taken since they were accepted or woke.
+    pub fn count_untaken(&self) -> Result<i64, Failure> {
+        let sql = "SELECT count(*) FROM dispatches WHERE closed IS NULL AND is_dormant = 0 AND attempt <= parked_by";
+        self.number(sql, &[])
+    }
+
+    /// As [`Reader::count_queued`], for each graph and user that has any.
+    pub fn count_queued_by_tenant(&self) -> Result<Vec<(Tenant, i64)>, Failure> {
+        let sql = "SELECT graph, user_name, count(*) FROM dispatches WHERE closed IS NULL AND is_dormant = 0
+                   GROUP BY graph, user_name";
+        self.rows(sql, &[], |row| Ok((Tenant::new(&row.text(0)?, row.maybe_text(1)), row.integer(2)?)))
     }
 
     /// The next page of a run's stream. It is empty only if no more events are stored.
@@ -93,12 +107,17 @@ fn read(row: &dyn Row) -> Result<Dispatch, Damaged> {
         created: row.integer(4)?,
         position: None,
         attempt: None,
+        user: row.maybe_text(11).map(str::to_owned),
+        not_before: None,
+        webhook: row.maybe_text(12).map(str::to_owned),
     };
     let cancel = row.integer(7)?;
     Ok(Dispatch {
         run: Arc::new(run),
         is_streamed: row.integer(5)? == 1,
-        is_taken: row.integer(6)? > 0,
+        is_taken: row.integer(6)? > row.integer(9)?,
+        parked_by: row.integer(9)?,
+        is_dormant: row.integer(10)? == 1,
         cancel: [CancelMode::Stop, CancelMode::RollBack].into_iter().find(|mode| *mode as i64 == cancel),
         is_closed: row.maybe_integer(8).is_some(),
     })

@@ -5,7 +5,7 @@ use osier_graph::{Failure, Json};
 use super::Reader;
 use crate::backend::{Damaged, Row, Value, values};
 use crate::run::StoredRun;
-use crate::{AttemptCount, QueuedRun, RunProgress, RunRecord, Stage};
+use crate::{AttemptCount, RUN_TIMER, RunProgress, RunRecord, Stage};
 
 const RECORD: &str = "the record of a run";
 
@@ -13,10 +13,10 @@ impl Reader {
     pub fn run(&self, thread: &str, id: &str) -> Result<Option<RunRecord>, Failure> {
         let sql = "SELECT body, crc, stage, updated, ending, position FROM runs WHERE thread = ? AND id = ?";
         self.row(sql, values![thread, id], |row| {
-            let StoredRun { id, thread, graph, request, temporary, created } = row.decode(|| RECORD.to_owned())?;
-            let position = Some(row.integer(5)?);
+            let stored: StoredRun = row.decode(|| RECORD.to_owned())?;
+            let (run, request) = stored.into_run(row.integer(5)?);
             Ok(RunRecord {
-                run: QueuedRun { id, thread, graph, is_temporary: temporary, created, position, attempt: None },
+                run,
                 request,
                 stage: stage(row, 2)?,
                 updated: row.integer(3)?,
@@ -58,12 +58,24 @@ impl Reader {
         self.rows(&sql, values![thread, stages.is_empty(), names, limit, offset], |row| row.text(0))
     }
 
-    /// The thread and id of each run that has not ended. A thread's runs come in the order in which they must go on.
-    pub fn open_runs(&self) -> Result<Vec<(String, String)>, Failure> {
+    /// The thread and id of each run that has not ended and is not dormant, in the order in which they must go on.
+    pub fn awake_runs(&self) -> Result<Vec<(String, String)>, Failure> {
+        self.open_runs(&format!("NOT EXISTS (SELECT 1 FROM timers WHERE kind = '{RUN_TIMER}' AND timers.id = runs.id)"))
+    }
+
+    /// The same for the runs that a lone server left, dormant or not, which are not in a cluster's queue.
+    pub fn undispatched_runs(&self) -> Result<Vec<(String, String)>, Failure> {
+        self.open_runs("NOT EXISTS (SELECT 1 FROM dispatches WHERE run = runs.id)")
+    }
+
+    fn open_runs(&self, filter: &str) -> Result<Vec<(String, String)>, Failure> {
         // Format 1 could put a run that had begun after one that had not.
-        let sql =
-            "SELECT thread, id, CASE stage WHEN 'pending' THEN 1 ELSE 0 END, position FROM runs WHERE ending IS NULL";
-        let mut runs = self.rows(sql, &[], |row| Ok((row.text(0)?, row.integer(2)?, row.integer(3)?, row.text(1)?)))?;
+        let sql = format!(
+            "SELECT thread, id, CASE stage WHEN 'pending' THEN 1 ELSE 0 END, position FROM runs
+             WHERE ending IS NULL AND {filter}"
+        );
+        let mut runs =
+            self.rows(&sql, &[], |row| Ok((row.text(0)?, row.integer(2)?, row.integer(3)?, row.text(1)?)))?;
         // Sorted here, so that no planner walks the index of all runs to save itself the sort.
         runs.sort_unstable();
         Ok(runs.into_iter().map(|(thread, _, _, id)| (thread, id)).collect())

@@ -13,7 +13,7 @@ use crate::{Event, EventKind, MessageChunk, TaskKey};
 #[derive(Default)]
 pub(super) struct LiveEvents {
     /// How many events the attempt has sent, and how many its latest invocation has emitted.
-    sent: usize,
+    pub sent: usize,
     emitted: usize,
     /// The tokens of the reply that the node is streaming through a library.
     library_reply: String,

@@ -1,0 +1,75 @@
+//! Reading timers, and the dormant runs that they stand for.
+
+use osier_graph::{Failure, Json};
+
+use super::Reader;
+use crate::backend::{Damaged, Row, values};
+use crate::run::StoredRun;
+use crate::{DormantRun, RUN_TIMER, Timer};
+
+const TIMERS: &str = "SELECT kind, id, graph, thread, due, data FROM timers";
+
+impl Reader {
+    pub fn timer(&self, kind: &str, id: &str) -> Result<Option<Timer>, Failure> {
+        self.row(&format!("{TIMERS} WHERE kind = ? AND id = ?"), values![kind, id], read)
+    }
+
+    /// A page of a graph's timers of one kind that are due by `until`, earliest first.
+    pub fn timers_due(
+        &self,
+        graph: &str,
+        kind: &str,
+        until: i64,
+        after: Option<&Timer>,
+        limit: u32,
+    ) -> Result<Vec<Timer>, Failure> {
+        let sql = format!(
+            "{TIMERS} WHERE graph = ? AND kind = ? AND due <= ? AND (due, id) > (?, ?) ORDER BY due, id LIMIT ?"
+        );
+        let (due, id) = after.map_or((i64::MIN, ""), |timer| (timer.due, &timer.id));
+        self.rows(&sql, values![graph, kind, until, due, id, limit], read)
+    }
+
+    /// The earliest of a thread's timers.
+    pub fn timers_of_thread(&self, thread: &str, limit: u32) -> Result<Vec<Timer>, Failure> {
+        self.rows(&format!("{TIMERS} WHERE thread = ? ORDER BY due LIMIT ?"), values![thread, limit], read)
+    }
+
+    pub fn count_timers(&self, kind: &str) -> Result<i64, Failure> {
+        self.number("SELECT count(*) FROM timers WHERE kind = ?", values![kind])
+    }
+
+    /// The dormant runs of one thread or of all, each thread's in order.
+    pub fn dormant_runs(&self, thread: Option<&str>) -> Result<Vec<DormantRun>, Failure> {
+        let read = |row: &dyn Row| {
+            let stored =
+                row.json::<StoredRun>(0, "a timer")?.ok_or_else(|| Damaged("a timer has no run".to_owned()))?;
+            let (run, _) = stored.into_run(row.integer(1)?);
+            Ok(DormantRun { run, is_parked: row.text(2)? != "pending", request_bytes: row.integer(3)? as usize })
+        };
+        let dormant = "SELECT data, position, stage, octet_length(body)
+                       FROM timers JOIN runs ON runs.thread = timers.thread AND runs.id = timers.id WHERE ending IS NULL";
+        // The kind is not compared as it is, or a planner with no statistics may go through every run's timer.
+        let mut runs = match thread {
+            Some(thread) => self.rows(
+                &format!("{dormant} AND timers.thread = ? AND kind || '' = ?"),
+                values![thread, RUN_TIMER],
+                read,
+            )?,
+            None => self.rows(&format!("{dormant} AND kind = ?"), values![RUN_TIMER], read)?,
+        };
+        runs.sort_by_key(|dormant| dormant.run.position);
+        Ok(runs)
+    }
+}
+
+fn read(row: &dyn Row) -> Result<Timer, Damaged> {
+    Ok(Timer {
+        kind: row.text(0)?,
+        id: row.text(1)?,
+        graph: row.text(2)?,
+        thread: row.maybe_text(3).map(str::to_owned),
+        due: row.integer(4)?,
+        data: row.json(5, "a timer")?.unwrap_or_else(Json::null),
+    })
+}
