@@ -28,6 +28,7 @@ NEIGHBOURS = [
     Neighbour("2,300 sleeping tasks", "sleep", 23, 100),
     Neighbour("20 runs that each hold 240 MB", "hold", 20),
     Neighbour("2 runs whose reducer spins", "reduce", 2),
+    Neighbour("2,300 tasks that sleep 4 s at a time", "nap", 23, 100),
     Neighbour("1,000 tasks that spin in host calls", "spin_in_host", 1, 1_000),
     Neighbour("1,000 short tasks, over and over", "short", 1, 1_000),
     Neighbour("20 runs that write 10 kB a step", "commit", 20),
@@ -42,7 +43,7 @@ def neighbours(bench: Bench) -> Iterator[Figure]:
 
 def beside(bench: Bench, neighbour: Neighbour) -> Iterator[Figure]:
     program = [bench.binary, "serve", FOLDER / "loop-js", *bench.arguments("neighbours", None, 0), "--port=0"]
-    with OsierHttp([*program, f"--max-memory={MEMORY_BOUND_MIB}MiB"]) as server:
+    with OsierHttp([*program, f"--max-memory={MEMORY_BOUND_MIB}MiB", "--log-level=error"]) as server:
         try:
             sample(bench, server)
             alone, _ = sample(bench, server)
@@ -53,10 +54,10 @@ def beside(bench: Bench, neighbour: Neighbour) -> Iterator[Figure]:
         finally:
             # A server that is asked to stop waits for its runs.
             server.process.kill()
-    what = f"A healthy run's 99th percentile beside {neighbour.what}, against alone"
+    what = f"Beside {neighbour.what}: 99th percentile, against alone"
     yield Figure(what, shared, through="HTTP", baseline=alone, times_at_most=5)
     if memory:
-        what = f"Peak memory beside {neighbour.what}, against the bound"
+        what = f"Beside {neighbour.what}: peak memory, against the bound"
         yield Figure(what, memory, "bytes", "HTTP", baseline=MEMORY_BOUND_MIB << 20, times_at_most=1)
 
 

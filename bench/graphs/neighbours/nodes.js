@@ -18,6 +18,11 @@ export async function sleep(_state, ctx) {
   await ctx.sleep(3_600_000);
 }
 
+/** Each sleep is too short to become a timer in the store. */
+export async function nap(_state, ctx) {
+  for (;;) await ctx.sleep(4_000);
+}
+
 /** It keeps working, so it cannot give up its instance as a waiting task would. */
 export function hold() {
   const held = new Uint8Array(240e6).fill(1);

@@ -59,6 +59,15 @@ impl Credit {
     }
 }
 
+/// Whether a graph has run inline since `since`, and has nothing waiting for the pool or, by `has_turn`, in it.
+pub fn has_light_graph(since: Instant, has_turn: impl Fn(&Arc<Credit>) -> bool) -> bool {
+    let since = nanoseconds(since);
+    let is_light = |credit: &Arc<Credit>| {
+        credit.paid_at.load(Relaxed) > since && credit.backlog.load(Relaxed) == 0 && !has_turn(credit)
+    };
+    GRAPHS.read().values().any(is_light)
+}
+
 fn nanoseconds(time: Instant) -> u64 {
     time.saturating_duration_since(*START).as_nanos() as u64
 }

@@ -3,6 +3,10 @@
 //! A thread that is in the middle of a slice and has no turn is *held*. It waits for its next turn or for a lock, or it
 //! kept its turn too long and lost it. Another thread is started in its place, so a held thread holds up nobody. A
 //! tenant with many held threads starts no more slices, which bounds their number.
+//!
+//! While another graph has only short work, the pool leaves it one core. A short run wakes several threads in turn, and
+//! on a busy core each of them would wait for the kernel's next tick. A lower priority for guest threads would do as
+//! much, but would starve them on a busy machine, with the locks that they hold, and pass to each thread that they start.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::atomic::AtomicUsize;
@@ -14,7 +18,7 @@ use std::time::{Duration, Instant};
 use osier_graph::Tenant;
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
-use super::credit::Account;
+use super::credit::{Account, has_light_graph};
 use super::fair_queue::{FairQueue, Lane};
 use super::threads;
 
@@ -22,6 +26,9 @@ use super::threads;
 const MAX_TURN: Duration = Duration::from_millis(10);
 /// A thread with nothing to do ends after this long.
 const MAX_IDLE: Duration = Duration::from_secs(10);
+/// For how long after its last short slice a graph is left a core, and how often the pool looks for such a graph.
+const LIGHT_FOR: Duration = Duration::from_secs(1);
+const LOOK_INTERVAL: Duration = Duration::from_millis(5);
 const MAX_HELD_BY_USER: usize = 4;
 const MAX_HELD_BY_GRAPH: usize = 16;
 /// Past this, only graphs that hold no thread start slices. It is less than the engine's slots for reducers.
@@ -70,6 +77,8 @@ struct PoolState {
     /// The tenant of each held thread.
     held: Vec<Tenant>,
     has_watchdog: bool,
+    leaves_a_core: bool,
+    next_look: Instant,
 }
 
 struct Waiter {
@@ -94,8 +103,7 @@ pub struct Load {
 }
 
 pub fn load() -> Load {
-    let state = POOL.state.lock();
-    Load { running: state.turns.len(), queued: state.queue.len(), held: state.held.len() }
+    POOL.load()
 }
 
 impl Pool {
@@ -107,6 +115,8 @@ impl Pool {
             starting: VecDeque::new(),
             held: Vec::new(),
             has_watchdog: false,
+            leaves_a_core: false,
+            next_look: Instant::now(),
         };
         Self {
             cores,
@@ -115,6 +125,11 @@ impl Pool {
             has_job: Condvar::new(),
             has_queue: Condvar::new(),
         }
+    }
+
+    pub fn load(&self) -> Load {
+        let state = self.state.lock();
+        Load { running: state.turns.len(), queued: state.queue.len(), held: state.held.len() }
     }
 
     /// How long a graph takes to earn `cost` of the workers' time. It earns its share of the cores, and at most half.
@@ -163,7 +178,8 @@ impl Pool {
 
     /// Gives out the free turns. `free_threads` will look for a job without being woken.
     fn dispatch(&'static self, state: &mut PoolState, mut free_threads: usize) {
-        while state.turns.len() < self.cores
+        let max_turns = if self.cores > 1 && state.should_leave_a_core() { self.cores - 1 } else { self.cores };
+        while state.turns.len() < max_turns
             && let Some(Waiter { account, lane, work }) = state.pop()
         {
             state.last_id += 1;
@@ -197,7 +213,6 @@ impl Pool {
     }
 
     fn work(&'static self) {
-        threads::give_way_to_others();
         let mut state = self.state.lock();
         loop {
             let Some((job, turn)) = state.starting.pop_front() else {
@@ -240,6 +255,17 @@ impl Pool {
 }
 
 impl PoolState {
+    fn should_leave_a_core(&mut self) -> bool {
+        let now = Instant::now();
+        // With nothing queued, a busy graph may be between two slices, and would be taken for a light one.
+        if now >= self.next_look && !self.queue.is_empty() {
+            let has_turn = |credit: &_| self.turns.values().any(|(_, account)| Arc::ptr_eq(&account.credit, credit));
+            self.leaves_a_core = has_light_graph(now.checked_sub(LIGHT_FOR).unwrap_or(now), has_turn);
+            self.next_look = now + LOOK_INTERVAL;
+        }
+        self.leaves_a_core
+    }
+
     fn push(&mut self, waiter: Waiter) {
         let account = waiter.account.clone();
         account.credit.backlog.fetch_add(1, Relaxed);

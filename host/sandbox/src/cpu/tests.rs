@@ -162,6 +162,30 @@ async fn another_graph_waits_for_no_round_of_spinners() {
     assert!(healthy.await < when_queued + 20);
 }
 
+#[tokio::test]
+async fn spinners_leave_a_core_to_a_graph_with_short_work() {
+    let pool: &'static Pool = Box::leak(Box::new(Pool::new(2)));
+    let mut spinners = JoinSet::new();
+    for _ in 0..100 {
+        let spin = async {
+            loop {
+                thread::sleep(SLICE);
+                yield_now().await;
+            }
+        };
+        spinners.spawn(on::<()>(pool, "heavy", spin).in_pool());
+    }
+    for tries in 0.. {
+        assert!(tries < 10_000, "{:?}", pool.load());
+        on(pool, "light", async {}).await;
+        tokio::time::sleep(SLICE).await;
+        let load = pool.load();
+        if load.running == 1 && load.held == 0 && load.queued == 99 {
+            break;
+        }
+    }
+}
+
 /// Starts code that stays in one slice until it is told to stop, and shows that the runtime and the pool still serve.
 async fn check_others_go_on(graph: &'static str, is_inline: bool, until: fn(&AtomicBool)) {
     let (pool, is_done) = (one_core(), Arc::new(AtomicBool::new(false)));

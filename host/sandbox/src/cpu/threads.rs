@@ -29,35 +29,3 @@ pub fn off_worker<T>(work: impl FnOnce() -> T) -> T {
         (Ok(None), None) => unreachable!("only the closure takes the work"),
     }
 }
-
-/// Lets a thread that wakes up, such as one with a request to serve, take this thread's core at once.
-///
-/// Linux does that for a thread whose time slice is shorter than the running one's, since 6.12, so this asks for a long
-/// one. A lower priority would starve guests on a busy machine, and would pass to every thread that this one starts.
-#[cfg(target_os = "linux")]
-#[expect(unsafe_code, reason = "no library wraps this system call")]
-pub fn give_way_to_others() {
-    const TIME_SLICE_NANOSECONDS: u64 = 5_000_000;
-    // SAFETY: the call takes no pointer.
-    if unsafe { libc::sched_getscheduler(0) } != libc::SCHED_OTHER {
-        return;
-    }
-    let Ok(nice) = rustix::process::getpriority_process(None) else { return };
-    let attributes = libc::sched_attr {
-        size: size_of::<libc::sched_attr>() as u32,
-        sched_policy: libc::SCHED_OTHER as u32,
-        sched_flags: libc::SCHED_FLAG_RESET_ON_FORK as u64,
-        sched_nice: nice,
-        sched_priority: 0,
-        sched_runtime: TIME_SLICE_NANOSECONDS,
-        sched_deadline: 0,
-        sched_period: 0,
-    };
-    // SAFETY: the kernel only reads `attributes`, which outlives the call and states its own size.
-    if unsafe { libc::syscall(libc::SYS_sched_setattr, 0, &raw const attributes, 0) } != 0 {
-        tracing::debug!(error = %std::io::Error::last_os_error(), "a guest thread keeps the usual time slice");
-    }
-}
-
-#[cfg(not(target_os = "linux"))]
-pub fn give_way_to_others() {}
