@@ -8,6 +8,7 @@ mod memory;
 mod read_limits;
 mod schema;
 mod search;
+mod sharing;
 mod similarity;
 mod spy;
 mod support;
