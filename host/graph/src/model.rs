@@ -57,6 +57,8 @@ pub struct Graph {
     pub max_concurrency: Option<usize>,
     pub budget: Budget,
     pub retention: Retention,
+    pub crons: Vec<crate::DeclaredCron>,
+    pub webhooks: crate::Webhooks,
     pub fail_fast: bool,
     pub schedule: Schedule,
     /// Where `host_variables` were read from.

@@ -1,6 +1,7 @@
 //! Output for people. Whatever may come from a plugin passes through [`inert`].
 
 mod check;
+pub mod crons;
 mod history;
 mod mcp;
 mod question;

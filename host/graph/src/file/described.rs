@@ -78,6 +78,7 @@ impl Checker<'_, '_> {
         let without_keys = |allow| syntax::Allow { rewrite: None, ..allow };
         let of_nodes = Vec::from_iter(head.nodes.into_values().filter_map(|node| node.allow));
         self.add_secret_names(of_nodes.iter().chain([&head.allow]), &head.models);
+        self.secret_names.extend(head.webhooks.iter().flat_map(super::crons::WebhooksTable::secret_names));
         self.add_models(head.models)?;
         self.add_mcp_servers(head.mcp)?;
         let defaults = self.grants(without_keys(head.allow), head.env, true)?;

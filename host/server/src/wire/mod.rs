@@ -1,6 +1,7 @@
 //! The JSON that LangGraph's clients send and expect. Users' own values are held as [`Json`], so they survive exactly.
 
 pub mod checkpoint;
+pub mod cron;
 pub mod events;
 pub mod graph;
 pub mod messages;
@@ -10,6 +11,7 @@ pub mod sse;
 pub mod state;
 pub mod thread;
 pub mod ttl;
+pub mod webhook;
 
 use axum::body::Bytes;
 use axum::http::header;

@@ -31,10 +31,11 @@ impl Commit<'_> {
         self.delete_piece_of_log(thread)
     }
 
-    /// As [`Commit::drop_thread`], unless the thread has changed since `updated` or has a run that has not ended.
+    /// As [`Commit::drop_thread`], unless the thread has changed since `updated`, or has a cron or a run that has not ended.
     pub(super) fn expire_thread(&self, thread: i64, updated: i64) -> Result<(), StoreError> {
         let sql = "SELECT 1 FROM threads WHERE key = ? AND updated = ?
-                   AND NOT EXISTS (SELECT 1 FROM runs WHERE thread = name AND ending IS NULL)";
+                   AND NOT EXISTS (SELECT 1 FROM runs WHERE thread = name AND ending IS NULL)
+                   AND NOT EXISTS (SELECT 1 FROM crons WHERE thread = name)";
         if self.connection.any(sql, values![thread, updated])? { self.drop_thread(thread) } else { Ok(()) }
     }
 
