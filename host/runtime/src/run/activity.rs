@@ -137,9 +137,8 @@ impl Drop for Waiting<'_> {
             WaitReason::Blocked { progress } if progress == state.progress => state.blocked -= 1,
             WaitReason::Sleep { until, releases } if releases == state.releases => {
                 state.idle -= 1;
-                match state.sleepers.remove(&until) {
-                    Some(count @ 2..) => _ = state.sleepers.insert(until, count - 1),
-                    Some(_) | None => {}
+                if let Some(count @ 2..) = state.sleepers.remove(&until) {
+                    state.sleepers.insert(until, count - 1);
                 }
             }
             WaitReason::Blocked { .. } | WaitReason::Sleep { .. } => {}
