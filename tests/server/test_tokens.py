@@ -96,6 +96,17 @@ def test_keys_rotate_and_the_issuer_is_asked_at_a_bounded_rate(start):
 
 
 @pytest.mark.filterwarnings("ignore:.*key")
+def test_a_file_may_have_a_byte_order_mark_and_losing_every_key_is_logged(start, tmp_path):
+    key, file = private_key("ES256"), tmp_path / "keys.json"
+    file.write_text(json.dumps({"keys": [public_jwk("ES256", key, kid="k")]}), encoding="utf-8-sig")
+    server, token = start(OWN, *flags(file)), sign("ES256", key, "k")
+    assert status(server, token) == 200
+
+    file.write_text('{"keys": []}')
+    until(lambda: status(server, sign("ES256", key, "new")) == 401 and "no usable key left" in server.log())
+    assert status(server, token) == 401
+
+
 def test_each_bad_setting_is_named(tmp_path):
     def refusal(*arguments):
         command = [OSIER, "serve", OWN, "--port", "0", *arguments]

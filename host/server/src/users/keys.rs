@@ -78,7 +78,12 @@ impl KeySet {
                 return;
             }
             match set.source.read().await {
-                Ok(keys) => *set.keys.write() = keys.into(),
+                Ok(keys) => {
+                    if keys.is_empty() {
+                        tracing::error!("the issuer has no usable key left, so every token is refused");
+                    }
+                    *set.keys.write() = keys.into();
+                }
                 Err(reason) => tracing::warn!(reason, "the issuer's keys could not be read, so the old ones stay"),
             }
             *last_read = Instant::now();
@@ -154,7 +159,8 @@ impl Source {
         if bytes.len() > MAX_SET_BYTES {
             return Err(format!("it is past the limit of {} MiB", MAX_SET_BYTES >> 20));
         }
-        let Ok(UnparsedSet { keys }) = serde_json::from_slice(&bytes) else {
+        let json = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes);
+        let Ok(UnparsedSet { keys }) = serde_json::from_slice(json) else {
             return Err("it is not a JSON Web Key Set, which is an object with a list of `keys`; \
                         an issuer's `openid-configuration` names its set as `jwks_uri`"
                 .to_owned());
