@@ -2,10 +2,11 @@
 
 import json
 import re
+import sqlite3
 import subprocess
 import time
 from collections import Counter
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 import httpx
@@ -109,6 +110,26 @@ def test_denials_are_all_counted_and_logged_at_a_bounded_rate(troubled):
     denials = entries(log, "a node asked for what it is not granted")
     assert 20 <= len(denials) < metrics["osier_denials_total", "trouble", "pries"] == 50
     assert (denials[0]["thread"], denials[0]["node"]) == ("pries", "pries")
+
+
+def test_the_log_names_the_limit_or_the_grant(troubled):
+    log, _, _ = troubled
+    for message in ["a task failed", "a run failed"]:
+        assert {one["node"]: one["rule"] for one in entries(log, message) if "rule" in one} == {"spins": "cpu"}
+    assert {one["rule"] for one in entries(log, "a node asked for what it is not granted")} == {"allow.http"}
+
+
+def test_damaged_memory_is_logged_without_its_names(tmp_path):
+    server = Server(tmp_path, GRAPHS / "own", env={"OSIER_LOG": "trace"})
+    try:
+        server.http.put("/store/items", json={"namespace": [CANARY], "key": CANARY, "value": 1}).raise_for_status()
+        with closing(sqlite3.connect(server.store)) as database, database:
+            database.execute("UPDATE memory SET crc = 7")
+        assert server.http.post("/store/items/search", json={}).status_code == 500
+        log = stop(server)
+    finally:
+        server.kill()
+    assert "the row of `memory` whose `crc` is 7" in log and CANARY not in log
 
 
 def test_no_state_or_secret_is_in_the_log_the_metrics_or_the_spans(troubled):

@@ -329,7 +329,8 @@ fn authorize(grants: &[MemoryGrant], context: &Json, namespace: &str, writes: bo
     let granted = if granted.is_empty() { "nothing".to_owned() } else { granted.join(", ") };
     let access = if writes { "writing" } else { "reading" };
     Err(FailureKind::Denied
-        .because(format_args!("{access} the namespace `{namespace}` is not granted: `allow.memory` has {granted}")))
+        .because(format_args!("{access} the namespace `{namespace}` is not granted: `allow.memory` has {granted}"))
+        .under("allow.memory"))
 }
 
 /// Whether a user's run reaches the operator's `namespace`. Only a shared grant can then let it write there.

@@ -5,13 +5,23 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 /// What went wrong, where, and what to do about it.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+#[derive(Clone, Debug, Eq, Serialize, Deserialize, thiserror::Error)]
 #[error("{message}")]
 pub struct Failure {
     pub kind: FailureKind,
     /// The node whose task failed, if one did.
     pub node: Option<String>,
     pub message: String,
+    /// The limit that was passed, or the grant that was lacking. Unlike the message it never quotes state, so it is logged.
+    #[serde(skip)]
+    pub rule: Option<&'static str>,
+}
+
+/// `rule` is left out, since it is not stored and a failure equals its stored form.
+impl PartialEq for Failure {
+    fn eq(&self, other: &Self) -> bool {
+        self.kind == other.kind && self.node == other.node && self.message == other.message
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -33,17 +43,24 @@ pub enum FailureKind {
     /// Another run is writing the thread.
     Busy,
     Cancelled,
+    /// Its message is logged, so it must quote no state.
     Store,
 }
 
 impl FailureKind {
     /// A failure of this kind.
     pub fn because(self, message: impl fmt::Display) -> Failure {
-        Failure { kind: self, node: None, message: message.to_string() }
+        Failure { kind: self, node: None, message: message.to_string(), rule: None }
     }
 }
 
 impl Failure {
+    /// Names the limit or the grant that caused it.
+    #[must_use]
+    pub fn under(self, rule: &'static str) -> Self {
+        Self { rule: Some(rule), ..self }
+    }
+
     /// Names `node` as the one that failed, unless the failure already names a node inside it.
     #[must_use]
     pub fn at(mut self, node: &str) -> Self {

@@ -67,7 +67,7 @@ impl Suspects {
                 "the process died during each of the last {} attempts at this run, which made no progress, so it is not \
                  tried again. It may need more memory than the process has; resume the thread to try once more",
                 deaths.total
-            )));
+            )).under("crashes"));
         }
         let mut count = AttemptCount { total: deaths.total + 1, ..deaths };
         if deaths.total < DEATHS_TO_SUSPECT {

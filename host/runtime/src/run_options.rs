@@ -65,7 +65,8 @@ impl RunOptions {
     pub(crate) fn check_steps(&self, taken: u64) -> Result<(), Failure> {
         match self.max_steps {
             Some(limit) if taken >= limit => Err(FailureKind::Limit
-                .because(format!("the run has taken the {limit} steps that it was allowed; resume it to go on"))),
+                .because(format!("the run has taken the {limit} steps that it was allowed; resume it to go on"))
+                .under("max_steps")),
             _ => Ok(()),
         }
     }

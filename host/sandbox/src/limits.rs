@@ -39,17 +39,17 @@ pub const FAN_OUT: usize = 100_000;
 pub const SMALLEST_ITEM_BYTES: usize = 32;
 
 /// The failure of a task that passed the limit called `name`.
-pub fn passed(name: &str, amount: impl Display) -> Failure {
-    FailureKind::Limit.because(format_args!("passed the {name} limit of {amount}"))
+pub fn passed(name: &'static str, amount: impl Display) -> Failure {
+    FailureKind::Limit.because(format_args!("passed the {name} limit of {amount}")).under(name)
 }
 
 /// As [`passed`], for a limit that the graph file can change.
-pub fn passed_node_limit(name: &str, amount: impl Display) -> Failure {
+pub fn passed_node_limit(name: &'static str, amount: impl Display) -> Failure {
     passed(name, format_args!("{amount}; if it needs more, raise `limits.{name}`"))
 }
 
 /// Fails if `bytes` is past the limit called `name`.
-pub fn check_size(name: &str, bytes: usize, limit: usize) -> Result<(), Failure> {
+pub fn check_size(name: &'static str, bytes: usize, limit: usize) -> Result<(), Failure> {
     if bytes > limit { Err(passed(name, size(limit))) } else { Ok(()) }
 }
 

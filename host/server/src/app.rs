@@ -165,8 +165,8 @@ fn observer(metrics: Arc<Metrics>) -> impl Fn(EndedRun<'_>) + Send + Sync {
             return tracing::info!(target: OUTCOMES, graph, thread, run, user, status, ms, "a run ended");
         };
         metrics.count_failure(graph, failure);
-        let (node, kind) = (failure.node.as_deref(), failure.kind.to_string());
-        tracing::warn!(target: OUTCOMES, graph, thread, run, user, status, ms, node, kind, "a run failed");
+        let (node, kind, rule) = (failure.node.as_deref(), failure.kind.to_string(), failure.rule);
+        tracing::warn!(target: OUTCOMES, graph, thread, run, user, status, ms, node, kind, rule, "a run failed");
         tracing::info!(target: FAILURE_MESSAGES, graph, thread, run, error = failure.message, "a run's error");
     }
 }

@@ -17,6 +17,7 @@ use axum::http::header;
 use axum::response::{IntoResponse, Response};
 use futures::{StreamExt, stream};
 use osier::catalog::{ReadLimits, ThreadKey};
+use osier::graph::log_targets::FAILURE_MESSAGES;
 use osier::{CancellationToken, Json, ThreadSummary};
 use serde::Serialize;
 use tokio::sync::Semaphore;
@@ -182,7 +183,8 @@ impl Reads {
                 let Some(progress) = progress else { return Ok(None) };
                 // An error breaks the connection, so the client cannot take what it has for the whole list.
                 reads.page(progress, String::new(), closing, read_page).await.map(Some).map_err(|error| {
-                    tracing::warn!(status = %error.status, detail = error.detail, "a list failed part of the way");
+                    tracing::warn!(status = %error.status, "a list failed part of the way");
+                    tracing::info!(target: FAILURE_MESSAGES, error = error.detail, "a list's error");
                     error.detail
                 })
             }

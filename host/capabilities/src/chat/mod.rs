@@ -81,7 +81,7 @@ impl Capability for Chat {
         let Some(model) = models.get(&name) else {
             let advice = suggest(&name, models.keys().map(String::as_str));
             let denial = format!("the model `{}` is not granted in `allow.models`; {advice}", clip(&name, 100));
-            return Err(FailureKind::Denied.because(denial));
+            return Err(FailureKind::Denied.because(denial).under("allow.models"));
         };
         let mut endpoints = Vec::new();
         for (name, asked) in std::iter::once((&name, model)).chain(&model.fallback) {

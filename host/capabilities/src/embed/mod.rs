@@ -85,7 +85,7 @@ impl Capability for Embed {
         let Some(model) = grants.models.get(name) else {
             let advice = suggest(name, grants.models.keys().map(String::as_str));
             let denial = format!("the model `{}` is not granted in `allow.models`; {advice}", clip(name, 100));
-            return Err(FailureKind::Denied.because(denial));
+            return Err(FailureKind::Denied.because(denial).under("allow.models"));
         };
         let endpoint = Endpoint::new(name, model, &grants.host_variables)?;
         task.charge_model_call()?;

@@ -104,7 +104,7 @@ impl Exchange<'_> {
         let what = if error.may_have_arrived { "got no whole response" } else { "could not be sent" };
         let what = format!("{what}: {error}");
         if error.is_denied {
-            return Err(self.failure(FailureKind::Denied, &what));
+            return Err(self.failure(FailureKind::Denied, &what).under("allow.http"));
         }
         Ok(self.error_reply(error.code, error.may_have_arrived, &what, Retention::Never))
     }

@@ -32,7 +32,9 @@ pub fn authorize(grants: &Grants, url: &Url) -> Result<HttpPermit, Failure> {
         None => grant,
         Some(pinned) => most_specific(pinned, variables, url).ok_or_else(|| {
             let url = clip(url.as_str(), 200);
-            FailureKind::Denied.because(format_args!("the URL {url} is not granted: it was not when this task began"))
+            FailureKind::Denied
+                .because(format_args!("the URL {url} is not granted: it was not when this task began"))
+                .under("allow.http")
         })?,
     };
     // A grant that names an IP address or `localhost` is an explicit choice of that destination.
@@ -177,11 +179,13 @@ fn denial(grants: &Grants, url: &Url) -> Failure {
         ", and `allow.models` covers only completions and embeddings that name a granted model at its `url`"
     };
     let origin = url.origin().ascii_serialization();
-    FailureKind::Denied.because(format_args!(
-        "the URL {} is not granted: `allow.http` has {granted}{models}. To grant it, add `allow.http = [\"{}\"]`",
-        clip(url.as_str(), 200),
-        clip(&origin, 200)
-    ))
+    FailureKind::Denied
+        .because(format_args!(
+            "the URL {} is not granted: `allow.http` has {granted}{models}. To grant it, add `allow.http = [\"{}\"]`",
+            clip(url.as_str(), 200),
+            clip(&origin, 200)
+        ))
+        .under("allow.http")
 }
 
 #[cfg(test)]

@@ -87,7 +87,7 @@ impl Capability for CallTool {
         if !server.settings.tools.contains(tool) {
             let tool = clip(tool, 200);
             let denial = format!("the tool `{tool}` is not granted; add it to `tools` in `[mcp.{name}]`");
-            return Err(FailureKind::Denied.because(denial));
+            return Err(FailureKind::Denied.because(denial).under("allow.mcp"));
         }
         let may_repeat = request.is_safe || server.settings.idempotent.contains(tool);
         Ok(CallPermit { server, may_repeat, is_parked: false, progress: Progress::default(), answers: Vec::new() })

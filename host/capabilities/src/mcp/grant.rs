@@ -51,7 +51,7 @@ impl GrantedServer {
         let Some(settings) = settings else {
             let name = clip(name, 100);
             let denial = format!("the MCP server `{name}` is not granted; add it to the node's `allow.mcp`");
-            return Err(FailureKind::Denied.because(denial));
+            return Err(FailureKind::Denied.because(denial).under("allow.mcp"));
         };
         let address = address(&settings.transport, variables)
             .map_err(|why| FailureKind::Node.because(format_args!("the MCP server `{name}` cannot be used: {why}")))?;

@@ -124,5 +124,7 @@ impl Edges {
 }
 
 pub fn too_wide(tasks: usize) -> crate::Failure {
-    FailureKind::Limit.because(format!("a fan-out to {tasks} tasks is past the limit of {MAX_FAN_OUT}"))
+    FailureKind::Limit
+        .because(format!("a fan-out to {tasks} tasks is past the limit of {MAX_FAN_OUT}"))
+        .under("fan-out")
 }

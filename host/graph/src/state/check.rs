@@ -215,7 +215,9 @@ fn check_rewrite(author: Author<'_>, key: &Key, write: &Write, view: &View<'_>) 
     };
     let denied = |what: &str| {
         let key = &write.key;
-        Err(FailureKind::Denied.because(format!("the delta {what} `{key}`, which needs `allow.rewrite = [\"{key}\"]`")))
+        Err(FailureKind::Denied
+            .because(format!("the delta {what} `{key}`, which needs `allow.rewrite = [\"{key}\"]`"))
+            .under("allow.rewrite"))
     };
     if write.action == Action::Overwrite {
         return if restricted { Ok(denied("overwrites")?) } else { Ok(()) };

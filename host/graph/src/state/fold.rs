@@ -114,7 +114,8 @@ fn winners<'a>(
                 (first, second) => format!("`{first}` and `{second}`"),
             };
             let message = format!("conflict on `{key}`: {who} both {verb} it in one step. {advice}");
-            let failure = Failure { kind: FailureKind::Conflict, node: Some(writers[first].node.to_owned()), message };
+            let failure =
+                Failure { node: Some(writers[first].node.to_owned()), ..FailureKind::Conflict.because(message) };
             return Err(Rejected { writers: conflicting, failure });
         }
     }

@@ -24,7 +24,7 @@ pub(super) fn check_roles(author: Author<'_>, write: &Write, view: &View<'_>) ->
     let denied = |what: &str, role: String| {
         let (key, role) = (&write.key, Json::of(&role).preview(60));
         let problem = format!("the delta {what} a {role} message in `{key}`, which needs `allow.roles = [{role}]`");
-        Err(FailureKind::Denied.because(problem).into())
+        Err(FailureKind::Denied.because(problem).under("allow.roles").into())
     };
     for message in write.value.listed() {
         let Ok(header) = MessageHeader::of(&message) else { continue };

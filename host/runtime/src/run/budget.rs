@@ -25,7 +25,9 @@ impl BudgetCounter {
         }
         let Self { name, limit, .. } = self;
         let units = name.replace('_', " ");
-        Err(FailureKind::Limit.because(format!("the run would pass its budget of {limit} {units} (`budget.{name}`)")))
+        Err(FailureKind::Limit
+            .because(format!("the run would pass its budget of {limit} {units} (`budget.{name}`)"))
+            .under(name))
     }
 
     pub fn refund(&self, amount: u64) {

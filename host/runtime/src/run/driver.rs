@@ -479,8 +479,10 @@ async fn run_task(frame: &Arc<Frame>, ready: ReadyTask, record: TaskRecord) -> E
 }
 
 fn past_max_steps(limit: u64, next_node: &str) -> Failure {
-    FailureKind::Limit.because(format!(
-        "the run has taken {limit} steps (`max_steps`), and `{next_node}` is still to come. \
+    FailureKind::Limit
+        .because(format!(
+            "the run has taken {limit} steps (`max_steps`), and `{next_node}` is still to come. \
          Check its routes, or raise the limit"
-    ))
+        ))
+        .under("max_steps")
 }

@@ -32,7 +32,8 @@ pub(super) fn detach(stored: &[Json], reader: &Reader) -> Result<Vec<Json>, Fail
 }
 
 fn parse(stored: &[Json]) -> Result<Vec<JournalEntry>, Failure> {
-    let damaged = |error| FailureKind::Store.because(format!("a journal cannot be read: {error}"));
+    // The parser's error may quote the journal, and the store's failures are logged.
+    let damaged = |_| FailureKind::Store.because("a journal cannot be read, since it is not in the stored format");
     let mut entries = Vec::new();
     for list in stored {
         entries.extend(list.to::<Vec<JournalEntry>>().map_err(damaged)?);

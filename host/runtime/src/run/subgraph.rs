@@ -228,7 +228,8 @@ fn described_output(
     let mut writes = Vec::new();
     let mut targets = Vec::new();
     for exit in &ended.plan.exits {
-        let exit: Exit = exit.to().map_err(|error| FailureKind::Store.because(error))?;
+        let exit: Exit =
+            exit.to().map_err(|_| FailureKind::Store.because("a subgraph's exit is not in the stored format"))?;
         writes.extend(check(&exit.delta_for(parent, &view)?)?);
         for chosen in exit.goto {
             targets.extend(host::target(parent, node, &chosen.node, chosen.input)?);

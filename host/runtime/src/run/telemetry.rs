@@ -70,8 +70,8 @@ pub(super) fn attempt_failed(host: &TaskHost, failure: &Failure, handling: Handl
     let (graph, thread, user) = (&*run.tenant.graph, &run.thread_name, run.tenant.user.as_deref());
     let (node, kind, attempt) = (&*node_path(host), &*failure.kind.to_string(), host.failures());
     FAILURES.update([graph, node, kind, then], |count| *count += 1);
-    let run = run.options.run_id();
-    tracing::warn!(target: OUTCOMES, graph, thread, run, user, node, kind, attempt, then, "a task failed");
+    let (run, rule) = (run.options.run_id(), failure.rule);
+    tracing::warn!(target: OUTCOMES, graph, thread, run, user, node, kind, rule, attempt, then, "a task failed");
     tracing::info!(target: FAILURE_MESSAGES, graph, thread, run, node, error = failure.message, "a task's error");
 }
 
@@ -82,9 +82,9 @@ pub(super) fn request_denied(host: &TaskHost, failure: &Failure) {
         return;
     }
     let (graph, thread, user) = (&*run.tenant.graph, &run.thread_name, run.tenant.user.as_deref());
-    let (node, run) = (&*node_path(host), run.options.run_id());
+    let (node, run, rule) = (&*node_path(host), run.options.run_id(), failure.rule);
     DENIALS.update([graph, node], |count| *count += 1);
-    tracing::warn!(target: TROUBLE, graph, thread, run, user, node, "a node asked for what it is not granted");
+    tracing::warn!(target: TROUBLE, graph, thread, run, user, node, rule, "a node asked for what it is not granted");
     tracing::info!(target: FAILURE_MESSAGES, graph, thread, run, node, error = failure.message, "a denial's reason");
 }
 

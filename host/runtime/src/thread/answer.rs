@@ -12,10 +12,6 @@ use osier_store::{
 use super::check_limits;
 use crate::{Error, Runtime};
 
-/// The kind of the timer that is due when a paused thread's first question times out.
-#[doc(hidden)]
-pub const DEADLINE_TIMER: &str = "question";
-
 impl Runtime {
     /// Fails if any of the thread's questions with these ids has timed out.
     pub fn check_not_timed_out(&self, thread: &str, interrupts: &[&str]) -> Result<(), Error> {
@@ -42,20 +38,13 @@ pub fn first_deadline(questions: &[PendingQuestion]) -> Option<i64> {
 
 /// The op that keeps the thread's timer in step with how a run has ended. `thread` is as it was before that run.
 pub(crate) fn deadline_timer_op(thread: &Thread, end: &RunEnd) -> Option<Op> {
-    let names = || (DEADLINE_TIMER.to_owned(), thread.key.0.to_string());
     if end.status == Status::Paused
         && let Some(due) = first_deadline(&end.pending)
     {
-        let (kind, id) = names();
-        let (graph, thread) = (thread.graph.clone(), Some(thread.name.clone()));
-        return Some(TimerOp::Set(Timer { kind, id, graph, thread, due, data: Json::null() }).into());
+        return Some(TimerOp::Set(Timer::of_deadline(thread.key, &thread.graph, &thread.name, due)).into());
     }
-    // A cancelled run may be rolled back, which brings back the questions that the timer is for.
-    if end.error.as_ref().is_some_and(|error| error.kind == FailureKind::Cancelled) {
-        return None;
-    }
-    first_deadline(&thread.end.as_ref()?.pending)?;
-    let (kind, id) = names();
+    let due = first_deadline(&thread.end.as_ref()?.pending)?;
+    let Timer { kind, id, .. } = Timer::of_deadline(thread.key, &thread.graph, &thread.name, due);
     Some(TimerOp::Clear { kind, id, due: None }.into())
 }
 
@@ -123,5 +112,5 @@ fn timed_out(id: &str, node: &Name, deadline: i64) -> String {
 }
 
 fn parse_question(pending: &PendingQuestion) -> Result<Question, Failure> {
-    pending.question.to().map_err(|error| FailureKind::Store.because(error))
+    pending.question.to().map_err(|_| FailureKind::Store.because("a question is not in the stored format"))
 }

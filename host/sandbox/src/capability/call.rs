@@ -55,7 +55,7 @@ pub fn start<C: Capability>(
 
     if C::GRANT == GrantCheck::ByName && !task.spec.grants.capabilities.contains_key(name) {
         let denial = format!("the capability `{name}` is not granted; add it to the node's `allow.capabilities`");
-        return CallHandle::refused(FailureKind::Denied.because(denial));
+        return CallHandle::refused(FailureKind::Denied.because(denial).under("allow.capabilities"));
     }
     let mut permit = match capability.authorize(&request, &context) {
         Ok(permit) => permit,

@@ -170,7 +170,7 @@ impl MemoryBound {
              graph and user; run less at once, or raise `--max-memory`",
             self.bytes / MIB,
             held / MIB
-        )))
+        )).under("--max-memory"))
     }
 }
 

@@ -62,7 +62,7 @@ fn wasmtime_limit(error: &wasmtime::Error) -> Option<Failure> {
         Some(passed("size", "16 MiB on a value handed to the host"))
     } else {
         let error: &PoolConcurrencyLimitError = error.downcast_ref()?;
-        Some(FailureKind::Limit.because(format_args!("passed a limit of the host: {error}")))
+        Some(FailureKind::Limit.because(format_args!("passed a limit of the host: {error}")).under("instances"))
     }
 }
 
@@ -77,6 +77,6 @@ pub fn parse_json(what: &str, text: &str, kind: FailureKind) -> Result<Json, Fai
 }
 
 pub fn bad_json(what: &str, error: &JsonError, kind: FailureKind) -> Failure {
-    let kind = if error.is_limit() { FailureKind::Limit } else { kind };
-    kind.because(format_args!("{what} {error}"))
+    let message = format!("{what} {error}");
+    if error.is_limit() { FailureKind::Limit.because(message).under("JSON") } else { kind.because(message) }
 }

@@ -143,7 +143,8 @@ impl Calls {
             return Ok(());
         }
         Err(FailureKind::Limit
-            .because("it gave up its instance while the host was short, and made other calls when it ran again"))
+            .because("it gave up its instance while the host was short, and made other calls when it ran again")
+            .under("instances"))
     }
 
     pub fn rewind(&mut self) {

@@ -233,14 +233,14 @@ impl RunningTask {
     pub fn failure(&self, abort: Abort) -> Failure {
         let mut log = self.log.lock();
         log.close(self.host());
-        let kind = match &abort {
-            Abort::Failed(failure) => failure.kind,
-            _ => self.refusals.failure_kind(),
+        let (kind, rule) = match &abort {
+            Abort::Failed(failure) => (failure.kind, failure.rule),
+            _ => (self.refusals.failure_kind(), None),
         };
         let message = match abort.to_string().trim_end() {
             "" => "failed without a message".to_owned(),
             message => clip(message, MESSAGE_BYTES).into_owned(),
         };
-        kind.because(message + &log.tail())
+        Failure { rule, ..kind.because(message + &log.tail()) }
     }
 }

@@ -65,7 +65,9 @@ impl ReadLimits {
         self.bytes.fetch_add(bytes, Ordering::Relaxed);
         if self.is_exceeded() {
             let limit = super::show_bytes(self.max_bytes);
-            return Err(FailureKind::Limit.because(format!("the read size limit was passed ({limit} from the store)")));
+            return Err(FailureKind::Limit
+                .because(format!("the read size limit was passed ({limit} from the store)"))
+                .under("read size"));
         }
         Ok(())
     }

@@ -184,7 +184,7 @@ impl Reader {
         self.check_cancelled()?;
         let sql = "SELECT body, crc, created, updated, namespace, key FROM memory WHERE namespace = ? AND key = ?";
         let memory = self.connection.row(sql, values![namespace.as_bytes(), key.as_bytes()], read_memory)?;
-        memory.ok_or_else(|| self.damaged(&format!("the memory `{key}` in `{namespace}` is missing")))
+        memory.ok_or_else(|| self.damaged("a value in memory is missing"))
     }
 }
 
@@ -245,11 +245,13 @@ pub(super) fn parse_filter(query: &MemoryQuery) -> Result<MemoryFilter, Failure>
 }
 
 pub(super) fn too_large(fitting: usize) -> Failure {
-    FailureKind::Limit.because(format!(
-        "the memory search size limit was passed ({}): only the first {fitting} results fit; \
+    FailureKind::Limit
+        .because(format!(
+            "the memory search size limit was passed ({}): only the first {fitting} results fit; \
          lower `limit`, and use `offset` for the rest",
-        show_bytes(MAX_RECALL_BYTES),
-    ))
+            show_bytes(MAX_RECALL_BYTES),
+        ))
+        .under("memory search size")
 }
 
 pub(super) fn key_range(query: &MemoryQuery) -> Range<Vec<u8>> {
@@ -288,10 +290,18 @@ pub(super) fn with_suffix(text: &str, suffix: &[u8]) -> Vec<u8> {
     [text.as_bytes(), suffix].concat()
 }
 
+/// Names a damaged row so that the operator can find it. The error is logged, and a namespace or a key may be state.
+pub(super) fn row_name(table: &str, crc: Option<i64>) -> String {
+    match crc {
+        Some(crc) => format!("the row of `{table}` whose `crc` is {crc}"),
+        None => format!("a row of `{table}`"),
+    }
+}
+
 /// Reads the columns `body, crc, created, updated, namespace, key`.
 fn read_memory(row: &dyn Row) -> Result<MemoryItem, Damaged> {
     let namespace = row.text(4)?;
     let key = row.text(5)?;
-    let value = row.decode(|| format!("the memory `{key}` in `{namespace}`"))?;
+    let value = row.decode(|| row_name("memory", row.maybe_integer(1)))?;
     Ok(MemoryItem { namespace, key, value, created: row.integer(2)?, updated: row.integer(3)?, score: None })
 }

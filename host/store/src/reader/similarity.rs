@@ -145,8 +145,8 @@ impl Ranking<'_> {
     fn score(&self, row: &dyn Row) -> Result<Option<Ranked>, Damaged> {
         let vectors = row.maybe_bytes(5).unwrap_or_default();
         if row.maybe_integer(4) != Some(crc32fast::hash(vectors).into()) {
-            let (namespace, key) = (row.text(0)?, row.text(1)?);
-            return Err(Damaged(format!("the vector of `{key}` in `{namespace}` does not match its checksum")));
+            let name = super::memory::row_name("memory_vectors", row.maybe_integer(4));
+            return Err(Damaged(format!("{name} does not match its checksum")));
         }
         let dims = row.integer(3)?;
         let is_comparable = row.maybe_bytes(2) == Some(self.model.as_bytes()) && dims == self.query.dims() as i64;

@@ -141,6 +141,8 @@ fn vectors_of_another_model_or_damaged_ones_fail_only_the_searches_that_reach_th
         assert!(scores(near("b", "second", vec![1.0])).unwrap_err().message.contains("in 2 dimensions"));
 
         test.execute("UPDATE memory_vectors SET vectors = ?", values![&[1_u8; 8][..]]);
-        assert_eq!(scores(near("b", "second", vec![2.0, 0.0])).unwrap_err().kind, FailureKind::Store);
+        let failure = scores(near("b", "second", vec![2.0, 0.0])).unwrap_err();
+        assert_eq!(failure.kind, FailureKind::Store);
+        assert!(failure.message.contains("`memory_vectors`") && !failure.message.contains("huge"), "{failure}");
     });
 }

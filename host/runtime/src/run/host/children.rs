@@ -66,11 +66,15 @@ impl TaskHost {
         let is_granted = |id: &NodeId| calls.contains(id) && self.could_call_when_pinned(graph.node(*id));
         let Some(id) = graph.successor_of(name).filter(is_granted) else {
             let advice = suggest(name, calls.iter().map(|&id| &*graph.node(id).name));
-            return Err(FailureKind::Denied.because(format!("`{name:.100}` is not in the node's `calls`; {advice}")));
+            return Err(FailureKind::Denied
+                .because(format!("`{name:.100}` is not in the node's `calls`; {advice}"))
+                .under("calls"));
         };
         self.check_not_dry_run()?;
         if self.enclosing_call().is_some_and(|call| call.depth >= MAX_DEPTH) {
-            return Err(FailureKind::Limit.because(format!("calls are nested past the limit of {MAX_DEPTH}")));
+            return Err(FailureKind::Limit
+                .because(format!("calls are nested past the limit of {MAX_DEPTH}"))
+                .under("call depth"));
         }
         Ok(id)
     }
@@ -92,7 +96,7 @@ impl TaskHost {
         });
         if children.descendants.fetch_add(1, Ordering::Relaxed) >= MAX_DESCENDANTS {
             let limit = format!("a task and those that it calls are past the limit of {MAX_DESCENDANTS} calls");
-            return Err(FailureKind::Limit.because(limit));
+            return Err(FailureKind::Limit.because(limit).under("child calls"));
         }
         self.run().tasks.charge(1)?;
 

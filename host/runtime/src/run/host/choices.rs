@@ -21,7 +21,9 @@ impl Choices {
             return Err(too_wide(targets.len() + 1));
         }
         if self.sent_bytes + bytes > MAX_SENT_BYTES {
-            return Err(FailureKind::Limit.because("the inputs that the task sends are past the limit of 64 MiB"));
+            return Err(FailureKind::Limit
+                .because("the inputs that the task sends are past the limit of 64 MiB")
+                .under("fan-out memory"));
         }
         self.sent_bytes += bytes;
         targets.extend(target);
@@ -56,7 +58,9 @@ pub(in crate::run) fn target(
         }
         None => {
             let advice = suggest(name, chooser.goto.iter().map(|&id| &*graph.node(id).name));
-            Err(FailureKind::Denied.because(format!("`{name:.100}` is not in the node's `goto` list; {advice}")))
+            Err(FailureKind::Denied
+                .because(format!("`{name:.100}` is not in the node's `goto` list; {advice}"))
+                .under("goto"))
         }
     }
 }

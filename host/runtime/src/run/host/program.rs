@@ -44,7 +44,9 @@ impl TaskHost {
         if node.code.is_none() || node.goes_anywhere || !node.goto.is_empty() {
             return Ok(());
         }
-        Err(FailureKind::Denied.because("a program cannot choose what runs next, unless its node has `goto`"))
+        Err(FailureKind::Denied
+            .because("a program cannot choose what runs next, unless its node has `goto`")
+            .under("goto"))
     }
 
     /// A caller that has the node in its `tools` passes the result to a model, and so gets the bounded text.

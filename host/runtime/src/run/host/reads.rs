@@ -49,7 +49,9 @@ impl TaskHost {
         let reads = &self.node().reads;
         match graph.keys.get_key_value(key) {
             Some((name, _)) if self.may_read(key) && self.could_read_when_pinned(name) => Ok(name),
-            Some(_) => Err(FailureKind::Denied.because(format!("the key `{key}` is not in the node's `reads`"))),
+            Some(_) => {
+                Err(FailureKind::Denied.because(format!("the key `{key}` is not in the node's `reads`")).under("reads"))
+            }
             None => {
                 let advice = suggest(key, graph.key_names(reads).map(|name| &**name));
                 Err(FailureKind::Node.because(format!("the key `{key:.100}` is not declared in the state; {advice}")))

@@ -98,7 +98,9 @@ impl host::Host for Guest {
         self.respond(if spec.grants.context {
             Ok(spec.context.text().to_owned())
         } else {
-            Err(FailureKind::Denied.because("the run's context is not granted; set `allow.context = true`"))
+            Err(FailureKind::Denied
+                .because("the run's context is not granted; set `allow.context = true`")
+                .under("allow.context"))
         })
     }
 
