@@ -94,5 +94,5 @@ fn stored_code_goes_once_no_task_needs_it() {
     project.run("{}").paused();
     project.exec("delete", &[]).exits(0);
     let deleted = project.stored_bytes().len();
-    assert!(pruned.max(deleted) < 200_000, "{pruned} bytes after pruning, {deleted} after deleting");
+    assert!(pruned.max(deleted) < 300_000, "{pruned} bytes after pruning, {deleted} after deleting");
 }

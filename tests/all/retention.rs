@@ -150,6 +150,27 @@ fn a_server_sweeps_by_itself_and_spares_a_thread_whose_run_is_open() {
 }
 
 #[test]
+fn a_thread_that_was_spared_expires_once_its_run_has_gone() {
+    let project = keeping("retention.ttl = '30d'");
+    let server = project.serve(&["."]);
+    for thread in ["spared", "old"] {
+        let request = json!({ "assistant_id": "graph", "input": {}, "if_not_exists": "create" });
+        server.request("POST", &format!("/threads/{thread}/runs/wait"), &request);
+    }
+    let later = json!({ "assistant_id": "graph", "input": {}, "after_seconds": 3_600 });
+    let run = server.request("POST", "/threads/spared/runs", &later)["run_id"].take();
+    let is_gone = |thread: &str| server.try_request("GET", &format!("/threads/{thread}"), &Value::Null).0 == 404;
+    age(&project, "spared", 31);
+    age(&project, "old", 31);
+    eventually("the old thread is swept", || is_gone("old"));
+    assert!(!is_gone("spared"));
+
+    let path = format!("/threads/spared/runs/{}/cancel?action=rollback", run.as_str().unwrap());
+    assert!(server.try_request("POST", &path, &Value::Null).0 < 300);
+    eventually("the spared thread is swept", || is_gone("spared"));
+}
+
+#[test]
 fn pruning_drops_the_records_of_runs_whose_checkpoints_go() {
     let project = keeping("");
     let server = project.serve(&["."]);
@@ -235,7 +256,8 @@ fn a_full_disk_is_freed_by_deleting_through_a_server() {
             curl -sS --noproxy '*' "$url/threads/$1/runs/wait" -H 'content-type: application/json' \
                 -d '{"assistant_id": "graph", "if_not_exists": "create", "input": {"steps": '$2'}}'
         }
-        run big 100000
+        # A wait that has lasted over a second reports this failure by breaking its connection, which is curl's 18.
+        run big 100000 || [ $? = 18 ]
         take_the_rest
         curl -fsS --noproxy '*' -X DELETE "$url/threads/big"
         run kept 3000"#;

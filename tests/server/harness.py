@@ -8,11 +8,14 @@ import uuid
 from pathlib import Path
 
 import httpx
+import pytest
 from langgraph_sdk import get_sync_client
 
 GRAPHS = Path(__file__).parent / "graphs"
 OSIER = os.environ["OSIER_BIN"]
 PATIENCE = 180
+# For the tests in which the store plays no part of its own.
+on_one_store = pytest.mark.parametrize("serve", ["sqlite"], indirect=True)
 
 
 class Client:

@@ -45,13 +45,15 @@ def in_flight(server):
 
 
 def check_cancelling(server, world):
-    stopped = Nap(server, world).parked()
+    url, received = world.hook()
+    stopped = Nap(server, world, webhook=url).parked()
     thread = stopped.thread
     with pytest.raises(httpx.HTTPStatusError, match="already has a run"):
         Nap(server, world, thread=thread, multitask_strategy="reject")
     server.runs.cancel(thread, stopped.run)
     assert (stopped.status(), server.threads.get(thread)["status"]) == ("interrupted", "interrupted")
     assert stopped.wakes_at() is None
+    assert until(lambda: received)[0].json["values"]["log"] == ["before"]
 
     undone = Nap(server, world, thread=thread).parked()
     server.runs.cancel(thread, undone.run, action="rollback")

@@ -8,7 +8,7 @@ from itertools import pairwise
 from zoneinfo import ZoneInfo
 
 import pytest
-from harness import OSIER, unique, until
+from harness import OSIER, on_one_store, unique, until
 from issuer import KEY, Issuer, Site, flags
 from langgraph_sdk.errors import ConflictError, NotFoundError, UnprocessableEntityError
 
@@ -134,13 +134,14 @@ def test_the_strategy_says_what_a_firing_does_while_the_last_run_is_going(server
     until(lambda: server.statuses(thread) == ["success"] * 2)
 
 
+@on_one_store
 def test_kills_repeat_no_firing_and_those_missed_become_one(serve, tmp_path):
     server = serve(counter(tmp_path))
     thread = server.thread()
     cron = server.sdk.crons.create_for_thread(thread, "count", schedule=EACH_SECOND)
     await_firing(server, cron)
     server.kill()
-    time.sleep(3)
+    time.sleep(2)
     restarted = datetime.now(UTC)
     server.start()
     await_firing(server, cron)
@@ -153,6 +154,7 @@ def test_kills_repeat_no_firing_and_those_missed_become_one(serve, tmp_path):
     assert server.threads.get_state(thread)["values"]["n"] == len(made)
 
 
+@on_one_store
 def test_a_firing_that_was_missed_is_made_at_the_next_start(serve, tmp_path):
     server = serve(counter(tmp_path))
     thread, due = server.thread(), datetime.now(UTC) + timedelta(seconds=2)
@@ -163,6 +165,7 @@ def test_a_firing_that_was_missed_is_made_at_the_next_start(serve, tmp_path):
     until(lambda: server.statuses(thread) == ["success"])
 
 
+@on_one_store
 def test_a_graph_files_crons_follow_it_and_a_ttl_spares_their_threads(serve, tmp_path):
     def declare(crons):
         return counter(tmp_path, f'retention.ttl = "1s"\n{crons}')
@@ -225,6 +228,7 @@ def test_a_users_crons_are_theirs_and_are_bounded(site):
     assert thread["values"]["seen"][0] == {"user": grace.name} and ada.threads.search() == []
 
 
+@on_one_store
 def test_a_graph_files_cron_does_not_run_on_a_users_thread(serve, tmp_path):
     issuer = Issuer()
     server = serve(counter(tmp_path), "--watch", *flags(issuer.url), key=KEY)
@@ -233,6 +237,26 @@ def test_a_graph_files_cron_does_not_run_on_a_users_thread(serve, tmp_path):
     counter(tmp_path, f'crons.tick = {{ schedule = "{EACH_SECOND}", thread = "ticks" }}')
     until(lambda: "its thread belongs to a user" in server.log())
     assert ada.runs.list("ticks") == ada.crons.search() == []
+
+
+@on_one_store
+def test_crons_that_find_no_room_hold_up_no_others(serve, tmp_path):
+    issuer = Issuer()
+    folder = counter(tmp_path)
+    (folder / "nodes.js").write_text(
+        "export const add = (state) => new Promise((done) => setTimeout(done, state.tag ? 600_000 : 0, { n: 1 }));"
+    )
+    site = Site(serve(folder, "--max-runs", "32", *flags(issuer.url), key=KEY), issuer)
+    ada, grace = site.user(), site.user()
+    until(lambda: ada.http.post("/runs", json={"assistant_id": "count", "input": {"tag": "!"}}).status_code == 429)
+    thread, waiting = grace.thread(), [ada.crons.create("count", schedule=YEARLY) for _ in range(40)]
+    for cron in [*waiting, grace.crons.create_for_thread(thread, "count", schedule=YEARLY)]:
+        site.operator.crons.update(cron["cron_id"], schedule=EACH_SECOND)
+    until(lambda: len(grace.runs.list(thread)) >= 2)
+
+    due = ada.crons.search(limit=100)
+    ada.http.post("/runs/cancel", json={"status": "all"}).raise_for_status()
+    until(lambda: not any(cron in due for cron in ada.crons.search(limit=100)))
 
 
 @pytest.mark.parametrize(

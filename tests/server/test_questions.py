@@ -96,6 +96,21 @@ def test_a_deadline_neither_makes_a_thread_busy_nor_outlives_its_question(server
     assert server.threads.get(replaced)["status"] == "interrupted"
 
 
+def test_rolling_back_an_answer_brings_its_deadline_back(server, world):
+    def roll_back(is_late):
+        thread, question = pause(server, 4000)
+        run = answer(server, thread, question, "wait")
+        until(lambda: is_parked(server, thread))
+        if is_late:
+            time.sleep(max(0, datetime.fromisoformat(question["deadline"]).timestamp() + 1 - time.time()))
+        server.runs.cancel(thread, run, action="rollback", wait=True)
+        assert settle(server, thread) == ["no", "worked"]
+        assert (told(world, thread), server.statuses(thread)) == (["wait", "no"], ["success", "success"])
+
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(roll_back, [False, True]))
+
+
 def test_a_question_is_seen_and_answered_while_a_sibling_works(server, world):
     thread, gate = server.thread(), unique()
     stream = server.runs.stream(thread, "questions", input={"tag": thread, "gate": gate}, stream_mode="updates")

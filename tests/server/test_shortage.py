@@ -3,6 +3,7 @@
 import json
 import socket
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from http.server import ThreadingHTTPServer
 from pathlib import Path
@@ -131,6 +132,31 @@ def test_a_run_whose_state_would_pass_the_bound_fails_alone(start):
         until(lambda: server.runs.get(thread, run["run_id"])["status"] == "error")
     assert "memory is short" in server.log()
     assert is_healthy(server)
+
+
+def test_reducers_that_would_pass_the_bound_fail_alone(start):
+    server, _ = start(1, GRAPHS / "swell", WORK, options="--max-memory=512MiB")
+    # A reducer takes no memory until all are under way, so no run is refused for what the others hold.
+    run = {"assistant_id": "swell", "input": {"size": {"megabytes": 200, "loops": 5_000_000}}}
+    with staying_under(server, 512), ThreadPoolExecutor(4) as pool:
+        answers = [it.text for it in pool.map(lambda _: server.http.post("/runs/wait", json=run), range(4))]
+    assert any('"size":200' in answer for answer in answers), answers
+    assert all('"size":200' in answer or "memory bound" in answer for answer in answers), answers
+    assert is_healthy(server)
+
+
+def test_new_runs_get_429_near_the_bound_until_memory_is_free(start):
+    server, meeting = start(1, GREEDY, WORK, options="--max-memory=256MiB")
+    given = {"items": [0], "megabytes": 220, "url": meeting.url}
+    run = server.runs.create(thread := server.thread(), "greedy", input=given)
+    until(lambda: meeting.bodies)
+    # A run that began would have the waiting task give up its memory, so first the server must have measured it.
+    until(lambda: int(server.http.get("/metrics").text.split("\nosier_memory_bytes ")[1].split()[0]) > 224 << 20)
+    refused = server.http.post("/runs/wait", json={"assistant_id": "work", "input": {}})
+    assert refused.status_code == 429 and "--max-memory" in refused.json()["detail"]
+    meeting.may_go_on.set()
+    assert server.runs.join(thread, run["run_id"])["replies"][0]["text"] == "<>"
+    until(lambda: server.http.post("/runs/wait", json={"assistant_id": "work", "input": {}}).is_success)
 
 
 def test_one_graph_s_connections_leave_descriptors_for_others(start):

@@ -6,11 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
-from harness import unique, until
+from harness import on_one_store, unique, until
 from naps import DAY, NAP, WHOLE, Nap, check_cancelling, in_flight
-
-# For the tests in which the store plays no part of its own.
-on_one_store = pytest.mark.parametrize("serve", ["sqlite"], indirect=True)
 
 
 class Clock:
@@ -114,6 +111,16 @@ def test_later_runs_queue_behind_a_parked_one_and_pass_a_scheduled_one(serve, wo
 
 def test_dormant_runs_are_cancelled_and_rolled_back(serve, world):
     check_cancelling(serve(NAP), world)
+
+
+@on_one_store
+def test_scheduled_runs_that_replace_each_other_leave_one_timer(serve, world):
+    server = serve(NAP)
+    options = {"thread": server.thread(), "after_seconds": 3_600, "multitask_strategy": "rollback"}
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(lambda _: Nap(server, world, **options), range(30)))
+    until(lambda: server.statuses(options["thread"]) == ["pending"] and in_flight(server) == 0)
+    assert "osier_runs_sleeping 1\n" in server.http.get("/metrics").text
 
 
 @on_one_store

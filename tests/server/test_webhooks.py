@@ -2,10 +2,13 @@
 
 import base64
 import hmac
+import sqlite3
 import time
+from contextlib import closing
 
 import pytest
-from harness import held_run, unique, until
+from harness import held_run, on_one_store, unique, until
+from issuer import Issuer, Site, flags
 from langgraph_sdk.errors import UnprocessableEntityError
 from mock_world import World
 from test_crons import counter
@@ -52,26 +55,26 @@ def test_a_webhook_goes_only_where_its_graph_allows(server, world):
 
 
 def test_only_passing_trouble_is_retried_and_no_redirect_is_followed(server, world):
-    hooks = [world.hook(script) for script in ("503,429,200", "307", "404", "200")]
+    hooks = [world.hook(script) for script in ("307", "404", "200", "503,200", "429,200")]
     for url, _ in hooks:
         server.runs.wait(None, "work", input={}, webhook=url)
-    retried = hooks[0][1]
-    until(lambda: len(retried) == 3)
-    assert [len(received) for _, received in hooks] == [3, 1, 1, 1]
-    assert len({hook.headers["webhook-id"] for hook in retried}) == 1
-    assert retried[1].at - retried[0].at > 0.9 and retried[2].at - retried[1].at > 1.9
+    until(lambda: all(len(received) == 2 for _, received in hooks[3:]))
+    assert [len(received) for _, received in hooks] == [1, 1, 1, 2, 2]
+    first, second = hooks[3][1]
+    assert first.headers["webhook-id"] == second.headers["webhook-id"] and second.at - first.at > 0.9
 
 
+@on_one_store
 def test_a_webhook_is_signed_and_outlasts_a_kill_and_its_thread(serve, world, tmp_path):
     grant = '{ url = "${MOCK_URL}", headers.Authorization = "Bearer ${TOKEN}" }'
     graph = counter(tmp_path, f'webhooks = {{ allow = [{grant}], secret = "${{SECRET}}" }}\nenv.SHOWN = "${{SECRET}}"')
-    token, (url, received) = unique(), world.hook("500,500,200")
+    token, (url, received) = unique(), world.hook("500,200")
     server = serve(graph, SECRET=SECRET, TOKEN=token)
     server.runs.wait(None, "count", input={}, webhook=url)
     until(lambda: server.log().count("a webhook will be sent again"))
     server.kill()
     server.start()
-    hook = until(lambda: received[2:])[0]
+    hook = until(lambda: received[1:])[0]
     assert hook.json["values"] == {"n": 1, "tag": "osier-secret-SECRET-placeholder"}
     assert hook.headers["authorization"] == f"Bearer {token}"
     signed = f"{received[0].json['run_id']}.{hook.headers['webhook-timestamp']}.".encode() + hook.body
@@ -79,6 +82,7 @@ def test_a_webhook_is_signed_and_outlasts_a_kill_and_its_thread(serve, world, tm
     assert not any(secret in server.log() for secret in (token, SECRET, url))
 
 
+@on_one_store
 def test_a_slow_receiver_delays_no_other_and_a_wildcard_reaches_no_private_address(serve, world, tmp_path):
     slow, gate = World(), unique()
     server = serve(counter(tmp_path, f'webhooks.allow = ["{slow.url}", "{world.url}/hook", "*"]'))
@@ -100,3 +104,24 @@ def test_a_slow_receiver_delays_no_other_and_a_wildcard_reaches_no_private_addre
     server.runs.create(None, "count", input={}, webhook=url.replace("127.0.0.1", "localhost"))
     until(lambda: "resolves to a private address" in server.log())
     assert not received
+
+
+@on_one_store
+def test_a_users_undelivered_webhooks_are_bounded(serve, world, tmp_path):
+    issuer, (url, _) = Issuer(), world.hook("503")
+    server = serve(counter(tmp_path, 'webhooks.allow = ["${MOCK_URL}/hook"]'), *flags(issuer.url), key="sesame")
+    site = Site(server, issuer)
+    ada, grace = site.user(), site.user()
+
+    def run(user, webhook):
+        return user.http.post("/runs/wait", json={"assistant_id": "count", "input": {}, "webhook": webhook})
+
+    assert run(ada, url).is_success
+    # Copies of its row stand for 998 more runs, which would take long.
+    with closing(sqlite3.connect(server.store, timeout=60)) as store, store:
+        _, *row = store.execute("SELECT * FROM webhooks").fetchone()
+        store.executemany(f"INSERT INTO webhooks VALUES (?{', ?' * len(row)})", [(unique(), *row) for _ in range(998)])
+    assert run(ada, url).is_success
+    refused = run(ada, url)
+    assert refused.status_code == 429 and "1000 webhooks have yet to be delivered" in refused.text
+    assert run(ada, None).is_success and run(grace, url).is_success

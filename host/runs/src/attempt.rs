@@ -6,6 +6,8 @@ use osier::{CancellationToken, Failure, FailureKind, Json, RunRecorder};
 use osier_store::{CancelMode, Op, QueuedRun, RunOp, RunOutcome, Stage, Thread, ThreadBefore};
 use parking_lot::Mutex;
 
+use crate::deadlines::deadline_ahead_of;
+
 pub(crate) struct RunAttempt {
     pub run: Arc<QueuedRun>,
     /// The request of a run that is not stored yet. Its first write stores it, so a short run takes one commit.
@@ -79,7 +81,7 @@ impl RunRecorder for RunAttempt {
         if !self.is_recoverable {
             return None;
         }
-        let before = Box::new(ThreadBefore::of(thread));
+        let before = Box::new(ThreadBefore::of(thread).with_deadline(deadline_ahead_of(&self.run, thread)));
         Some(RunOp::Begin { run: self.run.clone(), request: self.unstored_request.clone(), stage, before }.into())
     }
 

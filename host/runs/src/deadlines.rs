@@ -1,17 +1,15 @@
 //! Resuming a paused thread when one of its questions times out.
 //!
 //! The run that pauses sets the thread's timer in its last commit, with or without a server. The timer only says when
-//! to look: the thread is the truth, so one that is out of date does no harm.
+//! to look: the thread is the truth, so one that is out of date does no harm. A rollback that brings a question
+//! back sets its timer again.
 
 use async_trait::async_trait;
 use osier::graph::Digest;
 use osier::{Failure, FailureKind, Status};
-use osier_store::{Timer, now_ms};
+use osier_store::{QueuedRun, Thread, Timer, now_ms};
 
 use crate::{NewRun, RunError, RunThread, Runs, TimerHandler};
-
-/// How long to wait for a run that has answered the question, but may yet be rolled back.
-const RECHECK_MS: i64 = 5_000;
 
 pub(crate) struct Deadlines;
 
@@ -28,14 +26,7 @@ impl TimerHandler for Deadlines {
         if now < timer.due {
             return Err(FailureKind::Busy.because("a question's deadline has not passed on this machine's clock"));
         }
-        let Some(end) = &thread.end else {
-            if runs.is_busy(&name).await? {
-                // Under another id, since that run may be setting the thread's own timer right now.
-                let later = Timer { id: format!("{} again", thread.key.0), due: now + RECHECK_MS, ..timer.clone() };
-                runs.set_timer(later).await?;
-            }
-            return Ok(());
-        };
+        let Some(end) = &thread.end else { return Ok(()) };
         if end.status != Status::Paused || osier::first_deadline(&end.pending).is_none_or(|deadline| deadline > now) {
             return Ok(());
         }
@@ -51,6 +42,13 @@ impl TimerHandler for Deadlines {
             Err(refusal) => Err(FailureKind::Busy.because(refusal)),
         }
     }
+}
+
+/// The deadline that `thread` is paused on, unless it had passed when `run` was created. So rolling back the run that
+/// applies a timeout does not start another.
+pub(crate) fn deadline_ahead_of(run: &QueuedRun, thread: &Thread) -> Option<i64> {
+    let end = thread.end.as_ref().filter(|end| end.status == Status::Paused)?;
+    osier::first_deadline(&end.pending).filter(|deadline| *deadline > run.created)
 }
 
 /// The same each time that a timer fires for one deadline, so that only one run is accepted.

@@ -30,6 +30,9 @@ pub enum RunError {
     Exists(String),
     #[error("thread `{0}` already has {MAX_SCHEDULED} scheduled runs, which is the limit")]
     TooManyScheduled(String),
+    /// The run has a webhook, and its graph and user have this many waiting already.
+    #[error("{0} webhooks have yet to be delivered, which is the limit")]
+    TooManyWebhooks(u32),
     /// The run is unfinished, and this process does not serve its graph.
     #[error("the run is not in flight; it will go on when the server next starts")]
     NotInFlight,

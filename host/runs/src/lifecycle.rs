@@ -323,7 +323,11 @@ impl Lifecycle {
         let (records, run, left) = (self.records.clone(), attempt.run.clone(), outcome.clone());
         let state = blocking(move || records.final_state(&run, &left)).await;
 
-        let ops = attempt.begin(&thread, Stage::Running).into_iter().chain(attempt.end(outcome)).collect();
+        let mut ops = Vec::from_iter(attempt.begin(&thread, Stage::Running));
+        ops.extend(attempt.end(outcome));
+        if let Ok(Some(state)) = &state {
+            ops.extend(attempt.keep_values(&|| state.state.output()));
+        }
         let end = RunEnd { status: Status::Failed, error: Some(error.clone()), sleep: None, wiring: None, ..end };
         self.records.store.lease(&thread)?.release(ops, Some(end)).await?;
         Ok(match state {

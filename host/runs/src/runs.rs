@@ -23,6 +23,9 @@ const MAX_CONCURRENT_WAITS: usize = 8;
 const MAX_CONCURRENT_CANCELS: usize = 1_024;
 /// The most scheduled runs of one thread. A lone server loads them all whenever it needs the thread's queue.
 pub(crate) const MAX_SCHEDULED: u32 = 1_000;
+/// How many of a graph's webhooks may be undelivered before runs that would add to them are refused.
+const MAX_WEBHOOKS_OF_USER: u32 = 1_000;
+const MAX_WEBHOOKS_OF_OPERATOR: u32 = 10_000;
 
 pub struct RunsConfig {
     pub graphs: Vec<Runtime>,
@@ -123,7 +126,7 @@ impl Runs {
             None => QueueKind::Local(Arc::new(LocalQueue::new(lifecycle.clone(), max_runs))),
         };
         let runs = Self { lifecycle, queue_kind };
-        runs.on_timer(osier::DEADLINE_TIMER, Arc::new(Deadlines));
+        runs.on_timer(osier_store::DEADLINE_TIMER, Arc::new(Deadlines));
         Ok(runs)
     }
 
@@ -194,6 +197,9 @@ impl Runs {
             if timers.len() == MAX_SCHEDULED as usize {
                 return Err(RunError::TooManyScheduled(run.thread));
             }
+        }
+        if run.webhook.is_some() {
+            self.check_webhooks(&run).await?;
         }
         let last_stored_position = found.last_run_position;
         let is_live_answer = found.is_busy && not_before.is_none() && decoded.purpose() == RunPurpose::Answer;
@@ -334,6 +340,13 @@ impl Runs {
                 user: thread_user,
             }),
         }
+    }
+
+    async fn check_webhooks(&self, run: &QueuedRun) -> Result<(), RunError> {
+        let limit = if run.user.is_some() { MAX_WEBHOOKS_OF_USER } else { MAX_WEBHOOKS_OF_OPERATOR };
+        let (graph, user) = (run.graph.clone(), run.user.clone());
+        let count = self.records().read(move |reader| reader.count_webhooks(&graph, user.as_deref())).await?;
+        if count < limit.into() { Ok(()) } else { Err(RunError::TooManyWebhooks(limit)) }
     }
 
     async fn is_stored(&self, thread: &str, id: &str) -> Result<bool, Failure> {

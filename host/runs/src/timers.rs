@@ -17,6 +17,7 @@ use crate::Runs;
 #[async_trait]
 pub trait TimerHandler: Send + Sync {
     /// After `Ok` the timer is cleared, unless it has been set to another time. After `Err` it is soon fired again.
+    /// A failure of the kind `busy`, such as for lack of room, holds up no other timer meanwhile.
     ///
     /// It also fires again if the process dies first. To act exactly once, clear or set it in the commit that acts.
     async fn fire(&self, runs: &Runs, timer: &Timer) -> Result<(), Failure>;

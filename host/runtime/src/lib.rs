@@ -67,7 +67,7 @@ pub use run::Replayed;
 pub use run_options::{RunOptions, RunRecorder};
 pub use runtime::Runtime;
 pub use source::{GraphSource, read_env_file};
-pub use thread::{DEADLINE_TIMER, Pruned, first_deadline};
+pub use thread::{Pruned, first_deadline};
 pub use tokio_util::sync::CancellationToken;
 
 /// Compiles and runs the examples in the manual.

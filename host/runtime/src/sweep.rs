@@ -3,6 +3,7 @@
 //! A thread is changed under its lease, so a sweep and a run never overlap, and several servers may sweep one store.
 
 use std::collections::HashMap;
+use std::time::{Duration, Instant};
 
 use futures::StreamExt as _;
 
@@ -17,15 +18,22 @@ use crate::thread::{expire_thread, prune_thread};
 const QUIET_MS: i64 = 5_000;
 /// Each sweep looks again at this much of the time that the last one covered, since a commit may be seen late.
 const OVERLAP_MS: i64 = 60_000;
+/// After a sweep of all threads, the next is put off by this many times as long as that one took.
+const FULL_SWEEP_PAUSE_FACTOR: u32 = 100;
+const MAX_FULL_SWEEP_PAUSE: Duration = Duration::from_secs(3_600);
 
 /// How many threads are changed at a time.
 const MAX_AT_ONCE: usize = 16;
 
 /// Sweeps one store. It remembers how far it has come, so a sweep costs what has become due since the last.
+///
+/// Now and then it starts over. That finds the threads that it had to pass by and that have not changed since: one
+/// whose cron was deleted, whose run was rolled back, or that the store failed to change.
 pub struct Sweeper {
     store: Store,
     /// For each graph and rule, the latest `updated` that it has covered.
     covered: HashMap<(String, Rule), i64>,
+    start_over_at: Instant,
 }
 
 /// What one sweep did.
@@ -55,13 +63,18 @@ impl From<Ttl> for Rule {
 
 impl Sweeper {
     pub(crate) fn new(store: Store) -> Self {
-        Self { store, covered: HashMap::new() }
+        Self { store, covered: HashMap::new(), start_over_at: Instant::now() }
     }
 
     /// Applies the `retention` of each of `graphs`, and the TTLs of their threads.
     pub async fn sweep(&mut self, graphs: &[Runtime]) -> Result<Swept, Failure> {
         let mut swept = Swept::default();
         let mut covered = HashMap::new();
+        let started = Instant::now();
+        let is_full = started >= self.start_over_at;
+        if is_full {
+            self.covered.clear();
+        }
         for runtime in graphs {
             let retention = runtime.graph().retention;
             let pruning =
@@ -73,6 +86,10 @@ impl Sweeper {
                 self.apply_to_graph(runtime, rule, from, until, &mut swept).await?;
                 covered.insert(key, until);
             }
+        }
+        if is_full {
+            let pause = (started.elapsed() * FULL_SWEEP_PAUSE_FACTOR).min(MAX_FULL_SWEEP_PAUSE);
+            self.start_over_at = Instant::now() + pause;
         }
         self.apply_own_ttls(graphs, &mut swept).await?;
         self.store.sweep().await?;

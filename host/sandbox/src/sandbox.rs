@@ -161,12 +161,13 @@ impl Sandbox {
         task: &Arc<RunningTask>,
         mut slot: Slot<'a>,
     ) -> Result<Json, Abort> {
+        let mut last_wait = None;
         loop {
-            let ended = self.pool.shortage.run_until_needed(task, pin!(self.call_run(task, &slot))).await?;
+            let ended = self.pool.shortage.run_until_needed(task, last_wait, pin!(self.call_run(task, &slot))).await?;
             drop(slot);
             match ended {
                 InstanceEnd::Returned(delta) => return Ok(delta),
-                InstanceEnd::GivenUp(wait) => wait.ended().await,
+                InstanceEnd::GivenUp(wait) => last_wait = Some(wait.ended().await),
             }
             task.calls.lock().is_blocked = false;
             task.is_queued.store(true, Relaxed);
@@ -217,7 +218,8 @@ impl Sandbox {
         let export = linked.reduce.as_ref().ok_or_else(missing)?;
         let task = RunningTask::reducing(current.into_iter().chain([write]).cloned().collect());
         let reduced = TaskPoller::new(&task, &self.pool.ticker).run_blocking(async {
-            let instance = Instance::new(linked, Guest::uncharged(&task)).await?;
+            let guest = Guest::reducing(&task, self.memory().clone(), linked.needs.shared_bytes);
+            let instance = Instance::new(linked, guest).await?;
             let mut instance = instance.with_transfer_limit(task.spec.limits.memory as usize);
             let (value,): GuestResult =
                 instance.call(export, (function, current.map(Json::text), write.text())).await?;

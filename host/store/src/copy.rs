@@ -94,7 +94,8 @@ fn check_exists(store: &Location) -> Result<(), Failure> {
             Err(FailureKind::Input.because(format!("there is no store at {}", path.display())))
         }
         Location::Memory => Err(FailureKind::Input.because("a store in `:memory:` cannot be read by another process")),
-        _ => Ok(()),
+        Location::Url(url) => backend::Postgres::check_exists(url),
+        Location::File(_) => Ok(()),
     }
 }
 

@@ -59,7 +59,7 @@ pub use question::{QuestionOp, TimedOutQuestion};
 pub use reader::{IdleThreads, MAX_RECALL_BYTES, MemoryPage, NamespaceQuery, ReadLimits, Reader, spawn_reads};
 pub use record::*;
 pub use run::{AttemptCount, QueuedRun, RunOp, RunOutcome, RunProgress, RunRecord, Stage, ThreadBefore};
-pub use timer::{DormantRun, RUN_TIMER, Timer, TimerOp};
+pub use timer::{DEADLINE_TIMER, DormantRun, RUN_TIMER, Timer, TimerOp};
 pub use webhook::{WEBHOOK_TIMER, Webhook, WebhookOp, WebhookReport};
 use write_connection::WriteConnection;
 use writer::Writer;

@@ -112,6 +112,9 @@ pub struct ThreadBefore {
     pub(crate) end: Option<RunEnd>,
     /// Format 1 did not record it.
     pub(crate) updated: Option<i64>,
+    /// When the first of its questions times out, if a rollback is to set the timer for that again.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) deadline: Option<i64>,
 }
 
 /// One change to a run's record. Each may be repeated without harm.
@@ -214,7 +217,12 @@ impl RunOutcome {
 
 impl ThreadBefore {
     pub fn of(thread: &Thread) -> Self {
-        Self { head: thread.head, last: thread.last, end: thread.end.clone(), updated: Some(thread.updated) }
+        let (end, updated) = (thread.end.clone(), Some(thread.updated));
+        Self { head: thread.head, last: thread.last, end, updated, deadline: None }
+    }
+
+    pub fn with_deadline(self, deadline: Option<i64>) -> Self {
+        Self { deadline, ..self }
     }
 }
 

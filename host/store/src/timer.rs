@@ -5,10 +5,12 @@
 
 use osier_graph::Json;
 
-use crate::{Op, QueuedRun};
+use crate::{Op, QueuedRun, ThreadKey};
 
 /// The kind of a dormant run's timer, whose id is the run's. Only a [`RunOp`](crate::RunOp) sets or clears one.
 pub const RUN_TIMER: &str = "run";
+/// The kind of the timer that is due when a paused thread's first question times out. Its id is the thread's key.
+pub const DEADLINE_TIMER: &str = "question";
 
 #[derive(Clone, Debug)]
 pub struct Timer {
@@ -44,6 +46,17 @@ pub struct DormantRun {
 }
 
 impl Timer {
+    pub fn of_deadline(key: ThreadKey, graph: &str, thread: &str, due: i64) -> Self {
+        Self {
+            kind: DEADLINE_TIMER.to_owned(),
+            id: key.0.to_string(),
+            graph: graph.to_owned(),
+            thread: Some(thread.to_owned()),
+            due,
+            data: Json::null(),
+        }
+    }
+
     pub(crate) fn of_run(run: &QueuedRun, due: i64) -> Self {
         Self {
             kind: RUN_TIMER.to_owned(),

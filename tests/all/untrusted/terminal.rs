@@ -20,7 +20,7 @@ fn for_people(project: &Project, verb: &str, args: &[&str]) -> Outcome {
 
 /// A thread in which the node has logged, printed, emitted and asked.
 fn asking() -> Project {
-    let project = stranger("shout", "");
+    let project = stranger("shout", "allow.roles = ['user']");
     let input = json!({ "text": HOSTILE }).to_string();
     assert_inert(for_people(&project, "run", &["--stream", "--input", &input]).exits(0), 6);
     project

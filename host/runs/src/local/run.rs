@@ -191,6 +191,7 @@ impl LocalRun {
     ) -> Result<AttemptEnd, RunError> {
         let lifecycle = &queue.lifecycle;
         let mut _permit = None;
+        let gets_timer = self.is_scheduled() && matches!(source, RunSource::Submitted { .. });
         let start = match source {
             RunSource::Recovered(start) => start,
             RunSource::Woken(permit) => {
@@ -214,7 +215,8 @@ impl LocalRun {
         if let Some(events) = self.events.as_ref().filter(|events| events.bytes() == 0) {
             events.push(lifecycle.records.protocol.start_event(&self.run)).await;
         }
-        if self.is_scheduled() && !self.cancellation.token.is_cancelled() {
+        // Even one that has been cancelled already, since it is waking that clears the timer.
+        if gets_timer {
             return Ok(AttemptEnd::Dormant);
         }
         // A cancelled run need not wait for its turn only to end.

@@ -22,7 +22,7 @@ mod update;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
-pub use answer::{DEADLINE_TIMER, first_deadline};
+pub use answer::first_deadline;
 pub(crate) use answer::{answer_op, deadline_of, deadline_timer_op, find_question, no_such_question, timeout_ops};
 pub(crate) use checkpoint::{CheckpointHeader, LoadedCheckpoint, NewCheckpoint};
 pub(crate) use draft::ThreadDraft;

@@ -23,6 +23,7 @@ use std::time::Duration;
 
 pub use pool::{Load, load};
 pub use shared::{Shared, share};
+pub(crate) use slice::current_tenant;
 pub use slice::{move_to_pool, pace, wait, yield_if_due};
 
 /// A slice of this length is long. It is less than a tick, so that a guest that runs from tick to tick has long ones.

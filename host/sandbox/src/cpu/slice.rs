@@ -7,6 +7,8 @@ use std::sync::Arc;
 use std::thread;
 use std::time::{Duration, Instant};
 
+use osier_graph::Tenant;
+
 use super::credit::Account;
 use super::pool::{Pool, Turn};
 use super::{SLICE, threads};
@@ -62,6 +64,11 @@ impl Slice {
 
 pub fn is_in_slice() -> bool {
     with_current(|_| ()).is_some()
+}
+
+/// Whose work this thread is doing. Outside any slice it is the host's own.
+pub fn current_tenant() -> Tenant {
+    with_current(|slice| slice.account.tenant.clone()).unwrap_or_default()
 }
 
 /// Ends the slice if it is used up. A loop whose awaits may all be ready calls this.

@@ -14,7 +14,7 @@ use super::memory::MemoryLimiter;
 use super::outgoing::RequestSender;
 use super::ticker::ticks;
 use crate::capability::{CallHandle, Capabilities};
-use crate::resources::HostBytes;
+use crate::resources::{HostBytes, MemoryBound};
 use crate::task::RunningTask;
 use crate::{cpu, limits};
 
@@ -53,6 +53,12 @@ impl Guest {
     /// A node's guest. Its memory, apart from the first `shared_bytes`, is charged to its tenant.
     pub fn new(task: &Arc<RunningTask>, capabilities: Capabilities, shared_bytes: usize) -> Self {
         Self::with_memory(task, capabilities, MemoryLimiter::new(task.clone(), shared_bytes))
+    }
+
+    /// A reducer's guest. It has no capabilities, and its memory counts for the tenant whose slice this is.
+    pub fn reducing(task: &Arc<RunningTask>, bound: Arc<MemoryBound>, shared_bytes: usize) -> Self {
+        let memory = MemoryLimiter::new(task.clone(), shared_bytes).without_waiting(bound, cpu::current_tenant());
+        Self::with_memory(task, Capabilities::default(), memory)
     }
 
     /// A guest for code that runs outside any task. It has no capabilities, and its memory is not charged.

@@ -4,11 +4,11 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use async_trait::async_trait;
-use osier_graph::Failure;
+use osier_graph::{Failure, Tenant};
 use wasmtime::ResourceLimiterAsync;
 
 use crate::limits::{self, MIB, passed, passed_node_limit, size};
-use crate::resources::{MemoryBound, Overdraft, Permit};
+use crate::resources::{HostBytes, MemoryBound, Overdraft, Permit};
 use crate::task::RunningTask;
 
 /// About what an instance takes beside its memories: its stack, and what it writes of a shared image.
@@ -24,12 +24,25 @@ pub struct MemoryLimiter {
     charged: usize,
     permit: Option<Permit>,
     overdraft: Option<Overdraft>,
+    host_charge: Option<Box<HostCharge>>,
+}
+
+struct HostCharge {
+    bound: Arc<MemoryBound>,
+    tenant: Tenant,
+    bytes: HostBytes,
 }
 
 impl MemoryLimiter {
     /// The first `shared` bytes are not charged, because all instances of the plugin map them from one image.
     pub fn new(task: Arc<RunningTask>, shared: usize) -> Self {
-        Self { task, bytes: 0, shared, charged: 0, permit: None, overdraft: None }
+        Self { task, bytes: 0, shared, charged: 0, permit: None, overdraft: None, host_charge: None }
+    }
+
+    /// For a reducer. It cannot queue for memory, since it holds a lock that the tasks which have memory may need. So it
+    /// counts as memory that the host keeps for `tenant`, and fails if that is short.
+    pub fn without_waiting(self, bound: Arc<MemoryBound>, tenant: Tenant) -> Self {
+        Self { host_charge: Some(Box::new(HostCharge { bound, tenant, bytes: HostBytes::default() })), ..self }
     }
 
     /// Fails once the instance has asked for more than its limit.
@@ -45,6 +58,9 @@ impl MemoryLimiter {
     pub async fn grow(&mut self, bytes: usize) -> wasmtime::Result<()> {
         self.bytes = self.bytes.saturating_add(bytes);
         self.check()?;
+        if let Some(HostCharge { bound, tenant, bytes }) = self.host_charge.as_deref_mut() {
+            bytes.set(bound, tenant, self.bytes.saturating_sub(self.shared) / STEP_BYTES * STEP_BYTES)?;
+        }
         let Some(memory) = &self.task.memory else { return Ok(()) };
         let needed = (self.bytes.saturating_sub(self.shared) + INSTANCE_BYTES).next_multiple_of(STEP_BYTES);
         let more = needed - std::mem::replace(&mut self.charged, needed);

@@ -26,6 +26,9 @@ const SHORTEST_WAIT: Duration = Duration::from_millis(10);
 const RECHECK_INTERVAL: Duration = Duration::from_millis(100);
 /// Past this many instances in the overflow pool, a waiting guest gives its own up although none is queued.
 const CROWD: usize = 256;
+/// A task that was without its instance for less than this, as in a stream or a loop of short sleeps, gained little by
+/// giving it up. The next time it waits this long first, unless another task is queued.
+const WORTHWHILE_WAIT: Duration = Duration::from_secs(1);
 
 /// All that an instance takes.
 pub struct Shortage {
@@ -50,10 +53,12 @@ enum Release {
 }
 
 impl Shortage {
-    /// Polls `guest` until it returns, or should give up its instance.
+    /// Polls `guest` until it returns, or should give up its instance. `last_wait` is how long the wait lasted in which
+    /// it last did so.
     pub async fn run_until_needed<T>(
         &self,
         task: &RunningTask,
+        last_wait: Option<Duration>,
         mut guest: Pin<&mut impl Future<Output = Result<T, Abort>>>,
     ) -> Result<InstanceEnd<T>, Abort> {
         let mut watched: Option<(Release, BoxFuture<'_, ()>)> = None;
@@ -66,7 +71,7 @@ impl Shortage {
                 return Poll::Pending;
             };
             watched.take_if(|(earlier, _)| *earlier != release);
-            let (_, needed) = watched.get_or_insert_with(|| (release, Box::pin(self.needed(task, release))));
+            let (_, needed) = watched.get_or_insert_with(|| (release, Box::pin(self.needed(task, release, last_wait))));
             std::task::ready!(needed.as_mut().poll(cx));
             self.given_up.fetch_add(1, Relaxed);
             let wait = task.calls.lock().wait.take().filter(|_| release != Release::Suspend);
@@ -76,18 +81,30 @@ impl Shortage {
     }
 
     /// Ends when the task's instance is put to better use elsewhere.
-    async fn needed(&self, task: &RunningTask, release: Release) {
+    async fn needed(&self, task: &RunningTask, release: Release, last_wait: Option<Duration>) {
+        let tenant = &task.spec.tenant;
         if let Release::Restart { waiting_since } = release {
             tokio::time::sleep_until((waiting_since + SHORTEST_WAIT).into()).await;
             let spent = task.cpu.lock().spent();
             tokio::time::sleep_until((waiting_since + SHORTEST_WAIT + 2 * spent).into()).await;
-            if self.overflow_slots.held() > CROWD && self.overflow_slots.holding(&task.spec.tenant).user > 1 {
+            if last_wait.is_some_and(|wait| wait < WORTHWHILE_WAIT) {
+                let patience = (waiting_since + WORTHWHILE_WAIT).into();
+                if tokio::time::timeout_at(patience, self.wanted_from(tenant)).await.is_ok() {
+                    return;
+                }
+            }
+            if self.overflow_slots.held() > CROWD && self.overflow_slots.holding(tenant).user > 1 {
                 return;
             }
         }
+        self.wanted_from(tenant).await;
+    }
+
+    /// Ends when a task is queued that `tenant` should make room for.
+    async fn wanted_from(&self, tenant: &Tenant) {
         loop {
             let next_waiter = select_all(self.pools().map(|pool| Box::pin(pool.next_waiter())));
-            if self.is_wanted_from(&task.spec.tenant) {
+            if self.is_wanted_from(tenant) {
                 return;
             }
             // With none queued, only a new waiter can change the answer. Otherwise any change of the shares can.

@@ -155,7 +155,9 @@ impl MemoryBound {
         self.measure();
         let host = self.host.lock();
         let held = host.holding(tenant).user;
-        if !self.is_host_full() || held < self.bytes / BLAMELESS_DIVISOR || !host.is_among_largest(tenant) {
+        // The measurement does not yet include what is being asked for.
+        let is_full = self.is_host_full() || host.total() >= self.bytes / 2;
+        if !is_full || held < self.bytes / BLAMELESS_DIVISOR || !host.is_among_largest(tenant) {
             return Ok(());
         }
         drop(host);
@@ -166,8 +168,8 @@ impl MemoryBound {
             "memory is short; a task or run fails"
         );
         Err(FailureKind::Limit.because(format!(
-            "the host is near its memory bound of {} MiB, and keeps {} MiB of state, journals and requests for this \
-             graph and user; run less at once, or raise `--max-memory`",
+            "the host is near its memory bound of {} MiB, and keeps {} MiB of state, journals, requests and reducers \
+             for this graph and user; run less at once, or raise `--max-memory`",
             self.bytes / MIB,
             held / MIB
         )).under("--max-memory"))

@@ -7,7 +7,7 @@ use std::collections::HashMap;
 use std::future::poll_fn;
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use osier_graph::{Failure, FailureKind, Json};
 use parking_lot::Mutex;
@@ -153,11 +153,12 @@ impl Calls {
 }
 
 impl Wait {
-    /// Ends when the guest would have been woken.
-    pub async fn ended(self) {
+    /// Ends when the guest would have been woken. Returns how long it has waited.
+    pub async fn ended(self) -> Duration {
         poll_fn(
             |cx| if self.awaited.iter().any(|replies| replies.poll_news(cx)) { Poll::Ready(()) } else { Poll::Pending },
         )
         .await;
+        self.since.elapsed()
     }
 }

@@ -65,6 +65,19 @@ async fn more_tasks_wait_at_once_than_there_is_room_for_and_nothing_is_repeated(
 }
 
 #[tokio::test]
+async fn a_crowd_that_fits_does_not_run_again_after_each_short_wait() {
+    let (tasks, waits) = (600, 6);
+    let bench = Bench::new();
+    let plugin = bench.plugin(&CALL.repeat(waits)).await;
+    let crowd: Vec<_> = (0..tasks).map(|_| bench.task("sleep", &json!(100))).collect();
+    for outcome in join_all(crowd.into_iter().map(|task| bench.sandbox.run(&plugin, task))).await {
+        assert_eq!(done(outcome), json!(null));
+    }
+    let given_up = bench.sandbox.instance_load().given_up;
+    assert!(given_up <= tasks, "{given_up}");
+}
+
+#[tokio::test]
 async fn the_timeout_counts_while_a_task_has_no_instance() {
     let mut bench = with_little_memory();
     bench.limits.timeout = Duration::from_millis(300);

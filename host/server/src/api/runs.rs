@@ -158,10 +158,10 @@ pub async fn list(
 ) -> Result<Response> {
     let page = Page::new(params.limit, params.offset, 10)?;
     let stages = params.status.as_deref().map(stages).transpose()?.unwrap_or_default();
-    let name = thread.clone();
+    let (name, asker) = (thread.clone(), caller.clone());
     let ids = reads
         .load(move |app| {
-            app.thread(&caller, &name)?;
+            app.thread(&asker, &name)?;
             Ok(app.runs.records().ids(&name, &stages, page.limit, page.offset)?)
         })
         .await?;
@@ -172,7 +172,10 @@ pub async fn list(
                 if out.is_full() || loaded_bytes >= out.page_bytes() {
                     return Ok(Some(index));
                 }
-                if let Some(record) = app.runs.records().get(&thread, id)? {
+                // A run that is accepted just as its thread is deleted may land under a name that another has taken.
+                if let Some(record) = app.runs.records().get(&thread, id)?
+                    && caller.may_see(record.run.user.as_deref())
+                {
                     loaded_bytes += record.request.text().len();
                     out.write_selected(&WireRun::from(&record), &params.select)?;
                 }
@@ -261,6 +264,9 @@ impl From<RunError> for ApiError {
             }
             RunError::Full { .. } => {
                 Self::new(StatusCode::TOO_MANY_REQUESTS, format!("{error} (see --max-runs); try again soon"))
+            }
+            RunError::TooManyWebhooks(_) => {
+                Self::new(StatusCode::TOO_MANY_REQUESTS, format!("{error}; try again later, or without a `webhook`"))
             }
             RunError::Stopping | RunError::Postponed => Self::new(StatusCode::SERVICE_UNAVAILABLE, error),
             RunError::NoThread(name) => Self::no_thread(&name),

@@ -41,7 +41,7 @@ impl TimerHandler for WebhookHandler {
     async fn fire(&self, runs: &Runs, timer: &Timer) -> Result<(), Failure> {
         let run = timer.id.clone();
         let Some(webhook) = runs.records().read(move |reader| reader.webhook(&run)).await? else { return Ok(()) };
-        let due = now_ms() + HOLD_MS;
+        let due = recheck_time(webhook.ended, now_ms());
         self.commit(WebhookOp::Postpone { run: webhook.run.clone(), attempts: webhook.attempts, due }).await?;
 
         let origin = url::Url::parse(&webhook.url).map(|url| url.origin().ascii_serialization()).unwrap_or_default();
@@ -119,6 +119,11 @@ impl WebhookHandler {
     }
 }
 
+/// When to look again at a webhook that waits for its turn. Each look is a commit, so an old backlog gets fewer.
+fn recheck_time(ended: i64, now: i64) -> i64 {
+    now + ((now - ended) / 4).clamp(HOLD_MS, MAX_PAUSE_MS)
+}
+
 /// When to try again, if at all, after `attempts` have failed for a run that ended at `ended`.
 fn retry_time(ended: i64, attempts: i64, now: i64) -> Option<i64> {
     let pause = (FIRST_PAUSE_MS << (attempts - 1).clamp(0, 20)).min(MAX_PAUSE_MS);
@@ -128,6 +133,13 @@ fn retry_time(ended: i64, attempts: i64, now: i64) -> Option<i64> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_webhook_that_waits_a_day_for_its_turn_is_seldom_looked_at() {
+        let looks = std::iter::successors(Some(0), |&now| Some(recheck_time(0, now)));
+        assert!(looks.take_while(|&now| now < RETRY_PERIOD_MS).count() < 60);
+        assert_eq!(recheck_time(0, 0), HOLD_MS);
+    }
 
     #[test]
     fn pauses_double_up_to_an_hour_and_end_after_a_day() {

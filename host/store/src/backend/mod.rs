@@ -10,6 +10,7 @@ use std::sync::Arc;
 
 pub(crate) use error::{StoreError, StoreErrorKind};
 use osier_graph::Failure;
+pub(crate) use postgres::Postgres;
 pub use signals::{Signals, Topic};
 pub(crate) use sqlite::write_snapshot;
 use tokio::runtime::{Handle, RuntimeFlavor};

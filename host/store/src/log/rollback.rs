@@ -10,7 +10,7 @@ use std::sync::atomic::Ordering;
 use super::Commit;
 use crate::backend::{StoreError, Value, encode, values};
 use crate::lease::LeaseState;
-use crate::{QueuedRun, ScopeId, ThreadBefore, status_column};
+use crate::{QueuedRun, ScopeId, ThreadBefore, ThreadKey, Timer, status_column};
 
 impl Commit<'_> {
     /// Deletes the results that `filter` matches. It may use `?2` to `?4`, which are `values`.
@@ -76,6 +76,11 @@ impl Commit<'_> {
             self.restore_task_events(key, first_version)?;
             self.send("DELETE FROM uses WHERE thread = ? AND version >= ?", values![key, first_version])?;
             self.restore_thread_row(key, &before)?;
+            if let Some(deadline) = before.deadline {
+                // Not in the past, since a cluster would take it for the timer that has fired already.
+                let due = deadline.max(self.now);
+                self.set_timer(&Timer::of_deadline(ThreadKey(key), &run.graph, &run.thread, due))?;
+            }
             self.discard_deleted_rows(&run.thread, &run.id)?;
         }
         self.forget_run(&run.thread, &run.id)

@@ -75,7 +75,7 @@ impl Commit<'_> {
         self.send(&sql, values![thread, RUN_TIMER, self.now])
     }
 
-    fn set_timer(&self, timer: &Timer) -> Result<(), StoreError> {
+    pub(super) fn set_timer(&self, timer: &Timer) -> Result<(), StoreError> {
         let Timer { kind, id, graph, thread, due, data } = timer;
         let sql = "INSERT INTO timers (kind, id, graph, thread, due, data) VALUES (?1, ?2, ?3, ?4, ?5, ?6)
                    ON CONFLICT (kind, id) DO UPDATE SET graph = ?3, thread = ?4, due = ?5, data = ?6";

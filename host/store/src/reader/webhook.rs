@@ -27,6 +27,16 @@ impl Reader {
         })
     }
 
+    /// Those of one graph and user. With no user, the operator's.
+    pub fn count_webhooks(&self, graph: &str, user: Option<&str>) -> Result<i64, Failure> {
+        match user {
+            Some(user) => {
+                self.number("SELECT count(*) FROM webhooks WHERE graph = ? AND user_name = ?", values![graph, user])
+            }
+            None => self.number("SELECT count(*) FROM webhooks WHERE graph = ? AND user_name IS NULL", values![graph]),
+        }
+    }
+
     pub fn webhook_report(&self, run: &str) -> Result<Option<WebhookReport>, Failure> {
         self.row("SELECT body, crc, ending, started, ended, output FROM webhooks WHERE run = ?", values![run], |row| {
             let (run, request) = row.decode::<StoredRun>(|| REPORT.to_owned())?.into_run(0);

@@ -1,6 +1,7 @@
 export async function ask(state, ctx) {
   const answer = ctx.interrupt(ctx.config.question, state.options);
   await ctx.http({ url: `${process.env.URL}/told/${state.tag}/${answer}`, method: "POST" });
+  if (answer === "wait") await ctx.sleep(86_400_000);
   return { log: [answer] };
 }
 

@@ -167,6 +167,7 @@ CREATE TABLE webhooks (
     body      TEXT NOT NULL,
     output    TEXT
 );
+CREATE INDEX webhooks_by_user ON webhooks (graph, user_name);
 ALTER TABLE dispatches ADD COLUMN webhook TEXT;
 
 ALTER TABLE threads ADD COLUMN user_name TEXT COLLATE "C";

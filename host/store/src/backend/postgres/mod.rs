@@ -36,7 +36,7 @@ static SOCKETS: LazyLock<std::io::Result<Runtime>> = LazyLock::new(|| {
     tokio::runtime::Builder::new_multi_thread().worker_threads(1).thread_name("osier-postgres").enable_all().build()
 });
 
-pub(super) struct Postgres {
+pub(crate) struct Postgres {
     address: Arc<Address>,
     sockets: &'static Runtime,
     pool: Pool,
@@ -46,6 +46,23 @@ pub(super) struct Postgres {
 
 impl Postgres {
     pub fn open(url: &str) -> Result<Self, Failure> {
+        let store = Self::connect(url)?;
+        let mut first = store.try_take_connection(None)?;
+        wait(store.sockets, schema::migrate(&mut first.client, store.name()))?;
+        Ok(store)
+    }
+
+    /// Fails if no store has been made in the database, and makes none.
+    pub fn check_exists(url: &str) -> Result<(), Failure> {
+        let store = Self::connect(url)?;
+        let first = store.try_take_connection(None)?;
+        if wait(store.sockets, schema::is_empty(&first.client, store.name()))? {
+            return Err(FailureKind::Input.because(format!("there is no store at {}", store.name())));
+        }
+        Ok(())
+    }
+
+    fn connect(url: &str) -> Result<Self, Failure> {
         let address = Arc::new(Address::parse(url, &|name| std::env::var(name).ok())?);
         let sockets = SOCKETS.as_ref().map_err(|error| address.unreachable(&error.to_string()))?;
         let unused = Mutex::new(wait(sockets, address.connect_unpooled_pair())?.into());
@@ -58,10 +75,7 @@ impl Postgres {
             task.spawn_on(listener::listen(listened.clone(), channel, waiters), sockets.handle());
             task
         });
-        let store = Self { address, sockets, pool, signals, down_since: Mutex::default() };
-        let mut first = store.try_take_connection(None)?;
-        wait(sockets, schema::migrate(&mut first.client, store.name()))?;
-        Ok(store)
+        Ok(Self { address, sockets, pool, signals, down_since: Mutex::default() })
     }
 
     /// Waits out an outage of up to [`MAX_OUTAGE`].

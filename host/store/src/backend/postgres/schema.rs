@@ -24,6 +24,10 @@ pub(super) async fn migrate(client: &mut Client, store: &str) -> Result<(), Stor
     }
 }
 
+pub(super) async fn is_empty(client: &Client, store: &str) -> Result<bool, StoreError> {
+    Ok(format_of(client).await.map_err(|error| classify(store, &error))? == Some(0))
+}
+
 /// Returns the format that the store then has.
 async fn upgrade(client: &mut Client) -> Result<Option<i64>, tokio_postgres::Error> {
     let transaction = client.transaction().await?;

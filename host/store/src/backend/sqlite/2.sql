@@ -162,6 +162,7 @@ CREATE TABLE webhooks (
     body      TEXT NOT NULL,
     output    TEXT
 );
+CREATE INDEX webhooks_by_user ON webhooks (graph, user_name);
 
 -- The user whose thread it is. The operator's have none. All the threads of one name have the same.
 ALTER TABLE threads ADD COLUMN user_name TEXT;
