@@ -138,6 +138,15 @@ fn a_backup_leaves_a_sqlite_store_in_its_format() {
 }
 
 #[test]
+fn a_backup_does_not_upgrade_a_postgres_store() {
+    let postgres = crate::postgres::Postgres::new();
+    let project = postgres.holding(Project::empty());
+    project.database.restore(&repository("tests/fixtures/format-1/postgres.sql"));
+    project.osier(&["backup", "--out", "backup.db"]).exits(2).mentions(&["older format", "pg_dump"]);
+    assert_eq!(project.database.count("osier_store WHERE format = 1"), 1);
+}
+
+#[test]
 fn cached_results_and_swaps_still_apply() {
     let Restored { project, saved, .. } = &restore();
     let state = project.osier(&["run", "dice.toml", "--json"]).done();

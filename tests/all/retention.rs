@@ -80,6 +80,35 @@ fn threads_that_outlive_their_graphs_ttl_go_with_all_their_rows() {
 }
 
 #[test]
+fn a_run_that_ends_no_step_still_puts_off_its_threads_expiry() {
+    let project = Project::new(
+        "retention.ttl = '30d'\nstart = 'ask'\nnodes.ask = {}",
+        "export function ask(_, ctx) { if (ctx.interrupt('ok?')) ctx.interrupt('sure?'); throw new Error('no'); }",
+    );
+    for thread in ["asks again", "fails", "unanswered"] {
+        project.on(thread).run("{}").paused();
+        age(&project, thread, 20);
+    }
+    project.on("asks again").answer(true).paused();
+    project.on("fails").answer(false).exits(1);
+    for thread in ["asks again", "fails", "unanswered"] {
+        age(&project, thread, 20);
+    }
+    assert_eq!(sweep(&project).threads, 1);
+    assert_eq!(project.database.count("threads WHERE name <> 'unanswered'"), 2);
+}
+
+#[test]
+fn pruning_does_not_put_off_a_threads_expiry() {
+    let project = keeping("retention = { ttl = '30d', checkpoints = 1 }");
+    project.run("{}").done();
+    age(&project, "t", 20);
+    assert_eq!(sweep(&project), Swept { checkpoints: 2, ..Swept::default() });
+    age(&project, "t", 20);
+    assert_eq!(sweep(&project).threads, 1);
+}
+
+#[test]
 fn a_sweep_goes_through_more_threads_than_fit_a_page() {
     let project = keeping("retention.ttl = '1d'");
     let (runtime, catalog) = open(&project);
@@ -258,6 +287,9 @@ fn a_full_disk_is_freed_by_deleting_through_a_server() {
         }
         # A wait that has lasted over a second reports this failure by breaking its connection, which is curl's 18.
         run big 100000 || [ $? = 18 ]
+        take_the_rest
+        # A deletion that fails must not leave the reserve to be used up.
+        curl -sS --noproxy '*' -X DELETE "$url/threads/mistyped"
         take_the_rest
         curl -fsS --noproxy '*' -X DELETE "$url/threads/big"
         run kept 3000"#;

@@ -6,6 +6,7 @@ import sqlite3
 import subprocess
 import time
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
@@ -236,6 +237,23 @@ def test_gauges_follow_the_queue_and_the_store(serve, world):
     assert metrics["osier_store_bytes",] > 10_000 and metrics["osier_store_commit_seconds_count",] > 2
     gate.set()
     until(lambda: gauges() == [0, 0, 1, 0])
+
+
+def test_a_run_that_refuses_to_queue_waits_for_a_sweep(tmp_path):
+    server = Server(tmp_path, GRAPHS / "own")
+    try:
+        thread = server.thread(ttl={"ttl": 0.001, "strategy": "keep_latest"})
+        server.runs.wait(thread, "own", input={})
+        with closing(sqlite3.connect(server.store)) as database, ThreadPoolExecutor() as pool:
+            # The sweep takes the thread, and then its commit waits for this lock.
+            database.execute("BEGIN IMMEDIATE")
+            until(lambda: scrape(server.http)["osier_store_backlog_bytes",])
+            result = pool.submit(server.runs.wait, thread, "own", input={"got": 1}, multitask_strategy="reject")
+            wait([result], timeout=0.5)
+            database.rollback()
+            assert len(result.result()["seen"]) == 4
+    finally:
+        server.kill()
 
 
 @pytest.mark.parametrize("pipe", ["blocked", "closed"])

@@ -77,6 +77,24 @@ def test_the_operator_sees_all_and_acts_as_a_threads_owner(site):
     assert site.stranger.http.get(f"/threads/{own}", headers=both).status_code == 404
 
 
+def test_a_bulk_cancel_reaches_all_of_a_users_runs_and_no_others(site):
+    ada, bob = site.user(), site.user()
+    runs = {}
+    for user in [ada, bob]:
+        for options in [{"input": {"do": {"wait": 20_000}}}, {"input": {}, "after_seconds": 3600}]:
+            runs[user.thread(), user] = options
+    for (thread, user), options in runs.items():
+        user.runs.create(thread, "own", **options)
+
+    def cancelled():
+        return [user.runs.list(thread)[0]["status"] == "interrupted" for thread, user in runs]
+
+    ada.http.post("/runs/cancel", json={"status": "all"}).raise_for_status()
+    assert cancelled() == [True, True, False, False]
+    site.operator.http.post("/runs/cancel", json={"status": "all"}).raise_for_status()
+    assert all(cancelled())
+
+
 def test_of_users_who_want_one_name_at_once_only_one_gets_it(site):
     users, name = [site.user() for _ in range(6)], unique()
     request = {"assistant_id": "own", "input": {}, "if_not_exists": "create", "multitask_strategy": "interrupt"}

@@ -44,18 +44,28 @@ impl Execution<'_> {
             };
             let is_busy = matches!(outcome, Err(Failure { kind: FailureKind::Busy, .. }));
             let may_wait = self.request.on_busy() != BusyPolicy::Refuse || self.stage != Stage::Pending;
-            if !(is_busy && may_wait) {
+            if !is_busy || (!may_wait && self.has_other_run().await?) {
                 return outcome;
             }
             self.attempt.cancellation.reopen();
             // The wait may be long, and the client is given the run's id meanwhile.
-            if !has_waited && let Some(accept) = self.attempt.accept_op() {
+            if may_wait
+                && !has_waited
+                && let Some(accept) = self.attempt.accept_op()
+            {
                 self.records.store.commit(vec![accept]).await?;
             }
-            has_waited = true;
+            has_waited = may_wait;
             cancel.run_until_cancelled(tokio::time::sleep(BUSY_PAUSE)).await;
         }
         Err(cancelled_before_start())
+    }
+
+    /// False if the thread was busy only for one commit, as when a sweep prunes it. That is no reason to refuse a run.
+    async fn has_other_run(&self) -> Result<bool, Failure> {
+        let run = self.attempt.run.clone();
+        let thread = self.records.read(move |reader| reader.thread(&run.graph, &run.thread)).await?;
+        Ok(thread.is_none_or(|thread| thread.end.is_none() && self.records.store.is_busy(&thread)))
     }
 
     async fn run_streamed(&mut self, runtime: &Runtime, sink: &impl EventSink) -> Result<ThreadState, Failure> {

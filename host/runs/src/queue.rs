@@ -65,8 +65,11 @@ pub(crate) trait RunQueue: Send + Sync {
 
     fn find(self: Arc<Self>, thread: &str, id: &str) -> Result<Option<Arc<dyn RunHandle>>, Failure>;
 
-    /// The runs of one thread or of all, each thread's in order.
-    fn list(self: Arc<Self>, thread: Option<&str>) -> Result<Vec<Arc<dyn RunHandle>>, Failure>;
+    /// A thread's runs, in order.
+    fn list(self: Arc<Self>, thread: &str) -> Result<Vec<Arc<dyn RunHandle>>, Failure>;
+
+    /// The runs of one user or of all, each thread's in order.
+    fn list_all(self: Arc<Self>, user: Option<&str>) -> Result<Vec<Arc<dyn RunHandle>>, Failure>;
 
     fn is_busy(self: Arc<Self>, thread: &str) -> Result<bool, Failure>;
 

@@ -218,13 +218,16 @@ impl Runs {
         Ok(Some(handle))
     }
 
-    /// The runs in flight and the dormant ones, of one thread or of all, each thread's in order.
-    pub async fn in_flight(&self, thread: Option<&str>) -> Result<Vec<Arc<dyn RunHandle>>, Failure> {
-        let queue = self.queue();
-        match thread.map(str::to_owned) {
-            Some(thread) => self.query(move |queue| queue.list(Some(&thread))).await,
-            None => blocking(move || queue.list(None)).await,
-        }
+    /// A thread's runs in flight and its dormant ones, in order.
+    pub async fn in_flight(&self, thread: &str) -> Result<Vec<Arc<dyn RunHandle>>, Failure> {
+        let thread = thread.to_owned();
+        self.query(move |queue| queue.list(&thread)).await
+    }
+
+    /// As [`Runs::in_flight`], for all the threads of one user or, with none, of the store.
+    pub async fn all_in_flight(&self, user: Option<&str>) -> Result<Vec<Arc<dyn RunHandle>>, Failure> {
+        let (queue, user) = (self.queue(), user.map(str::to_owned));
+        blocking(move || queue.list_all(user.as_deref())).await
     }
 
     /// How many runs are in flight.
@@ -320,7 +323,7 @@ impl Runs {
         let thread_user = match stored_owner {
             Some(owner) => owner.user.as_deref().map(str::to_owned),
             // A new thread is stored by its first run's first write.
-            None if is_busy => self.in_flight(Some(name)).await?.first().and_then(|first| first.run().user.clone()),
+            None if is_busy => self.in_flight(name).await?.first().and_then(|first| first.run().user.clone()),
             None => user.map(str::to_owned),
         };
         if user.is_some() && thread_user.as_deref() != user {

@@ -14,7 +14,7 @@ use crate::Runtime;
 use crate::blocking::off_worker;
 use crate::thread::{expire_thread, prune_thread};
 
-/// A thread is pruned only once it has been left alone for this long, since a call that comes meanwhile finds it busy.
+/// A thread is pruned only once it has been left alone for this long, since an edit that comes meanwhile finds it busy.
 const QUIET_MS: i64 = 5_000;
 /// Each sweep looks again at this much of the time that the last one covered, since a commit may be seen late.
 const OVERLAP_MS: i64 = 60_000;

@@ -57,6 +57,13 @@ pub fn copy(from: &Location, to: &Location) -> Result<Copied, Failure> {
 /// Writes a consistent copy of a store, which may be in use, to a new SQLite file that only its owner can read.
 pub fn back_up(store: &Location, to: &Path) -> Result<(), Failure> {
     check_exists(store)?;
+    if let Location::Url(url) = store
+        && backend::Postgres::needs_upgrade(url)?
+    {
+        return Err(FailureKind::Input.because(
+            "the store is of an older format, and reading it would upgrade it; back it up with `pg_dump --schema=osier`",
+        ));
+    }
     let unwritable = |error| FailureKind::Input.because(format!("{} cannot be written: {error}", to.display()));
     let to = std::path::absolute(to).map_err(unwritable)?;
     if to.exists() {

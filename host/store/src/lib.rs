@@ -79,6 +79,10 @@ struct StoreParts {
 /// This process's [`Role`] in carrying out a store's accepted runs. It lasts until this is dropped.
 pub struct ServerLock(Arc<WriteConnection>);
 
+/// A store's reserve of disk space, in use. Dropping this sets it aside again, so that runs cannot use it up after a
+/// deletion that failed.
+pub struct RoomToDelete(Arc<dyn Backend>);
+
 impl Store {
     /// Opens a store, making it if there is none.
     pub fn open(location: &Location) -> Result<Self, Failure> {
@@ -154,9 +158,10 @@ impl Store {
         Ok(self.0.backend.blocking(|| self.0.backend.shrink(thorough))?)
     }
 
-    /// Makes room to delete, if the disk is nearly full, and says whether it is. Call [`Store::shrink`] afterwards.
-    pub fn make_room(&self) -> bool {
-        self.0.backend.release_reserve()
+    /// Makes room to delete. `None` unless the disk is nearly full. Call [`Store::shrink`] before dropping the result.
+    #[must_use]
+    pub fn make_room(&self) -> Option<RoomToDelete> {
+        self.0.backend.release_reserve().then(|| RoomToDelete(self.0.backend.clone()))
     }
 
     /// Fails as `busy` if another process has a role that rules this one out.
@@ -177,6 +182,12 @@ impl Store {
 
     fn writer(&self) -> Result<&Writer, Failure> {
         self.0.writer.get_or_init(|| Writer::start(self.0.write_connection.clone())).as_ref().map_err(Clone::clone)
+    }
+}
+
+impl Drop for RoomToDelete {
+    fn drop(&mut self) {
+        self.0.restore_reserve();
     }
 }
 

@@ -54,7 +54,9 @@ pub fn filter(
         targets = targets.with_target(FAILURE_MESSAGES, Level::WARN);
         targets = targets.with_target(OUTCOMES, LevelFilter::OFF).with_target(TROUBLE, LevelFilter::OFF);
     }
-    for directive in wanted.iter().flat_map(|wanted| wanted.split(',')).map(str::trim) {
+    let directives = wanted.unwrap_or_default().split(',').map(str::trim);
+    // An empty one would parse as `error`.
+    for directive in directives.filter(|directive| !directive.is_empty()) {
         // Other libraries log requests and their contents, so they are heard only if they are named.
         let (target, level) = directive.split_once('=').unwrap_or(("osier", directive));
         let Ok(level) = level.parse::<LevelFilter>() else {

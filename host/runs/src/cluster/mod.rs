@@ -223,8 +223,13 @@ impl RunQueue for ClusterQueue {
         Ok(found.filter(|found| found.run.thread == thread).map(|found| self.handle(found)))
     }
 
-    fn list(self: Arc<Self>, thread: Option<&str>) -> Result<Vec<Arc<dyn RunHandle>>, Failure> {
+    fn list(self: Arc<Self>, thread: &str) -> Result<Vec<Arc<dyn RunHandle>>, Failure> {
         let queued = self.store().read(|reader| reader.queued(thread))?;
+        Ok(queued.into_iter().map(|dispatch| self.handle(dispatch)).collect())
+    }
+
+    fn list_all(self: Arc<Self>, user: Option<&str>) -> Result<Vec<Arc<dyn RunHandle>>, Failure> {
+        let queued = self.store().read(|reader| reader.all_queued(user))?;
         Ok(queued.into_iter().map(|dispatch| self.handle(dispatch)).collect())
     }
 

@@ -49,7 +49,7 @@ impl LocalQueue {
         while state.dormant.may_exist && !state.threads.contains_key(thread) {
             let departures = state.dormant.departures[group(thread)];
             drop(state);
-            let dormant = self.lifecycle.records.store.read(|reader| reader.dormant_runs(Some(thread)))?;
+            let dormant = self.lifecycle.records.store.read(|reader| reader.dormant_runs(thread))?;
             state = self.state.lock();
             if state.dormant.departures[group(thread)] == departures && !state.threads.contains_key(thread) {
                 self.load(&mut state, dormant);

@@ -208,17 +208,23 @@ impl RunQueue for LocalQueue {
         Ok(found.filter(|found| found.run.thread == thread).map(|run| run as Arc<dyn RunHandle>))
     }
 
-    fn list(self: Arc<Self>, thread: Option<&str>) -> Result<Vec<Arc<dyn RunHandle>>, Failure> {
-        let mut threads = BTreeSet::from_iter(thread.map(str::to_owned));
-        if thread.is_none() {
-            threads.extend(self.state.lock().threads.keys().cloned());
-            let dormant = self.lifecycle.records.store.read(|reader| reader.dormant_runs(None))?;
-            threads.extend(dormant.into_iter().map(|dormant| dormant.run.thread));
+    fn list(self: Arc<Self>, thread: &str) -> Result<Vec<Arc<dyn RunHandle>>, Failure> {
+        let queue = self.with_queue(thread, |state| state.runs(Some(thread)))?;
+        Ok(queue.into_iter().map(|run| run as Arc<dyn RunHandle>).collect())
+    }
+
+    fn list_all(self: Arc<Self>, user: Option<&str>) -> Result<Vec<Arc<dyn RunHandle>>, Failure> {
+        let mut threads = BTreeSet::new();
+        let in_memory = self.state.lock().runs(None);
+        for run in in_memory {
+            if user.is_none() || run.run.user.as_deref() == user {
+                threads.insert(run.run.thread.clone());
+            }
         }
+        threads.extend(self.lifecycle.records.store.read(|reader| reader.threads_with_dormant_runs(user))?);
         let mut runs = Vec::new();
         for thread in &threads {
-            let queue = self.with_queue(thread, |state| state.runs(Some(thread)))?;
-            runs.extend(queue.into_iter().map(|run| run as Arc<dyn RunHandle>));
+            runs.extend(self.clone().list(thread)?);
         }
         Ok(runs)
     }

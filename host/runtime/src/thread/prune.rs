@@ -29,7 +29,7 @@ pub(crate) async fn prune(threads: &Threads, keep: usize) -> Result<Pruned, Fail
     }
     let mut pruned = Pruned::default();
     let Some(store) = threads.store.existing()? else { return Ok(pruned) };
-    store.make_room();
+    let _room = store.make_room();
     let mut after = String::new();
     loop {
         let names = store.read(|reader| reader.thread_names_after(&threads.graph().name, &after, PAGE))?;
@@ -55,7 +55,7 @@ pub(crate) async fn prune(threads: &Threads, keep: usize) -> Result<Pruned, Fail
 pub(crate) async fn delete(threads: &Threads, name: &str) -> Result<(), Failure> {
     let thread = threads.read(name, |_, thread| Ok(thread))?;
     let store = threads.store.get()?;
-    store.make_room();
+    let _room = store.make_room();
     store.lease(&thread)?.release(vec![Op::Delete, Op::Sweep], None).await?;
     store.sweep().await?;
     store.shrink(false)
@@ -64,7 +64,7 @@ pub(crate) async fn delete(threads: &Threads, name: &str) -> Result<(), Failure>
 pub(crate) async fn delete_older_than(threads: &Threads, age: Duration) -> Result<usize, Failure> {
     let Some(store) = threads.store.existing()? else { return Ok(0) };
     let before = now_ms().saturating_sub(age.as_millis().try_into().unwrap_or(i64::MAX));
-    store.make_room();
+    let _room = store.make_room();
     let mut deleted = 0;
     let mut after = None;
     loop {
@@ -94,7 +94,9 @@ pub(crate) async fn delete_older_than(threads: &Threads, age: Duration) -> Resul
 
 /// Deletes a thread, unless it has a run or has changed since it was read. Returns whether it did.
 pub(crate) async fn expire_thread(store: &Store, thread: &Thread) -> Result<bool, Failure> {
-    if store.is_busy(thread) || store.read(|reader| Ok(reader.has_open_run(&thread.name)? || reader.has_cron(&thread.name)?))? {
+    if store.is_busy(thread)
+        || store.read(|reader| Ok(reader.has_open_run(&thread.name)? || reader.has_cron(&thread.name)?))?
+    {
         return Ok(false);
     }
     let expire =

@@ -223,7 +223,10 @@ pub async fn cancel_many(
     if request.thread_id.is_none() && request.status.is_none() {
         return Err(ApiError::invalid("give a `thread_id`, or a `status` of `pending`, `running` or `all`"));
     }
-    let mut handles = app.runs.in_flight(request.thread_id.as_deref()).await?;
+    let mut handles = match &request.thread_id {
+        Some(thread) => app.runs.in_flight(thread).await?,
+        None => app.runs.all_in_flight(caller.user()).await?,
+    };
     handles.retain(|handle| caller.may_see(handle.run().user.as_deref()));
     match request.status {
         Some(CancelFilter::Pending) => handles.retain(|handle| !handle.has_started()),

@@ -165,13 +165,13 @@ pub async fn delete(
         return Err(ApiError::no_thread(&name));
     }
     // Cancelling writes to the store too.
-    let is_disk_full = app.catalog.store().make_room();
-    let mut runs = app.runs.in_flight(Some(&name)).await?;
+    let room = app.catalog.store().make_room();
+    let mut runs = app.runs.in_flight(&name).await?;
     // One that a full disk has failed is over, and is only waiting to record that.
     runs.retain(|run| !run.is_over());
     app.runs.cancel(&runs, CancelMode::Stop).await?;
     app.catalog.delete(&reads.thread(&caller, &name).await?).await?;
-    if is_disk_full {
+    if room.is_some() {
         reads.load(|app| Ok(app.catalog.store().shrink(false)?)).await?;
     }
     Ok(StatusCode::NO_CONTENT)

@@ -291,7 +291,7 @@ impl ToolCall {
         if !self.mcp.reads.may_use(&self.caller, thread).await? {
             return Err(ApiError::no_thread(thread));
         }
-        if let Some(last) = self.mcp.app.runs.in_flight(Some(thread)).await?.last() {
+        if let Some(last) = self.mcp.app.runs.in_flight(thread).await?.last() {
             last.closed().await?;
         }
         while self.mcp.reads.thread(&self.caller, thread).await?.status == Status::Running
@@ -327,8 +327,8 @@ impl ToolCall {
 }
 
 /// Cancels the run of the call with this [id](ToolCall::id), which another server may be following.
-pub async fn cancel_elsewhere(mcp: &Mcp, id: String) -> Result<()> {
-    for handle in mcp.app.runs.in_flight(None).await? {
+pub async fn cancel_elsewhere(mcp: &Mcp, user: Option<&str>, id: String) -> Result<()> {
+    for handle in mcp.app.runs.all_in_flight(user).await? {
         let run = handle.run().clone();
         let read_id = move |app: &App| {
             let record = app.runs.records().get(&run.thread, &run.id)?;

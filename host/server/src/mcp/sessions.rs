@@ -30,6 +30,7 @@ use uuid::Uuid;
 use super::handler::Handler;
 use super::report::{ignore, includes_logs};
 use super::{Mcp, call};
+use crate::users::Caller;
 
 /// Begin the id of a session whose client shows forms, and of one whose client does not.
 const WITH_FORMS: &str = "forms-";
@@ -109,12 +110,12 @@ impl Sessions {
         }
     }
 
-    async fn cancel(&self, key: ExchangeKey) {
+    async fn cancel(&self, user: Option<&str>, key: ExchangeKey) {
         let cancel = self.in_progress.lock().get(&key).map(|exchange| exchange.cancel.clone());
         if let Some(cancel) = cancel {
             cancel.cancel();
         } else if self.is_cluster()
-            && let Err(error) = call::cancel_elsewhere(&self.mcp, call_id(&key)).await
+            && let Err(error) = call::cancel_elsewhere(&self.mcp, user, call_id(&key)).await
         {
             tracing::warn!(detail = error.detail, "an MCP call could not be cancelled");
         }
@@ -194,7 +195,9 @@ impl SessionManager for Sessions {
                 if let ClientNotification::CancelledNotification(cancelled) = &notification.notification
                     && let Some(id) = cancelled.params.request_id.clone()
                 {
-                    self.cancel((session.clone(), id)).await;
+                    let request = cancelled.extensions.get::<Parts>();
+                    let caller = request.and_then(|request| request.extensions.get::<Caller>());
+                    self.cancel(caller.and_then(Caller::user), (session.clone(), id)).await;
                 }
                 None
             }

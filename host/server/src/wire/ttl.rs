@@ -11,6 +11,7 @@ use crate::error::{ApiError, Result};
 const MAX_MINUTES: f64 = 100.0 * 365.0 * 24.0 * 60.0;
 
 #[derive(Deserialize)]
+#[serde(expecting = "an object with `ttl`, in minutes")]
 pub struct TtlRequest {
     ttl: f64,
     strategy: Option<Expiry>,

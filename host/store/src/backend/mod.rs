@@ -35,10 +35,13 @@ pub(crate) trait Backend: Send + Sync {
     /// Frees the space of deleted rows. It never waits for a reader, since writers would wait behind it.
     fn shrink(&self, thorough: bool) -> Result<(), StoreError>;
 
-    /// If the disk is nearly full, gives up the space that was set aside for that until the next `shrink`, and says so.
+    /// If the disk is nearly full, gives up the space that was set aside for that, and says so.
     fn release_reserve(&self) -> bool {
         false
     }
+
+    /// Sets that space aside again, if it has been given up.
+    fn restore_reserve(&self) {}
 
     /// False if that cannot be told from here.
     fn is_disk_full(&self) -> bool {
@@ -144,7 +147,7 @@ pub(crate) enum Lock<'a> {
 pub(crate) fn open(location: &Location) -> Result<Arc<dyn Backend>, Failure> {
     Ok(match location {
         Location::File(path) => Arc::new(sqlite::Sqlite::open(path)?),
-        Location::Url(url) => Arc::new(postgres::Postgres::open(url)?),
+        Location::Url(url) => Arc::new(Postgres::open(url)?),
         Location::Memory => Arc::new(sqlite::Sqlite::in_memory()?),
     })
 }

@@ -85,29 +85,18 @@ impl<'a> Commit<'a> {
         let end = batch.run_end();
         let status = status_column(end);
         let (stop, crc) = end.map(encode).transpose()?.unzip();
+        // A TTL counts from this time. So it moves with a run that only asks again or fails, but not with a sweep.
+        let is_sweep = batch.ops().any(|op| matches!(op, Op::Prune(_) | Op::Expire { .. }));
+        let updated = if is_sweep { None } else { Some(self.now) };
         let token = batch.lease_state.token;
         let Thread { key, graph, name, user, .. } = &**thread;
-        let row = values![
-            key.0,
-            version,
-            owner,
-            status,
-            stop,
-            crc,
-            head,
-            last,
-            self.now,
-            token,
-            graph,
-            name,
-            user.as_deref()
-        ];
+        let row =
+            values![key.0, version, owner, status, stop, crc, head, last, updated, token, graph, name, user.as_deref()];
         if version == 0 {
             return self.store_new_thread(row);
         }
         let sql = "UPDATE threads SET version = ?2 + 1, owner = ?3, status = ?4, stop = ?5, crc = ?6, head = coalesce(?7, head),
-                       last = CASE WHEN ?8 > last THEN ?8 ELSE last END, updated = CASE WHEN ?8 > 0 THEN ?9 ELSE updated END,
-                       lease = ?10
+                       last = CASE WHEN ?8 > last THEN ?8 ELSE last END, updated = coalesce(?9, updated), lease = ?10
                    WHERE key = ?1 AND version = ?2";
         self.send(sql, &row[..10])?;
         Ok(1)

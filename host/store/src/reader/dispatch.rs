@@ -34,11 +34,16 @@ impl Reader {
         Ok(first_in_queue(&*self.connection, thread)?)
     }
 
-    /// The runs that are not closed, of one thread or of all, each thread's in order.
-    pub fn queued(&self, thread: Option<&str>) -> Result<Vec<Dispatch>, Failure> {
+    /// A thread's runs that are not closed, in order.
+    pub fn queued(&self, thread: &str) -> Result<Vec<Dispatch>, Failure> {
+        self.rows(&format!("{DISPATCHES} WHERE closed IS NULL AND thread = ? ORDER BY place"), values![thread], read)
+    }
+
+    /// The runs that are not closed, of one user or of all, each thread's in order.
+    pub fn all_queued(&self, user: Option<&str>) -> Result<Vec<Dispatch>, Failure> {
         let open = format!("{DISPATCHES} WHERE closed IS NULL");
-        match thread {
-            Some(thread) => self.rows(&format!("{open} AND thread = ? ORDER BY place"), values![thread], read),
+        match user {
+            Some(user) => self.rows(&format!("{open} AND user_name = ? ORDER BY thread, place"), values![user], read),
             None => self.rows(&format!("{open} ORDER BY thread, place"), &[], read),
         }
     }

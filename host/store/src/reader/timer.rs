@@ -39,25 +39,29 @@ impl Reader {
         self.number("SELECT count(*) FROM timers WHERE kind = ?", values![kind])
     }
 
-    /// The dormant runs of one thread or of all, each thread's in order.
-    pub fn dormant_runs(&self, thread: Option<&str>) -> Result<Vec<DormantRun>, Failure> {
+    /// The names of those of one user, or of all. A name may come more than once.
+    pub fn threads_with_dormant_runs(&self, user: Option<&str>) -> Result<Vec<String>, Failure> {
+        let Some(user) = user else {
+            return self.rows("SELECT thread FROM timers WHERE kind = ?", values![RUN_TIMER], |row| row.text(0));
+        };
+        let sql = "SELECT name FROM threads WHERE user_name = ?
+                   AND EXISTS (SELECT 1 FROM timers WHERE thread = name AND kind || '' = ?)";
+        self.rows(sql, values![user, RUN_TIMER], |row| row.text(0))
+    }
+
+    /// A thread's dormant runs, in order.
+    pub fn dormant_runs(&self, thread: &str) -> Result<Vec<DormantRun>, Failure> {
         let read = |row: &dyn Row| {
             let stored =
                 row.json::<StoredRun>(0, "a timer")?.ok_or_else(|| Damaged("a timer has no run".to_owned()))?;
             let (run, _) = stored.into_run(row.integer(1)?);
             Ok(DormantRun { run, is_parked: row.text(2)? != "pending", request_bytes: row.integer(3)? as usize })
         };
-        let dormant = "SELECT data, position, stage, octet_length(body)
-                       FROM timers JOIN runs ON runs.thread = timers.thread AND runs.id = timers.id WHERE ending IS NULL";
         // The kind is not compared as it is, or a planner with no statistics may go through every run's timer.
-        let mut runs = match thread {
-            Some(thread) => self.rows(
-                &format!("{dormant} AND timers.thread = ? AND kind || '' = ?"),
-                values![thread, RUN_TIMER],
-                read,
-            )?,
-            None => self.rows(&format!("{dormant} AND kind = ?"), values![RUN_TIMER], read)?,
-        };
+        let sql = "SELECT data, position, stage, octet_length(body)
+                   FROM timers JOIN runs ON runs.thread = timers.thread AND runs.id = timers.id
+                   WHERE ending IS NULL AND timers.thread = ? AND kind || '' = ?";
+        let mut runs = self.rows(sql, values![thread, RUN_TIMER], read)?;
         runs.sort_by_key(|dormant| dormant.run.position);
         Ok(runs)
     }

@@ -62,6 +62,13 @@ impl Postgres {
         Ok(())
     }
 
+    /// Whether opening the store would change its format. This leaves it as it is.
+    pub fn needs_upgrade(url: &str) -> Result<bool, Failure> {
+        let store = Self::connect(url)?;
+        let first = store.try_take_connection(None)?;
+        Ok(wait(store.sockets, schema::needs_upgrade(&first.client, store.name()))?)
+    }
+
     fn connect(url: &str) -> Result<Self, Failure> {
         let address = Arc::new(Address::parse(url, &|name| std::env::var(name).ok())?);
         let sockets = SOCKETS.as_ref().map_err(|error| address.unreachable(&error.to_string()))?;

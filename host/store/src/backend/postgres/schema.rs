@@ -28,6 +28,11 @@ pub(super) async fn is_empty(client: &Client, store: &str) -> Result<bool, Store
     Ok(format_of(client).await.map_err(|error| classify(store, &error))? == Some(0))
 }
 
+pub(super) async fn needs_upgrade(client: &Client, store: &str) -> Result<bool, StoreError> {
+    let format = format_of(client).await.map_err(|error| classify(store, &error))?;
+    Ok(!due_migrations(MIGRATIONS, format).is_empty())
+}
+
 /// Returns the format that the store then has.
 async fn upgrade(client: &mut Client) -> Result<Option<i64>, tokio_postgres::Error> {
     let transaction = client.transaction().await?;

@@ -122,17 +122,19 @@ impl Backend for Sqlite {
             connection.execute("PRAGMA incremental_vacuum(1000)", &[])?;
         }
         drop(connection);
-        truncate_log(self.0.take_connection()?).map_err(|error| classify(&self.0.name, &error))?;
-        if self.0.is_reserve_released.swap(false, Ordering::Relaxed) {
-            self.0.reserve().inspect(Reserve::fill);
-        }
-        Ok(())
+        truncate_log(self.0.take_connection()?).map_err(|error| classify(&self.0.name, &error))
     }
 
     fn release_reserve(&self) -> bool {
         let is_released = self.0.reserve().is_some_and(|reserve| reserve.release_if_needed());
         self.0.is_reserve_released.fetch_or(is_released, Ordering::Relaxed);
         is_released
+    }
+
+    fn restore_reserve(&self) {
+        if self.0.is_reserve_released.swap(false, Ordering::Relaxed) {
+            self.0.reserve().inspect(Reserve::fill);
+        }
     }
 
     fn is_disk_full(&self) -> bool {
