@@ -250,6 +250,28 @@ def test_a_cluster_sleeps_on_temporals_timers_and_holds_no_activity(cluster, wor
     check_cancelling(cluster, world)
 
 
+def test_runs_that_have_woken_take_no_room_from_another_graph(cluster, world):
+    def restart(**env):
+        cluster.signal("server1", "KILL")
+        cluster.start("server1", **env)
+
+    def start(graph):
+        body = {"assistant_id": graph, "input": {}}
+        return cluster.servers[0].http.post("/runs/wait", json=body, headers=cluster.http.headers).status_code
+
+    gate = unique()
+    given = {"with": {"url": world.url, "gate": gate}}
+    runs = [cluster.runs.create(cluster.thread(), "work", input=given, after_seconds=0.1) for _ in range(3)]
+    restart(OSIER_SERVE_FLAGS="--max-runs 3")
+    until(lambda: world.count(f"/gate/{gate}") == in_flight(cluster) == 3)
+    statuses = start("work"), start("nap")
+    world.gate(gate).set()
+    restart()
+    for run in runs:
+        cluster.runs.join(run["thread_id"], run["run_id"])
+    assert statuses == (429, 200)
+
+
 def test_a_clusters_timers_survive_kills_and_a_temporal_that_forgets_them(cluster, world):
     naps = [Nap(cluster, world, ms=7_000) for _ in range(8)]
     for nap in naps:

@@ -41,8 +41,8 @@ def pause(server, timeout):
     return thread, question
 
 
-def answer(server, thread, question, value="yes", graph="questions"):
-    return server.runs.create(thread, graph, command={"resume": {question["id"]: value}})["run_id"]
+def answer(server, thread, question, value="yes", graph="questions", **options):
+    return server.runs.create(thread, graph, command={"resume": {question["id"]: value}}, **options)["run_id"]
 
 
 def told(world, thread):
@@ -158,6 +158,15 @@ def test_a_question_further_down_wakes_its_parked_run(server, world):
         until(partial(is_parked, server, thread, "below"))
         assert server.threads.get_state(thread)["interrupts"] == []
         server.http.post("/runs/cancel", json={"thread_id": thread}).raise_for_status()
+
+
+def test_the_webhook_of_an_answer_that_was_taken_has_the_threads_values(server, world):
+    gate, (url, received) = unique(), world.hook()
+    thread, question = start(server, "below", via="subgraph", gate=gate)
+    run = answer(server, thread, question, graph="below", webhook=url)
+    until(lambda: told(world, thread))
+    world.gate(gate).set()
+    assert until(lambda: received)[0].json["values"] == server.runs.join(thread, run)
 
 
 def test_answers_that_race_with_the_end_of_their_run_are_applied_once(server, world):

@@ -1,4 +1,7 @@
 //! Decides whether there is room for another run. Graphs, and then their users, share the room by [`Shares`].
+//!
+//! A run that has woken cannot be refused, and any number may be due at once. So it leaves less room only for its own
+//! graph and user, and never keeps anyone else out.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -21,6 +24,8 @@ const MEMORY_RECHECK_INTERVAL: Duration = Duration::from_millis(100);
 #[derive(Default)]
 pub(crate) struct Admission {
     runs: Shares,
+    /// The part of `runs` that has not woken.
+    new_runs: Shares,
     request_bytes: Shares,
     has_several_graphs: bool,
 }
@@ -63,7 +68,7 @@ impl MemoryRoom {
 
 impl Admission {
     pub fn new(max_runs: usize, records: &RunRecords) -> Self {
-        Self { runs: Shares::new(max_runs), has_several_graphs: records.graphs.len() > 1, ..Self::default() }
+        Self { new_runs: Shares::new(max_runs), has_several_graphs: records.graphs.len() > 1, ..Self::default() }
     }
 
     pub fn in_flight(&self) -> usize {
@@ -73,7 +78,8 @@ impl Admission {
     pub fn check(&mut self, run: &QueuedRun, request_bytes: usize, memory: MemoryRoom) -> Result<(), RunError> {
         let tenant = tenant(run);
         self.request_bytes.capacity = MAX_REQUEST_BYTES.min(memory.bound / 8).max(request_bytes);
-        let wanted = [(&self.runs, 1), (&self.request_bytes, request_bytes)];
+        let own_woken = self.runs.holding(&tenant).user - self.new_runs.holding(&tenant).user;
+        let wanted = [(&self.new_runs, own_woken + 1), (&self.request_bytes, request_bytes)];
         let lack = if !wanted.iter().all(|(shares, amount)| shares.allows(Holding::default(), *amount)) {
             Lack::Room
         } else if !wanted.iter().all(|(shares, amount)| shares.allows(self.contested(shares, &tenant), *amount)) {
@@ -87,21 +93,28 @@ impl Admission {
     }
 
     /// Counts a run, whether or not there is room for it.
-    pub fn add(&mut self, run: &QueuedRun, request_bytes: usize) {
+    pub fn add(&mut self, run: &QueuedRun, request_bytes: usize, has_woken: bool) {
         let tenant = tenant(run);
         self.runs.add(&tenant, 1);
-        self.request_bytes.add(&tenant, request_bytes);
+        if !has_woken {
+            self.new_runs.add(&tenant, 1);
+            self.request_bytes.add(&tenant, request_bytes);
+        }
     }
 
-    /// Counts runs whose requests are not in this process's memory.
-    pub fn add_stored(&mut self, tenant: &Tenant, runs: usize) {
+    /// Counts runs whose requests are not in this process's memory. `woken` of them have woken.
+    pub fn add_stored(&mut self, tenant: &Tenant, runs: usize, woken: usize) {
         self.runs.add(tenant, runs);
+        self.new_runs.add(tenant, runs - woken);
     }
 
-    pub fn remove(&mut self, run: &QueuedRun, request_bytes: usize) {
+    pub fn remove(&mut self, run: &QueuedRun, request_bytes: usize, has_woken: bool) {
         let tenant = tenant(run);
         self.runs.remove(&tenant, 1);
-        self.request_bytes.remove(&tenant, request_bytes);
+        if !has_woken {
+            self.new_runs.remove(&tenant, 1);
+            self.request_bytes.remove(&tenant, request_bytes);
+        }
     }
 
     /// Room is kept only for those who can come. With one graph and no users, that is nobody.

@@ -127,7 +127,8 @@ impl Execution<'_> {
 
         let outcome = RunOutcome { checkpoint: Some(state.checkpoint.clone()), error: state.error.clone() };
         let ops = self.attempt.accept_op().into_iter().chain(self.attempt.end(outcome));
-        self.records.store.commit(ops.collect()).await?;
+        let values = self.attempt.keep_values(&|| state.state.output());
+        self.records.store.commit(ops.chain(values).collect()).await?;
         if let Some(sink) = sink.filter(|_| state.error.is_none()) {
             let protocol = &self.records.protocol;
             sink.push(protocol.result_event(protocol.result(Some(&state), None))).await;

@@ -84,6 +84,7 @@ impl Cron {
             kind: CRON_TIMER.to_owned(),
             id: self.id.clone(),
             graph: self.graph.clone(),
+            user: self.user.clone(),
             thread: self.thread.clone().filter(|_| self.name.is_none()),
             due: self.next?,
             data: Json::null(),

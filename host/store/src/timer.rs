@@ -20,6 +20,8 @@ pub struct Timer {
     pub id: String,
     /// Only a process that has this graph fires it.
     pub graph: String,
+    /// Whose it is. The operator's have none.
+    pub user: Option<String>,
     /// The thread with which it is deleted.
     pub thread: Option<String>,
     /// Milliseconds since 1970.
@@ -46,11 +48,12 @@ pub struct DormantRun {
 }
 
 impl Timer {
-    pub fn of_deadline(key: ThreadKey, graph: &str, thread: &str, due: i64) -> Self {
+    pub fn of_deadline(key: ThreadKey, graph: &str, thread: &str, user: Option<&str>, due: i64) -> Self {
         Self {
             kind: DEADLINE_TIMER.to_owned(),
             id: key.0.to_string(),
             graph: graph.to_owned(),
+            user: user.map(str::to_owned),
             thread: Some(thread.to_owned()),
             due,
             data: Json::null(),
@@ -62,6 +65,7 @@ impl Timer {
             kind: RUN_TIMER.to_owned(),
             id: run.id.clone(),
             graph: run.graph.clone(),
+            user: run.user.clone(),
             thread: Some(run.thread.clone()),
             due,
             data: Json::of(&run.stored_with(&Json::null())),

@@ -172,8 +172,8 @@ impl RunQueue for ClusterQueue {
         let Submission { run, request, decoded, is_streamed, ops, .. } = submission;
         // Runs that arrive at the same instant may all fit.
         let mut admission = Admission::new(self.max_runs, &self.lifecycle.records);
-        for (tenant, runs) in self.lifecycle.records.read(Reader::count_queued_by_tenant).await? {
-            admission.add_stored(&tenant, runs as usize);
+        for (tenant, runs, woken) in self.lifecycle.records.read(Reader::count_queued_by_tenant).await? {
+            admission.add_stored(&tenant, runs as usize, woken as usize);
         }
         admission.check(&run, 0, MemoryRoom::ELSEWHERE)?;
         let run = Arc::new(run);

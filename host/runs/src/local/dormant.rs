@@ -8,8 +8,9 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use osier::Failure;
+use osier::graph::Tenant;
+use osier::resources::Permit;
 use osier_store::{DormantRun, Timer};
-use tokio::sync::OwnedSemaphorePermit;
 
 use super::run::{LocalRun, RunSource};
 use super::{LocalQueue, LocalQueueState, wake_first};
@@ -68,7 +69,7 @@ impl LocalQueue {
             return false;
         }
         state.dormant.may_exist = true;
-        run.set_dormant(true);
+        run.make_dormant();
         state.vacate(run);
         if run.is_streamed() {
             state.keep_recent(run, run.stream_bytes());
@@ -82,12 +83,12 @@ impl LocalQueue {
         self: &Arc<Self>,
         state: &mut LocalQueueState,
         run: &Arc<LocalRun>,
-        mut permit: Option<OwnedSemaphorePermit>,
+        mut permit: Option<Permit>,
     ) {
         if !run.is_dormant() {
             return;
         }
-        run.set_dormant(false);
+        run.wake();
         state.occupy(run);
         // One that has to queue would otherwise hold what the parked run ahead of it needs in order to wake.
         if !state.admit(run) {
@@ -97,7 +98,7 @@ impl LocalQueue {
     }
 
     pub(super) async fn wake_run(self: &Arc<Self>, timer: &Timer) -> Result<(), Failure> {
-        let permit = self.woken[&timer.graph].clone().acquire_owned().await.expect("the semaphore is never closed");
+        let permit = self.woken[&timer.graph].take(&Tenant::new(&timer.graph, timer.user.as_deref()), 1).await;
         let found = self.with_queue(timer.thread.as_deref().unwrap_or_default(), |state| {
             let run = state.by_id.get(&timer.id).filter(|run| !run.is_over())?.clone();
             let was_dormant = run.is_dormant();

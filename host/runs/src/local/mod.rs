@@ -15,11 +15,11 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use dormant::DormantRuns;
 use osier::Failure;
+use osier::resources::Pool;
 use osier_store::{BusyPolicy, QueuedRun, RUN_TIMER, Timer};
 use parking_lot::Mutex;
 use run::{LocalRun, RunSource};
 pub(crate) use timers::fire_forever;
-use tokio::sync::Semaphore;
 
 use crate::admission::{Admission, MemoryRoom};
 use crate::lifecycle::{AttemptStart, Lifecycle};
@@ -33,8 +33,8 @@ const MAX_RECENT_BYTES: usize = 64 << 20;
 
 pub(crate) struct LocalQueue {
     lifecycle: Arc<Lifecycle>,
-    /// For each graph, a permit for each run that may be working after its timer woke it.
-    woken: HashMap<String, Arc<Semaphore>>,
+    /// For each graph, a permit for each run that may be working after its timer woke it. Its users share them.
+    woken: HashMap<String, Arc<Pool>>,
     state: Mutex<LocalQueueState>,
 }
 
@@ -62,7 +62,7 @@ struct OpenRun {
 
 impl LocalQueue {
     pub fn new(lifecycle: Arc<Lifecycle>, max_runs: usize) -> Self {
-        let permits = || Arc::new(Semaphore::new(max_runs.clamp(1, Semaphore::MAX_PERMITS)));
+        let permits = || Pool::new(max_runs.max(1));
         let woken = lifecycle.records.graphs.keys().map(|graph| (graph.clone(), permits())).collect();
         let state = LocalQueueState { admission: Admission::new(max_runs, &lifecycle.records), ..Default::default() };
         Self { lifecycle, woken, state: Mutex::new(state) }
@@ -250,11 +250,11 @@ impl LocalQueueState {
 
     /// Counts a run as in flight.
     fn occupy(&mut self, run: &LocalRun) {
-        self.admission.add(&run.run, run.request_bytes);
+        self.admission.add(&run.run, run.request_bytes, run.has_woken());
     }
 
     fn vacate(&mut self, run: &LocalRun) {
-        self.admission.remove(&run.run, run.request_bytes);
+        self.admission.remove(&run.run, run.request_bytes, run.has_woken());
     }
 
     /// Keeps a run that has ended or parked, whose stream and result take `bytes`, in place of the oldest.

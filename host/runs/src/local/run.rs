@@ -6,9 +6,10 @@ use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
 use futures::StreamExt;
+use osier::resources::Permit;
 use osier::{Failure, Json};
 use osier_store::{BusyPolicy, CancelMode, DormantRun, Op, QueuedRun, RunOp};
-use tokio::sync::{Notify, OwnedSemaphorePermit, watch};
+use tokio::sync::{Notify, watch};
 
 use super::LocalQueue;
 use super::buffer::EventBuffer;
@@ -34,6 +35,7 @@ pub(super) struct LocalRun {
     events: Option<EventBuffer>,
     turn: Notify,
     has_started: AtomicBool,
+    has_woken: AtomicBool,
     phase: watch::Sender<RunPhase>,
 }
 
@@ -47,7 +49,7 @@ pub(super) enum RunSource {
     },
     Recovered(AttemptStart),
     /// It was dormant, and its timer is still in the store. It holds the permit for as long as it is awake.
-    Woken(Option<OwnedSemaphorePermit>),
+    Woken(Option<Permit>),
 }
 
 #[derive(Clone)]
@@ -79,6 +81,7 @@ impl LocalRun {
             events: is_streamed.then(EventBuffer::new),
             turn: Notify::new(),
             has_started: AtomicBool::new(false),
+            has_woken: AtomicBool::new(false),
             phase: watch::Sender::new(RunPhase::Submitted),
         })
     }
@@ -87,7 +90,7 @@ impl LocalRun {
         let run = Self::new(queue, run, 0, request_bytes, true);
         run.is_scheduled.store(!is_parked, Ordering::Relaxed);
         run.has_started.store(is_parked, Ordering::Relaxed);
-        run.set_dormant(true);
+        run.make_dormant();
         run
     }
 
@@ -117,8 +120,17 @@ impl LocalRun {
         matches!(*self.phase.borrow(), RunPhase::Dormant)
     }
 
-    pub fn set_dormant(&self, is_dormant: bool) {
-        self.phase.send_replace(if is_dormant { RunPhase::Dormant } else { RunPhase::Accepted });
+    pub fn make_dormant(&self) {
+        self.phase.send_replace(RunPhase::Dormant);
+    }
+
+    pub fn wake(&self) {
+        self.has_woken.store(true, Ordering::Relaxed);
+        self.phase.send_replace(RunPhase::Accepted);
+    }
+
+    pub fn has_woken(&self) -> bool {
+        self.has_woken.load(Ordering::Relaxed)
     }
 
     pub fn is_streamed(&self) -> bool {

@@ -38,13 +38,14 @@ pub fn first_deadline(questions: &[PendingQuestion]) -> Option<i64> {
 
 /// The op that keeps the thread's timer in step with how a run has ended. `thread` is as it was before that run.
 pub(crate) fn deadline_timer_op(thread: &Thread, end: &RunEnd) -> Option<Op> {
+    let timer = |due| Timer::of_deadline(thread.key, &thread.graph, &thread.name, thread.user.as_deref(), due);
     if end.status == Status::Paused
         && let Some(due) = first_deadline(&end.pending)
     {
-        return Some(TimerOp::Set(Timer::of_deadline(thread.key, &thread.graph, &thread.name, due)).into());
+        return Some(TimerOp::Set(timer(due)).into());
     }
     let due = first_deadline(&thread.end.as_ref()?.pending)?;
-    let Timer { kind, id, .. } = Timer::of_deadline(thread.key, &thread.graph, &thread.name, due);
+    let Timer { kind, id, .. } = timer(due);
     Some(TimerOp::Clear { kind, id, due: None }.into())
 }
 

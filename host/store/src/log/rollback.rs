@@ -79,7 +79,7 @@ impl Commit<'_> {
             if let Some(deadline) = before.deadline {
                 // Not in the past, since a cluster would take it for the timer that has fired already.
                 let due = deadline.max(self.now);
-                self.set_timer(&Timer::of_deadline(ThreadKey(key), &run.graph, &run.thread, due))?;
+                self.set_timer(&Timer::of_deadline(ThreadKey(key), &run.graph, &run.thread, run.user.as_deref(), due))?;
             }
             self.discard_deleted_rows(&run.thread, &run.id)?;
         }

@@ -59,7 +59,7 @@ impl Commit<'_> {
         if !self.connection.dialect().has_dispatches {
             return Ok(());
         }
-        let sql = "UPDATE dispatches SET is_dormant = 0, place = CASE WHEN place < ?3 THEN place ELSE (
+        let sql = "UPDATE dispatches SET is_dormant = 0, has_woken = 1, place = CASE WHEN place < ?3 THEN place ELSE (
                        SELECT coalesce(max(place), 0) + 1 FROM dispatches WHERE thread = ?1 AND closed IS NULL AND place < ?3
                    ) END WHERE run = ?2 AND is_dormant = 1";
         self.send(sql, values![thread, id, SCHEDULED_PLACE])
@@ -76,9 +76,13 @@ impl Commit<'_> {
     }
 
     pub(super) fn set_timer(&self, timer: &Timer) -> Result<(), StoreError> {
-        let Timer { kind, id, graph, thread, due, data } = timer;
-        let sql = "INSERT INTO timers (kind, id, graph, thread, due, data) VALUES (?1, ?2, ?3, ?4, ?5, ?6)
-                   ON CONFLICT (kind, id) DO UPDATE SET graph = ?3, thread = ?4, due = ?5, data = ?6";
-        self.send(sql, values![kind, id, graph, thread.as_deref(), *due, data.text()])
+        let Timer { kind, id, graph, user, thread, due, data } = timer;
+        let sql =
+            "INSERT INTO timers (kind, id, graph, thread, due, data, user_name) VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7)
+                   ON CONFLICT (kind, id) DO UPDATE SET graph = ?3, thread = ?4, due = ?5, data = ?6, user_name = ?7";
+        self.send(
+            sql,
+            values![kind, id, graph, thread.as_deref(), *due, data.text(), user.as_deref().unwrap_or_default()],
+        )
     }
 }

@@ -16,8 +16,11 @@ impl Commit<'_> {
              SELECT id, ?3, ?4, ?5, CASE stage WHEN 'pending' THEN ?6 ELSE updated END, ?6, 0, ?7, crc, body {open_run}"
         );
         self.send(&sql, values![&run.thread, &run.id, &run.graph, run.user.as_deref(), url, self.now, ending])?;
-        let sql = format!("INSERT INTO timers (kind, id, graph, due, data) SELECT ?3, id, ?4, ?5, 'null' {open_run}");
-        self.send(&sql, values![&run.thread, &run.id, WEBHOOK_TIMER, &run.graph, self.now])
+        let sql = format!(
+            "INSERT INTO timers (kind, id, graph, user_name, due, data) SELECT ?3, id, ?4, ?5, ?6, 'null' {open_run}"
+        );
+        let user = run.user.as_deref().unwrap_or_default();
+        self.send(&sql, values![&run.thread, &run.id, WEBHOOK_TIMER, &run.graph, user, self.now])
     }
 
     pub(super) fn write_webhook_op(&self, op: &WebhookOp) -> Result<Outcome, StoreError> {

@@ -68,11 +68,11 @@ impl Reader {
         self.number(sql, &[])
     }
 
-    /// As [`Reader::count_queued`], for each graph and user that has any.
-    pub fn count_queued_by_tenant(&self) -> Result<Vec<(Tenant, i64)>, Failure> {
-        let sql = "SELECT graph, user_name, count(*) FROM dispatches WHERE closed IS NULL AND is_dormant = 0
-                   GROUP BY graph, user_name";
-        self.rows(sql, &[], |row| Ok((Tenant::new(&row.text(0)?, row.maybe_text(1)), row.integer(2)?)))
+    /// As [`Reader::count_queued`], for each graph and user that has any. The second number is how many of them have woken.
+    pub fn count_queued_by_tenant(&self) -> Result<Vec<(Tenant, i64, i64)>, Failure> {
+        let sql = "SELECT graph, user_name, count(*), count(*) FILTER (WHERE has_woken = 1)
+                   FROM dispatches WHERE closed IS NULL AND is_dormant = 0 GROUP BY graph, user_name";
+        self.rows(sql, &[], |row| Ok((Tenant::new(&row.text(0)?, row.maybe_text(1)), row.integer(2)?, row.integer(3)?)))
     }
 
     /// The next page of a run's stream. It is empty only if no more events are stored.

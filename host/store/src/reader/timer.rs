@@ -7,7 +7,7 @@ use crate::backend::{Damaged, Row, values};
 use crate::run::StoredRun;
 use crate::{DormantRun, RUN_TIMER, Timer};
 
-const TIMERS: &str = "SELECT kind, id, graph, thread, due, data FROM timers";
+const TIMERS: &str = "SELECT kind, id, graph, thread, due, data, user_name FROM timers";
 
 impl Reader {
     pub fn timer(&self, kind: &str, id: &str) -> Result<Option<Timer>, Failure> {
@@ -28,6 +28,25 @@ impl Reader {
         );
         let (due, id) = after.map_or((i64::MIN, ""), |timer| (timer.due, &timer.id));
         self.rows(&sql, values![graph, kind, until, due, id, limit], read)
+    }
+
+    /// As [`Reader::timers_due`], but user by user, beginning with the user who follows that of `after`.
+    pub fn timers_due_by_user(
+        &self,
+        graph: &str,
+        kind: &str,
+        until: i64,
+        after: Option<&Timer>,
+        limit: u32,
+    ) -> Result<Vec<Timer>, Failure> {
+        let follows = if after.is_some() { ">" } else { ">=" };
+        let user = after.and_then(|timer| timer.user.as_deref()).unwrap_or_default();
+        // `due + 0` keeps the planner from the index by time, with which it would sort all that are due.
+        let sql = format!(
+            "{TIMERS} WHERE graph = ? AND kind = ? AND user_name {follows} ? AND due + 0 <= ?
+             ORDER BY user_name, due, id LIMIT ?"
+        );
+        self.rows(&sql, values![graph, kind, user, until, limit], read)
     }
 
     /// The earliest of a thread's timers.
@@ -72,6 +91,7 @@ fn read(row: &dyn Row) -> Result<Timer, Damaged> {
         kind: row.text(0)?,
         id: row.text(1)?,
         graph: row.text(2)?,
+        user: Some(row.text(6)?).filter(|user| !user.is_empty()),
         thread: row.maybe_text(3).map(str::to_owned),
         due: row.integer(4)?,
         data: row.json(5, "a timer")?.unwrap_or_else(Json::null),

@@ -112,21 +112,25 @@ CREATE TABLE questions (
 ALTER TABLE runs ADD COLUMN answered BIGINT NOT NULL DEFAULT 0;
 
 CREATE TABLE timers (
-    kind   TEXT COLLATE "C" NOT NULL,
-    id     TEXT COLLATE "C" NOT NULL,
-    graph  TEXT NOT NULL,
-    thread TEXT COLLATE "C",
-    due    BIGINT NOT NULL,
-    data   TEXT NOT NULL,
+    kind      TEXT COLLATE "C" NOT NULL,
+    id        TEXT COLLATE "C" NOT NULL,
+    graph     TEXT NOT NULL,
+    user_name TEXT COLLATE "C" NOT NULL,
+    thread    TEXT COLLATE "C",
+    due       BIGINT NOT NULL,
+    data      TEXT NOT NULL,
     PRIMARY KEY (kind, id)
 );
 CREATE INDEX timers_by_due ON timers (graph, kind, due, id);
+CREATE INDEX timers_by_user ON timers (graph, kind, user_name, due, id);
 CREATE INDEX timers_by_thread ON timers (thread, due) WHERE thread IS NOT NULL;
 ALTER TABLE runs ADD COLUMN wakes_early BIGINT NOT NULL DEFAULT 0;
 
 ALTER TABLE dispatches
     -- 1 while the run has a timer.
     ADD COLUMN is_dormant BIGINT NOT NULL DEFAULT 0,
+    -- 1 once it has been dormant, and no longer is.
+    ADD COLUMN has_woken  BIGINT NOT NULL DEFAULT 0,
     -- The attempt that last parked it, or 0.
     ADD COLUMN parked_by  BIGINT NOT NULL DEFAULT 0,
     ADD COLUMN user_name  TEXT;

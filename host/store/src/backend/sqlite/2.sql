@@ -113,16 +113,19 @@ CREATE TABLE questions (
 ALTER TABLE runs ADD COLUMN answered INTEGER NOT NULL DEFAULT 0;
 
 -- Something to do at the time `due`. A run that has one, of the kind `run`, is scheduled or has parked.
+-- `user_name` is empty for the operator's.
 CREATE TABLE timers (
-    kind   TEXT NOT NULL,
-    id     TEXT NOT NULL,
-    graph  TEXT NOT NULL,
-    thread TEXT,
-    due    INTEGER NOT NULL,
-    data   TEXT NOT NULL,
+    kind      TEXT NOT NULL,
+    id        TEXT NOT NULL,
+    graph     TEXT NOT NULL,
+    user_name TEXT NOT NULL,
+    thread    TEXT,
+    due       INTEGER NOT NULL,
+    data      TEXT NOT NULL,
     PRIMARY KEY (kind, id)
 );
 CREATE INDEX timers_by_due ON timers (graph, kind, due, id);
+CREATE INDEX timers_by_user ON timers (graph, kind, user_name, due, id);
 CREATE INDEX timers_by_thread ON timers (thread, due) WHERE thread IS NOT NULL;
 -- 1 if the run was asked to wake, so that it is due at once if it parks.
 ALTER TABLE runs ADD COLUMN wakes_early INTEGER NOT NULL DEFAULT 0;
