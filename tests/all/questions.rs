@@ -95,6 +95,25 @@ fn without_a_default_a_timeout_is_an_error_and_a_retry_asks_again() {
     assert_eq!(project.answer("1").done()["log"], json!([1]));
 }
 
+/// Otherwise a server would ask, time out and retry for ever.
+#[test]
+fn attempts_are_counted_across_timeouts() {
+    let state = "state = { log = 'append', options = 'replace' }";
+    let retry = "retry = { attempts = 3, backoff = '1ms' }";
+    for nodes in [
+        format!("start = 'timed'\nnodes.timed = {{ {retry} }}"),
+        format!("start = 'inner'\nnodes.inner = {{ run = 'inner.toml', {retry} }}"),
+        format!("start = 'calling'\nnodes = {{ calling = {{ calls = ['timed'], {retry} }}, timed = {{}} }}"),
+    ] {
+        let project = Project::new(&format!("{state}\n{nodes}"), NODES)
+            .with_graph("inner.toml", &format!("{state}\nstart = 'timed'\nnodes.timed = {{}}"));
+        project.run(json!({ "options": { "timeout": 0 } })).paused();
+        project.resume().paused();
+        project.resume().paused();
+        project.resume().failed("node", &["timed out"]);
+    }
+}
+
 #[test]
 fn bad_options_are_named() {
     let project = single("timed");

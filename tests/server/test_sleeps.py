@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 from harness import on_one_store, unique, until
+from issuer import KEY, Issuer, Site, flags
 from naps import DAY, NAP, WHOLE, Nap, check_cancelling, in_flight
 
 
@@ -113,6 +114,18 @@ def test_dormant_runs_are_cancelled_and_rolled_back(serve, world):
     check_cancelling(serve(NAP), world)
 
 
+def test_the_command_line_does_not_take_a_thread_from_its_parked_run(serve, world):
+    server = serve(NAP)
+    nap = Nap(server, world).parked()
+    for command in (["run"], ["run", "--abandon"], ["delete"]):
+        refused = server.osier(*command, NAP, "--thread", nap.thread)
+        assert refused.returncode == 1 and "asleep or scheduled" in refused.stderr
+    assert nap.status() == "running"
+    server.process.kill()
+    until(lambda: "--abandon" in server.osier("run", NAP, "--thread", nap.thread).stderr)
+    assert server.osier("delete", NAP, "--thread", nap.thread).returncode == 0
+
+
 @on_one_store
 def test_scheduled_runs_that_replace_each_other_leave_one_timer(serve, world):
     server = serve(NAP)
@@ -121,6 +134,19 @@ def test_scheduled_runs_that_replace_each_other_leave_one_timer(serve, world):
         list(pool.map(lambda _: Nap(server, world, **options), range(30)))
     until(lambda: server.statuses(options["thread"]) == ["pending"] and in_flight(server) == 0)
     assert "osier_runs_sleeping 1\n" in server.http.get("/metrics").text
+
+
+def test_one_users_backlog_of_due_runs_keeps_no_other_out_and_delays_no_other(serve, world):
+    issuer = Issuer()
+    site = Site(serve(NAP, "--max-runs", "32", *flags(issuer.url), key=KEY), issuer)
+    ada, grace, gate = site.user(), site.user(), unique()
+    held = {"how": "beside", "url": world.url, "tag": gate}
+    runs = [ada.runs.create(None, "nap", input=held, after_seconds=2, on_completion="keep") for _ in range(70)]
+    until(lambda: world.count(f"/gate/{gate}") >= 28)
+    assert Nap(grace, world, ms=0).log() == Nap(grace, world, ms=0, after_seconds=0.1).log() == WHOLE
+    assert world.count(f"/gate/{gate}") < 32
+    world.gate(gate).set()
+    assert all("held" in ada.runs.join(run["thread_id"], run["run_id"])["log"] for run in runs)
 
 
 @on_one_store

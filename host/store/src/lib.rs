@@ -54,7 +54,7 @@ pub use lease::{Lease, Receipt};
 pub use listing::*;
 pub use location::{Location, is_store_file};
 pub use op::*;
-use osier_graph::{Code, Failure};
+use osier_graph::{Code, Failure, FailureKind};
 pub use question::{QuestionOp, TimedOutQuestion};
 pub use reader::{IdleThreads, MAX_RECALL_BYTES, MemoryPage, NamespaceQuery, ReadLimits, Reader, spawn_reads};
 pub use record::*;
@@ -114,6 +114,19 @@ impl Store {
     /// Fails as `busy` if the thread [is busy](Self::is_busy).
     pub fn check_free(&self, thread: &Thread) -> Result<(), Failure> {
         if self.is_busy(thread) { Err(claims::busy(&thread.name)) } else { Ok(()) }
+    }
+
+    /// Fails as `busy` if a server that is up has a dormant run of the thread. Such a run holds no lease.
+    pub fn check_no_dormant_run(&self, thread: &str) -> Result<(), Failure> {
+        if self.read(|reader| reader.dormant_runs(thread))?.is_empty() {
+            return Ok(());
+        }
+        match self.lock_server(Role::Sole) {
+            Err(failure) if failure.kind == FailureKind::Busy => Err(FailureKind::Busy.because(format!(
+                "thread `{thread}` is busy: a server has a run of it that is asleep or scheduled. Cancel that run first"
+            ))),
+            locked => locked.map(drop),
+        }
     }
 
     /// Takes the sole right to write `thread`, as it was read or as [`Thread::new`] made it.

@@ -83,6 +83,9 @@ pub struct RunEnd {
     /// Set if the run has not ended but parked. The status is then `Running`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub sleep: Option<RunSleep>,
+    /// How many attempts have failed, for each task that is paused on a question with a deadline.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub failed_attempts: Vec<(ScopedTaskId, u32)>,
 }
 
 /// What a parked run needs in order to go on as if it had stayed in memory.

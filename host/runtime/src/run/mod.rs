@@ -71,6 +71,7 @@ pub(crate) struct RunPlan {
     pub unanswered: Unanswered,
     /// Set if the run had parked.
     pub sleep: Option<RunSleep>,
+    pub failed_attempts: Vec<(ScopedTaskId, u32)>,
 }
 
 /// Why a task has no result, or a step cannot close. With nothing in it, the tasks were only told to stop.
@@ -93,7 +94,7 @@ pub(crate) async fn execute(prepared: PreparedRun) -> Result<ThreadState, Failur
 async fn run_to_end(prepared: PreparedRun) -> Result<ThreadState, Failure> {
     let PreparedRun { threads, plan, control } = prepared;
     check_schemas(&plan)?;
-    let RunPlan { thread, ops, step, budget_used, unanswered, sleep } = plan;
+    let RunPlan { thread, ops, step, budget_used, unanswered, sleep, failed_attempts } = plan;
     let graph = step.checkpoint.graph.clone();
     let started = step.start(graph.max_steps.saturating_sub(budget_used.steps))?;
 
@@ -108,6 +109,9 @@ async fn run_to_end(prepared: PreparedRun) -> Result<ThreadState, Failure> {
         steps_before_sleep = sleep.steps;
         run.options.max_steps = run.options.max_steps.map(|steps| steps.saturating_sub(sleep.steps));
         run.sleepers.extend(sleep.tasks);
+    }
+    for (task, failures) in failed_attempts {
+        run.sleepers.keep_failures(task, failures);
     }
     let run = Arc::new(run);
     run.lease.write(run.options.begin(&thread).into_iter().chain(ops));
@@ -141,6 +145,7 @@ async fn run_to_end(prepared: PreparedRun) -> Result<ThreadState, Failure> {
             end.sleep = Some(run.park(wakes_at, &end, steps));
         } else {
             end.status = Status::Paused;
+            end.failed_attempts = run.sleepers.failed_attempts();
             end.wiring = Some(driver.frame().wiring());
             // Stored in the same commit as the pause that reports them, so that a crash never skips a breakpoint.
             last_ops.extend(reason.breakpoints.into_iter().map(|id| Op::TaskEvent(id, TaskEvent::BreakpointReported)));

@@ -12,9 +12,9 @@ use parking_lot::Mutex;
 use super::activity::earliest;
 use super::host::TaskHost;
 use super::{Frame, RunContext, StopReason};
-use crate::thread::deadline_of;
+use crate::thread::{deadline_of, first_deadline};
 
-/// The tasks that were released from a sleep, and those that lead to them, until they start again.
+/// The tasks that were released from a sleep or wait for a deadline, and those that lead to them, until they start again.
 #[derive(Default)]
 pub(super) struct Sleepers {
     /// False while there has been none, so that the tasks of other runs take no lock.
@@ -30,6 +30,16 @@ impl Sleepers {
 
     pub fn take(&self, task: ScopedTaskId) -> Option<TaskSleep> {
         if self.is_used.load(Ordering::Acquire) { self.tasks.lock().remove(&task) } else { None }
+    }
+
+    /// What is kept of them if the run pauses.
+    pub fn failed_attempts(&self) -> Vec<(ScopedTaskId, u32)> {
+        let tasks = self.tasks.lock();
+        tasks.iter().map(|(task, sleep)| (*task, sleep.failures)).filter(|(_, failures)| *failures > 0).collect()
+    }
+
+    pub fn keep_failures(&self, task: ScopedTaskId, failures: u32) {
+        self.extend([(task, TaskSleep { failures, ..TaskSleep::default() })]);
     }
 }
 
@@ -63,9 +73,16 @@ pub(super) async fn begin(host: &TaskHost, until: i64, children: StopReason) -> 
     wait(host, until, children).await
 }
 
-/// Keeps what the task needs for its next start, if it stops because it or a task below it is asleep.
+/// Keeps what the task needs for its next start, if it stops because it or a task below it is asleep, or waits
+/// for a deadline.
 pub(super) fn keep(host: &TaskHost, reason: &StopReason) {
-    let Some(wakes_at) = reason.wakes_at else { return };
+    let Some(wakes_at) = reason.wakes_at else {
+        // It may go on with nobody's help. If its count started again, timeouts and retries could alternate for ever.
+        if host.failures() > 0 && first_deadline(&reason.questions).is_some() {
+            host.run().sleepers.keep_failures(host.scoped_id(), host.failures());
+        }
+        return;
+    };
     // Otherwise it has to start in order to pass an answer down, or to reach tasks that know their own times.
     let only_sleeps = !reason.is_pause() && !host.node().is_subgraph();
     let sleep = TaskSleep { until: if only_sleeps { wakes_at } else { 0 }, ..host.to_sleep() };

@@ -55,6 +55,7 @@ pub(crate) async fn prune(threads: &Threads, keep: usize) -> Result<Pruned, Fail
 pub(crate) async fn delete(threads: &Threads, name: &str) -> Result<(), Failure> {
     let thread = threads.read(name, |_, thread| Ok(thread))?;
     let store = threads.store.get()?;
+    store.check_no_dormant_run(name)?;
     let _room = store.make_room();
     store.lease(&thread)?.release(vec![Op::Delete, Op::Sweep], None).await?;
     store.sweep().await?;

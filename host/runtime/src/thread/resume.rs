@@ -107,6 +107,7 @@ fn plan_resume(threads: &Threads, reader: &Reader, thread: Thread, input: &Resum
         },
         // After an edit, a task may no longer sleep.
         sleep: last_end.sleep.filter(|_| !last_end.edited),
+        failed_attempts: last_end.failed_attempts,
         unanswered: if is_fork {
             Unanswered::default()
         } else {

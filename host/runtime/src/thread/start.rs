@@ -10,6 +10,7 @@ use super::owner::{check_owner, new_thread, with_owner};
 use super::{
     LoadedCheckpoint, OpenStep, ThreadDraft, Threads, check_limits, check_name, checked_context, new_message_id,
 };
+use crate::blocking::in_place;
 use crate::inspect::is_origin;
 use crate::run::{LARGE_BYTES, PreparedRun, RunPlan, Unanswered};
 use crate::{Error, Run, Runtime};
@@ -43,6 +44,16 @@ pub(crate) async fn prepare_run(runtime: &Runtime, request: Run) -> Result<Prepa
             "thread `{name}` is paused. Resume it, or give new input with `--abandon` to drop what it waits for"
         );
         return Err(FailureKind::Input.because(problem).into());
+    }
+    // Only a server may park, and its queue has put this run after the parked one.
+    if !control.options.may_park && thread.end.as_ref().is_some_and(|end| end.sleep.is_some()) {
+        in_place(|| threads.store.get()?.check_no_dormant_run(&thread.name))?;
+        if !abandon {
+            let name = &thread.name;
+            let problem =
+                format!("thread `{name}` is asleep. Resume it, or give new input with `--abandon` to drop the sleep");
+            return Err(FailureKind::Input.because(problem).into());
+        }
     }
     // Reducers, schemas and the routes from the start all see the input.
     let is_large = input.text().len() + context.text().len() >= LARGE_BYTES;
@@ -101,6 +112,7 @@ fn plan_input(
         ops: draft.ops,
         budget_used: BudgetUsed::default(),
         sleep: None,
+        failed_attempts: Vec::new(),
         unanswered: Unanswered::default(),
     })
 }

@@ -46,7 +46,9 @@ impl Commit<'_> {
         }
         let runs = "(SELECT id FROM runs JOIN threads ON name = thread WHERE key = ?)";
         self.send(&format!("DELETE FROM parts WHERE run IN {runs}"), values![thread])?;
-        self.send(&format!("DELETE FROM dispatches WHERE closed IS NOT NULL AND run IN {runs}"), values![thread])
+        // A dormant run loses its timer with the thread, so nothing would ever close it.
+        let sql = format!("DELETE FROM dispatches WHERE (closed IS NOT NULL OR is_dormant = 1) AND run IN {runs}");
+        self.send(&sql, values![thread])
     }
 
     fn push(
