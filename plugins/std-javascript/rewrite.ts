@@ -5,7 +5,8 @@
  * as generators. A program arrives when there is no bundler, so that is done here, as are its imports and last value.
  */
 
-import { type AnyNode, type Function as FunctionNode, type ImportDeclaration, parse } from "acorn";
+import type { AnyNode, Function as FunctionNode, ImportDeclaration } from "acorn";
+import { parseProgram } from "./parse";
 
 /** The variable through which the rewritten program reaches `coroutines.ts`. */
 export const HELPERS = "__osier";
@@ -25,17 +26,8 @@ interface Edit {
   text: string;
 }
 
-export function rewrite(code: string): string {
-  const semicolons: number[] = [];
-  const program = parse(code, {
-    ecmaVersion: "latest",
-    allowAwaitOutsideFunction: true,
-    allowImportExportEverywhere: true,
-    allowReturnOutsideFunction: true,
-    allowHashBang: false,
-    preserveParens: true,
-    onInsertedSemicolon: (position) => semicolons.push(position),
-  });
+export function rewrite(source: string): string {
+  const { code, program, semicolons } = parseProgram(source);
   const rewriter = new Rewriter(code);
   const last = program.body.at(-1);
   if (last?.type === "ExpressionStatement") rewriter.insert(last.start, "return ");

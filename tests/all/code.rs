@@ -79,6 +79,7 @@ async fn a_python_program_gives_the_value_of_its_last_expression() {
         ),
         ("import asyncio\nx = await asyncio.sleep(0, 1)\nawait asyncio.sleep(0, x + 1)", json!(2)),
         ("import sys\nsys.exit(0)\n1", json!(null)),
+        ("import sys\nsys.stdout.reconfigure(encoding='utf-8')", json!(null)),
         ("import os\nos.listdir(), open('data/a.txt').read()", json!([["data", "tmp"], "granted"])),
         ("import sqlite3\nsqlite3.connect(':memory:').execute('select 1').fetchall()", json!([[1]])),
         (
@@ -100,6 +101,13 @@ async fn a_javascript_program_gives_the_value_of_its_last_expression() {
         ("", json!(null)),
         ("const x = 2\nx * 21 // the answer", json!(42)),
         ("if (true) return 1; 2", json!(1)),
+        ("#!/usr/bin/env node\n1", json!(1)),
+        ("const a = 1, b = 2\n{ a, b }", json!({"a": 1, "b": 2})),
+        ("const a = 1; {\"a\": a, b: await add({ from: a })};", json!({"a": 1, "b": 2})),
+        ("{\n  rows: [\n    { a: 1 },\n    { a: 2 },\n  ],\n} // done", json!({"rows": [{"a": 1}, {"a": 2}]})),
+        ("const a = 1\nif (a)\n{ a }", json!(null)),
+        ("{ let a = 1; a }", json!(null)),
+        ("add({ from: 1 }).then(() => process.exit(0)).catch(() => process.exit(1))", json!(null)),
         ("new Set([1])", json!("Set [1]")),
         ("(1234.5).toLocaleString('en-US')", json!("1,234.5")),
         (
@@ -162,7 +170,10 @@ async fn an_error_has_the_programs_own_lines_and_comes_with_the_output() {
     let error = "TypeError: cannot read property 'x' of null\n    at line 4: null.x";
     assert_eq!(run(&runtime, "js", javascript).await, json!({"output": "ab\n", "error": error}));
 
-    let cases: [(_, _, &[&str]); 14] = [
+    let pieces = "process.stdout.write('a'); process.stderr.write(Buffer.from('b')); console.log('c'); process.exit()";
+    assert_eq!(run(&runtime, "js", pieces).await, json!({"output": "abc\n"}));
+
+    let cases: [(_, _, &[&str]); 17] = [
         ("py", "x = 1\nx +* 2", &["line 2", "SyntaxError"]),
         ("py", "\nadd(step=1)", &["line 2", "ToolError: `add` failed", "bad arguments"]),
         ("py", "add(1, from_=2)", &["multiple values for argument 'from_'"]),
@@ -172,6 +183,9 @@ async fn an_error_has_the_programs_own_lines_and_comes_with_the_output() {
         ("py", "import subprocess\nsubprocess.run('ls')", &["cannot start programs"]),
         ("py", "import fcntl", &["`fcntl` is not available in WebAssembly"]),
         ("py", "import multiprocessing\nmultiprocessing.Pool(2)", &["cannot start processes"]),
+        ("py", "import threading\nthreading.Thread().start()", &["cannot start threads", "`name.start(...)`"]),
+        ("js", "\nprocess.exit(3)", &["exited with the status 3", "at line 2"]),
+        ("js", "1\n{ a: 1, b: }", &["SyntaxError", "at line 2"]),
         ("js", "throw 5n", &["Uncaught 5n"]),
         ("js", "1\nlet = = 2", &["SyntaxError", "at line 2"]),
         ("js", "\nawait add({})", &["ToolError: `add` failed", "bad arguments", "at line 2"]),
@@ -287,6 +301,45 @@ fn it_is_a_plain_node_and_a_callee_also_once_built() {
 }
 
 #[test]
+fn what_tools_wrote_is_stored_however_the_program_ends() {
+    let graph = r#"
+        start = ["py", "js"]
+        state = { python = "replace", javascript = "replace", results = "append", notes = "append" }
+        nodes.py = { run = "std:python", calls = ["note"], config = { from = "python", to = "results" } }
+        nodes.js = { run = "std:javascript", calls = ["note"], config = { from = "javascript", to = "results" } }
+        nodes.note = { writes = ["notes"], tool.description = "Notes." }"#;
+    let project = Project::new(graph, "export const note = (state, { input }) => ({ notes: [input.text] });");
+    let cases = [
+        ("1 / 0", "null.x"),
+        ("bytearray(1 << 30)", "new ArrayBuffer(1 << 30)"),
+        ("import os; os._exit(1)", "Promise.reject(new Error('unhandled')); 1"),
+    ];
+    for (thread, (python, javascript)) in cases.into_iter().enumerate() {
+        let input = json!({
+            "python": format!("note(text='a')\n{python}"),
+            "javascript": format!("await note({{ text: 'a' }});\n{javascript}"),
+        });
+        let state = project.on(&thread.to_string()).run(input).done();
+        assert!(state["results"][0]["error"].is_string() && state["results"][1]["error"].is_string(), "{state}");
+        assert_eq!(state["notes"], json!(["a", "a"]), "{python}");
+    }
+}
+
+#[test]
+fn a_value_that_would_write_a_key_must_be_json() {
+    for (run, bad, other) in [
+        ("std:python", "{'total': float('nan')}", "{'other': float('nan')}"),
+        ("std:javascript", "{ total: NaN }", "{ other: NaN }"),
+    ] {
+        let node = format!("nodes.a = {{ run = '{run}', writes = ['total'], config.from = 'code' }}");
+        let graph = format!("start = 'a'\nstate = {{ code = 'replace', total = 'replace' }}\n{node}");
+        let project = Project::empty().with("graph.toml", graph);
+        project.run(json!({ "code": other })).done();
+        project.run(json!({ "code": bad })).failed("node", &["NaN", "JSON cannot hold"]);
+    }
+}
+
+#[test]
 fn a_python_node_can_name_packages() {
     let graph = "start = 'py'\nnodes.py = { run = 'std:python', config.packages = ['humanize==4.12.3'] }";
     let input = json!({"code": "import humanize\nhumanize.intcomma(1234)"}).to_string();
@@ -300,6 +353,7 @@ fn bad_settings_are_refused_by_name() {
         ("run = 'std:python', config.too = 'a'", "unknown field `too`"),
         ("run = 'std:python', config.to = 'missing'", "unknown state key `missing`"),
         ("run = 'std:python', config.to = 'messages'", "is no message"),
+        ("run = 'std:python', config.to = 'n'", "a `sum` key cannot take a result"),
         ("run = 'std:python', config.packages = ['--index-url=x']", "is not one such as"),
         ("run = 'std:javascript', config.packages = ['a']", "cannot have `packages`"),
         ("run = 'std:python', trusted = true", "cannot be trusted"),
@@ -309,7 +363,8 @@ fn bad_settings_are_refused_by_name() {
     ];
     for (node, words) in cases {
         let others = "nodes.a-b.run = 'std:http'\nnodes.a_b.run = 'std:http'";
-        let graph = format!("start = 'a'\nstate.messages = 'messages'\nnodes.a = {{ {node} }}\n{others}");
+        let graph =
+            format!("start = 'a'\nstate = {{ messages = 'messages', n = 'sum' }}\nnodes.a = {{ {node} }}\n{others}");
         Project::empty().with("graph.toml", graph).osier(&["check", "."]).exits(2).mentions(&[words]);
     }
 }

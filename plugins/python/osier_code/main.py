@@ -1,11 +1,12 @@
 """The plugin's one function, which returns `{value}`, `{error}` or neither. What the program prints goes to the log."""
 
 import sys
+from collections.abc import Sequence
 from typing import Any, NoReturn
 
 from wit_world.imports import host
 
-from osier_runtime import adapters
+from osier_runtime import adapters, unavailable
 from osier_runtime.ctx import Context
 from osier_runtime.state import State
 from osier_runtime.wire import dumps, loads, printable
@@ -27,7 +28,7 @@ def run(state: State) -> str:
         return dumps({"error": NO_CODE})
     if "functions" in config:
         NAMESPACE.update(tools.globals_for(config))
-    return outcome(code)
+    return outcome(code, config.get("writes", ()))
 
 
 def find_code(given: object, config: dict[str, Any], state: State) -> str | None:
@@ -37,21 +38,24 @@ def find_code(given: object, config: dict[str, Any], state: State) -> str | None
     return code if isinstance(code, str) else None
 
 
-def outcome(code: str) -> str:
+def outcome(code: str, writes: Sequence[str] = ()) -> str:
     try:
         value = program.run(code, NAMESPACE)
-        return "{}" if value is None else f'{{"value":{as_json(value)}}}'
+        return "{}" if value is None else f'{{"value":{as_json(value, writes)}}}'
     except SystemExit as ending:
         return "{}" if ending.code in (None, 0) else dumps({"error": tracebacks.describe(ending)})
     except BaseException as error:  # noqa: BLE001 (it is the program's result)
         return dumps({"error": tracebacks.describe(error)})
 
 
-def as_json(value: object) -> str:
+def as_json(value: object, writes: Sequence[str]) -> str:
     """The value itself if JSON can hold it, and otherwise what Python's prompt would show."""
     try:
         return dumps(value)
     except (TypeError, ValueError, RecursionError):
+        # As text it would write nothing, and nobody would know.
+        if isinstance(value, dict) and any(key in value for key in writes):
+            raise
         return dumps(printable(repr(value)))
 
 
@@ -65,6 +69,7 @@ def prepare() -> None:
     # These would otherwise fail on some function that `os` lacks.
     adapters.BY_MODULE["multiprocessing.process"] = lambda module: setattr(module.BaseProcess, "start", no_processes)
     adapters.BY_MODULE["multiprocessing.connection"] = lambda module: setattr(module, "Pipe", no_processes)
+    unavailable.OVERLAP = "use a plain loop, and to overlap calls of a tool begin each with `name.start(...)`"
     snapshot.import_common_modules()
     snapshot.restore_stock_import()
     snapshot.warm_up(outcome)

@@ -23,6 +23,9 @@ class Output(io.TextIOBase):
     def writable(self) -> bool:
         return True
 
+    def reconfigure(self, **_settings: object) -> None:
+        """Programs call this to ask for UTF-8 or for no buffer, and it has both already."""
+
     def write(self, text: str, /) -> int:
         if not isinstance(text, str):
             raise TypeError(f"write() argument must be str, not {type(text).__name__}")

@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::CodeSettings;
+use crate::state::Reducer;
 use crate::tool::MESSAGES;
 use crate::{Failure, Graph, Json, Node};
 
@@ -46,11 +47,15 @@ impl ProgramResult {
         if parts.is_empty() { "The program printed nothing, and has no result.".to_owned() } else { parts.join("\n") }
     }
 
-    /// The value's entries for the keys in the node's `writes`, and the whole result for its `to`.
+    /// The value's entries for the keys in the node's `writes`, and the whole result for its `to`, as one item if
+    /// that is a list.
     pub fn delta(&self, graph: &Graph, node: &Node, settings: &CodeSettings) -> Json {
         let mut entries = self.value.as_ref().and_then(Json::entries).unwrap_or_default();
         entries.retain(|key, _| key != MESSAGES && graph.has_key(&node.writes, key));
-        entries.extend(settings.to.as_ref().map(|key| (key.to_string(), Json::of(self))));
+        if let Some(to) = &settings.to {
+            let is_list = graph.keys.get(to).is_some_and(|key| matches!(key.reducer, Reducer::Append | Reducer::Union));
+            entries.insert(to.to_string(), if is_list { Json::of(&[self]) } else { Json::of(self) });
+        }
         Json::of(&entries)
     }
 }

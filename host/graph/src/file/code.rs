@@ -13,6 +13,7 @@ use super::forms::{Form, Spanned};
 use super::syntax::{self, Names, Text, listed};
 use super::{Checker, GraphError};
 use crate::code::{CodeSettings, Language, Reach, ToolFunction, arguments_schema, describe_tool};
+use crate::state::Reducer;
 use crate::tool::MESSAGES;
 use crate::{Body, ByName, Json, Node, NodeId, Source};
 
@@ -89,6 +90,11 @@ impl Checker<'_, '_> {
         if config.to.as_deref() == Some(MESSAGES) {
             return Err(invalid("cannot have `to = \"messages\"`, since a program's result is no message".to_owned()));
         }
+        if let Some((to, key)) = config.to.as_deref().and_then(|to| self.keys.get_key_value(to))
+            && matches!(key.reducer, Reducer::Sum | Reducer::Min | Reducer::Max | Reducer::Messages)
+        {
+            return Err(invalid(format!("has `to = \"{to}\"`, but a `{}` key cannot take a result", key.reducer)));
+        }
         if language != Language::Python && !config.packages.is_empty() {
             return Err(invalid("cannot have `packages`".to_owned()));
         }
@@ -108,6 +114,7 @@ impl Checker<'_, '_> {
             let signatures = self.add_functions(nodes, code, &servers)?;
             let node = &mut nodes[code.id.0];
             self.confine(node, code);
+            self.add_writes(node, code)?;
             let reads = self.keys.keys().enumerate().filter(|(index, _)| node.reads.members.contains(*index));
             let reach = Reach {
                 packages: code.config.packages.clone(),
@@ -142,6 +149,17 @@ impl Checker<'_, '_> {
             to: code.config.to.as_deref().map(Into::into),
             max_output: code.config.max_output.map_or(DEFAULT_MAX_OUTPUT, NonZeroUsize::get),
         });
+    }
+
+    /// Puts in the node's `config` the keys that a program's value writes. A value that has one must be JSON.
+    fn add_writes(&self, node: &mut Node, code: &CodeNode) -> Result<(), GraphError> {
+        let writes = self.keys.keys().enumerate().filter(|(index, _)| node.writes.members.contains(*index));
+        let is_from_value = |key: &&str| *key != MESSAGES && Some(*key) != code.config.to.as_deref();
+        let writes = Vec::from_iter(writes.map(|(_, key)| &**key).filter(is_from_value));
+        if writes.is_empty() {
+            return Ok(());
+        }
+        self.add_to_config(node, &code.span, [("writes", Json::of(&writes))])
     }
 
     /// Puts the program's functions in the node's `config`, and returns their signatures.

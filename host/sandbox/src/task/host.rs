@@ -98,6 +98,8 @@ pub trait Host: Send + Sync {
     fn start_child(self: Arc<Self>, _call: ChildCall) -> Result<ChildFuture, Failure> {
         Err(no_children())
     }
+    /// Notes what the task's children wrote, when it ends as [`TaskOutcome::Failed`].
+    fn failed_with_child_writes(&self, _writes: Vec<Write>) {}
 
     /// Reads the memory that threads share. The capability has already checked the grant.
     async fn recall(&self, query: MemoryQuery) -> Result<Vec<MemoryItem>, Failure>;

@@ -217,7 +217,11 @@ impl RunningTask {
                 self.record_readings();
                 TaskOutcome::Paused(question)
             }
-            Err(abort) => TaskOutcome::Failed(self.failure(abort)),
+            Err(abort) => {
+                let child_writes = self.children.lock().take_writes();
+                self.host().failed_with_child_writes(child_writes.unwrap_or_default());
+                TaskOutcome::Failed(self.failure(abort))
+            }
         }
     }
 

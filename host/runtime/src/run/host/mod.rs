@@ -76,6 +76,8 @@ struct Invocation {
     answers: Vec<(Json, Json)>,
     /// What its program has printed, if the node runs code. The limit on the log bounds it.
     printed: String,
+    /// What its tools wrote, if it has failed. A program's failure is a result, which keeps them.
+    child_writes: Vec<Write>,
 }
 
 /// What a failing plugin has said about its next attempt.
@@ -419,6 +421,10 @@ impl Host for TaskHost {
 
     fn called(&self, what: String, replayed: bool) {
         self.trace.lock().called(what, replayed);
+    }
+
+    fn failed_with_child_writes(&self, writes: Vec<Write>) {
+        self.invocation.lock().child_writes = writes;
     }
 
     fn check_call(&self, node: &str) -> Result<(), Failure> {

@@ -67,7 +67,8 @@ impl TaskHost {
                 (ProgramResult::new(settings, &printed, Ok(&delta)), FailureKind::Node, cacheable, child_writes)
             }
             TaskOutcome::Failed(failure) if !matches!(failure.kind, FailureKind::Store | FailureKind::Cancelled) => {
-                (ProgramResult::new(settings, &printed, Err(&failure)), failure.kind, false, Vec::new())
+                let child_writes = std::mem::take(&mut self.invocation.lock().child_writes);
+                (ProgramResult::new(settings, &printed, Err(&failure)), failure.kind, false, child_writes)
             }
             unfinished => return unfinished,
         };
