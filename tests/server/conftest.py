@@ -25,6 +25,18 @@ def server(request, tmp_path_factory, world):
 
 
 @pytest.fixture(scope="session", params=["alone", "cluster"])
+def concierge(request, tmp_path_factory, world):
+    """As `server`, with the agent that the front ends chat with."""
+    graph, env = GRAPHS / "concierge", {"MOCK_URL": world.url}
+    if request.param == "alone":
+        server = Server(tmp_path_factory.mktemp("concierge"), graph, env=env)
+    else:
+        server = Cluster(graph, env=env)
+    yield server
+    server.kill()
+
+
+@pytest.fixture(scope="session", params=["alone", "cluster"])
 def site(request, tmp_path_factory):
     """A server that has users, or a cluster in its place."""
     issuer = Issuer()

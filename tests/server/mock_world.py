@@ -8,6 +8,8 @@ import uuid
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from types import SimpleNamespace
 
+import concierge_model
+
 
 class World(ThreadingHTTPServer):
     request_queue_size = 256
@@ -54,6 +56,13 @@ class Handler(BaseHTTPRequestHandler):
             return self.receive_hook(body)
         if self.path.startswith("/slow/"):
             time.sleep(0.1)
+        if self.path.startswith("/open/"):
+            self.server.gate(self.path.removeprefix("/open/")).set()
+        if self.path == "/concierge/chat/completions":
+            self.begin("text/event-stream")
+            for event in concierge_model.events(json.loads(body)["messages"], lambda it: self.server.gate(it).wait()):
+                self.wfile.write(event.encode())
+            return None
         if self.path == "/refusing/chat/completions":
             return self.refuse(body)
         if self.path == "/metered/embeddings":
