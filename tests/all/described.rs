@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use osier::{FailureKind, Run, WHOLE_GRAPH};
+use osier::{FailureKind, Run, Update, WHOLE_GRAPH};
 
 use crate::support::*;
 
@@ -226,6 +226,27 @@ fn a_router_chooses_after_a_subgraph_and_after_an_edit() {
     assert_eq!(project.inspect()["next"], json!(["left"]));
     project.update(json!({ "to": "lost" })).exits(1).mentions(&["`lost` is not in"]);
     assert_eq!(project.state()["to"], "left");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn an_edit_as_the_start_or_as_several_nodes_asks_each_router() {
+    let routed = || json!({ "run": "#follow_to", "router": "#follow_to", "goto": ["left", "right"] });
+    let nodes = json!({
+        "__start__": routed(),
+        "other": routed(),
+        "another": routed(),
+        "left": with(writes(json!({})), "goto", json!(["other", "another"])),
+        "right": writes(json!({})),
+    });
+    let project = project(json!({ "start": "__start__", "state": { "to": "replace" }, "nodes": nodes }), "");
+    project.run(json!({ "to": "right" })).done();
+    project.exec("update", &["--delta", r#"{"to": "left"}"#, "--as-node", "__start__"]).ok();
+    assert_eq!(project.inspect()["next"], json!(["left"]));
+
+    // Neither router sees the other's write.
+    let both = Update::new("t", json!({ "to": "right" })).as_node("other").and(json!({})).as_node("another");
+    let edited = project.runtime().update(both).await.unwrap();
+    assert_eq!((json!(edited.next), json!(edited.state)), (json!(["left", "right"]), json!({ "to": "right" })));
 }
 
 #[test]

@@ -206,7 +206,7 @@ fn searching_sixty_values_of_eight_megabytes_keeps_the_server_small() {
     let keys: Vec<_> =
         (1..60).map(|key| format!("SELECT {} AS new", project.database.blob(format!("{key:02}").as_bytes()))).collect();
     project.database.execute(&format!(
-        "INSERT INTO memory SELECT namespace, new, expires, body, crc, created, updated FROM memory, ({}) AS keys",
+        "INSERT INTO memory SELECT namespace, new, expires, body, crc, created, updated, NULL FROM memory, ({}) AS keys",
         keys.join(" UNION ALL ")
     ));
 

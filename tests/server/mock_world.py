@@ -63,6 +63,8 @@ class Handler(BaseHTTPRequestHandler):
             for event in concierge_model.events(json.loads(body)["messages"], lambda it: self.server.gate(it).wait()):
                 self.wfile.write(event.encode())
             return None
+        if self.path.startswith("/invalid/"):
+            return self.begin("text/plain", 400)
         if self.path == "/refusing/chat/completions":
             return self.refuse(body)
         if self.path == "/metered/embeddings":

@@ -73,7 +73,13 @@ CASES = {
     "POST /threads": body({"metadata": {"user": "<user>", "owner": "<user>"}}, creates=True),
     "POST /threads/search": body({}, {"ids": ["<thread>"]}, {"metadata": {"tag": "<namespace>"}}, {"status": "busy"}),
     "POST /threads/count": body({}, {"ids": ["<thread>"]}, {"metadata": {"tag": "<namespace>"}}, {"status": "busy"}),
+    "POST /threads/prune": body(
+        {"thread_ids": ["<thread>", "<busy_thread>"], "strategy": "keep_latest"}, {"thread_ids": ["<thread>"]}
+    ),
     "GET /threads/{thread}": Case(),
+    "GET /threads/{thread}/storage": Case(),
+    "PATCH /threads/{thread}/state": body({"metadata": {"tag": "changed"}}),
+    "GET /threads/{thread}/history": Case(),
     "PATCH /threads/{thread}": body({"metadata": {"tag": "changed"}}),
     "DELETE /threads/{thread}": Case(),
     "POST /threads/{thread}/copy": Case(),
@@ -220,6 +226,6 @@ def test_every_case_works_for_the_owner(site):
         if case.access == "users" and case.works:
             reply = send(ada.owner, route, case.requests[0], ada.names)
             assert reply.is_success and "there is no" not in reply.text, (route, reply.text)
-            if "{" in route and not route.startswith("GET"):
+            if ("{" in route or "prune" in route) and not route.startswith("GET"):
                 ada = Belongings(site.user())
     ada.owner.runs.cancel(ada.names["busy_thread"], ada.names["busy_run"])

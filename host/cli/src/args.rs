@@ -75,9 +75,12 @@ pub enum Command {
         /// An object of state keys
         #[arg(short, long, value_name = "JSON")]
         delta: String,
-        /// Let this node's edges say what runs next, as if it had returned the delta
+        /// Let this node's edges say what runs next, as if it had returned the delta. Also `__start__` or `__end__`
         #[arg(long, value_name = "NODE")]
         as_node: Option<String>,
+        /// Have this node run next too. May be repeated
+        #[arg(long, value_name = "NODE")]
+        goto: Vec<String>,
         /// Edit at this checkpoint, forking the thread if it is an old one
         #[arg(short, long)]
         checkpoint: Option<String>,

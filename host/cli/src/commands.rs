@@ -49,11 +49,14 @@ impl Session {
                 self.build(&runtime).await?;
                 return LiveRun::new(runtime, self.json, stream).resume(resume).await;
             }
-            Command::Update { at, delta, as_node, checkpoint } => {
+            Command::Update { at, delta, as_node, goto, checkpoint } => {
                 let runtime = self.open(&at.graph)?;
                 let mut update = Update::new(at.thread, input::json("delta", &delta)?);
                 if let Some(node) = as_node {
                     update = update.as_node(node);
+                }
+                for node in goto {
+                    update = update.goto(&node, None);
                 }
                 if let Some(checkpoint) = checkpoint {
                     update = update.checkpoint(checkpoint);

@@ -1,7 +1,7 @@
 //! Osier's message, which has the shape that chat APIs use: `{"role", "content", "id", "tool_calls", "tool_call_id"}`.
 //!
-//! Nodes may also write two of LangChain's forms: `type` in place of `role`, and a tool call as `{id, name, args}`.
-//! Fields that the host does not know are kept exactly.
+//! LangChain's forms may be written too: `type` in place of `role`, a tool call as `{id, name, args}`, a string for
+//! what the user says, and a `[role, content]` pair. Fields that the host does not know are kept exactly.
 
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize, Serializer};
@@ -37,6 +37,17 @@ pub struct FunctionCall {
     pub arguments: String,
 }
 
+/// A piece of a tool call that a model is writing. A call's first piece has its id and name, and no other has.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ToolCallPiece {
+    /// Which of the reply's calls it is part of, from 0.
+    pub index: usize,
+    pub id: Option<String>,
+    pub name: Option<String>,
+    /// The next part of the arguments' text.
+    pub arguments: String,
+}
+
 /// The fields that reducers look at. Reading them does not copy the content.
 #[derive(Deserialize)]
 pub(crate) struct MessageHeader {
@@ -57,6 +68,18 @@ impl Message {
     /// `None` if `value` is not an object.
     pub fn parse(value: &Json) -> Option<Self> {
         value.entries().map(|fields| Self { fields })
+    }
+
+    /// A string as the user's message, or `[role, content]` as that role's. `None` for anything else.
+    pub fn from_shorthand(value: &Json) -> Option<Self> {
+        match value.kind() {
+            JsonType::String => Some(Self::new(&MessageRole::User, value.clone())),
+            JsonType::List => {
+                let [role, content] = value.items()?.try_into().ok()?;
+                Some(Self::new(&MessageRole::named(&role.string()?), content))
+            }
+            _ => None,
+        }
     }
 
     pub fn to_json(&self) -> Json {
@@ -111,6 +134,22 @@ impl Message {
             self.set("tool_calls", &calls);
         }
     }
+}
+
+/// The messages of a write, which is one message or a list of them, each as it was written.
+///
+/// A list of a well-known role and some content is one message, and not two of the user's.
+pub fn written_messages(write: &Json) -> Vec<Json> {
+    let items = write.listed();
+    let [role, content] = &items[..] else { return items };
+    let is_role = role.string().is_some_and(|name| !matches!(MessageRole::named(&name), MessageRole::Other(_)));
+    let is_parts = || content.items().is_some_and(|parts| parts.iter().all(|part| part.kind() == JsonType::Object));
+    if is_role && (content.kind() == JsonType::String || is_parts()) { vec![write.clone()] } else { items }
+}
+
+/// `message` as an object, if it is a string or a pair.
+pub fn expand_shorthand(message: &Json) -> Json {
+    Message::from_shorthand(message).map_or_else(|| message.clone(), |expanded| expanded.to_json())
 }
 
 impl MessageRole {
@@ -180,7 +219,10 @@ impl Serialize for FunctionCall {
 impl MessageHeader {
     pub fn of(message: &Json) -> Result<Self, String> {
         if message.kind() != JsonType::Object {
-            return Err(format!("expected a message such as {{\"role\", \"content\"}}, got {}", message.kind()));
+            return Err(format!(
+                "expected a message: {{\"role\", \"content\"}}, [role, content] or text; got {}",
+                message.kind()
+            ));
         }
         message.to().map_err(|_| "a message's `id`, `role` and `type` are strings, each given once".to_owned())
     }

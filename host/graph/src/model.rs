@@ -227,8 +227,16 @@ impl Graph {
     pub fn named(&self, name: &str) -> Result<NodeId, Failure> {
         self.node_id(name).ok_or_else(|| {
             let advice = suggest(name, self.nodes.keys().map(|name| &**name));
-            FailureKind::Input.because(format!("the graph `{}` has no node `{name}`; {advice}", self.name))
+            FailureKind::Input.because(format!("the graph `{}` has no node `{name:.100}`; {advice}", self.name))
         })
+    }
+
+    /// Fails unless a caller may have the node `name` run next. A tool runs only when it is called.
+    pub fn check_destination(&self, name: &str) -> Result<(), Failure> {
+        if name != crate::route::END && self.node(self.named(name)?).tool.is_some() {
+            return Err(FailureKind::Input.because(format!("`{name}` is a tool, which runs only when it is called")));
+        }
+        Ok(())
     }
 
     pub fn node_ids(&self) -> impl Iterator<Item = NodeId> + use<> {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use osier::{EventSender, Failure, FailureKind, Resume, Run, RunOptions, Runtime, ThreadState, Update};
+use osier::{EventSender, Failure, FailureKind, Json, Resume, Run, RunOptions, Runtime, ThreadState, Update};
 use osier_store::{BusyPolicy, Stage};
 
 use crate::answers::AnswersBehind;
@@ -107,6 +107,7 @@ impl Execution<'_> {
         if self.stage != Stage::Pending {
             instructions.input = None;
             instructions.edit = None;
+            instructions.goto.clear();
             instructions.checkpoint = None;
         }
         if self.stage == Stage::Running {
@@ -127,8 +128,15 @@ impl Execution<'_> {
             return runtime.run(run).await.map_err(|error| error.failure());
         }
 
-        if let Some(edit) = instructions.edit {
+        if instructions.edit.is_some() || !instructions.goto.is_empty() {
+            let edit = instructions.edit.unwrap_or_else(Json::empty_object);
             let mut update = Update::new(thread, edit).recorder(self.attempt.clone());
+            if !instructions.goto.is_empty() {
+                update = update.or_create(self.attempt.run.user.as_deref());
+            }
+            for target in instructions.goto {
+                update = update.goto(&target.node, target.input);
+            }
             if let Some(checkpoint) = instructions.checkpoint.take() {
                 update = update.checkpoint(checkpoint);
             }

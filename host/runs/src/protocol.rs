@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 
+use osier::graph::route::Target;
 use osier::graph::{Graph, Name};
 use osier::{Event, EventKind, Failure, Json, ThreadState};
 use osier_store::{BusyPolicy, QueuedRun};
@@ -25,7 +26,12 @@ pub trait Protocol: Send + Sync {
     /// The first event of a run's stream.
     fn start_event(&self, run: &QueuedRun) -> StreamEvent;
 
-    /// The last event of a run that failed.
+    /// The last event of a run's stream, if the format has one. `state` is `None` if the run never began.
+    fn end_event(&self, _state: Option<&ThreadState>, _failure: Option<&Failure>) -> Option<StreamEvent> {
+        None
+    }
+
+    /// Says why a run failed.
     fn error_event(&self, failure: &Failure) -> StreamEvent;
 
     /// A run's result as an event, which stands in for events that were not kept.
@@ -76,6 +82,8 @@ pub trait EventEncoder: Send {
 pub struct RunInstructions {
     pub input: Option<Json>,
     pub edit: Option<Json>,
+    /// Part of the edit: the nodes that are to run next. See [`Update::goto`](osier::Update::goto).
+    pub goto: Vec<Target>,
     /// Each with the id of its question, which may be left out if only one is pending.
     pub answers: Vec<(Option<String>, Json)>,
     /// Where to go on from, if not from the thread's latest checkpoint.

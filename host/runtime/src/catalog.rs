@@ -3,7 +3,9 @@
 use osier_capabilities::MemoryEmbedder;
 use osier_graph::{Embeddings, Failure, HostVariables, Json, MemoryIndex, MemoryItem, MemoryQuery, MemoryWrite, Ttl};
 use osier_store::{CatalogOp, Listing, Op, ServerLock, Store};
-pub use osier_store::{MemoryPage, NamespaceQuery, Order, ReadLimits, Role, Search, StoreStats, ThreadKey, now_ms};
+pub use osier_store::{
+    MemoryPage, NamespaceQuery, Order, ReadLimits, Role, RowsSize, Search, StoreStats, ThreadKey, ThreadSize, now_ms,
+};
 
 pub use crate::sweep::{Sweeper, Swept};
 pub use crate::thread::check_name;
@@ -105,6 +107,10 @@ impl Catalog {
         self.store.sweep().await
     }
 
+    pub fn size(&self, thread: &ThreadSummary) -> Result<ThreadSize, Failure> {
+        self.store.read(|reader| reader.thread_size(thread.key()))
+    }
+
     /// The TTL that a thread has in place of its graph's.
     pub fn own_ttl(&self, name: &str) -> Result<Option<Ttl>, Failure> {
         self.store.read(|reader| reader.own_ttl(name))
@@ -141,6 +147,13 @@ impl Catalog {
 
     pub async fn remember(&self, write: MemoryWrite) -> Result<(), Failure> {
         self.store.commit(vec![Op::Remember(write)]).await
+    }
+
+    /// Starts the TTLs of the values with these namespaces and keys again.
+    pub async fn refresh_memory(&self, names: Vec<(String, String)>) -> Result<(), Failure> {
+        self.store
+            .commit(names.into_iter().map(|(namespace, key)| Op::RefreshMemory { namespace, key }).collect())
+            .await
     }
 
     /// The namespaces of memory that hold a value, in order.

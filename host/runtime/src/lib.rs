@@ -49,10 +49,10 @@ pub mod webhook {
 pub use builder::{GraphBuilder, NodeBuilder};
 pub use engine::{Engine, Options};
 pub use error::Error;
-pub use events::{Event, EventKind, EventReader, EventSender, MessageChunk, events};
+pub use events::{Event, EventDetail, EventKind, EventReader, EventSender, MessageChunk, ToolEvent, ToolStage, events};
 pub use inspect::{
     Attempt, AttemptCall, AttemptStatus, Explained, HistoryCall, HistoryEntry, HistoryPage, HistoryWrite, Interrupt,
-    LatestWrites, StatePage, TaskKey, TaskState, ThreadState, ThreadSummary, Timeout, Values,
+    LatestWrites, StatePage, StateQuery, StateSource, TaskKey, TaskState, ThreadState, ThreadSummary, Timeout, Values,
 };
 /// The checked graph and its parts.
 pub use osier_graph as graph;

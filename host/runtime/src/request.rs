@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use osier_graph::Json;
+use osier_graph::route::Target;
+use osier_graph::{Json, Name};
 use tokio_util::sync::CancellationToken;
 
 use crate::{Answerer, EventSender, RunOptions, RunRecorder};
@@ -41,10 +42,20 @@ pub struct Resume {
 #[must_use]
 pub struct Update {
     pub(crate) thread: String,
-    pub(crate) delta: Json,
-    pub(crate) as_node: Option<String>,
+    /// There is at least one.
+    pub(crate) edits: Vec<Edit>,
     pub(crate) recorder: Option<Arc<dyn RunRecorder>>,
     pub(crate) checkpoint: Option<String>,
+    pub(crate) forks: bool,
+    pub(crate) may_create: bool,
+    pub(crate) user: Option<Name>,
+}
+
+/// One delta of an [`Update`].
+pub(crate) struct Edit {
+    pub delta: Json,
+    pub as_node: Option<String>,
+    pub goto: Vec<Target>,
 }
 
 /// One task outside any thread, for [`Runtime::call`](crate::Runtime::call).
@@ -148,7 +159,22 @@ impl Resume {
 
 impl Update {
     pub fn new(thread: impl Into<String>, delta: impl Into<Json>) -> Self {
-        Self { thread: thread.into(), delta: delta.into(), as_node: None, recorder: None, checkpoint: None }
+        let empty = Self {
+            thread: thread.into(),
+            edits: Vec::new(),
+            recorder: None,
+            checkpoint: None,
+            forks: false,
+            may_create: false,
+            user: None,
+        };
+        empty.and(delta)
+    }
+
+    /// Adds the delta of another task of the same step. Each must be made [`as_node`](Self::as_node).
+    pub fn and(mut self, delta: impl Into<Json>) -> Self {
+        self.edits.push(Edit { delta: delta.into(), as_node: None, goto: Vec::new() });
+        self
     }
 
     /// Makes the edit as the first part of an accepted run, whose record then says so.
@@ -157,13 +183,38 @@ impl Update {
     }
 
     /// Makes the edit as if this node had returned it, so that the node's edges say what runs next.
-    pub fn as_node(self, node: impl Into<String>) -> Self {
-        Self { as_node: Some(node.into()), ..self }
+    ///
+    /// As `__start__` the graph starts again, and as `__end__` nothing is left to run.
+    pub fn as_node(mut self, node: impl Into<String>) -> Self {
+        self.latest_edit().as_node = Some(node.into());
+        self
+    }
+
+    /// Has `node` run next, beside what would anyway. With an `input` it gets a fan-out task.
+    ///
+    /// An edit that is made as no node, and goes only to `__end__`, leaves nothing to run.
+    pub fn goto(mut self, node: &str, input: Option<Json>) -> Self {
+        self.latest_edit().goto.push(Target::new(node.into(), input));
+        self
     }
 
     /// Edits the state at this checkpoint, which forks the thread unless it is the latest.
     pub fn checkpoint(self, checkpoint: impl Into<String>) -> Self {
         Self { checkpoint: Some(checkpoint.into()), ..self }
+    }
+
+    /// Forks the thread even at its latest checkpoint, so that the tasks after that run anew.
+    pub fn fork(self) -> Self {
+        Self { forks: true, ..self }
+    }
+
+    /// Makes the thread if it has no state yet. With a `user` it becomes theirs, and another's is refused.
+    pub fn or_create(self, user: Option<&str>) -> Self {
+        Self { may_create: true, user: user.map(Name::from), ..self }
+    }
+
+    fn latest_edit(&mut self) -> &mut Edit {
+        self.edits.last_mut().expect("an update has an edit")
     }
 }
 

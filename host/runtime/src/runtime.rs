@@ -1,6 +1,7 @@
 //! The public handle on one graph. Each method here is a few lines over the module that does the work.
 
 use std::borrow::Borrow;
+use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
@@ -121,6 +122,11 @@ impl Runtime {
     /// and gives the rest of the space back.
     pub async fn prune(&self, keep: usize) -> Result<Pruned, Error> {
         Ok(async { thread::prune(&self.threads_view(), keep).await }.boxed().await?)
+    }
+
+    /// As [`Runtime::prune`] for one thread, but keeps the space for later writes. Returns how many checkpoints went.
+    pub async fn prune_thread(&self, thread: &str, keep: NonZeroUsize) -> Result<usize, Error> {
+        Ok(async { thread::prune_thread(&self.threads_view(), thread.to_owned(), keep.get()).await }.boxed().await?)
     }
 
     /// Removes a thread with all of its history, and gives the space back.

@@ -153,6 +153,9 @@ pub struct Checkpoint {
     pub cause: Cause,
     /// Milliseconds since 1970.
     pub time: i64,
+    /// The id of the queued run that wrote it, if one did.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub run: Option<Name>,
     /// Set where the run's context changes.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub context: Option<Json>,

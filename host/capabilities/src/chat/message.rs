@@ -61,5 +61,8 @@ pub fn invalid(why: &str) -> ReadError {
 }
 
 pub fn not_a_message(given: &Json) -> ReadError {
-    invalid(&format!("a message is an object with a `role`, unlike {}", given.preview(80)))
+    invalid(&format!(
+        "a message is an object with a `role`, a [role, content] pair or text, unlike {}",
+        given.preview(80)
+    ))
 }

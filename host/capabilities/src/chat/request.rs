@@ -119,7 +119,7 @@ fn messages(given: &[Json], tail: ReadTail<'_>) -> Result<(Vec<JsonObject>, Vec<
     // `tail` is used at most once, so that a short request cannot make the host copy a long conversation many times.
     let mut tail = Some(tail);
     for item in given {
-        let item = item.entries().ok_or_else(|| not_a_message(item))?;
+        let item = osier_graph::message::expand_shorthand(item).entries().ok_or_else(|| not_a_message(item))?;
         if stored::is_reference(&item) {
             let tail = tail.take().ok_or_else(|| invalid("only one of the `messages` may be `stored`"))?;
             let stored = stored::messages(&item, tail)?;

@@ -13,6 +13,8 @@ use crate::{FailureKind, Graph, Json, Name, Node, NodeId};
 /// The most tasks that one step may fan out to.
 pub const MAX_FAN_OUT: usize = 100_000;
 
+/// What an edit is made as in order to start the graph again. A described graph that routes there has such a node.
+pub const START: &str = "__start__";
 /// What a task chooses in order to end its branch. It is never a node's name.
 pub const END: &str = "__end__";
 /// What a task of a described subgraph chooses, with an [`Exit`], in order to leave that subgraph.

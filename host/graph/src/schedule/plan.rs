@@ -171,6 +171,33 @@ impl StepPlan {
         waits.save(&mut plan);
         Ok(plan)
     }
+
+    /// Adds a task for each of `targets`, whatever its node would wait for. `sender` has sent no task of this step.
+    pub fn add_tasks(&mut self, graph: &Graph, sender: TaskHash, targets: &[Target]) -> Result<(), Failure> {
+        let mut reached = BTreeSet::new();
+        let mut sent = Vec::new();
+        for (ordinal, target) in targets.iter().enumerate() {
+            let id = resolve(graph, &target.node)?;
+            match &target.input {
+                Some(input) => sent.push(PlannedTask {
+                    node: graph.node(id).name.clone(),
+                    sent: Some((sender.sending(ordinal), input.clone())),
+                }),
+                None => drop(reached.insert(id)),
+            }
+        }
+        for id in reached {
+            // In fold order: by node, ahead of the fan-out tasks.
+            let is_before = |task: &&PlannedTask| task.sent.is_none() && graph.successor_of(&task.node) < Some(id);
+            let place = self.tasks.iter().take_while(is_before).count();
+            if !self.tasks.iter().any(|task| task.sent.is_none() && graph.successor_of(&task.node) == Some(id)) {
+                self.tasks.insert(place, PlannedTask { node: graph.node(id).name.clone(), sent: None });
+            }
+        }
+        self.tasks.extend(sent);
+        let width = self.tasks.iter().filter(|task| task.sent.is_some()).count();
+        if width > MAX_FAN_OUT { Err(too_wide(width)) } else { Ok(()) }
+    }
 }
 
 pub(super) fn resolve(graph: &Graph, node: &str) -> Result<NodeId, Failure> {

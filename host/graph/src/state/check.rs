@@ -6,6 +6,7 @@ use super::messages::{self, Edit};
 use super::roles::check_roles;
 use super::write::{OVERWRITE, SEVERAL};
 use super::{Action, Cell, EvalError, Reducer, View, Write, cell, compose};
+use crate::message::{expand_shorthand, written_messages};
 use crate::{Failure, FailureKind, Graph, Json, Key, Name, Node, StoredGrants, suggest};
 
 /// Each write to a custom reducer costs an instance.
@@ -146,6 +147,12 @@ fn parse_writes(key: &Name, reducer: Reducer, value: Json) -> Result<Vec<Write>,
         return Err(format!("it is past the limit of {MAX_CUSTOM_WRITES} writes to one key"));
     }
     let mut writes = values.into_iter().map(|value| parse_write(key, reducer, value)).collect::<Result<Vec<_>, _>>()?;
+    if reducer == Reducer::Messages {
+        // Joining the writes would take a pair apart.
+        for write in &mut writes {
+            write.value = Json::of(&Vec::from_iter(written_messages(&write.value).iter().map(expand_shorthand)));
+        }
+    }
     if reducer == Reducer::Messages && writes.iter().any(|write| write.action == Action::Overwrite) {
         // Composing these folds them, which needs the ids that they may not have yet.
         writes.drain(..writes.iter().rposition(|write| write.action == Action::Overwrite).unwrap_or(0));

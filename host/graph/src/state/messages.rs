@@ -1,7 +1,7 @@
 //! What a write to a `messages` key asks for.
 
-use crate::Json;
-use crate::message::{Message, MessageHeader};
+use crate::message::{Message, MessageHeader, expand_shorthand, written_messages};
+use crate::{Json, JsonType};
 
 const REMOVE_ALL: &str = "__remove_all__";
 
@@ -22,15 +22,17 @@ pub(super) fn edit(message: &Json) -> Result<Edit, String> {
     }
 }
 
-/// Gives each message of a write the `role` and `id` that it lacks.
+/// Makes an object of each message of a write, and gives it the `role` and `id` that it lacks.
 pub(super) fn complete(value: &Json, new_id: &mut dyn FnMut() -> String) -> Result<Json, String> {
-    match value.items() {
-        Some(all) => Ok(Json::of(&all.iter().map(|one| complete_one(one, new_id)).collect::<Result<Vec<_>, _>>()?)),
-        None => complete_one(value, new_id),
+    if value.kind() != JsonType::List {
+        return complete_one(value, new_id);
     }
+    let completed = written_messages(value).into_iter().map(|one| complete_one(&one, new_id));
+    Ok(Json::of(&completed.collect::<Result<Vec<_>, _>>()?))
 }
 
 fn complete_one(message: &Json, new_id: &mut dyn FnMut() -> String) -> Result<Json, String> {
+    let message = &expand_shorthand(message);
     let header = MessageHeader::of(message)?;
     if header.is_removal() {
         return edit(message).map(|_| message.clone());
@@ -49,12 +51,13 @@ fn complete_one(message: &Json, new_id: &mut dyn FnMut() -> String) -> Result<Js
 }
 
 pub(super) fn lacks_id(message: &Json) -> bool {
-    MessageHeader::of(message).is_ok_and(|header| header.id.is_none())
+    MessageHeader::of(&expand_shorthand(message)).is_ok_and(|header| header.id.is_none())
 }
 
 /// Whether two messages have the same role and content, whatever their ids.
 pub(super) fn say_the_same(a: &Json, b: &Json) -> bool {
     let role_and_content = |message: &Json| {
+        let message = &expand_shorthand(message);
         let role = MessageHeader::of(message).ok()?.role()?;
         Some((role, message.get("content").map(|content| content.canonical())))
     };

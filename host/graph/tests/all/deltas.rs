@@ -57,11 +57,28 @@ fn a_write_has_the_shape_that_its_reducer_takes() {
     check_refused("'sum'", &[r#""1""#], "expected a number, got a string");
     check_refused("'min'", &["1e999"], "overflows");
     check_refused("'max'", &[&"9".repeat(10_001)], "limit of 10000 digits");
-    check_refused("'messages'", &[r#""hello""#], "expected a message");
+    check_refused("'messages'", &["7"], "expected a message");
+    check_refused("'messages'", &[r#"[["user","hi","there"]]"#], "expected a message");
+    check_refused("'messages'", &[r#"[[1,"hi"]]"#], "expected a message");
     check_refused("'messages'", &[r#"{"content":"hello"}"#], "needs a `role`");
     check_refused("'messages'", &[r#"{"role":"user","id":7}"#], "are strings");
     check_refused("'messages'", &[r#"{"type":"remove"}"#], "needs the `id`");
     check_refused("'messages'", &[r#"{"type":"remove","id":"x"}"#], r#"no message with the id "x""#);
+}
+
+#[test]
+fn a_message_may_be_text_or_a_pair() {
+    let pair = r#"[{"role":"assistant","content":"hi","id":"m1"}]"#;
+    for (write, value) in [
+        (r#""hi""#, r#"[{"role":"user","content":"hi","id":"m1"}]"#),
+        (r#"["ai","hi"]"#, pair),
+        (r#"[["assistant","hi"]]"#, pair),
+        (r#"{"__writes__":[[],["ai","hi"]]}"#, pair),
+        (r#"{"__writes__":["gone",{"__overwrite__":["ai","hi"]}]}"#, pair),
+        (r#"["a","b"]"#, r#"[{"role":"user","content":"a","id":"m1"},{"role":"user","content":"b","id":"m2"}]"#),
+    ] {
+        assert_eq!(written("'messages'", &[write]).unwrap().value("k"), value, "{write}");
+    }
 }
 
 #[test]
@@ -89,6 +106,7 @@ fn resent_history_is_refused() {
 
     let (hi, new) = (r#"{"role":"user","content":"hi"}"#, r#"{"role":"assistant","content":"hello"}"#);
     assert_fails(after_reading("'messages'", hi, ALL, &format!("[{hi},{new}]")), Delta, "resends history");
+    assert_fails(after_reading("'messages'", hi, ALL, r#"["hi",["ai","hello"]]"#), Delta, "resends history");
     after_reading("'messages'", hi, ALL, &format!(r#"[{{"role":"user","content":"hi","id":"m1"}},{new}]"#)).unwrap();
 }
 
@@ -131,8 +149,17 @@ fn untrusted_nodes_speak_for_others_only_with_a_grant() {
         (r#"{"role":"critic"}"#, "critic", "instructor"),
         (r#"{"role":"System"}"#, "System", "anyone"),
         (r#"{"role":""}"#, "", "anyone"),
+        (r#""hi""#, "user", "editor"),
+        (r#"["human","hi"]"#, "user", "editor"),
+        (r#"["system",[{"type":"text","text":"hi"}]]"#, "system", "instructor"),
     ];
-    let forms = ["@", r#"[{"role":"ai"},@]"#, r#"{"__overwrite__":[@]}"#, r#"{"__writes__":[[],[@]]}"#];
+    let forms = [
+        "@",
+        r#"[{"role":"ai"},@]"#,
+        r#"{"__overwrite__":[@]}"#,
+        r#"{"__writes__":[[],[@]]}"#,
+        r#"{"__writes__":[@,[]]}"#,
+    ];
     for form in forms {
         let delta = |message| format!(r#"{{"chat":{}}}"#, form.replace('@', message));
         for (message, role, granted) in cases {
@@ -145,9 +172,12 @@ fn untrusted_nodes_speak_for_others_only_with_a_grant() {
                 thread.check_task(node, &[], &delta(message)).unwrap();
             }
         }
-        for free in [stored, r#"{"role":"assistant"}"#, r#"{"type":"ai"}"#, r#"{"role":"tool"}"#] {
+        for free in [stored, r#"{"role":"assistant"}"#, r#"{"type":"ai"}"#, r#"{"role":"tool"}"#, r#"["ai","hi"]"#] {
             thread.check_task("rewriter", &[], &delta(free)).unwrap();
         }
+    }
+    for disguised in [r#"["assistant","hi","there"]"#, r#"["assistant",{"role":"ai"}]"#, r#"[["critic","hi"]]"#] {
+        assert_fails(thread.check_task("rewriter", &[], &format!(r#"{{"chat":{disguised}}}"#)), Denied, "allow.roles");
     }
     assert_fails(thread.check_task("editor", &[], r#"{"chat":{"role":"system"}}"#), Denied, "allow.roles");
     assert_fails(thread.check_task("stranger", &[], r#"{"chat":{"role":"tool","role":"user"}}"#), Delta, "given once");

@@ -19,7 +19,7 @@ pub use explain::{Explained, LatestWrites};
 pub use history::{Attempt, AttemptStatus, HistoryEntry, HistoryPage, HistoryWrite};
 pub use state::ThreadState;
 pub(crate) use state::{is_origin, thread_state};
-pub use state_pages::StatePage;
+pub use state_pages::{StatePage, StateQuery, StateSource};
 pub use summary::ThreadSummary;
 pub(crate) use summary::cut_short;
 pub use tasks::{Interrupt, TaskKey, TaskState, Timeout};

@@ -45,6 +45,9 @@ pub struct ThreadState {
     /// Milliseconds since 1970.
     #[serde(skip)]
     pub time: i64,
+    /// The id of the queued run that wrote the checkpoint, if one did.
+    #[serde(skip)]
+    pub run: Option<Name>,
     /// The subgraph tasks that lead here, outermost first.
     #[serde(skip)]
     pub within: Vec<(Name, TaskKey)>,
@@ -227,6 +230,7 @@ impl ThreadState {
             step: header.id.map(|_| header.step),
             cause: header.cause,
             time: header.time,
+            run: header.run.clone(),
             within: Vec::new(),
             tasks,
         }

@@ -358,7 +358,7 @@ impl Driver {
         }
         let setup = scheduler.clear_step_keys(writes.iter().flat_map(|task| &task.delta));
         let new = NewCheckpoint { setup, writes, ..NewCheckpoint::new(Cause::Step, scheduler.plan().clone()) };
-        let ops = self.head.append(frame.run.lease.next_id(), new, scheduler.state());
+        let ops = self.head.append(frame.run.lease.next_id(), frame.run.options.run_id(), new, scheduler.state());
         let drop_results = Op::DropResults { scope: frame.scope, step_index, task: None };
         frame.run.lease.write(ops.chain(self.has_stored_results.then_some(drop_results)));
         drop(scheduler);

@@ -30,7 +30,7 @@ pub(super) async fn reopen_step(
     let current = LoadedCheckpoint { graph, ..current };
     let reducers = run.plugins.reducers();
     let reopened = run.store.read(|reader| {
-        let mut draft = ThreadDraft::new(&reducers, || run.lease.next_id());
+        let mut draft = ThreadDraft::new(&reducers, || run.lease.next_id()).in_run(run.options.run_id());
         let step = OpenStep::reopen(reader, run.thread, current.clone(), &mut draft)?;
         Ok((step.start(current.graph.max_steps.saturating_sub(steps_taken))?, draft))
     });

@@ -252,7 +252,7 @@ fn enter<'a>(
     let within = SubgraphOrigin { task: frame.scoped(host.id), path, is_called: host.caller().is_some() };
     let empty = LoadedCheckpoint::empty_subgraph(child.clone(), inherited, within);
     let reducers = run.plugins.reducers();
-    let new_draft = || ThreadDraft::new(&reducers, || run.lease.next_id());
+    let new_draft = || ThreadDraft::new(&reducers, || run.lease.next_id()).in_run(run.options.run_id());
 
     let (step, mut output, draft) = if has_entered {
         let replay = |reader: &Reader| {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use osier_graph::schedule::{StepPlan, TaskHash, TaskId, TaskResult};
 use osier_graph::state::{State, Write};
-use osier_graph::{Failure, Graph, Json};
+use osier_graph::{Failure, Graph, Json, Name};
 use osier_store::{
     Cause, Checkpoint, CheckpointId, Op, Reader, ScopeId, ScopedTaskId, SubgraphOrigin, TaskWrites, ThreadKey, now_ms,
 };
@@ -34,6 +34,8 @@ pub(crate) struct CheckpointHeader {
     pub cause: Cause,
     /// Milliseconds since 1970.
     pub time: i64,
+    /// The queued run that wrote it.
+    pub run: Option<Name>,
     /// How many checkpoints lead to it. Unlike a step index, this counts inputs and edits, and goes on across runs.
     pub step: u64,
     pub scope: ScopeId,
@@ -76,6 +78,7 @@ impl LoadedCheckpoint {
             parent: None,
             cause: Cause::Input,
             time: 0,
+            run: None,
             step: 0,
             scope: ScopeId(0),
             within: None,
@@ -153,7 +156,13 @@ impl LoadedCheckpoint {
 
 impl CheckpointHeader {
     /// Moves on to a new checkpoint, at which the state is `state`, and returns the ops that store it.
-    pub fn append(&mut self, id: CheckpointId, new: NewCheckpoint, state: &State) -> impl Iterator<Item = Op> + use<> {
+    pub fn append(
+        &mut self,
+        id: CheckpointId,
+        run: Option<&str>,
+        new: NewCheckpoint,
+        state: &State,
+    ) -> impl Iterator<Item = Op> + use<> {
         let checkpoint = Checkpoint {
             id,
             parent: self.id,
@@ -161,6 +170,7 @@ impl CheckpointHeader {
             step: if self.id.is_some() { self.step + 1 } else { 0 },
             cause: new.cause,
             time: now_ms(),
+            run: run.map(Name::from),
             context: new.context,
             setup: new.setup,
             writes: new.writes,
@@ -183,6 +193,7 @@ impl CheckpointHeader {
         self.parent = checkpoint.parent;
         self.cause = checkpoint.cause;
         self.time = checkpoint.time;
+        self.run.clone_from(&checkpoint.run);
         self.step = checkpoint.step;
         self.scope = checkpoint.scope;
         self.within.clone_from(&checkpoint.within);

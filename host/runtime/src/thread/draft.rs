@@ -13,12 +13,13 @@ pub(crate) struct ThreadDraft<'a> {
     pub ops: Vec<Op>,
     pub reducers: &'a Reducers<'a>,
     next_id: Box<dyn FnMut() -> CheckpointId + Send + 'a>,
+    run: Option<&'a str>,
 }
 
 impl<'a> ThreadDraft<'a> {
     /// For a run, whose lease gives out checkpoint ids.
     pub fn new(reducers: &'a Reducers<'a>, next_id: impl FnMut() -> CheckpointId + Send + 'a) -> Self {
-        Self { ops: Vec::new(), reducers, next_id: Box::new(next_id) }
+        Self { ops: Vec::new(), reducers, next_id: Box::new(next_id), run: None }
     }
 
     /// For a thread that is not yet leased.
@@ -30,6 +31,11 @@ impl<'a> ThreadDraft<'a> {
         })
     }
 
+    /// Marks its checkpoints as written by the queued run with this id.
+    pub fn in_run(self, run: Option<&'a str>) -> Self {
+        Self { run, ..self }
+    }
+
     /// Adds a checkpoint after `current`, whose state already includes the new checkpoint's writes.
     pub fn append(&mut self, current: &mut LoadedCheckpoint, new: NewCheckpoint) {
         let id = (self.next_id)();
@@ -37,7 +43,7 @@ impl<'a> ThreadDraft<'a> {
             current.header.scope = ScopeId::beginning_at(id);
         }
         current.plan = new.next.clone();
-        self.ops.extend(current.header.append(id, new, &current.state));
+        self.ops.extend(current.header.append(id, self.run, new, &current.state));
     }
 
     /// Applies the host's own writes (starting values, resets and renames) to the state, and returns them.
@@ -51,13 +57,22 @@ impl<'a> ThreadDraft<'a> {
 
     /// Folds a caller's checked `writes` into the state. History will name `node` as their author.
     pub fn write(&self, current: &mut LoadedCheckpoint, node: &str, writes: &[Write]) -> Result<TaskWrites, Failure> {
-        let writer = TaskDelta { node, writes };
-        let folded = fold(&current.graph, &[writer], None, |key| current.state.get(key).cloned(), self.reducers);
-        let mut folded = folded.map_err(|rejected| FailureKind::Input.because(rejected.failure))?;
+        Ok(self.write_together(current, &[TaskDelta { node, writes }])?.swap_remove(0))
+    }
+
+    /// As [`ThreadDraft::write`], for the writers of one step.
+    pub fn write_together(
+        &self,
+        current: &mut LoadedCheckpoint,
+        writers: &[TaskDelta<'_>],
+    ) -> Result<Vec<TaskWrites>, Failure> {
+        let folded = fold(&current.graph, writers, None, |key| current.state.get(key).cloned(), self.reducers);
+        let folded = folded.map_err(|rejected| FailureKind::Input.because(rejected.failure))?;
         for (key, cell) in folded.cells {
             current.state.set(key, cell);
         }
-        Ok(TaskWrites::new(node.into(), TaskResult { writes: folded.writes.swap_remove(0), ..TaskResult::default() }))
+        let results = folded.writes.into_iter().map(|writes| TaskResult { writes, ..TaskResult::default() });
+        Ok(writers.iter().zip(results).map(|(writer, result)| TaskWrites::new(writer.node.into(), result)).collect())
     }
 
     /// Adds a scope's first checkpoint, which holds its input and the tasks that `start` leads to.

@@ -4,6 +4,7 @@
 //! So a call that is refused leaves the thread as it was.
 
 mod answer;
+mod as_node;
 mod checkpoint;
 mod draft;
 mod head_cache;

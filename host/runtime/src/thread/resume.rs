@@ -20,6 +20,8 @@ struct ResumeInput {
     given_at: i64,
     context: Option<Json>,
     checkpoint: Option<String>,
+    /// The id of the queued run, if it is one.
+    run: Option<String>,
 }
 
 pub(crate) async fn prepare_resume(runtime: &Runtime, request: Resume) -> Result<PreparedRun, Error> {
@@ -34,7 +36,8 @@ pub(crate) async fn prepare_resume(runtime: &Runtime, request: Resume) -> Result
     let threads = runtime.threads_view();
 
     let is_at_head = checkpoint.is_none();
-    let input = ResumeInput { answers, given_at, context, checkpoint };
+    let input =
+        ResumeInput { answers, given_at, context, checkpoint, run: control.options.run_id().map(str::to_owned) };
     let user = control.options.user.clone();
     let read = move |threads: &Threads, reader: &Reader, name: &str, thread: Option<Thread>| {
         let thread = thread.ok_or_else(|| threads.unknown_thread(reader, name))?;
@@ -48,7 +51,7 @@ pub(crate) async fn prepare_resume(runtime: &Runtime, request: Resume) -> Result
 fn plan_resume(threads: &Threads, reader: &Reader, thread: Thread, input: &ResumeInput) -> Result<RunPlan, Failure> {
     threads.store.get()?.check_free(&thread)?;
     let reducers = threads.plugins.reducers();
-    let mut draft = ThreadDraft::after(&thread, &reducers);
+    let mut draft = ThreadDraft::after(&thread, &reducers).in_run(input.run.as_deref());
     let mut chain = threads.load(reader, &thread, input.checkpoint.as_deref())?;
     let is_fork = !chain.is_current;
 

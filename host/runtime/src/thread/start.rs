@@ -58,7 +58,7 @@ pub(crate) async fn prepare_run(runtime: &Runtime, request: Run) -> Result<Prepa
     // Reducers, schemas and the routes from the start all see the input.
     let is_large = input.text().len() + context.text().len() >= LARGE_BYTES;
     let planning = cpu::share(&threads.plugins.tenant(thread.user.clone()), async move {
-        let plan = plan_input(&threads, thread, step, &input, &context)?;
+        let plan = plan_input(&threads, thread, step, &input, &context, control.options.run_id())?;
         Ok(PreparedRun { threads, plan, control })
     });
     if is_large { planning.in_pool().await } else { planning.await }
@@ -98,9 +98,10 @@ fn plan_input(
     mut replaced: OpenStep,
     input: &Json,
     context: &Json,
+    run: Option<&str>,
 ) -> Result<RunPlan, Failure> {
     let reducers = threads.plugins.reducers();
-    let mut draft = ThreadDraft::after(&thread, &reducers);
+    let mut draft = ThreadDraft::after(&thread, &reducers).in_run(run);
     replaced.fold_finished(&mut draft)?;
     let mut current = replaced.checkpoint;
     let setup = draft.set_up(&mut current, Occasion::NewInput)?;

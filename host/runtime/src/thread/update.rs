@@ -1,24 +1,29 @@
-//! Editing a thread's state.
+//! Editing a thread's state, and what it runs next.
 
 use std::sync::Arc;
 
-use osier_graph::route::Target;
+use osier_graph::route::{END, START, Target};
 use osier_graph::schedule::{StepPlan, TaskHash, TaskId};
-use osier_graph::state::{Author, Occasion, clear_step_keys};
-use osier_graph::{Failure, Json, Node, NodeId};
+use osier_graph::state::{Author, Occasion};
+use osier_graph::{Failure, FailureKind, Graph, Json, NodeId};
 use osier_store::{
     Cause, Checkpoint, CheckpointId, Op, PendingQuestion, Reader, RunEnd, ScopedTaskId, Stage, Status, Thread,
 };
 
-use super::owner::{new_thread, with_owner};
+use super::as_node::{EditAs, RouterCall, StandIn, close_step};
+use super::owner::{check_owner, new_thread, with_owner};
 use super::pass_down::pass_down;
 use super::start::checked_writes;
 use super::{
     CheckpointChain, LoadedCheckpoint, NewCheckpoint, OpenStep, ThreadDraft, Threads, UPDATE, check_limits, check_name,
 };
-use crate::inspect::cut_short;
+use crate::inspect::{cut_short, is_origin};
+use crate::request::Edit;
 use crate::run::choose_after_edit;
 use crate::{ThreadState, Update};
+
+/// Each may run a router, on a state of its own.
+const MAX_EDITS_IN_STEP: usize = 100;
 
 /// An edit that has been checked and is ready to write.
 struct PlannedEdit {
@@ -31,37 +36,45 @@ struct PlannedEdit {
 
 enum EditPlan {
     Ready(Box<PlannedEdit>),
-    /// It is made as a node whose router must first say what follows, on the `edited` state.
-    NeedsRouter {
+    /// It is made as nodes whose routers must first say what follows.
+    NeedsRouters {
         last: CheckpointId,
-        edited: Box<LoadedCheckpoint>,
-        node: NodeId,
+        calls: Vec<RouterCall>,
     },
 }
 
-/// What a router chose. It holds while the thread's `last` checkpoint is the same.
+/// What those routers chose, in order. It holds while the thread's `last` checkpoint is the same.
 struct Routed {
     last: CheckpointId,
-    choices: Option<Vec<Target>>,
+    choices: Vec<Option<Vec<Target>>>,
 }
 
 pub(crate) async fn update(threads: Threads, request: Update) -> Result<ThreadState, Failure> {
-    check_limits("delta", &request.delta)?;
+    check_request(&request)?;
     let name = request.thread.clone();
-    let store = threads.store_with(&name)?;
+    let store = if request.may_create { threads.store.get()? } else { threads.store_with(&name)? };
     let is_at_head = request.checkpoint.is_none();
     let request = Arc::new(request);
     let mut routed = None;
     let edit = loop {
         let request = request.clone();
+        let user = request.user.clone();
         let read = move |threads: &Threads, reader: &Reader, name: &str, thread: Option<Thread>| {
-            let thread = thread.ok_or_else(|| threads.unknown_thread(reader, name))?;
+            let thread = match thread {
+                Some(thread) => thread,
+                None if request.may_create => new_thread(reader, &threads.graph().name, name, request.user.as_ref())?,
+                None => return Err(threads.unknown_thread(reader, name)),
+            };
+            check_owner(&thread, request.user.as_ref())?;
             plan_edit(threads, reader, thread, &request, routed.as_ref())
         };
-        match threads.read_and_fold(name.clone(), is_at_head, None, read).await? {
+        match threads.read_and_fold(name.clone(), is_at_head, user, read).await? {
             EditPlan::Ready(edit) => break edit,
-            EditPlan::NeedsRouter { last, edited, node } => {
-                let choices = choose_after_edit(&threads.plugins, &name, *edited, node).await?;
+            EditPlan::NeedsRouters { last, calls } => {
+                let mut choices = Vec::new();
+                for RouterCall { edited, node } in calls {
+                    choices.push(choose_after_edit(&threads.plugins, &name, edited, node).await?);
+                }
                 routed = Some(Routed { last, choices });
             }
         }
@@ -78,14 +91,42 @@ pub(crate) async fn create(threads: &Threads, name: &str) -> Result<(), Failure>
     let thread = threads.store.get()?.read(|reader| new_thread(reader, &threads.graph().name, name, None))?;
     let reducers = threads.plugins.reducers();
     let mut draft = ThreadDraft::after(&thread, &reducers);
+    first_checkpoint(threads, &thread, &mut draft)?;
+    threads.store.get()?.lease(&thread)?.release(draft.ops, Some(RunEnd::default())).await
+}
+
+/// Adds a checkpoint after the thread's origin, which has the starting values and nothing to run.
+fn first_checkpoint(
+    threads: &Threads,
+    thread: &Thread,
+    draft: &mut ThreadDraft<'_>,
+) -> Result<LoadedCheckpoint, Failure> {
     let mut current = LoadedCheckpoint::empty(threads.graph().clone());
     let setup = draft.set_up(&mut current, Occasion::NewInput)?;
-    let context = thread.user.is_some().then(|| with_owner(Json::empty_object(), &thread));
-    draft.append(
-        &mut current,
-        NewCheckpoint { setup, context, ..NewCheckpoint::new(Cause::Input, StepPlan::default()) },
-    );
-    threads.store.get()?.lease(&thread)?.release(draft.ops, Some(RunEnd::default())).await
+    let context = thread.user.is_some().then(|| with_owner(Json::empty_object(), thread));
+    let new = NewCheckpoint { setup, context, ..NewCheckpoint::new(Cause::Input, StepPlan::default()) };
+    draft.append(&mut current, new);
+    Ok(current)
+}
+
+/// The checks that need no thread.
+fn check_request(request: &Update) -> Result<(), Failure> {
+    if request.may_create {
+        check_name(&request.thread)?;
+    }
+    if request.edits.len() > MAX_EDITS_IN_STEP {
+        return Err(FailureKind::Input.because(format!("one step takes at most {MAX_EDITS_IN_STEP} edits")));
+    }
+    for edit in &request.edits {
+        check_limits("delta", &edit.delta)?;
+        edit.goto.iter().flat_map(|target| &target.input).try_for_each(|input| check_limits("input", input))?;
+        if request.edits.len() > 1 && matches!(edit.as_node.as_deref(), None | Some(START | END)) {
+            let problem =
+                format!("several edits of one step must each be made as a node, and not `{START}` or `{END}`");
+            return Err(FailureKind::Input.because(problem));
+        }
+    }
+    Ok(())
 }
 
 fn plan_edit(
@@ -97,18 +138,29 @@ fn plan_edit(
 ) -> Result<EditPlan, Failure> {
     threads.store.get()?.check_free(&thread)?;
     let reducers = threads.plugins.reducers();
-    let mut draft = ThreadDraft::after(&thread, &reducers);
+    let run = request.recorder.as_ref().map(|recorder| recorder.run_id());
+    let mut draft = ThreadDraft::after(&thread, &reducers).in_run(run);
     if let Some(recorder) = &request.recorder {
         draft.ops.extend(recorder.begin(&thread, Stage::Edited));
     }
-    let mut chain = threads.load(reader, &thread, request.checkpoint.as_deref())?;
-    let edited_id = chain.innermost().header.id;
-    if !chain.is_current {
-        draft.fork(&mut chain.checkpoints);
-    } else if request.as_node.is_some()
-        && let Some(wiring) = thread.end.as_ref().and_then(|end| end.wiring.as_ref())
-    {
-        // The node's edges decide what runs next, and a paused run keeps the edges that it began with.
+    let first = &request.edits[0];
+    let label = request.checkpoint.as_deref();
+    let mut edited_id = None;
+    let mut chain = if label.map_or(thread.version == 0, |label| is_origin(&thread, label)) {
+        CheckpointChain { checkpoints: vec![first_checkpoint(threads, &thread, &mut draft)?], is_current: false }
+    } else {
+        let mut chain = threads.load(reader, &thread, label)?;
+        edited_id = chain.innermost().header.id;
+        chain.is_current &= !request.forks;
+        if !chain.is_current {
+            draft.fork(&mut chain.checkpoints);
+        }
+        chain
+    };
+    // A node's edges decide what runs next, and a paused run keeps the edges that it began with.
+    let starts_again = first.as_node.as_deref() == Some(START) && chain.checkpoints.len() == 1;
+    let wiring = thread.end.as_ref().and_then(|end| end.wiring.clone()).filter(|_| chain.is_current && !starts_again);
+    if let Some(wiring) = wiring.as_ref().filter(|_| first.as_node.is_some()) {
         chain.checkpoints[0].graph = threads.version.wired_as(wiring);
     }
 
@@ -116,44 +168,60 @@ fn plan_edit(
     let mut step = OpenStep::load(reader, thread.key, edited)?;
     step.add_events(draft.task_events(step.checkpoint.header.scope));
     step.discard_early_work(reader, thread.key, &mut draft)?;
-    let as_node = match (&request.as_node, edited_id) {
-        (Some(node), _) => Some(step.checkpoint.graph.named(node)?),
-        // An edit that is part of a run goes with that run's answers, so it leaves the step open.
-        (None, Some(id)) if request.recorder.is_none() && !step.has_begun() => {
-            last_routed_node(reader, &thread, id, &step.checkpoint)?
+    let graph = step.checkpoint.graph.clone();
+    let mut as_nodes = Vec::new();
+    for edit in &request.edits {
+        let stand_in = match (&edit.as_node, edited_id) {
+            (Some(name), _) => Some(StandIn::named(&graph, name)?),
+            (None, _) if !edit.goto.is_empty() => {
+                edit.goto.iter().all(|target| *target.node == *END).then_some(StandIn::End)
+            }
+            // An edit that is part of a run goes with that run's answers, so it leaves the step open.
+            (None, Some(id)) if request.recorder.is_none() && !request.forks && !step.has_begun() => {
+                last_routed_node(reader, &thread, id, &step.checkpoint)?.map(StandIn::LastRun)
+            }
+            (None, _) => None,
+        };
+        if let Some(stand_in) = stand_in {
+            as_nodes.push(EditAs { stand_in, delta: &edit.delta, goto: destinations(&graph, edit)? });
         }
-        (None, _) => None,
-    };
+    }
     let unedited = step.checkpoint.clone();
     step.fold_finished(&mut draft)?;
     step.fit_to_graph(&mut draft)?;
-    let writes = checked_writes(&step.checkpoint, Author::Update, &request.delta)?;
-    if let Some(id) = as_node {
-        let graph = step.checkpoint.graph.clone();
-        let node = graph.node(id);
-        let written = draft.write(&mut step.checkpoint, &node.name, &writes)?;
-        let cleared = clear_step_keys(&graph, &mut step.checkpoint.state, writes.iter());
-        let choices = match routed.filter(|routed| routed.last == thread.last) {
-            None if node.router.is_some() => {
-                return Ok(EditPlan::NeedsRouter { last: thread.last, edited: Box::new(step.checkpoint), node: id });
-            }
-            routed => routed.and_then(|routed| routed.choices.clone()),
-        };
-        let next = plan_after(node, choices, request.as_node.is_none(), &step.checkpoint, &draft)?;
-        let new = NewCheckpoint { setup: cleared, writes: vec![written], ..NewCheckpoint::new(Cause::Update, next) };
-        draft.append(&mut step.checkpoint, new);
-        // The thread now shows as paused here, so a breakpoint here would only stop it a second time.
-        draft.skip_breakpoint(&step.checkpoint);
-    } else {
+    let closes_step = !as_nodes.is_empty();
+    let is_fork_alone = request.forks && first.goto.is_empty() && first.delta == Json::empty_object();
+    if closes_step {
+        let choices = routed.filter(|routed| routed.last == thread.last).map(|routed| &routed.choices[..]);
+        let calls = close_step(&mut step.checkpoint, &as_nodes, choices, &mut draft)?;
+        if !calls.is_empty() {
+            return Ok(EditPlan::NeedsRouters { last: thread.last, calls });
+        }
+    } else if !is_fork_alone {
+        let writes = checked_writes(&step.checkpoint, Author::Update, &first.delta)?;
         let written = draft.write(&mut step.checkpoint, UPDATE, &writes)?;
-        let new = NewCheckpoint::before_same_step(Cause::Update, &step.checkpoint);
+        let mut new = NewCheckpoint::before_same_step(Cause::Update, &step.checkpoint);
+        // Each edit sends under a hash of its own, so that the tasks of two edits of one step are told apart.
+        let sender = TaskHash::of(&format!("{UPDATE}{}", thread.last.0));
+        new.next.add_tasks(&graph, sender, &destinations(&graph, first)?)?;
         draft.append(&mut step.checkpoint, NewCheckpoint { writes: vec![written], ..new });
         pass_down(reader, thread.key, &unedited, &step, &writes, &mut draft)?;
     }
+    if closes_step || !first.goto.is_empty() {
+        // The thread now shows as paused here, so a breakpoint here would only stop it a second time.
+        draft.skip_breakpoint(&step.checkpoint);
+    }
     chain.checkpoints.push(step.checkpoint);
 
-    let end = end_after_edit(&thread, &chain, as_node.is_some());
+    let mut end = end_after_edit(&thread, &chain, closes_step);
+    end.wiring = wiring.filter(|_| end.status != Status::Done);
     Ok(EditPlan::Ready(Box::new(PlannedEdit { thread, head: chain.into_top(), ops: draft.ops, end })))
+}
+
+/// The nodes that `edit` goes to.
+fn destinations(graph: &Graph, edit: &Edit) -> Result<Vec<Target>, Failure> {
+    edit.goto.iter().try_for_each(|target| graph.check_destination(&target.node))?;
+    Ok(edit.goto.iter().filter(|target| *target.node != *END).cloned().collect())
 }
 
 /// The node that alone wrote the checkpoint `id`, if it has a router. What follows it may depend on what is edited.
@@ -193,38 +261,6 @@ fn has_exit(reader: &Reader, thread: &Thread, closed: &Checkpoint) -> Result<boo
     Ok(false)
 }
 
-/// The step that follows if `node` were the open step's one task, beside any that had finished.
-fn plan_after(
-    node: &Node,
-    choices: Option<Vec<Target>>,
-    has_just_run: bool,
-    current: &LoadedCheckpoint,
-    draft: &ThreadDraft<'_>,
-) -> Result<StepPlan, Failure> {
-    let mut targets = match choices {
-        Some(targets) => targets,
-        None => draft.follow(current, &node.edges, &current.header.context, &Json::null())?,
-    };
-    if !has_just_run {
-        targets.extend(Target::arrivals(&current.graph, node));
-    }
-    // A node whose wait is over stays planned, since nothing would reach it again.
-    for task in current.plan.tasks.iter().filter(|task| task.sent.is_none() && task.node != node.name) {
-        let has_waited = |node: &Node| node.defer || !node.wait_for.is_empty();
-        let is_finished = current.header.carried.iter().any(|(hash, _)| *hash == task.hash());
-        if !is_finished && current.graph.nodes.get(&task.node).is_some_and(has_waited) {
-            targets.push(Target::new(task.node.clone(), None));
-        }
-    }
-
-    let own_hash = TaskHash::of(&node.name);
-    let siblings = current.header.carried.iter().filter(|(hash, _)| *hash != own_hash);
-    let senders = siblings.map(|(hash, result)| (*hash, &result.targets[..])).chain([(own_hash, &targets[..])]);
-    let mut before = current.plan.clone();
-    before.waiting.retain(|join| *join != node.name);
-    StepPlan::plan(&current.graph, before.step_index + 1, &before, senders)
-}
-
 /// The thread's status and questions after an edit of the innermost checkpoint of `chain`.
 fn end_after_edit(thread: &Thread, chain: &CheckpointChain, has_closed_step: bool) -> RunEnd {
     let status = if chain.checkpoints[0].plan.tasks.is_empty() { Status::Done } else { Status::Paused };
@@ -239,6 +275,10 @@ fn end_after_edit(thread: &Thread, chain: &CheckpointChain, has_closed_step: boo
             RunEnd { edited: true, ..cut_short(thread) }
         };
     };
+    if !has_closed_step && last_end.status == Status::Done && status == Status::Paused {
+        // The edit gave a thread that was done more to run, for which it gets a new budget.
+        return RunEnd { status, ..RunEnd::default() };
+    }
     if !has_closed_step {
         let mut end = RunEnd { edited: true, ..last_end.clone() };
         // The top graph's finished tasks have now been folded, so their reduced values are no longer needed.
@@ -247,7 +287,7 @@ fn end_after_edit(thread: &Thread, chain: &CheckpointChain, has_closed_step: boo
         }
         return end;
     }
-    let mut end = RunEnd { status, wiring: last_end.wiring.clone(), ..RunEnd::default() };
+    let mut end = RunEnd { status, ..RunEnd::default() };
     if let Some(subgraph) = subgraph {
         // Only the subgraph's step was closed. The questions of tasks outside that subgraph still wait.
         let is_closed = |question: &PendingQuestion| {

@@ -12,13 +12,15 @@ use osier::graph::json::present;
 use osier::graph::{
     Embeddings, HostVariables, IndexedFields, MemoryIndex, MemoryItem, MemoryQuery, MemoryWrite, UserMemory,
 };
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::Shared;
 use crate::app::App;
 use crate::error::{ApiError, Result};
+use crate::openapi::Object;
 use crate::reads::Reads;
-use crate::request::field::{object, one_or_many};
+use crate::request::field::{object, one_or_many, or_default};
 use crate::request::{JsonBody, Page, QueryParams, query};
 use crate::users::Caller;
 use crate::wire::time;
@@ -26,7 +28,8 @@ use crate::wire::time;
 const MAX_NAME_BYTES: usize = 1_024;
 const EMBED_TIMEOUT: Duration = Duration::from_secs(300);
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
+#[schemars(rename = "ItemPut")]
 pub struct PutRequest {
     #[serde(default, deserialize_with = "one_or_many")]
     namespace: Vec<String>,
@@ -39,36 +42,43 @@ pub struct PutRequest {
     index: Option<Json>,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
+#[schemars(rename = "ItemDelete")]
 pub struct DeleteRequest {
     #[serde(default, deserialize_with = "one_or_many")]
     namespace: Vec<String>,
     key: String,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct GetParams {
     /// Its segments, joined by `.`.
     namespace: String,
     key: String,
+    /// Starts the item's TTL again.
     #[serde(deserialize_with = "query::flag")]
     refresh_ttl: bool,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default)]
+#[schemars(rename = "ItemSearch")]
 pub struct SearchRequest {
     #[serde(deserialize_with = "one_or_many")]
     namespace_prefix: Vec<String>,
     #[serde(deserialize_with = "object")]
+    #[schemars(with = "Option<Object>")]
     filter: Option<Json>,
     query: Option<String>,
     limit: Option<u32>,
     offset: Option<u32>,
+    /// Starts the TTL of each item that is found again.
+    #[serde(deserialize_with = "or_default")]
+    refresh_ttl: bool,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct NamespacesRequest {
     #[serde(deserialize_with = "one_or_many")]
@@ -80,8 +90,9 @@ pub struct NamespacesRequest {
     offset: Option<u32>,
 }
 
-#[derive(Serialize)]
-struct WireItem<'a> {
+#[derive(Serialize, JsonSchema)]
+#[schemars(rename = "Item")]
+pub struct WireItem<'a> {
     namespace: Vec<&'a str>,
     key: &'a str,
     value: &'a Json,
@@ -92,13 +103,13 @@ struct WireItem<'a> {
     score: Option<Json>,
 }
 
-#[derive(Serialize)]
-struct Items<'a> {
+#[derive(Serialize, JsonSchema)]
+pub struct Items<'a> {
     items: Vec<WireItem<'a>>,
 }
 
-#[derive(Serialize)]
-struct Namespaces<'a> {
+#[derive(Serialize, JsonSchema)]
+pub struct Namespaces<'a> {
     namespaces: Vec<Vec<&'a str>>,
 }
 
@@ -144,13 +155,14 @@ pub async fn delete(
 
 pub async fn get(
     caller: Caller,
+    State(app): Shared,
     State(reads): State<Reads>,
     QueryParams(params): QueryParams<GetParams>,
 ) -> Result<Response> {
-    if params.refresh_ttl {
-        return Err(ApiError::unsupported("`refresh_ttl`"));
-    }
     let namespace = stored(&caller, joined(&Vec::from_iter(params.namespace.split('.').map(str::to_owned)))?);
+    if params.refresh_ttl {
+        app.catalog.refresh_memory(vec![(namespace.clone(), params.key.clone())]).await?;
+    }
     let key = Some(params.key);
     let query = MemoryQuery { namespace, key, limit: 1, ..MemoryQuery::default() };
     reads
@@ -167,23 +179,30 @@ pub async fn search(
     State(reads): State<Reads>,
     JsonBody(request): JsonBody<SearchRequest>,
 ) -> Result<Response> {
-    let SearchRequest { namespace_prefix, filter, query: text, limit, offset } = request;
+    let SearchRequest { namespace_prefix, filter, query: text, limit, offset, refresh_ttl } = request;
     let Page { limit, offset } = Page::new(limit, offset, 10)?;
     let namespace = stored(&caller, joined(&namespace_prefix)?);
     let mut query = MemoryQuery { namespace, filter, limit, offset, ..MemoryQuery::default() };
-    let Some(text) = text.filter(|text| !text.is_empty()) else {
+    if let Some(text) = text.filter(|text| !text.is_empty()) {
+        let index = ServedIndex::of(&app)?.ok_or_else(|| ApiError::invalid(MemoryIndex::needed_by("query")))?;
+        query.similar_to = Some(index.embed(&app, &[text]).await?);
+    } else if !refresh_ttl {
         return list(&reads, root_depth(&caller), query).await;
-    };
+    }
 
-    let index = ServedIndex::of(&app)?.ok_or_else(|| ApiError::invalid(MemoryIndex::needed_by("query")))?;
-    query.similar_to = Some(index.embed(&app, &[text]).await?);
-    // A ranking has no cursor to go on from, so it is sent whole.
-    reads
-        .reply(move |app, out| {
-            let items = app.catalog.recall_all(&query)?;
-            out.write(&Items { items: items.iter().map(|item| WireItem::found(item, root_depth(&caller))).collect() })
-        })
-        .await
+    // It is sent whole: a ranking has no cursor to go on from, and TTLs are refreshed before the reply begins.
+    let (sender, found) = std::sync::mpsc::channel();
+    let reply = reads.reply(move |app, out| {
+        let items = app.catalog.recall_all(&query)?;
+        out.write(&Items { items: items.iter().map(|item| WireItem::found(item, root_depth(&caller))).collect() })?;
+        let names = Vec::from_iter(items.into_iter().map(|item| (item.namespace, item.key)));
+        sender.send(names).map_err(ApiError::internal)
+    });
+    let reply = reply.await?;
+    if let Some(names) = found.try_iter().last().filter(|names| refresh_ttl && !names.is_empty()) {
+        app.catalog.refresh_memory(names).await?;
+    }
+    Ok(reply)
 }
 
 async fn list(reads: &Reads, root_depth: usize, query: MemoryQuery) -> Result<Response> {

@@ -2,7 +2,8 @@
 
 use axum::extract::{Path, State};
 use axum::response::{IntoResponse, Response};
-use osier::{Json, Update};
+use osier::{Json, StateQuery, StateSource};
+use schemars::JsonSchema;
 use serde::de::Error;
 use serde::{Deserialize, Deserializer, Serialize};
 
@@ -13,12 +14,12 @@ use crate::request::field::{nested, one_or_many, or_default};
 use crate::request::{JsonBody, Page, QueryParams, query};
 use crate::users::Caller;
 use crate::wire::checkpoint::{CheckpointRef, WireCheckpoint, checkpoint_label};
-use crate::wire::messages::delta_in;
+use crate::wire::edit::{StateEdit, to_update};
 use crate::wire::state::{CheckpointMetadata, StateParts, WireState};
 use crate::wire::thread::Metadata;
 use crate::wire::{Reply, is_selected};
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct StateParams {
     #[serde(deserialize_with = "query::flag")]
@@ -28,7 +29,7 @@ pub struct StateParams {
     checkpoint_ns: Option<String>,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct StateRequest {
     #[serde(deserialize_with = "nested")]
@@ -40,12 +41,13 @@ pub struct StateRequest {
     select: Vec<String>,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct HistoryRequest {
     limit: Option<u32>,
     /// A checkpoint's label.
     #[serde(deserialize_with = "label_in_any_form")]
+    #[schemars(with = "Json", description = "A checkpoint, its id, or a config that holds it.")]
     before: Option<String>,
     metadata: Metadata,
     #[serde(deserialize_with = "nested")]
@@ -54,19 +56,30 @@ pub struct HistoryRequest {
     select: Vec<String>,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct UpdateRequest {
     values: Option<Json>,
+    /// A node, `__start__`, `__end__` or `__copy__`.
     as_node: Option<String>,
     #[serde(deserialize_with = "nested")]
     checkpoint: CheckpointRef,
     checkpoint_id: Option<String>,
 }
 
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct HistoryParams {
+    limit: Option<u32>,
+    /// A checkpoint's id.
+    before: Option<String>,
+    #[serde(deserialize_with = "query::list")]
+    select: Vec<String>,
+}
+
 /// Different versions of the clients look for the new checkpoint in different places.
-#[derive(Serialize)]
-struct Updated<'a> {
+#[derive(Serialize, JsonSchema)]
+pub struct Updated<'a> {
     checkpoint: &'a WireCheckpoint<'a>,
     configurable: &'a WireCheckpoint<'a>,
     checkpoint_id: &'a str,
@@ -74,6 +87,8 @@ struct Updated<'a> {
 
 #[derive(Clone)]
 struct HistoryCursor {
+    /// The checkpoint that the request names, once that has been found.
+    from: Option<String>,
     before: Option<String>,
     remaining: u32,
 }
@@ -117,6 +132,18 @@ pub async fn at_checkpoint(
         .await
 }
 
+pub async fn history_by_query(
+    caller: Caller,
+    reads: State<Reads>,
+    thread: Path<String>,
+    QueryParams(params): QueryParams<HistoryParams>,
+) -> Result<Response> {
+    let HistoryParams { limit, before, select } = params;
+    let before = before.as_deref().map(checkpoint_label);
+    history(caller, reads, thread, JsonBody(HistoryRequest { limit, before, select, ..HistoryRequest::default() }))
+        .await
+}
+
 pub async fn history(
     caller: Caller,
     State(reads): State<Reads>,
@@ -124,18 +151,33 @@ pub async fn history(
     JsonBody(request): JsonBody<HistoryRequest>,
 ) -> Result<Response> {
     let HistoryRequest { limit, before, metadata, checkpoint, select } = request;
-    if checkpoint.checkpoint_id.is_some() || checkpoint.checkpoint_ns.is_some_and(|it| !it.is_empty()) {
-        return Err(ApiError::unsupported("the history of one subgraph or checkpoint"));
-    }
     let parts = StateParts { values: is_selected("values", &select), subgraphs: false };
-    let first = HistoryCursor { before, remaining: Page::new(limit, None, 10)?.limit };
+    let first = HistoryCursor { from: None, before, remaining: Page::new(limit, None, 10)?.limit };
+    // As in LangGraph, an id asks for that checkpoint alone. But a task's `checkpoint` has its subgraph's latest id,
+    // and stands for all of that subgraph.
+    let is_one = checkpoint.checkpoint_id.is_some() && checkpoint.checkpoint_ns.as_ref().is_none_or(String::is_empty);
     reads
         .list(first, move |app, mut cursor, out| {
             let Some(runtime) = app.graph_of(&app.thread(&caller, &thread)?)? else { return Ok(None) };
+            if cursor.from.is_none() {
+                cursor.from = checkpoint.resolve(&runtime, &thread)?;
+            }
             let graph = &runtime.graph().name;
-            let is_wanted = |cause, step| metadata.matches(&CheckpointMetadata::new(&thread, graph, cause, step));
-            let limit = if metadata.is_empty() { cursor.remaining } else { u32::MAX };
-            let page = runtime.states_before(&thread, cursor.before.as_deref(), limit, is_wanted)?;
+            let is_wanted =
+                |source: StateSource<'_>| metadata.matches(&CheckpointMetadata::new(&thread, graph, source));
+            let limit = if is_one {
+                1
+            } else if metadata.is_empty() {
+                cursor.remaining
+            } else {
+                u32::MAX
+            };
+            let query = StateQuery { from: cursor.from.as_deref(), before: cursor.before.as_deref(), limit };
+            let mut page = runtime.states_before(&thread, query, is_wanted)?;
+            if is_one {
+                page.states.retain(|state| query.from == Some(&state.checkpoint));
+                (page.next, cursor.remaining) = (None, 1);
+            }
             for state in &page.states {
                 out.write_selected(&WireState::new(state, parts), &select)?;
                 cursor.remaining -= 1;
@@ -166,12 +208,9 @@ pub async fn update(
     }
     let no_graph = || format!("thread `{name}` has no graph yet; run it first, or set `graph_id` in its metadata");
     let runtime = app.graph(thread.graph.as_ref().ok_or_else(|| ApiError::invalid(no_graph()))?)?;
+    let mut update = to_update(runtime.graph(), &name, &[StateEdit::new(values, as_node)])?;
     if !thread.has_begun() {
-        runtime.prepare(&name).await?;
-    }
-    let mut update = Update::new(&name, delta_in(runtime.graph(), &values.unwrap_or_else(Json::empty_object)));
-    if let Some(node) = as_node {
-        update = update.as_node(node);
+        update = update.or_create(thread.user());
     }
     let is_namespace_alone = checkpoint.is_namespace_alone();
     let resolve = |checkpoint: CheckpointRef| {

@@ -1,88 +1,76 @@
-//! Making, finding, labelling, copying and deleting threads.
+//! Making, getting, labelling, copying, pruning and deleting threads.
+
+use std::collections::BTreeSet;
+use std::num::NonZeroUsize;
+use std::sync::Arc;
 
 use axum::extract::{Path, State};
-use axum::http::StatusCode;
+use axum::http::{HeaderMap, StatusCode};
 use axum::response::{IntoResponse, Response};
-use osier::catalog::{Order, Search, check_name};
-use osier::{FailureKind, Json, Status, ThreadSummary};
+use futures::{StreamExt, TryStreamExt, stream};
+use osier::catalog::check_name;
+use osier::graph::Expiry;
+use osier::{FailureKind, Json, Runtime, ThreadSummary, Update, Values};
 use osier_runs::CancelMode;
-use serde::Deserialize;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 
 use super::Shared;
 use crate::app::App;
 use crate::error::{ApiError, Result};
 use crate::reads::{Reads, ReplyWriter};
-use crate::request::field::{one_or_many, optional_list};
-use crate::request::{JsonBody, Page, QueryParams};
+use crate::request::field::{one_or_many, or_default};
+use crate::request::{JsonBody, QueryParams, header};
 use crate::users::Caller;
-use crate::wire::thread::{Metadata, WireThread, WireThreadStatus};
+use crate::wire::IfExists;
+use crate::wire::Reply;
+use crate::wire::edit::{Superstep, to_updates};
+use crate::wire::thread::{Metadata, WireStorage, WireThread};
 use crate::wire::ttl::{TtlRequest, WireTtl};
-use crate::wire::{Reply, SortOrder, is_selected};
 
-const MAX_FILTERS: usize = 32;
+const MAX_PRUNED_THREADS: usize = 1_000;
+/// Threads that are pruned together share commits.
+const PRUNED_AT_ONCE: usize = 8;
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct CreateThread {
     thread_id: Option<String>,
     if_exists: Option<IfExists>,
     ttl: Option<TtlRequest>,
     metadata: Metadata,
+    /// The steps that the thread begins with. They need a `graph_id` in its `metadata`.
+    #[serde(deserialize_with = "or_default")]
+    supersteps: Vec<Superstep>,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, Deserialize)]
-#[serde(rename_all = "snake_case")]
-enum IfExists {
-    Raise,
-    DoNothing,
-}
-
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct PatchThread {
     metadata: Metadata,
     ttl: Option<TtlRequest>,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct GetThread {
     /// Names with commas between, of which `ttl` is known.
     include: String,
 }
 
-#[derive(Default, Deserialize)]
-#[serde(default)]
-pub struct ThreadSearch {
-    metadata: Metadata,
-    status: Option<WireThreadStatus>,
-    #[serde(deserialize_with = "optional_list")]
-    ids: Option<Vec<String>>,
-    limit: Option<u32>,
-    offset: Option<u32>,
+#[derive(Deserialize, JsonSchema)]
+pub struct PruneThreads {
     #[serde(deserialize_with = "one_or_many")]
-    select: Vec<String>,
-    sort_by: Option<SortBy>,
-    sort_order: Option<SortOrder>,
+    thread_ids: Vec<String>,
+    /// `delete`, which is the default, or `keep_latest`.
+    #[schemars(with = "Option<String>")]
+    strategy: Option<Expiry>,
 }
 
-#[derive(Clone, Copy, Deserialize)]
-#[serde(rename_all = "snake_case")]
-enum SortBy {
-    CreatedAt,
-    UpdatedAt,
-    StateUpdatedAt,
-    ThreadId,
-    Status,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-pub struct ThreadFilter {
-    metadata: Metadata,
-    status: Option<WireThreadStatus>,
-    #[serde(deserialize_with = "optional_list")]
-    ids: Option<Vec<String>>,
+#[derive(Serialize, JsonSchema)]
+pub struct PrunedThreads {
+    /// It leaves out the threads that do not exist and, with `keep_latest`, those that have a run.
+    pruned_count: usize,
 }
 
 pub async fn create(
@@ -95,13 +83,47 @@ pub async fn create(
     let (graph, metadata) = request.metadata.split_graph()?;
     check_name(&name)?;
     let ttl = request.ttl.map(TtlRequest::checked).transpose()?;
+    let mut history = None;
+    if !request.supersteps.is_empty() {
+        let no_graph = || ApiError::invalid("`supersteps` need a `graph_id` in the thread's `metadata`");
+        let runtime = app.graph(graph.as_ref().ok_or_else(no_graph)?)?;
+        let updates = to_updates(runtime.graph(), &name, &request.supersteps)?;
+        history = Some((runtime, updates));
+    }
     match app.catalog.create(&name, caller.user(), graph, Json::of(&metadata), ttl).await {
-        Ok(()) => {}
+        Ok(()) => {
+            if let Some((runtime, updates)) = history {
+                // Spawned, so that a client that leaves does not leave half a history.
+                let writing =
+                    write_history(app.clone(), reads.0.clone(), caller.clone(), name.clone(), runtime, updates);
+                tokio::spawn(writing).await.map_err(ApiError::internal)??;
+            }
+        }
         Err(failure) if failure.kind != FailureKind::Input => return Err(failure.into()),
         Err(_) if request.if_exists == Some(IfExists::DoNothing) && reads.may_use(&caller, &name).await? => {}
         Err(name_is_taken) => return Err(ApiError::conflict(name_is_taken)),
     }
     reply_with_thread(&app, &reads, caller, name, false).await
+}
+
+/// Makes `updates` on a new thread. If one is refused, the thread is deleted.
+async fn write_history(
+    app: Arc<App>,
+    reads: Reads,
+    caller: Caller,
+    name: String,
+    runtime: Runtime,
+    updates: Vec<Update>,
+) -> Result<()> {
+    for (index, update) in updates.into_iter().enumerate() {
+        let update = if index == 0 { update.or_create(caller.user()) } else { update };
+        if let Err(error) = runtime.update(update).await {
+            delete_thread(&app, &reads, &caller, &name).await?;
+            let error = ApiError::from(error);
+            return Err(ApiError::new(error.status, format!("one of the `supersteps` was refused: {}", error.detail)));
+        }
+    }
+    Ok(())
 }
 
 pub async fn get(
@@ -119,8 +141,10 @@ async fn reply_with_thread(app: &App, reads: &Reads, caller: Caller, name: Strin
     let has_run = app.runs.is_busy(&name).await?;
     let write = move |app: &App, out: &mut ReplyWriter| {
         let thread = app.thread(&caller, &name)?;
-        let ttl = if with_ttl { ttl_of(app, &thread)? } else { None };
-        write_thread(app, &thread, has_run, ttl, &[], out)
+        let values = values_of(app, &thread)?;
+        let mut wire = WireThread::new(&thread, has_run, values.as_ref());
+        wire.ttl = if with_ttl { ttl_of(app, &thread)? } else { None };
+        out.write(&wire)
     };
     reads.reply(write).await
 }
@@ -136,11 +160,15 @@ pub async fn patch(
     State(app): Shared,
     reads: State<Reads>,
     Path(name): Path<String>,
+    headers: HeaderMap,
     JsonBody(request): JsonBody<PatchThread>,
 ) -> Result<Response> {
     let (graph, metadata) = request.metadata.split_graph()?;
     let ttl = request.ttl.map(TtlRequest::checked).transpose()?;
     app.catalog.label(&reads.thread(&caller, &name).await?, graph, Json::of(&metadata), ttl).await?;
+    if header(&headers, "prefer")? == Some("return=minimal") {
+        return Ok(StatusCode::NO_CONTENT.into_response());
+    }
     reply_with_thread(&app, &reads, caller, name, false).await
 }
 
@@ -155,111 +183,87 @@ pub async fn copy(
     reply_with_thread(&app, &reads, caller, copy, false).await
 }
 
+pub async fn storage(caller: Caller, State(reads): State<Reads>, Path(name): Path<String>) -> Result<Response> {
+    reads
+        .reply(move |app, out| out.write(&WireStorage::new(&name, app.catalog.size(&app.thread(&caller, &name)?)?)))
+        .await
+}
+
 pub async fn delete(
     caller: Caller,
     State(app): Shared,
     State(reads): State<Reads>,
     Path(name): Path<String>,
 ) -> Result<StatusCode> {
-    if !reads.may_use(&caller, &name).await? {
-        return Err(ApiError::no_thread(&name));
-    }
-    // Cancelling writes to the store too.
-    let room = app.catalog.store().make_room();
-    let mut runs = app.runs.in_flight(&name).await?;
-    // One that a full disk has failed is over, and is only waiting to record that.
-    runs.retain(|run| !run.is_over());
-    app.runs.cancel(&runs, CancelMode::Stop).await?;
-    app.catalog.delete(&reads.thread(&caller, &name).await?).await?;
-    if room.is_some() {
-        reads.load(|app| Ok(app.catalog.store().shrink(false)?)).await?;
-    }
+    delete_thread(&app, &reads, &caller, &name).await?;
     Ok(StatusCode::NO_CONTENT)
 }
 
-pub async fn search(
+pub async fn prune(
     caller: Caller,
     State(app): Shared,
     State(reads): State<Reads>,
-    JsonBody(request): JsonBody<ThreadSearch>,
-) -> Result<impl IntoResponse> {
-    let ThreadSearch { metadata, status, ids, limit, offset, select, sort_by, sort_order } = request;
-    let page = Page::new(limit, offset, 10)?;
-    let order = match sort_by {
-        None | Some(SortBy::CreatedAt) => Order::Created,
-        Some(SortBy::UpdatedAt | SortBy::StateUpdatedAt) => Order::Updated,
-        Some(SortBy::ThreadId) => Order::Name,
-        Some(SortBy::Status) => Order::Status,
-    };
-    let search = Search {
-        order,
-        ascending: sort_order == Some(SortOrder::Asc),
-        limit: page.limit,
-        offset: page.offset,
-        ..to_search(&app, &caller, ThreadFilter { metadata, status, ids })?
-    };
-    let keys = reads.load(move |app| Ok(app.catalog.search(&search)?)).await?;
-    let next_page = page.next_header(keys.len());
-    let list = reads.list(0, move |app, first, out| {
-        out.write_threads(app, &keys, first, |thread, out| {
-            write_thread(app, thread, app.runs.is_busy_blocking(&thread.thread)?, None, &select, out)
-        })
-    });
-    Ok((next_page, list.await?))
-}
-
-pub async fn count(
-    caller: Caller,
-    State(app): Shared,
-    State(reads): State<Reads>,
-    JsonBody(filter): JsonBody<ThreadFilter>,
-) -> Result<Reply<i64>> {
-    let search = to_search(&app, &caller, filter)?;
-    reads.load(move |app| Ok(Reply(app.catalog.count(&search)?))).await
-}
-
-fn to_search(app: &App, caller: &Caller, filter: ThreadFilter) -> Result<Search> {
-    let (graph, metadata) = filter.metadata.split_graph()?;
-    if metadata.len() > MAX_FILTERS {
-        return Err(ApiError::invalid(format!("a search has at most {MAX_FILTERS} entries of `metadata`")));
+    JsonBody(request): JsonBody<PruneThreads>,
+) -> Result<Reply<PrunedThreads>> {
+    if request.thread_ids.len() > MAX_PRUNED_THREADS {
+        return Err(ApiError::invalid(format!("`thread_ids` is past the limit of {MAX_PRUNED_THREADS} items")));
     }
-    let status = filter.status.map(|status| match status {
-        WireThreadStatus::Idle => Status::Done,
-        WireThreadStatus::Busy => Status::Running,
-        WireThreadStatus::Interrupted => Status::Paused,
-        WireThreadStatus::Error => Status::Failed,
-    });
-    let unassigned = graph.is_none();
-    let graphs = match graph {
-        Some(graph) => vec![graph],
-        None => app.graphs().iter().map(|runtime| runtime.graph().name.clone()).collect(),
-    };
-    let metadata = metadata.into_iter().collect();
-    let cancelled_as = Status::Paused;
-    let user = caller.user().map(str::to_owned);
-    Ok(Search { user, graphs, unassigned, names: filter.ids, status, cancelled_as, metadata, ..Search::default() })
+    request.thread_ids.iter().try_for_each(|name| check_name(name))?;
+    let names = BTreeSet::from_iter(request.thread_ids);
+    let strategy = request.strategy.unwrap_or_default();
+    let pruning = Vec::from_iter(names.iter().map(|name| prune_thread(&app, &reads, &caller, name, strategy)));
+    let outcomes: Vec<_> = stream::iter(pruning).buffer_unordered(PRUNED_AT_ONCE).try_collect().await?;
+    Ok(Reply(PrunedThreads { pruned_count: outcomes.into_iter().filter(|is_pruned| *is_pruned).count() }))
 }
 
-fn write_thread(
-    app: &App,
-    thread: &ThreadSummary,
-    has_run: bool,
-    ttl: Option<WireTtl>,
-    select: &[String],
-    out: &mut ReplyWriter,
-) -> Result<()> {
-    let mut values = None;
-    if is_selected("values", select)
-        && let Some(runtime) = app.graph_of(thread)?
-    {
-        match runtime.state(&thread.thread) {
-            Ok(state) => values = Some(state.state),
-            // It has been deleted since it was listed.
-            Err(error) if error.failure().kind == FailureKind::Input => {}
-            Err(error) => return Err(error.into()),
-        }
+/// False if there is no such thread, or it is in use.
+async fn prune_thread(app: &App, reads: &Reads, caller: &Caller, name: &str, strategy: Expiry) -> Result<bool> {
+    let outcome = match strategy {
+        Expiry::Delete => delete_thread(app, reads, caller, name).await,
+        Expiry::KeepLatest => keep_latest(app, reads, caller, name).await,
+    };
+    match outcome {
+        Ok(()) => Ok(true),
+        Err(error) if matches!(error.status, StatusCode::NOT_FOUND | StatusCode::CONFLICT) => Ok(false),
+        Err(error) => Err(error),
     }
-    let mut wire = WireThread::new(thread, has_run, values.as_ref());
-    wire.ttl = ttl;
-    out.write_selected(&wire, select)
+}
+
+async fn keep_latest(app: &App, reads: &Reads, caller: &Caller, name: &str) -> Result<()> {
+    let thread = reads.thread(caller, name).await?;
+    if app.runs.is_busy(name).await? {
+        return Err(ApiError::conflict(format!("thread `{name}` has a run")));
+    }
+    if let Some(runtime) = app.graph_of(&thread)? {
+        runtime.prune_thread(name, NonZeroUsize::MIN).await?;
+    }
+    Ok(())
+}
+
+async fn delete_thread(app: &App, reads: &Reads, caller: &Caller, name: &str) -> Result<()> {
+    if !reads.may_use(caller, name).await? {
+        return Err(ApiError::no_thread(name));
+    }
+    // Cancelling writes to the store too.
+    let room = app.catalog.store().make_room();
+    let mut runs = app.runs.in_flight(name).await?;
+    // One that a full disk has failed is over, and is only waiting to record that.
+    runs.retain(|run| !run.is_over());
+    app.runs.cancel(&runs, CancelMode::Stop).await?;
+    app.catalog.delete(&reads.thread(caller, name).await?).await?;
+    if room.is_some() {
+        reads.load(|app| Ok(app.catalog.store().shrink(false)?)).await?;
+    }
+    Ok(())
+}
+
+/// The thread's state, if it has any.
+pub(super) fn values_of(app: &App, thread: &ThreadSummary) -> Result<Option<Values>> {
+    let Some(runtime) = app.graph_of(thread)? else { return Ok(None) };
+    match runtime.state(&thread.thread) {
+        Ok(state) => Ok(Some(state.state)),
+        // It has been deleted since it was listed.
+        Err(error) if error.failure().kind == FailureKind::Input => Ok(None),
+        Err(error) => Err(error.into()),
+    }
 }

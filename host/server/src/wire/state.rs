@@ -1,15 +1,19 @@
 //! A thread's state at a checkpoint.
 
-use osier::{Cause, Interrupt, Json, TaskState, ThreadState};
+use osier::{Cause, Interrupt, Json, StateSource, TaskState, ThreadState};
+use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::checkpoint::{WireCheckpoint, checkpoint_id};
 use super::messages::{WireValues, delta_out};
 use super::{EmptyObject, time};
+use crate::openapi::Object;
 
 /// The default is the state of a thread that has no checkpoint.
-#[derive(Default, Serialize)]
+#[derive(Default, Serialize, JsonSchema)]
+#[schemars(rename = "ThreadState")]
 pub struct WireState<'a> {
+    #[schemars(with = "Object")]
     values: WireValues<'a>,
     next: Vec<&'a str>,
     tasks: Vec<WireTask<'a>>,
@@ -31,7 +35,8 @@ pub struct StateParts {
     pub subgraphs: bool,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
+#[schemars(rename = "Task")]
 struct WireTask<'a> {
     id: String,
     name: &'a str,
@@ -43,7 +48,8 @@ struct WireTask<'a> {
     result: Option<Json>,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
+#[schemars(rename = "Interrupt")]
 pub struct WireInterrupt<'a> {
     id: &'a str,
     value: &'a Json,
@@ -52,13 +58,16 @@ pub struct WireInterrupt<'a> {
     deadline: Option<String>,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 pub struct CheckpointMetadata<'a> {
     source: &'static str,
     step: i64,
     parents: EmptyObject,
     graph_id: &'a str,
     thread_id: &'a str,
+    /// The run that wrote the checkpoint, if one did.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    run_id: Option<&'a str>,
 }
 
 impl<'a> WireState<'a> {
@@ -73,7 +82,7 @@ impl<'a> WireState<'a> {
             next,
             tasks: state.tasks.iter().map(|task| WireTask::new(state, task, parts.subgraphs)).collect(),
             interrupts: interrupts(state.tasks.iter().flat_map(|task| &task.interrupts)),
-            metadata: Some(CheckpointMetadata::new(thread, &state.state.graph().name, state.cause, state.step)),
+            metadata: Some(CheckpointMetadata::new(thread, &state.state.graph().name, state.source())),
             created_at: Some(time(state.time)),
             checkpoint: Some(WireCheckpoint::new(thread, &state.within, &state.checkpoint)),
             parent_checkpoint: state.parent.as_ref().map(|parent| WireCheckpoint::new(thread, &state.within, parent)),
@@ -102,15 +111,20 @@ impl<'a> WireTask<'a> {
 }
 
 impl<'a> CheckpointMetadata<'a> {
-    pub fn new(thread: &'a str, graph: &'a str, cause: Cause, step: Option<u64>) -> Self {
-        let source = match cause {
-            Cause::Input => "input",
-            Cause::Step | Cause::Partial => "loop",
-            Cause::Update => "update",
-            Cause::Fork => "fork",
-        };
+    pub fn new(thread: &'a str, graph: &'a str, source: StateSource<'a>) -> Self {
+        let StateSource { cause, step, run } = source;
+        let source = source_name(cause);
         let step = step.map_or(-1, |step| step as i64);
-        Self { source, step, parents: EmptyObject {}, graph_id: graph, thread_id: thread }
+        Self { source, step, parents: EmptyObject {}, graph_id: graph, thread_id: thread, run_id: run }
+    }
+}
+
+pub fn source_name(cause: Cause) -> &'static str {
+    match cause {
+        Cause::Input => "input",
+        Cause::Step | Cause::Partial => "loop",
+        Cause::Update => "update",
+        Cause::Fork => "fork",
     }
 }
 

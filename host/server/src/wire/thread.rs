@@ -1,7 +1,9 @@
 //! A thread's record, and the metadata that clients label and filter by.
 
 use indexmap::IndexMap;
+use osier::catalog::{RowsSize, ThreadSize};
 use osier::{Json, Status, ThreadSummary, Values};
+use schemars::JsonSchema;
 use serde::de::Error;
 use serde::{Deserialize, Deserializer, Serialize};
 
@@ -9,14 +11,18 @@ use super::messages::WireValues;
 use super::state::{WireInterrupt, interrupts};
 use super::ttl::WireTtl;
 use super::{EmptyObject, WireError, time};
+use crate::assistants::stored_id;
 use crate::error::{ApiError, Result};
+use crate::openapi::Object;
 use crate::request::field;
 
 const MAX_METADATA_BYTES: usize = 64 << 10;
+const MAX_FILTERS: usize = 32;
 /// The entries of a thread's metadata that name its graph.
 const GRAPH_ENTRIES: [&str; 2] = ["graph_id", "assistant_id"];
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
+#[schemars(rename = "Thread")]
 pub struct WireThread<'a> {
     thread_id: &'a str,
     created_at: String,
@@ -25,16 +31,21 @@ pub struct WireThread<'a> {
     metadata: IndexMap<String, Json>,
     status: WireThreadStatus,
     config: EmptyObject,
-    values: Option<WireValues<'a>>,
+    #[schemars(with = "Option<Object>")]
+    pub values: Option<WireValues<'a>>,
     /// By the id of the task that asks.
     interrupts: IndexMap<String, Vec<WireInterrupt<'a>>>,
     error: Option<WireError<'a>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub ttl: Option<WireTtl>,
+    /// What a search's `extract` asked for.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub extracted: Option<IndexMap<String, Json>>,
 }
 
-#[derive(Clone, Copy, Serialize, Deserialize)]
+#[derive(Clone, Copy, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
+#[schemars(rename = "ThreadStatus")]
 pub enum WireThreadStatus {
     Idle,
     Busy,
@@ -42,8 +53,31 @@ pub enum WireThreadStatus {
     Error,
 }
 
+/// What a thread takes in the store.
+#[derive(Serialize, JsonSchema)]
+#[schemars(rename = "ThreadStorage")]
+pub struct WireStorage<'a> {
+    thread_id: &'a str,
+    total_bytes: i64,
+    /// With the deltas that they hold.
+    checkpoints: StorageSection,
+    /// Snapshots of the whole state. Nothing is stored by key, so `by_channel` is empty.
+    channel_values: StorageSection,
+    /// The journals and results of tasks.
+    pending_writes: StorageSection,
+}
+
+#[derive(Serialize, JsonSchema)]
+struct StorageSection {
+    count: i64,
+    bytes: i64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    by_channel: Option<EmptyObject>,
+}
+
 /// The `metadata` of a request.
-#[derive(Clone, Default)]
+#[derive(Clone, Default, JsonSchema)]
+#[schemars(with = "Object", inline, description = "At most 64 KiB.")]
 pub struct Metadata(IndexMap<String, Json>);
 
 impl<'a> WireThread<'a> {
@@ -51,7 +85,8 @@ impl<'a> WireThread<'a> {
     pub fn new(thread: &'a ThreadSummary, has_run: bool, values: Option<&'a Values>) -> Self {
         let mut metadata = thread.metadata.entries().unwrap_or_default();
         if let Some(graph) = &thread.graph {
-            metadata.extend(GRAPH_ENTRIES.map(|name| (name.to_owned(), Json::of(graph))));
+            metadata.insert("graph_id".to_owned(), Json::of(graph));
+            metadata.entry("assistant_id".to_owned()).or_insert_with(|| Json::of(graph));
         }
         let status = match thread.status {
             _ if has_run => WireThreadStatus::Busy,
@@ -73,6 +108,21 @@ impl<'a> WireThread<'a> {
             interrupts: thread.interrupts.iter().map(|asked| (asked.task.to_string(), interrupts([asked]))).collect(),
             error: thread.error.as_ref().map(WireError::from),
             ttl: None,
+            extracted: None,
+        }
+    }
+}
+
+impl<'a> WireStorage<'a> {
+    pub fn new(thread: &'a str, size: ThreadSize) -> Self {
+        let ThreadSize { checkpoints, snapshots, task_events } = size;
+        let section = |rows: RowsSize| StorageSection { count: rows.count, bytes: rows.bytes, by_channel: None };
+        Self {
+            thread_id: thread,
+            total_bytes: checkpoints.bytes + snapshots.bytes + task_events.bytes,
+            checkpoints: section(checkpoints),
+            channel_values: StorageSection { by_channel: Some(EmptyObject {}), ..section(snapshots) },
+            pending_writes: section(task_events),
         }
     }
 }
@@ -80,6 +130,18 @@ impl<'a> WireThread<'a> {
 impl Metadata {
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
+    }
+
+    pub fn entries(&self) -> &IndexMap<String, Json> {
+        &self.0
+    }
+
+    /// The entries, as a search takes them.
+    pub fn filters(&self) -> Result<Vec<(String, Json)>> {
+        if self.0.len() > MAX_FILTERS {
+            return Err(ApiError::invalid(format!("a search has at most {MAX_FILTERS} entries of `metadata`")));
+        }
+        Ok(self.0.clone().into_iter().collect())
     }
 
     /// Whether `object` has each of these entries.
@@ -98,7 +160,11 @@ impl Metadata {
             let Some(value) = self.0.shift_remove(name).filter(|value| !value.is_null()) else { continue };
             let invalid = || format!("`metadata.{name}` is not valid: expected a string, not {}", value.kind());
             let named = value.string().ok_or_else(|| ApiError::invalid(invalid()))?;
-            graph.get_or_insert(named);
+            // A stored assistant's id is an ordinary entry.
+            match stored_id(&named).filter(|_| name == "assistant_id") {
+                Some(id) => _ = self.0.insert(name.to_owned(), Json::of(&id)),
+                None => _ = graph.get_or_insert(named),
+            }
         }
         Ok((graph, self.0))
     }

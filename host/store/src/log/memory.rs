@@ -17,8 +17,8 @@ impl Commit<'_> {
         };
         let (body, crc) = encode(value)?;
         let expires = self.expiry(write.ttl);
-        let sql = "INSERT INTO memory VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?6)
-                   ON CONFLICT (namespace, key) DO UPDATE SET expires = ?3, body = ?4, crc = ?5, updated = ?6";
+        let sql = "INSERT INTO memory VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?6, NULL) ON CONFLICT (namespace, key)
+                   DO UPDATE SET expires = ?3, body = ?4, crc = ?5, updated = ?6, refreshed_ttl = NULL";
         self.send(sql, values![namespace, key, expires, body, crc, self.now])?;
 
         let Some(embeddings) = &write.embeddings else { return self.send(DELETE_VECTORS, values![namespace, key]) };
@@ -28,6 +28,21 @@ impl Commit<'_> {
                    ON CONFLICT (namespace, key) DO UPDATE SET expires = ?3, model = ?4, dims = ?5, crc = ?6, vectors = ?7";
         let crc = crc32fast::hash(&vectors);
         self.send(sql, values![namespace, key, expires, &embeddings.model, dims, crc, &vectors[..]])
+    }
+
+    /// Starts a value's TTL again, if it has one and has not expired.
+    pub(super) fn refresh_memory(&self, namespace: &str, key: &str) -> Result<(), StoreError> {
+        let (namespace, key) = (namespace.as_bytes(), key.as_bytes());
+        let ttl = "coalesce(refreshed_ttl, expires - updated)";
+        // A TTL that reaches the end of time is left alone, since adding to it would overflow.
+        let sql = format!(
+            "UPDATE memory SET refreshed_ttl = {ttl}, expires = ?3 + {ttl}
+             WHERE namespace = ?1 AND key = ?2 AND expires > ?3 AND expires < ?4"
+        );
+        self.send(&sql, values![namespace, key, self.now, i64::MAX / 2])?;
+        let sql = "UPDATE memory_vectors SET expires = (SELECT expires FROM memory WHERE namespace = ?1 AND key = ?2)
+                   WHERE namespace = ?1 AND key = ?2 AND expires > ?3";
+        self.send(sql, values![namespace, key, self.now])
     }
 }
 

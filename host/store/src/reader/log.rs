@@ -6,7 +6,7 @@ use osier_graph::Failure;
 use osier_graph::schedule::{TaskHash, TaskId};
 
 use super::Reader;
-use crate::backend::{Damaged, Row, values};
+use crate::backend::{Damaged, Row, Value, values};
 use crate::{Checkpoint, CheckpointId, ChildResult, ScopeId, ScopedTaskId, TaskEvent, ThreadKey};
 
 /// How much a page of checkpoints may hold, unless it has only one.
@@ -44,32 +44,39 @@ impl Reader {
         before: CheckpointId,
         limit: u32,
     ) -> Result<Vec<Checkpoint>, Failure> {
-        self.checkpoint_page("", thread, before, limit)
+        self.checkpoint_page("", values![thread.0, before.0], thread, limit)
     }
 
-    /// As [`Reader::checkpoints_before`], without those of subgraphs.
-    pub fn top_checkpoints_before(
+    /// As [`Reader::checkpoints_before`], with only those of one `subgraph` or, without one, of the top graph.
+    pub fn graph_checkpoints_before(
         &self,
         thread: ThreadKey,
+        subgraph: Option<ScopeId>,
         before: CheckpointId,
         limit: u32,
     ) -> Result<Vec<Checkpoint>, Failure> {
-        self.checkpoint_page("AND leg >= 0", thread, before, limit)
+        match subgraph {
+            Some(scope) => {
+                self.checkpoint_page("AND leg < 0 AND leg = ?", values![thread.0, before.0, scope.0], thread, limit)
+            }
+            None => self.checkpoint_page("AND leg >= 0", values![thread.0, before.0], thread, limit),
+        }
     }
 
-    /// The sizes are read first, so that no more than a page's bytes is ever loaded.
+    /// The sizes are read first, so that no more than a page's bytes is ever loaded. `bound` has the thread's key, the
+    /// id that the page comes before, and the values of `filter`.
     fn checkpoint_page(
         &self,
         filter: &str,
+        bound: &[Value<'static>],
         thread: ThreadKey,
-        before: CheckpointId,
         limit: u32,
     ) -> Result<Vec<Checkpoint>, Failure> {
         let rows = format!("FROM checkpoints WHERE thread = ? AND id < ? {filter} ORDER BY id DESC LIMIT ?");
         let sizes = format!("SELECT octet_length(body) {rows}");
         let mut count = 0_i64;
         let mut bytes = 0;
-        for size in self.rows(&sizes, values![thread.0, before.0, limit], |row| row.integer(0))? {
+        for size in self.rows(&sizes, &[bound, values![limit]].concat(), |row| row.integer(0))? {
             bytes += size;
             if count > 0 && bytes > MAX_PAGE_BYTES {
                 break;
@@ -77,11 +84,17 @@ impl Reader {
             count += 1;
         }
         let bodies = format!("SELECT body, crc, id {rows}");
-        self.rows(&bodies, values![thread.0, before.0, count], |row| checkpoint(thread, row))
+        self.rows(&bodies, &[bound, values![count]].concat(), |row| checkpoint(thread, row))
     }
 
     pub fn checkpoint_id_before(&self, thread: ThreadKey, id: CheckpointId) -> Result<Option<CheckpointId>, Failure> {
         let sql = "SELECT id FROM checkpoints WHERE thread = ? AND id < ? ORDER BY id DESC LIMIT 1";
+        self.row(sql, values![thread.0, id.0], |row| row.integer(0).map(CheckpointId))
+    }
+
+    /// The oldest checkpoint whose parent is `id`.
+    pub fn first_child(&self, thread: ThreadKey, id: CheckpointId) -> Result<Option<CheckpointId>, Failure> {
+        let sql = "SELECT id FROM checkpoints WHERE thread = ?1 AND id > ?2 AND parent = ?2 ORDER BY id LIMIT 1";
         self.row(sql, values![thread.0, id.0], |row| row.integer(0).map(CheckpointId))
     }
 

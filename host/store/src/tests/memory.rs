@@ -122,7 +122,8 @@ fn large_values_are_loaded_only_once_they_are_known_to_be_wanted_and_to_fit() {
     on_durable_stores(|test| {
         let value = Json::parse(&format!(r#"{{"n": 1, "padding": "{}"}}"#, "x".repeat(VALUE_BYTES))).unwrap();
         block_on(test.store.commit(vec![remember("big", "original", value)])).unwrap();
-        let copy = "INSERT INTO memory SELECT namespace, ?, expires, body, crc, created, updated FROM memory LIMIT 1";
+        let copy =
+            "INSERT INTO memory SELECT namespace, ?, expires, body, crc, created, updated, NULL FROM memory LIMIT 1";
         for key in 0..MAX_RECALL_BYTES / VALUE_BYTES {
             test.execute(copy, &[key.to_string().as_bytes().into()]);
         }
