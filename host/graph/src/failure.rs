@@ -24,7 +24,7 @@ impl PartialEq for Failure {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum FailureKind {
     /// The graph file or one of its plugins is invalid.
@@ -43,7 +43,7 @@ pub enum FailureKind {
     /// Another run is writing the thread.
     Busy,
     Cancelled,
-    /// Its message is logged, so it must quote no state.
+    /// The store failed. Its message is logged, so it must quote no state.
     Store,
 }
 
@@ -94,4 +94,19 @@ pub fn suggest<'a>(name: &str, known: impl IntoIterator<Item = &'a str>) -> Stri
             format!("the choices are `{}`{more}", known[..known.len().min(LISTED)].join("`, `"))
         }
     }
+}
+
+/// Whether `name` differs from `known` only by case, by `_` and `-`, and by one slip of typing, or two in a long name.
+pub fn is_misspelling(name: &str, known: &str) -> bool {
+    // The distance is quadratic.
+    if name.len() > 2 * known.len() + 8 {
+        return false;
+    }
+    let [name, known] = [name, known].map(|text| text.to_lowercase().replace(['_', '-'], ""));
+    let slips = match name.chars().count().max(known.chars().count()) {
+        0..=2 => 0,
+        3..=7 => 1,
+        _ => 2,
+    };
+    strsim::osa_distance(&name, &known) <= slips
 }

@@ -32,7 +32,7 @@ mod user_memory;
 pub use cron::{CronSchedule, DeclaredCron, Webhooks, parse_time};
 pub use endpoint::{Model, ModelApi, RateLimit};
 pub use environment::{Environment, GrantedFile, GrantedFiles, HostVariables, placeholder, unpack_files};
-pub use failure::{Failure, FailureKind, suggest};
+pub use failure::{Failure, FailureKind, is_misspelling, suggest};
 pub use file::{Files, GraphError, Wiring, json_schema};
 pub use grants::{Grants, HttpGrant, Limits, MemoryGrant, Template, TemplateError, Wildcard};
 pub use json::{Json, JsonError, JsonType};

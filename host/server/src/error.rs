@@ -5,6 +5,7 @@ use std::fmt::Display;
 use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use osier::{Failure, FailureKind};
+use schemars::JsonSchema;
 use serde::Serialize;
 
 use crate::wire::Reply;
@@ -12,7 +13,8 @@ use crate::wire::Reply;
 pub type Result<T, E = ApiError> = std::result::Result<T, E>;
 
 /// As JSON it is `{"detail": "..."}`.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, JsonSchema)]
+#[schemars(rename = "Error")]
 pub struct ApiError {
     #[serde(skip)]
     pub status: StatusCode,

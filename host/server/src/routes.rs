@@ -1,20 +1,24 @@
 //! The routes, each with who may use it.
 //!
-//! A route can only be added together with its [`Access`], which the guard enforces. `GET /osier/routes` lists them, and
+//! A route can only be added together with its [`Access`], which the guard enforces, and its [`Operation`], from which
+//! `GET /openapi.json` is made. `GET /osier/routes` lists them, and
 //! `tests/server/test_user_routes.py` fails for any that it does not try as another user.
 
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use axum::Router;
 use axum::handler::Handler;
 use axum::http::Method;
 use axum::routing::{self, MethodRouter};
+use osier::Json;
 use serde::Serialize;
 
 use crate::api::ApiState;
+use crate::openapi::{self, Arguments, Object, Operation, about};
 use crate::wire::Reply;
 
 const LIST_PATH: &str = "/osier/routes";
+const OPENAPI_PATH: &str = "/openapi.json";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -42,17 +46,26 @@ pub struct Endpoints {
 pub struct RouteTable(Arc<[Route]>);
 
 #[derive(Serialize)]
-struct Route {
-    method: &'static str,
-    path: &'static str,
-    access: Access,
+pub struct Route {
+    pub method: &'static str,
+    pub path: &'static str,
+    pub access: Access,
+    #[serde(skip)]
+    pub operation: Operation,
 }
 
 macro_rules! methods {
     ($($name:ident $method:literal),*) => {
         impl Routes {$(
-            pub fn $name<T: 'static>(self, path: &'static str, access: Access, handler: impl Handler<T, ApiState>) -> Self {
-                self.add(Route { method: $method, path, access }, routing::$name(handler))
+            pub fn $name<T: Arguments>(
+                self,
+                path: &'static str,
+                access: Access,
+                handler: impl Handler<T, ApiState>,
+                operation: Operation,
+            ) -> Self {
+                let route = Route { method: $method, path, access, operation: T::describe(operation) };
+                self.add(route, routing::$name(handler))
             }
         )*}
     };
@@ -63,10 +76,16 @@ methods!(get "GET", post "POST", put "PUT", patch "PATCH", delete "DELETE");
 impl Routes {
     /// `complete` gives the router its state and fallbacks.
     pub fn finish(mut self, complete: impl FnOnce(Router<ApiState>) -> Router) -> Endpoints {
-        self.routes.push(Route { method: "GET", path: LIST_PATH, access: Access::Operator });
+        let list = about("List the routes, with who may use each").reply::<Vec<Object>>();
+        self.routes.push(Route { method: "GET", path: LIST_PATH, access: Access::Operator, operation: list });
+        let describe = about("Get this document").reply::<Object>();
+        self.routes.push(Route { method: "GET", path: OPENAPI_PATH, access: Access::Users, operation: describe });
         let table = RouteTable(self.routes.into());
         let listed = table.clone();
         let router = self.router.route(LIST_PATH, routing::get(async move || Reply(listed)));
+        let described = table.clone();
+        let document = Arc::new(LazyLock::new(move || openapi::document(&described.0).map(Json::from)));
+        let router = router.route(OPENAPI_PATH, routing::get(async move || (*document).clone().map(Reply)));
         Endpoints { router: complete(router), table }
     }
 

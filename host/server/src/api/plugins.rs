@@ -7,6 +7,7 @@ use axum::http::StatusCode;
 use osier::graph::Digest;
 use osier::graph::json::MAX_JSON_BYTES;
 use osier::{Error, Replayed, Runtime, Script, Upload, Version};
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::Shared;
@@ -19,7 +20,7 @@ const MAX_COMPONENT_BYTES: usize = 256 << 20;
 
 type NodePath = Path<(String, String)>;
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 pub struct UploadParams {
     /// The name of the file that the body is, if it is a script of one file.
     script: Option<String>,
@@ -39,19 +40,21 @@ struct Action<D> {
     digest: D,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 pub struct DryRunParams {
     limit: Option<u32>,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 pub struct RollBackRequest {
     /// Without one, the version before the current one.
+    #[schemars(with = "Option<String>")]
     digest: Option<Digest>,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 pub struct RevokeRequest {
+    #[schemars(with = "String")]
     digest: Digest,
 }
 

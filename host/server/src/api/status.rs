@@ -3,6 +3,7 @@
 use axum::extract::State;
 use axum::http::{StatusCode, header};
 use axum::response::IntoResponse;
+use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -12,7 +13,7 @@ use crate::request::{QueryParams, query};
 use crate::wire::Reply;
 use crate::{metrics, readiness};
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 pub struct OkParams {
     #[serde(default, deserialize_with = "query::flag")]
     check_db: bool,

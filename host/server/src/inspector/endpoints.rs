@@ -7,6 +7,7 @@ use osier::graph::Name;
 use osier::{
     Attempt, Cause, Explained, Failure, HistoryEntry, HistoryPage, Interrupt, Json, Runtime, Status, ThreadSummary,
 };
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::outline::Outline;
@@ -22,29 +23,30 @@ const MAX_THREADS: u32 = 200;
 const MAX_WRITES: usize = 200;
 const MAX_WRITE_BYTES: usize = 16 << 20;
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 pub struct ThreadsParams {
     graph: Option<String>,
+    #[schemars(with = "Option<String>")]
     status: Option<Status>,
     limit: Option<u32>,
     offset: Option<u32>,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 pub struct StateAtParams {
     graph: String,
     thread: String,
     checkpoint: Option<String>,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 pub struct StepsParams {
     graph: String,
     thread: String,
     around: Option<String>,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 pub struct ExplainParams {
     graph: String,
     thread: String,

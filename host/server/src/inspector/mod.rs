@@ -6,7 +6,9 @@ mod endpoints;
 mod outline;
 
 use axum::http::header;
+use osier::Json;
 
+use crate::openapi::about;
 use crate::routes::Access::{Anyone, Users};
 use crate::routes::Routes;
 
@@ -23,11 +25,26 @@ const FILES: [(&str, &str, &str); 4] = [
 
 pub fn add_routes(routes: Routes) -> Routes {
     let mut routes = routes
-        .get("/inspector/api/graphs", Users, endpoints::graphs)
-        .get("/inspector/api/threads", Users, endpoints::threads)
-        .get("/inspector/api/state", Users, endpoints::state)
-        .get("/inspector/api/steps", Users, endpoints::steps)
-        .get("/inspector/api/explain", Users, endpoints::explain);
+        .get(
+            "/inspector/api/graphs",
+            Users,
+            endpoints::graphs,
+            about("For the inspector: outline the graphs").reply::<Json>(),
+        )
+        .get(
+            "/inspector/api/threads",
+            Users,
+            endpoints::threads,
+            about("For the inspector: list threads").reply::<Json>(),
+        )
+        .get("/inspector/api/state", Users, endpoints::state, about("For the inspector: get a state").reply::<Json>())
+        .get("/inspector/api/steps", Users, endpoints::steps, about("For the inspector: list steps").reply::<Json>())
+        .get(
+            "/inspector/api/explain",
+            Users,
+            endpoints::explain,
+            about("For the inspector: explain a key").reply::<Json>(),
+        );
     for (path, content_type, text) in FILES {
         let headers = [
             (header::CONTENT_TYPE, content_type),
@@ -35,7 +52,8 @@ pub fn add_routes(routes: Routes) -> Routes {
             (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
             (header::CACHE_CONTROL, "no-cache"),
         ];
-        routes = routes.get(path, Anyone, async move || (headers, text));
+        let operation = about("A file of the inspector").reply_of_type(content_type);
+        routes = routes.get(path, Anyone, async move || (headers, text), operation);
     }
     routes
 }

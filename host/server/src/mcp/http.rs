@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use axum::body::{Body, Bytes};
 use axum::extract::Request;
-use axum::http::{HeaderMap, HeaderValue, header};
+use axum::http::{HeaderMap, HeaderValue, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use futures::future::BoxFuture;
 use futures::{FutureExt, StreamExt, stream};
@@ -26,6 +26,7 @@ use super::sessions::{self, Sessions};
 use super::{Mcp, ModelAnswers};
 use crate::app::App;
 use crate::error::Result;
+use crate::openapi::{Object, about};
 use crate::reads::Reads;
 use crate::request::read_body;
 use crate::routes::Access::Users;
@@ -75,11 +76,12 @@ pub fn add_routes(mut routes: Routes, app: Arc<App>, reads: Reads, model_answers
     let services = Arc::new(services);
     let handler = move |caller: Caller, request: Request| serve(services, caller, request);
     for path in ["/mcp", "/mcp/"] {
-        routes = routes.post(path, Users, handler.clone()).get(path, Users, handler.clone()).delete(
-            path,
-            Users,
-            handler.clone(),
-        );
+        let send = about("Send an MCP message").events().body::<Object>();
+        let send = send.or_reply::<Object>(StatusCode::OK).or_status(StatusCode::ACCEPTED);
+        routes = routes
+            .post(path, Users, handler.clone(), send)
+            .get(path, Users, handler.clone(), about("Listen to an MCP session").events())
+            .delete(path, Users, handler.clone(), about("End an MCP session").status(StatusCode::ACCEPTED));
     }
     routes
 }

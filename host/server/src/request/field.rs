@@ -5,23 +5,39 @@ use std::marker::PhantomData;
 
 use osier::Json;
 use osier::graph::JsonType;
+use schemars::JsonSchema;
 use serde::de::value::MapAccessDeserializer;
 use serde::de::{DeserializeOwned, Error, MapAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 
-use super::json::without_position;
+use super::json::{UNSUPPORTED, without_position};
 
 /// A list of short names takes many times its text once it is parsed.
 const MAX_LIST_BYTES: usize = 1 << 20;
 
 /// The type of a field that is accepted with any value and has no effect.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Default, JsonSchema)]
+#[schemars(with = "Json", inline, description = "Accepted, and has no effect.")]
 pub struct Ignored;
+
+/// The type of a field that asks for what Osier cannot do. It is refused unless it is blank, and so asks for nothing.
+#[derive(Clone, Copy, Default, JsonSchema)]
+#[schemars(with = "Json", inline, description = "Not supported, and refused unless it is blank.")]
+pub struct Unsupported;
 
 impl<'de> Deserialize<'de> for Ignored {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         // Not `IgnoredAny`, which is how an unknown field is recognised.
         Json::deserialize(deserializer).map(|_| Self)
+    }
+}
+
+impl<'de> Deserialize<'de> for Unsupported {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        match Json::deserialize(deserializer)?.text() {
+            "null" | "false" | "0" | "\"\"" | "[]" | "{}" => Ok(Self),
+            _ => Err(D::Error::custom(UNSUPPORTED)),
+        }
     }
 }
 

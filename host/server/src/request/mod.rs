@@ -1,13 +1,14 @@
 //! Reading a request into serde structs.
 //!
-//! A handler takes [`JsonBody`] or [`QueryParams`]. A body's field that its struct does not have is refused by name,
-//! unless its value is blank. Clients send `null` for what they leave out, so a field is an `Option` or uses one of the
+//! A handler takes [`JsonBody`] or [`QueryParams`]. A body's field that its struct does not have is left to the rule in
+//! `unknown`. Clients send `null` for what they leave out, so a field is an `Option` or uses one of the
 //! functions in [`field`]. `flatten` and `untagged` cannot be used, since [`osier::Json`] does not survive them.
 
 mod body;
 pub mod field;
 mod json;
 pub mod query;
+mod unknown;
 
 use std::time::Duration;
 
@@ -15,9 +16,10 @@ use axum::extract::Request;
 use axum::http::HeaderMap;
 use axum::{Router, middleware};
 pub use body::{JsonBody, RawBody, read_body};
-pub use json::parse;
+pub use json::{parse, parse_stored};
 use percent_encoding::percent_decode_str;
 pub use query::QueryParams;
+pub use unknown::declared_keys;
 
 use crate::error::{ApiError, Result};
 

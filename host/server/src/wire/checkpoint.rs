@@ -2,13 +2,14 @@
 
 use osier::graph::Name;
 use osier::{Runtime, TaskKey};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::error::{ApiError, Result};
 use crate::request::field::Ignored;
 
 /// The `checkpoint` of a request.
-#[derive(Clone, Default, Deserialize)]
+#[derive(Clone, Default, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct CheckpointRef {
     pub checkpoint_id: Option<String>,
@@ -21,7 +22,8 @@ pub struct CheckpointRef {
 }
 
 /// The `checkpoint` of a reply.
-#[derive(Clone, Serialize)]
+#[derive(Clone, Serialize, JsonSchema)]
+#[schemars(rename = "Checkpoint")]
 pub struct WireCheckpoint<'a> {
     thread_id: &'a str,
     checkpoint_ns: String,

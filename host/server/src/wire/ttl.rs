@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use osier::graph::{Expiry, Ttl};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::time;
@@ -10,14 +11,15 @@ use crate::error::{ApiError, Result};
 
 const MAX_MINUTES: f64 = 100.0 * 365.0 * 24.0 * 60.0;
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(expecting = "an object with `ttl`, in minutes")]
 pub struct TtlRequest {
     ttl: f64,
     strategy: Option<Expiry>,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
+#[schemars(rename = "Ttl")]
 pub struct WireTtl {
     strategy: Expiry,
     ttl_minutes: f64,
