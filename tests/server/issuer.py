@@ -74,6 +74,7 @@ class Caller:
         self.http = httpx.Client(base_url=site.urls[0], timeout=PATIENCE, headers=headers, transport=site.transport)
         sdk = SyncLangGraphClient(self.http)
         self.threads, self.runs, self.store, self.crons = sdk.threads, sdk.runs, sdk.store, sdk.crons
+        self.assistants = sdk.assistants
 
     def thread(self, **options):
         return self.threads.create(**options)["thread_id"]

@@ -102,7 +102,7 @@ def test_what_is_unsupported_is_refused_by_name(server, ask, named):
 
 
 def test_bad_requests_get_clear_answers(server):
-    assert "does not support POST /runs/batch" in server.http.post("/runs/batch").json()["detail"]
+    assert "does not support POST /a2a/work" in server.http.post("/a2a/work").json()["detail"]
     for body, status in [(b"{", 422), (b"[]", 422), (b"\xff", 422), (b"[" * 999, 422), (b" " * (16 << 20) + b"1", 413)]:
         reply = server.http.post("/runs/wait", content=body)
         assert reply.status_code == status and reply.json()["detail"]

@@ -63,13 +63,19 @@ CASES = {
     "POST /osier/graphs/{graph}/nodes/{node}/roll-back": OPERATOR,
     "POST /osier/graphs/{graph}/revoke": OPERATOR,
     "GET /info": Case(),
-    "POST /assistants/search": body({}),
-    "POST /assistants/count": body({}),
-    "GET /assistants/{graph}": Case(),
-    "GET /assistants/{graph}/graph": Case(),
-    "GET /assistants/{graph}/schemas": Case(),
-    "GET /assistants/{graph}/subgraphs": Case(),
-    "GET /assistants/{graph}/subgraphs/{namespace}": Case(works=False),
+    "GET /openapi.json": Case(),
+    "POST /assistants": body({"graph_id": "own", "metadata": {"shared": True}}, creates=True),
+    "POST /assistants/search": body({}, {"name": "<namespace>"}),
+    "POST /assistants/count": body({}, {"name": "<namespace>"}),
+    "PATCH /assistants/{assistant}": body({"name": "changed"}),
+    "DELETE /assistants/{assistant}": Case(requests=[{}, {"params": {"delete_threads": "true"}}]),
+    "POST /assistants/{assistant}/versions": body({}),
+    "POST /assistants/{assistant}/latest": body({"version": 1}),
+    "GET /assistants/{assistant}": Case(),
+    "GET /assistants/{assistant}/graph": Case(),
+    "GET /assistants/{assistant}/schemas": Case(),
+    "GET /assistants/{assistant}/subgraphs": Case(),
+    "GET /assistants/{assistant}/subgraphs/{namespace}": Case(works=False),
     "POST /threads": body({"metadata": {"user": "<user>", "owner": "<user>"}}, creates=True),
     "POST /threads/search": body({}, {"ids": ["<thread>"]}, {"metadata": {"tag": "<namespace>"}}, {"status": "busy"}),
     "POST /threads/count": body({}, {"ids": ["<thread>"]}, {"metadata": {"tag": "<namespace>"}}, {"status": "busy"}),
@@ -100,6 +106,7 @@ CASES = {
     "POST /runs": body({**RUN, "config": {"configurable": {"thread_id": "<thread>"}}}, creates=True),
     "POST /runs/wait": body({**RUN, "input": {"do": {"memory": ["search", []]}}}, creates=True),
     "POST /runs/stream": body({**RUN, "context": {"user": "<user>"}}, creates=True),
+    "POST /runs/batch": body([{**RUN, "assistant_id": "<assistant>"}], [{**RUN, "thread_id": "<thread>"}]),
     "POST /runs/cancel": body({"thread_id": "<busy_thread>"}, {"status": "all"}),
     "POST /runs/crons": body(CRON, creates=True),
     "POST /threads/{thread}/runs/crons": body(CRON),
@@ -130,7 +137,7 @@ CASES = {
 
 
 class Belongings:
-    """A user's paused thread, a thread with a run that waits, a cron and a memory. Each holds `secret`."""
+    """A user's paused thread, a thread with a run that waits, a cron, an assistant and a memory. Each holds `secret`."""
 
     def __init__(self, owner):
         self.owner, self.secret, namespace = owner, unique(), unique()
@@ -141,6 +148,7 @@ class Belongings:
         self.names = {
             "user": owner.name,
             "namespace": namespace,
+            "assistant": owner.assistants.create("own", name=namespace, context=secret)["assistant_id"],
             "thread": thread,
             "run": owner.runs.list(thread)[0]["run_id"],
             "checkpoint": owner.threads.get_state(thread)["checkpoint"]["checkpoint_id"],
@@ -152,7 +160,8 @@ class Belongings:
     def snapshot(self):
         owner, threads = self.owner, [self.names["thread"], self.names["busy_thread"]]
         per_thread = [(owner.threads.get_history(thread), owner.runs.list(thread)) for thread in threads]
-        return per_thread, owner.threads.search(), owner.crons.search(), owner.store.search_items([])
+        assistant = owner.assistants.get(self.names["assistant"])
+        return per_thread, assistant, owner.threads.search(), owner.crons.search(), owner.store.search_items([])
 
 
 def filled(value, names):

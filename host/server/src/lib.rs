@@ -5,6 +5,7 @@
 
 mod api;
 mod app;
+mod assistants;
 mod budget;
 mod crons;
 mod error;
@@ -13,12 +14,14 @@ mod inspector;
 mod listen;
 mod mcp;
 mod metrics;
+mod openapi;
 mod probe;
 mod readiness;
 mod reads;
 mod refusals;
 mod request;
 mod routes;
+mod submit;
 mod sweep;
 mod users;
 mod watch;

@@ -13,6 +13,8 @@ pub const CRON_TIMER: &str = "cron";
 pub struct Cron {
     pub id: String,
     pub graph: String,
+    /// The stored assistant of its runs, if they have one. It is deleted with that.
+    pub assistant: Option<String>,
     /// It is deleted with this thread, unless it has a `name`.
     pub thread: Option<String>,
     pub user: Option<String>,
@@ -45,7 +47,7 @@ pub struct Firing {
 
 pub enum CronOp {
     /// Refuses its whole commit as `busy` unless the stored version is the one before. A new cron is refused as
-    /// `limit` if its user has `max_of_user`, and as `input` if its thread is gone.
+    /// `limit` if its user has `max_of_user`, and as `input` if its thread or its assistant is gone.
     Put {
         cron: Box<Cron>,
         max_of_user: u32,
@@ -60,6 +62,8 @@ pub enum CronOp {
 pub struct CronFilter {
     pub user: Option<String>,
     pub graph: Option<String>,
+    /// A stored assistant's id or, for the crons that have none, a graph's name.
+    pub assistant: Option<String>,
     pub thread: Option<String>,
     pub is_enabled: Option<bool>,
     pub only_declared: bool,
@@ -69,7 +73,7 @@ pub struct CronFilter {
 #[derive(Clone, Copy)]
 pub enum CronOrder {
     Id,
-    Graph,
+    Assistant,
     Thread,
     Created,
     Updated,

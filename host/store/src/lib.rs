@@ -14,6 +14,7 @@
 //! | `copy` | Backups, and copies from one store to another |
 //! | `backend` | Connections, locks and schemas, which differ between SQLite and Postgres |
 
+mod assistant;
 mod backend;
 mod catalog;
 mod claims;
@@ -41,6 +42,7 @@ mod writer;
 
 use std::sync::{Arc, OnceLock};
 
+pub use assistant::{Assistant, AssistantFilter, AssistantOp, AssistantOrder, AssistantVersion};
 use backend::Backend;
 pub use backend::{Role, Signals, Topic};
 pub use catalog::*;
@@ -56,9 +58,11 @@ pub use location::{Location, is_store_file};
 pub use op::*;
 use osier_graph::{Code, Failure, FailureKind};
 pub use question::{QuestionOp, TimedOutQuestion};
-pub use reader::{IdleThreads, MAX_RECALL_BYTES, MemoryPage, NamespaceQuery, ReadLimits, Reader, spawn_reads};
+pub use reader::{
+    IdleThreads, MAX_RECALL_BYTES, MemoryPage, NamespaceQuery, ReadLimits, Reader, RowsSize, ThreadSize, spawn_reads,
+};
 pub use record::*;
-pub use run::{AttemptCount, QueuedRun, RunOp, RunOutcome, RunProgress, RunRecord, Stage, ThreadBefore};
+pub use run::{AttemptCount, QueuedRun, RunOp, RunOutcome, RunPlace, RunProgress, RunRecord, Stage, ThreadBefore};
 pub use timer::{DEADLINE_TIMER, DormantRun, RUN_TIMER, Timer, TimerOp};
 pub use webhook::{WEBHOOK_TIMER, Webhook, WebhookOp, WebhookReport};
 use write_connection::WriteConnection;

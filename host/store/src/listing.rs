@@ -88,3 +88,14 @@ impl fmt::Display for Status {
 pub(crate) fn entry_digest(label: &str, value: &Json) -> Digest {
     Digest::of(format!("{}:{}", Json::of(label), value.canonical()))
 }
+
+/// The `labels` column of a cron or an assistant.
+pub(crate) fn labels_of(metadata: &Json) -> String {
+    let entries = metadata.entries().unwrap_or_default();
+    entries.iter().map(|(label, value)| format!("{} ", entry_digest(label, value))).collect()
+}
+
+/// What such a column is `LIKE` if it has this entry.
+pub(crate) fn label_pattern(label: &str, value: &Json) -> String {
+    format!("%{} %", entry_digest(label, value))
+}

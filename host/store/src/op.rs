@@ -49,12 +49,18 @@ pub enum Op {
     /// Stores a reply that the thread's journals name by its digest.
     KeepReply(Digest, Json),
     Remember(MemoryWrite),
+    /// Starts the TTL of a value in memory again.
+    RefreshMemory {
+        namespace: String,
+        key: String,
+    },
     Cache(Cached),
     Catalog(CatalogOp),
     Run(RunOp),
     Question(QuestionOp),
     Queue(QueueOp),
     Timer(TimerOp),
+    Assistant(crate::AssistantOp),
     Cron(crate::CronOp),
     Webhook(crate::WebhookOp),
     Prune(Pruning),

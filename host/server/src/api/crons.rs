@@ -3,33 +3,34 @@
 use axum::extract::{Path, State};
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
-use osier::{Failure, FailureKind, Json};
+use osier::{Failure, FailureKind};
 use osier_runs::RunError;
 use osier_store::{Cron, CronFilter, CronOp, CronOrder};
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::Shared;
 use crate::app::App;
+use crate::assistants::{Resolved, resolve};
 use crate::crons::{blank, save, schedule_of};
 use crate::error::{ApiError, Result};
 use crate::reads::Reads;
-use crate::request::field::{object, one_or_many};
+use crate::request::field::one_or_many;
 use crate::request::{JsonBody, Page, RawBody};
+use crate::submit::PreparedRun;
 use crate::users::Caller;
 use crate::wire::cron::{CronRequest, WireCron, run_body};
-use crate::wire::run::RunRequest;
-use crate::wire::{Reply, SortOrder};
+use crate::wire::thread::Metadata;
+use crate::wire::{Reply, SortOrder, merged, selected};
 
-const MAX_FILTERS: usize = 32;
-
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default)]
+#[schemars(rename = "CronSearch")]
 pub struct SearchRequest {
     assistant_id: Option<String>,
     thread_id: Option<String>,
     enabled: Option<bool>,
-    #[serde(deserialize_with = "object")]
-    metadata: Option<Json>,
+    metadata: Metadata,
     limit: Option<u32>,
     offset: Option<u32>,
     sort_by: Option<SortBy>,
@@ -38,8 +39,9 @@ pub struct SearchRequest {
     select: Vec<String>,
 }
 
-#[derive(Clone, Copy, Deserialize)]
+#[derive(Clone, Copy, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
+#[schemars(rename = "CronOrder")]
 enum SortBy {
     CronId,
     AssistantId,
@@ -58,21 +60,28 @@ pub async fn create(
     RawBody(body): RawBody,
 ) -> Result<Response> {
     let request = CronRequest::parse(&body)?;
-    let (Some(graph), Some(_)) = (&request.graph, &request.schedule) else {
+    let (Some(assistant_id), Some(_)) = (&request.assistant_id, &request.schedule) else {
         return Err(ApiError::invalid("a cron needs an `assistant_id` and a `schedule`"));
     };
-    let mut cron =
-        Cron { user: caller.user().map(str::to_owned), ..blank(uuid::Uuid::now_v7().to_string(), graph.clone()) };
+    let Resolved { runtime, stored } = resolve(&app, caller.user(), assistant_id).await?;
+    let graph = &runtime.graph().name;
+    // As with a run, a cron of a user's assistant is that user's.
+    let user = caller.user().or(stored.as_ref().and_then(|assistant| assistant.user.as_deref())).map(str::to_owned);
+    let assistant = stored.map(|assistant| assistant.id);
+    let mut cron = Cron { user, assistant, ..blank(uuid::Uuid::now_v7().to_string(), graph.clone()) };
     request.apply_to(&mut cron)?;
-    check(&app, &caller, &cron)?;
     if let Some(Path(name)) = thread {
         let thread = reads.thread(&caller, &name).await?;
+        if cron.user.is_some() && thread.user() != cron.user.as_deref() {
+            return Err(ApiError::no_thread(&name));
+        }
         if let Some(other) = thread.graph.clone().filter(|other| thread.has_begun() && other != graph) {
             return Err(RunError::OtherGraph { thread: name, graph: other }.into());
         }
         cron.user = thread.user().map(str::to_owned);
         cron.thread = Some(name);
     }
+    check(&app, &caller, &mut cron).await?;
     Ok(reply(&save(&app, None, cron).await?))
 }
 
@@ -88,7 +97,7 @@ pub async fn patch(
     RawBody(body): RawBody,
 ) -> Result<Response> {
     let request = CronRequest::parse(&body)?;
-    if request.graph.is_some() {
+    if request.assistant_id.is_some() {
         return Err(ApiError::invalid("a cron's `assistant_id` cannot be changed"));
     }
     loop {
@@ -97,7 +106,7 @@ pub async fn patch(
         request.apply_to(&mut cron)?;
         // One that no longer fits its graph can still be turned off.
         if !request.only_disables() {
-            check(&app, &caller, &cron)?;
+            check(&app, &caller, &mut cron).await?;
         }
         match save(&app, Some(&before), cron).await {
             Err(Failure { kind: FailureKind::Busy, .. }) => {}
@@ -161,12 +170,14 @@ pub async fn count(
     reads.load(move |app| Ok(Reply(app.catalog.store().read(|reader| reader.count_crons(&filter))?))).await
 }
 
-/// Refuses a cron whose runs would be refused.
-fn check(app: &App, caller: &Caller, cron: &Cron) -> Result<()> {
+/// Refuses a cron whose runs would be refused, and drops from its input what they would.
+async fn check(app: &App, caller: &Caller, cron: &mut Cron) -> Result<()> {
     if schedule_of(cron)?.has_seconds() && caller.user().is_some() {
         return Err(ApiError::invalid("a user's cron fires at most once a minute, so its `schedule` has five fields"));
     }
-    Ok(RunRequest::parse(&run_body(cron))?.check(app.graph(&cron.graph)?.graph())?)
+    let run = PreparedRun::from_client(app, cron.user.as_deref(), run_body(cron)).await?;
+    cron.request = merged(&cron.request, &selected(run.body().clone(), &["input".to_owned()]));
+    Ok(())
 }
 
 async fn find(reads: &Reads, caller: &Caller, id: &str) -> Result<Cron> {
@@ -192,20 +203,17 @@ fn reply(cron: &Cron) -> Response {
 
 impl SearchRequest {
     fn filter(&self, caller: &Caller) -> Result<CronFilter> {
-        let metadata = Vec::from_iter(self.metadata.as_ref().and_then(Json::entries).unwrap_or_default());
-        if metadata.len() > MAX_FILTERS {
-            return Err(ApiError::invalid(format!("a search has at most {MAX_FILTERS} entries of `metadata`")));
-        }
         if self.assistant_id.iter().chain(&self.thread_id).any(|name| name.contains('\0')) {
             return Err(ApiError::invalid("a name has no NUL in it"));
         }
         Ok(CronFilter {
             user: caller.user().map(str::to_owned),
-            graph: self.assistant_id.clone(),
+            graph: None,
+            assistant: self.assistant_id.clone(),
             thread: self.thread_id.clone(),
             is_enabled: self.enabled,
             only_declared: false,
-            metadata,
+            metadata: self.metadata.filters()?,
         })
     }
 }
@@ -214,7 +222,7 @@ impl From<SortBy> for CronOrder {
     fn from(field: SortBy) -> Self {
         match field {
             SortBy::CronId => Self::Id,
-            SortBy::AssistantId => Self::Graph,
+            SortBy::AssistantId => Self::Assistant,
             SortBy::ThreadId => Self::Thread,
             SortBy::CreatedAt => Self::Created,
             SortBy::UpdatedAt => Self::Updated,

@@ -2,13 +2,13 @@
 
 use std::collections::HashSet;
 use std::sync::Arc;
-use std::time::Duration;
 
 use axum::extract::{Path, State};
 use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
-use osier::{FailureKind, Json};
-use osier_runs::{CancelMode, DecodedRequest, NewRun, RunError, RunHandle, RunOutcome, RunRecord, RunThread, Stage};
+use osier::Json;
+use osier_runs::{CancelMode, RunError, RunHandle, RunOutcome, RunRecord, Stage};
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::Shared;
@@ -17,14 +17,15 @@ use crate::error::{ApiError, Result};
 use crate::reads::Reads;
 use crate::request::field::optional_list;
 use crate::request::{JsonBody, Page, QueryParams, RawBody, query};
+use crate::submit::{PreparedRun, Submitted};
 use crate::users::Caller;
-use crate::wire::run::{RunRequest, WireRun, stages};
+use crate::wire::run::{WireRun, stages};
 use crate::wire::{EmptyObject, Reply};
 
 /// A thread's name and a run's id.
 pub type RunPath = Path<(String, String)>;
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct ListParams {
     limit: Option<u32>,
@@ -34,13 +35,13 @@ pub struct ListParams {
     select: Vec<String>,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct CancelParams {
     action: CancelAction,
 }
 
-#[derive(Clone, Copy, Default, Deserialize)]
+#[derive(Clone, Copy, Default, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 enum CancelAction {
     #[default]
@@ -48,7 +49,7 @@ enum CancelAction {
     Rollback,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct CancelManyRequest {
     thread_id: Option<String>,
@@ -57,17 +58,12 @@ pub struct CancelManyRequest {
     status: Option<CancelFilter>,
 }
 
-#[derive(Clone, Copy, Deserialize)]
+#[derive(Clone, Copy, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 enum CancelFilter {
     Pending,
     Running,
     All,
-}
-
-pub struct Submitted {
-    pub handle: Arc<dyn RunHandle>,
-    pub cancels_on_disconnect: bool,
 }
 
 pub async fn submit(
@@ -77,45 +73,16 @@ pub async fn submit(
     body: Json,
     is_streamed: bool,
 ) -> Result<Submitted> {
-    let request = RunRequest::parse(&body)?;
-    request.check(app.graph(&request.graph)?.graph())?;
-    let cancels_on_disconnect = request.cancels_on_disconnect();
-    let thread = request.thread(thread.map(|Path(name)| name));
-    if let RunThread::Named(name) = &thread
-        && app.config.users.is_some()
-        && request.has_input()
-    {
-        claim_name(app, caller, name, &request.graph).await?;
-    }
-    let user = caller.user().map(str::to_owned);
-    let not_before = request.not_before();
-    let new =
-        NewRun { user, is_streamed, not_before, ..NewRun::new(request.graph.clone(), thread, body, Box::new(request)) };
-    let graph = new.graph.clone();
-    let submitted = app.runs.submit(new).await;
-    match &submitted {
-        Err(RunError::Full { .. }) => _ = app.metrics.overloads.inc(),
-        // The store would not take the run, so it has no end to be counted at.
-        Err(RunError::Failed(failure)) if failure.kind == FailureKind::Store => {
-            app.metrics.count_run(&graph, "error", Duration::ZERO);
-            app.metrics.count_failure(&graph, failure);
-        }
-        _ => {}
-    }
-    Ok(Submitted { handle: submitted?, cancels_on_disconnect })
+    let run = PreparedRun::from_client(app, caller.user(), body).await?;
+    run.submit(app, thread.map(|Path(name)| name), is_streamed).await
 }
 
-/// Creates a thread ahead of its first run, so that of two callers who want one name at once, only one gets it.
-pub async fn claim_name(app: &App, caller: &Caller, name: &str, graph: &str) -> Result<()> {
-    // One index lookup costs less than moving to another thread would.
-    if app.catalog.store().read(|reader| reader.owner_of(name))?.is_some() {
-        return Ok(());
-    }
-    match app.catalog.create(name, caller.user(), Some(graph.to_owned()), Json::empty_object(), None).await {
-        Err(failure) if failure.kind != FailureKind::Input => Err(failure.into()),
-        // The queue refuses a name that is bad, or that has just become another's.
-        _ => Ok(()),
-    }
+/// The record of a run that has just been submitted, once it is on disk.
+pub async fn pending(submitted: Submitted) -> Result<RunRecord> {
+    let Submitted { handle, request, .. } = submitted;
+    handle.accepted().await?;
+    let run = handle.run().clone();
+    Ok(RunRecord { updated: run.created, run, request, stage: Stage::Pending, outcome: RunOutcome::default() })
 }
 
 /// A run that is in flight or has just ended. Another user's looks like none.
@@ -129,12 +96,8 @@ pub async fn create(
     thread: Option<Path<String>>,
     RawBody(body): RawBody,
 ) -> Result<Response> {
-    let Submitted { handle, .. } = submit(&app, &caller, thread, body.clone(), true).await?;
-    handle.accepted().await?;
-    let run = handle.run().clone();
-    let location = [(header::CONTENT_LOCATION, run_url(&run.thread, &run.id))];
-    let record =
-        RunRecord { updated: run.created, run, request: body, stage: Stage::Pending, outcome: RunOutcome::default() };
+    let record = pending(submit(&app, &caller, thread, body, true).await?).await?;
+    let location = [(header::CONTENT_LOCATION, run_url(&record.run.thread, &record.run.id))];
     Ok((location, Reply(WireRun::from(&record))).into_response())
 }
 

@@ -3,15 +3,15 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use axum::http::StatusCode;
 use osier::{Failure, FailureKind};
-use osier_runs::{BusyPolicy, DecodedRequest, NewRun, RunError, Runs, TimerHandler};
+use osier_runs::{BusyPolicy, DecodedRequest, RunError, Runs, TimerHandler};
 use osier_store::{Cron, Firing, Timer, now_ms};
 
 use super::{next_firing, put_next_version};
 use crate::app::App;
-use crate::users::Caller;
+use crate::submit::{PreparedRun, claim_name};
 use crate::wire::cron::run_body;
-use crate::wire::run::RunRequest;
 
 /// How long after its cron's `end_time` a firing that was due before then is still made.
 const END_GRACE_MS: i64 = 60_000;
@@ -71,33 +71,30 @@ async fn start_run(app: &App, mut cron: Cron, due: i64) -> Result<(), NoRun> {
     if cron.end_time.is_some_and(|end| now_ms() > end.saturating_add(END_GRACE_MS)) {
         return Err(NoRun::Skipped("its end time has passed"));
     }
-    let body = run_body(&cron);
-    let unfit = || NoRun::Skipped("its webhook or breakpoints do not fit the graph");
-    let request = RunRequest::parse(&body).map_err(|_| unfit())?;
-    request.check(app.graph(&cron.graph).map_err(|_| unfit())?.graph()).map_err(|_| unfit())?;
+    let run =
+        PreparedRun::exact(app, cron.user.as_deref(), run_body(&cron)).await.map_err(|error| match error.status {
+            StatusCode::NOT_FOUND => NoRun::Skipped("its assistant is gone, or is no longer shared"),
+            status if status.is_server_error() => NoRun::Delayed(FailureKind::Store.because(error.detail)),
+            _ => NoRun::Skipped("its webhook or breakpoints do not fit the graph"),
+        })?;
     if let (Some(_), Some(name)) = (&cron.name, &cron.thread) {
         claim_thread(app, name, &cron.graph).await?;
     }
-    let thread = request.thread(cron.thread.clone());
     if let Some(last) = &cron.last {
-        follow_last_run(app, last, request.on_busy(), cron.thread.is_some()).await?;
+        follow_last_run(app, last, run.request().on_busy(), cron.thread.is_some()).await?;
     }
 
     // It also names a new thread, so no user may be able to work it out and take that name first.
     let id = uuid::Uuid::now_v7().to_string();
     cron.last = Some(Firing { due, thread: cron.thread.clone().unwrap_or_else(|| id.clone()), run: id.clone() });
-    let new = NewRun {
-        ops: vec![put_next_version(&mut cron)],
-        id: Some(id),
-        user: cron.user,
-        ..NewRun::new(cron.graph, thread, body, Box::new(request))
-    };
+    let mut new = run.into_new_run(cron.thread.clone(), Some(id));
+    new.ops.push(put_next_version(&mut cron));
     Ok(app.runs.submit(new).await?.accepted().await?)
 }
 
 /// Creates the thread of a graph file's cron first, so that its run cannot go to a user who takes that name.
 async fn claim_thread(app: &App, name: &str, graph: &str) -> Result<(), NoRun> {
-    crate::api::runs::claim_name(app, &Caller::Operator, name, graph)
+    claim_name(app, None, name, graph)
         .await
         .map_err(|error| NoRun::Delayed(FailureKind::Store.because(error.detail)))?;
     let thread = name.to_owned();

@@ -23,6 +23,7 @@ pub fn blank(id: String, graph: String) -> Cron {
     Cron {
         id,
         graph,
+        assistant: None,
         thread: None,
         user: None,
         name: None,

@@ -23,9 +23,9 @@ use super::form::Form;
 use super::question::Question;
 use super::report::Reporter;
 use super::{Mcp, result};
-use crate::api::runs::submit;
 use crate::app::App;
 use crate::error::{ApiError, Result};
+use crate::submit::PreparedRun;
 use crate::users::Caller;
 
 /// The entry in a run's metadata by which another server finds it, to cancel it.
@@ -233,7 +233,9 @@ impl ToolCall {
         let in_progress = self.mcp.calls.clone().read_owned().await;
         // A task of its own, so that a call that is dropped while its run is being accepted still cancels it.
         let submitted = tokio::spawn(async move {
-            let run = submit(&app, &caller, thread.map(axum::extract::Path), request, !modes.is_empty()).await?.handle;
+            // A model is told of an argument that the tool does not have.
+            let prepared = PreparedRun::exact(&app, caller.user(), request).await?;
+            let run = prepared.submit(&app, thread, !modes.is_empty()).await?.handle;
             Ok::<_, ApiError>((
                 run.events(None),
                 run.clone(),
@@ -243,8 +245,8 @@ impl ToolCall {
         let (events, handle, mut guard) = submitted.await.map_err(ApiError::internal)??;
         if let Some(mut events) = events {
             // A stream that falls behind only loses notifications.
-            while let Some(Ok((_, event))) = events.next().await {
-                self.reporter.report(event).await;
+            while let Some(Ok(held)) = events.next().await {
+                self.reporter.report(held.event).await;
             }
         }
         let closed = handle.closed().await;

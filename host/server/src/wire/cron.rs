@@ -5,11 +5,14 @@ use osier::Json;
 use osier::graph::json::present;
 use osier::graph::{DeclaredCron, parse_time};
 use osier_store::Cron;
+use schemars::{JsonSchema, Schema};
 use serde::{Deserialize, Serialize};
 
+use super::run::RunRequest;
 use super::{merged, time};
 use crate::error::{ApiError, Result};
-use crate::request::field::object;
+use crate::openapi::{Object, inline_generator};
+use crate::request::field::{Unsupported, object};
 
 const MAX_CRON_BYTES: usize = 256 << 10;
 /// The fields of a request for a cron that are passed on to each of its runs as they are.
@@ -29,10 +32,10 @@ const RUN_FIELDS: [&str; 12] = [
 ];
 
 /// The body of a request that creates or changes a cron. What it leaves out stays as it is.
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
+#[schemars(transform = add_run_fields)]
 pub struct CronRequest {
-    #[serde(rename = "assistant_id")]
-    pub graph: Option<String>,
+    pub assistant_id: Option<String>,
     pub schedule: Option<String>,
     timezone: Option<String>,
     /// `null` clears it.
@@ -40,20 +43,36 @@ pub struct CronRequest {
     end_time: Option<Json>,
     enabled: Option<bool>,
     #[serde(default, deserialize_with = "object")]
+    #[schemars(with = "Option<Object>")]
     metadata: Option<Json>,
     on_run_completed: Option<OnRunCompleted>,
+    // These are fields of a run that would not make sense for every firing.
+    #[serde(default, rename = "command")]
+    _command: Unsupported,
+    #[serde(default, rename = "checkpoint")]
+    _checkpoint: Unsupported,
+    #[serde(default, rename = "checkpoint_id")]
+    _checkpoint_id: Unsupported,
+    #[serde(default, rename = "after_seconds")]
+    _after_seconds: Unsupported,
+    #[serde(default, rename = "if_not_exists")]
+    _if_not_exists: Unsupported,
+    /// A cron has `on_run_completed` for this.
+    #[serde(default, rename = "on_completion")]
+    _on_completion: Unsupported,
     #[serde(skip)]
     run_fields: IndexMap<String, Json>,
 }
 
-#[derive(Clone, Copy, Serialize, Deserialize)]
+#[derive(Clone, Copy, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 enum OnRunCompleted {
     Delete,
     Keep,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
+#[schemars(rename = "Cron")]
 pub struct WireCron<'a> {
     cron_id: &'a str,
     assistant_id: &'a str,
@@ -130,7 +149,7 @@ impl<'a> From<&'a Cron> for WireCron<'a> {
         let on_completion = || cron.request.get("on_completion").unwrap_or_else(|| Json::of(&OnRunCompleted::Delete));
         Self {
             cron_id: &cron.id,
-            assistant_id: &cron.graph,
+            assistant_id: assistant_id(cron),
             thread_id: cron.thread.as_deref(),
             user_id: cron.user.as_deref(),
             schedule: &cron.schedule,
@@ -149,12 +168,25 @@ impl<'a> From<&'a Cron> for WireCron<'a> {
 
 /// The body of the request for each of a cron's runs.
 pub fn run_body(cron: &Cron) -> Json {
-    let mut fields = IndexMap::from([("assistant_id".to_owned(), Json::of(&cron.graph))]);
+    let mut fields = IndexMap::from([("assistant_id".to_owned(), Json::of(assistant_id(cron)))]);
     fields.insert("input".to_owned(), Json::empty_object());
     fields.extend(cron.request.entries().unwrap_or_default());
     let id = Json::of(&IndexMap::from([("cron_id", &cron.id)]));
     fields.insert("metadata".to_owned(), merged(&cron.metadata, &id));
     Json::of(&fields)
+}
+
+fn assistant_id(cron: &Cron) -> &str {
+    cron.assistant.as_ref().unwrap_or(&cron.graph)
+}
+
+fn add_run_fields(schema: &mut Schema) {
+    let run = RunRequest::json_schema(&mut inline_generator()).to_value();
+    if let Some(properties) = schema.get_mut("properties") {
+        for name in RUN_FIELDS {
+            properties[name] = run["properties"][name].clone();
+        }
+    }
 }
 
 fn check_size(bytes: usize) -> Result<()> {

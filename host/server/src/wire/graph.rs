@@ -1,54 +1,38 @@
-//! A graph as an assistant: its record, its drawing and its schemas.
+//! A graph's drawing and its schemas.
 
 use indexmap::IndexMap;
 use osier::Json;
 use osier::graph::state::Reducer;
 use osier::graph::{Body, Graph, Key, Link, Name, NodeId};
+use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::{EmptyObject, time};
+/// The schemas of subgraphs, by the nodes that lead to each.
+pub type Subgraphs = IndexMap<String, GraphSchemas>;
 
 const START: &str = "__start__";
 const END: &str = "__end__";
 
-#[derive(Serialize)]
-pub struct Assistant<'a> {
-    assistant_id: &'a str,
-    graph_id: &'a str,
-    name: &'a str,
-    description: Option<&'a str>,
-    version: u32,
-    config: EmptyObject,
-    context: EmptyObject,
-    pub metadata: AssistantMetadata,
-    created_at: String,
-    updated_at: String,
-}
-
-#[derive(Serialize)]
-pub struct AssistantMetadata {
-    created_by: &'static str,
-}
-
-#[derive(Default, Serialize)]
+#[derive(Default, Serialize, JsonSchema)]
 pub struct Drawing {
     nodes: Vec<DrawnNode>,
     edges: Vec<DrawnEdge>,
 }
 
-#[derive(Serialize)]
-#[serde(tag = "type", rename = "runnable")]
+#[derive(Serialize, JsonSchema)]
 struct DrawnNode {
+    #[serde(rename = "type")]
+    kind: &'static str,
     id: String,
     data: DrawnNodeData,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 struct DrawnNodeData {
     name: String,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 struct DrawnEdge {
     source: String,
     target: String,
@@ -57,7 +41,7 @@ struct DrawnEdge {
     conditional: bool,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 pub struct GraphSchemas {
     graph_id: String,
     input_schema: ObjectSchema,
@@ -67,29 +51,12 @@ pub struct GraphSchemas {
     context_schema: Option<ObjectSchema>,
 }
 
-#[derive(Serialize)]
-#[serde(tag = "type", rename = "object")]
+#[derive(Serialize, JsonSchema)]
 struct ObjectSchema {
+    #[serde(rename = "type")]
+    kind: &'static str,
     title: String,
     properties: IndexMap<Name, IndexMap<String, Json>>,
-}
-
-impl<'a> Assistant<'a> {
-    /// `since` is when the server started.
-    pub fn new(graph: &'a Graph, since: i64) -> Self {
-        Self {
-            assistant_id: &graph.name,
-            graph_id: &graph.name,
-            name: &graph.name,
-            description: graph.description.as_deref(),
-            version: 1,
-            config: EmptyObject {},
-            context: EmptyObject {},
-            metadata: AssistantMetadata { created_by: "system" },
-            created_at: time(since),
-            updated_at: time(since),
-        }
-    }
 }
 
 impl Drawing {
@@ -109,7 +76,7 @@ impl Drawing {
             let id = format!("{prefix}{name}");
             match opened(name) {
                 Some(child) => self.add(child, &format!("{id}:"), depth - 1),
-                None => self.nodes.push(DrawnNode { data: DrawnNodeData { name: id.clone() }, id }),
+                None => self.nodes.push(DrawnNode { kind: "runnable", data: DrawnNodeData { name: id.clone() }, id }),
             }
         }
         // An arrow leaves an opened subgraph from its end, and arrives at its start.
@@ -159,7 +126,7 @@ impl GraphSchemas {
 impl ObjectSchema {
     fn new<'a>(graph: &Graph, keys: impl Iterator<Item = &'a Name>) -> Self {
         let properties = keys.map(|name| (name.clone(), key_schema(name, &graph.keys[name]))).collect();
-        Self { title: graph.name.clone(), properties }
+        Self { kind: "object", title: graph.name.clone(), properties }
     }
 }
 

@@ -1,22 +1,29 @@
 //! The JSON that LangGraph's clients send and expect. Users' own values are held as [`Json`], so they survive exactly.
 
+pub mod assistant;
 pub mod checkpoint;
+pub mod command;
 pub mod cron;
+pub mod edit;
 pub mod events;
+pub mod extract;
 pub mod graph;
 pub mod messages;
+pub mod protocol;
 mod reply_fields;
 pub mod run;
 pub mod sse;
 pub mod state;
 pub mod thread;
 pub mod ttl;
+pub mod values_filter;
 pub mod webhook;
 
 use axum::body::Bytes;
 use axum::http::header;
 use axum::response::{IntoResponse, Response};
 use osier::{Failure, FailureKind, Json};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::error::ApiError;
@@ -25,17 +32,25 @@ use crate::error::ApiError;
 pub struct Reply<T = Json>(pub T);
 
 /// `{}`, for a field that LangGraph has and Osier never fills.
-#[derive(Clone, Copy, Default, Serialize)]
+#[derive(Clone, Copy, Default, Serialize, JsonSchema)]
 pub struct EmptyObject {}
 
-#[derive(Clone, Copy, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Copy, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum SortOrder {
     Asc,
     Desc,
 }
 
-#[derive(Serialize)]
+#[derive(Clone, Copy, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum IfExists {
+    Raise,
+    DoNothing,
+}
+
+#[derive(Serialize, JsonSchema)]
+#[schemars(rename = "Failure")]
 pub struct WireError<'a> {
     error: FailureKind,
     message: &'a str,

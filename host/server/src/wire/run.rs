@@ -1,41 +1,48 @@
 //! What a client asks of a run, and what it is told of one.
 
 use indexmap::IndexMap;
-use osier::graph::json::present;
 use osier::graph::{Graph, Name, suggest};
 use osier::{Failure, FailureKind, Json, ThreadState};
 use osier_runs::{
     BusyPolicy, CancelMode, DecodedRequest, EventEncoder, Protocol, QueuedRun, RunInstructions, RunPurpose, RunRecord,
     RunThread, Stage, StreamEvent,
 };
+use osier_store::Assistant;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::checkpoint::checkpoint_label;
+use super::command::Command;
 use super::events::{self, StreamEncoder, StreamMode};
 use super::messages::{delta_in, values_out};
 use super::state::{WireInterrupt, interrupts};
 use super::{WireError, merged, time};
 use crate::error::{ApiError, Result};
-use crate::request::field::{Ignored, nested, object, one_or_many, or_default};
+use crate::openapi::Object;
+use crate::request::declared_keys;
+use crate::request::field::{Ignored, Unsupported, nested, object, one_or_many, or_default};
 
 const MAX_AFTER_SECONDS: f64 = 100.0 * 366.0 * 86_400.0;
 
 /// LangGraph's wire format, as the run queue needs it.
 pub struct LangGraphProtocol;
 
-/// The body of a request for a run. It is stored as it was sent, so every form that was ever accepted must still parse.
-#[derive(Deserialize)]
+/// The body of a request for a run. It is stored, so every form that was ever accepted must still parse.
+#[derive(Deserialize, JsonSchema)]
+#[schemars(description = "A request for a run.")]
 pub struct RunRequest {
-    #[serde(rename = "assistant_id")]
-    pub graph: String,
-    input: Option<Json>,
+    /// A graph's name, or a stored assistant's id.
+    pub assistant_id: String,
+    pub input: Option<Json>,
     #[serde(default, deserialize_with = "nested")]
     command: Command,
     #[serde(default, deserialize_with = "nested")]
     config: RunConfig,
     #[serde(default, deserialize_with = "object")]
+    #[schemars(with = "Option<Object>")]
     context: Option<Json>,
     #[serde(default, deserialize_with = "object")]
+    #[schemars(with = "Option<Object>")]
     checkpoint: Option<Json>,
     checkpoint_id: Option<String>,
     #[serde(default, deserialize_with = "one_or_many")]
@@ -47,6 +54,7 @@ pub struct RunRequest {
     #[serde(default, deserialize_with = "or_default")]
     pub stream_subgraphs: bool,
     #[serde(default, deserialize_with = "object")]
+    #[schemars(with = "Option<Object>")]
     pub metadata: Option<Json>,
     #[serde(default, deserialize_with = "or_default")]
     multitask_strategy: MultitaskStrategy,
@@ -70,22 +78,18 @@ pub struct RunRequest {
     _stream_resumable: Ignored,
     #[serde(default, rename = "strict_resume")]
     _strict_resume: Ignored,
+    // These need LangSmith.
+    #[serde(default, rename = "feedback_keys")]
+    _feedback_keys: Unsupported,
+    #[serde(default, rename = "langsmith_tracer")]
+    _langsmith_tracer: Unsupported,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default)]
-struct Command {
-    /// `null` is an answer too.
-    #[serde(deserialize_with = "present")]
-    resume: Option<Json>,
-    /// An object, or a list of pairs.
-    update: Option<Json>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct RunConfig {
+pub struct RunConfig {
     #[serde(deserialize_with = "object")]
+    #[schemars(with = "Option<Object>")]
     configurable: Option<Json>,
     recursion_limit: Option<u64>,
     #[serde(rename = "tags")]
@@ -102,7 +106,7 @@ struct StartingPoint {
     checkpoint_id: Option<String>,
 }
 
-#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+#[derive(Clone, Copy, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 enum MultitaskStrategy {
     #[default]
@@ -112,7 +116,7 @@ enum MultitaskStrategy {
     Rollback,
 }
 
-#[derive(Clone, Copy, Default, Deserialize)]
+#[derive(Clone, Copy, Default, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 enum IfNotExists {
     #[default]
@@ -120,7 +124,7 @@ enum IfNotExists {
     Create,
 }
 
-#[derive(Clone, Copy, Default, Deserialize)]
+#[derive(Clone, Copy, Default, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 enum OnCompletion {
     #[default]
@@ -128,7 +132,7 @@ enum OnCompletion {
     Keep,
 }
 
-#[derive(Clone, Copy, Default, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Copy, Default, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 enum OnDisconnect {
     #[default]
@@ -136,11 +140,12 @@ enum OnDisconnect {
     Cancel,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
+#[schemars(rename = "Run")]
 pub struct WireRun<'a> {
     run_id: &'a str,
     thread_id: &'a str,
-    assistant_id: &'a str,
+    assistant_id: String,
     status: &'static str,
     created_at: String,
     updated_at: String,
@@ -164,9 +169,40 @@ pub struct Interrupted<'a> {
 
 impl RunRequest {
     pub fn parse(body: &Json) -> Result<Self> {
-        let mut request: Self = crate::request::parse(body)?;
-        if request.input.is_some() && (request.command.resume.is_some() || request.command.update.is_some()) {
-            return Err(ApiError::invalid("a run takes `input` or `command`, not both"));
+        Self::complete(crate::request::parse(body)?)
+    }
+
+    pub fn parse_stored(body: &Json) -> Result<Self> {
+        Self::complete(crate::request::parse_stored(body)?)
+    }
+
+    /// Its `input` without the keys that `graph` does not declare, if it has any.
+    pub fn input_without_undeclared_keys(&self, graph: &Graph) -> Result<Option<Json>> {
+        let Some(input) = &self.input else { return Ok(None) };
+        let declared = declared_keys(graph, input)?;
+        Ok((declared.text().len() < input.text().len()).then_some(declared))
+    }
+
+    /// `body`, from which this was parsed, with the settings of its assistant's current version beneath its own.
+    pub fn body_with_settings(&self, body: &Json, assistant: &Assistant) -> Json {
+        let Assistant { id, current, .. } = assistant;
+        let mut own_config = body.get("config").and_then(|config| config.entries()).unwrap_or_default();
+        own_config.retain(|_, value| !value.is_null());
+        let metadata = merged(&current.metadata, &self.metadata.clone().unwrap_or_else(Json::empty_object));
+        let origin = serde_json::json!({"assistant_id": id, "assistant_version": current.number});
+        let settings = IndexMap::from([
+            ("assistant_id", Json::of(id)),
+            ("config", merged(&current.config, &Json::of(&own_config))),
+            ("context", merged(&current.context, &self.full_context().unwrap_or_else(Json::empty_object))),
+            ("metadata", merged(&metadata, &origin.into())),
+        ]);
+        merged(body, &Json::of(&settings))
+    }
+
+    fn complete(mut request: Self) -> Result<Self> {
+        // Front ends send an empty input with each command.
+        if !request.command.is_empty() {
+            request.input.take_if(|input| input.text() == "{}");
         }
         if request.stream_mode.is_empty() {
             request.stream_mode.push(StreamMode::Values);
@@ -199,12 +235,19 @@ impl RunRequest {
 
     /// The checks that are made only when a run is submitted, and not again when it is read from the store.
     pub fn check(&self, graph: &Graph) -> Result<(), Failure> {
+        if self.input.is_some() && !self.command.is_empty() {
+            return Err(FailureKind::Input.because("a run takes `input` or `command`, not both"));
+        }
         let has_namespace = |object: &Json| {
             object.get("checkpoint_ns").and_then(|namespace| namespace.string()).is_some_and(|text| !text.is_empty())
         };
         let names_subgraph = self.checkpoint.iter().chain(&self.config.configurable).any(has_namespace);
-        if names_subgraph && self.checkpoint_id.is_none() && self.command.update.is_some() {
+        if names_subgraph && self.checkpoint_id.is_none() && self.command.edits() {
             return Err(FailureKind::Input.because("to edit a subgraph as a run starts, give its `checkpoint_id` too"));
+        }
+        // A checkpoint may be a subgraph's, whose nodes are known only once the run has loaded it.
+        if self.checkpoint_id.is_none() {
+            self.command.goto.iter().try_for_each(|target| graph.check_destination(&target.node))?;
         }
         if self.after_seconds.is_some_and(|seconds| !(0.0..=MAX_AFTER_SECONDS).contains(&seconds)) {
             return Err(FailureKind::Input.because("`after_seconds` must be from 0 up to a hundred years"));
@@ -240,12 +283,12 @@ impl DecodedRequest for RunRequest {
     }
 
     fn has_input(&self) -> bool {
-        self.input.is_some()
+        self.input.is_some() || (self.command.goes_to_node() && self.command.resume.is_none())
     }
 
     fn purpose(&self) -> RunPurpose {
         let has_breakpoints = !self.interrupt_before.is_empty() || !self.interrupt_after.is_empty();
-        if self.input.is_some() || self.command.update.is_some() || self.checkpoint_id.is_some() || has_breakpoints {
+        if self.input.is_some() || self.command.edits() || self.checkpoint_id.is_some() || has_breakpoints {
             RunPurpose::Other
         } else if self.command.resume.is_some() {
             RunPurpose::Answer
@@ -263,7 +306,8 @@ impl DecodedRequest for RunRequest {
     fn plan(&self, graph: &Graph) -> Result<RunInstructions, Failure> {
         Ok(RunInstructions {
             input: self.input.as_ref().map(|input| delta_in(graph, input)),
-            edit: self.command.update.as_ref().map(|update| delta_in(graph, &pairs_as_object(update))),
+            edit: self.command.delta().map(|delta| delta_in(graph, &delta)),
+            goto: self.command.targets(),
             answers: self.command.resume.as_ref().map_or_else(Vec::new, answers),
             checkpoint: self.checkpoint_id.as_deref().map(checkpoint_label),
             context: self.full_context(),
@@ -280,7 +324,7 @@ impl DecodedRequest for RunRequest {
 
 impl Protocol for LangGraphProtocol {
     fn decode(&self, request: &Json) -> Result<Box<dyn DecodedRequest>, Failure> {
-        match RunRequest::parse(request) {
+        match RunRequest::parse_stored(request) {
             Ok(request) => Ok(Box::new(request)),
             Err(error) => Err(FailureKind::Input.because(error.detail)),
         }
@@ -308,6 +352,10 @@ impl Protocol for LangGraphProtocol {
         events::metadata(run)
     }
 
+    fn end_event(&self, state: Option<&ThreadState>, failure: Option<&Failure>) -> Option<StreamEvent> {
+        Some(super::protocol::end_event(state, failure))
+    }
+
     fn error_event(&self, failure: &Failure) -> StreamEvent {
         events::error(failure)
     }
@@ -330,7 +378,7 @@ impl<'a> From<&'a RunRecord> for WireRun<'a> {
         Self {
             run_id: &record.run.id,
             thread_id: &record.run.thread,
-            assistant_id: &record.run.graph,
+            assistant_id: given("assistant_id").and_then(|id| id.string()).unwrap_or_else(|| record.run.graph.clone()),
             status: status(record.stage),
             // As in LangGraph, a scheduled run counts as created when it is due.
             created_at: time(record.run.not_before.unwrap_or(record.run.created)),
@@ -374,13 +422,6 @@ pub fn stages(wanted: &str) -> Result<Vec<Stage>> {
         return Err(ApiError::invalid(format!("no run has the status `{wanted:.100}`")));
     }
     Ok(stages)
-}
-
-fn pairs_as_object(update: &Json) -> Json {
-    match update.to::<Vec<(String, Json)>>() {
-        Ok(pairs) => Json::of(&IndexMap::<_, _>::from_iter(pairs)),
-        Err(_) => update.clone(),
-    }
 }
 
 /// An object whose keys all have the form of interrupt ids answers each of those. Anything else is the one answer.

@@ -4,7 +4,7 @@ use osier_graph::FailureKind;
 
 use super::{Commit, Outcome};
 use crate::backend::{Lock, StoreError, encode, values};
-use crate::listing::entry_digest;
+use crate::listing::labels_of;
 use crate::writer::Batch;
 use crate::{CRON_TIMER, Cron, CronOp, Op, TimerOp};
 
@@ -59,6 +59,11 @@ impl Commit<'_> {
         {
             return Ok(Err(FailureKind::Input.because(format!("thread `{thread}` does not exist"))));
         }
+        if let Some(id) = &cron.assistant
+            && !self.connection.any("SELECT 1 FROM assistants WHERE id = ? AND graph = ?", values![id, &cron.graph])?
+        {
+            return Ok(Err(FailureKind::Input.because(format!("the assistant `{id}` has been changed or deleted"))));
+        }
         let sql = "SELECT 1 FROM crons WHERE user_name = ? LIMIT 1 OFFSET ?";
         if self.connection.any(sql, values![user_of(cron), max_of_user.saturating_sub(1)])? {
             let problem = format!("the limit of {max_of_user} crons has been reached; delete one first");
@@ -68,10 +73,8 @@ impl Commit<'_> {
     }
 
     fn put_cron(&self, cron: &Cron) -> Result<(), StoreError> {
-        let entries = cron.metadata.entries().unwrap_or_default();
-        let labels: String = entries.iter().map(|(label, value)| format!("{} ", entry_digest(label, value))).collect();
         let (body, crc) = encode(cron)?;
-        let sql = "INSERT INTO crons VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12, ?13, ?14)
+        let sql = "INSERT INTO crons VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12, ?13, ?14, ?15)
                    ON CONFLICT (id) DO UPDATE SET thread = ?3, version = ?6, updated = ?8, next_due = ?9, end_time = ?10,
                        is_enabled = ?11, labels = ?12, crc = ?13, body = ?14";
         let row = values![
@@ -86,21 +89,23 @@ impl Commit<'_> {
             cron.next,
             cron.end_time,
             cron.is_enabled,
-            labels,
+            labels_of(&cron.metadata),
             crc,
-            body
+            body,
+            cron.assistant.as_deref()
         ];
         self.send(sql, row)
     }
 }
 
-/// Keeps other transactions from changing the cron, deleting its thread, or adding to its user's count.
+/// Keeps other transactions from changing the cron, deleting its thread or assistant, or adding to its user's count.
 pub(super) fn locks(op: &CronOp) -> Vec<Lock<'_>> {
     let by_name = |name: &str| Lock::Value(crc32fast::hash(name.as_bytes()));
     match op {
         CronOp::Put { cron, .. } => {
             let mut locks = vec![by_name(&cron.id)];
             locks.extend(cron.thread.as_deref().map(Lock::Thread));
+            locks.extend(cron.assistant.as_deref().map(super::assistant::lock));
             locks.extend((cron.version == 1).then(|| by_name(user_of(cron))));
             locks
         }

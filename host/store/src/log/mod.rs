@@ -1,5 +1,6 @@
 //! The statements that write.
 
+mod assistant;
 mod catalog;
 mod code;
 mod cron;
@@ -99,8 +100,10 @@ fn locks(batch: &Batch) -> Vec<Lock<'_>> {
         Op::Run(op) => op.thread().map(Lock::Thread),
         Op::Queue(op) => op.thread().map(Lock::Thread),
         Op::Remember(write) => Some(Lock::Value(crc32fast::hash(write.key.as_bytes()))),
+        Op::RefreshMemory { key, .. } => Some(Lock::Value(crc32fast::hash(key.as_bytes()))),
         Op::Cache(cached) => Some(Lock::Value(crc32fast::hash(&[cached.call.0, cached.values.0].concat()))),
         Op::Keep(_) | Op::KeepFiles(_) | Op::KeepReply(..) => Some(Lock::Files { is_shared: true }),
+        Op::Assistant(op) => Some(assistant::lock(op.id())),
         Op::Webhook(op) => Some(Lock::Value(crc32fast::hash(op.run().as_bytes()))),
         Op::Sweep => Some(Lock::Files { is_shared: false }),
         _ => None,

@@ -60,6 +60,9 @@ impl Commit<'_> {
                         crc.into(),
                     ])?;
                     self.topics.insert(Topic::Progress(run.id.clone()));
+                    if *number == 1 {
+                        self.topics.insert(Topic::Thread(run.thread.clone()));
+                    }
                 }
                 Op::DropResults { task: None, .. } => {}
                 _ => {
@@ -105,6 +108,7 @@ impl Commit<'_> {
             Op::Queue(op) => return self.write_queue_op(op),
             Op::Run(op) => self.write_run_op(lease, op)?,
             Op::Webhook(op) => return self.write_webhook_op(op),
+            Op::Assistant(op) => return self.write_assistant_op(op),
             Op::Cron(op) => self.write_cron_op(op)?,
             Op::Timer(op) => self.write_timer_op(op)?,
             Op::Question(op) => self.write_question_op(lease, op)?,
@@ -127,6 +131,7 @@ impl Commit<'_> {
                 self.keep_file(thread.key, thread.version, *digest, || Ok(reply.text().into()))?;
             }
             Op::Remember(write) => self.remember(write)?,
+            Op::RefreshMemory { namespace, key } => self.refresh_memory(namespace, key)?,
             Op::Cache(cached) => self.cache(thread.key, cached)?,
             Op::Prune(pruning) => self.prune(thread.key, pruning)?,
             Op::Delete => self.drop_thread(thread.key)?,

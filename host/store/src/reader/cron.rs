@@ -4,7 +4,7 @@ use osier_graph::Failure;
 
 use super::Reader;
 use crate::backend::{Value, values};
-use crate::listing::entry_digest;
+use crate::listing::label_pattern;
 use crate::{Cron, CronFilter, CronOrder};
 
 impl Reader {
@@ -23,7 +23,7 @@ impl Reader {
     ) -> Result<Vec<String>, Failure> {
         let column = match order {
             CronOrder::Id => "id",
-            CronOrder::Graph => "graph",
+            CronOrder::Assistant => "coalesce(assistant, graph)",
             CronOrder::Thread => "thread",
             CronOrder::Created => "created",
             CronOrder::Updated => "updated",
@@ -53,11 +53,12 @@ fn matching(filter: &CronFilter) -> (String, Vec<Value<'_>>) {
     let mut conditions = Vec::<(_, Value<'_>)>::new();
     conditions.extend(filter.user.as_ref().map(|user| ("user_name = ?", user.into())));
     conditions.extend(filter.graph.as_ref().map(|graph| ("graph = ?", graph.into())));
+    conditions.extend(filter.assistant.as_ref().map(|id| ("coalesce(assistant, graph) = ?", id.into())));
     conditions.extend(filter.thread.as_ref().map(|thread| ("thread = ?", thread.into())));
     conditions.extend(filter.is_enabled.map(|is_enabled| ("is_enabled = ?", is_enabled.into())));
     conditions.push(("is_declared >= ?", filter.only_declared.into()));
     for (label, value) in &filter.metadata {
-        conditions.push(("labels LIKE ?", format!("%{} %", entry_digest(label, value)).into()));
+        conditions.push(("labels LIKE ?", label_pattern(label, value).into()));
     }
     let (conditions, values): (Vec<_>, _) = conditions.into_iter().unzip();
     (format!("FROM crons WHERE {}", conditions.join(" AND ")), values)

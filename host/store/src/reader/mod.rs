@@ -1,5 +1,6 @@
 //! The statements that read. Every stored value is checked as it is read.
 
+mod assistant;
 mod cache;
 mod cron;
 mod dispatch;
@@ -29,6 +30,7 @@ pub use memory::{MAX_RECALL_BYTES, MemoryPage};
 pub use namespaces::NamespaceQuery;
 use osier_graph::{Digest, Failure};
 pub use retention::IdleThreads;
+pub use size::{RowsSize, ThreadSize};
 
 use crate::backend::{Backend, Connection, Damaged, MAX_TRIES, Owner, Row, StoreError, Value, values};
 use crate::claims::Claims;

@@ -152,10 +152,39 @@ CREATE TABLE crons (
     is_enabled  BIGINT NOT NULL,
     labels      TEXT NOT NULL,
     crc         BIGINT NOT NULL,
-    body        TEXT NOT NULL
+    body        TEXT NOT NULL,
+    assistant   TEXT COLLATE "C"
 );
+CREATE INDEX crons_by_assistant ON crons (assistant) WHERE assistant IS NOT NULL;
 CREATE INDEX crons_by_user ON crons (user_name);
 CREATE INDEX crons_by_thread ON crons (thread) WHERE thread IS NOT NULL;
+
+-- As in `crons`, `body` is the whole assistant, with its current version. `folded_name` is `name` in lower case.
+CREATE TABLE assistants (
+    id          TEXT COLLATE "C" PRIMARY KEY,
+    graph       TEXT COLLATE "C" NOT NULL,
+    user_name   TEXT NOT NULL,
+    is_shared   BIGINT NOT NULL,
+    revision    BIGINT NOT NULL,
+    name        TEXT COLLATE "C" NOT NULL,
+    folded_name TEXT NOT NULL,
+    created     BIGINT NOT NULL,
+    updated     BIGINT NOT NULL,
+    labels      TEXT NOT NULL,
+    crc         BIGINT NOT NULL,
+    body        TEXT NOT NULL
+);
+CREATE INDEX assistants_by_user ON assistants (user_name);
+CREATE INDEX shared_assistants ON assistants (is_shared);
+
+CREATE TABLE assistant_versions (
+    assistant TEXT COLLATE "C" NOT NULL,
+    version   BIGINT NOT NULL,
+    labels    TEXT NOT NULL,
+    crc       BIGINT NOT NULL,
+    body      TEXT NOT NULL,
+    PRIMARY KEY (assistant, version)
+);
 
 -- A webhook that has yet to be delivered. `ending`, `crc` and `body` are copies of its run's.
 CREATE TABLE webhooks (
@@ -174,5 +203,11 @@ CREATE TABLE webhooks (
 CREATE INDEX webhooks_by_user ON webhooks (graph, user_name);
 ALTER TABLE dispatches ADD COLUMN webhook TEXT;
 
+-- Orders the events of a thread's runs, whatever the clocks of the workers that made them.
+ALTER TABLE parts ADD COLUMN serial BIGINT GENERATED ALWAYS AS IDENTITY;
+
 ALTER TABLE threads ADD COLUMN user_name TEXT COLLATE "C";
 CREATE INDEX threads_by_user ON threads (user_name) WHERE user_name IS NOT NULL;
+
+-- The TTL of a value whose expiry has been put off, in milliseconds. For the others it is `expires - updated`.
+ALTER TABLE memory ADD COLUMN refreshed_ttl BIGINT;

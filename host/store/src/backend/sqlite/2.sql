@@ -146,10 +146,39 @@ CREATE TABLE crons (
     is_enabled  INTEGER NOT NULL,
     labels      TEXT NOT NULL,
     crc         INTEGER NOT NULL,
-    body        TEXT NOT NULL
+    body        TEXT NOT NULL,
+    assistant   TEXT
 );
+CREATE INDEX crons_by_assistant ON crons (assistant) WHERE assistant IS NOT NULL;
 CREATE INDEX crons_by_user ON crons (user_name);
 CREATE INDEX crons_by_thread ON crons (thread) WHERE thread IS NOT NULL;
+
+-- As in `crons`, `body` is the whole assistant, with its current version. `folded_name` is `name` in lower case.
+CREATE TABLE assistants (
+    id          TEXT PRIMARY KEY,
+    graph       TEXT NOT NULL,
+    user_name   TEXT NOT NULL,
+    is_shared   INTEGER NOT NULL,
+    revision    INTEGER NOT NULL,
+    name        TEXT NOT NULL,
+    folded_name TEXT NOT NULL,
+    created     INTEGER NOT NULL,
+    updated     INTEGER NOT NULL,
+    labels      TEXT NOT NULL,
+    crc         INTEGER NOT NULL,
+    body        TEXT NOT NULL
+);
+CREATE INDEX assistants_by_user ON assistants (user_name);
+CREATE INDEX shared_assistants ON assistants (is_shared);
+
+CREATE TABLE assistant_versions (
+    assistant TEXT NOT NULL,
+    version   INTEGER NOT NULL,
+    labels    TEXT NOT NULL,
+    crc       INTEGER NOT NULL,
+    body      TEXT NOT NULL,
+    PRIMARY KEY (assistant, version)
+);
 
 -- A webhook that has yet to be delivered. `ending`, `crc` and `body` are copies of its run's.
 CREATE TABLE webhooks (
@@ -170,3 +199,6 @@ CREATE INDEX webhooks_by_user ON webhooks (graph, user_name);
 -- The user whose thread it is. The operator's have none. All the threads of one name have the same.
 ALTER TABLE threads ADD COLUMN user_name TEXT;
 CREATE INDEX threads_by_user ON threads (user_name) WHERE user_name IS NOT NULL;
+
+-- The TTL of a value whose expiry has been put off, in milliseconds. For the others it is `expires - updated`.
+ALTER TABLE memory ADD COLUMN refreshed_ttl INTEGER;
