@@ -36,6 +36,8 @@ export interface Message {
   tool_call_id?: string;
   /** Why the model stopped, such as `stop`, `tool_calls` or `length`. A reply from `ctx.chat` always has it. */
   finish_reason?: string;
+  /** The model that answered, if the endpoint named it. */
+  model_name?: string;
   /** The tokens that a reply took, if the endpoint counted them. */
   usage?: Usage;
   /** What the model showed of its reasoning. */

@@ -3,6 +3,8 @@
 use std::io::Write as _;
 use std::process::Stdio;
 
+use osier::{EventDetail, EventKind, Run};
+
 use crate::support::model::{KEY, MODELS, scripted};
 use crate::support::providers::{Api, Turn, event_stream, signature};
 use crate::support::{Project, Reply, Server, Value, items, json, pluck, repository, text};
@@ -76,6 +78,7 @@ fn a_reply_has_one_shape_and_its_reasoning_goes_back() {
             ["Let me look", "I need tools", "tool_calls"]
         );
         assert_eq!(reply["usage"], json!({"input_tokens": 7, "output_tokens": 5, "cached_tokens": 4}), "{api:?}");
+        assert_eq!(reply["model_name"], "scripted", "{api:?}");
         let calls = &reply["tool_calls"];
         assert_eq!(pluck(calls, "id"), json!(["a", "b"]));
         assert_eq!(text(&calls[0]["function"]["arguments"]).replace(": ", ":"), r#"{"q":"tea pot"}"#);
@@ -85,6 +88,29 @@ fn a_reply_has_one_shape_and_its_reasoning_goes_back() {
         let sent = &model.requests()[1].body;
         assert!(sent.contains(&signature("I need tools")) && sent.find("shelf") < sent.find("noon"), "{sent}");
         assert!(api != Api::Chat || sent.contains(r#""reasoning_content":"I need tools""#), "{sent}");
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn tool_calls_stream_in_the_pieces_that_they_come_in() {
+    for api in Api::ALL {
+        let model = api.serve(|_| two_calls());
+        let variables = format!("MODEL_URL={}/v1\nMODEL_NAME=scripted\nMODEL_KEY={KEY}", model.url());
+        let project = project(api, &model).with(".env", variables);
+        let (sender, mut events) = osier::events();
+        let run = Run::new(json!({"messages": user("tea?"), "request": tools()})).events(sender.only(EventKind::Reply));
+        project.runtime().run(run).await.unwrap();
+        let mut pieces = Vec::new();
+        while let Some(event) = events.next().await {
+            pieces.push(match *event.detail.unwrap() {
+                EventDetail::ToolCall(piece) => piece.id.unwrap_or(piece.arguments),
+                EventDetail::ReplyEnded(message) => message.unwrap().get("finish_reason").unwrap().string().unwrap(),
+                EventDetail::Tool(tool) => panic!("{tool:?}"),
+            });
+        }
+        // Gemini sends each call whole.
+        let arguments = if api == Api::Gemini { r#"{"q":"tea pot"}"# } else { r#"{"q": |"tea |pot"}"# };
+        assert_eq!(pieces.join("|"), format!("a|{arguments}|b|{{}}|tool_calls"), "{api:?}");
     }
 }
 

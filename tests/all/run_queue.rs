@@ -159,7 +159,7 @@ impl Queue {
     /// Returns once the run is in its last step.
     async fn hold(&self, request: Value) -> Handle {
         let run = self.submit(request).await;
-        let events = run.events(None).unwrap().take(2).map(|event| event.unwrap().1.name).collect::<Vec<_>>().await;
+        let events = run.events(None).unwrap().take(2).map(|event| event.unwrap().event.name).collect::<Vec<_>>().await;
         assert_eq!(events, ["start", "custom"]);
         run
     }

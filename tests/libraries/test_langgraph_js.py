@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 from harness import KEY, OSIER, WORDS, Project, Provider, done
 from js_support import packages
+from program_streams import ASKED, answer_in_pieces, check_events, check_messages
 
 SOURCES = Path(__file__).parent / "js_langgraph"
 HELLO = {"messages": [{"role": "user", "content": "Weather?"}]}
@@ -348,6 +349,24 @@ def test_a_server_streams_tokens_and_custom_events(name, node, graph, model):
     assert (last["id"], metadata["langgraph_node"], final["content"]) == (final["id"], node, "".join(WORDS))
     # The second run had no listener for tokens.
     assert [bool(request.json().get("stream")) for request in model.requests] == [True, True, False, False]
+
+
+def test_an_agent_streams_messages_events_and_tools(graph, model, monkeypatch):
+    monkeypatch.setitem(model.routes, "/v1/chat/completions", answer_in_pieces)
+    project = graph("agent")
+    command = [OSIER, "serve", project.folder, "--port=0", "--json"]
+    with subprocess.Popen(command, env=project.env, stdout=subprocess.PIPE, text=True) as server:
+        try:
+            url, run = json.loads(server.stdout.readline())["url"], {"assistant_id": "graph", "input": ASKED}
+            check_messages(stream(url, {**run, "stream_mode": ["messages", "values"]}))
+            events = stream(url, {**run, "stream_mode": ["events", "tools"]})
+        finally:
+            server.terminate()
+    check_events(events, "model_request")
+    tools = [data for name, data in events if name == "tools"]
+    started, ended = [it for it in tools if it["toolCallId"] == tools[0]["toolCallId"]]
+    assert (started["event"], ended["event"], ended["name"]) == ("on_tool_start", "on_tool_end", "weather")
+    assert ended["output"]["content"] == f"sunny in {started['input']['city']}"
 
 
 @pytest.mark.parametrize(

@@ -13,8 +13,11 @@ import pytest
 from harness import OSIER, WORDS, Project, done, until
 from langchain_core.messages import convert_to_messages
 from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.graph import START, MessagesState, StateGraph
+from langgraph.pregel.remote import RemoteGraph
 from langgraph.types import Command
 from langgraph_sdk import get_sync_client
+from program_streams import ASKED, answer_in_pieces, check_events, check_messages
 
 PROGRAMS = Path(__file__).parent / "langgraph_python"
 THREAD = {"configurable": {"thread_id": "t"}}
@@ -482,3 +485,41 @@ def test_tokens_reach_a_client_while_the_model_is_still_writing(project, provide
     assert [chunk["content"] for chunk, _ in chunks if chunk["content"]] == WORDS
     assert {(chunk["id"], metadata["langgraph_node"]) for chunk, metadata in chunks} == {(last["id"], "n1")}
     assert (last["type"], last["content"]) == ("ai", "".join(WORDS))
+
+
+def test_an_agent_streams_messages_events_and_tools(project, provider, serve):
+    client = serve(load(project, "forecaster", provider))
+    provider.routes["/v1/chat/completions"] = answer_in_pieces
+
+    def stream(*modes):
+        parts = client.runs.stream(None, "app", input=ASKED, context={"url": provider.url}, stream_mode=modes)
+        return [(part.event, part.data) for part in parts]
+
+    check_messages(stream("messages", "values"))
+    events = stream("events", "tools")
+    check_events(events, "model")
+    tools = [data for name, data in events if name == "tools"]
+    started, delta, finished = [it for it in tools if it["tool_call_id"] == tools[0]["tool_call_id"]]
+    assert [it["event"] for it in (started, delta, finished)] == ["tool-started", "tool-output-delta", "tool-finished"]
+    assert (started["tool_name"], delta["delta"]) == ("weather", "looking")
+    assert finished["output"]["content"] == f"sunny in {started['input']['city']}"
+
+
+def test_a_served_program_is_a_remote_subgraph_of_one_on_langgraph(project, provider, serve):
+    remote = RemoteGraph("app", sync_client=serve(load(project, "approved", provider)))
+    builder = StateGraph(MessagesState).add_node("remote", remote).add_edge(START, "remote")
+    program = builder.compile(checkpointer=InMemorySaver())
+    config = {"configurable": {"thread_id": "t", "url": provider.url}}
+    script_model(provider, [ADD])
+    [asked] = program.invoke(HI, config)["__interrupt__"]
+    assert asked.value["action_requests"][0]["name"] == "add"
+    answer = Command(resume={"decisions": [{"type": "approve"}]})
+    parts = program.stream(answer, config, stream_mode="messages", subgraphs=True)
+    tokens = [message["content"] for namespace, (message, _) in parts if namespace]
+    assert [token for token in tokens if token] == ["3", *WORDS]
+    assert [message.content for message in program.get_state(config).values["messages"]] == [
+        "Hi",
+        "",
+        "3",
+        "".join(WORDS),
+    ]

@@ -110,6 +110,16 @@ def test_an_agent_uses_both_servers(project, provider):
     assert (project.folder / "sum.txt").read_text() == "42"
 
 
+def test_an_agents_calls_show_in_the_stream_of_tools(project, provider, serve):
+    project.write("graph.toml", "name = 'a'\n" + AGENT + "tools = ['mcp:s']\n[mcp.s]\n" + scripted("legacy", "echo"))
+    Model(project, provider, [("echo", {"n": 1})], "Done.")
+    server = serve(project.folder, MODEL_URL=project.env["MODEL_URL"])
+    given = {"messages": {"role": "user", "content": "Go."}}
+    _, start, end = [part.data for part in server.runs.stream(None, "a", input=given, stream_mode="tools")]
+    assert start == {"event": "on_tool_start", "toolCallId": "c1-0", "name": "echo", "input": {"n": 1}}
+    assert (end["event"], end["output"]["type"], end["output"]["tool_call_id"]) == ("on_tool_end", "tool", "c1-0")
+
+
 def test_names_are_made_valid_and_no_tool_takes_another_s(project, provider):
     graph = AGENT + "tools = ['own', 'mcp:a', 'mcp:b']\n"
     graph += "[nodes.own]\nrun = 'own.js'\ntool = { description = 'Its own.', approve = true }\n"

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 from harness import GRAPHS, Server, held_run, on_one_store, unique, until
+from httpx import HTTPStatusError
 from langgraph_sdk.errors import ConflictError, NotFoundError, PermissionDeniedError, UnprocessableEntityError
 
 YEARLY = "0 0 1 1 *"
@@ -76,7 +77,7 @@ def test_a_run_keeps_its_version_and_labels_its_thread(server, world, create):
         assert record["metadata"] == {"team": "a", "n": 2, "assistant_id": id_, "assistant_version": 1}
     [found] = server.threads.search(metadata={"assistant_id": id_})
     assert (found["thread_id"], found["metadata"]) == (thread, {"assistant_id": id_, "graph_id": "work"})
-    with pytest.raises(NotFoundError, match="no assistant"):
+    with pytest.raises(HTTPStatusError, match="no assistant"):
         suffix_of(server, id_)
 
 
@@ -171,8 +172,9 @@ def test_users_see_their_own_assistants_and_those_that_the_operator_shares(site)
         lambda: operator.crons.create_for_thread(bob.thread(), house, schedule=YEARLY),
         lambda: operator.crons.create_for_thread(operator.thread(), adas, schedule=YEARLY),
     ]:
-        with pytest.raises(NotFoundError):
+        with pytest.raises(HTTPStatusError) as refusal:
             refused()
+        assert refusal.value.response.status_code == 404
     for other in (bob, operator):
         with pytest.raises(ConflictError):
             create(other, assistant_id=adas, if_exists="do_nothing")

@@ -33,10 +33,11 @@ class Document:
 
     def check_reply(self, route, reply):
         responses = self.operations[route]["responses"]
-        described = responses[str(reply.status_code) if reply.is_success else "default"].get("content", {})
+        described = responses.get(str(reply.status_code), responses["default"]).get("content", {})
+        assert str(reply.status_code) in responses or not reply.is_success, (route, reply.status_code)
         by_type = {media_type.partition(";")[0]: content for media_type, content in described.items()}
         media_type = reply.headers.get("content-type", "").partition(";")[0]
-        assert media_type in by_type if by_type else not reply.content, (route, media_type)
+        assert media_type in by_type if by_type else not reply.content, (route, reply.status_code, reply.text)
         if media_type == JSON:
             self.check(reply.json(), by_type[JSON]["schema"])
 

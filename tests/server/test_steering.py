@@ -119,6 +119,17 @@ def test_a_run_that_goes_to_a_node_does_so_once_across_a_crash(serve, world):
     assert server.runs.join(thread, run)["log"] == ["second"]
 
 
+def test_a_rollback_undoes_a_goto(server, world, paused):
+    for thread in [paused, server.thread()]:
+        before, gate = server.threads.get_state(thread), unique()
+        sent = {"goto": "second", "update": {"with": {"url": world.url, "gate": gate}}}
+        run = server.runs.create(thread, "work", command=sent)["run_id"]
+        until(lambda gate=gate: world.count(f"/gate/{gate}"))
+        server.runs.cancel(thread, run, action="rollback", wait=True)
+        world.gate(gate).set()
+        assert server.threads.get_state(thread) == before
+
+
 def test_as_start_begins_the_graph_again(server, paused):
     server.threads.update_state(paused, {"tag": "!"}, as_node="__start__")
     assert standing(server, paused) == ("interrupted", ["first"], [])

@@ -94,6 +94,12 @@ CASES = {
     "POST /threads/{thread}/state/checkpoint": body({"checkpoint_id": "<checkpoint>"}),
     "GET /threads/{thread}/state/{checkpoint}": Case(),
     "POST /threads/{thread}/history": body({}),
+    # Their owner's streams never end. `test_thread_streams.py` follows them as the owner and as another user.
+    "GET /threads/{thread}/stream": Case(works=False),
+    "POST /threads/{thread}/stream/events": body({"channels": []}, works=False),
+    "POST /threads/{thread}/commands": body(
+        {"id": 1, "method": "input.respond", "params": {"interrupt_id": "0123456789abcdef", "response": True}}
+    ),
     "GET /threads/{thread}/runs": Case(),
     "POST /threads/{thread}/runs": body(RUN, {**RUN, "multitask_strategy": "rollback"}),
     "POST /threads/{thread}/runs/wait": body({"assistant_id": "own", "command": {"resume": True}}),

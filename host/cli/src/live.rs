@@ -165,7 +165,7 @@ impl LiveRun {
             EventKind::Token => terminal::print_part(text()),
             EventKind::Update => terminal::print(format!("{} {}", style(who).cyan(), show::brief(&event.data))),
             EventKind::Custom => terminal::print(format!("{} emits {}", style(who).cyan(), show::brief(&event.data))),
-            EventKind::Checkpoint => true,
+            EventKind::Checkpoint | EventKind::Reply | EventKind::Tool | EventKind::Library => true,
             EventKind::Interrupt => {
                 match (event.data.to(), &mut self.prompt) {
                     (Ok(interrupt), Some(prompt)) => prompt.add(interrupt),

@@ -264,6 +264,11 @@ impl Lifecycle {
                 sink.push(protocol.error_event(failure)).await;
             }
         }
+        if let Some(sink) = sink
+            && let Some(event) = protocol.end_event(state, failure)
+        {
+            sink.push(event).await;
+        }
         self.ended(run, failure);
 
         let is_in_thread = !run.is_temporary && state.is_some_and(|state| state.status == Status::Done);

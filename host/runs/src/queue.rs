@@ -5,12 +5,26 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use futures::stream::BoxStream;
 use osier::{Failure, Json};
-use osier_store::{CancelMode, Op, QueuedRun, Timer};
+use osier_store::{CancelMode, Op, QueuedRun, Signals, Timer};
 
 use crate::{DecodedRequest, RunError, StreamEvent};
 
-/// A run's events, each with the id that a client may come back with. It ends after any failure.
-pub type EventStream = BoxStream<'static, Result<(String, StreamEvent), Failure>>;
+/// A run's events. It ends after any failure.
+pub type EventStream = BoxStream<'static, Result<HeldEvent, Failure>>;
+
+/// An event that is kept for a run's clients.
+#[derive(Debug)]
+pub struct HeldEvent {
+    /// What a client may come back with.
+    pub id: String,
+    /// Rises through the events of all a thread's runs, and is the same for every client. It is below 2^47.
+    pub serial: i64,
+    /// Changes where a worker was lost. The next makes the events of the unfinished tasks again.
+    pub attempt: i64,
+    /// Milliseconds since 1970.
+    pub time: i64,
+    pub event: StreamEvent,
+}
 
 /// One run that is in flight or has just ended.
 #[async_trait]
@@ -72,6 +86,15 @@ pub(crate) trait RunQueue: Send + Sync {
     fn list_all(self: Arc<Self>, user: Option<&str>) -> Result<Vec<Arc<dyn RunHandle>>, Failure>;
 
     fn is_busy(self: Arc<Self>, thread: &str) -> Result<bool, Failure>;
+
+    /// The runs of a thread that hold events, in order, each with the serial of its last.
+    fn last_serials(self: Arc<Self>, thread: &str) -> Result<Vec<(String, i64)>, Failure>;
+
+    /// Where [`Topic::Thread`](osier_store::Topic::Thread) is signalled.
+    fn signals(&self) -> &Signals;
+
+    /// Gives that signal, in the background.
+    fn announce_edit(self: Arc<Self>, thread: &str);
 
     /// Dormant runs are not counted.
     fn count(&self) -> Result<usize, Failure>;

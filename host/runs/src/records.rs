@@ -8,7 +8,7 @@ use osier_store::{QueuedRun, Reader, RunOutcome, RunRecord, Stage, Store};
 use tokio::sync::broadcast;
 
 use crate::error::panicked;
-use crate::{Protocol, RunError};
+use crate::{Protocol, RunError, StreamEvent};
 
 /// The stored runs. Its public methods block on the store, and each loads at most one request or result.
 #[derive(Clone)]
@@ -25,6 +25,12 @@ impl RunRecords {
         self.store.read(|reader| reader.run(thread, id))
     }
 
+    /// The last of a thread's runs to have had its turn.
+    pub fn latest_begun(&self, thread: &str) -> Result<Option<RunRecord>, Failure> {
+        let place = self.store.read(|reader| reader.latest_begun_run(thread))?;
+        place.map_or(Ok(None), |place| self.get(thread, &place.id))
+    }
+
     /// The ids of a thread's runs, newest first. With no `stages`, those at any stage.
     pub fn ids(&self, thread: &str, stages: &[Stage], limit: u32, offset: u32) -> Result<Vec<String>, Failure> {
         self.store.read(|reader| reader.run_ids(thread, stages, limit, offset))
@@ -39,6 +45,22 @@ impl RunRecords {
         self.check_served(&run.graph)?;
         let state = self.final_state(&run, &outcome)?;
         Ok(Some(self.protocol.result(state.as_ref(), outcome.error.as_ref())))
+    }
+
+    /// What stands in for the stream of a run that has ended: its start, its result and its end.
+    pub fn summary(&self, RunRecord { run, stage, outcome, .. }: &RunRecord) -> Result<Vec<StreamEvent>, RunError> {
+        if !stage.has_ended() {
+            return Err(RunError::NotInFlight);
+        }
+        self.check_served(&run.graph)?;
+        let state = self.final_state(run, outcome)?;
+        let (state, failure) = (state.as_ref(), outcome.error.as_ref());
+        let mut events = vec![self.protocol.start_event(run)];
+        if state.is_some() || *stage == Stage::Failed {
+            events.push(self.protocol.result_event(self.protocol.result(state, failure)));
+        }
+        events.extend(self.protocol.end_event(state, failure));
+        Ok(events)
     }
 
     pub(crate) fn final_state(&self, run: &QueuedRun, outcome: &RunOutcome) -> Result<Option<ThreadState>, Failure> {

@@ -365,7 +365,7 @@ impl Runs {
     }
 
     /// Asks the queue something, on another thread if it has to read the store.
-    async fn query<T: Send + 'static>(
+    pub(crate) async fn query<T: Send + 'static>(
         &self,
         question: impl FnOnce(Arc<dyn RunQueue>) -> Result<T, Failure> + Send + 'static,
     ) -> Result<T, Failure> {

@@ -5,9 +5,10 @@
 
 use std::sync::Arc;
 
+use osier_graph::message::ToolCallPiece;
 use osier_graph::{Json, Name};
 use osier_store::Receipt;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use tokio::sync::{mpsc, watch};
 
 use crate::{TaskKey, ThreadState};
@@ -24,7 +25,7 @@ pub struct Event {
     pub path: Vec<Name>,
     pub step: u64,
     pub data: Json,
-    /// In a [`EventKind::Token`], which of the task's streamed replies it is part of, from 0.
+    /// In a [`EventKind::Token`] or [`EventKind::Reply`], which of the task's streamed replies it is part of, from 0.
     #[serde(skip_serializing_if = "is_first")]
     pub reply: usize,
     #[serde(skip)]
@@ -35,9 +36,47 @@ pub struct Event {
     /// Set in a [`EventKind::Checkpoint`], which has no node, task or data.
     #[serde(skip)]
     pub state: Option<Box<ThreadState>>,
-    /// Set in a [`EventKind::Token`] from a model that the node called through a library.
+    /// Set in a [`EventKind::Token`] from a model that the node called through a library, and in a
+    /// [`EventKind::Library`], which has no data.
     #[serde(skip)]
     pub chunk: Option<Box<MessageChunk>>,
+    /// Set in a [`EventKind::Reply`] or [`EventKind::Tool`], which have no data.
+    #[serde(skip)]
+    pub detail: Option<Box<EventDetail>>,
+}
+
+#[derive(Clone, Debug)]
+pub enum EventDetail {
+    ToolCall(ToolCallPiece),
+    /// The message that the task is given, or `None` if the reply was refused or broke off and another may follow.
+    ReplyEnded(Option<Json>),
+    Tool(ToolEvent),
+}
+
+/// How a call of a tool is going. The host reports the tools that are nodes, and a node may report its library's.
+#[derive(Clone, Debug, Deserialize)]
+pub struct ToolEvent {
+    pub call_id: String,
+    pub name: String,
+    pub stage: ToolStage,
+    pub value: Json,
+    /// What the node's library says of the call.
+    #[serde(skip)]
+    pub metadata: Option<Json>,
+}
+
+/// What a [`ToolEvent`]'s value is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum ToolStage {
+    /// The arguments. A tool that pauses starts again when it goes on.
+    Started,
+    /// A part of the result.
+    Output,
+    /// The result, which is usually a tool message.
+    Ended,
+    /// The reason.
+    Failed,
 }
 
 fn is_first(reply: &usize) -> bool {
@@ -66,6 +105,12 @@ pub enum EventKind {
     Interrupt,
     /// Where a graph stands as it starts and after each step, once that is on disk. Sent only if asked for by name.
     Checkpoint,
+    /// What a reply from the `chat` capability has besides tokens: its tool calls, and its end. Sent only if asked for.
+    Reply,
+    /// A [`ToolEvent`]. Sent only if asked for.
+    Tool,
+    /// An event of a node's library, in that library's own form. Sent only if asked for.
+    Library,
 }
 
 pub struct EventSender {
@@ -103,7 +148,8 @@ impl EventSender {
     }
 
     pub(crate) fn wants(&self, kind: EventKind) -> bool {
-        self.only.as_ref().map_or(kind != EventKind::Checkpoint, |only| only.contains(&kind)) && !self.queue.is_closed()
+        let is_usual = !matches!(kind, EventKind::Checkpoint | EventKind::Reply | EventKind::Tool | EventKind::Library);
+        self.only.as_ref().map_or(is_usual, |only| only.contains(&kind)) && !self.queue.is_closed()
     }
 
     pub(crate) fn send(&self, event: Event, after: Option<Receipt>) {
@@ -147,6 +193,13 @@ impl Event {
     fn weight(&self) -> usize {
         let state = self.state.as_ref().map_or(0, |it| it.state.state.bytes() + size_of_val(&it.tasks[..]));
         let chunk = self.chunk.as_ref().map_or(0, |it| it.message.text().len() + it.metadata.text().len());
-        size_of::<Self>() + self.data.text().len() + state + chunk
+        let detail = match self.detail.as_deref() {
+            Some(EventDetail::ToolCall(piece)) => piece.arguments.len(),
+            Some(EventDetail::ReplyEnded(Some(value)) | EventDetail::Tool(ToolEvent { value, .. })) => {
+                value.text().len()
+            }
+            Some(EventDetail::ReplyEnded(None)) | None => 0,
+        };
+        size_of::<Self>() + self.data.text().len() + state + chunk + detail
     }
 }

@@ -50,6 +50,16 @@ pub struct EventId {
     pub number: i64,
 }
 
+/// One event of a run's stream.
+pub struct StoredEvent {
+    pub id: EventId,
+    /// Rises with each event that any run stores.
+    pub serial: i64,
+    /// Milliseconds since 1970.
+    pub time: i64,
+    pub body: Json,
+}
+
 /// One change to the queue. Each may be repeated without harm.
 pub enum QueueOp {
     /// Accepts a run at the end of its thread's queue. Fails as `busy` if `on_busy` refuses to wait, and as `conflict`
@@ -72,6 +82,8 @@ pub enum QueueOp {
     },
     /// Drops the events, and the closed runs, from before this time.
     Expire(i64),
+    /// Wakes those who follow the thread of this name.
+    SignalEdit(String),
 }
 
 impl QueueOp {
@@ -80,7 +92,7 @@ impl QueueOp {
             Self::Push { run, .. } | Self::Take(run) | Self::Cancel(run, _) | Self::AddEvent { run, .. } => {
                 Some(&run.thread)
             }
-            Self::Expire(_) => None,
+            Self::Expire(_) | Self::SignalEdit(_) => None,
         }
     }
 }

@@ -75,6 +75,16 @@ pub struct RunRecord {
     pub outcome: RunOutcome,
 }
 
+/// Where a run is among those of its thread.
+#[derive(Clone, Debug)]
+pub struct RunPlace {
+    pub id: String,
+    pub position: i64,
+    /// Milliseconds since 1970.
+    pub updated: i64,
+    pub has_ended: bool,
+}
+
 /// What can be known of a run without loading its request.
 #[derive(Clone, Debug)]
 pub struct RunProgress {
@@ -189,7 +199,10 @@ impl StoredRun {
     pub fn into_run(self, position: i64) -> (QueuedRun, Json) {
         let Self { id, thread, graph, request, temporary: is_temporary, created, user, not_before, webhook } = self;
         let position = Some(position);
-        (QueuedRun { id, thread, graph, is_temporary, created, position, attempt: None, user, not_before, webhook }, request)
+        (
+            QueuedRun { id, thread, graph, is_temporary, created, position, attempt: None, user, not_before, webhook },
+            request,
+        )
     }
 }
 

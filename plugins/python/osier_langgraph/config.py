@@ -3,7 +3,9 @@
 import dataclasses
 from functools import partial
 from typing import TYPE_CHECKING, Any, NoReturn
+from uuid import UUID
 
+from langchain_core.callbacks import CallbackManager
 from langgraph import runtime as runtimes
 from langgraph._internal._config import DEFAULT_RECURSION_LIMIT, merge_configs
 from langgraph.pregel.protocol import StreamProtocol
@@ -12,7 +14,7 @@ from wit_world.imports import host
 
 from osier_runtime.wire import call_host, loads
 
-from . import streams
+from . import reports, streams
 from .copies import Copy
 from .plan import Graph, Reader
 from .problems import Refusal
@@ -25,6 +27,8 @@ if TYPE_CHECKING:
 RUNTIME = "__pregel_runtime"
 # With a stream in its config, a graph that a node invokes uses that node's stream writer.
 NO_STREAM = StreamProtocol(lambda _chunk: None, set())
+# LangChain refuses a custom event that is not dispatched within one of its runs. This stands for the node's.
+NODE_RUN = UUID(int=1)
 NO_DETAILS: Any = {"thread": None, "run": None, "task": "", "step": 0, "streams_tokens": False}
 
 
@@ -72,9 +76,15 @@ def task_config(task: "Task") -> Any:
     inherited = [outer.compiled.config for outer in reversed(graph.lineage) if outer.compiled.config]
     if details["streams_tokens"]:
         inherited.append({"callbacks": [streams.token_handler(namespace)]})
+    if details.get("streams_tools"):
+        inherited.append({"callbacks": [reports.ToolReporter(namespace)]})
+    if details.get("streams_library"):
+        inherited.append({"callbacks": [reports.EventReporter(namespace)]})
     config: Any = {"tags": [], "callbacks": None, "recursion_limit": DEFAULT_RECURSION_LIMIT}
     config |= merge_configs(*inherited) if inherited else {}
     config.pop("run_name", None)
+    if isinstance(handlers := config["callbacks"] or [], list):
+        config["callbacks"] = CallbackManager(handlers[:], handlers[:], NODE_RUN)
     config["metadata"] = config.get("metadata", {}) | metadata
     settings = config.get("configurable", {}) | context
     config["configurable"] = {

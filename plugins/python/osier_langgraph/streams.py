@@ -24,14 +24,18 @@ def token_handler(namespace: str) -> StreamMessagesHandler:
 
     def send(chunk: Any) -> None:
         _, _, (message, metadata) = chunk
-        shown = {name: value for name, value in metadata.items() if is_json(value)}
-        # The host knows the task's own namespace. A longer one is that of a graph that the node invoked.
-        if shown.get("langgraph_checkpoint_ns") == namespace:
-            del shown["langgraph_checkpoint_ns"]
-            shown.pop("checkpoint_ns", None)
-        host.emit_token(text_of(message), dumps(values.plain(message)), dumps(shown))
+        host.emit_token(text_of(message), dumps(values.plain(message)), dumps(shown_metadata(metadata, namespace)))
 
     return StreamMessagesHandler(send, True)
+
+
+def shown_metadata(metadata: dict[str, Any], namespace: str) -> dict[str, Any]:
+    shown = {name: value for name, value in metadata.items() if is_json(value)}
+    # The host knows the task's own namespace. A longer one is that of a graph that the node invoked.
+    if shown.get("langgraph_checkpoint_ns") == namespace:
+        del shown["langgraph_checkpoint_ns"]
+        shown.pop("checkpoint_ns", None)
+    return shown
 
 
 def is_json(value: Any) -> bool:

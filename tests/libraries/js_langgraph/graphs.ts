@@ -1,5 +1,6 @@
 // Programs whose results on Osier are checked by themselves: where it differs by design, and what it refuses.
 
+import { dispatchCustomEvent } from "@langchain/core/callbacks/dispatch";
 import { AIMessage } from "@langchain/core/messages";
 import { tool } from "@langchain/core/tools";
 import {
@@ -209,8 +210,9 @@ export function factory({ configurable: { greeting = "none", extra } }) {
 }
 
 const weather = tool(
-  ({ city }, { writer }) => {
+  async ({ city }, { writer }) => {
     writer?.({ looking: city });
+    await dispatchCustomEvent("looked", { city });
     return `sunny in ${city}`;
   },
   { name: "weather", description: "Gives the weather.", schema: z.object({ city: z.string() }) },

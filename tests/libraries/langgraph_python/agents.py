@@ -9,6 +9,7 @@ from flow import post
 from langchain.agents import AgentState, create_agent
 from langchain.agents import middleware as stock
 from langchain.tools import ToolRuntime
+from langchain_core.callbacks import dispatch_custom_event
 from langchain_core.messages import ToolMessage
 from langchain_core.tools import tool
 from langchain_openai import ChatOpenAI
@@ -62,6 +63,13 @@ def pay(amount: int) -> str:
     return f"{amount} {interrupt('Right?')}"
 
 
+def weather(city: str, runtime: ToolRuntime) -> str:
+    """Tells the weather."""
+    runtime.emit_output_delta("looking")
+    dispatch_custom_event("looked", {"city": city})
+    return f"sunny in {city}"
+
+
 class Named(AgentState):
     name: str
 
@@ -100,6 +108,7 @@ def stops_early(state, runtime):
 
 TOOLS = [add, halve, count]
 agent = create_agent(model, [*TOOLS, rename, pay], system_prompt="Be brief.", state_schema=Named)
+forecaster = create_agent(model, [weather])
 structured = create_agent(model, [add], response_format=Verdict)
 sync_middleware = create_agent(model, [add], middleware=[only_sync, doubles_arguments])
 async_middleware = create_agent(model, [halve], middleware=[only_async])

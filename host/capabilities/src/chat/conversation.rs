@@ -14,7 +14,7 @@ use super::provider_data::{ProviderData, StoredPiece};
 pub const NOT_COMPLETED: &str = "The call was not completed.";
 const MAX_NAME_BYTES: usize = 64;
 /// The fields of a message that are read here, or that mean nothing to an endpoint.
-const NOT_PASSED_ON: [&str; 15] = [
+const NOT_PASSED_ON: [&str; 16] = [
     "role",
     "content",
     "tool_calls",
@@ -26,6 +26,7 @@ const NOT_PASSED_ON: [&str; 15] = [
     "finish_reason",
     "usage",
     "model",
+    "model_name",
     "example",
     "tool_call_chunks",
     "chunk_position",

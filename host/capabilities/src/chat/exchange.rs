@@ -3,6 +3,7 @@
 
 use bytes::Bytes;
 use osier_graph::log_targets::{FAILURE_MESSAGES, TROUBLE};
+use osier_graph::message::ToolCallPiece;
 use osier_graph::{Failure, Json};
 use osier_sandbox::ChildWorker;
 use osier_sandbox::capability::{CallContext, Reservation};
@@ -60,7 +61,9 @@ impl Exchange<'_> {
                     if let Some(usage) = &self.usage {
                         message.set("usage", usage);
                     }
-                    return Ok(Json::of(&message));
+                    let message = Json::of(&message);
+                    self.call.finish_reply(message.clone())?;
+                    return Ok(message);
                 }
                 Err(ExchangeError::Model(error)) if error.allows_fallback() && endpoints.peek().is_some() => {
                     let (graph, model, status) = (self.call.task().graph(), &endpoint.name, error.status);
@@ -86,13 +89,14 @@ impl Exchange<'_> {
         let mut retries = 0;
         loop {
             let mut completion = self.complete(&mut messages, &settings, endpoint).await?;
-            self.call.end_reply()?;
             if !completion.refusal.is_empty() {
+                self.call.end_reply()?;
                 return Err(endpoint.error("refusal", &format!("declined to answer: {}", completion.refusal)).into());
             }
             let Some(problem) = self.check_format(&mut completion, &settings.format, endpoint).await? else {
                 return Ok(completion.message(&endpoint.id, &endpoint.credentials));
             };
+            self.call.end_reply()?;
             // A reply that reached the cap or a filter would do so again.
             if retries == settings.schema_retries || !completion.is_whole() {
                 return Err(endpoint.error("invalid_output", &problem).into());
@@ -247,5 +251,9 @@ impl StreamObserver for TaskObserver<'_> {
 
     fn token(&self, token: String) -> Result<(), Failure> {
         if self.shows_tokens { self.call.emit_token(token) } else { Ok(()) }
+    }
+
+    fn tool_call(&self, piece: ToolCallPiece) -> Result<(), Failure> {
+        if self.shows_tokens { self.call.emit_tool_call(piece) } else { Ok(()) }
     }
 }

@@ -4,6 +4,7 @@
 //! The reply comes back through `stream` and that API's decoder into a `reply`. `exchange` drives both.
 
 mod api;
+mod call_stream;
 mod content;
 mod conversation;
 mod endpoint;

@@ -7,6 +7,7 @@ use osier_graph::{Failure, Json, Usage};
 use osier_sandbox::limits::{SMALLEST_ITEM_BYTES, passed};
 use serde::Serialize;
 
+use super::call_stream::CallSoFar;
 use super::conversation::is_identifier;
 use super::json::{EditObject as _, JsonObject, MAX_ITEMS, object};
 use super::provider_data::{ProviderData, StoredPiece};
@@ -21,6 +22,7 @@ const REASONS: [&[&str]; 4] = [
 ];
 /// The longest id of a tool call that every API takes.
 pub const MAX_ID_BYTES: usize = 40;
+const MAX_MODEL_NAME_BYTES: usize = 256;
 
 /// The reply so far. It may hold a secret.
 #[derive(Default)]
@@ -32,6 +34,8 @@ pub struct Completion {
     pub usage: Option<TokenCounts>,
     pub attachments: Vec<JsonObject>,
     pub pieces: Vec<StoredPiece>,
+    /// What the endpoint says answered.
+    model_name: Option<String>,
     tool_calls: Vec<ToolCall>,
     call_ids: HashSet<String>,
     /// Tokens that have not been streamed yet, because they may be the start of a secret.
@@ -96,6 +100,12 @@ impl Completion {
         self.attachments.push(object!("type": kind, "mime_type": mime_type, "base64": base64));
     }
 
+    pub fn name_model(&mut self, name: Option<String>) {
+        if let Some(name) = name.filter(|name| (1..=MAX_MODEL_NAME_BYTES).contains(&name.len())) {
+            self.model_name = Some(name);
+        }
+    }
+
     /// Sets the reason, under OpenAI's name for it if it has one.
     pub fn finish(&mut self, reason: String) {
         if !reason.is_empty() {
@@ -128,6 +138,14 @@ impl Completion {
         if scrubbed == text { tokens } else { vec![scrubbed] }
     }
 
+    pub fn calls(&self) -> impl Iterator<Item = CallSoFar<'_>> {
+        self.tool_calls.iter().map(ToolCall::whole)
+    }
+
+    pub fn call(&self, index: usize) -> Option<CallSoFar<'_>> {
+        self.tool_calls.get(index).map(ToolCall::whole)
+    }
+
     pub fn has_tool_calls(&self) -> bool {
         !self.tool_calls.is_empty()
     }
@@ -157,6 +175,9 @@ impl Completion {
             message.set("provider_data", &scrubbed(Json::of(&data)));
         }
         message.set("finish_reason", &secrets.scrub(self.finish_reason.as_deref().unwrap_or_default()));
+        if let Some(name) = &self.model_name {
+            message.set("model_name", &secrets.scrub(name));
+        }
         message
     }
 }
@@ -167,6 +188,10 @@ pub fn check_call_count(calls: usize) -> Result<(), Failure> {
 }
 
 impl ToolCall {
+    fn whole(&self) -> CallSoFar<'_> {
+        CallSoFar { id: &self.id, name: &self.name, arguments: &self.arguments, is_complete: true }
+    }
+
     fn to_json(&self, secrets: &Secrets) -> JsonObject {
         let function = object!("name": secrets.scrub(&self.name), "arguments": secrets.scrub(&self.arguments));
         object!("id": secrets.scrub(&self.id), "type": "function", "function": function)

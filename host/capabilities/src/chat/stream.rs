@@ -5,12 +5,14 @@
 
 use bytes::Bytes;
 use futures::{Stream, StreamExt as _};
+use osier_graph::message::ToolCallPiece;
 use osier_graph::{Failure, Json, ModelApi};
 use osier_sandbox::capability::TaskContext;
 use osier_sandbox::limits::MIB;
 use sse_stream::SseByteStream;
 
 use super::api::{self, Decoder};
+use super::call_stream::CallStream;
 use super::endpoint::Endpoint;
 use super::error::ReportedError;
 use super::json::Fields as _;
@@ -28,6 +30,7 @@ pub trait StreamObserver: Sync {
     /// The parser has let go of the bytes so far, and the completion has grown by `kept_bytes`.
     fn parsed_event(&self, kept_bytes: usize) -> Result<(), Failure>;
     fn token(&self, token: String) -> Result<(), Failure>;
+    fn tool_call(&self, piece: ToolCallPiece) -> Result<(), Failure>;
 }
 
 /// Each message follows the model's name, and may still hold a secret.
@@ -114,6 +117,7 @@ async fn read(
         start.extend_from_slice(&piece);
     }
     let mut decoder = api::decoder(api);
+    let mut calls = CallStream::new(completion, secrets);
     if matches!(first_byte, Some(b'{' | b'[')) {
         while let Some(piece) = pieces.next().await.transpose()? {
             start.extend_from_slice(&piece);
@@ -125,15 +129,20 @@ async fn read(
         }
     } else {
         let pieces = futures::stream::iter([Ok(Bytes::from(start))]).chain(pieces);
-        read_events(pieces, &mut *decoder, secrets, observer, completion).await?;
+        read_events(pieces, &mut *decoder, &mut calls, secrets, observer, completion).await?;
     }
     decoder.finish(completion)?;
-    Ok(send_tokens(completion, secrets, observer)?)
+    send_tokens(completion, secrets, observer)?;
+    for piece in calls.finish(completion) {
+        observer.tool_call(piece)?;
+    }
+    Ok(())
 }
 
 async fn read_events(
     pieces: impl Stream<Item = Result<Bytes, BodyError>>,
     decoder: &mut dyn Decoder,
+    calls: &mut CallStream<'_>,
     secrets: &Secrets,
     observer: &impl StreamObserver,
     completion: &mut Completion,
@@ -161,6 +170,9 @@ async fn read_events(
         observer.parsed_event(completion.take_uncounted_bytes())?;
         if !secrets.ends_with_partial_secret(&completion.content) {
             send_tokens(completion, secrets, observer)?;
+        }
+        for piece in calls.advance(decoder, completion) {
+            observer.tool_call(piece)?;
         }
     }
     match completion.finish_reason {
@@ -206,7 +218,7 @@ mod tests {
     );
 
     #[derive(Default)]
-    struct EmittedTokens(Mutex<String>);
+    struct EmittedTokens(Mutex<String>, Mutex<Vec<ToolCallPiece>>);
 
     impl StreamObserver for EmittedTokens {
         fn received(&self, _: usize) -> Result<(), Failure> {
@@ -221,6 +233,11 @@ mod tests {
             self.0.lock().push_str(&token);
             Ok(())
         }
+
+        fn tool_call(&self, piece: ToolCallPiece) -> Result<(), Failure> {
+            self.1.lock().push(piece);
+            Ok(())
+        }
     }
 
     /// The message, or `None` after an error, and the text that was streamed.
@@ -233,6 +250,47 @@ mod tests {
         let read = super::read(futures::stream::iter(pieces), ModelApi::Chat, &secrets, &tokens, &mut completion);
         let message = block_on(read).ok().map(|()| Json::of(&completion.message("", &secrets)).to().unwrap());
         (message, tokens.0.into_inner())
+    }
+
+    /// Each fragment is an index, an id, a name and arguments. A piece is a call's name, or else a part of its arguments.
+    #[track_caller]
+    fn check_pieces(fragments: &[(u8, &str, &str, &str)], expected: &[&str]) {
+        let event = |choice| Ok(Bytes::from(format!("data: {}\n\n", serde_json::json!({"choices": [choice]}))));
+        let choices = fragments.iter().map(|(index, id, name, arguments)| {
+            let call =
+                serde_json::json!({"index": index, "id": id, "function": {"name": name, "arguments": arguments}});
+            serde_json::json!({"delta": {"tool_calls": [call]}})
+        });
+        let events = futures::stream::iter(choices.chain([serde_json::json!({"finish_reason": "stop"})]).map(event));
+        let mut secrets = Secrets::default();
+        secrets.add(SECRET);
+        let (emitted, mut completion) = (EmittedTokens::default(), Completion::default());
+        block_on(super::read(events, ModelApi::Chat, &secrets, &emitted, &mut completion)).unwrap();
+        let pieces = emitted.1.into_inner();
+        assert_eq!(Vec::from_iter(pieces.iter().map(|it| it.name.as_ref().unwrap_or(&it.arguments))), expected);
+        for (index, call) in completion.calls().enumerate() {
+            let own = Vec::from_iter(pieces.iter().filter(|piece| piece.index == index));
+            assert_eq!(own[0].id.as_deref(), Some(call.id));
+            assert_eq!(String::from_iter(own.iter().map(|piece| &*piece.arguments)), secrets.scrub(call.arguments));
+        }
+    }
+
+    #[test]
+    fn tool_calls_stream_one_after_another_and_add_up() {
+        let (start, end) = (r#"{"n""#, ":1}");
+        check_pieces(
+            &[(0, "a", "f", start), (0, "", "", end), (1, "b", "g", start), (1, "", "", end)],
+            &["f", start, end, "g", start, end],
+        );
+        check_pieces(
+            &[(0, "a", "f", start), (1, "b", "g", start), (1, "", "", end), (0, "", "", end)],
+            &["f", start, end, "g", r#"{"n":1}"#],
+        );
+        check_pieces(&[(0, "a", "f", "{}"), (0, "", "", start), (0, "", "", end)], &["f", start, end]);
+        check_pieces(&[(0, "a", "f", "{}"), (1, "b", "g", start), (1, "", "", end)], &["f", "{}", "g", start, end]);
+        check_pieces(&[(0, "a", "ge", ""), (0, "", "t", " "), (1, "a", "g", "{}")], &["get", "{}", "g", "{}"]);
+        check_pieces(&[(0, "", "f", start), (0, "", "", end)], &["f", r#"{"n":1}"#]);
+        check_pieces(&[(0, "a", "f", r#"{"n":"sk-"#), (0, "", "", r#"secret"}"#)], &["f", r#"{"n":"[redacted]"}"#]);
     }
 
     #[test]

@@ -15,14 +15,16 @@ pub const GLOBAL: &str = "__osierLangGraph";
 const PACKAGE: &str = "node_modules/@langchain/langgraph/";
 
 /// What the adapter takes from the script's own packages.
-const IMPORTS: [(&str, &str); 4] = [
+const IMPORTS: [(&str, &str); 5] = [
     ("langgraph", "langgraph"),
+    ("callbacks", "core/callbacks/manager"),
     ("messages", "core/messages"),
     ("documents", "core/documents"),
     ("singletons", "core/singletons"),
 ];
 
 const CONNECT: &str = "__osierLangGraph.connect({ langgraph, messages, Document: documents.Document, \
+                       CallbackManager: callbacks.CallbackManager, ensureHandler: callbacks.ensureHandler, \
                        singleton: singletons.AsyncLocalStorageProviderSingleton });\n";
 
 const ENTRY: &str =

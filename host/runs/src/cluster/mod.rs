@@ -237,6 +237,19 @@ impl RunQueue for ClusterQueue {
         Ok(self.store().read(|reader| reader.first_in_queue(thread))?.is_some())
     }
 
+    fn last_serials(self: Arc<Self>, thread: &str) -> Result<Vec<(String, i64)>, Failure> {
+        self.store().read(|reader| reader.last_serials(thread))
+    }
+
+    fn signals(&self) -> &Signals {
+        &self.signals
+    }
+
+    fn announce_edit(self: Arc<Self>, thread: &str) {
+        let signal = QueueOp::SignalEdit(thread.to_owned());
+        tokio::spawn(async move { self.lifecycle.report(self.commit(signal).await) });
+    }
+
     fn count(&self) -> Result<usize, Failure> {
         Ok(self.store().read(Reader::count_queued)? as usize)
     }

@@ -6,12 +6,12 @@ use async_trait::async_trait;
 use futures::StreamExt;
 use futures::stream::{self, BoxStream};
 use osier::{Failure, FailureKind, Json};
-use osier_store::{CancelMode, Dispatch, EventId, QueueOp, QueuedRun, Reader, Topic};
+use osier_store::{CancelMode, Dispatch, EventId, QueueOp, QueuedRun, Reader, StoredEvent, Topic};
 
 use super::ClusterQueue;
 use crate::error::{fell_behind, panicked};
 use crate::records::blocking;
-use crate::{EventStream, RunError, RunHandle, RunRecords, StreamEvent};
+use crate::{EventStream, HeldEvent, RunError, RunHandle, RunRecords};
 
 /// How many reads in a row may fail, as when the database restarts, before a client is told.
 const MAX_FAILED_READS: usize = 3;
@@ -140,7 +140,7 @@ impl RunWatcher {
 }
 
 impl StreamReader {
-    async fn next_page(&mut self) -> Vec<Result<(String, StreamEvent), Failure>> {
+    async fn next_page(&mut self) -> Vec<Result<HeldEvent, Failure>> {
         let mut page = Vec::new();
         if let Err(failure) = self.read_page(&mut page).await {
             page.push(Err(failure));
@@ -149,7 +149,7 @@ impl StreamReader {
         page
     }
 
-    async fn read_page(&mut self, page: &mut Vec<Result<(String, StreamEvent), Failure>>) -> Result<(), Failure> {
+    async fn read_page(&mut self, page: &mut Vec<Result<HeldEvent, Failure>>) -> Result<(), Failure> {
         let after = self.last_seen.unwrap_or_default();
         let query = move |reader: &Reader, id: &str| {
             let events = reader.run_events(id, after)?;
@@ -158,13 +158,14 @@ impl StreamReader {
         };
         let events = self.watcher.until(query).await?;
         self.has_ended = events.is_empty();
-        for (id, event) in events {
+        for StoredEvent { id, serial, time, body } in events {
             let previous = EventId { number: id.number - 1, ..id };
             if id.number > 1 && self.last_seen.is_some_and(|seen| seen != previous) {
                 return Err(fell_behind());
             }
-            let event = event.to().map_err(|_| FailureKind::Store.because("an event of this stream is damaged"))?;
-            page.push(Ok((format!("{}-{}", id.attempt, id.number), event)));
+            let event = body.to().map_err(|_| FailureKind::Store.because("an event of this stream is damaged"))?;
+            let EventId { attempt, number } = id;
+            page.push(Ok(HeldEvent { id: format!("{attempt}-{number}"), serial, attempt, time, event }));
             self.last_seen = Some(id);
         }
         Ok(())

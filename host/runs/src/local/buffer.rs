@@ -3,18 +3,19 @@
 //! Only the fastest reader holds the run back, so a slow one slows no other.
 
 use std::collections::VecDeque;
-use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Weak};
+use std::sync::atomic::{AtomicI64, AtomicU64, Ordering};
+use std::sync::{Arc, LazyLock, Weak};
 use std::time::Duration;
 
 use futures::StreamExt;
 use osier::Failure;
+use osier_store::now_ms;
 use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, timeout_at};
 
 use crate::error::fell_behind;
 use crate::execute::EventSink;
-use crate::{EventStream, StreamEvent};
+use crate::{EventStream, HeldEvent, StreamEvent};
 
 /// Past this, the oldest events are dropped, once every connected reader has had them.
 const MAX_BYTES: usize = 4 << 20;
@@ -22,6 +23,9 @@ const MAX_BYTES: usize = 4 << 20;
 const MAX_BYTES_FOR_SLOW_READERS: usize = 16 << 20;
 /// How long the fastest reader may hold the run back before it is left behind.
 const PATIENCE: Duration = Duration::from_secs(20);
+
+/// The next serial. It starts from the clock, at 64 to the millisecond since 2025, and so goes on rising after a restart.
+static SERIAL: LazyLock<AtomicI64> = LazyLock::new(|| AtomicI64::new((now_ms() - 1_735_689_600_000).max(1) * 64));
 
 pub(super) struct EventBuffer {
     /// A random number that begins each event's id, so that an id from before a restart matches none of these.
@@ -32,8 +36,7 @@ pub(super) struct EventBuffer {
 
 #[derive(Default)]
 struct Contents {
-    /// Each with the size of all the events before it, dropped ones included.
-    events: VecDeque<(usize, StreamEvent)>,
+    events: VecDeque<BufferedEvent>,
     /// The number of the first of `events`.
     first: u64,
     bytes: usize,
@@ -41,6 +44,14 @@ struct Contents {
     is_closed: bool,
     /// The number of the event that each reader needs next.
     readers: Vec<Weak<AtomicU64>>,
+}
+
+struct BufferedEvent {
+    /// The size of all the events before it, dropped ones included.
+    bytes_before: usize,
+    serial: i64,
+    time: i64,
+    event: StreamEvent,
 }
 
 struct BufferReader {
@@ -63,6 +74,10 @@ impl EventBuffer {
 
     pub fn bytes(&self) -> usize {
         self.contents.borrow().bytes
+    }
+
+    pub fn last_serial(&self) -> Option<i64> {
+        self.contents.borrow().events.back().map(|last| last.serial)
     }
 
     /// Each event after the one with this id, or else from the oldest that is held.
@@ -96,7 +111,7 @@ impl EventBuffer {
                         break;
                     }
                 }
-                let dropped = contents.events.pop_front().map_or(0, |(_, event)| size(&event));
+                let dropped = contents.events.pop_front().map_or(0, |oldest| size(&oldest.event));
                 contents.bytes -= dropped;
                 contents.dropped_bytes += dropped;
                 contents.first += 1;
@@ -116,16 +131,17 @@ impl Contents {
     /// What the fastest reader has yet to read.
     fn fewest_unread_bytes(&self) -> usize {
         let index = self.positions().max().map_or(0, |next| next.saturating_sub(self.first));
-        self.events.get(index as usize).map_or(0, |(before, _)| self.dropped_bytes + self.bytes - before)
+        self.events.get(index as usize).map_or(0, |next| self.dropped_bytes + self.bytes - next.bytes_before)
     }
 }
 
 impl EventSink for EventBuffer {
     async fn push(&self, event: StreamEvent) {
         self.contents.send_modify(|contents| {
-            let before = contents.dropped_bytes + contents.bytes;
+            let bytes_before = contents.dropped_bytes + contents.bytes;
             contents.bytes += size(&event);
-            contents.events.push_back((before, event));
+            let serial = SERIAL.fetch_add(1, Ordering::Relaxed);
+            contents.events.push_back(BufferedEvent { bytes_before, serial, time: now_ms(), event });
         });
         let deadline = Instant::now() + PATIENCE;
         while !self.trim(false) {
@@ -137,18 +153,19 @@ impl EventSink for EventBuffer {
 }
 
 impl BufferReader {
-    async fn next(&mut self) -> Option<Result<(String, StreamEvent), Failure>> {
+    async fn next(&mut self) -> Option<Result<HeldEvent, Failure>> {
         let next = self.next.take()?;
         let number = next.load(Ordering::Relaxed);
         let is_ready =
             |contents: &Contents| contents.is_closed || number < contents.first + contents.events.len() as u64;
         let contents = self.contents.wait_for(is_ready).await.ok()?;
         let Some(index) = number.checked_sub(contents.first) else { return Some(Err(fell_behind())) };
-        let event = contents.events.get(index as usize)?.1.clone();
+        let BufferedEvent { serial, time, event, .. } = contents.events.get(index as usize)?;
         next.store(number + 1, Ordering::Relaxed);
         self.next = Some(next);
         self.was_read.notify_one();
-        Some(Ok((format!("{}-{number}", self.epoch), event)))
+        let id = format!("{}-{number}", self.epoch);
+        Some(Ok(HeldEvent { id, serial: *serial, attempt: 0, time: *time, event: event.clone() }))
     }
 }
 
@@ -160,7 +177,7 @@ impl Drop for BufferReader {
 }
 
 fn size(event: &StreamEvent) -> usize {
-    size_of::<StreamEvent>() + event.name.len() + event.data.text().len()
+    size_of::<BufferedEvent>() + event.name.len() + event.data.text().len()
 }
 
 #[cfg(test)]
@@ -186,7 +203,7 @@ mod tests {
                 fast.next().await.unwrap().unwrap();
             }
             for number in 0..10 {
-                let (id, _) = slow.next().await.unwrap().unwrap();
+                let id = slow.next().await.unwrap().unwrap().id;
                 assert!(id.ends_with(&format!("-{}", 10 * round + number)));
             }
         }

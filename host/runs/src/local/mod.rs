@@ -16,7 +16,7 @@ use async_trait::async_trait;
 use dormant::DormantRuns;
 use osier::Failure;
 use osier::resources::Pool;
-use osier_store::{BusyPolicy, QueuedRun, RUN_TIMER, Timer};
+use osier_store::{BusyPolicy, QueuedRun, RUN_TIMER, Signals, Timer, Topic};
 use parking_lot::Mutex;
 use run::{LocalRun, RunSource};
 pub(crate) use timers::fire_forever;
@@ -35,6 +35,7 @@ pub(crate) struct LocalQueue {
     lifecycle: Arc<Lifecycle>,
     /// For each graph, a permit for each run that may be working after its timer woke it. Its users share them.
     woken: HashMap<String, Arc<Pool>>,
+    signals: Signals,
     state: Mutex<LocalQueueState>,
 }
 
@@ -65,7 +66,7 @@ impl LocalQueue {
         let permits = || Pool::new(max_runs.max(1));
         let woken = lifecycle.records.graphs.keys().map(|graph| (graph.clone(), permits())).collect();
         let state = LocalQueueState { admission: Admission::new(max_runs, &lifecycle.records), ..Default::default() };
-        Self { lifecycle, woken, state: Mutex::new(state) }
+        Self { lifecycle, woken, signals: Signals::in_process(), state: Mutex::new(state) }
     }
 
     pub async fn drain(&self) {
@@ -126,6 +127,10 @@ impl LocalQueue {
             ahead.cancellation.cancel(mode);
             self.activate(&mut state, ahead, None);
         }
+    }
+
+    fn wake_followers(&self, thread: &str) {
+        self.signals.wake(&Topic::Thread(thread.to_owned()));
     }
 
     /// Lets the next run start, while one that is over stays in the queue.
@@ -231,6 +236,22 @@ impl RunQueue for LocalQueue {
 
     fn is_busy(self: Arc<Self>, thread: &str) -> Result<bool, Failure> {
         self.with_queue(thread, |state| state.threads.contains_key(thread))
+    }
+
+    fn last_serials(self: Arc<Self>, thread: &str) -> Result<Vec<(String, i64)>, Failure> {
+        let runs = self.with_queue(thread, |state| {
+            let recent = state.recent.iter().map(|(run, _)| run).filter(|run| run.run.thread == thread);
+            BTreeMap::from_iter(recent.cloned().chain(state.runs(Some(thread))).map(|run| (run.position(), run)))
+        })?;
+        Ok(runs.values().filter_map(|run| Some((run.run.id.clone(), run.last_serial()?))).collect())
+    }
+
+    fn signals(&self) -> &Signals {
+        &self.signals
+    }
+
+    fn announce_edit(self: Arc<Self>, thread: &str) {
+        self.wake_followers(thread);
     }
 
     fn count(&self) -> Result<usize, Failure> {

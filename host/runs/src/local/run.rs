@@ -141,6 +141,10 @@ impl LocalRun {
         self.events.as_ref().map_or(0, EventBuffer::bytes)
     }
 
+    pub fn last_serial(&self) -> Option<i64> {
+        self.events.as_ref()?.last_serial()
+    }
+
     pub fn give_turn(&self) {
         self.turn.notify_one();
     }
@@ -177,9 +181,14 @@ impl LocalRun {
             // The store would not take the run's end. Its client is told that it failed, so the next start must not
             // find it open and carry it out. The thread stays busy until that is on disk.
             if let Some(events) = &self.events {
-                events.push(lifecycle.records.protocol.error_event(failure)).await;
+                let protocol = &lifecycle.records.protocol;
+                for event in [protocol.error_event(failure)].into_iter().chain(protocol.end_event(None, Some(failure)))
+                {
+                    events.push(event).await;
+                }
             }
             self.finish(result.clone());
+            queue.wake_followers(&self.run.thread);
             queue.pass_turn(&self.run.thread);
             lifecycle.closing.run_until_cancelled(record_failure(lifecycle, &attempt, failure)).await;
         }
@@ -192,6 +201,7 @@ impl LocalRun {
         // It leaves the queue first, so that a client that has the result finds the thread idle.
         queue.remove(&self, kept_bytes);
         self.finish(result);
+        queue.wake_followers(&self.run.thread);
     }
 
     /// Updates `attempt` as the run gets stored, so that the caller can record a failure through it.
@@ -241,6 +251,9 @@ impl LocalRun {
             }
         }
         self.has_started.store(!self.cancellation.token.is_cancelled(), Ordering::Relaxed);
+        if self.is_streamed() {
+            queue.wake_followers(&self.run.thread);
+        }
         Ok(lifecycle.attempt(attempt, start, self.events.as_ref(), None).await?)
     }
 

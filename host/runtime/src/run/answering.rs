@@ -150,6 +150,7 @@ impl RunContext {
             within: Vec::new(),
             state: None,
             chunk: None,
+            detail: None,
         }
     }
 }

@@ -243,6 +243,7 @@ impl Frame {
             within,
             state: None,
             chunk: None,
+            detail: None,
         })
     }
 

@@ -44,6 +44,7 @@ pub(super) async fn run_attempts(host: &Arc<TaskHost>, mut record: TaskRecord) -
     if let Some(sleep) = frame.run.sleepers.take(host.scoped_id()) {
         Box::pin(sleep::go_on(host, sleep)).await?;
     }
+    host.report_tool_start();
     loop {
         let began = Instant::now();
         let attempt = match &node.body {
@@ -57,6 +58,7 @@ pub(super) async fn run_attempts(host: &Arc<TaskHost>, mut record: TaskRecord) -
         let mut reason = match attempt {
             Ok(mut output) => {
                 output.result.trace = Some(host.take_trace());
+                host.report_tool_end(Ok(&output));
                 return Ok(output);
             }
             Err(reason) => reason,
@@ -80,6 +82,7 @@ pub(super) async fn run_attempts(host: &Arc<TaskHost>, mut record: TaskRecord) -
             *host.trace.lock() = TaskTrace::default();
             continue;
         }
+        host.report_tool_end(Err(&failure));
         if let Some(result) = recover(host, &failure) {
             telemetry::attempt_failed(host, &failure, Handling::Handled);
             return Ok(TaskOutput { result, value: None });

@@ -5,6 +5,7 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
+use osier_graph::message::ToolCallPiece;
 use osier_graph::{Failure, Grants, Json, MemoryItem, MemoryQuery};
 use parking_lot::Mutex;
 
@@ -138,15 +139,32 @@ impl CallContext {
 
     /// Sends a piece of a model's reply to whoever streams the run.
     pub fn emit_token(&self, token: String) -> Result<(), Failure> {
+        self.task.0.emit(LiveEvent::Token { reply: self.open_reply(), text: token })
+    }
+
+    /// As [`CallContext::emit_token`], for a piece of one of the reply's tool calls.
+    pub fn emit_tool_call(&self, piece: ToolCallPiece) -> Result<(), Failure> {
+        self.task.0.emit(LiveEvent::ToolCall { reply: self.open_reply(), piece })
+    }
+
+    fn open_reply(&self) -> u64 {
         static REPLIES: AtomicU64 = AtomicU64::new(0);
-        let reply = *self.streamed_reply.lock().get_or_insert_with(|| REPLIES.fetch_add(1, Relaxed));
-        self.task.0.emit(LiveEvent::Token { reply, text: token })
+        *self.streamed_reply.lock().get_or_insert_with(|| REPLIES.fetch_add(1, Relaxed))
     }
 
     /// Ends the reply whose tokens have been sent. Clients get any later tokens as another message.
     pub fn end_reply(&self) -> Result<(), Failure> {
+        self.close_reply(None)
+    }
+
+    /// As [`CallContext::end_reply`], with the whole message that the task is given.
+    pub fn finish_reply(&self, message: Json) -> Result<(), Failure> {
+        self.close_reply(Some(message))
+    }
+
+    fn close_reply(&self, message: Option<Json>) -> Result<(), Failure> {
         let reply = self.streamed_reply.lock().take();
-        reply.map_or(Ok(()), |reply| self.task.0.emit(LiveEvent::ReplyEnded(reply)))
+        reply.map_or(Ok(()), |reply| self.task.0.emit(LiveEvent::ReplyEnded { reply, message }))
     }
 
     /// Waits until all that led to this call is on disk. A write to memory must, before it sends anything out.

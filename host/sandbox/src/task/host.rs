@@ -136,8 +136,16 @@ pub enum LiveEvent {
         reply: u64,
         text: String,
     },
-    /// No more tokens of this reply will come.
-    ReplyEnded(u64),
+    /// A piece of one of that reply's tool calls.
+    ToolCall {
+        reply: u64,
+        piece: osier_graph::message::ToolCallPiece,
+    },
+    /// No more pieces of this reply will come. It has a `message` if the task is given it.
+    ReplyEnded {
+        reply: u64,
+        message: Option<Json>,
+    },
     /// A token from a model that the guest called by itself, with what clients are to be sent for it.
     MessageChunk {
         text: String,

@@ -172,7 +172,10 @@ impl RunningTask {
             LiveEvent::Log(text) | LiveEvent::Token { text, .. } => {
                 ("event", text.len(), &self.event_bytes, limits::EVENT_BYTES)
             }
-            LiveEvent::ReplyEnded(_) => ("event", 0, &self.event_bytes, limits::EVENT_BYTES),
+            LiveEvent::ToolCall { piece, .. } => {
+                ("token stream", piece.arguments.len(), &self.chunk_bytes, limits::CHUNK_BYTES)
+            }
+            LiveEvent::ReplyEnded { .. } => ("event", 0, &self.event_bytes, limits::EVENT_BYTES),
             LiveEvent::MessageChunk { text, message, metadata } => {
                 let bytes = text.len() + message.text().len() + metadata.text().len();
                 ("token stream", bytes, &self.chunk_bytes, limits::CHUNK_BYTES)

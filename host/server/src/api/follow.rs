@@ -11,24 +11,26 @@ use axum::response::{IntoResponse, Response};
 use futures::{Stream, StreamExt, stream};
 use osier::{CancellationToken, Json};
 use osier_runs::{CancelMode, RunHandle, StreamEvent};
+use schemars::JsonSchema;
 use serde::Deserialize;
 use tokio::time::timeout;
 
 use super::Shared;
-use super::runs::{RunPath, Submitted, find, no_run, run_url, submit};
+use super::runs::{RunPath, find, no_run, run_url, submit};
 use crate::app::App;
 use crate::error::Result;
 use crate::reads::Reads;
 use crate::request::{self, QueryParams, RawBody, query};
+use crate::submit::Submitted;
 use crate::users::Caller;
 use crate::wire::events::{self, StreamMode};
-use crate::wire::{shared_bytes, sse};
+use crate::wire::{protocol, shared_bytes, sse};
 
 /// After this long, a waiting client is sent the headers, with a `Location` to reconnect to. It is then sent a blank
 /// line at this interval until the result is ready.
 const HEARTBEAT: Duration = Duration::from_secs(1);
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct JoinParams {
     #[serde(deserialize_with = "query::flag")]
@@ -53,7 +55,7 @@ pub async fn wait(
     thread: Option<Path<String>>,
     RawBody(body): RawBody,
 ) -> Result<Response> {
-    let Submitted { handle, cancels_on_disconnect } = submit(&app, &caller, thread, body, false).await?;
+    let Submitted { handle, cancels_on_disconnect, .. } = submit(&app, &caller, thread, body, false).await?;
     Follower::new(&app, caller, handle, cancels_on_disconnect).wait().await
 }
 
@@ -63,7 +65,7 @@ pub async fn stream(
     thread: Option<Path<String>>,
     RawBody(body): RawBody,
 ) -> Result<Response> {
-    let Submitted { handle, cancels_on_disconnect } = submit(&app, &caller, thread, body, true).await?;
+    let Submitted { handle, cancels_on_disconnect, .. } = submit(&app, &caller, thread, body, true).await?;
     // The reader is attached first, so that no event is dropped before it.
     let response = Follower::new(&app, caller, handle.clone(), cancels_on_disconnect).stream(None, Vec::new());
     handle.accepted().await?;
@@ -165,7 +167,7 @@ impl Follower {
             return event_response(url, result, modes);
         };
         let events = events.map(|event| match event {
-            Ok((id, event)) => (Some(id), event),
+            Ok(held) => (Some(held.id), held.event),
             Err(failure) => (None, events::error(&failure)),
         });
         // This holds the follower until the stream has ended, or its client has left.
@@ -205,12 +207,11 @@ fn event_response(
 }
 
 fn is_wanted(event: &StreamEvent, modes: &[StreamMode]) -> bool {
-    modes.is_empty() || modes.iter().any(|mode| mode.includes(event))
+    !protocol::is_end(event) && (modes.is_empty() || modes.iter().any(|mode| mode.includes(event)))
 }
 
 fn stream_response(url: String, body: Body) -> Response {
-    let headers = [("content-type", "text/event-stream"), ("cache-control", "no-cache"), ("x-accel-buffering", "no")];
-    (locations(url, "stream"), headers, body).into_response()
+    (locations(url, "stream"), sse::HEADERS, body).into_response()
 }
 
 /// Where a client that loses its connection comes back to, and where the run is.

@@ -223,6 +223,7 @@ pub async fn update(
         update = update.checkpoint(label);
     }
     let mut edited = runtime.update(update).await?;
+    app.runs.announce_edit(&name);
     // That is the top graph's state. A client that named a subgraph is told of the subgraph's new checkpoint.
     if is_namespace_alone && let Some(label) = resolve(checkpoint).await? {
         edited = reads.load(move |_| Ok(runtime.state_at(&name, &label)?)).await?;

@@ -1,8 +1,8 @@
 //! Converting between Osier's messages and LangChain's, which clients send and expect.
 
 use indexmap::IndexMap;
-use osier::graph::message::{FunctionCall, Message, MessageRole};
-use osier::graph::{Graph, JsonType};
+use osier::graph::Graph;
+use osier::graph::message::{FunctionCall, Message, MessageRole, written_messages};
 use osier::{Json, Values};
 use serde::ser::SerializeMap;
 use serde::{Serialize, Serializer};
@@ -18,7 +18,7 @@ pub struct WireValues<'a>(pub Option<&'a Values>);
 struct WireMessages(Vec<Json>);
 
 #[derive(Serialize)]
-struct LangChainCall {
+pub struct LangChainCall {
     name: Option<Json>,
     args: Json,
     id: Option<Json>,
@@ -28,29 +28,15 @@ struct LangChainCall {
     error: Option<&'static str>,
 }
 
-#[derive(Serialize)]
-#[serde(tag = "type", rename = "AIMessageChunk")]
-struct MessageChunk<'a> {
-    id: &'a str,
-    content: &'a Json,
-    name: Option<&'a str>,
-    additional_kwargs: Json,
-    response_metadata: Json,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    usage_metadata: Option<Json>,
-    tool_call_chunks: Vec<ToolCallChunk>,
-    tool_calls: &'a [Json],
-    invalid_tool_calls: &'a [Json],
-    chunk_position: Option<&'static str>,
-}
+impl LangChainCall {
+    pub fn new(id: Option<Json>, name: Option<Json>, args: Json) -> Self {
+        Self { name, args, id, kind: "tool_call", error: None }
+    }
 
-#[derive(Serialize)]
-#[serde(tag = "type", rename = "tool_call_chunk")]
-struct ToolCallChunk {
-    name: Option<Json>,
-    args: Option<String>,
-    id: Option<Json>,
-    index: usize,
+    pub fn invalid(id: Option<Json>, name: Option<Json>, arguments: &str) -> Self {
+        let error = Some("the arguments are not a JSON object");
+        Self { name, args: Json::of(arguments), id, kind: "invalid_tool_call", error }
+    }
 }
 
 impl Serialize for WireValues<'_> {
@@ -78,12 +64,14 @@ impl Serialize for WireMessages {
     }
 }
 
-pub fn holds_messages(graph: &Graph, key: &str) -> bool {
-    graph.holds_messages(key)
-}
-
 pub fn values_out(values: &Values) -> Json {
     Json::of(&WireValues(Some(values)))
+}
+
+/// One key of [`values_out`].
+pub fn value_out(values: &Values, key: &str) -> Option<Json> {
+    let value = values.get(key)?;
+    Some(if values.graph().holds_messages(key) { Json::of(&WireMessages(value.listed())) } else { value })
 }
 
 pub fn delta_out(graph: &Graph, delta: &Json) -> Json {
@@ -107,11 +95,11 @@ fn convert_delta(graph: &Graph, delta: &Json, convert: fn(&Json) -> Json) -> Jso
 fn convert_write(write: &Json, convert: fn(&Json) -> Json) -> Json {
     match write.get(OVERWRITE) {
         Some(all) => Json::of(&IndexMap::from([(OVERWRITE, convert_write(&all, convert))])),
-        None => Json::of(&Vec::from_iter(write.listed().iter().map(convert))),
+        None => Json::of(&Vec::from_iter(written_messages(write).iter().map(convert))),
     }
 }
 
-fn message_out(stored: &Json) -> Json {
+pub fn message_out(stored: &Json) -> Json {
     let Some(mut message) = Message::parse(stored) else { return stored.clone() };
     let Some(role) = message.role() else { return stored.clone() };
     let kind = match role {
@@ -151,11 +139,8 @@ fn call_out(stored: &Json) -> Json {
     let parsed = call.parsed_arguments();
     let FunctionCall { id, name, arguments } = call;
     Json::of(&match parsed {
-        Some(args) => LangChainCall { name, args, id, kind: "tool_call", error: None },
-        None => {
-            let error = Some("the arguments are not a JSON object");
-            LangChainCall { name, args: Json::of(&arguments), id, kind: "invalid_tool_call", error }
-        }
+        Some(args) => LangChainCall::new(id, name, args),
+        None => LangChainCall::invalid(id, name, &arguments),
     })
 }
 
@@ -178,13 +163,7 @@ fn message_in(sent: &Json) -> Json {
 
 /// Takes each form that LangChain does: a user's text, `[role, content]`, an object, or a serialised class.
 fn parse_any_form(sent: &Json) -> Option<Message> {
-    if sent.kind() == JsonType::String {
-        return Some(Message::new(&MessageRole::User, sent.clone()));
-    }
-    if let Some([role, content]) = sent.items().as_deref() {
-        return Some(Message::new(&MessageRole::named(&role.string()?), content.clone()));
-    }
-    let message = Message::parse(sent)?;
+    let message = Message::parse(sent).or_else(|| Message::from_shorthand(sent))?;
     let Some(fields) = message.fields.get("kwargs").filter(|_| message.fields.contains_key("lc")) else {
         return Some(message);
     };
@@ -192,26 +171,4 @@ fn parse_any_form(sent: &Json) -> Option<Message> {
     let mut message = Message::parse(fields)?;
     message.set("type", &class.split("Message").next().map(str::to_lowercase));
     Some(message)
-}
-
-/// A piece of a reply. The last has no text, and has the rest of the `whole` message.
-pub fn chunk(id: &str, content: &Json, whole: Option<&Json>) -> Json {
-    let field = |name| whole?.get(name);
-    let calls = field("tool_calls").and_then(|calls| calls.items()).unwrap_or_default();
-    let call_chunk = |(index, call): (usize, &Json)| {
-        let args = call.get("args").map(|args| args.to_string());
-        ToolCallChunk { name: call.get("name"), args, id: call.get("id"), index }
-    };
-    Json::of(&MessageChunk {
-        id,
-        content,
-        name: None,
-        additional_kwargs: field("additional_kwargs").unwrap_or_else(Json::empty_object),
-        response_metadata: field("response_metadata").unwrap_or_else(Json::empty_object),
-        usage_metadata: field("usage_metadata"),
-        tool_call_chunks: calls.iter().enumerate().map(call_chunk).collect(),
-        tool_calls: &calls,
-        invalid_tool_calls: &[],
-        chunk_position: whole.map(|_| "last"),
-    })
 }

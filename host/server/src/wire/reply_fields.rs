@@ -8,11 +8,12 @@ use osier::graph::message::Message;
 use serde_json::{Value, json};
 
 /// Osier's name for a field, then the object that holds it in LangChain's form, and its name there.
-const NESTED: [(&str, &str, &str); 4] = [
+const NESTED: [(&str, &str, &str); 5] = [
     ("provider_data", "additional_kwargs", "provider_data"),
     ("reasoning", "additional_kwargs", "reasoning_content"),
     ("attachments", "additional_kwargs", "attachments"),
     ("finish_reason", "response_metadata", "finish_reason"),
+    ("model_name", "response_metadata", "model_name"),
 ];
 
 /// Osier's name for a count, then the object that holds it in `usage_metadata`, and its name there.

@@ -22,6 +22,8 @@ pub enum Topic {
     Stop(String),
     /// An answer has been queued for the thread of this name.
     Answers(String),
+    /// A run of the thread of this name has started or is over, or the thread has been edited.
+    Thread(String),
     Swaps,
 }
 
@@ -59,7 +61,7 @@ struct Waiter {
 impl Topic {
     pub(super) fn channel(&self) -> Channel {
         match self {
-            Self::Progress(_) => Channel::Progress,
+            Self::Progress(_) | Self::Thread(_) => Channel::Progress,
             Self::Stop(_) | Self::Answers(_) | Self::Swaps => Channel::Orders,
         }
     }
@@ -70,6 +72,7 @@ impl Topic {
             Self::Progress(run) => format!("progress {run}"),
             Self::Stop(run) => format!("stop {run}"),
             Self::Answers(thread) => format!("answers {thread}"),
+            Self::Thread(thread) => format!("thread {thread}"),
             Self::Swaps => "swaps".to_owned(),
         }
     }
@@ -87,6 +90,16 @@ impl Channel {
 impl Signals {
     pub(super) fn new(start: impl Fn(&'static str, Arc<Waiters>) -> ListenerTask + Send + Sync + 'static) -> Self {
         Self(Arc::new(Listeners { start: Box::new(start), by_channel: Default::default(), waiters: Arc::default() }))
+    }
+
+    /// Signals that come only from [`Signals::wake`].
+    pub fn in_process() -> Self {
+        Self::new(|_, _| ListenerTask::new())
+    }
+
+    /// Wakes those who wait in this process.
+    pub fn wake(&self, topic: &Topic) {
+        self.0.waiters.wake(&topic.payload());
     }
 
     /// Yields at once, and then whenever `topic` may have changed since the last time.

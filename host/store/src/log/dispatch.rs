@@ -19,6 +19,10 @@ impl Commit<'_> {
                 self.send("DELETE FROM dispatches WHERE closed < ?", values![*time])?;
                 Ok(Ok(()))
             }
+            QueueOp::SignalEdit(thread) => {
+                self.topics.insert(Topic::Thread(thread.clone()));
+                Ok(Ok(()))
+            }
             // `append` inserts these in bulk.
             QueueOp::AddEvent { .. } => Ok(Ok(())),
         }
@@ -30,7 +34,7 @@ impl Commit<'_> {
         run: &QueuedRun,
         result: Option<&Json>,
     ) -> Result<Option<Dispatch>, StoreError> {
-        self.topics.insert(Topic::Progress(run.id.clone()));
+        self.topics.extend([Topic::Progress(run.id.clone()), Topic::Thread(run.thread.clone())]);
         let open = dispatch(self.connection, &run.id)?.filter(|dispatch| !dispatch.is_closed);
         if open.is_some() {
             let sql = "UPDATE dispatches SET closed = ?, result = ? WHERE run = ?";
@@ -95,7 +99,18 @@ impl Commit<'_> {
         let user = run.user.as_deref();
         self.send(
             sql,
-            values![id, thread, graph, is_streamed, run.created, run.is_temporary, user, RUN_TIMER, SCHEDULED_PLACE, run.webhook.as_deref()],
+            values![
+                id,
+                thread,
+                graph,
+                is_streamed,
+                run.created,
+                run.is_temporary,
+                user,
+                RUN_TIMER,
+                SCHEDULED_PLACE,
+                run.webhook.as_deref()
+            ],
         )?;
         Ok(Ok(()))
     }

@@ -6,13 +6,15 @@ use osier_graph::{Failure, Json, Tenant};
 
 use super::Reader;
 use crate::backend::{Connection, Damaged, Row, StoreError, values};
-use crate::{CancelMode, Dispatch, EventId, QueuedRun};
+use crate::{CancelMode, Dispatch, EventId, QueuedRun, StoredEvent};
 
 const DISPATCHES: &str = "SELECT run, thread, graph, is_temporary, created, streams, attempt, halt, closed,
                               parked_by, is_dormant, user_name, webhook FROM dispatches";
 /// A page of events has at most this many, and ends with the one that takes it past the size.
 const PAGE_EVENTS: u32 = 128;
 const PAGE_BYTES: u32 = 1 << 20;
+/// How many of a thread's newest runs are searched for held events.
+const MAX_RUNS_SEARCHED: u32 = 512;
 
 impl Reader {
     /// Tells this store from any other that uses the same dispatcher.
@@ -76,18 +78,28 @@ impl Reader {
     }
 
     /// The next page of a run's stream. It is empty only if no more events are stored.
-    pub fn run_events(&self, run: &str, after: EventId) -> Result<Vec<(EventId, Json)>, Failure> {
-        let sql = "SELECT body, crc, attempt, number FROM (
+    pub fn run_events(&self, run: &str, after: EventId) -> Result<Vec<StoredEvent>, Failure> {
+        let sql = "SELECT body, crc, attempt, number, serial, time FROM (
                        SELECT *, sum(octet_length(body)) OVER (ORDER BY attempt, number) - octet_length(body) AS earlier
                        FROM (
-                           SELECT body, crc, attempt, number FROM parts WHERE run = ? AND (attempt, number) > (?, ?)
+                           SELECT * FROM parts WHERE run = ? AND (attempt, number) > (?, ?)
                            ORDER BY attempt, number LIMIT ?
                        ) page
                    ) measured WHERE earlier < ? ORDER BY attempt, number";
         self.rows(sql, values![run, after.attempt, after.number, PAGE_EVENTS, PAGE_BYTES], |row| {
             let id = EventId { attempt: row.integer(2)?, number: row.integer(3)? };
-            Ok((id, row.decode(|| "an event of a stream".to_owned())?))
+            let body = row.decode(|| "an event of a stream".to_owned())?;
+            Ok(StoredEvent { id, serial: row.integer(4)?, time: row.integer(5)?, body })
         })
+    }
+
+    /// The runs of a thread that have stored events, in order, each with the serial of its last.
+    pub fn last_serials(&self, thread: &str) -> Result<Vec<(String, i64)>, Failure> {
+        let sql = "SELECT id, serial
+                   FROM (SELECT id, position FROM runs WHERE thread = ? ORDER BY position DESC LIMIT ?) newest,
+                       LATERAL (SELECT serial FROM parts WHERE run = id ORDER BY attempt DESC, number DESC LIMIT 1) latest
+                   ORDER BY position";
+        self.rows(sql, values![thread, MAX_RUNS_SEARCHED], |row| Ok((row.text(0)?, row.integer(1)?)))
     }
 }
 

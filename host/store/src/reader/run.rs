@@ -5,9 +5,12 @@ use osier_graph::{Failure, Json};
 use super::Reader;
 use crate::backend::{Damaged, Row, Value, values};
 use crate::run::StoredRun;
-use crate::{AttemptCount, RUN_TIMER, RunProgress, RunRecord, Stage};
+use crate::{AttemptCount, RUN_TIMER, RunPlace, RunProgress, RunRecord, Stage};
 
 const RECORD: &str = "the record of a run";
+const PLACES: &str = "SELECT id, position, updated, stage FROM runs WHERE thread = ?1";
+/// A run that was cancelled in its queue has ended without having had its turn.
+const HAS_HAD_TURN: &str = "stage <> 'pending' AND (stage <> 'cancelled' OR lease IS NOT NULL)";
 
 impl Reader {
     pub fn run(&self, thread: &str, id: &str) -> Result<Option<RunRecord>, Failure> {
@@ -58,6 +61,31 @@ impl Reader {
         self.rows(&sql, values![thread, stages.is_empty(), names, limit, offset], |row| row.text(0))
     }
 
+    pub fn run_place(&self, thread: &str, id: &str) -> Result<Option<RunPlace>, Failure> {
+        self.row(&format!("{PLACES} AND id = ?2"), values![thread, id], place)
+    }
+
+    /// The last of a thread's runs to have had its turn.
+    pub fn latest_begun_run(&self, thread: &str) -> Result<Option<RunPlace>, Failure> {
+        self.row(&format!("{PLACES} AND {HAS_HAD_TURN} ORDER BY position DESC LIMIT 1"), values![thread], place)
+    }
+
+    /// The run after `previous`, leaving out those that are not due yet. If `previous` is gone, a new run may have its
+    /// position, so this goes by the last run that has not changed since `time`.
+    pub fn run_after(&self, thread: &str, previous: &str, time: i64) -> Result<Option<RunPlace>, Failure> {
+        let sql = format!(
+            "{PLACES} AND position > coalesce(
+                 (SELECT position FROM runs WHERE thread = ?1 AND id = ?2),
+                 (SELECT position FROM runs WHERE thread = ?1 AND {HAS_HAD_TURN} AND updated <= ?3
+                  ORDER BY position DESC LIMIT 1),
+                 0
+             )
+             AND NOT (stage = 'pending' AND EXISTS (SELECT 1 FROM timers WHERE kind = ?4 AND timers.id = runs.id))
+             ORDER BY position LIMIT 1"
+        );
+        self.row(&sql, values![thread, previous, time, RUN_TIMER], place)
+    }
+
     /// The thread and id of each run that has not ended and is not dormant, in the order in which they must go on.
     pub fn awake_runs(&self) -> Result<Vec<(String, String)>, Failure> {
         self.open_runs(&format!("NOT EXISTS (SELECT 1 FROM timers WHERE kind = '{RUN_TIMER}' AND timers.id = runs.id)"))
@@ -95,6 +123,11 @@ impl Reader {
         let sql = "SELECT nullif(graph, '') FROM threads WHERE name = ? ORDER BY graph";
         self.rows(sql, values![name], |row| Ok(row.maybe_text(0).map(str::to_owned)))
     }
+}
+
+fn place(row: &dyn Row) -> Result<RunPlace, Damaged> {
+    let has_ended = stage(row, 3)?.has_ended();
+    Ok(RunPlace { id: row.text(0)?, position: row.integer(1)?, updated: row.integer(2)?, has_ended })
 }
 
 fn stage(row: &dyn Row, column: usize) -> Result<Stage, Damaged> {

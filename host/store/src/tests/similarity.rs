@@ -146,3 +146,30 @@ fn vectors_of_another_model_or_damaged_ones_fail_only_the_searches_that_reach_th
         assert!(failure.message.contains("`memory_vectors`") && !failure.message.contains("huge"), "{failure}");
     });
 }
+
+#[test]
+fn a_refresh_keeps_a_value_and_its_vectors_for_its_latest_ttl() {
+    on_all_stores(|test| {
+        let commit = |op| block_on(test.store.commit(vec![op])).unwrap();
+        let write = |ttl| MemoryWrite { ttl, ..put("a", "k", Json::null(), embedded("m", vec![vec![1.0]])) };
+        let refresh = || Op::RefreshMemory { namespace: "a".to_owned(), key: "k".to_owned() };
+        for hours in [2, 5] {
+            commit(Op::Remember(write(Some(Duration::from_secs(hours * 3_600)))));
+            // As if it had been written an hour ago.
+            test.execute("UPDATE memory SET expires = expires - 3600000, updated = updated - 3600000", &[]);
+            test.execute("UPDATE memory_vectors SET expires = expires - 3600000", &[]);
+            commit(refresh());
+            commit(refresh());
+            for table in ["memory", "memory_vectors"] {
+                let expires = test.texts(&format!("SELECT CAST(expires AS TEXT) FROM {table}"));
+                let minutes_left = (expires[0].parse::<i64>().unwrap() - crate::now_ms()) as f64 / 60_000.0;
+                assert_eq!((minutes_left / 10.0).round() as u64, hours * 6, "{table}");
+            }
+        }
+        for ttl in [None, Some(Duration::MAX)] {
+            commit(Op::Remember(write(ttl)));
+            commit(refresh());
+            assert_eq!(test.store.read(|reader| reader.recall(&near("a", "m", vec![1.0]))).unwrap().len(), 1);
+        }
+    });
+}

@@ -3,12 +3,14 @@
 import { decode, toPlainText } from "./codec";
 import { type Config, isObject, library, type StandardSchema, type Values } from "./library";
 import type { GraphPlan } from "./plan";
+import { EventReporter, ToolReporter } from "./reports";
 import { createStore } from "./store";
 import { TokenStreamer } from "./tokens";
 
 const { host } = sdk;
 
 const DEFAULT_RECURSION_LIMIT = 25;
+const NODE_RUN = "00000000-0000-0000-0000-000000000001";
 const CHILD_CONFIG = Symbol.for("lc:child_config");
 
 interface TaskDetails {
@@ -18,6 +20,8 @@ interface TaskDetails {
   step: number;
   steps_left: number;
   streams_tokens: boolean;
+  streams_tools?: boolean;
+  streams_library?: boolean;
 }
 
 /** What LangGraph's own code reaches through `config.configurable`. */
@@ -76,7 +80,13 @@ export function createConfig(plan: GraphPlan, node: string, nodeMetadata: Values
   return addLazyFields(config, {
     callbacks() {
       const handlers = [...(base.callbacks ?? []), ...(task().streams_tokens ? [new TokenStreamer(namespace())] : [])];
-      return handlers.length > 0 ? handlers : undefined;
+      if (task().streams_tools) handlers.push(new ToolReporter(namespace()));
+      if (!task().streams_library) return handlers.length > 0 ? handlers : undefined;
+      handlers.push(new EventReporter(namespace()));
+      // LangChain drops a custom event that is not dispatched within one of its runs.
+      const manager = new library.CallbackManager(NODE_RUN);
+      for (const handler of handlers) manager.addHandler(library.ensureHandler(handler), true);
+      return manager;
     },
     configurable: () => ({
       ...base.configurable,

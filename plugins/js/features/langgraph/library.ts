@@ -143,6 +143,8 @@ export interface Message extends Values {
 }
 
 export interface Library {
+  CallbackManager: Class<{ addHandler(handler: unknown, isInherited: boolean): void }>;
+  ensureHandler(handler: unknown): unknown;
   Document: Class;
   langgraph: {
     BaseStore?: Class;

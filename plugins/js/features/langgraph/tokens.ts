@@ -37,14 +37,13 @@ export class TokenStreamer {
     const chunk = fields?.chunk?.message;
     if (!isMessage(chunk)) {
       call.id ??= `run-${run}`;
-      this.#emit(text, { type: "AIMessageChunk", id: call.id, content: text }, call.metadata);
+      this.#emit(text, { ...dumpChunk(chunk, text), id: call.id }, call.metadata);
       return;
     }
     // Some providers name only a reply's first piece. The whole reply takes its id from its pieces.
     call.id ??= chunk.id ?? `run-${run}`;
     if (!chunk.id || chunk.id === `run-${run}`) chunk.id = call.id;
-    const { tool_call_chunks } = chunk;
-    this.#emit(text, { ...dumpMessage(chunk), type: "AIMessageChunk", tool_call_chunks }, call.metadata);
+    this.#emit(text, dumpChunk(chunk, text), call.metadata);
   }
 
   /** Sends a reply that did not come in pieces. */
@@ -61,9 +60,20 @@ export class TokenStreamer {
   }
 
   #emit(text: string, message: Values, metadata: Values): void {
-    // The host takes a piece that has a namespace to be from a graph that the node invoked.
-    const isOwn = metadata.langgraph_checkpoint_ns === this.#namespace;
-    const sent = isOwn ? { ...metadata, langgraph_checkpoint_ns: undefined } : metadata;
-    sdk.host.emitToken(text.toWellFormed(), toPlainText(message), toPlainText(sent));
+    emit(text, message, metadata, this.#namespace);
   }
+}
+
+/** A model may give a token without a chunk. */
+export function dumpChunk(chunk: unknown, text: string): Values {
+  if (!isMessage(chunk)) return { type: "AIMessageChunk", content: text, additional_kwargs: {}, response_metadata: {} };
+  return { ...dumpMessage(chunk), type: "AIMessageChunk", tool_call_chunks: chunk.tool_call_chunks };
+}
+
+/** `namespace` is that of the task's own node. */
+export function emit(text: string, message: Values, metadata: Values, namespace: string): void {
+  // The host takes a piece that has a namespace to be from a graph that the node invoked.
+  const isOwn = metadata.langgraph_checkpoint_ns === namespace;
+  const sent = isOwn ? { ...metadata, langgraph_checkpoint_ns: undefined } : metadata;
+  sdk.host.emitToken(text.toWellFormed(), toPlainText(message), toPlainText(sent));
 }

@@ -117,6 +117,7 @@ fn ending(turn: &Turn, parts: Vec<Value>) -> Value {
     let reason = if turn.is_cut { "MAX_TOKENS" } else { "STOP" };
     json!({
         "candidates": [{"content": {"role": "model", "parts": parts}, "finishReason": reason, "index": 0}],
+        "modelVersion": "scripted",
         "usageMetadata": {"promptTokenCount": 7, "cachedContentTokenCount": 4, "candidatesTokenCount": 5, "totalTokenCount": 12},
     })
 }

@@ -7,6 +7,7 @@ mod responses;
 
 use osier_graph::{Json, ModelApi};
 
+use super::call_stream::CallSoFar;
 use super::conversation::{self, Target, Turn};
 use super::json::{Fields as _, JsonObject, object};
 use super::quirks::Quirks;
@@ -42,6 +43,10 @@ pub trait Decoder: Send {
     fn event(&mut self, event: &Json, completion: &mut Completion) -> Result<(), StreamError>;
     /// Takes a response that is one JSON value, in place of all events.
     fn body(&mut self, body: &Json, completion: &mut Completion) -> Result<(), StreamError>;
+    /// One of the tool calls that [`Self::finish`] will add, in the order in which they began, if it can be shown yet.
+    fn open_call(&self, _index: usize) -> Option<CallSoFar<'_>> {
+        None
+    }
     /// Adds whatever had to wait for the end of the reply.
     fn finish(&mut self, completion: &mut Completion) -> Result<(), StreamError>;
 }

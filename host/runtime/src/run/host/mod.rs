@@ -7,6 +7,7 @@ mod journal;
 mod program;
 mod reads;
 mod stream;
+mod tool_events;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
@@ -99,6 +100,10 @@ struct TaskInfo<'a> {
     step: u64,
     steps_left: u64,
     streams_tokens: bool,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    streams_tools: bool,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    streams_library: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     caller: Option<&'a Name>,
 }
@@ -321,6 +326,8 @@ impl Host for TaskHost {
             step: self.frame.step_number(self.id.step_index),
             steps_left: self.frame.steps_left(self.id.step_index),
             streams_tokens: run.has_listener(EventKind::Token),
+            streams_tools: run.has_listener(EventKind::Tool),
+            streams_library: run.has_listener(EventKind::Library),
             caller: self.caller(),
         })
     }

@@ -7,8 +7,8 @@ use osier_sandbox::LiveEvent;
 use osier_store::PartialReply;
 
 use super::TaskHost;
-use crate::run::reply;
-use crate::{Event, EventKind, MessageChunk, TaskKey};
+use crate::run::reply::{self, StreamedReply};
+use crate::{Event, EventDetail, EventKind, MessageChunk, TaskKey, ToolEvent};
 
 #[derive(Default)]
 pub(super) struct LiveEvents {
@@ -17,8 +17,8 @@ pub(super) struct LiveEvents {
     emitted: usize,
     /// The tokens of the reply that the node is streaming through a library.
     library_reply: String,
-    /// The text of each reply that the host has streamed for the task, in the order in which they began.
-    replies: Vec<String>,
+    /// Each reply that the host has streamed for the task, in the order in which they began.
+    replies: Vec<StreamedReply>,
     /// The place in `replies` of each that has not ended, by the sandbox's number for it.
     open_replies: BTreeMap<u64, usize>,
 }
@@ -39,24 +39,21 @@ impl LiveEvents {
         self.library_reply.clear();
     }
 
-    /// Returns the place of the token's reply among the task's.
-    fn add_token(&mut self, reply: u64, text: &str) -> usize {
+    /// Adds a piece to a reply, and returns the reply's place among the task's.
+    fn add_piece(&mut self, reply: u64, text: &str, call_id: Option<&String>) -> usize {
         let index = *self.open_replies.entry(reply).or_insert(self.replies.len());
         if index == self.replies.len() {
-            self.replies.push(String::new());
+            self.replies.push(StreamedReply::default());
         }
-        self.replies[index].push_str(text);
+        self.replies[index].text.push_str(text);
+        self.replies[index].call_ids.extend(call_id.cloned());
         index
-    }
-
-    fn end_reply(&mut self, reply: u64) {
-        self.open_replies.remove(&reply);
     }
 
     /// Counts `event`, and says whether it has yet to be sent.
     fn admit(&mut self, event: &LiveEvent) -> bool {
         // Replayed calls send no tokens, so those need no counting.
-        if matches!(event, LiveEvent::Token { .. } | LiveEvent::ReplyEnded(_)) {
+        if matches!(event, LiveEvent::Token { .. } | LiveEvent::ToolCall { .. } | LiveEvent::ReplyEnded { .. }) {
             return true;
         }
         if let LiveEvent::MessageChunk { text, .. } = event {
@@ -86,22 +83,45 @@ impl TaskHost {
                 self.event(EventKind::Log, || Json::of(&line))
             }
             LiveEvent::Token { reply, text } => {
-                let reply = self.stream.lock().add_token(reply, &text);
+                let reply = self.stream.lock().add_piece(reply, &text, None);
                 let event = self.event(EventKind::Token, || Json::of(&text));
                 event.map(|event| Event { reply, ..event })
             }
-            LiveEvent::ReplyEnded(reply) => return self.stream.lock().end_reply(reply),
-            LiveEvent::MessageChunk { text, message, metadata } => {
-                let event = self.event(EventKind::Token, || Json::of(&text));
-                event.map(|event| Event { chunk: Some(Box::new(MessageChunk { message, metadata })), ..event })
+            LiveEvent::ToolCall { reply, piece } => {
+                let reply = self.stream.lock().add_piece(reply, "", piece.id.as_ref());
+                self.reply_event(reply, EventDetail::ToolCall(piece))
             }
+            LiveEvent::ReplyEnded { reply, message } => {
+                let reply = self.stream.lock().open_replies.remove(&reply);
+                reply.and_then(|reply| self.reply_event(reply, EventDetail::ReplyEnded(message)))
+            }
+            LiveEvent::MessageChunk { text, message, metadata } => self.library_event(&text, message, metadata),
         });
+    }
+
+    fn reply_event(&self, reply: usize, detail: EventDetail) -> Option<Event> {
+        self.event(EventKind::Reply, Json::null).map(|event| Event { reply, detail: Some(Box::new(detail)), ..event })
+    }
+
+    /// What a guest gave to `emit-token`. With no text, the message may be `{tool_event}` or `{library_event}`.
+    fn library_event(&self, text: &str, message: Json, metadata: Json) -> Option<Event> {
+        let report = |name| if text.is_empty() { message.get(name) } else { None };
+        if let Some(tool) = report("tool_event").and_then(|tool| tool.to::<ToolEvent>().ok()) {
+            let detail = Some(Box::new(EventDetail::Tool(ToolEvent { metadata: Some(metadata), ..tool })));
+            return self.event(EventKind::Tool, Json::null).map(|event| Event { detail, ..event });
+        }
+        let (event, message) = match report("library_event") {
+            Some(own) => (self.event(EventKind::Library, Json::null)?, own),
+            None => (self.event(EventKind::Token, || Json::of(text))?, message),
+        };
+        Some(Event { chunk: Some(Box::new(MessageChunk { message, metadata })), ..event })
     }
 
     /// The parts of replies that had been streamed when the task stopped.
     pub fn partial_replies(&self) -> Vec<PartialReply> {
         let LiveEvents { mut replies, open_replies, library_reply, .. } = std::mem::take(&mut *self.stream.lock());
-        let texts = open_replies.into_values().map(|index| std::mem::take(&mut replies[index])).chain([library_reply]);
+        let texts =
+            open_replies.into_values().map(|index| std::mem::take(&mut replies[index].text)).chain([library_reply]);
         let partial = |text| PartialReply { node: self.node().name.clone(), path: self.path(), text };
         texts.filter(|text| !text.is_empty()).map(partial).collect()
     }
@@ -116,7 +136,7 @@ impl TaskHost {
         }
         let task = TaskKey::from(self.scoped_id());
         let replies = stream.replies.iter().enumerate();
-        let streamed = replies.map(|(index, reply)| (task.reply_id(run_id, index), reply.as_str())).collect();
+        let streamed = replies.map(|(index, reply)| (task.reply_id(run_id, index), reply)).collect();
         reply::named(&self.frame.graph, &delta, streamed).unwrap_or(delta)
     }
 }

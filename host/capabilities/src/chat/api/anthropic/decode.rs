@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use osier_graph::Json;
 
 use crate::chat::api::{Decoder, PAUSE_TURN};
+use crate::chat::call_stream::CallSoFar;
 use crate::chat::json::{EditObject as _, Fields as _, JsonObject, object_or_empty};
 use crate::chat::provider_data::StoredPiece;
 use crate::chat::reply::{Completion, TokenCounts};
@@ -17,6 +18,16 @@ pub struct AnthropicDecoder {
     blocks: BTreeMap<u64, Block>,
     /// Each event gives some of the counts so far.
     usage: JsonObject,
+    calls: Vec<CallBlock>,
+}
+
+/// A block that is a call of one of the node's tools.
+struct CallBlock {
+    index: u64,
+    id: String,
+    name: String,
+    /// The arguments that it began with, which stand if no others follow.
+    given: String,
 }
 
 #[derive(Default)]
@@ -28,13 +39,21 @@ struct Block {
     signature: String,
     input: String,
     citations: Vec<Json>,
+    has_stopped: bool,
 }
 
 impl Decoder for AnthropicDecoder {
     fn event(&mut self, event: &Json, completion: &mut Completion) -> Result<(), StreamError> {
         let index = event.count_at("index").unwrap_or(0);
         match event.type_name().as_str() {
-            "message_start" => self.usage.extend(event.field("message").field("usage").pick(&COUNTS)),
+            "message_start" => {
+                let message = event.field("message");
+                self.usage.extend(message.field("usage").pick(&COUNTS));
+                completion.name_model(message.string_at("model"));
+            }
+            "content_block_stop" => {
+                self.blocks.entry(index).and_modify(|block| block.has_stopped = true);
+            }
             "content_block_start" => self.start_block(index, event.field("content_block"), completion)?,
             "content_block_delta" => {
                 let Some(block) = self.blocks.get_mut(&index) else {
@@ -55,9 +74,17 @@ impl Decoder for AnthropicDecoder {
         for (index, block) in (0..).zip(body.list_at("content")?) {
             self.start_block(index, Some(block), completion)?;
         }
+        completion.name_model(body.string_at("model"));
         self.usage = body.field("usage").pick(&COUNTS);
         completion.finish(body.string_at("stop_reason").unwrap_or_default());
         Ok(())
+    }
+
+    fn open_call(&self, index: usize) -> Option<CallSoFar<'_>> {
+        let CallBlock { index, id, name, given } = self.calls.get(index)?;
+        let block = self.blocks.get(index)?;
+        let arguments = if block.has_stopped && block.input.is_empty() { given } else { &block.input };
+        Some(CallSoFar { id, name, arguments, is_complete: block.has_stopped && !arguments.is_empty() })
     }
 
     fn finish(&mut self, completion: &mut Completion) -> Result<(), StreamError> {
@@ -88,6 +115,11 @@ impl AnthropicDecoder {
             Block { citations: start.field("citations").map(|it| it.listed()).unwrap_or_default(), ..Block::default() };
         if matches!(start.type_name().as_str(), "text" | "thinking") {
             block.add(&start, completion);
+        }
+        if start.type_name() == "tool_use" {
+            let text = |name| start.string_at(name).unwrap_or_default();
+            let given = start.field("input").map(|input| input.to_string()).unwrap_or_default();
+            self.calls.push(CallBlock { index, id: text("id"), name: text("name"), given });
         }
         if self.blocks.insert(index, Block { start, ..block }).is_some() {
             return Err(StreamError::Malformed(format!("the block {index} starts twice")));

@@ -6,6 +6,7 @@ use serde::Deserialize;
 
 use super::tool_calls::{PartialCalls, ToolCallDelta};
 use crate::chat::api::Decoder;
+use crate::chat::call_stream::CallSoFar;
 use crate::chat::json::{EditObject as _, Fields as _, JsonObject, ShortList};
 use crate::chat::provider_data::StoredPiece;
 use crate::chat::reply::{Completion, TokenCounts};
@@ -16,6 +17,7 @@ use crate::chat::stream::StreamError;
 struct Chunk {
     choices: Option<ShortList<Choice>>,
     usage: Option<Json>,
+    model: Option<Json>,
 }
 
 #[derive(Deserialize)]
@@ -60,6 +62,7 @@ struct ReasoningDetail {
 impl Decoder for ChatDecoder {
     fn event(&mut self, event: &Json, completion: &mut Completion) -> Result<(), StreamError> {
         let chunk: Chunk = event.to()?;
+        completion.name_model(chunk.model.and_then(|name| name.string()));
         if chunk.usage.is_some() {
             completion.usage = Some(token_counts(&chunk.usage));
         }
@@ -82,6 +85,10 @@ impl Decoder for ChatDecoder {
             completion.finish("stop".to_owned());
         }
         Ok(())
+    }
+
+    fn open_call(&self, index: usize) -> Option<CallSoFar<'_>> {
+        self.calls.so_far(index)
     }
 
     fn finish(&mut self, completion: &mut Completion) -> Result<(), StreamError> {

@@ -3,6 +3,7 @@
 use osier_graph::{Failure, Json};
 use serde::Deserialize;
 
+use crate::chat::call_stream::CallSoFar;
 use crate::chat::json::JsonObject;
 use crate::chat::reply::{Completion, check_call_count};
 
@@ -86,6 +87,14 @@ impl PartialCalls {
             is_named && call.nesting.is_closed && (fragment.name != call.name || !fragment.arguments.trim().is_empty())
         };
         (!begins_another).then_some(place)
+    }
+
+    /// A call is shown once its arguments have begun, since until then its name may grow and `{}` may be replaced.
+    pub fn so_far(&self, index: usize) -> Option<CallSoFar<'_>> {
+        let PartialCall { id, name, arguments, nesting, .. } = self.0.get(index)?;
+        let is_complete = nesting.is_closed && index + 1 < self.0.len();
+        let has_begun = nesting.depth > 0 || (nesting.is_closed && arguments != "{}");
+        (is_complete || has_begun).then_some(CallSoFar { id, name, arguments, is_complete })
     }
 
     pub fn finish(&mut self, completion: &mut Completion) -> Result<(), Failure> {

@@ -13,6 +13,7 @@ pub struct GeminiDecoder;
 
 impl Decoder for GeminiDecoder {
     fn event(&mut self, chunk: &Json, completion: &mut Completion) -> Result<(), StreamError> {
+        completion.name_model(chunk.string_at("modelVersion"));
         if let Some(usage) = chunk.field("usageMetadata") {
             let count = |name| usage.count_at(name).unwrap_or(0);
             completion.usage = Some(TokenCounts {

@@ -1,25 +1,58 @@
-//! The events of a reply. Only its text is taken from the deltas, and all else from the finished items.
+//! The events of a reply. Only its text is taken from the deltas, and all else from the finished items. The deltas of
+//! its tool calls are only streamed.
 
 use osier_graph::Json;
 
 use crate::chat::api::Decoder;
+use crate::chat::call_stream::CallSoFar;
 use crate::chat::error::ReportedError;
 use crate::chat::json::Fields as _;
 use crate::chat::provider_data::StoredPiece;
-use crate::chat::reply::{Completion, TokenCounts};
+use crate::chat::reply::{Completion, TokenCounts, check_call_count};
 use crate::chat::stream::StreamError;
 
 #[derive(Default)]
 pub struct ResponsesDecoder {
     items: Vec<Json>,
+    calls: Vec<OpenCall>,
+}
+
+struct OpenCall {
+    output_index: Option<u64>,
+    id: String,
+    name: String,
+    arguments: String,
+    is_done: bool,
 }
 
 impl Decoder for ResponsesDecoder {
     fn event(&mut self, event: &Json, completion: &mut Completion) -> Result<(), StreamError> {
         match event.type_name().as_str() {
             "response.output_text.delta" => completion.add_token(event.string_at("delta").unwrap_or_default()),
+            "response.output_item.added" if event.field("item").type_name() == "function_call" => {
+                check_call_count(self.calls.len())?;
+                completion.count(event.text().len());
+                let text = |name| event.field("item").string_at(name).unwrap_or_default();
+                self.calls.push(OpenCall {
+                    output_index: event.count_at("output_index"),
+                    id: text("call_id"),
+                    name: text("name"),
+                    arguments: String::new(),
+                    is_done: false,
+                });
+            }
+            "response.function_call_arguments.delta" => {
+                if let Some((call, delta)) = self.call_of(event).zip(event.string_at("delta")) {
+                    completion.count(delta.len());
+                    call.arguments += &delta;
+                }
+            }
             "response.output_item.done" => {
                 completion.count(event.text().len());
+                if let Some((call, whole)) = self.call_of(event).zip(event.field("item").string_at("arguments")) {
+                    call.arguments = if whole.trim().is_empty() { "{}".to_owned() } else { whole };
+                    call.is_done = true;
+                }
                 self.items.extend(event.field("item"));
             }
             "response.completed" | "response.incomplete" | "response.failed" => {
@@ -35,6 +68,7 @@ impl Decoder for ResponsesDecoder {
         if let Some(error) = response.field("error") {
             return Err(StreamError::Reported(ReportedError::of(&error)));
         }
+        completion.name_model(response.string_at("model"));
         // Some servers list the items only at the end, and some only as they finish.
         let items = response.list_at("output")?;
         if items.len() > self.items.len() {
@@ -51,6 +85,11 @@ impl Decoder for ResponsesDecoder {
         let reason = response.field("incomplete_details").string_at("reason");
         completion.finish(reason.or(response.string_at("status")).unwrap_or_default());
         Ok(())
+    }
+
+    fn open_call(&self, index: usize) -> Option<CallSoFar<'_>> {
+        let OpenCall { id, name, arguments, is_done, .. } = self.calls.get(index)?;
+        Some(CallSoFar { id, name, arguments, is_complete: *is_done })
     }
 
     fn finish(&mut self, completion: &mut Completion) -> Result<(), StreamError> {
@@ -97,5 +136,12 @@ impl Decoder for ResponsesDecoder {
         }
         completion.finish_with_calls();
         Ok(())
+    }
+}
+
+impl ResponsesDecoder {
+    fn call_of(&mut self, event: &Json) -> Option<&mut OpenCall> {
+        let index = event.count_at("output_index");
+        self.calls.iter_mut().rfind(|call| call.output_index == index)
     }
 }
