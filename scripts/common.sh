@@ -43,6 +43,13 @@ guest_cargo() {
   CARGO_TARGET_DIR="$CARGO_TARGET_DIR/guests" cargo "$verb" --quiet --manifest-path "$manifest" "$@"
 }
 
+# Sets OSIER_BIN to a debug build, unless it names one already.
+build_osier() {
+  [ -n "${OSIER_BIN:-}" ] && return
+  cargo build --workspace --all-features --locked
+  export OSIER_BIN="$CARGO_TARGET_DIR/debug/osier"
+}
+
 # install_into FOLDER LIST COMMAND...: runs COMMAND unless FOLDER already holds what LIST pins.
 install_into() {
   local stamp="$1/.installed" list=$2
@@ -66,8 +73,8 @@ install_tools() {
 
   [ -x .venv/bin/pip ] || python3 -m venv .venv
   local pins
-  # Osier itself installs the packages of a graph's nodes.
-  pins=$(sources requirements.txt scripts bench examples tests | grep -Ev '^(bench/graphs|tests/libraries)/' | xargs cat)
+  # Osier itself installs the packages of a graph's nodes, and `langgraph dev` has an environment of its own.
+  pins=$(sources requirements.txt scripts bench examples tests | grep -Ev '^(bench/graphs|tests/(libraries|langgraph_dev))/' | xargs cat)
   install_into .venv "$pins" .venv/bin/pip install --quiet --disable-pip-version-check -r <(echo "$pins")
 
   for tool in scripts/linters plugins/js plugins/std-javascript host/server/inspector tests/mcp tests/server \

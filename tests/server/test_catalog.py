@@ -91,7 +91,7 @@ def test_the_store_is_the_memory_that_nodes_use(server):
     ("ask", "named"),
     [
         (lambda sdk: sdk.runs.create(None, "work", input={}, after_seconds=-5), "after_seconds"),
-        (lambda sdk: sdk.runs.create(None, "work", input={}, stream_mode="events"), "stream_mode"),
+        (lambda sdk: sdk.runs.create(None, "work", input={}, stream_mode="everything"), "stream_mode"),
         (lambda sdk: sdk.store.search_items(["notes"], query="tea"), "query"),
         (lambda sdk: sdk.store.search_items(["notes"], filter={"n": {"$regex": "a"}}), "unknown operator"),
     ],

@@ -47,7 +47,7 @@ def test_failures_are_reported_and_leave_the_thread_usable(server):
     assert server.threads.get(thread)["status"] == "error"
     assert "out of kettles" in server.threads.get_state(thread)["tasks"][0]["error"]
     assert server.runs.wait(thread, "work", command={"update": {"with": {}}})["log"] == ["first", "second"]
-    assert server.statuses(thread) == ["error", "error", "success"]
+    assert server.statuses(thread) == ["error", "success"]
 
 
 def test_a_cancelled_run_keeps_its_steps_and_can_go_on(server, world):
