@@ -9,7 +9,7 @@ import { inspect } from "node:util";
 import type { Ctx, Json } from "osier";
 import { stringify } from "../js/src/json";
 import { untilIdle } from "./coroutines";
-import { Exit } from "./process";
+import { Exit, firstExit } from "./process";
 import { compile, describe } from "./program";
 import { type Functions, globalsFor } from "./tools";
 
@@ -26,6 +26,7 @@ async function run(state: Record<string, Json>, ctx: Ctx<{ code?: Json } | null,
     Object.assign(globalThis, { state, ctx }, await globalsFor(ctx, { functions, servers }, code));
     const value = await compile(code)();
     await untilIdle();
+    if (firstExit) throw firstExit;
     return value === undefined ? {} : { value: asJson(value, writes) };
   } catch (thrown) {
     if (thrown instanceof Exit && thrown.status === 0) return {};

@@ -39,8 +39,10 @@ function returningObject(code: string, start: number): Parsed | undefined {
   try {
     const parsed = parseAsWritten(`${code.slice(0, start)}return ${code.slice(start)}`);
     const last = parsed.program.body.at(-1);
-    const isObject = last?.type === "ReturnStatement" && last.argument?.type === "ObjectExpression";
-    return isObject && last.start === start ? parsed : undefined;
+    if (last?.type !== "ReturnStatement" || last.argument?.type !== "ObjectExpression") return undefined;
+    // `{ if (x) { … } }` also parses as an object with a method.
+    const hasMethod = last.argument.properties.some((property) => property.type === "Property" && property.method);
+    return last.start === start && !hasMethod ? parsed : undefined;
   } catch {
     return undefined;
   }

@@ -21,7 +21,7 @@ function write(data: string | Uint8Array, ...rest: unknown[]): boolean {
   return writeLines(text.endsWith("\n") ? text : text + UNFINISHED, ...rest);
 }
 
-let firstExit: Exit | undefined;
+export let firstExit: Exit | undefined;
 
 /** The first status counts, since a program may catch what this throws, and exit again for that error. */
 function exit(status: unknown = 0): never {

@@ -107,6 +107,7 @@ async fn a_javascript_program_gives_the_value_of_its_last_expression() {
         ("{\n  rows: [\n    { a: 1 },\n    { a: 2 },\n  ],\n} // done", json!({"rows": [{"a": 1}, {"a": 2}]})),
         ("const a = 1\nif (a)\n{ a }", json!(null)),
         ("{ let a = 1; a }", json!(null)),
+        ("{ if (state) { state } }", json!(null)),
         ("add({ from: 1 }).then(() => process.exit(0)).catch(() => process.exit(1))", json!(null)),
         ("new Set([1])", json!("Set [1]")),
         ("(1234.5).toLocaleString('en-US')", json!("1,234.5")),
@@ -173,7 +174,7 @@ async fn an_error_has_the_programs_own_lines_and_comes_with_the_output() {
     let pieces = "process.stdout.write('a'); process.stderr.write(Buffer.from('b')); console.log('c'); process.exit()";
     assert_eq!(run(&runtime, "js", pieces).await, json!({"output": "abc\n"}));
 
-    let cases: [(_, _, &[&str]); 17] = [
+    let cases: [(_, _, &[&str]); 18] = [
         ("py", "x = 1\nx +* 2", &["line 2", "SyntaxError"]),
         ("py", "\nadd(step=1)", &["line 2", "ToolError: `add` failed", "bad arguments"]),
         ("py", "add(1, from_=2)", &["multiple values for argument 'from_'"]),
@@ -184,6 +185,7 @@ async fn an_error_has_the_programs_own_lines_and_comes_with_the_output() {
         ("py", "import fcntl", &["`fcntl` is not available in WebAssembly"]),
         ("py", "import multiprocessing\nmultiprocessing.Pool(2)", &["cannot start processes"]),
         ("py", "import threading\nthreading.Thread().start()", &["cannot start threads", "`name.start(...)`"]),
+        ("js", "try { process.exit(2) } catch {}; 1", &["exited with the status 2"]),
         ("js", "\nprocess.exit(3)", &["exited with the status 3", "at line 2"]),
         ("js", "1\n{ a: 1, b: }", &["SyntaxError", "at line 2"]),
         ("js", "throw 5n", &["Uncaught 5n"]),
@@ -323,6 +325,17 @@ fn what_tools_wrote_is_stored_however_the_program_ends() {
         assert!(state["results"][0]["error"].is_string() && state["results"][1]["error"].is_string(), "{state}");
         assert_eq!(state["notes"], json!(["a", "a"]), "{python}");
     }
+}
+
+#[test]
+fn a_called_program_writes_its_keys() {
+    let graph = r#"
+        start = "caller"
+        state.total = "sum"
+        nodes.caller.calls = ["js"]
+        nodes.js = { run = "std:javascript", writes = ["total"] }"#;
+    let caller = "export async function caller(state, ctx) { await ctx.call('js', { code: '{ total: 2 }' }); }";
+    assert_eq!(Project::new(graph, caller).run(json!({})).done(), json!({ "total": 2 }));
 }
 
 #[test]

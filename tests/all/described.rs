@@ -236,7 +236,7 @@ async fn an_edit_as_the_start_or_as_several_nodes_asks_each_router() {
         "other": routed(),
         "another": routed(),
         "left": with(writes(json!({})), "goto", json!(["other", "another"])),
-        "right": writes(json!({})),
+        "right": with(writes(json!({})), "join", json!(false)),
     });
     let project = project(json!({ "start": "__start__", "state": { "to": "replace" }, "nodes": nodes }), "");
     project.run(json!({ "to": "right" })).done();

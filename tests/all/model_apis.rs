@@ -91,17 +91,18 @@ fn a_reply_has_one_shape_and_its_reasoning_goes_back() {
     }
 }
 
-#[tokio::test(flavor = "multi_thread")]
-async fn tool_calls_stream_in_the_pieces_that_they_come_in() {
+#[test]
+fn tool_calls_stream_in_the_pieces_that_they_come_in() {
+    let tokio = tokio::runtime::Runtime::new().unwrap();
     for api in Api::ALL {
         let model = api.serve(|_| two_calls());
         let variables = format!("MODEL_URL={}/v1\nMODEL_NAME=scripted\nMODEL_KEY={KEY}", model.url());
         let project = project(api, &model).with(".env", variables);
         let (sender, mut events) = osier::events();
         let run = Run::new(json!({"messages": user("tea?"), "request": tools()})).events(sender.only(EventKind::Reply));
-        project.runtime().run(run).await.unwrap();
+        tokio.block_on(async { project.runtime().run(run).await.unwrap() });
         let mut pieces = Vec::new();
-        while let Some(event) = events.next().await {
+        while let Some(event) = tokio.block_on(events.next()) {
             pieces.push(match *event.detail.unwrap() {
                 EventDetail::ToolCall(piece) => piece.id.unwrap_or(piece.arguments),
                 EventDetail::ReplyEnded(message) => message.unwrap().get("finish_reason").unwrap().string().unwrap(),

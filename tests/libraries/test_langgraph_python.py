@@ -514,12 +514,12 @@ def test_a_served_program_is_a_remote_subgraph_of_one_on_langgraph(project, prov
     [asked] = program.invoke(HI, config)["__interrupt__"]
     assert asked.value["action_requests"][0]["name"] == "add"
     answer = Command(resume={"decisions": [{"type": "approve"}]})
-    parts = program.stream(answer, config, stream_mode="messages", subgraphs=True)
+    # A program does not pass an answer on to its remote subgraph, with any server.
+    assert contents(remote.invoke(answer, config)) == ["Hi", "", "3", "".join(WORDS)]
+
+    config["configurable"]["thread_id"] = "u"
+    script_model(provider)
+    parts = program.stream(HI, config, stream_mode="messages", subgraphs=True)
     tokens = [message["content"] for namespace, (message, _) in parts if namespace]
-    assert [token for token in tokens if token] == ["3", *WORDS]
-    assert [message.content for message in program.get_state(config).values["messages"]] == [
-        "Hi",
-        "",
-        "3",
-        "".join(WORDS),
-    ]
+    assert [token for token in tokens if token] == WORDS
+    assert [message.content for message in program.get_state(config).values["messages"]] == ["Hi", "".join(WORDS)]

@@ -161,8 +161,17 @@ def test_users_see_their_own_assistants_and_those_that_the_operator_shares(site)
     house = create(operator, context={"tone": "secret"})
     adas = create(ada, context={"tone": "dry", "user": bob.name}, metadata={"shared": True})
     assert (found(ada), found(bob), found(operator)) == ([adas], [], [house, adas])
-    assert seen(ada, adas) == seen(operator, adas) == {"tone": "dry", "user": ada.name}
-    assert operator.crons.create(adas, schedule=YEARLY)["user_id"] == ada.name
+    assert seen(ada, adas) == seen(operator, adas, ada.thread()) == {"tone": "dry", "user": ada.name}
+    assert operator.crons.create_for_thread(ada.thread(), adas, schedule=YEARLY)["user_id"] == ada.name
+    # Ada may have taken the id of one that the operator deleted.
+    for refused in [
+        lambda: operator.runs.create(None, adas, input={}),
+        lambda: operator.runs.create(unique(), adas, input={}, if_not_exists="create"),
+        lambda: operator.runs.create_batch([{"assistant_id": adas, "input": {}}]),
+        lambda: operator.crons.create(adas, schedule=YEARLY),
+    ]:
+        with pytest.raises(ConflictError, match="is a user's"):
+            refused()
     for refused in [
         lambda: seen(bob, adas),
         lambda: seen(bob, house),

@@ -208,3 +208,15 @@ def test_deadlines_and_answers_survive_a_kill(serve, world):
     assert settle(server, taken) == settle(server, unanswered) == ["yes", "worked"]
     assert [told(world, thread) for thread in (taken, unanswered, overdue)] == [["yes"], ["yes"], ["no"]]
     assert server.statuses(taken) == ["success", "success"]
+
+
+def test_answers_behind_parked_runs_keep_no_other_graph_out(serve):
+    server = serve(GRAPH, GRAPH / "below.toml", "--max-runs", "8")
+    for _ in range(7):
+        thread, question = start(server, nap=DAY)
+        answer(server, thread, question)
+        until(lambda thread=thread: is_parked(server, thread) and not server.threads.get_state(thread)["interrupts"])
+    until(lambda: "osier_runs_sleeping 7\n" in server.http.get("/metrics").text)
+    for _ in range(4):
+        thread, _ = start(server, "below", via="subgraph", gate="never")
+        assert server.statuses(thread) == ["running"]

@@ -117,13 +117,16 @@ def test_dormant_runs_are_cancelled_and_rolled_back(serve, world):
 def test_the_command_line_does_not_take_a_thread_from_its_parked_run(serve, world):
     server = serve(NAP)
     nap = Nap(server, world).parked()
-    for command in (["run"], ["run", "--abandon"], ["delete"]):
-        refused = server.osier(*command, NAP, "--thread", nap.thread)
-        assert refused.returncode == 1 and "asleep or scheduled" in refused.stderr
+
+    def refusal(*command):
+        return server.osier(*command, NAP, "--thread", nap.thread).stderr
+
+    writers = [["run"], ["run", "--abandon"], ["resume"], ["update", "--delta", "{}", "--as-node", "nap"]]
+    assert all("Cancel that" in refusal(*command) for command in [*writers, ["delete"]])
     assert nap.status() == "running"
-    server.process.kill()
-    until(lambda: "--abandon" in server.osier("run", NAP, "--thread", nap.thread).stderr)
-    assert server.osier("delete", NAP, "--thread", nap.thread).returncode == 0
+    server.kill()
+    assert all(f"run {nap.run} is asleep" in refusal(*command) for command in writers)
+    until(lambda: server.osier("delete", NAP, "--thread", nap.thread).returncode == 0)
 
 
 @on_one_store

@@ -102,6 +102,6 @@ def test_debug_wraps_tasks_and_checkpoints(server):
 
 def test_the_example_in_the_docs_runs(concierge, capsys):
     page = (Path(__file__).parents[2] / "docs/streaming.md").read_text()
-    exec(page.split("```python")[1].split("```")[0].replace("http://127.0.0.1:2024", concierge.url), {})
+    exec(page.split("```python")[1].split("```")[0].replace("http://127.0.0.1:2024", concierge.url), {})  # noqa: S102
     printed = "Let me look.\n[on_tool_start weather]\n\n[on_tool_end weather]\nDone: sunny in Oslo"
     assert capsys.readouterr().out == printed

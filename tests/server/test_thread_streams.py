@@ -190,9 +190,21 @@ def test_input_to_a_paused_thread_is_an_answer_unless_it_writes_the_state(server
         assert status(to_end(events)[-1]) == "interrupted"
         start(server, thread, "chat", **said("book Monday instead"))
         assert data_of(to_end(events), "input.requested")[0]["payload"] == {"approve": "book Monday instead"}
+        misspelt = command(server, thread, "run.start", assistant_id="chat", input={"message": "no, stop"})
+        assert "did you mean `messages`" in misspelt["message"]
         command(server, thread, "run.start", assistant_id="chat", input=True)
         contents = [message["content"] for message in data_of(to_end(events), "values")[-1]["messages"]]
     assert [it for it in contents if it.startswith("done")] == ["done: book Monday instead"]
+
+
+def test_an_answer_keeps_the_context_and_outlasts_the_assistant(site):
+    ada, thread = site.user(), unique()
+    assistant = ada.assistants.create("own", context={"tone": "dry"})["assistant_id"]
+    started = command(ada, thread, "run.start", assistant_id=assistant, input={"do": {"ask": "?"}}, context={"n": 1})
+    [asked] = ada.runs.join(thread, started["result"]["run_id"])["__interrupt__"]
+    ada.assistants.delete(assistant)
+    answered = command(ada, thread, "input.respond", interrupt_id=asked["id"], response=True)
+    assert ada.runs.join(thread, answered["result"]["run_id"])["seen"][-1] == {"tone": "dry", "n": 1, "user": ada.name}
 
 
 def test_runs_that_no_command_started_fail_and_are_cancelled(server, world):

@@ -8,12 +8,13 @@ RUN = {"assistant_id": "work", "input": {}}
 CRON = {**RUN, "schedule": "0 0 1 1 *"}
 
 
-def test_an_empty_input_may_come_with_a_command(server):
+def test_input_beside_an_answer_is_left_out(server):
     thread = server.thread()
     server.runs.wait(thread, "work", input={"with": {"ask": ["q"]}})
     with pytest.raises(HTTPStatusError, match="not both"):
-        server.runs.wait(thread, "work", input={"tag": "x"}, command={"resume": "no"})
-    assert server.runs.wait(thread, "work", input={}, command={"resume": "yes"})["log"][2:] == [["q", "yes"]]
+        server.runs.wait(thread, "work", input={"tag": "x"}, command={"goto": "first"})
+    values = server.runs.wait(thread, "work", input={"log": ["first", "second"]}, command={"resume": "yes"})
+    assert values["log"] == ["first", "second", ["q", "yes"]]
 
 
 def test_undeclared_keys_reach_neither_a_run_nor_a_cron(server):
@@ -39,6 +40,7 @@ def test_misspellings_and_what_cannot_be_done_are_refused(server):
         ("/runs/crons", {**CRON, "enable": False}, "did you mean `enabled`?"),
         ("/runs/crons", {**CRON, "web_hook": "x"}, "did you mean `webhook`?"),
         ("/runs/crons", {**CRON, "input": {"tags": 1}}, "did you mean `tag`?"),
+        ("/threads/prune", {"thread_ids": ["t"], "keep": 1}, "does not support `keep`"),
         ("/threads", {"ttl": {"ttl": 1, "stratagy": "delete"}}, "no field `ttl.stratagy`"),
     ]:
         reply = server.http.post(path, json=body)

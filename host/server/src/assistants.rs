@@ -66,6 +66,13 @@ pub fn stored_id(id: &str) -> Option<String> {
     Uuid::try_parse(id).ok().map(|id| id.to_string())
 }
 
+/// Users choose their assistants' ids. So an id alone never hands them the operator's run, in case it was the operator's once.
+pub fn needs_owners_thread(id: &str) -> ApiError {
+    ApiError::conflict(format!(
+        "assistant `{id:.100}` is a user's, so it runs only on a thread that this user already has"
+    ))
+}
+
 /// Another's looks like none, unless the operator has shared it.
 fn visible(found: Option<Assistant>, user: Option<&str>, id: &str) -> Result<Assistant> {
     let may_see = |it: &Assistant| user.is_none() || it.user.as_deref() == user || it.current.is_shared;

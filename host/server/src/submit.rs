@@ -9,7 +9,7 @@ use osier_runs::{DecodedRequest, NewRun, RunError, RunHandle, RunThread};
 use osier_store::CatalogOp;
 
 use crate::app::App;
-use crate::assistants::{Resolved, resolve};
+use crate::assistants::{Resolved, needs_owners_thread, resolve};
 use crate::error::Result;
 use crate::wire::merged;
 use crate::wire::run::RunRequest;
@@ -24,6 +24,8 @@ pub struct PreparedRun {
     assistant: Option<String>,
     /// Who asks or, if it is the operator, whose assistant it is. So a user's settings reach only that user's threads.
     user: Option<String>,
+    /// Whether the operator asks for a user's assistant.
+    is_on_behalf: bool,
 }
 
 pub struct Submitted {
@@ -58,9 +60,11 @@ impl PreparedRun {
             request = RunRequest::parse_stored(&body)?;
         }
         request.check(runtime.graph())?;
-        let user = user.or(stored.as_ref().and_then(|assistant| assistant.user.as_deref())).map(str::to_owned);
+        let owner = stored.as_ref().and_then(|assistant| assistant.user.as_deref());
+        let is_on_behalf = user.is_none() && owner.is_some();
+        let user = user.or(owner).map(str::to_owned);
         let assistant = stored.map(|assistant| assistant.id);
-        Ok(Self { request, body, graph: runtime.graph().name.clone(), assistant, user })
+        Ok(Self { request, body, graph: runtime.graph().name.clone(), assistant, user, is_on_behalf })
     }
 
     pub fn request(&self) -> &RunRequest {
@@ -73,6 +77,7 @@ impl PreparedRun {
 
     /// Refuses what the queue would, whatever the store holds.
     pub fn check_thread(&self, thread: Option<&str>) -> Result<()> {
+        self.check_on_behalf(thread)?;
         match thread {
             Some(name) => Ok(osier::catalog::check_name(name)?),
             None if self.request.has_input() => Ok(()),
@@ -80,8 +85,16 @@ impl PreparedRun {
         }
     }
 
+    fn check_on_behalf(&self, thread: Option<&str>) -> Result<()> {
+        if self.is_on_behalf && !matches!(self.request.thread(thread.map(str::to_owned)), RunThread::Existing(_)) {
+            return Err(needs_owners_thread(&self.request.assistant_id));
+        }
+        Ok(())
+    }
+
     /// `thread` is the one in the request's path, if it has one.
     pub async fn submit(self, app: &App, thread: Option<String>, is_streamed: bool) -> Result<Submitted> {
+        self.check_on_behalf(thread.as_deref())?;
         if let RunThread::Named(name) = self.request.thread(thread.clone())
             && app.config.users.is_some()
             && self.request.has_input()
@@ -105,7 +118,7 @@ impl PreparedRun {
 
     /// `id` is the run's, if the caller must know it beforehand.
     pub fn into_new_run(self, thread: Option<String>, mut id: Option<String>) -> NewRun {
-        let Self { request, body, graph, assistant, user } = self;
+        let Self { request, body, graph, assistant, user, .. } = self;
         let thread = request.thread(thread);
         // Clients list an assistant's threads by this entry of their metadata.
         let mut ops = Vec::new();

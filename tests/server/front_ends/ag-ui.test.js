@@ -86,6 +86,6 @@ test("a reply goes on when its page is reloaded in mid-stream", async () => {
 
   // The agent cannot rejoin a run. Its next one waits behind that, and brings the whole conversation.
   const agent = open(before.threadId, conversation(before).slice(0, 1));
-  await say(agent, "and?", ({ type }) => type === "RUN_STARTED" && release());
-  assert.deepEqual(texts(agent), [text, "you said slowly", "and?", "you said and?"]);
+  const of = await say(agent, "and?", ({ type }) => type === "RUN_STARTED" && release());
+  assert.deepEqual(texts(of("MESSAGES_SNAPSHOT").at(-1)), [text, "you said slowly", "and?", "you said and?"]);
 });

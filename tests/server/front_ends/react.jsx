@@ -1,12 +1,17 @@
 // A chat page on `@langchain/react`, which speaks the commands and events protocol. Nothing in it knows of Osier.
 
-import { useMessageMetadata, useStream } from "@langchain/react";
+import { useStream } from "@langchain/react";
 import { useState } from "react";
 import { createRoot } from "react-dom/client";
 
 function Message({ stream, message }) {
-  const forkFrom = useMessageMetadata(stream, message.id)?.parentCheckpointId;
-  const edit = () => stream.submit({ messages: [{ type: "human", content: "edited" }] }, { forkFrom });
+  // This version's `useMessageMetadata` gives every message the latest step's parent, so the history is asked.
+  async function edit() {
+    const history = await stream.client.threads.getHistory(stream.threadId, { limit: 100 });
+    const first = history.findLast(({ values }) => values.messages?.some(({ id }) => id === message.id));
+    const forkFrom = first.parent_checkpoint.checkpoint_id;
+    await stream.submit({ messages: [{ type: "human", content: "edited" }] }, { forkFrom });
+  }
   const calls = (message.tool_calls ?? []).map((call) => ` ${call.name}(${Object.values(call.args)})`);
   return (
     <li>

@@ -5,6 +5,12 @@ import { test } from "node:test";
 import { Client } from "@langchain/langgraph-sdk";
 import { api, openPage, slowly } from "./support.js";
 
+async function collect(items, take = (item) => item) {
+  const taken = [];
+  for await (const item of items) taken.push(await take(item));
+  return taken;
+}
+
 test("useStream streams, rejoins after a reload, calls tools, edits, approves and stops", async (t) => {
   const page = await openPage(t, "react.jsx");
   const shown = (text) => page.getByText(text, { exact: true }).waitFor();
@@ -71,8 +77,8 @@ test("threads.stream gives messages and tool calls, and answers a question", asy
   t.after(() => thread.close());
   await thread.run.start({ input: { messages: [{ type: "human", content: "weather in Oslo" }] } });
   const [texts, outputs] = await Promise.all([
-    Array.fromAsync(thread.messages, (message) => message.text),
-    Array.fromAsync(thread.toolCalls, (call) => call.output),
+    collect(thread.messages, (message) => message.text),
+    collect(thread.toolCalls, (call) => call.output),
   ]);
   assert.deepEqual(texts, ["Let me look.", "sunny in Oslo", "Done: sunny in Oslo"]);
   assert.deepEqual(outputs, ["sunny in Oslo"]);
@@ -82,10 +88,10 @@ test("threads.stream gives messages and tool calls, and answers a question", asy
   t.after(() => paused.close());
   await paused.run.start({ input: { messages: [{ type: "human", content: "book Friday" }] } });
   const events = await paused.subscribe(["values", "lifecycle", "input"]);
-  await Array.fromAsync(events);
+  await collect(events);
   const [{ interruptId }] = paused.interrupts;
   await paused.input.respond({ namespace: [], interrupt_id: interruptId, response: true });
-  const values = (await Array.fromAsync(events)).filter((event) => event.method === "values");
+  const values = (await collect(events)).filter((event) => event.method === "values");
   assert.equal(values.at(-1).params.data.messages.at(-1).content, "Done: booked Friday");
 
   const ends = [];

@@ -71,6 +71,14 @@ impl LocalQueue {
         state.dormant.may_exist = true;
         run.make_dormant();
         state.vacate(run);
+        // The runs behind a parked one may wait for days, and must not keep other graphs and users out for that long.
+        if !run.is_scheduled() {
+            for behind in state.runs(Some(&run.run.thread)).iter().filter(|behind| !behind.is_dormant()) {
+                state.vacate(behind);
+                behind.count_as_woken();
+                state.occupy(behind);
+            }
+        }
         if run.is_streamed() {
             state.keep_recent(run, run.stream_bytes());
         }

@@ -125,8 +125,12 @@ impl LocalRun {
     }
 
     pub fn wake(&self) {
-        self.has_woken.store(true, Ordering::Relaxed);
+        self.count_as_woken();
         self.phase.send_replace(RunPhase::Accepted);
+    }
+
+    pub fn count_as_woken(&self) {
+        self.has_woken.store(true, Ordering::Relaxed);
     }
 
     pub fn has_woken(&self) -> bool {

@@ -5,8 +5,8 @@
 //! `host`, or a `subgraph`, which gets a frame and a driver of its own. A plugin may call another node, which runs as
 //! a `child` task. All of them share one [`RunContext`].
 
-mod answering;
 mod activity;
+mod answering;
 mod budget;
 mod cache;
 mod call;
@@ -22,8 +22,8 @@ mod reload;
 mod reply;
 mod router;
 mod sharing;
-mod stored_journal;
 mod sleep;
+mod stored_journal;
 mod subgraph;
 mod task;
 mod telemetry;
@@ -32,9 +32,9 @@ mod trace;
 use std::pin::pin;
 use std::sync::Arc;
 
+use activity::{Activity, earliest};
 pub(crate) use answering::LiveQuestions;
 pub(crate) use call::call;
-use activity::{Activity, earliest};
 use context::RunContext;
 use driver::Driver;
 pub use dry_run::Replayed;
@@ -42,7 +42,9 @@ pub(crate) use dry_run::dry_run;
 use frame::Frame;
 use osier_graph::state::check_stored;
 use osier_graph::{Failure, FailureKind};
-use osier_store::{BudgetUsed, Op, PartialReply, PendingQuestion, RunEnd, RunSleep, ScopedTaskId, Status, TaskEvent, Thread};
+use osier_store::{
+    BudgetUsed, Op, PartialReply, PendingQuestion, RunEnd, RunSleep, ScopedTaskId, Status, TaskEvent, Thread,
+};
 pub(crate) use questions::Unanswered;
 pub(crate) use router::choose_after_edit;
 pub(crate) use sharing::LARGE_BYTES;
@@ -158,7 +160,9 @@ async fn run_to_end(prepared: PreparedRun) -> Result<ThreadState, Failure> {
     last_ops.extend(deadline_timer_op(&thread, &end));
     last_ops.extend(run.options.end(&thread, step.checkpoint.header.id, &end));
     if let Some(recorder) = run.options.recorder.as_ref().filter(|_| end.sleep.is_none()) {
-        last_ops.extend(recorder.keep_values(&|| ThreadState::new(&thread.name, thread.key, &step, end.clone()).state.output()));
+        last_ops.extend(
+            recorder.keep_values(&|| ThreadState::new(&thread.name, thread.key, &step, end.clone()).state.output()),
+        );
     }
     let released = run.lease.release(last_ops, Some(end.clone())).await;
     released.inspect_err(|failure| telemetry::mark_failed(&span, failure))?;

@@ -162,10 +162,10 @@ pub(super) fn accept(
     output: &PluginOutput,
 ) -> Result<TaskResult, EvalError> {
     let node = host.node();
-    // What a node returns to a caller is no delta, except for a tool's entries for its `writes`.
+    // What a node returns to a caller is no delta, except for a tool's or a program's entries for its `writes`.
     let delta = match (host.caller(), &node.tool, &node.code) {
-        (Some(_), None, _) => &Json::empty_object(),
         (_, _, Some(code)) => &ProgramResult::of(&output.delta).delta(evaluator.graph, node, code),
+        (Some(_), None, None) => &Json::empty_object(),
         (Some(_), Some(_), None) => &ToolCall::delta(evaluator.graph, node, &output.delta),
         (None, _, None) => &output.delta,
     };

@@ -31,7 +31,7 @@ pub(crate) use head_cache::HeadCache;
 pub(crate) use load::{CheckpointChain, inherited_state, load_chain, load_subgraph, subgraph_node};
 pub(crate) use open_step::{OpenStep, StartedStep, TaskRecord, TaskRecords, discard_early_work, discard_subgraph};
 use osier_graph::{Failure, FailureKind, Graph, Json, JsonType, Name, suggest};
-use osier_store::{Reader, Store, Thread};
+use osier_store::{Reader, Stage, Store, Thread};
 pub use prune::Pruned;
 pub(crate) use prune::{delete, delete_older_than, expire_thread, prune, prune_thread};
 pub(crate) use resume::prepare_resume;
@@ -173,4 +173,16 @@ pub(crate) fn new_message_id() -> String {
 
 pub(crate) fn check_limits(what: &str, value: &Json) -> Result<(), Failure> {
     value.check_limits().map_err(|error| FailureKind::Input.because(format!("the {what} {error}")))
+}
+
+/// A parked run holds no lease, and on waking it would carry on with whatever others had made of its thread.
+fn check_not_parked(reader: &Reader, thread: &Thread) -> Result<(), Failure> {
+    let is_asleep = thread.end.as_ref().is_some_and(|end| end.sleep.is_some());
+    if is_asleep && let Some(run) = reader.run_ids(&thread.name, &[Stage::Running], 1, 0)?.pop() {
+        let name = &thread.name;
+        let problem =
+            format!("thread `{name}` is busy: its served run {run} is asleep. Cancel that through a server first");
+        return Err(FailureKind::Busy.because(problem));
+    }
+    Ok(())
 }

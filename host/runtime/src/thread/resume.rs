@@ -6,8 +6,8 @@ use osier_store::{BudgetUsed, Cause, PendingQuestion, Reader, RunEnd, Status, Ta
 
 use super::owner::{check_owner, with_owner};
 use super::{
-    LoadedCheckpoint, NewCheckpoint, OpenStep, ThreadDraft, Threads, answer_op, checked_context, deadline_of,
-    find_question, no_such_question,
+    LoadedCheckpoint, NewCheckpoint, OpenStep, ThreadDraft, Threads, answer_op, check_not_parked, checked_context,
+    deadline_of, find_question, no_such_question,
 };
 use crate::run::{PreparedRun, RunPlan, Unanswered};
 use crate::{Error, Resume, Runtime};
@@ -38,10 +38,13 @@ pub(crate) async fn prepare_resume(runtime: &Runtime, request: Resume) -> Result
     let is_at_head = checkpoint.is_none();
     let input =
         ResumeInput { answers, given_at, context, checkpoint, run: control.options.run_id().map(str::to_owned) };
-    let user = control.options.user.clone();
+    let (user, is_queued) = (control.options.user.clone(), control.options.may_park);
     let read = move |threads: &Threads, reader: &Reader, name: &str, thread: Option<Thread>| {
         let thread = thread.ok_or_else(|| threads.unknown_thread(reader, name))?;
         check_owner(&thread, user.as_ref())?;
+        if !is_queued {
+            check_not_parked(reader, &thread)?;
+        }
         plan_resume(threads, reader, thread, &input)
     };
     let plan = threads.read_and_fold(name, is_at_head, control.options.user.clone(), read).await?;

@@ -8,9 +8,9 @@ use osier_store::{BudgetUsed, Reader, Status, Thread};
 
 use super::owner::{check_owner, new_thread, with_owner};
 use super::{
-    LoadedCheckpoint, OpenStep, ThreadDraft, Threads, check_limits, check_name, checked_context, new_message_id,
+    LoadedCheckpoint, OpenStep, ThreadDraft, Threads, check_limits, check_name, check_not_parked, checked_context,
+    new_message_id,
 };
-use crate::blocking::in_place;
 use crate::inspect::is_origin;
 use crate::run::{LARGE_BYTES, PreparedRun, RunPlan, Unanswered};
 use crate::{Error, Run, Runtime};
@@ -25,10 +25,13 @@ pub(crate) async fn prepare_run(runtime: &Runtime, request: Run) -> Result<Prepa
 
     let threads = runtime.threads_view();
     let is_at_head = checkpoint.is_none();
-    let user = control.options.user.clone();
+    let (user, is_queued) = (control.options.user.clone(), control.options.may_park);
     let read = move |threads: &Threads, reader: &Reader, name: &str, thread: Option<Thread>| {
         let swaps = reader.swaps(&threads.graph().name)?;
         let (thread, step) = load_starting_point(threads, reader, name, thread, checkpoint.as_deref(), user.as_ref())?;
+        if !is_queued {
+            check_not_parked(reader, &thread)?;
+        }
         Ok((thread, step, swaps))
     };
     let (thread, mut step, swaps) = threads.read_state(name, is_at_head, read).await?;
@@ -45,15 +48,11 @@ pub(crate) async fn prepare_run(runtime: &Runtime, request: Run) -> Result<Prepa
         );
         return Err(FailureKind::Input.because(problem).into());
     }
-    // Only a server may park, and its queue has put this run after the parked one.
-    if !control.options.may_park && thread.end.as_ref().is_some_and(|end| end.sleep.is_some()) {
-        in_place(|| threads.store.get()?.check_no_dormant_run(&thread.name))?;
-        if !abandon {
-            let name = &thread.name;
-            let problem =
-                format!("thread `{name}` is asleep. Resume it, or give new input with `--abandon` to drop the sleep");
-            return Err(FailureKind::Input.because(problem).into());
-        }
+    if !abandon && thread.end.as_ref().is_some_and(|end| end.sleep.is_some()) {
+        let name = &thread.name;
+        let problem =
+            format!("thread `{name}` is asleep. Resume it, or give new input with `--abandon` to drop the sleep");
+        return Err(FailureKind::Input.because(problem).into());
     }
     // Reducers, schemas and the routes from the start all see the input.
     let is_large = input.text().len() + context.text().len() >= LARGE_BYTES;

@@ -16,6 +16,7 @@ use super::pass_down::pass_down;
 use super::start::checked_writes;
 use super::{
     CheckpointChain, LoadedCheckpoint, NewCheckpoint, OpenStep, ThreadDraft, Threads, UPDATE, check_limits, check_name,
+    check_not_parked,
 };
 use crate::inspect::{cut_short, is_origin};
 use crate::request::Edit;
@@ -137,6 +138,9 @@ fn plan_edit(
     routed: Option<&Routed>,
 ) -> Result<EditPlan, Failure> {
     threads.store.get()?.check_free(&thread)?;
+    if request.recorder.is_none() {
+        check_not_parked(reader, &thread)?;
+    }
     let reducers = threads.plugins.reducers();
     let run = request.recorder.as_ref().map(|recorder| recorder.run_id());
     let mut draft = ThreadDraft::after(&thread, &reducers).in_run(run);

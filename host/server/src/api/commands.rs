@@ -7,6 +7,7 @@ use osier::Json;
 use super::Shared;
 use super::runs::submit;
 use crate::app::App;
+use crate::assistants;
 use crate::error::{ApiError, Result};
 use crate::reads::Reads;
 use crate::request::{self, JsonBody};
@@ -92,21 +93,23 @@ async fn is_answer(reads: &Reads, caller: &Caller, thread: &str, start: &RunStar
             let Some(runtime) = app.graph_of(&summary)?.filter(|_| !summary.interrupts.is_empty()) else {
                 return Ok(false);
             };
-            let is_key = |name: &String| runtime.graph().keys.contains_key(name.as_str());
-            Ok(!input.entries().is_some_and(|entries| entries.is_empty() || entries.keys().any(is_key)))
+            Ok(!request::is_meant_for_state(runtime.graph(), &input))
         })
         .await
 }
 
-/// The request for a run that gives these answers, through the assistant that the thread last ran.
+/// The request for a run that gives these answers.
+///
+/// The thread keeps its context. A new one goes over the settings of the assistant that the thread last ran.
 async fn respond(reads: &Reads, caller: &Caller, thread: &str, respond: InputRespond) -> Result<Json, CommandError> {
     let answers = respond.answers()?;
-    let (caller, name) = (caller.clone(), thread.to_owned());
+    let (caller, name, has_context) = (caller.clone(), thread.to_owned(), respond.has_context());
     let (asked, assistant) = reads
         .load(move |app| {
             let summary = app.thread(&caller, &name)?;
             let records = app.runs.records();
             let latest = records.latest_begun(&name)?.and_then(|record| record.request.get("assistant_id")?.string());
+            let latest = latest.filter(|id| has_context && assistants::load(app, caller.user(), id).is_ok());
             Ok((summary.interrupts, latest.or(summary.graph).unwrap_or_default()))
         })
         .await?;

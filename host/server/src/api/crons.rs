@@ -11,7 +11,7 @@ use serde::Deserialize;
 
 use super::Shared;
 use crate::app::App;
-use crate::assistants::{Resolved, resolve};
+use crate::assistants::{Resolved, needs_owners_thread, resolve};
 use crate::crons::{blank, save, schedule_of};
 use crate::error::{ApiError, Result};
 use crate::reads::Reads;
@@ -67,6 +67,9 @@ pub async fn create(
     let graph = &runtime.graph().name;
     // As with a run, a cron of a user's assistant is that user's.
     let user = caller.user().or(stored.as_ref().and_then(|assistant| assistant.user.as_deref())).map(str::to_owned);
+    if user.as_deref() != caller.user() && thread.is_none() {
+        return Err(needs_owners_thread(assistant_id));
+    }
     let assistant = stored.map(|assistant| assistant.id);
     let mut cron = Cron { user, assistant, ..blank(uuid::Uuid::now_v7().to_string(), graph.clone()) };
     request.apply_to(&mut cron)?;

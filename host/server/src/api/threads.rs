@@ -19,7 +19,7 @@ use super::Shared;
 use crate::app::App;
 use crate::error::{ApiError, Result};
 use crate::reads::{Reads, ReplyWriter};
-use crate::request::field::{one_or_many, or_default};
+use crate::request::field::{Unsupported, one_or_many, or_default};
 use crate::request::{JsonBody, QueryParams, header};
 use crate::users::Caller;
 use crate::wire::IfExists;
@@ -65,6 +65,9 @@ pub struct PruneThreads {
     /// `delete`, which is the default, or `keep_latest`.
     #[schemars(with = "Option<String>")]
     strategy: Option<Expiry>,
+    /// The command line's word. Left out as an unknown field, it would have the threads deleted.
+    #[serde(default, rename = "keep")]
+    _keep: Unsupported,
 }
 
 #[derive(Serialize, JsonSchema)]

@@ -19,7 +19,7 @@ pub use body::{JsonBody, RawBody, read_body};
 pub use json::{parse, parse_stored};
 use percent_encoding::percent_decode_str;
 pub use query::QueryParams;
-pub use unknown::declared_keys;
+pub use unknown::{declared_keys, is_meant_for_state};
 
 use crate::error::{ApiError, Result};
 

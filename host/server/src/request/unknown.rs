@@ -64,3 +64,12 @@ pub fn declared_keys(graph: &Graph, values: &Json) -> Result<Json> {
     entries.retain(|name, _| is_declared(name));
     Ok(Json::of(&entries))
 }
+
+/// Whether `values` has a key of `graph`, spelt right or not, or has nothing but what front ends add.
+pub fn is_meant_for_state(graph: &Graph, values: &Json) -> bool {
+    let Some(entries) = values.entries() else { return false };
+    let is_like_key = |name: &String| graph.keys.keys().any(|key| **key == **name || is_misspelling(name, key));
+    entries.len() > MAX_UNKNOWN_NAMES
+        || entries.keys().all(|name| FRONT_END_KEYS.contains(&name.as_str()))
+        || entries.keys().any(is_like_key)
+}

@@ -24,6 +24,10 @@ const TOKEN_DETAILS: [(&str, &str, &str); 3] = [
 ];
 
 pub fn nest(message: &mut Message) {
+    // The ready-made nodes store a reply's reason only if it is abnormal.
+    if message.fields.contains_key("model_name") && !message.fields.contains_key("finish_reason") {
+        message.set("finish_reason", if message.tool_calls().is_empty() { "stop" } else { "tool_calls" });
+    }
     for (own, holder, name) in NESTED {
         let Some(value) = message.fields.get(own).cloned() else { continue };
         let mut entries = message.fields.get(holder).and_then(Json::entries).unwrap_or_default();

@@ -169,7 +169,11 @@ pub struct Interrupted<'a> {
 
 impl RunRequest {
     pub fn parse(body: &Json) -> Result<Self> {
-        Self::complete(crate::request::parse(body)?)
+        let request: Self = crate::request::parse(body)?;
+        if request.command.resume.is_some() && request.input.as_ref().is_some_and(|input| input.text() != "{}") {
+            tracing::warn!("the `input` of a request that has `command.resume` was left out");
+        }
+        Self::complete(request)
     }
 
     pub fn parse_stored(body: &Json) -> Result<Self> {
@@ -190,19 +194,24 @@ impl RunRequest {
         own_config.retain(|_, value| !value.is_null());
         let metadata = merged(&current.metadata, &self.metadata.clone().unwrap_or_else(Json::empty_object));
         let origin = serde_json::json!({"assistant_id": id, "assistant_version": current.number});
+        // With no context at all, a resume keeps its thread's.
+        let context = match self.full_context() {
+            None if current.context.text() == "{}" => Json::null(),
+            own => merged(&current.context, &own.unwrap_or_else(Json::empty_object)),
+        };
         let settings = IndexMap::from([
             ("assistant_id", Json::of(id)),
             ("config", merged(&current.config, &Json::of(&own_config))),
-            ("context", merged(&current.context, &self.full_context().unwrap_or_else(Json::empty_object))),
+            ("context", context),
             ("metadata", merged(&metadata, &origin.into())),
         ]);
         merged(body, &Json::of(&settings))
     }
 
     fn complete(mut request: Self) -> Result<Self> {
-        // Front ends send an empty input with each command.
+        // Front ends send an empty input with each command, or their own copy of the state with an answer.
         if !request.command.is_empty() {
-            request.input.take_if(|input| input.text() == "{}");
+            request.input.take_if(|input| input.text() == "{}" || request.command.resume.is_some());
         }
         if request.stream_mode.is_empty() {
             request.stream_mode.push(StreamMode::Values);

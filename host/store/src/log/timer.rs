@@ -41,6 +41,9 @@ impl Commit<'_> {
             if is_cancelled {
                 return Ok(());
             }
+            // The runs behind it may wait for days, and must not keep other graphs and users out for that long.
+            let sql = "UPDATE dispatches SET has_woken = 1 WHERE thread = ? AND closed IS NULL AND has_woken = 0";
+            self.send(sql, values![&run.thread])?;
         }
         // The process did not die, so the attempt does not count as a crash.
         let sql = "UPDATE runs SET attempts = 0, solo_attempts = 0 WHERE thread = ? AND id = ?";

@@ -30,6 +30,8 @@ pub struct RunStart {
     config: Option<Json>,
     context: Option<Json>,
     metadata: Option<Json>,
+    interrupt_before: Option<Json>,
+    interrupt_after: Option<Json>,
     multitask_strategy: Option<Json>,
     /// The JavaScript SDK sends this, or both.
     #[serde(rename = "multitaskStrategy")]
@@ -109,6 +111,8 @@ impl RunStart {
                 ("config", self.config),
                 ("context", self.context),
                 ("metadata", self.metadata),
+                ("interrupt_before", self.interrupt_before),
+                ("interrupt_after", self.interrupt_after),
                 ("multitask_strategy", self.multitask_strategy.or(self.camel_case_strategy)),
                 ("langsmith_tracer", self.langsmith_tracer),
                 ("if_not_exists", Some(Json::of("create"))),
@@ -132,6 +136,11 @@ impl InputRespond {
             }
             _ => Err(ApiError::invalid("give either an `interrupt_id` and its `response`, or a list of `responses`")),
         }
+    }
+
+    pub fn has_context(&self) -> bool {
+        let configurable = self.config.as_ref().and_then(|config| config.get("configurable")?.entries());
+        self.context.is_some() || configurable.is_some_and(|entries| entries.keys().any(|name| name != "thread_id"))
     }
 
     pub fn into_run(self, assistant: &str, answers: &IndexMap<String, Json>) -> Json {
