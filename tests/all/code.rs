@@ -321,7 +321,7 @@ fn what_tools_wrote_is_stored_however_the_program_ends() {
             "python": format!("note(text='a')\n{python}"),
             "javascript": format!("await note({{ text: 'a' }});\n{javascript}"),
         });
-        let state = project.on(&thread.to_string()).run(input).done();
+        let state = project.on(thread.to_string()).run(input).done();
         assert!(state["results"][0]["error"].is_string() && state["results"][1]["error"].is_string(), "{state}");
         assert_eq!(state["notes"], json!(["a", "a"]), "{python}");
     }

@@ -6,7 +6,6 @@ from openapi_spec_validator import OpenAPIV31SpecValidator
 from test_user_routes import CASES, Belongings, filled, send
 
 JSON = "application/json"
-ENDLESS = "GET /threads/{thread}/stream"
 alone = pytest.mark.parametrize("site", ["alone"], indirect=True)
 
 
@@ -66,7 +65,7 @@ def test_real_requests_and_replies_match_it(site):
             document.check(filled(request["json"], ada.names), operation["requestBody"]["content"][JSON]["schema"])
         assert set(request.get("params", {})) <= {each["name"] for each in operation["parameters"]}, route
         caller = site.operator if case.access == "operator" else ada.owner
-        if route != ENDLESS:
+        if case.works:
             document.check_reply(route, send(caller, route, request, ada.names))
         if not route.startswith("GET") and not route.endswith(("/search", "/count")):
             ada = Belongings(site.user())

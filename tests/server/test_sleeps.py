@@ -124,7 +124,7 @@ def test_the_command_line_does_not_take_a_thread_from_its_parked_run(serve, worl
     writers = [["run"], ["run", "--abandon"], ["resume"], ["update", "--delta", "{}", "--as-node", "nap"]]
     assert all("Cancel that" in refusal(*command) for command in [*writers, ["delete"]])
     assert nap.status() == "running"
-    server.kill()
+    server.process.kill()
     assert all(f"run {nap.run} is asleep" in refusal(*command) for command in writers)
     until(lambda: server.osier("delete", NAP, "--thread", nap.thread).returncode == 0)
 

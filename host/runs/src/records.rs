@@ -5,10 +5,13 @@ use std::sync::Arc;
 
 use osier::{Failure, FailureKind, Json, Runtime, ThreadState};
 use osier_store::{QueuedRun, Reader, RunOutcome, RunRecord, Stage, Store};
-use tokio::sync::broadcast;
+use tokio::sync::{Semaphore, broadcast};
 
 use crate::error::panicked;
 use crate::{Protocol, RunError, StreamEvent};
+
+/// Each read takes a thread, of about 2 MB, and a thousand runs may wake or be cancelled at once.
+const MAX_READS_AT_ONCE: usize = 16;
 
 /// The stored runs. Its public methods block on the store, and each loads at most one request or result.
 #[derive(Clone)]
@@ -18,9 +21,16 @@ pub struct RunRecords {
     pub(crate) protocol: Arc<dyn Protocol>,
     /// Names each busy thread for which an answer has been queued, where the store has no signals.
     pub(crate) answered_threads: broadcast::Sender<Arc<str>>,
+    reads: Arc<Semaphore>,
 }
 
 impl RunRecords {
+    pub(crate) fn new(store: Store, graphs: HashMap<String, Runtime>, protocol: Arc<dyn Protocol>) -> Self {
+        let answered_threads = broadcast::Sender::new(256);
+        let reads = Arc::new(Semaphore::new(MAX_READS_AT_ONCE));
+        Self { store, graphs: Arc::new(graphs), protocol, answered_threads, reads }
+    }
+
     pub fn get(&self, thread: &str, id: &str) -> Result<Option<RunRecord>, Failure> {
         self.store.read(|reader| reader.run(thread, id))
     }
@@ -84,6 +94,7 @@ impl RunRecords {
         &self,
         query: impl Fn(&Reader) -> Result<T, Failure> + Send + 'static,
     ) -> Result<T, Failure> {
+        let _turn = self.reads.acquire().await;
         let store = self.store.clone();
         blocking(move || store.read(query)).await
     }

@@ -115,9 +115,7 @@ impl Runs {
     pub fn new(catalog: &Catalog, config: RunsConfig) -> Result<Self, Failure> {
         let RunsConfig { graphs, protocol, dispatcher, max_runs, closing, on_end } = config;
         let graphs: HashMap<_, _> = graphs.into_iter().map(|runtime| (runtime.graph().name.clone(), runtime)).collect();
-        let answered_threads = tokio::sync::broadcast::Sender::new(256);
-        let records =
-            RunRecords { store: catalog.store().clone(), graphs: Arc::new(graphs), answered_threads, protocol };
+        let records = RunRecords::new(catalog.store().clone(), graphs, protocol);
         let lifecycle = Arc::new(Lifecycle::new(records, on_end, closing, catalog.has_lock()));
         let queue_kind = match dispatcher {
             Some(dispatcher) => {

@@ -3,6 +3,7 @@
 //! The graph, its nodes, tools and the `chat` capability are reported from the runtime's events. A program's models
 //! and custom events are reported by its adapter, and only their place in the run is added here.
 
+use std::collections::hash_map::Entry;
 use std::collections::{HashMap, HashSet};
 
 use indexmap::IndexMap;
@@ -81,8 +82,8 @@ impl<'a> CallbackEvents<'a> {
             return;
         }
         // No checkpoint lists a child task, and an early task is listed only once it is under way.
-        if !self.tasks.contains_key(&event.task) {
-            self.tasks.insert(event.task, Json::null());
+        if let Entry::Vacant(entry) = self.tasks.entry(event.task) {
+            entry.insert(Json::null());
             self.task(event, event.step, &event.node, event.task).send(output, "on_chain_start", []);
         }
         match (event.kind, event.detail.as_deref(), &event.chunk) {
