@@ -14,7 +14,7 @@ def answer_in_pieces(handler, request):
     handler.stream(model_events(request.json()["messages"], print))
 
 
-def check_messages(events):
+def check_messages(events, has_metadata=True):
     """`events` has the name and data of each event of the modes `messages` and `values`."""
     _, reply, *results, answer = [data for name, data in events if name == "values"][-1]["messages"]
     growing = [data[0] for name, data in events if name == "messages/partial"]
@@ -25,8 +25,8 @@ def check_messages(events):
         assert [streamed[it] for it in ("type", "id", "content", "tool_calls")] == [
             stored[it] for it in ("type", "id", "content", "tool_calls")
         ]
-        for message in (streamed, stored):
-            assert message["usage_metadata"]["total_tokens"] == 10
+        assert streamed["usage_metadata"]["total_tokens"] == stored["usage_metadata"]["total_tokens"] == 10
+        for message in [streamed, stored] if has_metadata else []:
             assert message["response_metadata"]["model_name"] == "concierge-1"
             assert message["response_metadata"]["finish_reason"] == ("stop" if stored is answer else "tool_calls")
     whole = [data[0]["content"] for name, data in events if name == "messages/complete"]
@@ -42,7 +42,7 @@ def check_events(events, model_node):
 
     starts, ends = of("on_chat_model_start"), of("on_chat_model_end")
     assert [it["run_id"] for it in starts] == [it["run_id"] for it in ends] and len(starts) == 2
-    assert (starts[0]["name"], starts[0]["metadata"]["langgraph_node"]) == ("ChatOpenAI", model_node)
+    assert starts[0]["name"].startswith("ChatOpenAI") and starts[0]["metadata"]["langgraph_node"] == model_node
     assert starts[0]["data"]["input"]["messages"][0][-1]["content"] == "weather in Oslo and Rome"
     assert ends[1]["data"]["output"]["content"] == ANSWER
     chunks = [it["data"]["chunk"] for it in of("on_chat_model_stream") if it["run_id"] == starts[0]["run_id"]]

@@ -358,7 +358,8 @@ def test_an_agent_streams_messages_events_and_tools(graph, model, monkeypatch):
     with subprocess.Popen(command, env=project.env, stdout=subprocess.PIPE, text=True) as server:
         try:
             url, run = json.loads(server.stdout.readline())["url"], {"assistant_id": "graph", "input": ASKED}
-            check_messages(stream(url, {**run, "stream_mode": ["messages", "values"]}))
+            # LangChain.js leaves the model's name and the finish reason out of a reply that a handler has streamed.
+            check_messages(stream(url, {**run, "stream_mode": ["messages", "values"]}), has_metadata=False)
             events = stream(url, {**run, "stream_mode": ["events", "tools"]})
         finally:
             server.terminate()

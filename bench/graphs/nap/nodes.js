@@ -1,3 +1,4 @@
+/** @type {import("osier").Node<{ ms: number, days: number[] }>} */
 export async function nap(state, ctx) {
   const began = Date.now();
   await ctx.sleep(state.ms);

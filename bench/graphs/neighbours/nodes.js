@@ -1,9 +1,13 @@
+/** @typedef {import("osier").Node<{ tasks: number, items: number[] }>} Node */
+
+/** @type {Node} */
 export const split = (state) => ({ items: Array(state.tasks).fill(0) });
 
 export function spin() {
   for (;;);
 }
 
+/** @type {(...given: Parameters<Node>) => void} */
 export function spinInHost(_state, ctx) {
   for (;;) ctx.count("items");
 }
@@ -14,11 +18,15 @@ export const write = () => ({ folded: 1 });
 
 export const writeMuch = () => ({ text: "x".repeat(10_000) });
 
+/** @type {Node} */
 export async function sleep(_state, ctx) {
   await ctx.sleep(3_600_000);
 }
 
-/** Each sleep is too short to become a timer in the store. */
+/**
+ * Each sleep is too short to become a timer in the store.
+ * @type {Node}
+ */
 export async function nap(_state, ctx) {
   for (;;) await ctx.sleep(4_000);
 }
