@@ -1,4 +1,5 @@
 /** @typedef {import("osier").Node<{ tasks: number, items: number[] }>} Node */
+/** @typedef {(...given: Parameters<Node>) => void} Busy */
 
 /** @type {Node} */
 export const split = (state) => ({ items: Array(state.tasks).fill(0) });
@@ -7,7 +8,7 @@ export function spin() {
   for (;;);
 }
 
-/** @type {(...given: Parameters<Node>) => void} */
+/** @type {Busy} */
 export function spinInHost(_state, ctx) {
   for (;;) ctx.count("items");
 }
@@ -18,14 +19,14 @@ export const write = () => ({ folded: 1 });
 
 export const writeMuch = () => ({ text: "x".repeat(10_000) });
 
-/** @type {Node} */
+/** @type {Busy} */
 export async function sleep(_state, ctx) {
   await ctx.sleep(3_600_000);
 }
 
 /**
  * Each sleep is too short to become a timer in the store.
- * @type {Node}
+ * @type {Busy}
  */
 export async function nap(_state, ctx) {
   for (;;) await ctx.sleep(4_000);
