@@ -334,7 +334,9 @@ def test_a_cron_and_its_webhooks_fire_once_through_the_loss_of_a_worker(cluster,
     cluster.sdk.crons.delete(cron["cron_id"])
     until(lambda: set(cluster.statuses(thread)) == {"success"})
     runs = cluster.runs.list(thread, limit=1000)
-    assert len({run["created_at"][:19] for run in runs}) == len(runs) == cluster.log_of(thread).count("second")
+    # A late firing may share its second with the next, so the runs are counted against the seconds that have passed.
+    seconds = [int(datetime.fromisoformat(it["created_at"]).timestamp()) for it in (runs[0], cron)]
+    assert len(runs) == cluster.log_of(thread).count("second") <= seconds[0] - seconds[1] + 1
     until(lambda: {hook.headers["webhook-id"] for hook in received} == {run["run_id"] for run in runs})
 
 

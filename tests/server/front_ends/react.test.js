@@ -97,7 +97,10 @@ test("threads.stream gives messages and tool calls, and answers a question", asy
   assert.equal(values.at(-1).params.data.messages.at(-1).content, "Done: booked Friday");
 
   const ends = [];
-  const joined = client.threads.joinStream(paused.threadId, { streamMode: ["lifecycle"], lastEventId: "-" });
+  const leaving = new AbortController();
+  t.after(() => leaving.abort());
+  const options = { streamMode: ["lifecycle"], lastEventId: "-", signal: leaving.signal };
+  const joined = client.threads.joinStream(paused.threadId, options);
   for await (const { data } of joined) if (ends.push(data.status) === 4) break;
   assert.deepEqual(ends, [undefined, "run_done", undefined, "run_done"]);
 });

@@ -130,7 +130,7 @@ impl CallContext {
         }
         let task = &self.task.0;
         if duration >= LONG_SLEEP && task.host().may_sleep_long() {
-            task.sleeps.sleep(until.div_ceil(1_000_000) as i64).await;
+            task.sleeps.sleep(until.div_ceil(1_000_000) as i64, || task.calls.lock().is_blocked).await;
         } else {
             let remaining = task.journal.lock().time_until(until);
             tokio::time::sleep(if is_new { duration } else { remaining.min(duration) }).await;

@@ -2,7 +2,7 @@
 //!
 //! A guest that waits for nothing else ends as `Suspended`, and runs again from its journal when the first is over.
 
-use std::time::{Duration, SystemTime};
+use std::time::{Duration, Instant, SystemTime};
 
 use parking_lot::Mutex;
 
@@ -10,6 +10,8 @@ use parking_lot::Mutex;
 pub const LONG_SLEEP: Duration = Duration::from_secs(5);
 /// How soon a sleep notices that the wall clock has jumped, or that the machine was suspended.
 const CLOCK_CHECK_INTERVAL: Duration = Duration::from_secs(1);
+/// A guest that only polls never blocks.
+const MAX_WAIT_FOR_GUEST: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
 pub struct Sleeps(Mutex<Vec<Sleep>>);
@@ -34,8 +36,14 @@ impl Sleeps {
     }
 
     /// Sleeps until `until`. Of several that are overdue, as after a restart, the earliest ends first.
-    pub async fn sleep(&self, until: i64) {
+    ///
+    /// A guest that is not blocked yet may be about to start an earlier one, so an overdue sleep waits for it.
+    pub async fn sleep(&self, until: i64, is_guest_blocked: impl Fn() -> bool) {
         let _asleep = self.add(Sleep { until, is_child: false });
+        let began = Instant::now();
+        while until <= now_ms() && !is_guest_blocked() && began.elapsed() < MAX_WAIT_FOR_GUEST {
+            tokio::time::sleep(Duration::from_millis(1)).await;
+        }
         sleep_until(until).await;
         tokio::task::yield_now().await;
         while self.0.lock().iter().any(|other| other.until < until && !other.is_child) {
